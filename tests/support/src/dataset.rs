@@ -1,0 +1,81 @@
+//! A server's whole data set, read with ordinary commands, in a form that does not depend on the
+//! server's tables: two servers hold the same data exactly when their `Dataset`s are equal.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Client, Reply, show};
+
+/// Type, contents and deadlines, by database and key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dataset(BTreeMap<(usize, Vec<u8>), Vec<Reply>>);
+
+impl Dataset {
+    /// Reads the 16 default databases through a RESP2 connection, which ends in database 0.
+    pub fn read(client: &mut Client) -> Dataset {
+        let mut entries = BTreeMap::new();
+        for database in (0..16).rev() {
+            client.ok(format!("SELECT {database}"));
+            for key in client.call("KEYS *").items() {
+                entries.insert((database, key.bytes().to_vec()), read_key(client, key.bytes()));
+            }
+        }
+        Dataset(entries)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Keeps only whether there is a deadline, for servers that ran at different moments.
+    pub fn without_exact_deadlines(mut self) -> Dataset {
+        for entry in self.0.values_mut() {
+            for deadline in entry[2..].iter_mut() {
+                *deadline = Reply::Boolean(deadline.integer() > 0);
+            }
+        }
+        self
+    }
+
+    /// A description of each key that differs.
+    pub fn differences(&self, other: &Dataset) -> Vec<String> {
+        let places: BTreeSet<_> = self.0.keys().chain(other.0.keys()).collect();
+        let describe = |place: &(usize, Vec<u8>)| {
+            let (ours, theirs) = (self.0.get(place), other.0.get(place));
+            let (database, key) = (place.0, show([&place.1]));
+            (ours != theirs)
+                .then(|| format!("{key} in database {database}: {ours:?} against {theirs:?}"))
+        };
+        places.into_iter().filter_map(describe).collect()
+    }
+}
+
+/// The type, the contents, the key's deadline, then any fields' deadlines.
+fn read_key(client: &mut Client, key: &[u8]) -> Vec<Reply> {
+    let mut ask =
+        |command: &str, rest: &[&[u8]]| client.call([&[command.as_bytes(), key], rest].concat());
+    let kind = ask("TYPE", &[]);
+    let mut deadlines = vec![ask("PEXPIRETIME", &[])];
+    let contents = match kind.text().as_str() {
+        "string" => ask("GET", &[]),
+        "list" => ask("LRANGE", &[b"0", b"-1"]),
+        "zset" => ask("ZRANGE", &[b"0", b"-1", b"WITHSCORES"]),
+        "stream" => ask("XRANGE", &[b"-", b"+"]),
+        "set" => {
+            let mut members = ask("SMEMBERS", &[]).items().to_vec();
+            members.sort();
+            Reply::Set(members)
+        }
+        "hash" => {
+            let all = ask("HGETALL", &[]);
+            let mut pairs: Vec<_> = all.items().chunks(2).collect();
+            pairs.sort();
+            let count = pairs.len().to_string();
+            let mut arguments = vec![b"FIELDS", count.as_bytes()];
+            arguments.extend(pairs.iter().map(|pair| pair[0].bytes()));
+            deadlines.extend_from_slice(ask("HPEXPIRETIME", &arguments).items());
+            Reply::Map(pairs.concat())
+        }
+        other => panic!("cannot read {}, whose type is {other}", show([key])),
+    };
+    [vec![kind, contents], deadlines].concat()
+}
