@@ -1,0 +1,67 @@
+//! What all chunked collections share: sizing allocations, weighing them and moving them.
+
+use std::sync::Arc;
+
+/// Rounds up to what the allocator would hand out anyway: four classes to each doubling.
+pub fn size_class(bytes: usize) -> usize {
+    if bytes <= 8 {
+        return bytes.next_multiple_of(8);
+    }
+    bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(16))
+}
+
+/// Makes room for `more` items, growing to the next size class instead of doubling.
+#[inline]
+pub fn reserve<T>(items: &mut Vec<T>, more: usize) {
+    if items.capacity() - items.len() < more {
+        let capacity = size_class((items.len() + more) * size_of::<T>()) / size_of::<T>();
+        items.reserve_exact(capacity - items.len());
+    }
+}
+
+/// The allocation behind an `Arc<T>`.
+pub fn shared_bytes<T>() -> usize {
+    size_class(2 * size_of::<usize>() + size_of::<T>())
+}
+
+/// Estimates the sum of `weigh` over `0..count` from evenly spaced samples.
+pub fn estimate(count: usize, weigh: impl Fn(usize) -> usize) -> usize {
+    let samples = count.min(8);
+    let sum: usize = (0..samples).map(|i| weigh((2 * i + 1) * count / (2 * samples))).sum();
+    sum * count / samples.max(1)
+}
+
+/// Allocations above this size have pages to themselves, so moving them frees nothing.
+pub const LARGEST_MOVED: usize = 128 * 1024;
+
+/// Visits the few chunks of `count` that start at `cursor`. Returns the next cursor, or 0.
+pub fn defragment(count: usize, cursor: u64, visit: impl FnMut(usize)) -> u64 {
+    let start = cursor.min(count as u64) as usize;
+    let end = count.min(start + 8);
+    (start..end).for_each(visit);
+    if end == count { 0 } else { end as u64 }
+}
+
+/// Moves a chunk to fresh allocations and returns it, unless a clone also holds it.
+pub fn relocate<T: Clone>(chunk: &mut Arc<T>) -> Option<&mut T> {
+    *chunk = Arc::new(Arc::get_mut(chunk)?.clone());
+    Arc::get_mut(chunk)
+}
+
+/// One of two iterators, for collections with two encodings.
+pub enum Either<A, B> {
+    Small(A),
+    Large(B),
+}
+
+impl<A: Iterator, B: Iterator<Item = A::Item>> Iterator for Either<A, B> {
+    type Item = A::Item;
+
+    #[inline]
+    fn next(&mut self) -> Option<A::Item> {
+        match self {
+            Self::Small(items) => items.next(),
+            Self::Large(items) => items.next(),
+        }
+    }
+}

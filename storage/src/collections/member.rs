@@ -1,0 +1,78 @@
+//! Members as callers see them, whether stored as text or as a number.
+
+use std::ops::Deref;
+
+/// A member's bytes, borrowed from its collection or spelled out from a stored integer.
+#[derive(Clone, Copy, Debug)]
+pub struct Member<'a>(Form<'a>);
+
+#[derive(Clone, Copy, Debug)]
+enum Form<'a> {
+    Borrowed(&'a [u8]),
+    Digits { text: [u8; 20], length: u8 },
+}
+
+impl<'a> From<&'a [u8]> for Member<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self(Form::Borrowed(bytes))
+    }
+}
+
+impl From<i64> for Member<'_> {
+    fn from(number: i64) -> Self {
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(number).as_bytes();
+        let mut text = [0; 20];
+        text[..digits.len()].copy_from_slice(digits);
+        Self(Form::Digits { text, length: digits.len() as u8 })
+    }
+}
+
+impl Deref for Member<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match &self.0 {
+            Form::Borrowed(bytes) => bytes,
+            Form::Digits { text, length } => &text[..usize::from(*length)],
+        }
+    }
+}
+
+impl AsRef<[u8]> for Member<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+/// The integer that prints as exactly these bytes.
+#[inline]
+pub fn as_integer(bytes: &[u8]) -> Option<i64> {
+    match bytes {
+        b"0" => Some(0),
+        [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] if bytes.len() <= 20 => {
+            str::from_utf8(bytes).ok()?.parse().ok()
+        }
+        _ => None,
+    }
+}
+
+/// A member that carries its hash from one table to the next, computing it at most once.
+#[derive(Clone, Copy)]
+pub struct Hashed<'a> {
+    pub bytes: Member<'a>,
+    hash: Option<u32>,
+}
+
+impl<'a> Hashed<'a> {
+    #[inline]
+    pub fn new(bytes: Member<'a>, hash: Option<u32>) -> Self {
+        Self { bytes, hash }
+    }
+
+    #[inline]
+    pub fn hash(&mut self) -> u32 {
+        *self.hash.get_or_insert_with(|| super::index::short_hash(&self.bytes))
+    }
+}
