@@ -3,11 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::workload::Comparison;
 use crate::{Client, Reply, show};
 
 /// Type, contents and deadlines, by database and key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Dataset(BTreeMap<(usize, Vec<u8>), Vec<Reply>>);
+pub struct Dataset(BTreeMap<(usize, Vec<u8>), Reply>);
 
 impl Dataset {
     /// Reads the 16 default databases through a RESP2 connection, which ends in database 0.
@@ -26,23 +27,23 @@ impl Dataset {
         self.0.is_empty()
     }
 
-    /// Keeps only whether there is a deadline, for servers that ran at different moments.
-    pub fn without_exact_deadlines(mut self) -> Dataset {
-        for entry in self.0.values_mut() {
-            for deadline in entry[2..].iter_mut() {
-                *deadline = Reply::Boolean(deadline.integer() > 0);
-            }
-        }
-        self
-    }
-
     /// A description of each key that differs.
     pub fn differences(&self, other: &Dataset) -> Vec<String> {
+        self.compare(other, &Comparison::Exact)
+    }
+
+    /// For servers that ran the same workload, each by its own clock.
+    pub fn differences_beyond_clocks(&self, other: &Dataset) -> Vec<String> {
+        self.compare(other, &Comparison::Deadline { per_second: 1000 })
+    }
+
+    fn compare(&self, other: &Dataset, comparison: &Comparison) -> Vec<String> {
         let places: BTreeSet<_> = self.0.keys().chain(other.0.keys()).collect();
         let describe = |place: &(usize, Vec<u8>)| {
-            let (ours, theirs) = (self.0.get(place), other.0.get(place));
+            let [ours, theirs] =
+                [self, other].map(|data| data.0.get(place).unwrap_or(&Reply::Null));
             let (database, key) = (place.0, show([&place.1]));
-            (ours != theirs)
+            (!comparison.accepts(ours, theirs))
                 .then(|| format!("{key} in database {database}: {ours:?} against {theirs:?}"))
         };
         places.into_iter().filter_map(describe).collect()
@@ -50,7 +51,7 @@ impl Dataset {
 }
 
 /// The type, the contents, the key's deadline, then any fields' deadlines.
-fn read_key(client: &mut Client, key: &[u8]) -> Vec<Reply> {
+fn read_key(client: &mut Client, key: &[u8]) -> Reply {
     let mut ask =
         |command: &str, rest: &[&[u8]]| client.call([&[command.as_bytes(), key], rest].concat());
     let kind = ask("TYPE", &[]);
@@ -77,5 +78,5 @@ fn read_key(client: &mut Client, key: &[u8]) -> Vec<Reply> {
         }
         other => panic!("cannot read {}, whose type is {other}", show([key])),
     };
-    [vec![kind, contents], deadlines].concat()
+    Reply::Array([vec![kind, contents], deadlines].concat())
 }

@@ -8,6 +8,7 @@ mod dataset;
 mod reply;
 mod server;
 mod shards;
+pub mod workload;
 
 use std::thread;
 use std::time::{Duration, Instant};
