@@ -21,6 +21,13 @@ pub struct Arena {
 }
 
 impl Arena {
+    /// An empty arena with room for these elements.
+    pub fn sized_for<'a>(elements: impl Iterator<Item = &'a [u8]>) -> Self {
+        let size =
+            |bytes: &[u8]| if bytes.len() < LONG.into() { 1 + bytes.len() } else { LONG_SIZE };
+        Self { bytes: Vec::with_capacity(size_class(elements.map(size).sum())), ..Self::default() }
+    }
+
     /// Appends a record, and returns its offset.
     #[inline]
     pub fn push(&mut self, record: &[&[u8]]) -> u32 {
@@ -118,6 +125,12 @@ impl Arena {
         let mut fitted = Vec::with_capacity(size_class(self.bytes.len()));
         fitted.extend_from_slice(&self.bytes);
         self.bytes = fitted;
+    }
+
+    /// Keeps only the records at `offsets`, and updates each offset.
+    pub fn compact<'a>(&mut self, width: usize, offsets: impl Iterator<Item = &'a mut u32>) {
+        let old = std::mem::take(self);
+        self.adopt(&old, width, offsets);
     }
 
     /// Moves the unshared long elements to fresh allocations.

@@ -42,6 +42,19 @@ pub fn defragment(count: usize, cursor: u64, visit: impl FnMut(usize)) -> u64 {
     if end == count { 0 } else { end as u64 }
 }
 
+/// Defragments one part under even cursors, and then another under odd ones.
+pub fn defragment_both(
+    cursor: u64,
+    first: impl FnOnce(u64) -> u64,
+    second: impl FnOnce(u64) -> u64,
+) -> u64 {
+    if cursor.is_multiple_of(2) {
+        return (first(cursor / 2) * 2).max(1);
+    }
+    let next = second(cursor / 2);
+    if next == 0 { 0 } else { next * 2 + 1 }
+}
+
 /// Moves a chunk to fresh allocations and returns it, unless a clone also holds it.
 pub fn relocate<T: Clone>(chunk: &mut Arc<T>) -> Option<&mut T> {
     *chunk = Arc::new(Arc::get_mut(chunk)?.clone());

@@ -12,6 +12,8 @@
 
 mod arena;
 mod chunks;
+mod gather;
+mod hash;
 mod index;
 mod limits;
 mod list;
@@ -19,17 +21,21 @@ mod member;
 mod packed;
 mod sample;
 mod set;
+mod sorted_set;
 mod table;
 #[cfg(test)]
 mod testing;
 
+pub use hash::{Deadline, Field, Hash};
 pub use limits::Limits;
 pub use list::{End, List};
 pub use member::Member;
 pub use set::{Members, Set};
+pub use sorted_set::{Aggregate, Ranking, SortedSet, Source};
 
 const fn fits_an_entry<T: Default + Clone + Send + Sync>() -> bool {
     size_of::<T>() <= 16 && align_of::<T>() <= 8
 }
 
 const _: () = assert!(fits_an_entry::<List>() && fits_an_entry::<Set>());
+const _: () = assert!(fits_an_entry::<Hash>() && fits_an_entry::<SortedSet>());

@@ -1,0 +1,61 @@
+//! The form of a small hash.
+//!
+//! Invariant: the payload is records of a name and a value, in order of insertion. Once a field
+//! has had a deadline, the tag is `TIMED` and each record has a third element: the deadline, or
+//! nothing. Fields with deadlines then come first, soonest first, as Redis shows them.
+
+use super::Field;
+use crate::collections::chunks::Either;
+use crate::collections::packed::Packed;
+use std::ops::Range;
+
+pub const TIMED: usize = 1;
+
+fn plain((span, [name, value]): (Range<usize>, [&[u8]; 2])) -> (Range<usize>, Field<'_>) {
+    (span, Field { name, value, deadline: None })
+}
+
+fn timed((span, [name, value, time]): (Range<usize>, [&[u8]; 3])) -> (Range<usize>, Field<'_>) {
+    (span, Field { name, value, deadline: time.try_into().ok().map(u64::from_le_bytes) })
+}
+
+/// Each field, with the span it fills.
+pub fn fields(packed: &Packed) -> impl Iterator<Item = (Range<usize>, Field<'_>)> {
+    match packed.tag() {
+        TIMED => Either::Large(packed.records().map(timed)),
+        _ => Either::Small(packed.records().map(plain)),
+    }
+}
+
+#[inline]
+pub fn find<'a>(packed: &'a Packed, name: &[u8]) -> Option<(Range<usize>, Field<'a>)> {
+    match packed.tag() {
+        TIMED => packed.find(name).map(timed),
+        _ => packed.find(name).map(plain),
+    }
+}
+
+/// Writes a field over `span`, leaving the count alone.
+pub fn write(packed: &mut Packed, span: Range<usize>, field: Field<'_>) {
+    let time = field.deadline.map(u64::to_le_bytes);
+    let record = [field.name, field.value, time.as_ref().map_or(&[], |time| time)];
+    packed.replace(span, &record[..if packed.tag() == TIMED { 3 } else { 2 }]);
+}
+
+/// Adds an absent field in its place.
+pub fn insert(packed: &mut Packed, field: Field<'_>) {
+    let mut at = packed.payload().len();
+    if let Some(time) = field.deadline {
+        if packed.tag() != TIMED {
+            let mut wider = Packed::default();
+            fields(packed).for_each(|(_, old)| wider.push(&[old.name, old.value, &[]]));
+            wider.label(packed.count(), TIMED);
+            *packed = wider;
+        }
+        let sooner =
+            fields(packed).take_while(|(_, old)| old.deadline.is_some_and(|old| old < time));
+        at = sooner.last().map_or(0, |(span, _)| span.end);
+    }
+    write(packed, at..at, field);
+    packed.set_count(packed.count() + 1);
+}
