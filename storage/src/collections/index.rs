@@ -339,7 +339,10 @@ impl<S: Store> Index<S> {
             let Segment { slots, store, .. } = &*self.segments[number];
             chunks::shared_bytes::<Segment<S>>() + size_of_val(&**slots) + store.heap_bytes()
         });
-        segments + size_of_val(&*self.directory) + size_of_val(&*self.segments)
+        // Segments differ twofold in size, but hardly in bytes per entry.
+        let entries = chunks::estimate(self.segments.len(), |number| self.segments[number].len);
+        let scaled = segments as f64 * (self.len + 1) as f64 / (entries + 1) as f64;
+        scaled as usize + size_of_val(&*self.directory) + size_of_val(&*self.segments)
     }
 
     pub fn defragment(&mut self, cursor: u64) -> u64 {

@@ -95,3 +95,12 @@ fn picks_are_uniform() {
         assert!(chi_squared < len as f64 + 7.0 * (2.0 * len as f64).sqrt());
     }
 }
+
+#[test]
+fn the_size_estimate_holds_at_any_fill() {
+    let mut set = Set::default();
+    for n in 1..=30_000 {
+        set.insert(format!("m:{n:010}").as_bytes(), &Limits::default());
+        assert!(n < 1000 || (22..36).contains(&(set.heap_bytes() / n)), "at {n} members");
+    }
+}
