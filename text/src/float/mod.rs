@@ -1,0 +1,12 @@
+//! Floating-point numbers: doubles for scores, and C's `long double` for increments.
+//!
+//! Invariant: no parser here returns NaN.
+
+mod format;
+mod grisu;
+mod long_double;
+mod parse;
+
+pub use format::{FloatBuffer, format_f64};
+pub use long_double::LongDouble;
+pub use parse::{parse_f64, parse_f64_lax};
