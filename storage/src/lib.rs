@@ -2,7 +2,12 @@
 
 pub mod collections;
 mod hashing;
+pub mod memory;
 mod random;
+mod table;
+mod value;
 
 pub use hashing::hash;
 pub use random::Random;
+pub use table::{CURSOR_BITS, Content, Entry, Extension, Meta, Position, Table};
+pub use value::{Kind, LongString, Object, Value};

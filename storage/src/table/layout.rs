@@ -1,0 +1,169 @@
+//! Where the parts of an entry lie in its block.
+//!
+//! ```text
+//! 0      2      3       6
+//! ┌──────┬──────┬───────┬┄┄┄┄┄┄┄┄┄┄┬┄┄┄┄┄┄┄┄┄┄┄┬┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┬─────┬─────────────────────┐
+//! │ bits │ key  │ usage │ deadline │ extension │ long key length │ key │ short string, or an │
+//! │      │length│       │    8     │    20     │        4        │     │ aligned object      │
+//! └──────┴──────┴───────┴┄┄┄┄┄┄┄┄┄┄┴┄┄┄┄┄┄┄┄┄┄┄┴┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┴─────┴─────────────────────┘
+//! bits: form (4), has deadline (1), has extension (1), length of a short string (10)
+//! ```
+
+use crate::value::{Kind, OBJECT_SIZE};
+
+pub const HEADER_SIZE: usize = 6;
+pub const USAGE_OFFSET: usize = 3;
+pub const EXTENSION_SIZE: usize = 20;
+/// The longest string that sits inside its entry.
+pub const MAX_SHORT_STRING: usize = 1023;
+/// In place of a key's length: the length follows in four bytes.
+pub const LONG_KEY: u8 = u8::MAX;
+
+const WRITTEN: u16 = 0;
+const EDITED: u16 = 1;
+const FIRST_OBJECT: u16 = 2;
+const FORM: u16 = 0xf;
+const HAS_DEADLINE: u16 = 1 << 4;
+const HAS_EXTENSION: u16 = 1 << 5;
+const LENGTH_SHIFT: u32 = 6;
+
+// The form of all ones is left to the slab's free blocks.
+const _: () = assert!(FIRST_OBJECT as usize + Kind::ALL.len() <= FORM as usize);
+
+/// What an entry holds beside its key and value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Meta {
+    /// Unix milliseconds.
+    pub deadline: Option<i64>,
+    pub extension: Option<Extension>,
+    /// 24 bits, whose meaning is the eviction policy's.
+    pub usage: u32,
+}
+
+/// Rarely needed facts about a string. Keys without them pay nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extension {
+    /// memcached's opaque flags.
+    pub flags: u32,
+    /// memcached's compare-and-swap value.
+    pub version: u64,
+    /// When the value turns stale, in Unix milliseconds; 0 for never.
+    pub fresh_until: i64,
+}
+
+impl Extension {
+    pub(super) fn to_bytes(self) -> [u8; EXTENSION_SIZE] {
+        let mut bytes = [0; EXTENSION_SIZE];
+        bytes[..4].copy_from_slice(&self.flags.to_le_bytes());
+        bytes[4..12].copy_from_slice(&self.version.to_le_bytes());
+        bytes[12..].copy_from_slice(&self.fresh_until.to_le_bytes());
+        bytes
+    }
+
+    pub(super) fn from_bytes(bytes: [u8; EXTENSION_SIZE]) -> Self {
+        Self {
+            flags: u32::from_le_bytes(std::array::from_fn(|index| bytes[index])),
+            version: u64::from_le_bytes(std::array::from_fn(|index| bytes[4 + index])),
+            fresh_until: i64::from_le_bytes(std::array::from_fn(|index| bytes[12 + index])),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Layout {
+    pub bits: u16,
+    pub key_length: usize,
+}
+
+impl Layout {
+    #[inline]
+    pub fn of_string(key: &[u8], length: usize, edited: bool, meta: &Meta) -> Self {
+        assert!(length <= MAX_SHORT_STRING);
+        Self::new(key, (length as u16) << LENGTH_SHIFT | if edited { EDITED } else { WRITTEN }, meta)
+    }
+
+    pub fn of_object(key: &[u8], kind: Kind, meta: &Meta) -> Self {
+        Self::new(key, FIRST_OBJECT + kind as u16, meta)
+    }
+
+    #[inline]
+    fn new(key: &[u8], form: u16, meta: &Meta) -> Self {
+        assert!(u32::try_from(key.len()).is_ok());
+        Self { bits: form, key_length: key.len() }.with_meta(meta)
+    }
+
+    #[inline]
+    pub fn with_meta(self, meta: &Meta) -> Self {
+        let deadline = if meta.deadline.is_some() { HAS_DEADLINE } else { 0 };
+        let extension = if meta.extension.is_some() { HAS_EXTENSION } else { 0 };
+        Self { bits: self.bits & !(HAS_DEADLINE | HAS_EXTENSION) | deadline | extension, ..self }
+    }
+
+    /// The kind of the object, if the entry holds one and not a short string.
+    #[inline]
+    pub fn object_kind(self) -> Option<Kind> {
+        let index = (self.bits & FORM).checked_sub(FIRST_OBJECT)?;
+        Some(Kind::ALL[usize::from(index)])
+    }
+
+    #[inline]
+    pub fn holds(self, kind: Kind) -> bool {
+        self.bits & FORM == FIRST_OBJECT + kind as u16
+    }
+
+    #[inline]
+    pub fn is_short_string(self) -> bool {
+        self.bits & FORM < FIRST_OBJECT
+    }
+
+    pub fn is_edited(self) -> bool {
+        self.bits & FORM == EDITED
+    }
+
+    #[inline]
+    pub fn has_deadline(self) -> bool {
+        self.bits & HAS_DEADLINE != 0
+    }
+
+    #[inline]
+    pub fn has_extension(self) -> bool {
+        self.bits & HAS_EXTENSION != 0
+    }
+
+    #[inline]
+    pub fn extension_offset(self) -> usize {
+        HEADER_SIZE + if self.has_deadline() { 8 } else { 0 }
+    }
+
+    #[inline]
+    pub fn long_key_length_offset(self) -> usize {
+        self.extension_offset() + if self.has_extension() { EXTENSION_SIZE } else { 0 }
+    }
+
+    #[inline]
+    pub fn has_long_key(self) -> bool {
+        self.key_length >= usize::from(LONG_KEY)
+    }
+
+    #[inline]
+    pub fn key_offset(self) -> usize {
+        self.long_key_length_offset() + if self.has_long_key() { 4 } else { 0 }
+    }
+
+    #[inline]
+    pub fn value_offset(self) -> usize {
+        let key_end = self.key_offset() + self.key_length;
+        if self.is_short_string() { key_end } else { key_end.next_multiple_of(8) }
+    }
+
+    #[inline]
+    pub fn value_size(self) -> usize {
+        if self.is_short_string() { usize::from(self.bits >> LENGTH_SHIFT) } else { OBJECT_SIZE }
+    }
+
+    /// A multiple of eight if the entry holds an object.
+    #[inline]
+    pub fn size(self) -> usize {
+        self.value_offset() + self.value_size()
+    }
+}

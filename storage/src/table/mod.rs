@@ -1,0 +1,329 @@
+//! The keys of one database on one shard.
+//!
+//! ```text
+//! hash = prefix · tag · rest
+//!          │       └──────────────┐
+//!          ▼                      ▼
+//!      directory ──▶ segment ──▶ bucket (a cache line of 8 slots) ──▶ entry (key and value)
+//! ```
+//!
+//! Invariant: segments partition the hashes by prefix. One segment at a time grows, shrinks,
+//! splits or merges, so no operation moves more than about 1,500 slots. A cursor is a position
+//! among the hashes, which none of that disturbs.
+//!
+//! Callers bring each key's [`crate::hash`]. The table keeps deadlines but reads no clock.
+
+mod bucket;
+mod entry;
+mod layout;
+mod pages;
+mod segment;
+mod slab;
+mod sweep;
+#[cfg(test)]
+mod tests;
+
+pub use entry::{Content, Entry};
+pub use layout::{Extension, Meta};
+pub(crate) use pages::release_free_pages;
+pub use sweep::CURSOR_BITS;
+
+use crate::value::{LongString, Object, Value};
+use entry::Slot;
+use layout::MAX_SHORT_STRING;
+use segment::{Place, Segment};
+use slab::Slab;
+use std::sync::Arc;
+
+/// Where an entry is. Good until the next insertion or removal.
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    segment: u32,
+    bucket: u16,
+    index: u16,
+}
+
+impl Position {
+    #[inline]
+    fn new(segment: usize, (bucket, index): Place) -> Self {
+        Self { segment: segment as u32, bucket: bucket as u16, index: index as u16 }
+    }
+
+    #[inline]
+    fn place(self) -> Place {
+        (self.bucket.into(), self.index.into())
+    }
+}
+
+pub struct Table {
+    /// The segment for each prefix of `depth` bits.
+    directory: Vec<u32>,
+    depth: u32,
+    segments: Vec<Segment>,
+    /// How many segments have a prefix of the full depth. At none, the directory halves.
+    deepest: usize,
+    slab: Slab,
+    len: usize,
+    volatile: usize,
+    /// No deadline is earlier.
+    earliest: i64,
+    /// The segment at which the search for due keys goes on.
+    due_cursor: usize,
+    /// The mark of the entries that the current or last snapshot does not need.
+    saved_mark: bool,
+}
+
+impl Default for Table {
+    fn default() -> Self {
+        Self {
+            directory: vec![0],
+            depth: 0,
+            segments: vec![Segment::new(0, 0, 0)],
+            deepest: 1,
+            slab: Slab::default(),
+            len: 0,
+            volatile: 0,
+            earliest: i64::MAX,
+            due_cursor: 0,
+            saved_mark: false,
+        }
+    }
+}
+
+impl Table {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// How many keys have a deadline.
+    pub fn volatile_len(&self) -> usize {
+        self.volatile
+    }
+
+    /// The bytes of the entries' own blocks, without what their values point to.
+    pub fn entry_bytes(&self) -> usize {
+        self.slab.live_bytes()
+    }
+
+    /// The bytes that lie free between entries, which [`Table::compact`] can give back.
+    pub fn idle_bytes(&self) -> usize {
+        self.slab.idle_bytes()
+    }
+
+    /// The bytes of buckets, directory and expiry index.
+    pub fn index_bytes(&self) -> usize {
+        let segments = self.segments.iter().map(|segment| size_of::<Segment>() + segment.heap_bytes());
+        size_of_val(self.directory.as_slice()) + segments.sum::<usize>()
+    }
+
+    #[inline]
+    fn prefix(&self, hash: u64) -> usize {
+        (hash >> 1 >> (63 - self.depth)) as usize
+    }
+
+    #[inline]
+    fn segment_of(&self, hash: u64) -> usize {
+        self.directory[self.prefix(hash)] as usize
+    }
+
+    #[inline]
+    fn slot(&self, position: Position) -> &Slot {
+        self.segments[position.segment as usize].slot(position.place())
+    }
+
+    #[inline]
+    fn slot_mut(&mut self, position: Position) -> (&mut Slot, &mut Slab) {
+        (self.segments[position.segment as usize].slot_mut(position.place()), &mut self.slab)
+    }
+
+    /// The first step of a lookup that is yet to come.
+    #[inline]
+    pub fn prefetch_bucket(&self, hash: u64) {
+        self.segments[self.segment_of(hash)].prefetch_bucket(hash);
+    }
+
+    /// The second step, once the bucket has had time to arrive.
+    #[inline]
+    pub fn prefetch_entry(&self, hash: u64) {
+        if let Some((_, slot)) = self.segments[self.segment_of(hash)].find(hash, |_| true) {
+            bucket::prefetch(slot.address());
+            bucket::prefetch(slot.address() + 63);
+        }
+    }
+
+    #[inline]
+    pub fn find(&self, hash: u64, key: &[u8]) -> Option<(Position, Entry<'_>)> {
+        let segment = self.segment_of(hash);
+        let (place, slot) = self.segments[segment].find(hash, |slot| slot.entry().key() == key)?;
+        Some((Position::new(segment, place), slot.entry()))
+    }
+
+    #[inline]
+    pub fn entry(&self, position: Position) -> Entry<'_> {
+        self.slot(position).entry()
+    }
+
+    #[inline]
+    pub fn object_mut<T: Object>(&mut self, position: Position) -> Option<&mut T> {
+        self.slot_mut(position).0.object_mut()
+    }
+
+    /// Adds a key that is not in the table.
+    #[inline]
+    pub fn insert(&mut self, hash: u64, key: &[u8], content: Content<'_>, meta: &Meta) -> Position {
+        if self.segments[self.segment_of(hash)].is_full() {
+            self.make_room(hash);
+        }
+        let segment = self.segment_of(hash);
+        let mut slot = Slot::new(&mut self.slab, key, content, meta);
+        slot.set_tag(self.segments[segment].tag(hash));
+        slot.set_mark(self.saved_mark);
+        let position = Position::new(segment, self.segments[segment].insert(slot));
+        self.len += 1;
+        self.note_deadline(position, false, meta);
+        position
+    }
+
+    /// Gives a key a new value. Returns the old one if it was an object, for the caller to free.
+    #[inline]
+    pub fn replace(&mut self, position: Position, content: Content<'_>, meta: &Meta) -> Option<Value> {
+        let (slot, slab) = self.slot_mut(position);
+        let was_volatile = slot.is_volatile();
+        let old = match content {
+            Content::String(string) if slot.overwrite_string(string, meta) => None,
+            content => {
+                let new = Slot::new(slab, slot.entry().key(), content, meta);
+                slot.exchange(new).free(slab)
+            }
+        };
+        self.note_deadline(position, was_volatile, meta);
+        old
+    }
+
+    pub fn set_meta(&mut self, position: Position, meta: &Meta) {
+        let (slot, slab) = self.slot_mut(position);
+        let was_volatile = slot.is_volatile();
+        slot.set_meta(slab, meta);
+        self.note_deadline(position, was_volatile, meta);
+    }
+
+    /// The string at `position`, padded with zeroes to at least `length`, to change in place.
+    pub fn edit_string(&mut self, position: Position, length: usize) -> Option<&mut [u8]> {
+        /// Spare room keeps repeated appends linear; the cap keeps it from doubling a huge value.
+        const MAX_SPARE: usize = 1 << 20;
+        let (slot, slab) = self.slot_mut(position);
+        let entry = slot.entry();
+        let string = entry.string()?;
+        let length = length.max(string.len());
+        if length <= MAX_SHORT_STRING {
+            if length > string.len() || !entry.is_edited() {
+                let edited = Slot::with_string(slab, entry.key(), string, length, true, &entry.meta());
+                slot.exchange(edited).free(slab);
+            }
+            return slot.short_string_mut();
+        }
+        if string.len() <= MAX_SHORT_STRING {
+            let mut long = vec![0; length];
+            long[..string.len()].copy_from_slice(string);
+            let long = Content::Value(Arc::new(long).into());
+            let long = Slot::new(slab, entry.key(), long, &entry.meta());
+            slot.exchange(long).free(slab);
+        }
+        let long = Arc::make_mut(slot.object_mut::<LongString>()?);
+        if length > long.capacity() {
+            long.reserve_exact(length - long.len() + length.min(MAX_SPARE).max(length / 16));
+        }
+        long.resize(length, 0);
+        Some(long)
+    }
+
+    /// Removes a key. Returns its value if that was an object, for the caller to keep or free.
+    pub fn remove(&mut self, position: Position) -> Option<Value> {
+        let segment = position.segment as usize;
+        let slot = self.segments[segment].remove(position.place());
+        self.len -= 1;
+        self.volatile -= usize::from(slot.is_volatile());
+        if self.segments[segment].len() <= Segment::MERGE_LEN {
+            self.merge(segment);
+        }
+        slot.free(&mut self.slab)
+    }
+
+    #[inline]
+    fn note_deadline(&mut self, position: Position, was_volatile: bool, meta: &Meta) {
+        self.volatile -= usize::from(was_volatile);
+        if let Some(deadline) = meta.deadline {
+            self.volatile += 1;
+            self.earliest = self.earliest.min(deadline);
+            let tag = self.slot(position).tag();
+            self.segments[position.segment as usize].note_deadline(tag, deadline);
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self, hash: u64) {
+        let index = self.segment_of(hash);
+        let segment = &mut self.segments[index];
+        if !segment.must_split() {
+            return segment.resize(segment.len() + 1);
+        }
+        let upper = segment.split();
+        if upper.depth > self.depth {
+            self.directory = self.directory.iter().flat_map(|index| [*index; 2]).collect();
+            self.depth += 1;
+            self.deepest = 0;
+        }
+        if upper.depth == self.depth {
+            self.deepest += 2;
+        }
+        self.segments.push(upper);
+        self.point_at(self.segments.len() - 1);
+    }
+
+    /// Joins a small segment with its sibling, and so on, while they are small together.
+    fn merge(&mut self, mut index: usize) {
+        while self.segments[index].depth > 0 {
+            let segment = &self.segments[index];
+            let sibling = self.segment_of(segment.start ^ 1 << (64 - segment.depth));
+            let other = &self.segments[sibling];
+            if other.depth != segment.depth || other.len() + segment.len() > Segment::MERGE_LEN {
+                return;
+            }
+            if segment.depth == self.depth {
+                self.deepest -= 2;
+            }
+            let dropped = index.max(sibling);
+            index = index.min(sibling);
+            let other = self.segments.swap_remove(dropped);
+            self.segments[index].merge(other);
+            self.point_at(index);
+            if dropped < self.segments.len() {
+                self.point_at(dropped);
+            }
+            if self.deepest == 0 {
+                self.directory = self.directory.iter().step_by(2).copied().collect();
+                self.depth -= 1;
+                self.deepest = self.segments.iter().filter(|segment| segment.depth == self.depth).count();
+                self.segments.shrink_to_fit();
+            }
+        }
+    }
+
+    fn point_at(&mut self, index: usize) {
+        let segment = &self.segments[index];
+        let first = self.prefix(segment.start);
+        self.directory[first..][..1 << (self.depth - segment.depth)].fill(index as u32);
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        for segment in &mut self.segments {
+            segment.take_slots().for_each(|slot| drop(slot.free(&mut self.slab)));
+        }
+    }
+}

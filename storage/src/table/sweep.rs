@@ -1,0 +1,133 @@
+//! Walks over a table in short steps: scans, samples, expiry, snapshots and compaction.
+
+use super::entry::{self, Entry};
+use super::segment::TAGS;
+use super::{Position, Table, bucket};
+use crate::Random;
+use std::ops::Range;
+
+/// A cursor is the top of a hash: enough bits for any table, and few enough that a client can keep
+/// it in a double with a shard's number beside it.
+pub const CURSOR_BITS: u32 = 44;
+
+impl Table {
+    /// The segment and tags that one step from `cursor` covers, and the cursor after them.
+    fn step(&self, cursor: u64) -> (usize, Range<usize>, u64) {
+        let hash = cursor << (64 - CURSOR_BITS);
+        let index = self.segment_of(hash);
+        let segment = &self.segments[index];
+        let tags = segment.tags_at_home(segment.tag(hash));
+        let next = segment.hash_at(tags.end) >> (64 - CURSOR_BITS);
+        (index, tags, next)
+    }
+
+    /// Visits about a bucket of entries, and returns the next cursor. A walk from 0 back to 0
+    /// visits every key that was there throughout, and rarely one twice.
+    pub fn scan<'a>(&'a self, cursor: u64, mut visit: impl FnMut(Entry<'a>)) -> u64 {
+        let (index, tags, next) = self.step(cursor);
+        let segment = &self.segments[index];
+        segment.places(tags).for_each(|place| visit(segment.slot(place).entry()));
+        next
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.segments.iter().flat_map(|segment| {
+            segment.places(0..TAGS).for_each(|place| bucket::prefetch(segment.slot(place).address()));
+            segment.places(0..TAGS).map(|place| segment.slot(place).entry())
+        })
+    }
+
+    /// Visits the entries, or those with a deadline, of about one bucket chosen at random. There
+    /// may be none.
+    pub fn sample<'a>(&'a self, random: &mut Random, volatile_only: bool, mut visit: impl FnMut(Entry<'a>)) {
+        let hash = random.u64(..);
+        let segment = &self.segments[self.segment_of(hash)];
+        let tags = segment.tags_at_home(segment.tag(hash));
+        let width = TAGS / segment.bucket_count();
+        let tags = tags.end.saturating_sub(width + 1)..tags.end;
+        let slots = || {
+            let slots = segment.places(tags.clone()).map(|place| segment.slot(place));
+            slots.filter(|slot| slot.is_volatile() || !volatile_only)
+        };
+        slots().for_each(|slot| bucket::prefetch(slot.address()));
+        slots().for_each(|slot| visit(slot.entry()));
+    }
+
+    /// No key has an earlier deadline.
+    pub fn earliest_deadline(&self) -> i64 {
+        self.earliest
+    }
+
+    /// Reports keys with a deadline before `now`, until it has visited about `effort` entries.
+    /// The caller must remove them all: they will not be reported again.
+    pub fn report_due(&mut self, now: i64, effort: usize, mut report: impl FnMut(&[u8])) {
+        if self.earliest >= now {
+            return;
+        }
+        let (mut visited, mut earliest) = (0, i64::MAX);
+        for _ in 0..self.segments.len() {
+            if visited >= effort {
+                return;
+            }
+            self.due_cursor = if self.due_cursor + 1 < self.segments.len() { self.due_cursor + 1 } else { 0 };
+            let segment = &mut self.segments[self.due_cursor];
+            if segment.earliest < now {
+                visited += 1 + segment.report_due(now, |slot| report(slot.entry().key()));
+            }
+            earliest = earliest.min(segment.earliest);
+        }
+        self.earliest = earliest;
+    }
+
+    /// Makes every present entry unsaved; later ones are born saved. The snapshot before must have
+    /// walked to its end, if only to discard what it found.
+    pub fn begin_snapshot(&mut self) {
+        self.saved_mark = !self.saved_mark;
+    }
+
+    /// The entry, if the snapshot has yet to take it. It counts as taken from now on.
+    #[inline]
+    pub fn take_unsaved(&mut self, position: Position) -> Option<Entry<'_>> {
+        let saved = self.saved_mark;
+        let (slot, _) = self.slot_mut(position);
+        (slot.mark() != saved).then(|| {
+            slot.set_mark(saved);
+            slot.entry()
+        })
+    }
+
+    /// Takes the unsaved entries among about a hundred, and returns the next cursor; 0 at the end.
+    pub fn scan_unsaved(&mut self, cursor: u64, mut save: impl FnMut(Entry<'_>)) -> u64 {
+        let (index, tags, _) = self.step(cursor);
+        let segment = &self.segments[index];
+        let end = (tags.start + 16 * TAGS / segment.bucket_count()).min(TAGS);
+        let next = segment.hash_at(end) >> (64 - CURSOR_BITS);
+        let mut unsaved = Vec::with_capacity(160);
+        for place in segment.places(tags.start..end) {
+            let slot = segment.slot(place);
+            if slot.mark() != self.saved_mark {
+                bucket::prefetch(slot.address());
+                bucket::prefetch(slot.address() + 63);
+                unsaved.push(Position::new(index, place));
+            }
+        }
+        for position in unsaved {
+            self.take_unsaved(position).map(&mut save);
+        }
+        next
+    }
+
+    /// Empties one sparse page of entries, if that frees it. Returns whether it did.
+    pub fn compact(&mut self) -> bool {
+        let entries = entry::entries_to_move(&mut self.slab);
+        entries.iter().for_each(|(hash, _)| self.prefetch_bucket(*hash));
+        for &(hash, address) in &entries {
+            let segment = self.segment_of(hash);
+            let found = self.segments[segment].find(hash, |slot| slot.address() == address);
+            let (place, _) = found.expect("a live block has a slot");
+            let (slot, slab) = self.slot_mut(Position::new(segment, place));
+            slot.relocate(slab, &slot.entry().meta());
+        }
+        !entries.is_empty()
+    }
+}
