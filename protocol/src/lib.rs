@@ -1,1 +1,9 @@
 //! Bytes to requests, replies to bytes. Knows nothing of sockets or keys.
+
+mod args;
+mod reply;
+mod request;
+
+pub use args::{ArgBuffer, Args, Span};
+pub use reply::{Protocol, Reply, encode_command};
+pub use request::{Limits, Parsed, Progress, ProtocolError, parse};

@@ -6,7 +6,9 @@
 //! slot only its own slab, and empties every slot before it drops that slab.
 #![allow(unsafe_code)]
 
-use super::layout::{Extension, HEADER_SIZE, LONG_KEY, Layout, MAX_SHORT_STRING, Meta, USAGE_OFFSET};
+use super::layout::{
+    Extension, HEADER_SIZE, LONG_KEY, Layout, MAX_SHORT_STRING, Meta, USAGE_OFFSET,
+};
 use super::pages::ADDRESS_BITS;
 use super::slab::{self, Slab};
 use crate::value::{ForObject, Kind, LongString, Object, Value, WithObject};
@@ -59,7 +61,9 @@ impl<'a> Entry<'a> {
     pub fn key(self) -> &'a [u8] {
         let layout = self.layout();
         // SAFETY: the key was copied there, and changes only through `&mut Slot`.
-        unsafe { slice::from_raw_parts(self.block.add(layout.key_offset()).as_ptr(), layout.key_length) }
+        unsafe {
+            slice::from_raw_parts(self.block.add(layout.key_offset()).as_ptr(), layout.key_length)
+        }
     }
 
     #[inline]
@@ -77,7 +81,9 @@ impl<'a> Entry<'a> {
     pub fn extension(self) -> Option<Extension> {
         let layout = self.layout();
         // SAFETY: the bit is set only when an extension lies at that offset.
-        layout.has_extension().then(|| Extension::from_bytes(unsafe { self.read(layout.extension_offset()) }))
+        layout
+            .has_extension()
+            .then(|| Extension::from_bytes(unsafe { self.read(layout.extension_offset()) }))
     }
 
     #[inline]
@@ -108,7 +114,12 @@ impl<'a> Entry<'a> {
             return self.object::<LongString>().map(|string| string.as_slice());
         }
         // SAFETY: the string was written there, and changes only through `&mut Slot`.
-        Some(unsafe { slice::from_raw_parts(self.block.add(layout.value_offset()).as_ptr(), layout.value_size()) })
+        Some(unsafe {
+            slice::from_raw_parts(
+                self.block.add(layout.value_offset()).as_ptr(),
+                layout.value_size(),
+            )
+        })
     }
 
     /// Whether the value is a short string that was changed in place.
@@ -188,7 +199,14 @@ impl Slot {
 
     /// A short string that starts with `string` and is padded with zeroes to `length`.
     #[inline]
-    pub fn with_string(slab: &mut Slab, key: &[u8], string: &[u8], length: usize, edited: bool, meta: &Meta) -> Self {
+    pub fn with_string(
+        slab: &mut Slab,
+        key: &[u8],
+        string: &[u8],
+        length: usize,
+        edited: bool,
+        meta: &Meta,
+    ) -> Self {
         let padding = length.checked_sub(string.len()).expect("a string only grows");
         let layout = Layout::of_string(key, length, edited, meta);
         // SAFETY: the layout has room for `length` bytes, and all of them are written.
@@ -206,7 +224,13 @@ impl Slot {
     /// `layout` must describe `key` and `meta`, and `write_value` must initialise the value that
     /// it describes.
     #[inline]
-    unsafe fn build(slab: &mut Slab, layout: Layout, key: &[u8], meta: &Meta, write_value: impl FnOnce(NonNull<u8>)) -> Self {
+    unsafe fn build(
+        slab: &mut Slab,
+        layout: Layout,
+        key: &[u8],
+        meta: &Meta,
+        write_value: impl FnOnce(NonNull<u8>),
+    ) -> Self {
         let block = slab.allocate(layout.size());
         let mut slot = Self(block.as_ptr().expose_provenance() as u64, PhantomData);
         // SAFETY: the block is `layout.size()` bytes long, which covers every offset written.
@@ -337,7 +361,10 @@ impl Slot {
         let layout = entry.layout();
         // SAFETY: as in `Entry::string`, and the exclusive borrow rules out any other reference.
         layout.is_short_string().then(|| unsafe {
-            slice::from_raw_parts_mut(entry.block.add(layout.value_offset()).as_ptr(), layout.value_size())
+            slice::from_raw_parts_mut(
+                entry.block.add(layout.value_offset()).as_ptr(),
+                layout.value_size(),
+            )
         })
     }
 

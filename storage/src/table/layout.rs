@@ -79,7 +79,11 @@ impl Layout {
     #[inline]
     pub fn of_string(key: &[u8], length: usize, edited: bool, meta: &Meta) -> Self {
         assert!(length <= MAX_SHORT_STRING);
-        Self::new(key, (length as u16) << LENGTH_SHIFT | if edited { EDITED } else { WRITTEN }, meta)
+        Self::new(
+            key,
+            (length as u16) << LENGTH_SHIFT | if edited { EDITED } else { WRITTEN },
+            meta,
+        )
     }
 
     pub fn of_object(key: &[u8], kind: Kind, meta: &Meta) -> Self {

@@ -116,7 +116,8 @@ impl Table {
 
     /// The bytes of buckets, directory and expiry index.
     pub fn index_bytes(&self) -> usize {
-        let segments = self.segments.iter().map(|segment| size_of::<Segment>() + segment.heap_bytes());
+        let segments =
+            self.segments.iter().map(|segment| size_of::<Segment>() + segment.heap_bytes());
         size_of_val(self.directory.as_slice()) + segments.sum::<usize>()
     }
 
@@ -190,7 +191,12 @@ impl Table {
 
     /// Gives a key a new value. Returns the old one if it was an object, for the caller to free.
     #[inline]
-    pub fn replace(&mut self, position: Position, content: Content<'_>, meta: &Meta) -> Option<Value> {
+    pub fn replace(
+        &mut self,
+        position: Position,
+        content: Content<'_>,
+        meta: &Meta,
+    ) -> Option<Value> {
         let (slot, slab) = self.slot_mut(position);
         let was_volatile = slot.is_volatile();
         let old = match content {
@@ -221,7 +227,8 @@ impl Table {
         let length = length.max(string.len());
         if length <= MAX_SHORT_STRING {
             if length > string.len() || !entry.is_edited() {
-                let edited = Slot::with_string(slab, entry.key(), string, length, true, &entry.meta());
+                let edited =
+                    Slot::with_string(slab, entry.key(), string, length, true, &entry.meta());
                 slot.exchange(edited).free(slab);
             }
             return slot.short_string_mut();
@@ -307,7 +314,8 @@ impl Table {
             if self.deepest == 0 {
                 self.directory = self.directory.iter().step_by(2).copied().collect();
                 self.depth -= 1;
-                self.deepest = self.segments.iter().filter(|segment| segment.depth == self.depth).count();
+                self.deepest =
+                    self.segments.iter().filter(|segment| segment.depth == self.depth).count();
                 self.segments.shrink_to_fit();
             }
         }

@@ -144,7 +144,8 @@ impl Segment {
         let mut may_hide_others = self.buckets[gap].is_full();
         let removed = self.buckets[gap].remove(index);
         let count = self.buckets.len();
-        let distance = |from: usize, to: usize| if to < from { to + count - from } else { to - from };
+        let distance =
+            |from: usize, to: usize| if to < from { to + count - from } else { to - from };
         let mut at = gap;
         while may_hide_others {
             at = self.after(at);
@@ -209,14 +210,17 @@ impl Segment {
 
     /// Takes in the segment that holds the other half of this one's shorter prefix.
     pub fn merge(&mut self, mut other: Self) {
-        let mut whole = Self::new(self.start.min(other.start), self.depth - 1, self.len() + other.len());
+        let mut whole =
+            Self::new(self.start.min(other.start), self.depth - 1, self.len() + other.len());
         for half in [&mut *self, &mut other] {
             let top_bit = u16::from(half.start != whole.start) << 15;
             for mut slot in half.take_slots() {
                 slot.set_tag(top_bit | slot.tag() >> 1);
                 whole.insert(slot);
             }
-            for (stripe, bound) in half.stripes.iter().flat_map(|stripes| stripes.iter().enumerate()) {
+            for (stripe, bound) in
+                half.stripes.iter().flat_map(|stripes| stripes.iter().enumerate())
+            {
                 whole.note_deadline(top_bit | (stripe * STRIPE_TAGS / 2) as u16, *bound);
             }
         }

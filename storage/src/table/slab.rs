@@ -226,7 +226,8 @@ impl Slab {
             self.classes.resize_with(class + 1, Class::default);
         }
         let page = pages::take();
-        let header = Header { free: 0, fresh: FIRST_BLOCK as u16, live: 0, block_size, position: 0 };
+        let header =
+            Header { free: 0, fresh: FIRST_BLOCK as u16, live: 0, block_size, position: 0 };
         // SAFETY: the page is ours alone, writable and aligned.
         unsafe { page.0.cast().write(header) };
         self.classes[class].roomy.push(page);

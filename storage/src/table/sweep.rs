@@ -32,14 +32,21 @@ impl Table {
 
     pub fn iter(&self) -> impl Iterator<Item = Entry<'_>> {
         self.segments.iter().flat_map(|segment| {
-            segment.places(0..TAGS).for_each(|place| bucket::prefetch(segment.slot(place).address()));
+            segment
+                .places(0..TAGS)
+                .for_each(|place| bucket::prefetch(segment.slot(place).address()));
             segment.places(0..TAGS).map(|place| segment.slot(place).entry())
         })
     }
 
     /// Visits the entries, or those with a deadline, of about one bucket chosen at random. There
     /// may be none.
-    pub fn sample<'a>(&'a self, random: &mut Random, volatile_only: bool, mut visit: impl FnMut(Entry<'a>)) {
+    pub fn sample<'a>(
+        &'a self,
+        random: &mut Random,
+        volatile_only: bool,
+        mut visit: impl FnMut(Entry<'a>),
+    ) {
         let hash = random.u64(..);
         let segment = &self.segments[self.segment_of(hash)];
         let tags = segment.tags_at_home(segment.tag(hash));
@@ -69,7 +76,8 @@ impl Table {
             if visited >= effort {
                 return;
             }
-            self.due_cursor = if self.due_cursor + 1 < self.segments.len() { self.due_cursor + 1 } else { 0 };
+            self.due_cursor =
+                if self.due_cursor + 1 < self.segments.len() { self.due_cursor + 1 } else { 0 };
             let segment = &mut self.segments[self.due_cursor];
             if segment.earliest < now {
                 visited += 1 + segment.report_due(now, |slot| report(slot.entry().key()));

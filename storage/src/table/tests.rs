@@ -51,11 +51,15 @@ fn behaves_like_a_map_while_it_grows_shrinks_expires_and_compacts() {
             let key = key(random.usize(..12_000));
             let meta = Meta {
                 deadline: random.bool().then(|| now + random.i64(0..400)),
-                extension: (random.u8(..8) == 0)
-                    .then(|| Extension { flags: random.u32(..), version: random.u64(..), fresh_until: -now }),
+                extension: (random.u8(..8) == 0).then(|| Extension {
+                    flags: random.u32(..),
+                    version: random.u64(..),
+                    fresh_until: -now,
+                }),
                 usage: random.u32(..1 << 24),
             };
-            let length = if random.u8(..50) == 0 { random.usize(1000..1050) } else { random.usize(..70) };
+            let length =
+                if random.u8(..50) == 0 { random.usize(1000..1050) } else { random.usize(..70) };
             match (position(&table, &key), random.u8(..3)) {
                 _ if random.u8(..100) < removals => {
                     remove(&mut table, &key);
@@ -115,7 +119,8 @@ fn a_snapshot_takes_each_old_entry_once_despite_writes() {
     let mut table = filled(10_000);
     table.begin_snapshot();
     let (mut saved, mut cursor) = (Vec::new(), 0);
-    let mut save = |entry: Entry<'_>| saved.push((entry.key().to_vec(), entry.string().unwrap().to_vec()));
+    let mut save =
+        |entry: Entry<'_>| saved.push((entry.key().to_vec(), entry.string().unwrap().to_vec()));
     loop {
         cursor = table.scan_unsaved(cursor, &mut save);
         if cursor == 0 {
@@ -124,7 +129,11 @@ fn a_snapshot_takes_each_old_entry_once_despite_writes() {
         for _ in 0..200 {
             let key = key(random.usize(..30_000));
             position(&table, &key).and_then(|position| table.take_unsaved(position)).map(&mut save);
-            if random.bool() { remove(&mut table, &key) } else { put(&mut table, &key, b"new", Meta::default()) }
+            if random.bool() {
+                remove(&mut table, &key)
+            } else {
+                put(&mut table, &key, b"new", Meta::default())
+            }
         }
     }
     saved.sort();
@@ -137,7 +146,9 @@ fn a_snapshot_takes_each_old_entry_once_despite_writes() {
 fn memory_follows_the_keys_down() {
     let mut table = filled(60_000);
     let full_index = table.index_bytes();
-    (0..60_000).filter(|number| number % 20 != 7).for_each(|number| remove(&mut table, &key(number)));
+    (0..60_000)
+        .filter(|number| number % 20 != 7)
+        .for_each(|number| remove(&mut table, &key(number)));
     assert!(table.index_bytes() < full_index / 5);
     let idle = table.idle_bytes();
     while table.compact() {}

@@ -1,0 +1,304 @@
+//! Writes replies in RESP2 or RESP3.
+//!
+//! Invariant: a reply stops growing by more than a few bytes a call once it has passed its limit,
+//! so that one request cannot spend gigabytes before anybody looks.
+
+use ostraca_text::{FloatBuffer, format_f64};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    #[default]
+    Resp2,
+    Resp3,
+}
+
+/// A buffer of replies. Each method writes the shape that Redis uses in the current protocol.
+#[derive(Debug)]
+pub struct Reply {
+    bytes: Vec<u8>,
+    protocol: Protocol,
+    limit: usize,
+    overflowed: bool,
+}
+
+impl Default for Reply {
+    fn default() -> Self {
+        Self::new(Protocol::Resp2)
+    }
+}
+
+impl Reply {
+    pub fn new(protocol: Protocol) -> Self {
+        Self { bytes: Vec::new(), protocol, limit: usize::MAX, overflowed: false }
+    }
+
+    /// Starts a reply that may take `allowance` bytes, and returns its offset.
+    #[inline]
+    pub fn begin(&mut self, protocol: Protocol, allowance: usize) -> usize {
+        self.protocol = protocol;
+        self.limit = self.bytes.len().saturating_add(allowance);
+        self.overflowed = false;
+        self.bytes.len()
+    }
+
+    /// The bytes that the current reply may still take.
+    #[inline]
+    pub fn allowance(&self) -> usize {
+        if self.overflowed { 0 } else { self.limit.saturating_sub(self.bytes.len()) }
+    }
+
+    /// Whether the reply has outgrown its allowance, and so will never be sent. A loop that the
+    /// data does not bound must stop then.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.overflowed || self.bytes.len() > self.limit
+    }
+
+    /// Gives up on a reply that is known to outgrow its allowance.
+    pub fn overflow(&mut self) {
+        self.overflowed = true;
+    }
+
+    #[inline]
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    #[inline]
+    pub fn set_protocol(&mut self, protocol: Protocol) {
+        self.protocol = protocol;
+    }
+
+    #[inline]
+    pub fn is_resp3(&self) -> bool {
+        self.protocol == Protocol::Resp3
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// For writers that encode RESP themselves.
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes
+    }
+
+    /// The current offset, for [`Reply::truncate`] or [`Reply::insert_array`].
+    #[inline]
+    pub fn mark(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub fn truncate(&mut self, mark: usize) {
+        self.bytes.truncate(mark);
+    }
+
+    #[inline]
+    pub fn raw(&mut self, encoded: &[u8]) {
+        self.bytes.extend_from_slice(encoded);
+    }
+
+    #[inline]
+    pub fn ok(&mut self) {
+        self.raw(b"+OK\r\n");
+    }
+
+    #[inline]
+    pub fn status(&mut self, text: &str) {
+        self.line(b'+', text.as_bytes());
+    }
+
+    /// `text` starts with the error's code. It may quote a user, so line breaks become spaces.
+    pub fn error(&mut self, text: impl AsRef<[u8]>) {
+        let one_line = |byte: &u8| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte };
+        self.bytes.push(b'-');
+        self.bytes.extend(text.as_ref().iter().map(one_line));
+        self.raw(b"\r\n");
+    }
+
+    #[inline]
+    pub fn integer(&mut self, number: i64) {
+        match usize::try_from(number) {
+            Ok(count) => self.count(count),
+            Err(_) => self.line(b':', itoa::Buffer::new().format(number).as_bytes()),
+        }
+    }
+
+    #[inline]
+    pub fn count(&mut self, count: usize) {
+        header(&mut self.bytes, b':', count);
+    }
+
+    /// The integer 1 or 0, in either protocol.
+    #[inline]
+    pub fn flag(&mut self, flag: bool) {
+        self.count(usize::from(flag));
+    }
+
+    /// RESP3's boolean, which RESP2 spells as an integer.
+    pub fn boolean(&mut self, truth: bool) {
+        match self.protocol {
+            Protocol::Resp2 => self.flag(truth),
+            Protocol::Resp3 => self.raw(if truth { b"#t\r\n" } else { b"#f\r\n" }),
+        }
+    }
+
+    #[inline]
+    pub fn bulk(&mut self, contents: impl AsRef<[u8]>) {
+        let contents = contents.as_ref();
+        if self.bytes.len() + contents.len() > self.limit {
+            self.overflowed = true;
+        } else {
+            bulk(&mut self.bytes, contents);
+        }
+    }
+
+    #[inline]
+    pub fn bulk_or_null(&mut self, contents: Option<impl AsRef<[u8]>>) {
+        match contents {
+            Some(contents) => self.bulk(contents),
+            None => self.null(),
+        }
+    }
+
+    pub fn bulk_integer(&mut self, number: impl itoa::Integer) {
+        self.bulk(itoa::Buffer::new().format(number));
+    }
+
+    /// An array of bulk strings.
+    pub fn bulks(&mut self, items: impl ExactSizeIterator<Item = impl AsRef<[u8]>>) {
+        self.array(items.len());
+        items.for_each(|item| self.bulk(item));
+    }
+
+    pub fn double(&mut self, number: f64) {
+        let mut buffer = FloatBuffer::default();
+        let text = format_f64(number, &mut buffer);
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(text),
+            Protocol::Resp3 => self.line(b',', text),
+        }
+    }
+
+    /// Text for people, such as INFO's.
+    pub fn verbatim(&mut self, text: impl AsRef<[u8]>) {
+        let text = text.as_ref();
+        if !self.is_resp3() {
+            return self.bulk(text);
+        }
+        header(&mut self.bytes, b'=', text.len() + 4);
+        self.raw(b"txt:");
+        self.raw(text);
+        self.raw(b"\r\n");
+    }
+
+    #[inline]
+    pub fn null(&mut self) {
+        if self.is_resp3() { self.raw(b"_\r\n") } else { self.raw(b"$-1\r\n") }
+    }
+
+    pub fn null_array(&mut self) {
+        if self.is_resp3() { self.raw(b"_\r\n") } else { self.raw(b"*-1\r\n") }
+    }
+
+    #[inline]
+    pub fn array(&mut self, length: usize) {
+        header(&mut self.bytes, b'*', length);
+    }
+
+    pub fn set(&mut self, length: usize) {
+        self.aggregate(b'~', length);
+    }
+
+    pub fn push(&mut self, length: usize) {
+        self.aggregate(b'>', length);
+    }
+
+    pub fn map(&mut self, pairs: usize) {
+        self.aggregate(b'%', if self.is_resp3() { pairs } else { pairs * 2 });
+    }
+
+    /// Puts an array's header before the elements written since `mark`.
+    pub fn insert_array(&mut self, mark: usize, length: usize) {
+        self.insert_header(mark, |reply| reply.array(length));
+    }
+
+    /// Moves what `write` writes to `mark`, for a header whose length was not known in time.
+    pub fn insert_header(&mut self, mark: usize, write: impl FnOnce(&mut Self)) {
+        let end = self.mark();
+        write(self);
+        let written = self.mark() - end;
+        self.bytes[mark..].rotate_right(written);
+    }
+
+    fn aggregate(&mut self, resp3_marker: u8, length: usize) {
+        let marker = if self.is_resp3() { resp3_marker } else { b'*' };
+        header(&mut self.bytes, marker, length);
+    }
+
+    #[inline]
+    fn line(&mut self, marker: u8, text: &[u8]) {
+        self.bytes.push(marker);
+        self.raw(text);
+        self.raw(b"\r\n");
+    }
+}
+
+/// Appends a command as a client, a log or a primary would send it.
+#[inline]
+pub fn encode_command(out: &mut Vec<u8>, words: impl ExactSizeIterator<Item = impl AsRef<[u8]>>) {
+    header(out, b'*', words.len());
+    words.for_each(|word| bulk(out, word.as_ref()));
+}
+
+#[inline]
+fn bulk(out: &mut Vec<u8>, contents: &[u8]) {
+    out.reserve(contents.len() + 32);
+    header(out, b'$', contents.len());
+    out.extend_from_slice(contents);
+    out.extend_from_slice(b"\r\n");
+}
+
+#[inline]
+fn header(out: &mut Vec<u8>, marker: u8, number: usize) {
+    let digit = |number: usize| b'0' + (number % 10) as u8;
+    match number {
+        0..10 => out.extend_from_slice(&[marker, digit(number), b'\r', b'\n']),
+        10..100 => {
+            out.extend_from_slice(&[marker, digit(number / 10), digit(number), b'\r', b'\n'])
+        }
+        _ => long_header(out, marker, number),
+    }
+}
+
+fn long_header(out: &mut Vec<u8>, marker: u8, number: usize) {
+    out.push(marker);
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    out.extend_from_slice(b"\r\n");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bulk_past_the_allowance_is_not_copied() {
+        let mut reply = Reply::default();
+        reply.begin(Protocol::Resp2, 100);
+        reply.bulk([b'x'; 60]);
+        assert!(!reply.is_full());
+        reply.bulk([b'x'; 60]);
+        assert!(reply.is_full());
+        assert_eq!(reply.mark(), 67);
+    }
+
+    #[test]
+    fn an_error_cannot_smuggle_a_second_reply() {
+        let mut reply = Reply::default();
+        reply.error("ERR no\r\n+OK");
+        assert_eq!(reply.bytes(), b"-ERR no  +OK\r\n");
+    }
+}

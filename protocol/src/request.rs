@@ -1,0 +1,261 @@
+//! Finds one RESP or inline request in a buffer.
+//!
+//! Invariant: a declared length reserves nothing, and a request that arrives in pieces is read in
+//! linear time, because [`Progress`] remembers how much of it has been checked.
+
+use crate::Span;
+use ostraca_text::{parse_i64, split_words};
+
+/// The longest inline request or length line.
+const MAX_LINE: usize = 64 * 1024;
+const MAX_ARGUMENTS: i64 = i32::MAX as i64;
+const MAX_UNAUTHENTICATED_ARGUMENTS: usize = 10;
+const MAX_UNAUTHENTICATED_BULK: usize = 16 * 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub max_bulk: usize,
+    pub authenticated: bool,
+}
+
+/// Displays as the text that follows `Protocol error: `.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProtocolError {
+    #[error("too big inline request")]
+    LongInline,
+    #[error("unbalanced quotes in request")]
+    UnbalancedQuotes,
+    #[error("too big mbulk count string")]
+    LongCount,
+    #[error("invalid multibulk length")]
+    BadCount,
+    #[error("unauthenticated multibulk length")]
+    UnauthenticatedCount,
+    #[error("too big bulk count string")]
+    LongLength,
+    #[error("invalid bulk length")]
+    BadLength,
+    #[error("unauthenticated bulk length")]
+    UnauthenticatedLength,
+    #[error("expected '$', got '{}'", char::from(*.0))]
+    ExpectedBulk(u8),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Parsed {
+    /// The request ends at `end`, and its arguments, if any, were added to the spans.
+    Array {
+        end: usize,
+    },
+    /// Unquoting changes the bytes, so these arguments are copies.
+    Inline {
+        end: usize,
+        words: Vec<Vec<u8>>,
+    },
+    Incomplete,
+}
+
+/// Parses the request at `input[start..]`. Only [`Parsed::Array`] adds to `spans`.
+#[inline]
+pub fn parse(
+    input: &[u8],
+    start: usize,
+    limits: Limits,
+    spans: &mut Vec<Span>,
+) -> Result<Parsed, ProtocolError> {
+    match input.get(start) {
+        None => return Ok(Parsed::Incomplete),
+        Some(b'*') => {}
+        Some(_) => return parse_inline(input, start),
+    }
+    let Some((count, mut at)) = array_header(input, start, limits)? else {
+        return Ok(Parsed::Incomplete);
+    };
+    let first_span = spans.len();
+    for _ in 0..count {
+        match bulk(input, at, limits) {
+            Ok(Some((start, end))) => {
+                spans.push(Span::new(start..end));
+                at = end + 2;
+            }
+            unfinished => {
+                spans.truncate(first_span);
+                return unfinished.map(|_| Parsed::Incomplete);
+            }
+        }
+    }
+    Ok(Parsed::Array { end: at })
+}
+
+/// How much of an unfinished request has been checked.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    checked: usize,
+    arguments_left: usize,
+}
+
+impl Progress {
+    /// The length of the request that `input` starts with, once all of it is there. Until then,
+    /// each call must bring the same bytes and perhaps more.
+    pub fn request_length(
+        &mut self,
+        input: &[u8],
+        limits: Limits,
+    ) -> Result<Option<usize>, ProtocolError> {
+        if input.first() != Some(&b'*') {
+            let end = inline_end(input, self.checked)?;
+            self.checked = if end.is_some() { 0 } else { input.len() };
+            return Ok(end);
+        }
+        if self.checked == 0 {
+            let Some(header) = array_header(input, 0, limits)? else { return Ok(None) };
+            (self.arguments_left, self.checked) = header;
+        }
+        while self.arguments_left > 0 {
+            let Some((_, end)) = bulk(input, self.checked, limits)? else { return Ok(None) };
+            self.checked = end + 2;
+            self.arguments_left -= 1;
+        }
+        Ok(Some(std::mem::take(self).checked))
+    }
+}
+
+/// The number of arguments, and where the first begins.
+#[inline]
+fn array_header(
+    input: &[u8],
+    start: usize,
+    limits: Limits,
+) -> Result<Option<(usize, usize)>, ProtocolError> {
+    use ProtocolError::{BadCount, LongCount, UnauthenticatedCount};
+    let Some((count, next)) = length_line(input, start, b'*', LongCount, BadCount)? else {
+        return Ok(None);
+    };
+    if count > MAX_ARGUMENTS {
+        return Err(BadCount);
+    }
+    let count = count.max(0) as usize;
+    if !limits.authenticated && count > MAX_UNAUTHENTICATED_ARGUMENTS {
+        return Err(UnauthenticatedCount);
+    }
+    Ok(Some((count, next)))
+}
+
+/// The start and end of the bulk string's contents. Like Redis, skips the two bytes after them.
+#[inline(always)]
+fn bulk(input: &[u8], at: usize, limits: Limits) -> Result<Option<(usize, usize)>, ProtocolError> {
+    use ProtocolError::{BadLength, LongLength, UnauthenticatedLength};
+    let Some((length, start)) = length_line(input, at, b'$', LongLength, BadLength)? else {
+        return Ok(None);
+    };
+    if length as u64 > limits.max_bulk as u64 {
+        return Err(BadLength);
+    }
+    if !limits.authenticated && length as usize > MAX_UNAUTHENTICATED_BULK {
+        return Err(UnauthenticatedLength);
+    }
+    let end = start + length as usize;
+    Ok((end + 2 <= input.len()).then_some((start, end)))
+}
+
+/// The number on the line at `at`, and where the next line begins.
+#[inline(always)]
+fn length_line(
+    input: &[u8],
+    at: usize,
+    marker: u8,
+    too_long: ProtocolError,
+    not_a_number: ProtocolError,
+) -> Result<Option<(i64, usize)>, ProtocolError> {
+    let digit = |byte: u8| i64::from(byte - b'0');
+    match input[at..] {
+        [first, ones @ b'0'..=b'9', b'\r', _, ..] if first == marker => {
+            Ok(Some((digit(ones), at + 4)))
+        }
+        [first, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ..] if first == marker => {
+            Ok(Some((digit(tens) * 10 + digit(ones), at + 5)))
+        }
+        _ => any_length_line(input, at, marker, too_long, not_a_number),
+    }
+}
+
+#[inline(never)]
+fn any_length_line(
+    input: &[u8],
+    at: usize,
+    marker: u8,
+    too_long: ProtocolError,
+    not_a_number: ProtocolError,
+) -> Result<Option<(i64, usize)>, ProtocolError> {
+    let line = &input[at..];
+    let Some(end) = memchr::memchr(b'\r', line) else {
+        return if line.len() > MAX_LINE { Err(too_long) } else { Ok(None) };
+    };
+    if end + 2 > line.len() {
+        return Ok(None);
+    }
+    if line[0] != marker {
+        return Err(ProtocolError::ExpectedBulk(line[0]));
+    }
+    Ok(Some((parse_i64(&line[1..end]).ok_or(not_a_number)?, at + end + 2)))
+}
+
+/// Where the line ends, given that its first `checked` bytes hold no newline.
+fn inline_end(line: &[u8], checked: usize) -> Result<Option<usize>, ProtocolError> {
+    match memchr::memchr(b'\n', &line[checked..]) {
+        None if line.len() > MAX_LINE => Err(ProtocolError::LongInline),
+        newline => Ok(newline.map(|newline| checked + newline + 1)),
+    }
+}
+
+#[inline(never)]
+fn parse_inline(input: &[u8], start: usize) -> Result<Parsed, ProtocolError> {
+    let Some(length) = inline_end(&input[start..], 0)? else { return Ok(Parsed::Incomplete) };
+    let line = &input[start..start + length - 1];
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let words = split_words(line).map_err(|_| ProtocolError::UnbalancedQuotes)?;
+    Ok(Parsed::Inline { end: start + length, words })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Args;
+
+    const LIMITS: Limits = Limits { max_bulk: 1000, authenticated: true };
+
+    #[test]
+    fn a_request_is_incomplete_until_its_last_byte() {
+        let mut request = Vec::new();
+        let words: [&[u8]; 4] = [b"SET", b"", b"a\r\nb and more", &[7; 300]];
+        crate::encode_command(&mut request, words.into_iter());
+        let (mut progress, mut spans) = (Progress::default(), Vec::new());
+        for cut in 0..request.len() {
+            assert_eq!(progress.request_length(&request[..cut], LIMITS), Ok(None));
+            assert_eq!(parse(&request[..cut], 0, LIMITS, &mut spans), Ok(Parsed::Incomplete));
+        }
+        let end = request.len();
+        assert_eq!(progress.request_length(&request, LIMITS), Ok(Some(end)));
+        assert_eq!(parse(&request, 0, LIMITS, &mut spans), Ok(Parsed::Array { end }));
+        assert!(Args::new(&request, &spans).iter().eq(words));
+    }
+
+    #[test]
+    fn each_malformed_request_has_its_own_error() {
+        let endless = |start: &str| format!("{start}{}", "1".repeat(MAX_LINE + 1));
+        for (request, error) in [
+            ("*x\r\n".into(), ProtocolError::BadCount),
+            ("*3000000000\r\n".into(), ProtocolError::BadCount),
+            ("*1\r\n$-1\r\n".into(), ProtocolError::BadLength),
+            ("*1\r\n$01\r\n".into(), ProtocolError::BadLength),
+            ("*1\r\n$1001\r\n".into(), ProtocolError::BadLength),
+            ("*1\r\n:1\r\n".into(), ProtocolError::ExpectedBulk(b':')),
+            ("get \"a\r\n".into(), ProtocolError::UnbalancedQuotes),
+            (endless(""), ProtocolError::LongInline),
+            (endless("*"), ProtocolError::LongCount),
+            (endless("*1\r\n$"), ProtocolError::LongLength),
+        ] {
+            assert_eq!(parse(request.as_bytes(), 0, LIMITS, &mut Vec::new()), Err(error));
+        }
+    }
+}
