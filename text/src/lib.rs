@@ -6,12 +6,14 @@
 mod float;
 mod glob;
 mod integer;
+mod lines;
 mod memory;
 mod words;
 
 pub use float::{FloatBuffer, LongDouble, format_f64, parse_f64, parse_f64_lax};
 pub use glob::{glob_match, glob_match_ignoring_case};
 pub use integer::{parse_i64, parse_u64};
+pub use lines::lines;
 pub use memory::{human_bytes, parse_memory};
 pub use words::{UnbalancedQuotes, quote, split_words};
 

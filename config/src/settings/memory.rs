@@ -1,0 +1,60 @@
+//! How much memory the data takes, and what leaves when it runs out.
+
+topic! { memory "Memory"
+    /// The memory budget of the whole server. 0 means no limit.
+    maxmemory: u64 = "0", Memory(0, u64::MAX.into());
+    /// Which keys to evict at the budget. `noeviction` refuses writes instead.
+    maxmemory_policy: MaxmemoryPolicy = "noeviction", Choice;
+    /// Keys compared to choose each one to evict.
+    maxmemory_samples: usize = "5", Integer(1, 64);
+    /// The higher it is, the more reads it takes to raise a key's LFU counter.
+    lfu_log_factor: u32 = "10", Integer(0, INT);
+    /// Idle minutes that lower a key's LFU counter by one. 0 means never.
+    lfu_decay_time: u32 = "1", Integer(0, INT);
+    /// Move values in the background to give fragmented memory back.
+    activedefrag: bool = "no", Switch;
+    /// Wasted memory below which nothing is moved.
+    active_defrag_ignore_bytes: u64 = "100mb", Memory(1, LONG);
+    /// The percentage of waste below which nothing is moved.
+    active_defrag_threshold_lower: u32 = "10", Integer(0, 1000);
+}
+
+topic! { encodings "Data types"
+    /// The most fields in a packed hash.
+    hash_max_listpack_entries | "hash-max-ziplist-entries": usize = "512", Integer(0, LONG);
+    /// The longest field or value in a packed hash.
+    hash_max_listpack_value | "hash-max-ziplist-value": usize = "64", Memory(0, LONG);
+    /// The most elements in one block of a list, or -1 to -5 for blocks of 4 to 64 KB.
+    list_max_listpack_size | "list-max-ziplist-size": i32 = "-2", Integer(-INT - 1, INT);
+    /// The most members in a packed set of integers.
+    set_max_intset_entries: usize = "512", Integer(0, LONG);
+    /// The most members in any other packed set.
+    set_max_listpack_entries: usize = "128", Integer(0, LONG);
+    /// The longest member in a packed set.
+    set_max_listpack_value: usize = "64", Integer(0, LONG);
+    /// The most members in a packed sorted set.
+    zset_max_listpack_entries | "zset-max-ziplist-entries": usize = "128", Integer(0, LONG);
+    /// The longest member in a packed sorted set.
+    zset_max_listpack_value | "zset-max-ziplist-value": usize = "64", Memory(0, LONG);
+    /// The size at which a HyperLogLog turns dense.
+    hll_sparse_max_bytes: usize = "3000", Memory(0, LONG);
+    /// The largest block of a stream. 0 means no limit.
+    stream_node_max_bytes: usize = "4096", Memory(0, LONG);
+    /// The most entries in one block of a stream. 0 means no limit.
+    stream_node_max_entries: usize = "100", Integer(0, LONG);
+    /// Seconds for which a stream remembers the ID of an idempotent XADD.
+    stream_idmp_duration: u64 = "100", Integer(1, 86400);
+    /// How many such IDs it remembers for each producer.
+    stream_idmp_maxsize: usize = "100", Integer(1, 10000);
+}
+
+topic! { caching "Protecting the database"
+    /// Shorten each relative TTL of a matching key by a random part, up to this percentage.
+    ttl_jitter: Vec<JitterRule> = "", Words;
+    /// The false-positive rate of a Bloom filter that BF.ADD creates.
+    bf_error_rate: f64 = "0.01", Probability;
+    /// The items that such a filter holds before it grows.
+    bf_initial_size: u64 = "100", Integer(1, 1 << 30);
+    /// How many times larger each new layer of such a filter is. 0 means it never grows.
+    bf_expansion_factor: u32 = "2", Integer(0, 32768);
+}

@@ -1,0 +1,53 @@
+//! The process, and what it tells about itself.
+
+topic! { process "Process"
+    /// Threads that serve clients, each with one shard. `auto` is the number of usable cores.
+    workers: usize = "auto", Workers, Immutable;
+    /// The number of databases that SELECT chooses from.
+    databases: usize = "16", Integer(1, INT), Immutable;
+    /// Detach from the terminal and run in the background.
+    daemonize: bool = "no", Switch, Immutable;
+    /// The service manager to tell when the server is ready.
+    supervised: Supervision = "no", Choice, Immutable;
+    /// A file that holds the process ID while the server runs.
+    pidfile: Option<PathBuf> = "", Text, Immutable;
+    /// Seconds that a shutdown waits for replicas to catch up.
+    shutdown_timeout: u64 = "10", Integer(0, INT);
+    /// The SHUTDOWN options that SIGINT stands for.
+    shutdown_on_sigint: ShutdownOptions = "default", Words;
+    /// The SHUTDOWN options that SIGTERM stands for.
+    shutdown_on_sigterm: ShutdownOptions = "default", Words;
+    /// Milliseconds that a script may run before other clients are answered BUSY.
+    busy_reply_threshold | "lua-time-limit": u64 = "5000", Integer(0, LONG);
+}
+
+topic! { logging "Logs and monitoring"
+    /// The least important messages that are logged.
+    loglevel: LogLevel = "notice", Choice;
+    /// The file that the log is appended to. Empty means standard output.
+    logfile: Option<PathBuf> = "", Text, Immutable;
+    /// Keep keys and values out of the log.
+    hide_user_data_from_log: bool = "no", Switch;
+    /// Send the log to syslog too.
+    syslog_enabled: bool = "no", Switch, Immutable;
+    /// The program name on syslog messages.
+    syslog_ident: String = "redis", Text, Immutable;
+    /// The facility of syslog messages.
+    syslog_facility: SyslogFacility = "local0", Choice, Immutable;
+    /// The HTTP port for Prometheus metrics and readiness. 0 turns it off.
+    metrics_port: u16 = "0", PORT, Immutable;
+    /// Microseconds from which a command enters SLOWLOG. -1 turns it off.
+    slowlog_log_slower_than | "commandlog-execution-slower-than": i64 = "10000", Integer(-1, LONG);
+    /// Entries that SLOWLOG keeps.
+    slowlog_max_len | "commandlog-slow-execution-max-len": usize = "128", Integer(0, LONG);
+    /// Arguments that a SLOWLOG entry keeps.
+    slowlog_entry_max_argc: usize = "32", Integer(2, INT);
+    /// Bytes of each argument that a SLOWLOG entry keeps.
+    slowlog_entry_max_string_len: usize = "128", Integer(1, LONG);
+    /// Milliseconds from which LATENCY records an event. 0 turns it off.
+    latency_monitor_threshold: u64 = "0", Integer(0, LONG);
+    /// Keep a latency histogram for each command.
+    latency_tracking: bool = "yes", Switch;
+    /// The percentiles that INFO latencystats shows.
+    latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", Words;
+}
