@@ -1,0 +1,76 @@
+//! The ACL file.
+//!
+//! Invariant: a file is loaded whole or not at all, and replaced in one step, only by a text that
+//! loads as the same users.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use atomic_write_file::AtomicWriteFile;
+
+use crate::user::words;
+use crate::{Users, printable};
+
+/// Every fault of a file, on one line and without passwords.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct FileError(String);
+
+impl Users {
+    /// The users of the file at `path`. If it has no default user, that one is as on a new server.
+    pub fn load(&self, path: &Path) -> Result<Self, FileError> {
+        let name = path.display().to_string();
+        let text = fs::read(path).map_err(|error| {
+            FileError(format!("Error loading ACLs, opening file '{name}': {error}"))
+        })?;
+        self.parse(&name, &text)
+    }
+
+    fn parse(&self, file: &str, text: &[u8]) -> Result<Self, FileError> {
+        let mut users = Self::new(self.catalogue().clone(), self.all_channels_by_default);
+        let mut seen = HashSet::new();
+        let mut faults = String::new();
+        for (line, number) in ostraca_text::lines(text).zip(1..) {
+            let fault = match &words(line).collect::<Vec<_>>()[..] {
+                [] | [[b'#', ..], ..] => continue,
+                [keyword, name, rules @ ..] if keyword.eq_ignore_ascii_case(b"user") => {
+                    if !seen.insert(*name) {
+                        let name = printable(name);
+                        format!("WARNING: Duplicate user '{name}' found on line {number}")
+                    } else if let Err(error) = users.define(name, rules) {
+                        format!("{file}:{number}: {}", error.without_secrets())
+                    } else {
+                        continue;
+                    }
+                }
+                _ => format!(
+                    "{file}:{number} should start with user keyword followed by the username"
+                ),
+            };
+            faults += &format!("{fault}. ");
+        }
+        const UNCHANGED: &str = "WARNING: ACL errors detected, no change to the previously active ACL rules was performed";
+        if faults.is_empty() { Ok(users) } else { Err(FileError(faults + UNCHANGED)) }
+    }
+
+    /// An existing file keeps its mode and owner, and a symbolic link its place.
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        let text = self.text();
+        // The format has no quoting, so it cannot hold an empty name, or a selector's pattern that
+        // ends in a parenthesis.
+        if !self.parse("", &text).is_ok_and(|reread| reread.text() == text) {
+            return Err(io::Error::other("a user's name or pattern would be misread from a file"));
+        }
+        let target = path.canonicalize().unwrap_or_else(|_| path.into());
+        let mut file = AtomicWriteFile::options().mode(0o600).open(target)?;
+        file.write_all(&text)?;
+        file.commit()
+    }
+
+    fn text(&self) -> Vec<u8> {
+        self.iter().flat_map(|user| user.describe().into_iter().chain(*b"\n")).collect()
+    }
+}

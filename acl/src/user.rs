@@ -1,0 +1,178 @@
+//! One user: its passwords and its selectors.
+//!
+//! Invariant: a request is allowed only if a single selector allows all of it.
+
+use std::iter;
+
+use crate::password::Hash;
+use crate::{Access, Catalogue, Channel, Denial, Request, RuleError, Selector};
+
+#[derive(Clone)]
+pub struct User {
+    name: Vec<u8>,
+    enabled: bool,
+    nopass: bool,
+    /// Only remembered, since every RESTORE payload is checked.
+    sanitize_payload: bool,
+    passwords: Vec<Hash>,
+    root: Selector,
+    selectors: Vec<Selector>,
+    unrestricted: bool,
+}
+
+impl User {
+    pub(crate) fn new(name: &[u8], catalogue: &Catalogue, all_channels: bool) -> Self {
+        Self {
+            name: name.into(),
+            enabled: false,
+            nopass: false,
+            sanitize_payload: true,
+            passwords: Vec::new(),
+            root: Selector::new(catalogue, all_channels),
+            selectors: Vec::new(),
+            unrestricted: false,
+        }
+    }
+
+    pub(crate) fn apply(
+        &mut self,
+        rule: &[u8],
+        catalogue: &Catalogue,
+        all_channels: bool,
+    ) -> Result<(), RuleError> {
+        match &rule.to_ascii_lowercase()[..] {
+            b"" => {}
+            b"on" => self.enabled = true,
+            b"off" => self.enabled = false,
+            b"sanitize-payload" => self.sanitize_payload = true,
+            b"skip-sanitize-payload" => self.sanitize_payload = false,
+            b"nopass" => (self.nopass, self.passwords) = (true, Vec::new()),
+            b"resetpass" => (self.nopass, self.passwords) = (false, Vec::new()),
+            b"clearselectors" => self.selectors.clear(),
+            b"reset" => *self = Self::new(&self.name, catalogue, all_channels),
+            [b'>', ..] => self.add_password(Hash::of(&rule[1..])),
+            [b'#', ..] => self.add_password(Hash::from_hex(&rule[1..])?),
+            [b'<', ..] => self.remove_password(Hash::of(&rule[1..]))?,
+            [b'!', ..] => self.remove_password(Hash::from_hex(&rule[1..])?)?,
+            [b'(', .., b')'] => {
+                let mut selector = Selector::new(catalogue, all_channels);
+                for rule in words(&rule[1..rule.len() - 1]) {
+                    selector.apply(rule, catalogue)?;
+                }
+                self.selectors.push(selector);
+            }
+            _ => self.root.apply(rule, catalogue)?,
+        }
+        self.unrestricted = self.root.is_unrestricted();
+        Ok(())
+    }
+
+    fn add_password(&mut self, hash: Hash) {
+        self.nopass = false;
+        if !self.passwords.contains(&hash) {
+            self.passwords.push(hash);
+        }
+    }
+
+    fn remove_password(&mut self, hash: Hash) -> Result<(), RuleError> {
+        let index = self.passwords.iter().position(|&known| known == hash);
+        self.passwords.remove(index.ok_or(RuleError::NoSuchPassword)?);
+        Ok(())
+    }
+
+    pub(crate) fn accepts(&self, hash: Hash) -> bool {
+        self.enabled && (self.nopass || self.passwords.contains(&hash))
+    }
+
+    pub fn name(&self) -> &[u8] {
+        &self.name
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
+    /// Whether any password will do.
+    pub fn is_nopass(&self) -> bool {
+        self.nopass
+    }
+
+    /// If true, `check` passes everything, so the caller need not find a request's keys.
+    #[inline]
+    pub fn is_unrestricted(&self) -> bool {
+        self.unrestricted
+    }
+
+    pub fn check(&self, request: &Request<'_>) -> Result<(), Denial> {
+        let mut furthest = Denial::Command;
+        for selector in self.every_selector() {
+            match selector.check(request) {
+                Ok(()) => return Ok(()),
+                Err(denial) => furthest = furthest.max(denial),
+            }
+        }
+        Err(furthest)
+    }
+
+    /// Whether a selector that allows `request` also reads every key, as SORT's BY and GET need.
+    pub fn may_read_any_key(&self, request: &Request<'_>) -> bool {
+        self.every_selector().any(|selector| {
+            selector.check(request).is_ok()
+                && selector.has_key_pattern(Access::READ, |pattern| pattern == b"*")
+        })
+    }
+
+    /// Whether a subscription may stay after the user's rules have changed.
+    pub fn may_keep(&self, subscription: Channel<'_>) -> bool {
+        self.every_selector().any(|selector| selector.allows_channel(subscription))
+    }
+
+    fn every_selector(&self) -> impl Iterator<Item = &Selector> {
+        iter::once(&self.root).chain(&self.selectors)
+    }
+
+    /// The `flags` field of ACL GETUSER.
+    pub fn flags(&self) -> Vec<&'static str> {
+        let mut flags = vec![if self.enabled { "on" } else { "off" }];
+        flags.extend(self.nopass.then_some("nopass"));
+        flags.push(if self.sanitize_payload {
+            "sanitize-payload"
+        } else {
+            "skip-sanitize-payload"
+        });
+        flags
+    }
+
+    /// The `passwords` field of ACL GETUSER.
+    pub fn password_hashes(&self) -> Vec<String> {
+        self.passwords.iter().map(|hash| hash.to_hex()).collect()
+    }
+
+    /// The permissions that were given outside parentheses.
+    pub fn root(&self) -> &Selector {
+        &self.root
+    }
+
+    pub fn selectors(&self) -> &[Selector] {
+        &self.selectors
+    }
+
+    /// The name, then rules that make this user again. A selector is one word.
+    pub fn definition(&self) -> Vec<Vec<u8>> {
+        let mut all = vec![self.name.clone()];
+        all.extend(self.flags().into_iter().map(Vec::from));
+        all.extend(self.password_hashes().iter().map(|hash| format!("#{hash}").into_bytes()));
+        all.extend(words(&self.root.describe()).map(Vec::from));
+        all.extend(self.selectors.iter().map(|it| [b"(", &it.describe()[..], b")"].concat()));
+        all
+    }
+
+    /// The user's line in ACL LIST and in an ACL file.
+    pub fn describe(&self) -> Vec<u8> {
+        [b"user ", &self.definition().join(&b' ')[..]].concat()
+    }
+}
+
+pub(crate) fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}

@@ -1,0 +1,144 @@
+//! Every user of the server.
+//!
+//! Invariant: the default user exists, and a change that fails changes nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::password::Hash;
+use crate::{Catalogue, RuleError, User, has_spaces, printable};
+
+pub const DEFAULT_USER: &[u8] = b"default";
+
+/// It displays as what follows `ERR` in Redis's reply, which may repeat a password.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ChangeError {
+    #[error("Usernames can't contain spaces or null characters")]
+    BadName,
+    #[error("Unmatched parenthesis in acl selector starting at '{0}'.")]
+    UnmatchedParenthesis(String),
+    #[error("Error in ACL SETUSER modifier '{0}': {1}")]
+    Rule(String, RuleError),
+    #[error("The 'default' user cannot be removed")]
+    DefaultUser,
+}
+
+impl ChangeError {
+    /// The words for a fault in a file. They hold no password, and so may be logged.
+    pub fn without_secrets(&self) -> String {
+        match self {
+            Self::UnmatchedParenthesis(_) => "Unmatched parenthesis in selector definition".into(),
+            Self::Rule(rule, error @ RuleError::UnknownName) if !rule.starts_with('(') => {
+                format!("Error in applying operation '{rule}': {error}")
+            }
+            Self::Rule(_, error) => error.to_string(),
+            _ => self.to_string(),
+        }
+    }
+}
+
+/// A clone shares its users, so a changed user is one whose `Arc` is new.
+#[derive(Clone)]
+pub struct Users {
+    catalogue: Arc<Catalogue>,
+    by_name: BTreeMap<Vec<u8>, Arc<User>>,
+    /// Whether `acl-pubsub-default` gives new users and selectors every channel.
+    pub all_channels_by_default: bool,
+}
+
+impl Users {
+    /// Only the default user, who needs no password and may do everything.
+    pub fn new(catalogue: Arc<Catalogue>, all_channels_by_default: bool) -> Self {
+        let mut users = Self { catalogue, by_name: BTreeMap::new(), all_channels_by_default };
+        users.change_default(&[b"on", b"nopass", b"~*", b"&*", b"+@all"]);
+        users
+    }
+
+    pub fn catalogue(&self) -> &Arc<Catalogue> {
+        &self.catalogue
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<&Arc<User>> {
+        self.by_name.get(name)
+    }
+
+    pub fn default_user(&self) -> &Arc<User> {
+        &self.by_name[DEFAULT_USER]
+    }
+
+    /// In order of name.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<User>> {
+        self.by_name.values()
+    }
+
+    pub fn authenticate(&self, name: &[u8], password: &[u8]) -> Option<&Arc<User>> {
+        // Hashed first, so that the time taken does not tell which names exist.
+        let hash = Hash::of(password);
+        self.get(name).filter(|user| user.accepts(hash))
+    }
+
+    /// `requirepass`: the default user's one password, or none at all.
+    pub fn require_password(&mut self, password: Option<&[u8]>) {
+        match password {
+            Some(password) => self.change_default(&[b"resetpass", &[b">", password].concat()]),
+            None => self.change_default(&[b"nopass"]),
+        }
+    }
+
+    fn change_default(&mut self, rules: &[&[u8]]) {
+        self.set(DEFAULT_USER, rules).expect("built-in rules are valid");
+    }
+
+    /// ACL SETUSER: adds `rules` to a user, who is created if need be.
+    pub fn set(&mut self, name: &[u8], rules: &[impl AsRef<[u8]>]) -> Result<(), ChangeError> {
+        self.store(self.get(name).map(|user| User::clone(user)), name, rules)
+    }
+
+    /// A `user` line of a file: the user has these rules and no others.
+    pub fn define(&mut self, name: &[u8], rules: &[impl AsRef<[u8]>]) -> Result<(), ChangeError> {
+        self.store(None, name, rules)
+    }
+
+    fn store(
+        &mut self,
+        base: Option<User>,
+        name: &[u8],
+        rules: &[impl AsRef<[u8]>],
+    ) -> Result<(), ChangeError> {
+        if has_spaces(name) {
+            return Err(ChangeError::BadName);
+        }
+        let (catalogue, all_channels) = (&self.catalogue, self.all_channels_by_default);
+        let mut user = base.unwrap_or_else(|| User::new(name, catalogue, all_channels));
+        for rule in join_selectors(rules)? {
+            user.apply(&rule, catalogue, all_channels)
+                .map_err(|error| ChangeError::Rule(printable(&rule), error))?;
+        }
+        self.by_name.insert(name.into(), Arc::new(user));
+        Ok(())
+    }
+
+    /// ACL DELUSER. Returns how many of `names` existed.
+    pub fn remove(&mut self, names: &[impl AsRef<[u8]>]) -> Result<usize, ChangeError> {
+        if names.iter().any(|name| name.as_ref() == DEFAULT_USER) {
+            return Err(ChangeError::DefaultUser);
+        }
+        Ok(names.iter().filter_map(|name| self.by_name.remove(name.as_ref())).count())
+    }
+}
+
+/// Makes one rule of each selector that came as several words.
+fn join_selectors(words: &[impl AsRef<[u8]>]) -> Result<Vec<Vec<u8>>, ChangeError> {
+    let mut rules = Vec::new();
+    let mut words = words.iter().map(AsRef::as_ref);
+    while let Some(first) = words.next() {
+        let mut rule = first.to_vec();
+        while rule.starts_with(b"(") && !rule.ends_with(b")") {
+            let next = words.next();
+            rule.push(b' ');
+            rule.extend(next.ok_or_else(|| ChangeError::UnmatchedParenthesis(printable(first)))?);
+        }
+        rules.push(rule);
+    }
+    Ok(rules)
+}
