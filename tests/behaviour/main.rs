@@ -1,1 +1,10 @@
 //! What a user of the binary can observe, one module per topic. These tests need only Rust.
+
+mod bad_input;
+mod compat;
+mod connections;
+mod expiry;
+mod order;
+mod requests;
+mod scan;
+mod startup;
