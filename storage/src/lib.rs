@@ -1,9 +1,11 @@
 //! One shard's data. Knows nothing of threads, clocks, protocols or files.
 
+pub mod bloom;
 pub mod collections;
 mod hashing;
 pub mod memory;
 mod random;
+pub mod stream;
 mod table;
 mod value;
 

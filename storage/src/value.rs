@@ -1,6 +1,8 @@
 //! The types of value that a key can hold.
 
+use crate::bloom::Bloom;
 use crate::collections::{Hash, List, Set, SortedSet};
+use crate::stream::Stream;
 use std::sync::Arc;
 
 /// A string too long to sit inside its entry. Shared, so that a copy or a snapshot costs nothing
@@ -101,6 +103,8 @@ objects! {
     Set(Set) = "set",
     SortedSet(SortedSet) = "zset",
     Hash(Hash) = "hash",
+    Stream(Stream) = "stream",
+    Bloom(Bloom) = "MBbloom--",
 }
 
 impl Value {
@@ -112,6 +116,8 @@ impl Value {
             Value::Set(set) => set.heap_bytes(),
             Value::SortedSet(sorted_set) => sorted_set.heap_bytes(),
             Value::Hash(hash) => hash.heap_bytes(),
+            Value::Stream(stream) => stream.heap_bytes(),
+            Value::Bloom(bloom) => bloom.heap_bytes(),
         }
     }
 }

@@ -26,6 +26,7 @@ mod table;
 #[cfg(test)]
 mod testing;
 
+pub(crate) use chunks::estimate;
 pub use hash::{Deadline, Field, Hash};
 pub use limits::Limits;
 pub use list::{End, List};
