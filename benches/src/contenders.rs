@@ -1,0 +1,177 @@
+//! The servers under comparison: which take part, how each starts, and the CPU time it has used.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use ostraca_test_support::{Client, Launch, Server};
+use serde_json::Value;
+
+use crate::load::Protocol;
+use crate::{Options, limit};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Peer {
+    Redis,
+    Valkey,
+    RedisIo,
+    ValkeyIo,
+    Memcached,
+    Limit,
+}
+
+/// The peers that ratios refer to.
+pub const BASELINE: &[Peer] = &[Peer::Redis, Peer::Valkey];
+
+impl Peer {
+    fn program(self) -> Option<PathBuf> {
+        match self {
+            Peer::Redis | Peer::RedisIo => on_path("redis-server"),
+            Peer::Valkey | Peer::ValkeyIo => on_path("valkey-server"),
+            Peer::Memcached => on_path("memcached"),
+            Peer::Limit => env::current_exe().ok(),
+        }
+    }
+
+    fn start(self, program: PathBuf, threads: usize) -> Contender {
+        let name = self.to_possible_value().unwrap().get_name().to_owned();
+        let launch = match self {
+            Peer::Redis | Peer::Valkey => Launch::program(program),
+            Peer::RedisIo | Peer::ValkeyIo => {
+                Launch::program(program).flags(&format!("--io-threads {}", threads.max(2)))
+            }
+            Peer::Memcached => {
+                Launch::memcached().flags(&format!("--threads {threads} --memory-limit 4096"))
+            }
+            Peer::Limit => Launch::program(program).arg(limit::FLAG),
+        };
+        let protocol = if self == Peer::Memcached { Protocol::Memcached } else { Protocol::Resp };
+        Contender {
+            is_baseline: BASELINE.contains(&self),
+            protocol,
+            ..Contender::start(name, &launch)
+        }
+    }
+}
+
+pub struct Contender {
+    pub name: String,
+    pub is_baseline: bool,
+    pub address: SocketAddr,
+    pub protocol: Protocol,
+    /// `None` for a server that someone else started.
+    process: Option<Server>,
+}
+
+impl Contender {
+    /// Starts ostraca at each number of `workers`, and those of `peers` that are wanted.
+    pub fn start_all(
+        options: &Options,
+        workers: &[usize],
+        peers: &[Peer],
+    ) -> Result<Vec<Contender>> {
+        ensure!(options.server.is_empty(), "this suite must start its own servers: drop --server");
+        let workers = if options.workers.is_empty() { workers } else { &options.workers };
+        let mut all = Vec::new();
+        for binary in &options.binary {
+            let program =
+                binary.canonicalize().with_context(|| format!("no {}", binary.display()))?;
+            for &count in workers {
+                let mut name = if options.binary.len() > 1 {
+                    binary.display().to_string()
+                } else {
+                    "ostraca".into()
+                };
+                if workers.len() > 1 {
+                    name += &format!(" --workers {count}");
+                }
+                all.push(Contender::start(name, &Launch::program(&program).workers(count)));
+            }
+        }
+        for peer in peers
+            .iter()
+            .filter(|peer| options.peers.as_ref().is_none_or(|wanted| wanted.contains(peer)))
+        {
+            match peer.program() {
+                Some(program) => all.push(peer.start(program, workers[0])),
+                None => ensure!(options.peers.is_none(), "one of --peers is not on PATH"),
+            }
+        }
+        Ok(all)
+    }
+
+    fn start(name: String, launch: &Launch) -> Contender {
+        let server = launch.start();
+        Contender {
+            name,
+            is_baseline: false,
+            address: server.address(),
+            protocol: Protocol::Resp,
+            process: Some(server),
+        }
+    }
+
+    /// A running server, given as `NAME=HOST:PORT`.
+    pub fn given(text: &str) -> Result<Contender> {
+        let (name, address) = text.split_once('=').context("--server takes NAME=HOST:PORT")?;
+        let address = address.to_socket_addrs()?.next().context("the host has no address")?;
+        let is_baseline = Peer::from_str(name, true).is_ok_and(|peer| BASELINE.contains(&peer));
+        Ok(Contender {
+            name: name.to_owned(),
+            is_baseline,
+            address,
+            protocol: Protocol::Resp,
+            process: None,
+        })
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        Client::connect(self.address).with_context(|| format!("cannot connect to {}", self.name))
+    }
+
+    pub fn process(&self) -> Result<&Server> {
+        self.process.as_ref().context("the server's process is not known")
+    }
+
+    /// Of all threads, in user and kernel mode.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let Some(server) = &self.process else {
+            let mut client = self.client()?;
+            let [user, system] = ["used_cpu_user", "used_cpu_sys"]
+                .map(|name| client.info_field(name).parse::<f64>());
+            return Ok(user? + system?);
+        };
+        let mut nanoseconds = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", server.pid()))? {
+            let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanoseconds += statistics.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        Ok(nanoseconds as f64 / 1e9)
+    }
+}
+
+pub fn on_path(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
+/// Builds the release binary, and returns its path.
+pub fn build_ostraca() -> Result<PathBuf> {
+    let output = Command::new(env!("CARGO"))
+        .args(
+            "build --release -p ostraca --bin ostraca --message-format json-render-diagnostics"
+                .split(' '),
+        )
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(output.status.success(), "ostraca did not build");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let binary =
+        messages.flatten().find_map(|message| message["executable"].as_str().map(PathBuf::from));
+    binary.context("Cargo named no binary")
+}

@@ -1,0 +1,94 @@
+//! Compares ostraca with its peers.
+//!
+//! Invariant: every figure is a median of rounds in which the servers took turns, so a slow spell
+//! of the machine falls on all of them.
+
+mod chart;
+mod contenders;
+mod limit;
+mod load;
+mod memtier;
+mod report;
+mod suites;
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use contenders::Peer;
+use report::Report;
+use suites::Suite;
+
+/// Compares ostraca with the peers found on PATH, and prints Markdown tables.
+#[derive(Parser)]
+pub struct Options {
+    #[arg(default_value = "getset")]
+    suites: Vec<Suite>,
+    /// Turns that each server gets at each row
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Length of a timed turn
+    #[arg(long = "seconds", default_value = "1", value_parser = seconds)]
+    turn: Duration,
+    /// Run only the rows whose names contain this text; may be repeated
+    #[arg(long)]
+    rows: Vec<String>,
+    /// Peers to compare with, separated by commas [default: all that are installed]
+    #[arg(long, value_delimiter = ',')]
+    peers: Option<Vec<Peer>>,
+    /// An ostraca binary to measure instead of building one; repeat it to compare builds
+    #[arg(long)]
+    binary: Vec<PathBuf>,
+    /// Workers for ostraca, instead of each suite's own number; commas compare several
+    #[arg(long, value_delimiter = ',')]
+    workers: Vec<usize>,
+    /// Measure this running server, and start none; the names redis and valkey are the baseline
+    #[arg(long, value_name = "NAME=HOST:PORT")]
+    server: Vec<String>,
+    /// Threads that generate load
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    client_threads: u16,
+    /// Percentage of the usual number of keys, in the expiry, memory and stalls suites
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    size: u32,
+    /// Also draw the ratios in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+impl Options {
+    fn wants(&self, row: &str) -> bool {
+        self.rows.is_empty() || self.rows.iter().any(|text| row.contains(text))
+    }
+
+    fn sized(&self, count: u32) -> u32 {
+        count / 100 * self.size
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+fn main() -> Result<()> {
+    if env::args().any(|argument| argument == limit::FLAG) {
+        return limit::serve();
+    }
+    let mut options = Options::parse();
+    if options.binary.is_empty() && options.server.is_empty() {
+        options.binary.push(contenders::build_ostraca()?);
+    }
+    let mut report = Report::default();
+    for suite in &options.suites {
+        suite.run(&options, &mut report)?;
+    }
+    anyhow::ensure!(!report.rows.is_empty(), "no row was measured");
+    if let Some(path) = &options.chart {
+        fs::write(path, chart::draw(&report.rows))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}

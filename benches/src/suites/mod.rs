@@ -1,0 +1,131 @@
+//! The suites, and the measurement that most of them share: throughput and latency under a load.
+//!
+//! With 4 workers, the hash tags `{a}`, `{b}`, `{c}` and `{d}` lie on four different shards.
+
+mod collections;
+mod expiry;
+mod features;
+mod getset;
+mod memory;
+mod scaling;
+mod stalls;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::contenders::{Contender, Peer, on_path};
+use crate::load::Load;
+use crate::report::{Metric, Report};
+use crate::{Options, memtier};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Suite {
+    Getset,
+    Scaling,
+    Expiry,
+    Collections,
+    Memory,
+    Features,
+    Stalls,
+}
+
+impl Suite {
+    pub fn run(self, options: &Options, report: &mut Report) -> Result<()> {
+        report.heading(self.to_possible_value().unwrap().get_name());
+        let run = match self {
+            Suite::Getset => getset::run,
+            Suite::Scaling => scaling::run,
+            Suite::Expiry => expiry::run,
+            Suite::Collections => collections::run,
+            Suite::Memory => memory::run,
+            Suite::Features => features::run,
+            Suite::Stalls => stalls::run,
+        };
+        run(options, report)
+    }
+}
+
+/// A 14-byte key and a 32-byte value.
+const SET: &str = "SET key:########## @32";
+
+struct Row {
+    name: &'static str,
+    /// Runs once, unless the previous row had the same.
+    data: &'static [Load<'static>],
+    driver: Driver,
+}
+
+enum Driver {
+    Own(Load<'static>),
+    /// The second load uses up what the first puts there before each turn.
+    Draining(Load<'static>, Load<'static>),
+    Memtier(&'static str),
+}
+
+impl Row {
+    const fn new(name: &'static str, data: &'static [Load<'static>], load: Load<'static>) -> Row {
+        Row { name, data, driver: Driver::Own(load) }
+    }
+}
+
+const METRICS: [Metric; 5] = [
+    Metric::Gain("Operations per second"),
+    Metric::Gain("Per server CPU-second"),
+    Metric::Cost("p50, µs"),
+    Metric::Cost("p99, µs"),
+    Metric::Cost("p99.9, µs"),
+];
+
+/// The servers given on the command line, or else fresh ones.
+fn servers(options: &Options, workers: usize, peers: &[Peer]) -> Result<Vec<Contender>> {
+    if options.server.is_empty() {
+        Contender::start_all(options, &[workers], peers)
+    } else {
+        options.server.iter().map(|text| Contender::given(text)).collect()
+    }
+}
+
+fn measure_rows(
+    options: &Options,
+    report: &mut Report,
+    servers: &[Contender],
+    rows: &[Row],
+) -> Result<()> {
+    let (length, threads) = (options.turn, usize::from(options.client_threads));
+    let mut present: &[Load<'_>] = &[];
+    for row in rows.iter().filter(|row| options.wants(row.name)) {
+        if matches!(row.driver, Driver::Memtier(_)) && on_path(memtier::PROGRAM).is_none() {
+            eprintln!("{}: left out, since {} is not on PATH", row.name, memtier::PROGRAM);
+            continue;
+        }
+        if present != row.data {
+            eprintln!("{}: filling", row.name);
+            for server in servers {
+                row.data.iter().try_for_each(|load| load.complete(server).map(drop))?;
+            }
+            present = row.data;
+        }
+        report.measure(row.name, METRICS, servers, options.rounds, |server| {
+            if let Driver::Draining(supply, _) = &row.driver {
+                supply.complete(server)?;
+            }
+            let cpu_before = server.cpu_seconds()?;
+            let outcome = match &row.driver {
+                Driver::Own(load) | Driver::Draining(_, load) => {
+                    load.run(server, length, threads)?
+                }
+                Driver::Memtier(flags) => memtier::run(server, flags, length, threads)?,
+            };
+            let (operations, cpu) = (outcome.operations as f64, server.cpu_seconds()? - cpu_before);
+            let [p50, p99, p999] = outcome.p50_p99_p999.map(|nanoseconds| nanoseconds / 1e3);
+            Ok([operations / outcome.seconds, operations / cpu, p50, p99, p999])
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_four_tags_lie_on_four_shards() {
+    let shards = ["{b}", "{c}", "{d}", "{a}"].map(|tag| ostraca_test_support::shard_of(tag, 4));
+    assert_eq!(shards, [0, 1, 2, 3]);
+}
