@@ -1,0 +1,301 @@
+//! Libraries of functions, in one Lua state.
+//!
+//! Invariant: function names are unique whatever their case, and a change that fails leaves every
+//! library as it was. New libraries are built aside, checked together, and only then installed.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use crate::host::{AclVerdict, Host, LogLevel, Resp};
+use crate::run::{self, Call, Outcome};
+use crate::script::{Error, Flags, split_shebang};
+use crate::to_resp::Writer;
+use crate::vm::{Slot, Vm};
+use crate::{registration, sandbox};
+
+const LOAD_TIME_LIMIT: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub struct Function {
+    pub name: String,
+    pub description: Option<Vec<u8>>,
+    pub flags: Flags,
+    pub(crate) callback: Slot,
+}
+
+#[derive(Debug)]
+pub struct Library {
+    pub name: String,
+    pub source: Vec<u8>,
+    pub functions: Vec<Function>,
+}
+
+/// What happens to the libraries that are already there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestorePolicy {
+    /// They stay, and one of the same name is an error.
+    Append,
+    /// Those of the same name go.
+    Replace,
+    /// They all go.
+    Flush,
+}
+
+type Log<'a> = &'a mut dyn FnMut(LogLevel, &[u8]);
+
+pub struct Libraries {
+    vm: Vm,
+    memory_limit: usize,
+    globals: Slot,
+    loading_globals: Slot,
+    handler: Slot,
+    libraries: BTreeMap<String, Library>,
+    /// From a function's name in lower case to its library and its position there.
+    index: HashMap<Vec<u8>, (String, usize)>,
+}
+
+impl Libraries {
+    pub fn new(memory_limit: usize) -> Self {
+        let (mut globals, mut loading_globals, mut handler) = Default::default();
+        let vm = Vm::new(memory_limit, |lua| {
+            globals = sandbox::install(lua, |_| {});
+            loading_globals = registration::keep_globals(lua);
+            handler = run::keep_handler(lua);
+        });
+        Self {
+            vm,
+            memory_limit,
+            globals,
+            loading_globals,
+            handler,
+            libraries: BTreeMap::new(),
+            index: HashMap::new(),
+        }
+    }
+
+    pub fn memory_used(&self) -> usize {
+        self.vm.memory_used()
+    }
+
+    /// The libraries, by name.
+    pub fn list(&self) -> impl ExactSizeIterator<Item = &Library> {
+        self.libraries.values()
+    }
+
+    /// Finds a function, whatever the case of its name.
+    pub fn function(&self, name: &[u8]) -> Option<&Function> {
+        let (library, position) = match self.index.get(name) {
+            Some(found) => found,
+            None => self.index.get(&name.to_ascii_lowercase())?,
+        };
+        Some(&self.libraries[library].functions[*position])
+    }
+
+    /// FUNCTION LOAD. Returns the library's name. `log` receives its calls to `redis.log`.
+    pub fn load(&mut self, source: &[u8], replace: bool, log: Log<'_>) -> Result<String, Error> {
+        let (name, _) = metadata(source)?;
+        if !replace && self.libraries.contains_key(&name) {
+            return Err(Error::quoting("Library '", name.as_bytes(), "' already exists"));
+        }
+        self.change(&[source], RestorePolicy::Replace, Some(LOAD_TIME_LIMIT), log).map(|()| name)
+    }
+
+    /// FUNCTION RESTORE: loads all of `sources` or none. Each has the time limit of a load, unless
+    /// they are `trusted`, as those from a snapshot or a primary are.
+    pub fn restore(
+        &mut self,
+        sources: &[&[u8]],
+        policy: RestorePolicy,
+        trusted: bool,
+        log: Log<'_>,
+    ) -> Result<(), Error> {
+        self.change(sources, policy, (!trusted).then_some(LOAD_TIME_LIMIT), log)
+    }
+
+    pub fn delete(&mut self, name: &[u8]) -> Result<(), Error> {
+        let found = str::from_utf8(name).is_ok_and(|name| self.remove(name));
+        found.then_some(()).ok_or_else(|| Error::new("Library not found"))
+    }
+
+    pub fn flush(&mut self) {
+        *self = Self::new(self.memory_limit);
+    }
+
+    /// FCALL: runs a function and appends its reply to `out`.
+    pub fn call(
+        &mut self,
+        name: &[u8],
+        call: &Call<'_>,
+        host: &mut dyn Host,
+        out: &mut Vec<u8>,
+    ) -> Outcome {
+        let Some(callback) = self.function(name).map(|function| function.callback) else {
+            return Writer::refuse(&Error::new("Function not found"), call, out);
+        };
+        let globals = self.globals;
+        run::execute(&mut self.vm, self.handler, name, call, host, out, |lua| {
+            sandbox::use_globals(lua, globals);
+            lua.push_kept(callback);
+            run::push_strings(lua, call.keys);
+            run::push_strings(lua, call.args);
+            2
+        })
+    }
+
+    fn change(
+        &mut self,
+        sources: &[&[u8]],
+        policy: RestorePolicy,
+        time_limit: Option<Duration>,
+        log: Log<'_>,
+    ) -> Result<(), Error> {
+        let mut staged = Vec::new();
+        let built =
+            sources.iter().try_for_each(|source| self.build(source, time_limit, log, &mut staged));
+        if let Err(error) = built.and_then(|()| self.check(&staged, policy)) {
+            staged
+                .iter()
+                .flat_map(|library| &library.functions)
+                .for_each(|function| self.vm.release(function.callback));
+            return Err(error);
+        }
+        let outgoing: Vec<String> = match policy {
+            RestorePolicy::Flush => self.libraries.keys().cloned().collect(),
+            _ => staged.iter().map(|library| library.name.clone()).collect(),
+        };
+        for name in outgoing {
+            self.remove(&name);
+        }
+        for library in staged {
+            for (position, function) in library.functions.iter().enumerate() {
+                self.index.insert(index_key(function), (library.name.clone(), position));
+            }
+            self.libraries.insert(library.name.clone(), library);
+        }
+        Ok(())
+    }
+
+    /// Runs a library's text. What it registered joins `staged` even on failure, to be released.
+    fn build(
+        &mut self,
+        source: &[u8],
+        time_limit: Option<Duration>,
+        log: Log<'_>,
+        staged: &mut Vec<Library>,
+    ) -> Result<(), Error> {
+        let (name, body_start) = metadata(source)?;
+        let mut loader = Loader { deadline: time_limit.map(|limit| Instant::now() + limit), log };
+        let mut stage = "Error compiling function: ";
+        self.vm.context().registered.replace(Some(Vec::new()));
+        let result = self.vm.enter(Some(&mut loader), &mut |lua| {
+            if !lua.compile(&source[body_start..], b"@user_function") {
+                lua.raise();
+            }
+            stage = "Error registering functions: ";
+            sandbox::use_globals(lua, self.loading_globals);
+            if !lua.try_call(0, 0, 0) {
+                run::push_error_text(lua, lua.top());
+                lua.raise();
+            }
+        });
+        let functions = self.vm.context().registered.take().unwrap_or_default();
+        let is_empty = functions.is_empty();
+        staged.push(Library { name, source: source.to_vec(), functions });
+        result.map_err(|message| Error::quoting(stage, &message, ""))?;
+        if is_empty { Err(Error::new("No functions registered")) } else { Ok(()) }
+    }
+
+    fn check(&self, staged: &[Library], policy: RestorePolicy) -> Result<(), Error> {
+        let mut libraries = HashSet::new();
+        for Library { name, .. } in staged {
+            if !libraries.insert(name)
+                || policy == RestorePolicy::Append && self.libraries.contains_key(name)
+            {
+                return Err(Error::quoting("Library ", name.as_bytes(), " already exists"));
+            }
+        }
+        let mut functions = HashSet::new();
+        for function in staged.iter().flat_map(|library| &library.functions) {
+            let key = index_key(function);
+            let stays = |(owner, _): &(String, usize)| {
+                policy != RestorePolicy::Flush && !libraries.contains(owner)
+            };
+            if self.index.get(&key).is_some_and(stays) || !functions.insert(key) {
+                return Err(Error::quoting(
+                    "Function ",
+                    function.name.as_bytes(),
+                    " already exists",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, name: &str) -> bool {
+        let Some(library) = self.libraries.remove(name) else { return false };
+        for function in &library.functions {
+            self.index.remove(&index_key(function));
+            self.vm.release(function.callback);
+        }
+        true
+    }
+}
+
+fn index_key(function: &Function) -> Vec<u8> {
+    function.name.to_ascii_lowercase().into_bytes()
+}
+
+/// Reads a library's name from its shebang, and finds its body.
+fn metadata(source: &[u8]) -> Result<(String, usize), Error> {
+    if !source.starts_with(b"#!") {
+        return Err(Error::new("Missing library metadata"));
+    }
+    let (words, body_start) =
+        split_shebang(source).ok_or_else(|| Error::new("Invalid library metadata"))?;
+    let mut name = None;
+    for word in &words[1..] {
+        let Some((_, value)) =
+            word.split_at_checked(5).filter(|(key, _)| key.eq_ignore_ascii_case(b"name="))
+        else {
+            return Err(Error::quoting("Invalid metadata value given: ", word, ""));
+        };
+        if name.replace(value).is_some() {
+            return Err(Error::new(
+                "Invalid metadata value, name argument was given multiple times",
+            ));
+        }
+    }
+    let name = name.ok_or_else(|| Error::new("Library name was not given"))?;
+    let name =
+        registration::valid_name(name).ok_or_else(|| Error::new(registration::INVALID_NAME))?;
+    if !words[0].eq_ignore_ascii_case(b"#!lua") {
+        return Err(Error::quoting("Engine '", &words[0][2..], "' not found"));
+    }
+    Ok((name.to_owned(), body_start))
+}
+
+/// The host of a library that is loading. It can log, and nothing else.
+struct Loader<'a> {
+    deadline: Option<Instant>,
+    log: Log<'a>,
+}
+
+impl Host for Loader<'_> {
+    fn call(&mut self, _: &[&[u8]], _: Resp) -> &[u8] {
+        b"-ERR commands can only be called inside a script invocation\r\n"
+    }
+
+    fn acl_check_cmd(&mut self, _: &[&[u8]]) -> AclVerdict {
+        AclVerdict::Denied
+    }
+
+    fn set_repl(&mut self, _: bool, _: bool) {}
+
+    fn log(&mut self, level: LogLevel, message: &[u8]) {
+        (self.log)(level, message);
+    }
+
+    fn interrupted(&mut self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() > deadline)
+    }
+}

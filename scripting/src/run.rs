@@ -1,0 +1,185 @@
+//! One run of a script or function, from its arguments to its reply.
+//!
+//! Invariant: a run appends exactly one whole reply, or nothing if that would pass its budget, and
+//! starts from the same settings whatever ran before.
+
+use std::cell::Cell;
+
+use crate::api;
+use crate::from_resp::COUNTED;
+use crate::host::{Host, Resp};
+use crate::libraries::cjson::Settings;
+use crate::to_resp::Writer;
+use crate::vm::{Kind, Lua, Slot, Vm, native};
+
+/// What a client asked for.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub keys: &'a [&'a [u8]],
+    pub args: &'a [&'a [u8]],
+    /// The client's protocol.
+    pub resp: Resp,
+    /// How many bytes the reply may take.
+    pub budget: usize,
+}
+
+/// What a run appended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Value,
+    /// An error reply. It is `counted` if it passes on an error from [`Host::call`].
+    Error {
+        counted: bool,
+    },
+    /// Nothing, because the reply would pass its budget.
+    TooLarge,
+}
+
+/// Everything that a script can set.
+#[derive(Default)]
+pub struct RunState {
+    pub resp: Cell<Resp>,
+    pub killed: Cell<bool>,
+    pub tuned_collector: Cell<bool>,
+    pub random_state: Cell<Option<u64>>,
+    pub json: Cell<Settings>,
+    /// The line at which the script failed, and whether a command counted the error.
+    failure: Cell<(Option<i32>, bool)>,
+}
+
+impl RunState {
+    pub fn reset(&self) {
+        self.resp.take();
+        self.killed.take();
+        self.tuned_collector.take();
+        self.random_state.take();
+        self.json.take();
+        self.failure.take();
+    }
+}
+
+pub fn until_nul(text: &[u8]) -> &[u8] {
+    &text[..memchr::memchr(0, text).unwrap_or(text.len())]
+}
+
+pub fn trim_line_ends(mut text: &[u8]) -> &[u8] {
+    while let [b'\r' | b'\n', rest @ ..] | [rest @ .., b'\r' | b'\n'] = text {
+        text = rest;
+    }
+    text
+}
+
+pub fn raise_killed(lua: Lua) -> ! {
+    let loading = lua.context().registered.borrow().is_some();
+    api::raise(lua, if loading { "ERR FUNCTION LOAD timeout" } else { KILLED })
+}
+
+const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
+
+pub fn push_strings(lua: Lua, strings: &[&[u8]]) {
+    lua.new_table(i32::try_from(strings.len()).unwrap_or(0), 0);
+    for (position, string) in (1..).zip(strings) {
+        lua.push(string);
+        lua.set_item(-2, position);
+    }
+}
+
+/// Keeps the error handler that [`execute`] needs.
+pub fn keep_handler(lua: Lua) -> Slot {
+    lua.push_native(native!(describe_failure), 0);
+    lua.keep()
+}
+
+/// Pushes the text of the error value at this positive index, with its code.
+pub fn push_error_text(lua: Lua, index: i32) {
+    if lua.kind(index) == Kind::Table {
+        lua.get(index, "err");
+        lua.push(lua.text(-1).map_or(&b"ERR unknown error"[..], until_nul));
+        lua.remove(-2);
+        return;
+    }
+    lua.push("ERR ");
+    match lua.kind(index) {
+        Kind::Boolean => lua.push(if lua.truthy(index) { "true" } else { "false" }),
+        _ => lua.push(lua.text(index).map_or(lua.type_name(index).as_bytes(), until_nul)),
+    }
+    lua.concat(2);
+}
+
+/// Turns an error into `{text, chunk}` while the failing frame is still there to be seen.
+fn describe_failure(lua: Lua) -> i32 {
+    let counted = lua.kind(1) == Kind::Table && lua.get(1, COUNTED) == Kind::Boolean;
+    let site = lua.failure_site();
+    lua.context().run.failure.set((site.map(|(_, line)| line), counted));
+    lua.new_table(2, 0);
+    push_error_text(lua, 1);
+    lua.set_item(-2, 1);
+    lua.push(site.map_or(&[][..], |(chunk, _)| chunk));
+    lua.set_item(-2, 2);
+    1
+}
+
+/// Raises the full text for the error on top of the stack.
+fn raise_failure(lua: Lua, name: &[u8]) -> ! {
+    let error = lua.top();
+    lua.start_text();
+    if lua.kind(error) != Kind::Table {
+        // Lua calls no handler when memory runs out.
+        lua.raise();
+    }
+    lua.get_item(error, 1);
+    lua.append(lua.check_text(-1));
+    if let (Some(line), _) = lua.context().run.failure.get() {
+        lua.get_item(error, 2);
+        for part in [b" script: ", name, b", on ", lua.check_text(-1)] {
+            lua.append(part);
+        }
+        lua.append_display(format_args!(":{line}."));
+    }
+    lua.push_text();
+    lua.raise()
+}
+
+/// Runs the function that `push_call` pushes, with as many arguments as it returns.
+pub fn execute(
+    vm: &mut Vm,
+    handler: Slot,
+    name: &[u8],
+    call: &Call<'_>,
+    host: &mut dyn Host,
+    out: &mut Vec<u8>,
+    push_call: impl Fn(Lua) -> i32,
+) -> Outcome {
+    let start = out.len();
+    let limit = start.saturating_add(call.budget);
+    let mut writer = Writer { out, limit, resp: call.resp, outcome: Outcome::Value };
+    let mut written = Ok(());
+    let mut described = false;
+    let result = vm.enter(Some(host), &mut |lua| {
+        lua.push_kept(handler);
+        if !lua.try_call(push_call(lua), 1, 1) {
+            described = lua.kind(-1) == Kind::Table;
+            raise_failure(lua, name);
+        }
+        if lua.context().run.killed.get() {
+            // The kill struck in a coroutine, and the script ended before the next poll.
+            described = true;
+            lua.push(KILLED);
+            lua.raise();
+        }
+        written = writer.value(lua, 0);
+    });
+    if let Err(mut message) = result {
+        if !described || message == b"not enough memory" {
+            message.splice(..0, *b"ERR ");
+        }
+        writer.out.truncate(start);
+        writer.outcome = Outcome::Error { counted: vm.context().run.failure.get().1 };
+        written = writer.line(b'-', &message);
+    }
+    if written.is_err() {
+        writer.out.truncate(start);
+        return Outcome::TooLarge;
+    }
+    writer.outcome
+}
