@@ -1,8 +1,11 @@
 //! One shard's data. Knows nothing of threads, clocks, protocols or files.
 
+pub mod bitmap;
 pub mod bloom;
 pub mod collections;
+pub mod geo;
 mod hashing;
+pub mod hyperloglog;
 pub mod memory;
 mod random;
 pub mod stream;
