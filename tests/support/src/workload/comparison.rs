@@ -32,6 +32,8 @@ pub enum Comparison {
     Page,
     /// Exact, but for the values of these fields.
     Except(Vec<String>),
+    /// Exact, but for the times in a stream's replies, and the size of Redis's radix tree.
+    Deliveries,
     /// One comparison for each item, as for EXEC.
     Each(Vec<Comparison>),
 }
@@ -47,6 +49,7 @@ impl Comparison {
             ["millis", "left"] => Comparison::TimeLeft { per_second: 1000 },
             ["deadline", "seconds"] => Comparison::Deadline { per_second: 1 },
             ["deadline", "millis"] => Comparison::Deadline { per_second: 1000 },
+            ["deliveries"] => Comparison::Deliveries,
             ["scan"] => Comparison::Scan { width: 1 },
             ["scan", "pairs"] => Comparison::Scan { width: 2 },
             ["except", ref fields @ ..] => {
@@ -115,9 +118,23 @@ impl Comparison {
                             || ours[0] == theirs[0] && fields.contains(&ours[0].to_string())
                     })
                 }
+                Comparison::Deliveries => pairs.enumerate().all(|(index, pair)| match pair {
+                    (&Reply::Integer(one), &Reply::Integer(other)) if is_time(ours, index) => {
+                        one.min(other) >= 0 && one.abs_diff(other) <= PATIENCE.as_millis() as u64
+                            || one == other
+                    }
+                    (one, other) => self.accepts(one, other),
+                }),
                 _ => pairs.all(|(ours, theirs)| self.accepts(ours, theirs)),
             }
     }
+}
+
+/// A time has one of these names, or comes just before the count that ends a pending entry.
+fn is_time(items: &[Reply], index: usize) -> bool {
+    let names = ["seen-time", "active-time", "idle", "inactive", "radix-tree-nodes"];
+    matches!(items[index + 1..], [Reply::Integer(_)])
+        || index > 0 && names.contains(&items[index - 1].to_string().as_str())
 }
 
 fn sorted(items: &[Reply], width: usize) -> Vec<&[Reply]> {
@@ -145,6 +162,10 @@ fn each_comparison_forgives_only_its_own_difference() {
         ("deadline seconds", ":8000000001 ", ":8000000000 ", false),
         ("scan", "*3 :1 :2 :1 ", "*2 :2 :1 ", true),
         ("scan", "*1 :1 ", "*2 :2 :1 ", false),
+        ("deliveries", "*3 +id :7 :1 ", "*3 +id :9 :1 ", true),
+        ("deliveries", "*3 +id :7 :1 ", "*3 +id :7 :2 ", false),
+        ("deliveries", "%1 +idle :0 ", "%1 +idle :3 ", true),
+        ("deliveries", "%1 +idle :0 ", "%1 +idle :-1 ", false),
         ("except id", "%1 +id :1 ", "%1 +id :2 ", true),
         ("except id", "%1 +proto :3 ", "%1 +proto :2 ", false),
     ] {
