@@ -51,8 +51,9 @@ pub struct Extension {
     pub fresh_until: i64,
 }
 
+/// Snapshots hold these bytes too, so their layout is permanent.
 impl Extension {
-    pub(super) fn to_bytes(self) -> [u8; EXTENSION_SIZE] {
+    pub fn to_bytes(self) -> [u8; EXTENSION_SIZE] {
         let mut bytes = [0; EXTENSION_SIZE];
         bytes[..4].copy_from_slice(&self.flags.to_le_bytes());
         bytes[4..12].copy_from_slice(&self.version.to_le_bytes());
@@ -60,7 +61,7 @@ impl Extension {
         bytes
     }
 
-    pub(super) fn from_bytes(bytes: [u8; EXTENSION_SIZE]) -> Self {
+    pub fn from_bytes(bytes: [u8; EXTENSION_SIZE]) -> Self {
         Self {
             flags: u32::from_le_bytes(std::array::from_fn(|index| bytes[index])),
             version: u64::from_le_bytes(std::array::from_fn(|index| bytes[4 + index])),

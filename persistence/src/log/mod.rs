@@ -1,0 +1,29 @@
+//! The append-only log: one file for each shard, which together hold one order.
+//!
+//! Each round of commands that wrote something has the next number, from 1, and a frame in the
+//! file of each shard that logged a write. Every frame says how many its round has, so an idle
+//! shard differs from a lost tail.
+//!
+//! Invariant: reading yields whole rounds, in order, up to the first that lacks a frame.
+
+mod frame;
+mod reader;
+mod redis;
+mod writer;
+
+pub use reader::{Ending, FileEnding, LogReader};
+pub use redis::RedisLogReader;
+pub use writer::{LogFiles, LogWriter};
+
+use crate::Fault;
+use ostraca_protocol::{Limits, Progress};
+
+/// The length of the command that `bytes` start with, if all of it is there.
+fn command_length(progress: &mut Progress, bytes: &[u8]) -> Result<Option<usize>, Fault> {
+    const LIMITS: Limits = Limits { max_bulk: u32::MAX as usize, authenticated: true };
+    const MALFORMED: Fault = Fault::Corrupt("a command is malformed");
+    if !bytes.starts_with(b"*") {
+        return Err(MALFORMED);
+    }
+    progress.request_length(bytes, LIMITS).or(Err(MALFORMED))
+}

@@ -1,0 +1,213 @@
+//! Merges the files of a folder's logs into one stream of commands.
+//!
+//! A crash can leave each file of the open log short, or ending in zeroes, at a point of its own.
+//! That is a torn tail: reading stops before the first round that it touches. Anything else that
+//! is wrong, and anything at all in a closed log, is damage.
+
+use super::frame::{HEADER_SIZE, Header, parse_runs};
+use crate::error::ensure;
+use crate::manifest::Log;
+use crate::{Disk, Error, Fault, FileSet, Input};
+use crc_fast::crc32_iscsi;
+use ostraca_protocol::encode_command;
+use std::collections::VecDeque;
+
+/// Where reading stopped, in the last log that it reached.
+#[derive(Clone, Debug, Default)]
+pub struct Ending {
+    pub(crate) set: Option<FileSet>,
+    pub(crate) rounds: u64,
+    pub(crate) files: Vec<FileEnding>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FileEnding {
+    pub name: String,
+    /// The bytes of the rounds that were read.
+    pub kept: u64,
+    pub size: u64,
+}
+
+impl Ending {
+    /// The files that hold more than was read.
+    pub fn torn(&self) -> impl Iterator<Item = &FileEnding> {
+        self.files.iter().filter(|file| file.kept < file.size)
+    }
+}
+
+enum Next {
+    Unread,
+    Frame(Header),
+    End,
+    /// The frame here is damaged. Its round, and so whether others come first, is unknown.
+    Damaged(Fault),
+}
+
+struct File {
+    input: Input<'static>,
+    /// Where the next frame starts.
+    kept: u64,
+    next: Next,
+    body: Vec<u8>,
+}
+
+impl File {
+    fn look_ahead(&mut self) {
+        if let Next::Unread = self.next {
+            self.next = match self.read_frame() {
+                Ok(header) => Next::Frame(header),
+                Err(Fault::Truncated) => Next::End,
+                Err(fault) => Next::Damaged(fault),
+            };
+        }
+    }
+
+    fn read_frame(&mut self) -> Result<Header, Fault> {
+        let bytes: [u8; HEADER_SIZE] = self.input.array()?;
+        let Some(header) = Header::parse(&bytes) else {
+            return Err(self.unless_torn(&bytes, "a frame's header is damaged"));
+        };
+        self.body.clear();
+        self.input.append_to(&mut self.body, header.length)?;
+        if crc32_iscsi(&self.body) != header.checksum {
+            let body = std::mem::take(&mut self.body);
+            return Err(self.unless_torn(&body, "a frame's checksum is wrong"));
+        }
+        Ok(header)
+    }
+
+    /// Sound bytes end with a line. If only zeroes lie from there on, they were never written.
+    fn unless_torn(&mut self, bytes: &[u8], damage: &'static str) -> Fault {
+        match self.input.end_of_data() {
+            Ok(None) if bytes.ends_with(&[0]) => Fault::Truncated,
+            Ok(_) => Fault::Corrupt(damage),
+            Err(fault) => fault,
+        }
+    }
+
+    fn header_of(&self, round: u64) -> Option<Header> {
+        match self.next {
+            Next::Frame(header) if header.round == round => Some(header),
+            _ => None,
+        }
+    }
+
+    fn error(&self, fault: Fault) -> Error {
+        self.input.error_at(self.kept, fault)
+    }
+}
+
+struct OpenLog {
+    log: Log,
+    files: Vec<File>,
+    rounds_read: u64,
+}
+
+impl OpenLog {
+    fn next_round(&mut self, database: &mut u64, out: &mut Vec<u8>) -> Result<bool, Error> {
+        let round = self.rounds_read + 1;
+        self.files.iter_mut().for_each(File::look_ahead);
+        let headers = || self.files.iter().filter_map(|file| file.header_of(round));
+        let frames = headers().count() as u64;
+        if frames == 0 || headers().any(|header| header.frames != frames) {
+            return self.verify_end().map(|()| false);
+        }
+        let mut runs = Vec::new();
+        for file in self.files.iter().filter(|file| file.header_of(round).is_some()) {
+            parse_runs(&file.body, &mut runs).map_err(|fault| file.error(fault))?;
+        }
+        runs.sort_by_key(|run| run.place);
+        for run in runs {
+            if std::mem::replace(database, run.database) != run.database {
+                encode_command(out, ["SELECT", itoa::Buffer::new().format(run.database)].iter());
+            }
+            out.extend_from_slice(run.commands);
+        }
+        for file in self.files.iter_mut().filter(|file| file.header_of(round).is_some()) {
+            (file.kept, file.next) = (file.input.offset(), Next::Unread);
+        }
+        self.rounds_read = round;
+        Ok(true)
+    }
+
+    /// The next round lacks a frame. Only the end of a file explains that.
+    fn verify_end(&mut self) -> Result<(), Error> {
+        for file in &mut self.files {
+            match std::mem::replace(&mut file.next, Next::End) {
+                Next::Damaged(fault) => return Err(file.error(fault)),
+                Next::Frame(header) if header.round <= self.rounds_read => {
+                    return Err(file.error(Fault::Corrupt("a frame is out of order")));
+                }
+                next => file.next = next,
+            }
+        }
+        let ended = self.files.iter().filter(|file| matches!(file.next, Next::End));
+        let shortest = ended.min_by_key(|file| (file.kept == file.input.size(), file.kept));
+        let is_whole = self.log.rounds.is_none_or(|rounds| {
+            rounds == self.rounds_read
+                && self.files.iter().all(|file| file.kept == file.input.size())
+        });
+        let suspect = shortest.unwrap_or(&self.files[0]);
+        ensure(shortest.is_some() && is_whole, "a round is missing from this file or its siblings")
+            .map_err(|fault| suspect.error(fault))
+    }
+}
+
+pub struct LogReader {
+    /// The last stays when it ends.
+    logs: VecDeque<OpenLog>,
+    database: u64,
+    size: u64,
+    passed: u64,
+}
+
+impl LogReader {
+    pub(crate) fn open(disk: &dyn Disk, logs: &[Log]) -> Result<Self, Error> {
+        let mut reader = Self { logs: VecDeque::new(), database: 0, size: 0, passed: 0 };
+        for &log in logs {
+            let mut files = Vec::new();
+            for name in log.set.log_names() {
+                let input = Input::open(disk, &name)?;
+                reader.size += input.size();
+                files.push(File { input, kept: 0, next: Next::Unread, body: Vec::new() });
+            }
+            reader.logs.push_back(OpenLog { log, files, rounds_read: 0 });
+        }
+        Ok(reader)
+    }
+
+    /// The bytes of all the files, when they were opened.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// How many of them have been read.
+    pub fn offset(&self) -> u64 {
+        let files = self.logs.front().into_iter().flat_map(|log| &log.files);
+        self.passed + files.map(|file| file.kept).sum::<u64>()
+    }
+
+    /// Appends a round's commands, for a client that began in database 0. Returns false at the end.
+    pub fn next_round(&mut self, out: &mut Vec<u8>) -> Result<bool, Error> {
+        while let Some(log) = self.logs.front_mut() {
+            if log.next_round(&mut self.database, out)? {
+                return Ok(true);
+            } else if self.logs.len() == 1 {
+                break;
+            }
+            self.passed = self.offset();
+            self.logs.pop_front();
+        }
+        Ok(false)
+    }
+
+    pub fn ending(&self) -> Ending {
+        let Some(log) = self.logs.front() else { return Ending::default() };
+        let files = log.files.iter().map(|File { input, kept, .. }| FileEnding {
+            name: input.name().to_owned(),
+            kept: *kept,
+            size: input.size(),
+        });
+        Ending { set: Some(log.log.set), rounds: log.rounds_read, files: files.collect() }
+    }
+}

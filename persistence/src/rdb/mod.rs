@@ -1,0 +1,43 @@
+//! Redis's RDB format, and the DUMP payloads that share its encoding of values.
+//!
+//! Invariant: whatever is written, stock Redis of the stated version loads. What Redis has no
+//! place for travels in auxiliary fields, which it skips.
+//!
+//! Every encoding of Redis 5 to 8.8 and Valkey 7 to 9.1 is read. Only the plain ones are written:
+//! they are the quickest to make, and every version turns them into its own packed forms.
+
+mod decode;
+mod encode;
+mod format;
+mod lzf;
+mod packed;
+mod payload;
+mod primitives;
+mod reader;
+mod stream;
+mod writer;
+
+pub use encode::ValueRef;
+pub use format::{FUNCTIONS_VERSION, NEWEST_VERSION, OLDEST_VERSION};
+pub use payload::{PayloadError, dump, dump_functions, restore, restore_functions};
+pub use reader::{Reader, Record};
+pub use writer::{Chunk, Writer};
+
+use ostraca_storage::Extension;
+
+/// What a file says of a key beside its value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attributes {
+    pub database: usize,
+    /// Unix milliseconds.
+    pub deadline: Option<i64>,
+    pub extension: Option<Extension>,
+    pub usage: Option<Usage>,
+}
+
+/// What eviction knows of a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    IdleSeconds(u64),
+    Frequency(u8),
+}

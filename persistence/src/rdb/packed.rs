@@ -1,0 +1,200 @@
+//! Redis's packed runs of strings and integers: listpacks, ziplists and integer sets.
+
+use crate::Fault;
+use ostraca_storage::collections::Member;
+
+const END: u8 = 0xff;
+/// In place of a count that does not fit.
+const MANY: u16 = u16::MAX;
+
+#[derive(Clone, Copy)]
+pub enum Item<'a> {
+    Text(&'a [u8]),
+    Integer(i64),
+}
+
+impl<'a> Item<'a> {
+    pub fn text(self) -> Member<'a> {
+        match self {
+            Item::Text(text) => text.into(),
+            Item::Integer(number) => number.into(),
+        }
+    }
+
+    pub fn integer(self) -> Option<i64> {
+        match self {
+            Item::Text(text) => ostraca_text::parse_i64(text),
+            Item::Integer(number) => Some(number),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Packing {
+    Listpack,
+    Ziplist,
+    Integers,
+}
+
+impl Packing {
+    pub fn items(self, bytes: &[u8]) -> Result<Vec<Item<'_>>, Fault> {
+        match self {
+            Packing::Listpack => run(bytes, 0, listpack_item),
+            Packing::Ziplist => run(bytes, 4, ziplist_item),
+            Packing::Integers => integers(bytes),
+        }
+        .ok_or(Fault::Corrupt("a packed collection is damaged"))
+    }
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
+fn text<'a>(bytes: &mut &'a [u8], length: impl Into<u32>) -> Option<Item<'a>> {
+    bytes.split_off(..length.into() as usize).map(Item::Text)
+}
+
+/// A signed little-endian number of `width` bytes.
+fn integer<'a>(bytes: &mut &[u8], width: usize) -> Option<Item<'a>> {
+    let mut padded = [0; 8];
+    padded[8 - width..].copy_from_slice(bytes.split_off(..width)?);
+    Some(Item::Integer(i64::from_le_bytes(padded) >> (64 - 8 * width)))
+}
+
+/// A total size, `gap` bytes, a count, the items and an end mark.
+fn run<'a>(
+    whole: &'a [u8],
+    gap: usize,
+    item: fn(&mut &'a [u8]) -> Option<Item<'a>>,
+) -> Option<Vec<Item<'a>>> {
+    let mut bytes = whole.strip_suffix(&[END])?;
+    let size = u32::from_le_bytes(take(&mut bytes)?);
+    bytes.split_off(..gap)?;
+    let count = u16::from_le_bytes(take(&mut bytes)?);
+    let mut items = Vec::with_capacity(bytes.len().min(count.into()));
+    while !bytes.is_empty() {
+        items.push(item(&mut bytes)?);
+    }
+    (size as usize == whole.len() && (count == MANY || items.len() == count.into()))
+        .then_some(items)
+}
+
+/// How many bytes follow a listpack's item to give its size backwards.
+fn trailer_size(size: usize) -> usize {
+    match size {
+        ..128 => 1,
+        128..16_383 => 2,
+        16_383..2_097_151 => 3,
+        2_097_151..268_435_455 => 4,
+        _ => 5,
+    }
+}
+
+fn listpack_item<'a>(bytes: &mut &'a [u8]) -> Option<Item<'a>> {
+    let before = bytes.len();
+    let [first] = take(bytes)?;
+    let item = match first {
+        ..0x80 => Item::Integer(first.into()),
+        0x80..0xc0 => text(bytes, first & 0x3f)?,
+        0xc0..0xe0 => {
+            let [low] = take(bytes)?;
+            Item::Integer((i16::from_be_bytes([first, low]) << 3 >> 3).into())
+        }
+        0xe0..0xf0 => {
+            take(bytes).and_then(|[low]| text(bytes, u16::from_be_bytes([first & 0xf, low])))?
+        }
+        0xf0 => take(bytes).and_then(|length| text(bytes, u32::from_le_bytes(length)))?,
+        0xf1..=0xf3 => integer(bytes, usize::from(first - 0xf1) + 2)?,
+        0xf4 => integer(bytes, 8)?,
+        _ => return None,
+    };
+    bytes.split_off(..trailer_size(before - bytes.len()))?;
+    Some(item)
+}
+
+fn ziplist_item<'a>(bytes: &mut &'a [u8]) -> Option<Item<'a>> {
+    // The size of the item before.
+    match take(bytes)? {
+        [END] => return None,
+        [0xfe] => _ = take::<4>(bytes)?,
+        _ => {}
+    }
+    let [first] = take(bytes)?;
+    match first {
+        ..0x40 => text(bytes, first),
+        0x40..0x80 => {
+            take(bytes).and_then(|[low]| text(bytes, u16::from_be_bytes([first & 0x3f, low])))
+        }
+        0x80 => take(bytes).and_then(|length| text(bytes, u32::from_be_bytes(length))),
+        0xc0 => integer(bytes, 2),
+        0xd0 => integer(bytes, 4),
+        0xe0 => integer(bytes, 8),
+        0xf0 => integer(bytes, 3),
+        0xf1..=0xfd => Some(Item::Integer((first - 0xf1).into())),
+        0xfe => integer(bytes, 1),
+        _ => None,
+    }
+}
+
+fn integers(mut bytes: &[u8]) -> Option<Vec<Item<'_>>> {
+    let width = u32::from_le_bytes(take(&mut bytes)?) as usize;
+    let count = u32::from_le_bytes(take(&mut bytes)?) as usize;
+    if !matches!(width, 2 | 4 | 8) || bytes.len() != width * count {
+        return None;
+    }
+    (0..count).map(|_| integer(&mut bytes, width)).collect()
+}
+
+/// A listpack being built.
+pub struct Listpack {
+    bytes: Vec<u8>,
+    count: usize,
+}
+
+impl Default for Listpack {
+    fn default() -> Self {
+        Self { bytes: vec![0; 6], count: 0 }
+    }
+}
+
+impl Listpack {
+    pub fn integer(&mut self, number: i64) {
+        let bytes = number.to_le_bytes();
+        match number {
+            0..0x80 => self.push(&bytes[..1], &[]),
+            -0x1000..0x1000 => self.push(&[0xc0 | bytes[1] & 0x1f], &bytes[..1]),
+            -0x8000..0x8000 => self.push(&[0xf1], &bytes[..2]),
+            -0x80_0000..0x80_0000 => self.push(&[0xf2], &bytes[..3]),
+            -0x8000_0000..0x8000_0000 => self.push(&[0xf3], &bytes[..4]),
+            _ => self.push(&[0xf4], &bytes),
+        }
+    }
+
+    pub fn text(&mut self, text: &[u8]) {
+        let [a, b, c, d] = (text.len() as u32).to_le_bytes();
+        match (ostraca_text::parse_i64(text), text.len()) {
+            (Some(number), _) => self.integer(number),
+            (None, ..0x40) => self.push(&[0x80 | a], text),
+            (None, ..0x1000) => self.push(&[0xe0 | b, a], text),
+            (None, _) => self.push(&[0xf0, a, b, c, d], text),
+        }
+    }
+
+    fn push(&mut self, head: &[u8], body: &[u8]) {
+        self.bytes.extend_from_slice(head);
+        self.bytes.extend_from_slice(body);
+        let size = head.len() + body.len();
+        let groups = (0..trailer_size(size)).rev().map(|group| (size >> (7 * group)) as u8 & 0x7f);
+        self.bytes.extend(groups.enumerate().map(|(index, bits)| bits | u8::from(index > 0) << 7));
+        self.count += 1;
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.bytes.push(END);
+        let size = self.bytes.len() as u32;
+        self.bytes[..4].copy_from_slice(&size.to_le_bytes());
+        self.bytes[4..6].copy_from_slice(&u16::try_from(self.count).unwrap_or(MANY).to_le_bytes());
+        self.bytes
+    }
+}

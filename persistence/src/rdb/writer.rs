@@ -1,0 +1,145 @@
+//! Writes whole files, and the chunks from which shards let others assemble them.
+
+use super::format::{BLOOM_FIELD, EXTENSION_FIELD, opcode};
+use super::primitives::Output;
+use super::{Attributes, Usage, ValueRef};
+use crc_fast::{CrcAlgorithm, Digest};
+use std::io::{self, BufWriter, Write};
+
+const BUFFER_SIZE: usize = 32 * 1024;
+
+/// Writes keys, naming their database whenever it changes.
+struct Keys<W> {
+    output: Output<W>,
+    database: Option<usize>,
+}
+
+impl<W: Write> Keys<W> {
+    fn new(sink: W, compress: bool) -> Self {
+        Self { output: Output::new(sink, compress), database: None }
+    }
+
+    fn auxiliary(&mut self, name: &[u8], value: &[u8]) -> io::Result<()> {
+        self.output.bytes(&[opcode::AUXILIARY])?;
+        self.output.string(name)?;
+        self.output.string(value)
+    }
+
+    #[inline]
+    fn key(&mut self, key: &[u8], value: ValueRef<'_>, attributes: &Attributes) -> io::Result<()> {
+        if self.database.replace(attributes.database) != Some(attributes.database) {
+            self.output.bytes(&[opcode::DATABASE])?;
+            self.output.count(attributes.database)?;
+        }
+        if let ValueRef::Bloom(bloom) = value {
+            let numbers =
+                [attributes.deadline.unwrap_or(0), key.len() as i64].map(i64::to_le_bytes);
+            self.output.bytes(&[opcode::AUXILIARY])?;
+            self.output.string(BLOOM_FIELD)?;
+            return self.output.bloom(&[numbers.as_flattened(), key].concat(), bloom);
+        }
+        if let Some(extension) = attributes.extension {
+            self.auxiliary(EXTENSION_FIELD, &extension.to_bytes())?;
+        }
+        let output = &mut self.output;
+        if let Some(deadline) = attributes.deadline {
+            output.bytes(&[opcode::DEADLINE_MILLISECONDS])?;
+            output.time(deadline)?;
+        }
+        match attributes.usage {
+            None => {}
+            Some(Usage::Frequency(frequency)) => output.bytes(&[opcode::FREQUENCY, frequency])?,
+            Some(Usage::IdleSeconds(seconds)) => {
+                output.bytes(&[opcode::IDLE])?;
+                output.length(seconds)?;
+            }
+        }
+        output.bytes(&[value.kind()])?;
+        output.string(key)?;
+        output.value(value)
+    }
+}
+
+/// Whole keys in memory. Chunks stand alone, so those of any shards, in any order, make a file.
+pub struct Chunk(Keys<Vec<u8>>);
+
+impl Chunk {
+    pub fn new(compress: bool) -> Self {
+        Self(Keys::new(Vec::new(), compress))
+    }
+
+    #[inline]
+    pub fn key(&mut self, key: &[u8], value: ValueRef<'_>, attributes: &Attributes) {
+        self.0.key(key, value, attributes).expect("memory takes every byte");
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.output.sink.len()
+    }
+
+    /// The bytes so far, for [`Writer::chunk`]. The next chunk starts with room for `capacity`.
+    pub fn take(&mut self, capacity: usize) -> Vec<u8> {
+        self.0.database = None;
+        std::mem::replace(&mut self.0.output.sink, Vec::with_capacity(capacity))
+    }
+}
+
+struct Summed<W> {
+    sink: W,
+    digest: Digest,
+}
+
+impl<W: Write> Write for Summed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.sink.write(bytes)?;
+        self.digest.update(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
+    }
+}
+
+/// One file. A value passes through a small buffer, however large it is.
+pub struct Writer<W: Write>(Keys<BufWriter<Summed<W>>>);
+
+impl<W: Write> Writer<W> {
+    /// `version` must be at least that of every value, and of functions if there are any.
+    pub fn new(sink: W, version: u16, compress: bool) -> io::Result<Self> {
+        let summed = Summed { sink, digest: Digest::new(CrcAlgorithm::Crc64Redis) };
+        let mut buffered = BufWriter::with_capacity(BUFFER_SIZE, summed);
+        write!(buffered, "REDIS{version:04}")?;
+        Ok(Self(Keys::new(buffered, compress)))
+    }
+
+    pub fn auxiliary(&mut self, name: &str, value: &[u8]) -> io::Result<()> {
+        self.0.auxiliary(name.as_bytes(), value)
+    }
+
+    pub fn function_library(&mut self, source: &[u8]) -> io::Result<()> {
+        self.0.output.bytes(&[opcode::FUNCTION])?;
+        self.0.output.string(source)
+    }
+
+    pub fn key(
+        &mut self,
+        key: &[u8],
+        value: ValueRef<'_>,
+        attributes: &Attributes,
+    ) -> io::Result<()> {
+        self.0.key(key, value, attributes)
+    }
+
+    pub fn chunk(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.database = None;
+        self.0.output.bytes(bytes)
+    }
+
+    pub fn finish(mut self) -> io::Result<W> {
+        self.0.output.bytes(&[opcode::END])?;
+        let Summed { mut sink, digest } = self.0.output.sink.into_inner()?;
+        sink.write_all(&digest.finalize().to_le_bytes())?;
+        Ok(sink)
+    }
+}

@@ -1,0 +1,146 @@
+use fastrand::Rng;
+use ostraca_persistence::Input;
+use ostraca_persistence::rdb::{
+    self, Attributes, Chunk, PayloadError, Reader, Record, Usage, Writer,
+};
+use ostraca_storage::bloom::Bloom;
+use ostraca_storage::collections::{Deadline, End, Hash, Limits, List, Set, SortedSet};
+use ostraca_storage::stream::{Group, Id, Stream};
+use ostraca_storage::{Content, Extension, Value};
+use std::sync::Arc;
+
+fn values() -> Vec<Value> {
+    let limits = &Limits::default();
+    let words = ["", "7", "-129", "70000", "007", "9000000000", &"ab".repeat(25)]
+        .map(|word| word.as_bytes().to_vec());
+    let (mut list, mut hash, mut stream) = (List::default(), Hash::default(), Stream::default());
+    for (word, index) in words.iter().zip(1..) {
+        list.push(End::Back, word, limits);
+        hash.insert(word, b"value", Deadline::At(index), limits);
+        let fields = [(&words[index as usize / 4][..], &word[..])];
+        stream.append(Id::new(index << 12, 9 - index), fields.into_iter(), Default::default());
+    }
+    let (plain_stream, mut group) = (stream.clone(), Group::new(Id::new(3, 0), Some(2)));
+    group.add_consumer(b"consumer", 5, -1);
+    group.deliver(Id::new(1, 0), b"consumer", 4, 2);
+    group.release(Id::new(2, 0), 1);
+    stream.add_group(b"group", group);
+    stream.producers_mut().record(b"producer", b"message", Id::new(1, 0));
+    let mut bloom = Bloom::new(0.01, 10, 2, u64::MAX).unwrap();
+    bloom.add(b"item", u64::MAX).unwrap();
+    let scores = words.iter().map(|word| (&word[..], word.len() as f64 / 3.0));
+    let sorted_set = SortedSet::from_pairs(scores, limits);
+    let set = Set::from_members(&words, limits);
+    let strings = words.iter().map(|word| Arc::new(word.clone()).into());
+    [
+        list.into(),
+        hash.into(),
+        set.into(),
+        sorted_set.into(),
+        stream.into(),
+        plain_stream.into(),
+        bloom.into(),
+    ]
+    .into_iter()
+    .chain(strings)
+    .collect()
+}
+
+fn dump(value: &Value) -> Vec<u8> {
+    rdb::dump(value.into(), true)
+}
+
+/// With the checksum that means none.
+fn restore_unsummed(body: &[u8], version: u8) -> Result<Value, PayloadError> {
+    rdb::restore(&[body, &[version], &[0; 9]].concat(), Limits::default())
+}
+
+#[test]
+fn a_file_keeps_every_value_and_attribute() {
+    let attributes = |index: usize, value: &Value| Attributes {
+        database: index % 3,
+        deadline: index.is_multiple_of(3).then_some(1 << 41),
+        extension: matches!(value, Value::String(_)).then_some(Extension {
+            flags: 1,
+            version: 2,
+            fresh_until: 3,
+        }),
+        usage: [Usage::Frequency(9), Usage::IdleSeconds(1 << 20)].get(index).copied(),
+    };
+    let (values, mut chunk) = (values(), Chunk::new(true));
+    let mut writer = Writer::new(Vec::new(), rdb::NEWEST_VERSION, true).unwrap();
+    for (index, value) in values.iter().enumerate() {
+        chunk.key(&[index as u8], value.into(), &attributes(index, value));
+        writer.chunk(&chunk.take(0)).unwrap();
+        writer.key(&[index as u8], value.into(), &attributes(index, value)).unwrap();
+    }
+    let (file, mut count) = (writer.finish().unwrap(), 0);
+    let mut input = Input::new("file", Box::new(&file[..]), 0);
+    let read = Reader::read(&mut input, Limits::default(), |record, _| {
+        let Record::Key { key: &[index], content, attributes: read } = record else { panic!() };
+        let written = &values[usize::from(index)];
+        let value = match content {
+            Content::Value(value) => value,
+            Content::String(string) => Arc::new(string.to_vec()).into(),
+        };
+        assert_eq!((dump(&value), read), (dump(written), attributes(index.into(), written)));
+        count += 1;
+        Ok(())
+    });
+    assert!(read.is_ok() && count == 2 * values.len());
+}
+
+#[test]
+fn a_payload_states_the_oldest_version_that_holds_it() {
+    let versions: Vec<_> =
+        values().iter().map(dump).map(|payload| payload[payload.len() - 10]).collect();
+    assert_eq!(versions[..6], [9, 12, 9, 9, 14, 9]);
+}
+
+#[test]
+fn ziplists_of_every_item_form_are_read() {
+    let items: &[&[u8]] =
+        &[b"\x02hi", b"\x40\x01x", b"\xf3", b"\xfe\xff", b"\xc0\x00\x80", b"\xf0\x00\x00\x80"];
+    let body: Vec<u8> = items.iter().flat_map(|item| [&[0], *item].concat()).collect();
+    let size = body.len() as u8 + 11;
+    let ziplist = [&[14, 1, size, size, 0, 0, 0, 0, 0, 0, 0, 6, 0], &body[..], &[0xff]].concat();
+    let Ok(Value::List(list)) = restore_unsummed(&ziplist, 9) else { panic!() };
+    assert!(list.iter().eq(["hi", "x", "2", "-1", "-32768", "-8388608"].map(str::as_bytes)));
+}
+
+#[test]
+fn claimed_lengths_reserve_nothing() {
+    let huge = [0x81, 0x7f, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff];
+    for kind in 0..=30 {
+        for prefix in [&[][..], &[0xc3], &[0xc3, 2], &[1]] {
+            let body = [&[kind], prefix, &huge, &[0, b'a']].concat();
+            assert!(restore_unsummed(&body, 14).is_err() || prefix == [1], "{body:?}");
+        }
+    }
+}
+
+#[test]
+fn a_damaged_payload_is_refused_or_gives_a_sound_value() {
+    let (mut random, mut accepted) = (Rng::with_seed(1), 0);
+    for value in values() {
+        let payload = rdb::dump((&value).into(), random.bool());
+        for _ in 0..3000 {
+            let mut body = payload[..payload.len() - 10].to_vec();
+            for _ in 0..random.usize(1..4) {
+                let at = random.usize(..body.len());
+                body[at] = [random.u8(..), random.u8(..30), body[at] ^ 1][random.usize(..3)];
+            }
+            if let Ok(value) = restore_unsummed(&body, 14) {
+                assert_eq!(
+                    dump(&rdb::restore(&dump(&value), Limits::default()).unwrap()).len(),
+                    dump(&value).len()
+                );
+                accepted += 1;
+            }
+        }
+        let mut flipped = payload;
+        flipped[0] ^= 1;
+        assert_eq!(rdb::restore(&flipped, Limits::default()).err(), Some(PayloadError::Footer));
+    }
+    assert!(accepted > 1000);
+}
