@@ -1,0 +1,122 @@
+//! What the whole server may know of a connection. Its socket and buffers stay with its worker.
+//!
+//! Invariant: a [`Session`] changes only through its own connection's commands. The planner keeps a
+//! [`Caller`] made from it, and makes that anew after any command that may have changed it.
+
+use crate::lock;
+use crate::stats::Counter;
+use ostraca_protocol::Protocol;
+use std::sync::{Mutex, MutexGuard};
+
+/// Enough to reach a connection from any thread. It may have closed meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientRef {
+    /// What CLIENT ID answers. Never reused.
+    pub id: u64,
+    pub worker: u32,
+    /// The connection's place in its worker's table.
+    pub slot: u32,
+}
+
+/// The two ends of a connection, as CLIENT LIST shows them.
+#[derive(Default)]
+pub struct Peer {
+    pub address: String,
+    pub local_address: String,
+    pub descriptor: i32,
+    /// On loopback or a Unix socket.
+    pub is_local: bool,
+    pub is_unix: bool,
+}
+
+pub struct Client {
+    pub reference: ClientRef,
+    pub peer: Peer,
+    /// Unix milliseconds.
+    pub created: i64,
+    pub activity: Activity,
+    session: Mutex<Session>,
+}
+
+impl Client {
+    pub fn new(reference: ClientRef, peer: Peer, session: Session, now: i64) -> Self {
+        let activity = Activity::default();
+        activity.last_active.set(now as u64);
+        Self { reference, peer, created: now, activity, session: Mutex::new(session) }
+    }
+
+    pub fn session(&self) -> MutexGuard<'_, Session> {
+        lock(&self.session)
+    }
+}
+
+/// Figures that the connection's worker publishes once a round.
+#[derive(Default)]
+pub struct Activity {
+    /// Unix milliseconds.
+    pub last_active: Counter,
+    /// One more than the id of the last command, or 0.
+    pub last_command: Counter,
+    pub commands: Counter,
+    pub bytes_in: Counter,
+    pub bytes_out: Counter,
+    pub unparsed_bytes: Counter,
+    pub unsent_bytes: Counter,
+    /// One more than the number of commands queued since MULTI, or 0.
+    pub transaction: Counter,
+    pub transaction_bytes: Counter,
+    pub watched_keys: Counter,
+    /// 1 while it waits in a blocking command or for the end of a pause.
+    pub blocked: Counter,
+}
+
+/// What a connection's commands have set.
+#[derive(Default)]
+pub struct Session {
+    pub db: u32,
+    pub protocol: Protocol,
+    pub flags: CallerFlags,
+    pub name: Vec<u8>,
+    pub library_name: Vec<u8>,
+    pub library_version: Vec<u8>,
+}
+
+impl Session {
+    pub fn caller(&self) -> Caller {
+        Caller { db: self.db, protocol: self.protocol, flags: self.flags }
+    }
+}
+
+/// The part of a session that each command carries to its shard.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caller {
+    pub db: u32,
+    pub protocol: Protocol,
+    pub flags: CallerFlags,
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct CallerFlags: u16 {
+        /// Replies are thrown away.
+        const SILENT = 1;
+        /// Replays a log or a primary's stream: nothing is refused, and no key looks expired.
+        const REPLAY = 1 << 1;
+        /// Closes once its replies are sent.
+        const CLOSING = 1 << 2;
+        /// Its reads do not count as uses of a key.
+        const NO_TOUCH = 1 << 3;
+        /// Has subscriptions.
+        const SUBSCRIBED = 1 << 4;
+        /// Caches keys, and is told when they change.
+        const TRACKING = 1 << 5;
+        const MONITOR = 1 << 6;
+        /// Must authenticate before anything else.
+        const UNAUTHENTICATED = 1 << 7;
+    }
+}
+
+impl CallerFlags {
+    /// A connection with any of these receives pushes, so its replies wait for retirement.
+    pub const LISTENING: Self = Self::SUBSCRIBED.union(Self::TRACKING).union(Self::MONITOR);
+}

@@ -1,0 +1,13 @@
+//! The wall clock. Commands never read it for deadlines: they use their round's time.
+
+use std::time::{Duration, SystemTime};
+
+pub fn since_epoch() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// Unix milliseconds.
+pub fn now() -> i64 {
+    let time = since_epoch();
+    time.as_secs() as i64 * 1000 + i64::from(time.subsec_millis())
+}

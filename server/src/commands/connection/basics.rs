@@ -1,0 +1,175 @@
+//! Greeting, choosing a database, and leaving.
+
+use super::client::checked_name;
+use crate::client::{CallerFlags, Session};
+use crate::commands::Verb;
+use crate::commands::prelude::*;
+use crate::startup::REDIS_VERSION;
+use ostraca_protocol::Protocol;
+
+pub(super) const COMMANDS: &[Command] = &[PING, ECHO, SELECT, HELLO, RESET, QUIT];
+
+const PING: Command = Command {
+    name: "ping",
+    syntax: "[message]",
+    summary: "Answers PONG, or the message.",
+    arity: AtLeast(1),
+    flags: &[Fast, WhileSubscribed],
+    reach: Reach::Connection,
+    run: ping,
+    ..Command::DEFAULT
+};
+
+fn ping(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    if args.len() > 2 {
+        return Err(CommandError::Arity);
+    }
+    match args.get(1) {
+        message if db.caller.flags.contains(CallerFlags::SUBSCRIBED) && !reply.is_resp3() => {
+            reply.bulks([b"pong", message.unwrap_or_default()].into_iter());
+        }
+        Some(message) => reply.bulk(message),
+        None => reply.status("PONG"),
+    }
+    Ok(())
+}
+
+const ECHO: Command = Command {
+    name: "echo",
+    syntax: "message",
+    summary: "Answers with the message.",
+    arity: Exactly(2),
+    flags: &[Loading, Stale, Fast],
+    reach: Reach::Connection,
+    run: echo,
+    ..Command::DEFAULT
+};
+
+fn echo(_: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    reply.bulk(&args[1]);
+    Ok(())
+}
+
+const SELECT: Command = Command {
+    name: "select",
+    syntax: "index",
+    summary: "Switches the connection to another database.",
+    arity: Exactly(2),
+    flags: &[Loading, Stale, Fast, Session],
+    reach: Reach::Connection,
+    run: select,
+    ..Command::DEFAULT
+};
+
+fn select(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    db.caller.db = database(db, &args[1])?;
+    db.client().session().db = db.caller.db;
+    reply.ok();
+    Ok(())
+}
+
+const HELLO: Command = Command {
+    name: "hello",
+    syntax: "[protover [AUTH username password] [SETNAME clientname]]",
+    summary: "Chooses the protocol, and describes the server.",
+    arity: AtLeast(1),
+    flags: &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy, Session],
+    reach: Reach::Connection,
+    run: hello,
+    ..Command::DEFAULT
+};
+
+fn hello(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let not_a_version = "ERR Protocol version is not an integer or out of range";
+    let version = args.get(1).map(|text| integer_or(text, i64::MIN..=i64::MAX, not_a_version));
+    let protocol = match version.transpose()? {
+        None => db.caller.protocol,
+        Some(2) => Protocol::Resp2,
+        Some(3) => Protocol::Resp3,
+        Some(_) => return Err("NOPROTO unsupported protocol version".into()),
+    };
+    let (mut options, mut name) = (Options::new(args, 2), None);
+    while let Some(word) = options.word() {
+        match (&*word, options.rest().len()) {
+            (b"setname", 1..) => name = Some(checked_name(options.value()?)?),
+            _ => {
+                return Err(CommandError::quoting(
+                    "ERR Syntax error in HELLO option '",
+                    options.last(),
+                    "'",
+                ));
+            }
+        }
+    }
+    let mut session = db.client().session();
+    session.protocol = protocol;
+    name.inspect(|name| session.name = name.to_vec());
+
+    reply.set_protocol(protocol);
+    reply.map(7);
+    ["server", "redis", "version", REDIS_VERSION, "proto"]
+        .into_iter()
+        .for_each(|text| reply.bulk(text));
+    reply.integer(if reply.is_resp3() { 3 } else { 2 });
+    reply.bulk("id");
+    reply.integer(db.client().reference.id as i64);
+    ["mode", "standalone", "role", "master", "modules"]
+        .into_iter()
+        .for_each(|text| reply.bulk(text));
+    reply.array(0);
+    Ok(())
+}
+
+const RESET: Command = Command {
+    name: "reset",
+    summary: "Returns the connection to the state of a new one.",
+    arity: Exactly(1),
+    flags: &[
+        NoScript,
+        Loading,
+        Stale,
+        Fast,
+        NoAuth,
+        AllowBusy,
+        Session,
+        NeverQueued,
+        WhileSubscribed,
+    ],
+    reach: Reach::Transaction(Verb::Reset),
+    run: reset,
+    ..Command::DEFAULT
+};
+
+fn reset(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    let mut session = db.client().session();
+    let Session { library_name, library_version, .. } = std::mem::take(&mut *session);
+    *session = Session { library_name, library_version, ..Session::default() };
+    reply.status("RESET");
+    Ok(())
+}
+
+const QUIT: Command = Command {
+    name: "quit",
+    summary: "Closes the connection once its replies are sent.",
+    arity: AtLeast(1),
+    flags: &[
+        NoScript,
+        Loading,
+        Stale,
+        Fast,
+        NoAuth,
+        AllowBusy,
+        Session,
+        NeverQueued,
+        WhileSubscribed,
+    ],
+    reach: Reach::Connection,
+    run: quit,
+    ..Command::DEFAULT
+};
+
+fn quit(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    db.client().session().flags |= CallerFlags::CLOSING;
+    reply.ok();
+    Ok(())
+}

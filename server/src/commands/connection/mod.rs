@@ -1,0 +1,12 @@
+//! Commands about the connection itself.
+
+mod basics;
+mod client;
+
+use super::prelude::*;
+
+pub(super) const GROUP: Group = Group {
+    name: "connection",
+    categories: Categories::CONNECTION,
+    files: &[basics::COMMANDS, client::COMMANDS],
+};

@@ -1,0 +1,44 @@
+//! Every command: its declaration, and beside it its one handler.
+//!
+//! A file lists its commands in `COMMANDS`, and [`GROUPS`] lists the files.
+
+mod arguments;
+mod declaration;
+mod error;
+mod registry;
+
+mod connection;
+mod keys;
+mod server;
+mod strings;
+mod transactions;
+
+pub use declaration::{Command, Flag, Merge, Need, Reach, Verb};
+pub use error::CommandError;
+pub(crate) use error::error;
+pub use registry::{Registered, Registry};
+
+use declaration::Group;
+
+const GROUPS: &[Group] = &[
+    connection::GROUP,
+    keys::GROUP,
+    server::GROUP,
+    strings::GROUP,
+    transactions::GROUP,
+    // One line for each group.
+];
+
+/// What every file of commands needs.
+mod prelude {
+    pub(super) use super::arguments::*;
+    pub(super) use super::declaration::Arity::{AtLeast, Exactly};
+    pub(super) use super::declaration::Flag::*;
+    pub(super) use super::declaration::{
+        Access, Begin, Command, Find, Group, Keys, Merge, Need, Reach,
+    };
+    pub(super) use super::error::{CommandError, Outcome, error};
+    pub(super) use crate::engine::{Deadline, Event, Keyspace};
+    pub(super) use ostraca_acl::Categories;
+    pub(super) use ostraca_protocol::{Args, Reply};
+}

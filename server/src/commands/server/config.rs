@@ -1,0 +1,103 @@
+//! CONFIG: reading and changing settings while the server runs.
+
+use crate::commands::prelude::*;
+use crate::{logging, startup};
+use ostraca_config::{Config, SetError};
+
+pub(super) const COMMANDS: &[Command] = &[CONFIG];
+
+const CONFIG: Command = Command {
+    name: "config",
+    summary: "Reads and changes settings.",
+    arity: AtLeast(2),
+    subcommands: &[CONFIG_GET, CONFIG_SET, CONFIG_RESETSTAT, Command::HELP],
+    ..Command::DEFAULT
+};
+
+const CONFIG_GET: Command = Command {
+    name: "get",
+    syntax: "parameter [parameter ...]",
+    summary: "Shows the settings that match the patterns.",
+    arity: AtLeast(3),
+    flags: &[Admin, NoScript, Loading, Stale],
+    reach: Reach::Control,
+    run: config_get,
+    ..Command::DEFAULT
+};
+
+fn config_get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let settings = db.config().get(&args.from(2).iter().collect::<Vec<_>>());
+    reply.map(settings.len());
+    for (name, value) in settings {
+        reply.bulk(name);
+        reply.bulk(value);
+    }
+    Ok(())
+}
+
+const CONFIG_SET: Command = Command {
+    name: "set",
+    syntax: "parameter value [parameter value ...]",
+    summary: "Changes settings, all or none.",
+    arity: AtLeast(4),
+    flags: &[Admin, NoScript, Loading, Stale, EndsBatch],
+    reach: Reach::Everything,
+    run: config_set,
+    ..Command::DEFAULT
+};
+
+fn config_set(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    if !args.len().is_multiple_of(2) {
+        return Err(CommandError::Syntax);
+    }
+    let changes: Vec<_> = args.from(2).pairs().collect();
+    let is_trusted = db.config().enable_protected_configs.permits(db.client().peer.is_local);
+    let new = db.config().with_changes(&changes, is_trusted).map_err(|error| error!("{error}"))?;
+    apply(db, new).map_err(|error| error!("{error}"))?;
+    reply.ok();
+    Ok(())
+}
+
+/// Acts on the settings that are more than a value. What can fail comes first.
+fn apply(db: &mut Keyspace, new: Config) -> Result<(), SetError> {
+    let old = db.config();
+    let failed = |name: &str, reason: String| SetError::Failed { name: name.into(), reason };
+    if new.maxclients > old.maxclients {
+        let allowed = startup::raise_file_limit(&new);
+        if allowed < new.maxclients {
+            let reason =
+                "The operating system is not able to handle the specified number of clients";
+            return Err(failed("maxclients", format!("{reason}, try with {allowed}")));
+        }
+    }
+    if (new.port, &new.bind) != (old.port, &old.bind) {
+        db.server.listeners.rebind(old, &new).map_err(|problem| {
+            log::warn!("{problem}");
+            match new.port == old.port {
+                true => failed("bind", "Failed to bind to specified addresses.".into()),
+                false => failed("port", "Unable to listen on this port. Check server logs.".into()),
+            }
+        })?;
+    }
+    logging::set_level(&new);
+    db.change_regime(|regime| regime.config = new);
+    Ok(())
+}
+
+const CONFIG_RESETSTAT: Command = Command {
+    name: "resetstat",
+    summary: "Sets the counters of INFO back to zero.",
+    arity: Exactly(2),
+    flags: &[Admin, NoScript, Loading, Stale],
+    reach: Reach::Everything,
+    run: config_resetstat,
+    ..Command::DEFAULT
+};
+
+fn config_resetstat(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    db.server.stats().for_each(|stats| stats.reset());
+    db.server.rejected_connections.set(0);
+    db.server.disposal.counts.freed.store(0, std::sync::atomic::Ordering::Relaxed);
+    reply.ok();
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! The server's clock, and its end.
+
+use crate::commands::prelude::*;
+use crate::{clock, startup};
+use ostraca_config::ShutdownOptions;
+
+pub(super) const COMMANDS: &[Command] = &[TIME, SHUTDOWN];
+
+const TIME: Command = Command {
+    name: "time",
+    summary: "Tells the server's time, in seconds and microseconds.",
+    arity: Exactly(1),
+    flags: &[Loading, Stale, Fast],
+    run: time,
+    ..Command::DEFAULT
+};
+
+fn time(_: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    let time = clock::since_epoch();
+    reply.array(2);
+    reply.bulk_integer(time.as_secs());
+    reply.bulk_integer(time.subsec_micros());
+    Ok(())
+}
+
+const SHUTDOWN: Command = Command {
+    name: "shutdown",
+    syntax: "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]",
+    summary: "Saves if it should, and stops the server.",
+    arity: AtLeast(1),
+    flags: &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy, EndsBatch],
+    reach: Reach::Everything,
+    run: shutdown,
+    ..Command::DEFAULT
+};
+
+fn shutdown(db: &mut Keyspace, args: Args, _: &mut Reply) -> Outcome {
+    let mut options = ShutdownOptions::default();
+    for word in args.from(1).iter().map(Word::new) {
+        match &*word {
+            b"save" if options.save != Some(false) => options.save = Some(true),
+            b"nosave" if options.save != Some(true) => options.save = Some(false),
+            b"now" => options.now = true,
+            b"force" => options.force = true,
+            b"abort" if args.len() == 2 => return Err("ERR No shutdown in progress.".into()),
+            _ => return Err(CommandError::Syntax),
+        }
+    }
+    log::warn!("A client asked for a shutdown");
+    startup::shut_down(db, options);
+    Err("ERR Errors trying to SHUTDOWN. Check logs.".into())
+}

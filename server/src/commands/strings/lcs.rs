@@ -1,0 +1,2 @@
+use crate::commands::prelude::*;
+pub(super) const COMMANDS: &[Command] = &[];

@@ -1,0 +1,22 @@
+//! Strings and counters.
+
+mod conditions;
+mod counters;
+mod get_set;
+mod lcs;
+mod multiple;
+mod ranges;
+
+use super::prelude::*;
+
+pub(super) const GROUP: Group = Group {
+    name: "string",
+    categories: Categories::STRING,
+    files: &[
+        counters::COMMANDS,
+        get_set::COMMANDS,
+        lcs::COMMANDS,
+        multiple::COMMANDS,
+        ranges::COMMANDS,
+    ],
+};

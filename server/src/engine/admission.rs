@@ -1,0 +1,74 @@
+//! Whether a well-formed command may run now. The checks go in Redis's order.
+
+use super::{Dialogue, Regime};
+use crate::client::CallerFlags;
+use crate::commands::{CommandError, Flag, Registered, error};
+use ostraca_protocol::{Args, Protocol};
+
+pub(super) enum Refusal {
+    Error(CommandError),
+    /// Leave the command unread until this time, or until the regime changes.
+    Postponed(i64),
+}
+
+impl<E: Into<CommandError>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        Self::Error(error.into())
+    }
+}
+
+/// A connection with any of these goes through [`admit`].
+const RESTRICTED: CallerFlags = CallerFlags::SUBSCRIBED.union(CallerFlags::UNAUTHENTICATED);
+
+/// Whether [`admit`] could refuse.
+#[inline]
+pub(super) fn is_needed(regime: &Regime, dialogue: &Dialogue, command: &Registered) -> bool {
+    regime.derived.restricts_commands
+        | dialogue.caller.flags.intersects(RESTRICTED)
+        | command.is_guarded
+}
+
+pub(super) fn admit(
+    regime: &Regime,
+    dialogue: &Dialogue,
+    command: &Registered,
+    _args: Args<'_>,
+    now: i64,
+) -> Result<(), Refusal> {
+    let caller = dialogue.caller;
+    if caller.flags.contains(CallerFlags::REPLAY) {
+        return Ok(());
+    }
+    if command.is(Flag::Protected)
+        && !regime.config.enable_debug_command.permits(dialogue.client.peer.is_local)
+    {
+        return Err("ERR DEBUG command not allowed. If the enable-debug-command option is set to \
+            \"local\", you can run it from a local connection, otherwise you need to set this \
+            option in the configuration file, and then restart the server."
+            .into());
+    }
+    if dialogue.transaction.is_open() && command.is(Flag::NoMulti) {
+        return Err("ERR Command not allowed inside a transaction".into());
+    }
+    if caller.flags.contains(CallerFlags::SUBSCRIBED)
+        && caller.protocol == Protocol::Resp2
+        && !command.is(Flag::WhileSubscribed)
+    {
+        return Err(error!(
+            "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET \
+            are allowed in this context",
+            command.full_name
+        )
+        .into());
+    }
+    if regime.loading && !dialogue.transaction.all_are(command, Flag::Loading) {
+        return Err("LOADING Redis is loading the dataset in memory".into());
+    }
+    if let Some(pause) = regime.pause_at(now) {
+        let writes = |flag| dialogue.transaction.any_is(command, flag);
+        if !pause.writes_only || writes(Flag::Write) || writes(Flag::MayReplicate) {
+            return Err(Refusal::Postponed(pause.until));
+        }
+    }
+    Ok(())
+}

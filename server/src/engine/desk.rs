@@ -1,0 +1,229 @@
+//! Decides what becomes of one request: refused, queued, answered on the spot, or sent to shards.
+
+use super::Dialogue;
+use super::admission::{self, Refusal};
+use super::keyspace::{Keyspace, Workbench};
+use super::plan::{Output, Plan, Work};
+use super::routing::{Request, lanes_of};
+use crate::client::{Caller, CallerFlags};
+use crate::commands::{CommandError, Flag, Reach, Registered, Verb};
+use crate::server::Server;
+use crate::stats::Stats;
+use crate::unshared;
+use ostraca_protocol::{Args, ProtocolError, Reply};
+use std::ops::Range;
+
+/// What follows a request in its batch.
+pub(super) enum Next {
+    More,
+    End { changes_session: bool },
+    Postpone(i64),
+}
+
+pub(super) struct Desk<'s> {
+    pub server: &'s Server,
+    pub stats: &'s Stats,
+    pub bench: Workbench,
+    pub now: i64,
+}
+
+impl Plan {
+    /// Adds a step that `write` answers here and now.
+    fn answer(
+        &mut self,
+        caller: Caller,
+        spans: Range<u32>,
+        write: impl FnOnce(Args<'_>, &mut Output, u32),
+    ) {
+        let (part, index) = (self.planner_part(), self.steps.len() as u32);
+        self.add_step(self.step(Work::Answered, part, caller));
+        let output = unshared(&mut self.parts[part].output);
+        output.replies.reply.begin(caller.protocol, usize::MAX);
+        let args = Args::new(&self.input, &self.spans[spans.start as usize..spans.end as usize]);
+        write(args, output, index);
+        output.replies.ends.push(output.replies.reply.mark());
+    }
+
+    fn answer_with(&mut self, caller: Caller, write: impl FnOnce(&mut Reply)) {
+        self.answer(caller, 0..0, |_, output, _| write(&mut output.replies.reply));
+    }
+}
+
+impl Desk<'_> {
+    #[inline]
+    pub fn plan(&mut self, plan: &mut Plan, dialogue: &mut Dialogue, spans: Range<u32>) -> Next {
+        let (server, args) = (self.server, plan.args(&spans));
+        let command = match server.commands.resolve(args) {
+            Ok(command) => command,
+            Err((command, error)) => return self.refuse(plan, dialogue, command, error),
+        };
+        dialogue.client.activity.last_command.set(command.id as u64 + 1);
+        if admission::is_needed(&self.bench.regime, dialogue, command) {
+            match admission::admit(&self.bench.regime, dialogue, command, args, self.now) {
+                Ok(()) => {}
+                Err(Refusal::Error(error)) => {
+                    return self.refuse(plan, dialogue, Some(command), error);
+                }
+                Err(Refusal::Postponed(until)) => return Next::Postpone(until),
+            }
+        }
+        let request = Request { command, spans, caller: dialogue.caller };
+        if command.is_ordinary && !dialogue.transaction.is_open() {
+            plan.route(server, request);
+            return Next::More;
+        }
+        self.plan_unusual(plan, dialogue, request)
+    }
+
+    fn plan_unusual(&mut self, plan: &mut Plan, dialogue: &mut Dialogue, request: Request) -> Next {
+        let (server, command) = (self.server, request.command);
+        let args = plan.args(&request.spans);
+        if dialogue.transaction.is_open() && !command.is(Flag::NeverQueued) {
+            dialogue.transaction.queue(command, args);
+            plan.answer_with(request.caller, |reply| reply.raw(b"+QUEUED\r\n"));
+            return Next::More;
+        }
+        match command.reach {
+            Reach::Transaction(verb) => self.plan_verb(plan, dialogue, verb, request),
+            Reach::Connection => self.run_here(plan, dialogue, request),
+            _ => {
+                if command.is(Flag::Blocking) {
+                    let lanes = lanes_of(server, command, args);
+                    let link = || server.sequencer.with_gate(|links| links.hold(lanes));
+                    dialogue.link = (lanes.len() > 1 && !command.keys.is_empty()).then(link);
+                }
+                plan.route(server, request);
+                Next::End { changes_session: command.is(Flag::Session) }
+            }
+        }
+    }
+
+    fn plan_verb(
+        &mut self,
+        plan: &mut Plan,
+        dialogue: &mut Dialogue,
+        verb: Verb,
+        request: Request,
+    ) -> Next {
+        let transaction = &mut dialogue.transaction;
+        let failure = match (verb, transaction.is_open()) {
+            (Verb::Multi, true) => "ERR MULTI calls can not be nested",
+            (Verb::Watch, true) => "ERR WATCH inside MULTI is not allowed",
+            (Verb::Exec, false) => "ERR EXEC without MULTI",
+            (Verb::Discard, false) => "ERR DISCARD without MULTI",
+            (Verb::Exec, true) if transaction.is_doomed() => {
+                self.discard(plan, dialogue);
+                "EXECABORT Transaction discarded because of previous errors."
+            }
+            (Verb::Exec, true) => {
+                let changes_session = transaction.plan_exec(plan, self.server, request);
+                return if changes_session { Next::End { changes_session } } else { Next::More };
+            }
+            (Verb::Watch, false) => {
+                transaction.watch(request.caller.db, plan.args(&request.spans).from(1));
+                plan.route(self.server, request);
+                return Next::More;
+            }
+            (Verb::Multi, false) => {
+                transaction.open();
+                return self.run_here(plan, dialogue, request);
+            }
+            (Verb::Discard | Verb::Unwatch, _) => {
+                self.discard(plan, dialogue);
+                return self.run_here(plan, dialogue, request);
+            }
+            (Verb::Reset, _) => {
+                self.discard(plan, dialogue);
+                let flags = request.caller.flags - CallerFlags::SILENT;
+                plan.route(
+                    self.server,
+                    Request { caller: Caller { flags, ..request.caller }, ..request },
+                );
+                return Next::End { changes_session: true };
+            }
+        };
+        let stats = &self.stats.commands[request.command.id];
+        stats.calls.add(1);
+        stats.failed.add(1);
+        self.answer_error(plan, request.caller, Some(request.command), failure.into());
+        Next::More
+    }
+
+    fn discard(&self, plan: &mut Plan, dialogue: &mut Dialogue) {
+        if let Some(task) = dialogue.transaction.discard(self.server, dialogue.client.reference.id)
+        {
+            plan.add_task(task);
+        }
+    }
+
+    /// Runs a command that needs no shard.
+    fn run_here(&mut self, plan: &mut Plan, dialogue: &mut Dialogue, request: Request) -> Next {
+        let Request { command, spans, caller } = request;
+        plan.answer(caller, spans, |args, Output { replies, effects }, step| {
+            let mut db =
+                Keyspace::new(self.server, self.stats, &mut self.bench, effects, &mut [], self.now);
+            db.begin_step((0, step), Some(&dialogue.client), caller);
+            db.call(command, args, &mut replies.reply);
+        });
+        if !command.is(Flag::Session) {
+            return Next::More;
+        }
+        dialogue.refresh();
+        // Whether the command itself is answered follows from the session that it leaves.
+        plan.steps.last_mut().expect("just added").caller = dialogue.caller;
+        let decisive = CallerFlags::CLOSING | CallerFlags::UNAUTHENTICATED;
+        match (caller.flags ^ dialogue.caller.flags).intersects(decisive) {
+            true => Next::End { changes_session: false },
+            false => Next::More,
+        }
+    }
+
+    #[cold]
+    fn refuse(
+        &mut self,
+        plan: &mut Plan,
+        dialogue: &mut Dialogue,
+        command: Option<&'static Registered>,
+        mut error: CommandError,
+    ) -> Next {
+        dialogue.transaction.doom();
+        if let Some(command) = command {
+            self.stats.commands[command.id].rejected.add(1);
+            if matches!(command.reach, Reach::Transaction(Verb::Exec)) {
+                self.discard(plan, dialogue);
+                let text = error.text(Some(command));
+                let reason = text.strip_prefix(b"ERR ").unwrap_or(&text);
+                error = CommandError::quoting(
+                    "EXECABORT Transaction discarded because of: ",
+                    reason,
+                    "",
+                );
+            }
+        }
+        self.answer_error(plan, dialogue.caller, command, error);
+        Next::More
+    }
+
+    #[cold]
+    pub fn protocol_error(&self, plan: &mut Plan, dialogue: &Dialogue, error: ProtocolError) {
+        log::debug!("Protocol error ({error}) from client {}", dialogue.client.peer.address);
+        // The error may quote one raw byte, which it shows as the character of that number.
+        let text =
+            format!("ERR Protocol error: {error}").chars().map(|symbol| symbol as u8).collect();
+        self.answer_error(plan, dialogue.caller, None, CommandError::Text(text));
+    }
+
+    fn answer_error(
+        &self,
+        plan: &mut Plan,
+        caller: Caller,
+        command: Option<&Registered>,
+        error: CommandError,
+    ) {
+        plan.answer_with(caller, |reply| {
+            let start = reply.mark();
+            reply.error(error.text(command));
+            self.stats.count_error(&reply.bytes()[start..]);
+        });
+    }
+}

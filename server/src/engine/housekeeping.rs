@@ -1,0 +1,58 @@
+//! The work that no client asks for, done in short slices that take tickets like any command.
+//!
+//! Invariant: a shard has at most one chain of slices going. A slice that leaves work posts the
+//! next to the shard's owner, who looks at its sockets in between.
+
+use super::{Keyspace, Mail, Task};
+use crate::server::Server;
+use ostraca_order::LaneSet;
+use ostraca_protocol::ArgBuffer;
+use std::time::Duration;
+
+/// How often [`tick`] is called.
+pub const PERIOD: Duration = Duration::from_millis(100);
+/// The entries or fields that one slice looks at: about a fifth of a millisecond's worth.
+const EFFORT: usize = 1000;
+
+/// Starts a slice on every shard, in one round, so that an idle server wakes one worker.
+pub fn tick(server: &Server) {
+    server.sequencer.with_gate(super::Links::expire);
+    let start = |lane| {
+        Task::new(LaneSet::of(lane), |db| {
+            if !db.home().is_sweeping {
+                sweep(db);
+            }
+        })
+    };
+    server.send(0, Mail::Tasks(server.sharding.data().iter().map(start).collect()));
+}
+
+fn sweep(db: &mut Keyspace<'_>) {
+    let has_more = db.regime().may_remove_keys(db.now()) && expire(db);
+    db.home().is_sweeping = has_more;
+    if has_more {
+        db.server.run(LaneSet::of(db.home().lane), sweep);
+    }
+}
+
+/// Removes some of the keys and hash fields that are due. Returns whether more are.
+fn expire(db: &mut Keyspace<'_>) -> bool {
+    let (now, mut effort) = (db.now(), EFFORT);
+    let mut due = ArgBuffer::default();
+    for number in 0..db.home().databases.len() {
+        db.caller.db = number as u32;
+        due.clear();
+        db.home().databases[number].table.report_due(now, EFFORT, |key| due.push(key));
+        due.args().iter().for_each(|key| db.expire(key));
+        effort = effort.saturating_sub(due.args().len());
+        while effort > 0
+            && let Some(key) = db.home().databases[number].field_deadlines.first_due(now as u64)
+        {
+            effort = effort.saturating_sub(1 + db.expire_fields(&key, effort));
+        }
+        if effort == 0 || db.home().databases[number].table.earliest_deadline() < now {
+            return true;
+        }
+    }
+    false
+}

@@ -1,0 +1,104 @@
+//! Runs one command against the view, and logs what it changed.
+//!
+//! Invariant: a command that changed something is logged exactly once: as it came, or as whatever
+//! it passed to [`Keyspace::propagate`].
+
+use super::{Event, Keyspace, Origin};
+use crate::commands::{CommandError, Registered};
+use crate::engine::effects::Effect;
+use ostraca_protocol::{Args, Reply, encode_command};
+use std::time::Instant;
+
+impl Keyspace<'_> {
+    /// Runs a command whose arity is right and whose shards are on loan. Leaves the timing to the
+    /// caller.
+    #[inline]
+    pub(in crate::engine) fn invoke(
+        &mut self,
+        command: &'static Registered,
+        args: Args<'_>,
+        reply: &mut Reply,
+    ) {
+        let start = reply.mark();
+        let outer = self.command.replace(command);
+        if let Err(error) = (command.run)(self, args, reply) {
+            self.fail(command, error, start, reply);
+        }
+        if self.is_dirty && !self.is_rewritten {
+            self.record(args.iter());
+        }
+        (self.command, self.is_dirty, self.is_rewritten) = (outer, false, false);
+        if self.regime().derived.announces_changes {
+            self.announce_reads();
+        }
+    }
+
+    /// Runs and times one command of a transaction or a script.
+    pub fn call(&mut self, command: &'static Registered, args: Args<'_>, reply: &mut Reply) {
+        let started = Instant::now();
+        self.invoke(command, args, reply);
+        let nanoseconds = started.elapsed().as_nanos() as u64;
+        self.stats.commands[command.id].record(1, nanoseconds, self.config().latency_tracking);
+    }
+
+    /// Runs the body of a transaction or a script, in which nothing may block.
+    pub fn nested<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.origin, Origin::Nested);
+        let result = body(self);
+        self.origin = outer;
+        result
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.origin == Origin::Nested
+    }
+
+    #[cold]
+    fn fail(&mut self, command: &Registered, error: CommandError, start: usize, reply: &mut Reply) {
+        reply.truncate(start);
+        reply.error(error.text(Some(command)));
+        self.stats.commands[command.id].failed.add(1);
+        self.stats.count_error(&reply.bytes()[start..]);
+    }
+
+    fn announce_reads(&mut self) {
+        let missed = self.bench.missed.take();
+        missed.args().iter().for_each(|key| self.notify(key, Event::KEY_MISS));
+    }
+
+    /// Whether anybody takes what [`Self::propagate`] is given. Lets a handler skip building it.
+    #[inline]
+    pub fn is_recording(&self) -> bool {
+        self.regime().recording
+    }
+
+    /// Logs this in place of the running command, whose replay would not give the same result.
+    /// Each further call adds a command.
+    #[inline]
+    pub fn propagate(
+        &mut self,
+        words: impl IntoIterator<IntoIter: ExactSizeIterator, Item: AsRef<[u8]>>,
+    ) {
+        self.is_rewritten = true;
+        self.record(words.into_iter());
+    }
+
+    /// Has the running command logged although it changed no key.
+    pub fn mark_dirty(&mut self) {
+        self.is_dirty = true;
+        self.shards[0].changes += 1;
+    }
+
+    /// Logs a command, beside whatever the running one logs.
+    #[inline]
+    pub fn record(&mut self, words: impl ExactSizeIterator<Item: AsRef<[u8]>>) {
+        if self.is_recording() {
+            let (lane, db) = (self.shards[0].lane, self.caller.db);
+            self.emit(|effects| {
+                let start = effects.bytes.len();
+                encode_command(&mut effects.bytes, words);
+                Effect::Write { lane, db, command: start..effects.bytes.len() }
+            });
+        }
+    }
+}

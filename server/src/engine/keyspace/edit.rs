@@ -1,0 +1,197 @@
+//! Changes to a collection in place.
+//!
+//! Invariant: when an [`Edit`] ends, the key holds what was made of the collection: a new key
+//! appears only if something was changed, and an emptied one disappears. So a handler may return
+//! at any point.
+
+use super::door::OpenKey;
+use super::{Deadline, Event, Keyspace};
+use crate::commands::CommandError;
+use ostraca_storage::collections::{Hash, Limits, List, Set, SortedSet};
+use ostraca_storage::{Content, Meta, Object};
+use std::ops::{Deref, DerefMut};
+
+pub trait Editable: Object {
+    /// Whether nothing is left, so that the key must go.
+    fn is_spent(&self) -> bool {
+        false
+    }
+
+    fn next_field_deadline(&self) -> Option<u64> {
+        None
+    }
+}
+
+impl Editable for List {
+    fn is_spent(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl Editable for Set {
+    fn is_spent(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl Editable for SortedSet {
+    fn is_spent(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl Editable for Hash {
+    fn is_spent(&self) -> bool {
+        self.is_empty()
+    }
+
+    fn next_field_deadline(&self) -> Option<u64> {
+        self.next_deadline()
+    }
+}
+
+/// A key's collection, out of its entry for the moment. Call [`Edit::changed`] after changing it.
+pub struct Edit<'k, 'a, T: Editable> {
+    key: OpenKey<'k, 'a>,
+    object: T,
+    is_changed: bool,
+}
+
+impl<'a> Keyspace<'a> {
+    /// The key's collection, or `None` if the key is missing.
+    #[inline]
+    pub fn edit<'k, T: Editable>(
+        &'k mut self,
+        key: &'k [u8],
+    ) -> Result<Option<Edit<'k, 'a, T>>, CommandError> {
+        let key = self.open(key);
+        key.exists().then(|| Edit::new(key)).transpose()
+    }
+
+    /// The key's collection, or an empty one.
+    #[inline]
+    pub fn edit_or_create<'k, T: Editable>(
+        &'k mut self,
+        key: &'k [u8],
+    ) -> Result<Edit<'k, 'a, T>, CommandError> {
+        Edit::new(self.open(key))
+    }
+
+    /// Replaces a key of any type with a result, as the STORE forms do. An empty one deletes it.
+    pub fn store<T: Editable>(&mut self, key: &[u8], result: T, event: Event) {
+        let mut key = self.open(key);
+        if result.is_spent() {
+            key.remove(Event::DEL);
+        } else {
+            key.set(Content::Value(result.into()), Deadline::Clear, event);
+        }
+    }
+}
+
+impl<'k, 'a, T: Editable> Edit<'k, 'a, T> {
+    #[inline]
+    fn new(mut key: OpenKey<'k, 'a>) -> Result<Self, CommandError> {
+        let mut object = T::default();
+        if let Some(position) = key.position {
+            key.before_change();
+            let stored =
+                key.database().table.object_mut(position).ok_or(CommandError::WrongType)?;
+            std::mem::swap(&mut object, stored);
+            key.entry().inspect(|entry| key.db.touch(*entry));
+        }
+        Ok(Self { key, object, is_changed: false })
+    }
+
+    /// Whether the key was there before.
+    pub fn existed(&self) -> bool {
+        self.key.exists()
+    }
+
+    /// The keyspace, to read its time and settings. This key looks empty there.
+    #[inline]
+    pub fn db(&self) -> &Keyspace<'a> {
+        self.key.db()
+    }
+
+    #[inline]
+    pub fn limits(&self) -> Limits {
+        self.key.limits()
+    }
+
+    #[inline]
+    pub fn changed(&mut self, event: Event) {
+        self.note_change();
+        self.key.changed(event);
+    }
+
+    /// Like [`Self::changed`], for an event about these fields of a hash.
+    #[inline]
+    pub fn changed_fields(&mut self, event: Event, fields: impl IntoIterator<Item: AsRef<[u8]>>) {
+        self.changed(Event::NONE);
+        self.key.notify_fields(event, fields);
+    }
+
+    /// For a change that is saved and logged, but that WATCH does not see, such as XACK's.
+    pub fn changed_unwatched(&mut self, event: Event) {
+        self.note_change();
+        self.key.db.mark_dirty();
+        self.key.notify(event);
+    }
+
+    /// See [`Keyspace::propagate`].
+    #[inline]
+    pub fn propagate(
+        &mut self,
+        words: impl IntoIterator<IntoIter: ExactSizeIterator, Item: AsRef<[u8]>>,
+    ) {
+        self.key.propagate(words);
+    }
+
+    #[inline]
+    fn note_change(&mut self) {
+        if !std::mem::replace(&mut self.is_changed, true) && !self.existed() {
+            self.key.notify(Event::NEW);
+        }
+    }
+}
+
+impl<T: Editable> Deref for Edit<'_, '_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.object
+    }
+}
+
+impl<T: Editable> DerefMut for Edit<'_, '_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.object
+    }
+}
+
+impl<T: Editable> Drop for Edit<'_, '_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        let (key, object) = (&mut self.key, std::mem::take(&mut self.object));
+        if object.is_spent() {
+            key.discard();
+            if self.is_changed {
+                key.notify(Event::DEL);
+            }
+            return;
+        }
+        if self.is_changed {
+            key.set_field_deadline(object.next_field_deadline());
+        }
+        match key.position {
+            Some(position) => {
+                *key.database().table.object_mut(position).expect("it is a T") = object
+            }
+            None if self.is_changed => {
+                let meta = Meta { usage: key.next_usage(), ..Meta::default() };
+                key.insert(Content::Value(object.into()), &meta);
+            }
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Rounds, shards and the coordinator: from a connection's bytes to its replies, without sockets.
+//!
+//! Invariant: every history is one that a single thread could have produced, by running the steps
+//! of all rounds in order of (ticket, step).
+//!
+//! [`Planner`] turns bytes into a [`Plan`], [`Executor`] runs its parts through a [`Keyspace`],
+//! [`Merger`] puts the replies back in request order, and [`Retirement`] acts on the effects.
+
+mod admission;
+mod desk;
+mod disposal;
+mod effects;
+mod executor;
+pub mod housekeeping;
+mod keyspace;
+mod links;
+mod mail;
+mod merger;
+mod plan;
+mod planner;
+mod regime;
+mod retirement;
+mod routing;
+mod shard;
+mod sharding;
+mod transaction;
+mod usage;
+mod waiters;
+mod watches;
+
+pub use disposal::Disposal;
+pub use executor::{Executor, Idle};
+pub use keyspace::{Deadline, Edit, Editable, Event, Keyspace, OpenKey, Unblock, Wait};
+pub use links::Links;
+pub use mail::{Mail, Pushes};
+pub use merger::Merger;
+pub use plan::{Batch, Parked, Plan, Round, Task, recycle};
+pub use planner::{Dialogue, Planner, Stop};
+pub use regime::{Published, Regime};
+pub use retirement::Retirement;
+pub use routing::lanes_of;
+pub use shard::Shard;
+pub use sharding::Sharding;

@@ -1,0 +1,265 @@
+//! Turns the bytes of a worker's connections into rounds, and gives those their tickets.
+//!
+//! Invariant: a connection has at most one batch in flight. Its batch ends at a command whose
+//! outcome decides how the next is read or run, so all that a step needs of its connection is known
+//! when it is planned.
+
+use super::Regime;
+use super::desk::{Desk, Next};
+use super::keyspace::Workbench;
+use super::links::LinkHold;
+use super::plan::{Batch, Plan, Round, Task};
+use super::transaction::Transaction;
+use crate::client::{Caller, CallerFlags, Client};
+use crate::server::Server;
+use ostraca_order::{LaneSet, Plan as _};
+use ostraca_protocol::{Limits, Parsed, parse};
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicIsize;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+/// A round takes no more connections once it has this many steps, or bytes of requests.
+const FULL_STEPS: usize = 512;
+const FULL_BYTES: usize = 128 * 1024;
+/// With this many rounds unretired, workers stop reading.
+const MAX_UNRETIRED: u64 = 4096;
+const POOLED_ROUNDS: usize = 16;
+/// The most reply bytes for one batch, whatever `client-output-buffer-limit` allows.
+const MAX_ALLOWANCE: usize = 4 << 30;
+
+/// What the planner keeps of a connection between its batches.
+pub struct Dialogue {
+    pub client: Arc<Client>,
+    pub caller: Caller,
+    pub transaction: Transaction,
+    /// Held while a command may be blocked on several shards.
+    pub link: Option<LinkHold>,
+}
+
+impl Dialogue {
+    pub fn new(client: Arc<Client>) -> Self {
+        let caller = client.session().caller();
+        Self { client, caller, transaction: Transaction::default(), link: None }
+    }
+
+    /// Takes in what a command did to the session.
+    pub fn refresh(&mut self) {
+        self.caller = self.client.session().caller();
+    }
+}
+
+/// Why a batch ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// No whole request is left.
+    Drained,
+    /// The rest may be planned once the batch is answered.
+    Paused,
+    /// The next command must wait until this time, or until the regime changes.
+    Postponed(i64),
+    /// The input makes no sense: send the replies, and close.
+    Broken,
+}
+
+pub struct Planner<'s> {
+    worker: usize,
+    /// The round being filled. Nobody else has it.
+    open: Arc<Round>,
+    pool: VecDeque<Arc<Round>>,
+    links: LaneSet,
+    last_ticket: u64,
+    epoch: u64,
+    desk: Desk<'s>,
+}
+
+impl<'s> Planner<'s> {
+    pub fn new(server: &'s Server, worker: usize) -> Self {
+        let epoch = server.regime.epoch();
+        let stats = &server.workers[worker].stats;
+        Self {
+            worker,
+            open: new_round(server, worker),
+            pool: VecDeque::new(),
+            links: LaneSet::default(),
+            last_ticket: 0,
+            epoch,
+            desk: Desk { server, stats, bench: Workbench::new(server), now: 0 },
+        }
+    }
+
+    /// The newest regime.
+    #[inline]
+    pub fn regime(&mut self) -> &Regime {
+        let published = &self.desk.server.regime;
+        let epoch = published.epoch();
+        if epoch != self.epoch {
+            (self.epoch, self.desk.bench.regime) = (epoch, published.get());
+        }
+        &self.desk.bench.regime
+    }
+
+    #[inline]
+    pub fn limits(&mut self, dialogue: &Dialogue) -> Limits {
+        let flags = dialogue.caller.flags;
+        let max_bulk = self.regime().config.proto_max_bulk_len.min(u32::MAX as usize);
+        Limits {
+            max_bulk: if flags.contains(CallerFlags::REPLAY) {
+                u32::MAX as usize
+            } else {
+                max_bulk
+            },
+            authenticated: !flags.contains(CallerFlags::UNAUTHENTICATED),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.open.steps.len() >= FULL_STEPS || self.open.filled >= FULL_BYTES
+    }
+
+    /// Whether too many rounds are waiting to retire.
+    pub fn is_throttled(&self) -> bool {
+        self.last_ticket > self.desk.server.retirement.retired() + MAX_UNRETIRED
+    }
+
+    /// Room in the open round for `length` bytes of one connection's input.
+    #[inline]
+    pub fn window(&mut self, length: usize) -> &mut [u8] {
+        plan_of(&mut self.open).spare_input(length)
+    }
+
+    /// Plans the requests in the first `length` bytes of the window, as one batch that may answer
+    /// with `allowance` bytes. Returns whether it made a batch, the input it left, and why.
+    pub fn add_batch(
+        &mut self,
+        dialogue: &mut Dialogue,
+        length: usize,
+        allowance: usize,
+        now: i64,
+    ) -> (bool, &[u8], Stop) {
+        let limits = self.limits(dialogue);
+        self.desk.now = now;
+        let plan = plan_of(&mut self.open);
+        let (mut at, end) = (plan.filled, plan.filled + length);
+        plan.filled = end;
+        let first_step = plan.steps.len();
+        let was_listening = dialogue.caller.flags.intersects(CallerFlags::LISTENING);
+        let (mut requests, mut changes_session) = (0, false);
+        let stop = loop {
+            let first_span = plan.spans.len() as u32;
+            let next_request = match parse(&plan.input[..end], at, limits, &mut plan.spans) {
+                Ok(Parsed::Incomplete) => break Stop::Drained,
+                Ok(Parsed::Array { end }) => end,
+                Ok(Parsed::Inline { end, words }) => {
+                    plan.add_request(words.iter().map(Vec::as_slice));
+                    end
+                }
+                Err(error) => {
+                    self.desk.protocol_error(plan, dialogue, error);
+                    break Stop::Broken;
+                }
+            };
+            let spans = first_span..plan.spans.len() as u32;
+            let next =
+                if spans.is_empty() { Next::More } else { self.desk.plan(plan, dialogue, spans) };
+            if let Next::Postpone(until) = next {
+                break Stop::Postponed(until);
+            }
+            at = next_request;
+            requests += 1;
+            match next {
+                Next::End { changes_session: changes } => changes_session = changes,
+                _ if plan.steps.len() - first_step < 2 * FULL_STEPS => continue,
+                _ => {}
+            }
+            break Stop::Paused;
+        };
+
+        dialogue.client.activity.commands.add(requests);
+        let has_batch = plan.steps.len() > first_step;
+        if has_batch {
+            if changes_session || was_listening {
+                plan.hold();
+            }
+            plan.batches.push(Batch {
+                client: Arc::clone(&dialogue.client),
+                steps: first_step..plan.steps.len(),
+                allowance: AtomicIsize::new(allowance.min(MAX_ALLOWANCE) as isize),
+                parked: OnceLock::new(),
+                changes_session,
+            });
+        }
+        (has_batch, &plan.input[at..end], stop)
+    }
+
+    pub fn add_task(&mut self, task: Task) {
+        plan_of(&mut self.open).add_task(task);
+    }
+
+    /// Closes the open round, if it has anything in it, and gives it its ticket. The caller must
+    /// visit its lanes; if it has none, it is done already.
+    pub fn submit(&mut self, now: i64) -> Option<Arc<Round>> {
+        if self.open.steps.is_empty() {
+            if self.open.filled > 0 {
+                plan_of(&mut self.open).clear();
+            }
+            return None;
+        }
+        let Desk { server, stats, .. } = self.desk;
+        plan_of(&mut self.open).seal(self.links);
+        if !self.open.lanes().is_empty() {
+            let counters = &stats.counters;
+            counters.ostraca_rounds.add(1);
+            let sample = counters.ostraca_rounds.get().is_multiple_of(64).then(Instant::now);
+            while let Err(links) = server.sequencer.submit(&self.open, now, |links| {
+                if self.open.wakes && links.lanes != self.links { Err(links.lanes) } else { Ok(()) }
+            }) {
+                self.links = links;
+                plan_of(&mut self.open).seal(links);
+            }
+            if let Some(start) = sample {
+                counters.ostraca_ticket_sample_nanoseconds.add(start.elapsed().as_nanos() as u64);
+                counters.ostraca_ticket_samples.add(1);
+            }
+            self.last_ticket = self.open.ticket();
+        }
+        let next = self.spare_round();
+        Some(std::mem::replace(&mut self.open, next))
+    }
+
+    /// Takes back a round that has been answered. Retirement may still have it for a while.
+    pub fn recycle(&mut self, mut round: Arc<Round>) {
+        if let Some(unshared) = Arc::get_mut(&mut round) {
+            unshared.plan.clear();
+            self.pool.push_front(round);
+        } else {
+            self.pool.push_back(round);
+        }
+        self.pool.truncate(POOLED_ROUNDS);
+    }
+
+    /// Frees the buffers that a busy spell left behind.
+    pub fn shrink(&mut self) {
+        self.pool.truncate(1);
+    }
+
+    fn spare_round(&mut self) -> Arc<Round> {
+        let free = self.pool.iter_mut().position(|round| Arc::get_mut(round).is_some());
+        let Some(mut round) = free.and_then(|index| self.pool.remove(index)) else {
+            return new_round(self.desk.server, self.worker);
+        };
+        if !round.steps.is_empty() {
+            plan_of(&mut round).clear();
+        }
+        round
+    }
+}
+
+fn new_round(server: &Server, worker: usize) -> Arc<Round> {
+    Arc::new(Round::new(Plan::new(worker, server.sharding.everything().len())))
+}
+
+#[inline]
+fn plan_of(open: &mut Arc<Round>) -> &mut Plan {
+    &mut Arc::get_mut(open).expect("a round is not shared before its ticket").plan
+}

@@ -1,0 +1,125 @@
+//! The server-wide state that every command may consult: settings, and which features are on.
+//!
+//! Invariant: it changes only in a step that holds every shard, and each shard keeps the regime of
+//! its own place in the order. So a change has an exact place, and reading it takes no lock.
+//! Planners read a published copy, which is current before the change is acknowledged.
+
+use crate::lock;
+use ostraca_config::{Config, KeyspaceEvents};
+use ostraca_storage::collections::Limits;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pause {
+    /// Unix milliseconds.
+    pub until: i64,
+    pub writes_only: bool,
+}
+
+#[derive(Clone)]
+pub struct Regime {
+    pub config: Config,
+    /// The data is being loaded, and most commands answer LOADING.
+    pub loading: bool,
+    /// Writes leave their effects for a log or a replica, and replies wait for retirement.
+    pub recording: bool,
+    /// Some client caches keys.
+    pub tracking: bool,
+    pub pause: Option<Pause>,
+    /// What follows from the fields above.
+    pub derived: Derived,
+}
+
+/// Kept ready so that a feature that is off costs one branch.
+#[derive(Clone, Default)]
+pub struct Derived {
+    pub limits: Limits,
+    /// The classes of keyspace event that go to some channel.
+    pub events: KeyspaceEvents,
+    /// A change to a key concerns somebody outside its shard.
+    pub announces_changes: bool,
+    /// Commands must go through admission.
+    pub restricts_commands: bool,
+    /// Even brief commands are timed one by one.
+    pub times_each_command: bool,
+}
+
+impl Regime {
+    pub fn new(config: Config) -> Self {
+        let mut regime = Self {
+            config,
+            loading: false,
+            recording: false,
+            tracking: false,
+            pause: None,
+            derived: Derived::default(),
+        };
+        regime.derive();
+        regime
+    }
+
+    pub(super) fn derive(&mut self) {
+        let config = &self.config;
+        let events = config.notify_keyspace_events;
+        let channels = KeyspaceEvents::KEYSPACE
+            | KeyspaceEvents::KEYEVENT
+            | KeyspaceEvents::SUBKEYSPACE
+            | KeyspaceEvents::SUBKEYEVENT
+            | KeyspaceEvents::SUBKEYSPACE_ITEM
+            | KeyspaceEvents::SUBKEYSPACE_EVENT;
+        let events = if events.intersects(channels) { events } else { KeyspaceEvents::empty() };
+        self.derived = Derived {
+            limits: Limits {
+                hash_max_listpack_entries: config.hash_max_listpack_entries,
+                hash_max_listpack_value: config.hash_max_listpack_value,
+                set_max_intset_entries: config.set_max_intset_entries,
+                set_max_listpack_entries: config.set_max_listpack_entries,
+                set_max_listpack_value: config.set_max_listpack_value,
+                zset_max_listpack_entries: config.zset_max_listpack_entries,
+                zset_max_listpack_value: config.zset_max_listpack_value,
+                list_max_listpack_size: config.list_max_listpack_size.into(),
+            },
+            events,
+            announces_changes: !events.is_empty() || self.tracking,
+            restricts_commands: self.loading || self.pause.is_some(),
+            times_each_command: (0..1000).contains(&config.slowlog_log_slower_than),
+        };
+    }
+
+    pub fn pause_at(&self, now: i64) -> Option<Pause> {
+        self.pause.filter(|pause| pause.until > now)
+    }
+
+    /// Whether this server may remove keys of its own accord, by expiry or eviction.
+    pub fn may_remove_keys(&self, now: i64) -> bool {
+        !self.loading && self.pause_at(now).is_none()
+    }
+}
+
+/// The newest regime, for threads that hold no shard.
+pub struct Published {
+    regime: Mutex<Arc<Regime>>,
+    epoch: AtomicU64,
+}
+
+impl Published {
+    pub fn new(regime: Arc<Regime>) -> Self {
+        Self { regime: Mutex::new(regime), epoch: AtomicU64::new(0) }
+    }
+
+    pub fn get(&self) -> Arc<Regime> {
+        Arc::clone(&lock(&self.regime))
+    }
+
+    /// Changes whenever the regime does.
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Ordering::Acquire)
+    }
+
+    pub(super) fn set(&self, regime: Arc<Regime>) {
+        *lock(&self.regime) = regime;
+        self.epoch.fetch_add(1, Ordering::Release);
+    }
+}

@@ -1,0 +1,35 @@
+//! The ostraca server. `docs/architecture.md` is the map.
+//!
+//! ```text
+//! listener ──connections──▶ worker: read ─ parse ─ plan ─┐ one round, one ticket
+//!                                                        ▼
+//!                       shard 0 queue    shard 1 queue    control queue     each in ticket order
+//!                            └────────────────┼────────────────┘
+//!                                             ▼
+//!                           worker: merge ─ replies in request order ─ write
+//! ```
+#![allow(dead_code, unused_imports)]
+
+mod client;
+mod clock;
+mod commands;
+mod engine;
+mod logging;
+mod net;
+mod server;
+mod startup;
+mod stats;
+
+pub use startup::main;
+
+use std::sync::{Mutex, MutexGuard};
+
+/// A panic ends the process, so no lock is ever poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the process")
+}
+
+/// The contents of a mutex that nobody else can reach.
+fn unshared<T>(mutex: &mut Mutex<T>) -> &mut T {
+    mutex.get_mut().expect("a panic ends the process")
+}

@@ -1,0 +1,283 @@
+//! One connection, as its worker sees it: reading into rounds, writing, and the limits on both.
+
+use super::Stream;
+use super::input::{Input, WINDOW};
+use super::output::Output;
+use crate::client::{CallerFlags, Client};
+use crate::engine::{Dialogue, Parked, Planner, Stop};
+use crate::stats::Counters;
+use ostraca_config::{Config, OutputLimit};
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+/// Keeps every offset into a round below 4 GiB, whatever `client-query-buffer-limit` says.
+const MAX_INPUT: usize = 2 << 30;
+/// What an unauthenticated connection may have waiting, in either direction.
+const MAX_UNAUTHENTICATED: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub enum State {
+    Idle,
+    /// It has a batch in a round.
+    InFlight,
+    /// Its last command, of the round with this ticket, has yet to answer.
+    Parked(Parked, u64),
+    /// Its next command may not run before this time.
+    Postponed(i64),
+}
+
+/// Why a connection must be closed at once.
+pub struct Hangup(pub &'static str);
+
+pub struct Connection {
+    stream: Stream,
+    pub dialogue: Dialogue,
+    pub state: State,
+    input: Input,
+    pub output: Output,
+    /// The socket may have input that has not been read.
+    pub is_readable: bool,
+    /// The peer has finished sending, so the socket is read until it says so.
+    pub is_half_closed: bool,
+    /// The kept input may hold a whole request.
+    has_backlog: bool,
+    /// It is in the worker's list of connections to attend to.
+    pub is_listed: bool,
+    /// Nothing more is read, and it closes once its output is sent.
+    pub is_closing: bool,
+    /// It closes as soon as its round is back.
+    pub is_doomed: bool,
+    /// The answer to a blocked command that overtook the round in which it blocked.
+    pub early_answer: Option<Vec<u8>>,
+    over_soft_limit_since: Option<i64>,
+}
+
+impl Connection {
+    pub fn new(stream: Stream, client: Arc<Client>) -> Self {
+        Self {
+            stream,
+            dialogue: Dialogue::new(client),
+            state: State::Idle,
+            input: Input::default(),
+            output: Output::default(),
+            is_readable: false,
+            is_half_closed: false,
+            has_backlog: false,
+            is_listed: false,
+            is_closing: false,
+            is_doomed: false,
+            early_answer: None,
+            over_soft_limit_since: None,
+        }
+    }
+
+    /// Whether the worker has something to do for it without a further event.
+    #[inline]
+    pub fn needs_attention(&self) -> bool {
+        let has_input = match self.state {
+            State::Idle => self.is_readable || self.has_backlog,
+            State::InFlight => false,
+            State::Parked(..) | State::Postponed(_) => self.is_readable,
+        };
+        has_input && !self.is_closing || !self.output.is_empty() && !self.output.is_stalled
+    }
+
+    /// Whether it has said goodbye, and been sent everything.
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.is_closing && self.output.is_empty() && matches!(self.state, State::Idle)
+    }
+
+    /// Reads once, and plans the whole requests that there are, if the connection is idle.
+    #[inline]
+    pub fn take_input(
+        &mut self,
+        planner: &mut Planner<'_>,
+        counters: &Counters,
+        now: i64,
+    ) -> Result<(), Hangup> {
+        let is_idle = matches!(self.state, State::Idle);
+        if self.is_closing || matches!(self.state, State::InFlight) {
+            return Ok(());
+        }
+        if is_idle && self.input.is_empty() {
+            let length = self.read(planner.window(WINDOW), counters, now)?;
+            if length > 0 {
+                let left = self.plan(planner, length, now, |input, left| input.append(left));
+                if left > 0 || self.dialogue.transaction.is_open() {
+                    self.check_input(planner, counters)?;
+                }
+            }
+            return Ok(());
+        }
+
+        // A connection that waits is read all the same, to notice when it leaves.
+        let limits = planner.limits(&self.dialogue);
+        let mut plannable = if is_idle { self.input.plannable(limits) } else { None };
+        if plannable.is_none() {
+            let window = planner.window(WINDOW);
+            let length = self.read(window, counters, now)?;
+            self.input.append(&window[..length]);
+            self.check_input(planner, counters)?;
+            plannable = if is_idle { self.input.plannable(limits) } else { None };
+            self.has_backlog = !is_idle && !self.input.is_empty();
+        }
+        if let Some(length) = plannable {
+            planner.window(length).copy_from_slice(&self.input.bytes()[..length]);
+            self.plan(planner, length, now, |input, left| input.consume(length - left.len()));
+            self.has_backlog = !self.input.is_empty();
+            self.check_input(planner, counters)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the number of bytes that the planner left, after giving them to `keep`.
+    #[inline]
+    fn plan(
+        &mut self,
+        planner: &mut Planner<'_>,
+        length: usize,
+        now: i64,
+        keep: impl FnOnce(&mut Input, &[u8]),
+    ) -> usize {
+        let hard_limit = self.output_limit(&planner.regime().config).hard as usize;
+        let allowance =
+            if hard_limit == 0 { usize::MAX } else { hard_limit.saturating_sub(self.output.len()) };
+        let (has_batch, left, stop) = planner.add_batch(&mut self.dialogue, length, allowance, now);
+        keep(&mut self.input, left);
+        self.has_backlog = !left.is_empty() && stop != Stop::Drained;
+        self.is_closing |= stop == Stop::Broken;
+        self.state = match stop {
+            _ if has_batch => State::InFlight,
+            Stop::Postponed(until) => State::Postponed(until),
+            _ => State::Idle,
+        };
+        let Dialogue { client, transaction, .. } = &self.dialogue;
+        let activity = &client.activity;
+        activity.unparsed_bytes.set(self.input.bytes().len() as u64);
+        activity.transaction.set(if transaction.is_open() {
+            transaction.len() as u64 + 1
+        } else {
+            0
+        });
+        activity.transaction_bytes.set(transaction.size() as u64);
+        activity.watched_keys.set(transaction.watched_keys() as u64);
+        left.len()
+    }
+
+    #[inline]
+    fn read(&mut self, buffer: &mut [u8], counters: &Counters, now: i64) -> Result<usize, Hangup> {
+        if !self.is_readable {
+            return Ok(0);
+        }
+        let length = match self.stream.read(buffer) {
+            Ok(0) if matches!(self.state, State::Idle) => {
+                self.is_closing = true;
+                0
+            }
+            Ok(0) => return Err(Hangup("it left while it was waiting")),
+            Ok(length) => length,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            Err(_) => return Err(Hangup("a read failed")),
+        };
+        // A short read has emptied the socket, which saves the call that would only say so.
+        self.is_readable = length == buffer.len() || length > 0 && self.is_half_closed;
+        let activity = &self.dialogue.client.activity;
+        activity.last_active.set(now as u64);
+        activity.bytes_in.add(length as u64);
+        counters.total_reads_processed.add(1);
+        counters.total_net_input_bytes.add(length as u64);
+        Ok(length)
+    }
+
+    fn check_input(&self, planner: &mut Planner<'_>, counters: &Counters) -> Result<(), Hangup> {
+        let (flags, client) = (self.dialogue.caller.flags, &self.dialogue.client);
+        let limit = match flags {
+            _ if flags.contains(CallerFlags::REPLAY) => MAX_INPUT,
+            _ if flags.contains(CallerFlags::UNAUTHENTICATED) => MAX_UNAUTHENTICATED,
+            _ => planner.regime().config.client_query_buffer_limit.min(MAX_INPUT),
+        };
+        client.activity.unparsed_bytes.set(self.input.bytes().len() as u64);
+        if self.input.bytes().len() + self.dialogue.transaction.size() <= limit {
+            return Ok(());
+        }
+        counters.client_query_buffer_limit_disconnections.add(1);
+        log::warn!("Closing client {} at client-query-buffer-limit", client.peer.address);
+        Err(Hangup("it sent too much"))
+    }
+
+    /// Sends `fresh` after whatever is queued, and empties it.
+    #[inline]
+    pub fn send(
+        &mut self,
+        fresh: &mut Vec<u8>,
+        config: &Config,
+        counters: &Counters,
+        now: i64,
+    ) -> Result<(), Hangup> {
+        let written =
+            self.output.send(&mut self.stream, fresh).map_err(|_| Hangup("a write failed"))?;
+        let activity = &self.dialogue.client.activity;
+        activity.unsent_bytes.set(self.output.len() as u64);
+        if written > 0 {
+            activity.last_active.set(now as u64);
+            activity.bytes_out.add(written as u64);
+            counters.total_writes_processed.add(1);
+            counters.total_net_output_bytes.add(written as u64);
+        }
+        if self.output.is_empty() {
+            self.over_soft_limit_since = None;
+            return Ok(());
+        }
+        self.check_output(config, counters, now)
+    }
+
+    #[inline]
+    fn output_limit(&self, config: &Config) -> OutputLimit {
+        let (limits, flags) = (&config.client_output_buffer_limit, self.dialogue.caller.flags);
+        match flags {
+            _ if flags.contains(CallerFlags::SUBSCRIBED) => limits.pubsub,
+            _ if flags.contains(CallerFlags::UNAUTHENTICATED) => {
+                OutputLimit { hard: MAX_UNAUTHENTICATED as u64, ..limits.normal }
+            }
+            _ => limits.normal,
+        }
+    }
+
+    pub fn check_output(
+        &mut self,
+        config: &Config,
+        counters: &Counters,
+        now: i64,
+    ) -> Result<(), Hangup> {
+        let OutputLimit { hard, soft, soft_seconds } = self.output_limit(config);
+        let exceeds = |limit| limit != 0 && self.output.len() as u64 >= limit;
+        let since = exceeds(soft).then(|| self.over_soft_limit_since.unwrap_or(now));
+        let is_overdue =
+            since.is_some_and(|since| now.abs_diff(since) > soft_seconds.saturating_mul(1000));
+        if exceeds(hard) || is_overdue {
+            return Err(self.overflow(counters));
+        }
+        self.over_soft_limit_since = since;
+        Ok(())
+    }
+
+    pub fn overflow(&self, counters: &Counters) -> Hangup {
+        counters.client_output_buffer_limit_disconnections.add(1);
+        log::warn!(
+            "Closing client {} at client-output-buffer-limit",
+            self.dialogue.client.peer.address
+        );
+        Hangup("it read too little")
+    }
+
+    /// Whether `timeout` has run out. It spares those that wait, and those that only listen.
+    pub fn has_timed_out(&self, config: &Config, now: i64) -> bool {
+        let exempt = CallerFlags::SUBSCRIBED | CallerFlags::MONITOR | CallerFlags::REPLAY;
+        let idle = now - self.dialogue.client.activity.last_active.get() as i64;
+        config.timeout != 0
+            && idle > config.timeout as i64 * 1000
+            && matches!(self.state, State::Idle)
+            && !self.dialogue.caller.flags.intersects(exempt)
+    }
+}

@@ -1,0 +1,379 @@
+//! The half of a worker that faces its connections. It never touches a shard.
+//!
+//! Invariant: a connection stays in the table while it has a batch in flight, and one that needs
+//! attention is in `listed`. Connections take turns there, one read each, so none starves another.
+
+use super::connection::{Connection, Hangup, State};
+use super::{Arrival, WAKER};
+use crate::client::{CallerFlags, Client, ClientRef};
+use crate::clock;
+use crate::engine::{Batch, Idle, Mail, Merger, Parked, Planner, Pushes, Round, Task};
+use crate::server::Server;
+use crate::stats::Counters;
+use mio::{Events, Interest, Poll, Token};
+use ostraca_order::{Lane, Plan};
+use ostraca_protocol::Reply;
+use slab::Slab;
+use std::collections::{BTreeSet, VecDeque};
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// Milliseconds between two checks of idle and stalled connections.
+const PATROL_PERIOD: i64 = 500;
+
+pub struct Front<'s> {
+    server: &'s Server,
+    worker: usize,
+    counters: &'s Counters,
+    poll: Poll,
+    events: Events,
+    connections: Slab<Connection>,
+    listed: VecDeque<usize>,
+    /// The deadlines of parked and postponed connections, with their slots.
+    timers: BTreeSet<(i64, usize)>,
+    next_patrol: i64,
+    /// Unix milliseconds at the end of the last wait.
+    now: i64,
+    planner: Planner<'s>,
+    merger: Merger,
+    /// One connection's replies, on their way to its socket.
+    replies: Reply,
+    mail: Vec<Mail>,
+    /// The lanes that this worker is bound to visit.
+    pub lanes: Vec<Lane>,
+}
+
+impl<'s> Front<'s> {
+    pub fn new(server: &'s Server, worker: usize, poll: Poll) -> Self {
+        Self {
+            server,
+            worker,
+            counters: &server.workers[worker].stats.counters,
+            poll,
+            events: Events::with_capacity(1024),
+            connections: Slab::new(),
+            listed: VecDeque::new(),
+            timers: BTreeSet::new(),
+            next_patrol: 0,
+            now: clock::now(),
+            planner: Planner::new(server, worker),
+            merger: Merger::default(),
+            replies: Reply::default(),
+            mail: Vec::new(),
+            lanes: Vec::new(),
+        }
+    }
+
+    /// Looks for events, and sleeps until there is one if there is nothing else to do.
+    pub fn wait(&mut self) {
+        let has_work =
+            !self.listed.is_empty() && !self.planner.is_throttled() || !self.lanes.is_empty();
+        let patrol = (!self.connections.is_empty()).then_some(self.next_patrol);
+        let deadline =
+            patrol.into_iter().chain(self.timers.first().map(|(deadline, _)| *deadline)).min();
+        let milliseconds = match () {
+            () if has_work || !self.server.workers[self.worker].mailbox.park() => Some(0),
+            // Retirement tells nobody that it has caught up.
+            () if !self.listed.is_empty() => Some(1),
+            () => {
+                deadline.map(|deadline| deadline.saturating_sub(self.now).clamp(0, PATROL_PERIOD))
+            }
+        };
+        self.poll_events(
+            milliseconds.map(|milliseconds| Duration::from_millis(milliseconds as u64)),
+        );
+    }
+
+    fn poll_events(&mut self, timeout: Option<Duration>) {
+        if let Err(error) = self.poll.poll(&mut self.events, timeout) {
+            assert_eq!(error.kind(), ErrorKind::Interrupted, "the event loop failed: {error}");
+        }
+        self.now = clock::now();
+        for event in self.events.iter().filter(|event| event.token() != WAKER) {
+            let Token(slot) = event.token();
+            let Some(connection) = self.connections.get_mut(slot) else { continue };
+            let has_ended = event.is_read_closed() || event.is_error();
+            connection.is_half_closed |= has_ended;
+            connection.is_readable |= has_ended || event.is_readable();
+            connection.output.is_stalled &= !(event.is_writable() || event.is_write_closed());
+            enlist(&mut self.listed, slot, connection);
+        }
+        while self.timers.first().is_some_and(|(deadline, _)| *deadline <= self.now) {
+            let (_, slot) = self.timers.pop_first().expect("just seen");
+            self.end_wait(slot);
+        }
+        if self.now.abs_diff(self.next_patrol - PATROL_PERIOD) >= PATROL_PERIOD as u64 {
+            self.next_patrol = self.now + PATROL_PERIOD;
+            self.patrol();
+        }
+    }
+
+    /// Gives connections their turns until the round is full, and submits it.
+    pub fn fill_round(&mut self) {
+        let turns = if self.planner.is_throttled() { 0 } else { self.listed.len() };
+        for _ in 0..turns {
+            let Some(slot) = self.listed.pop_front() else { break };
+            let Some(connection) = self.connections.get_mut(slot) else { continue };
+            connection.is_listed = false;
+            let was_idle = matches!(connection.state, State::Idle);
+            let result = connection.take_input(&mut self.planner, self.counters, self.now);
+            if let (true, State::Postponed(until)) = (was_idle, connection.state) {
+                connection.dialogue.client.activity.blocked.set(1);
+                self.timers.insert((until, slot));
+            }
+            if result.is_ok() && !connection.output.is_empty() {
+                self.send(slot);
+            } else {
+                self.settle(slot, result);
+            }
+            if self.planner.is_full() {
+                break;
+            }
+        }
+        self.submit();
+    }
+
+    fn submit(&mut self) {
+        // Answering a round that needs no shard may close a connection, which adds a task.
+        while let Some(round) = self.planner.submit(self.now) {
+            let lanes = round.lanes();
+            self.lanes.extend(lanes.iter());
+            if lanes.is_empty() {
+                self.deliver(round, &Pushes::default());
+            }
+        }
+    }
+
+    pub fn read_mail(&mut self) {
+        let mut mail = std::mem::take(&mut self.mail);
+        self.server.workers[self.worker].mailbox.collect(&mut mail);
+        for letter in mail.drain(..) {
+            match letter {
+                Mail::Done(round, pushes) => self.deliver(round, &pushes),
+                Mail::Drain(lane) => self.lanes.push(lane),
+                Mail::Connection(arrival) => self.welcome(*arrival),
+                Mail::Tasks(tasks) => {
+                    // A round of their own, so that no reply waits for them.
+                    self.now = clock::now();
+                    tasks.into_iter().for_each(|task| self.planner.add_task(task));
+                }
+                Mail::Pushes(pushes) => self.queue_pushes(&pushes, |_| true),
+                Mail::Answer(client, reply) => self.answer(client, reply),
+                Mail::Disconnect(client) => {
+                    if self.connection(client).is_some() {
+                        self.settle(client.slot as usize, Err(Hangup("it was killed")));
+                    }
+                }
+                Mail::RegimeChanged => {
+                    let is_postponed = |(_, slot): &(i64, usize)| {
+                        matches!(self.connections[*slot].state, State::Postponed(_))
+                    };
+                    let postponed: Vec<_> = self.timers.extract_if(.., is_postponed).collect();
+                    postponed.into_iter().for_each(|(_, slot)| self.end_wait(slot));
+                }
+            }
+        }
+        self.mail = mail;
+        self.submit();
+    }
+
+    fn connection(&mut self, client: ClientRef) -> Option<&mut Connection> {
+        let connection = self.connections.get_mut(client.slot as usize)?;
+        (connection.dialogue.client.reference.id == client.id).then_some(connection)
+    }
+
+    fn welcome(&mut self, Arrival { id, mut stream, peer, session }: Arrival) {
+        let slot = self.connections.vacant_key();
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        if let Err(error) = self.poll.registry().register(stream.source(), Token(slot), interest) {
+            log::warn!("Cannot serve client {}: {error}", peer.address);
+            self.server.connections.fetch_sub(1, Relaxed);
+            return;
+        }
+        let reference = ClientRef { id, worker: self.worker as u32, slot: slot as u32 };
+        let client = Arc::new(Client::new(reference, peer, session, self.now));
+        self.server.clients.insert(id, Arc::clone(&client));
+        self.connections.insert(Connection::new(stream, client));
+        self.counters.total_connections_received.add(1);
+    }
+
+    /// Sends each connection of a round its replies, and its pushes among them.
+    fn deliver(&mut self, round: Arc<Round>, pushes: &Pushes) {
+        let mut members = Vec::new();
+        if !pushes.items.is_empty() {
+            members.extend(round.batches.iter().map(|batch| batch.client.reference));
+            members.sort_unstable();
+            self.queue_pushes(pushes, |client| members.binary_search(&client).is_err());
+        }
+        let is_member = |client| members.binary_search(&client).is_ok();
+        let among_replies: Vec<_> =
+            pushes.items.iter().filter(|push| is_member(push.client)).collect();
+        self.merger.begin(&round);
+        for batch in &round.batches {
+            let own = among_replies.iter().filter(|push| push.client == batch.client.reference);
+            let own = own.map(|push| (push.step, &pushes.bytes[push.bytes.clone()]));
+            self.merger.merge(&round, batch, own, &mut self.replies);
+            self.end_batch(batch, round.ticket());
+        }
+        self.merger.end(&round);
+        self.planner.recycle(round);
+    }
+
+    #[inline]
+    fn end_batch(&mut self, batch: &Batch, ticket: u64) {
+        let slot = batch.client.reference.slot as usize;
+        let connection = &mut self.connections[slot];
+        connection.state = State::Idle;
+        if batch.changes_session {
+            connection.dialogue.refresh();
+        }
+        connection.is_closing |= connection.dialogue.caller.flags.contains(CallerFlags::CLOSING);
+        match (batch.parked.get(), connection.early_answer.take()) {
+            (Some(parked), None) => {
+                connection.state = State::Parked(**parked, ticket);
+                self.timers.extend(parked.deadline.map(|deadline| (deadline, slot)));
+            }
+            (_, answer) => {
+                connection.dialogue.link = None;
+                answer.inspect(|answer| self.replies.raw(answer));
+            }
+        }
+        if connection.is_doomed || batch.overflowed() {
+            let hangup = if connection.is_doomed {
+                Hangup("it was closed")
+            } else {
+                connection.overflow(self.counters)
+            };
+            crate::engine::recycle(self.replies.bytes_mut());
+            return self.settle(slot, Err(hangup));
+        }
+        self.send(slot);
+    }
+
+    /// The pushes leave at each connection's next turn, so that those of several rounds share a write.
+    fn queue_pushes(&mut self, pushes: &Pushes, is_wanted: impl Fn(ClientRef) -> bool) {
+        for push in pushes.items.iter().filter(|push| is_wanted(push.client)) {
+            let Some(connection) = self.connection(push.client) else { continue };
+            connection.output.queue(&pushes.bytes[push.bytes.clone()]);
+            let slot = push.client.slot as usize;
+            if connection.output.is_stalled {
+                self.send(slot);
+            } else {
+                enlist(&mut self.listed, slot, &mut self.connections[slot]);
+            }
+        }
+    }
+
+    fn answer(&mut self, client: ClientRef, mut reply: Vec<u8>) {
+        let slot = client.slot as usize;
+        let Some(connection) = self.connection(client) else { return };
+        if connection.dialogue.caller.flags.contains(CallerFlags::SILENT) {
+            reply.clear();
+        }
+        let State::Parked(Parked { deadline, .. }, _) = connection.state else {
+            connection.early_answer = Some(reply);
+            return;
+        };
+        connection.state = State::Idle;
+        connection.dialogue.link = None;
+        deadline.map(|deadline| self.timers.remove(&(deadline, slot)));
+        self.replies.raw(&reply);
+        self.send(slot);
+    }
+
+    /// A postponed connection tries again. A blocked one is timed out, at a place in the order.
+    fn end_wait(&mut self, slot: usize) {
+        let connection = &mut self.connections[slot];
+        let client = &connection.dialogue.client;
+        match connection.state {
+            State::Parked(Parked { lanes: Some(lanes), .. }, ticket) => {
+                let (id, link) = (client.reference.id, connection.dialogue.link.clone());
+                self.planner.add_task(Task::new(lanes, move |db| {
+                    db.time_out(id, ticket);
+                    drop(link);
+                }));
+            }
+            State::Postponed(_) => {
+                client.activity.blocked.set(0);
+                connection.state = State::Idle;
+                enlist(&mut self.listed, slot, connection);
+            }
+            _ => {}
+        }
+    }
+
+    /// Sends what is in `replies`.
+    #[inline]
+    fn send(&mut self, slot: usize) {
+        let config = &self.planner.regime().config;
+        let result =
+            self.connections[slot].send(self.replies.bytes_mut(), config, self.counters, self.now);
+        self.settle(slot, result);
+    }
+
+    /// Closes the connection if it is through, and otherwise lists it if it has more to do.
+    #[inline]
+    fn settle(&mut self, slot: usize, result: Result<(), Hangup>) {
+        let connection = &mut self.connections[slot];
+        match result {
+            Err(Hangup(reason)) => self.close(slot, reason),
+            Ok(()) if connection.is_finished() => self.close(slot, "it is done"),
+            Ok(()) => enlist(&mut self.listed, slot, connection),
+        }
+    }
+
+    fn close(&mut self, slot: usize, reason: &str) {
+        let connection = &mut self.connections[slot];
+        if let State::InFlight = connection.state {
+            (connection.is_doomed, connection.is_closing) = (true, true);
+            connection.output = Default::default();
+            return;
+        }
+        if let State::Parked(Parked { deadline: Some(deadline), .. }, _)
+        | State::Postponed(deadline) = connection.state
+        {
+            self.timers.remove(&(deadline, slot));
+        }
+        self.end_wait(slot);
+        let mut dialogue = self.connections.remove(slot).dialogue;
+        let client = &dialogue.client;
+        log::debug!("Closing client {}: {reason}", client.peer.address);
+        if let Some(task) = dialogue.transaction.discard(self.server, client.reference.id) {
+            self.planner.add_task(task);
+        }
+        self.server.clients.remove(&client.reference.id);
+        self.server.connections.fetch_sub(1, Relaxed);
+    }
+
+    fn patrol(&mut self) {
+        self.planner.shrink();
+        let config = &self.planner.regime().config;
+        let mut overdue = Vec::new();
+        for (slot, connection) in &mut self.connections {
+            let result = match connection.has_timed_out(config, self.now) {
+                true => Err(Hangup("it was idle too long")),
+                false => connection.check_output(config, self.counters, self.now),
+            };
+            overdue.extend(result.err().map(|hangup| (slot, hangup)));
+        }
+        overdue.into_iter().for_each(|(slot, hangup)| self.settle(slot, Err(hangup)));
+    }
+}
+
+#[inline]
+fn enlist(listed: &mut VecDeque<usize>, slot: usize, connection: &mut Connection) {
+    if !connection.is_listed && connection.needs_attention() {
+        connection.is_listed = true;
+        listed.push_back(slot);
+    }
+}
+
+impl Idle for Front<'_> {
+    fn serve_connections(&mut self) {
+        self.poll_events(Some(Duration::ZERO));
+        self.read_mail();
+        self.fill_round();
+    }
+}

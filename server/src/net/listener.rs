@@ -1,0 +1,122 @@
+//! The main thread: accepts connections and hands each to a worker for life, takes signals, and
+//! keeps the time for housekeeping.
+
+use super::Stream;
+use crate::client::{Peer, Session};
+use crate::engine::{Mail, Regime, housekeeping};
+use crate::server::Server;
+use crate::startup;
+use mio::{Events, Interest, Poll, Token};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook_mio::v1_0::Signals;
+use std::io::{self, ErrorKind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+const SIGNALS: Token = Token(1);
+
+const PROTECTED: &str = "-DENIED ostraca is running in protected mode: the default user has no \
+    password, so only local connections are accepted. To let other hosts in, set a password with \
+    requirepass or ACLs, or, on a network that you trust, set protected-mode no.\r\n";
+
+/// A connection on its way to a worker.
+pub struct Arrival {
+    pub id: u64,
+    pub stream: Stream,
+    pub peer: Peer,
+    pub session: Session,
+}
+
+impl Server {
+    /// Has a worker serve the stream as a client. Returns the client's id.
+    pub fn adopt(&self, stream: Stream, peer: Peer, session: Session) -> u64 {
+        self.connections.fetch_add(1, Relaxed);
+        let id = self.last_client_id.fetch_add(1, Relaxed) + 1;
+        let arrival = Box::new(Arrival { id, stream, peer, session });
+        self.send(id as usize % self.workers.len(), Mail::Connection(arrival));
+        id
+    }
+}
+
+/// Returns only if the event loop fails.
+pub fn listen(server: &Server, mut poll: Poll) -> io::Result<()> {
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    poll.registry().register(&mut signals, SIGNALS, Interest::READABLE)?;
+    log::info!("Ready to accept connections on {}", server.listeners.addresses().join(", "));
+    let mut events = Events::with_capacity(8);
+    let mut next_tick = Instant::now();
+    let mut is_stalled = false;
+    loop {
+        match poll.poll(&mut events, Some(next_tick.saturating_duration_since(Instant::now()))) {
+            Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
+            _ => {}
+        }
+        if events.iter().any(|event| event.token() == SIGNALS) {
+            signals.pending().for_each(|signal| take_signal(server, signal));
+        }
+        // Without descriptors, connections stay in the backlog and no new event says so.
+        if is_stalled || !events.is_empty() {
+            let result = accept_all(server);
+            if let (Err(error), false) = (&result, is_stalled) {
+                log::warn!("Cannot accept connections for now: {error}");
+            }
+            is_stalled = result.is_err();
+        }
+        if Instant::now() >= next_tick {
+            next_tick = Instant::now() + housekeeping::PERIOD;
+            housekeeping::tick(server);
+        }
+    }
+}
+
+fn take_signal(server: &Server, signal: i32) {
+    let config = &server.regime.get().config;
+    let (name, options) = match signal {
+        SIGTERM => ("SIGTERM", config.shutdown_on_sigterm),
+        SIGINT => ("SIGINT", config.shutdown_on_sigint),
+        _ => return,
+    };
+    log::warn!("Received {name}, shutting down");
+    server.run(server.sharding.everything(), move |db| startup::shut_down(db, options));
+}
+
+fn accept_all(server: &Server) -> io::Result<()> {
+    loop {
+        let regime = server.regime.get();
+        let (mut stream, peer) = match server.listeners.accept(&regime.config) {
+            Ok(Some(accepted)) => accepted,
+            Ok(None) => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+            Err(error) => return Err(error),
+        };
+        if let Some(refusal) = refusal(&regime, &peer, server.connection_count()) {
+            server.rejected_connections.add(1);
+            _ = stream.write(refusal.as_bytes());
+        } else {
+            server.adopt(stream, peer, Session::default());
+        }
+    }
+}
+
+fn refusal(regime: &Regime, peer: &Peer, connections: usize) -> Option<&'static str> {
+    let config = &regime.config;
+    if connections >= config.maxclients {
+        return Some("-ERR max number of clients reached\r\n");
+    }
+    (config.protected_mode && config.requirepass.is_none() && !peer.is_local).then_some(PROTECTED)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn protected_mode_refuses_only_other_hosts() {
+        let mut regime = Regime::new(ostraca_config::Config::default());
+        let peer = |is_local| Peer { is_local, ..Peer::default() };
+        assert_eq!(refusal(&regime, &peer(false), 0), Some(PROTECTED));
+        assert_eq!(refusal(&regime, &peer(true), 0), None);
+        regime.config.protected_mode = false;
+        assert_eq!(refusal(&regime, &peer(false), 0), None);
+    }
+}

@@ -1,0 +1,18 @@
+//! Sockets: the listener thread, and each worker's event loop and connections.
+
+mod connection;
+mod front;
+mod input;
+mod listener;
+mod output;
+mod sockets;
+mod stream;
+mod worker;
+
+pub use listener::{Arrival, listen};
+pub use sockets::Listeners;
+pub use stream::Stream;
+pub use worker::work;
+
+/// The token of a worker's waker. A connection's token is its slot.
+pub const WAKER: mio::Token = mio::Token(usize::MAX);

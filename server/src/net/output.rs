@@ -1,0 +1,80 @@
+//! The bytes that a connection's socket has not taken yet.
+//!
+//! Usually there are none: replies go from the worker's own buffer straight to the socket.
+
+use super::Stream;
+use std::io::{self, ErrorKind};
+
+/// The most that is written to one connection before the others get a turn.
+const TURN: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Output {
+    bytes: Vec<u8>,
+    sent: usize,
+    /// The socket was full, and has not said since that there is room.
+    pub is_stalled: bool,
+}
+
+impl Output {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len() - self.sent
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    pub fn queue(&mut self, bytes: &[u8]) {
+        if self.sent > self.bytes.len() / 2 {
+            self.bytes.drain(..std::mem::take(&mut self.sent));
+        }
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Writes what is queued and then `fresh`, as far as the socket takes them, and queues the
+    /// rest. Empties `fresh`, and returns the number of bytes written.
+    #[inline]
+    pub fn send(&mut self, stream: &mut Stream, fresh: &mut Vec<u8>) -> io::Result<usize> {
+        if self.is_empty() && fresh.len() <= TURN {
+            let written = write(stream, fresh, &mut self.is_stalled);
+            if let Ok(written) = written
+                && written < fresh.len()
+            {
+                self.queue(&fresh[written..]);
+            }
+            fresh.clear();
+            return written;
+        }
+        if self.is_empty() {
+            self.bytes = std::mem::take(fresh);
+        }
+        self.queue(fresh);
+        crate::engine::recycle(fresh);
+        let turn = &self.bytes[self.sent..][..self.len().min(TURN)];
+        let written = write(stream, turn, &mut self.is_stalled)?;
+        self.sent += written;
+        if self.len() == 0 {
+            // A subscriber is written to often, and keeps a small buffer.
+            self.sent = 0;
+            self.bytes.clear();
+            self.bytes.shrink_to(16 * 1024);
+        }
+        Ok(written)
+    }
+}
+
+#[inline]
+fn write(stream: &mut Stream, bytes: &[u8], is_stalled: &mut bool) -> io::Result<usize> {
+    if bytes.is_empty() || *is_stalled {
+        return Ok(0);
+    }
+    let written = match stream.write(bytes) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+        written => written?,
+    };
+    *is_stalled = written < bytes.len();
+    Ok(written)
+}

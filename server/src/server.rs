@@ -1,0 +1,129 @@
+//! What all threads share.
+
+use crate::client::{Client, ClientRef};
+use crate::commands::Registry;
+use crate::engine::{
+    Disposal, Keyspace, Links, Mail, Plan, Published, Regime, Retirement, Shard, Sharding, Task,
+};
+use crate::net::Listeners;
+use crate::stats::{Counter, Counters, Stats};
+use crossbeam_utils::CachePadded;
+use dashmap::DashMap;
+use mio::Waker;
+use ostraca_config::Config;
+use ostraca_order::{LaneSet, Mailbox, Sequencer};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+/// The side of a worker that other threads see.
+pub struct WorkerHandle {
+    pub mailbox: CachePadded<Mailbox<Mail>>,
+    waker: Waker,
+    pub stats: CachePadded<Stats>,
+}
+
+pub struct Server {
+    me: Weak<Server>,
+    pub commands: Registry,
+    pub sharding: Sharding,
+    pub sequencer: Sequencer<Plan, Links>,
+    pub retirement: CachePadded<Retirement>,
+    pub regime: Published,
+    pub workers: Box<[WorkerHandle]>,
+    pub disposal: Disposal,
+    pub listeners: Listeners,
+    pub clients: DashMap<u64, Arc<Client>>,
+    pub last_client_id: AtomicU64,
+    /// Counts a connection from the moment it is accepted, before a worker has it.
+    pub connections: AtomicUsize,
+    pub rejected_connections: Counter,
+    pub started: Instant,
+    pub run_id: String,
+    pub config_file: Option<PathBuf>,
+}
+
+impl Server {
+    /// Takes a waker for each worker.
+    pub fn new(
+        config: Config,
+        config_file: Option<PathBuf>,
+        commands: Registry,
+        listeners: Listeners,
+        wakers: Vec<Waker>,
+    ) -> Arc<Self> {
+        let sharding = Sharding::new(wakers.len());
+        let regime = Arc::new(Regime::new(config));
+        let shards = sharding.everything().iter().map(|lane| Shard::new(lane, &sharding, &regime));
+        let sequencer = Sequencer::new(shards, Links::default());
+        let handle = |waker| WorkerHandle {
+            mailbox: CachePadded::default(),
+            waker,
+            stats: Stats::new(commands.all().len()).into(),
+        };
+        let workers = wakers.into_iter().map(handle).collect();
+        Arc::new_cyclic(|me| Self {
+            me: me.clone(),
+            commands,
+            sharding,
+            sequencer,
+            retirement: CachePadded::default(),
+            regime: Published::new(regime),
+            workers,
+            disposal: Disposal::start(),
+            listeners,
+            clients: DashMap::new(),
+            last_client_id: AtomicU64::new(0),
+            connections: AtomicUsize::new(0),
+            rejected_connections: Counter::default(),
+            started: Instant::now(),
+            run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
+            config_file,
+        })
+    }
+
+    /// A handle for another thread to keep.
+    pub fn share(&self) -> Arc<Self> {
+        self.me.upgrade().expect("the server is borrowed")
+    }
+
+    /// Returns whether the worker had to be woken.
+    pub fn send(&self, worker: usize, mail: Mail) -> bool {
+        let handle = &self.workers[worker];
+        let was_parked = handle.mailbox.send(mail);
+        if was_parked {
+            handle.waker.wake().expect("an event counter accepts a write");
+        }
+        was_parked
+    }
+
+    /// Runs `work` soon, at one place in the order, with the shards of `lanes` on loan.
+    pub fn run(&self, lanes: LaneSet, work: impl FnOnce(&mut Keyspace<'_>) + Send + 'static) {
+        let lane = lanes.iter().next().expect("a task needs a lane");
+        self.send(self.sharding.owner(lane), Mail::Tasks(vec![Task::new(lanes, work)]));
+    }
+
+    /// Sends the reply that a command put off with [`Keyspace::defer`].
+    pub fn answer(&self, client: ClientRef, reply: Vec<u8>) {
+        self.send(client.worker as usize, Mail::Answer(client, reply));
+    }
+
+    /// Closes a connection, whatever it is doing.
+    pub fn disconnect(&self, client: ClientRef) {
+        self.send(client.worker as usize, Mail::Disconnect(client));
+    }
+
+    pub fn stats(&self) -> impl Iterator<Item = &Stats> + Clone {
+        self.workers.iter().map(|worker| &*worker.stats)
+    }
+
+    /// The sum of one counter over all workers.
+    pub fn total(&self, counter: impl Fn(&Counters) -> &Counter) -> u64 {
+        self.stats().map(|stats| counter(&stats.counters).get()).sum()
+    }
+
+    pub fn connection_count(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,120 @@
+//! From the command line to running threads, and the way out again.
+
+use crate::commands::Registry;
+use crate::engine::Keyspace;
+use crate::logging;
+use crate::net::{self, Listeners};
+use crate::server::Server;
+use mio::{Poll, Waker};
+use ostraca_config::{Config, Loaded, ShutdownOptions};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The Redis whose behaviour this is. Libraries choose their features by it.
+pub const REDIS_VERSION: &str = "8.8.0";
+
+const MAX_DATABASES: usize = 65_536;
+/// Enough for the deepest nesting that scripts may reach.
+const WORKER_STACK: usize = 16 << 20;
+
+const USAGE: &str = "\
+Usage: ostraca [FILE.conf] [--directive value ...] [--workers N]
+       ostraca --help | --version
+
+Flags override the file. `-` in place of the file reads standard input.
+";
+
+/// Runs the program with the process's arguments.
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let result = match arguments.first().and_then(|first| first.to_str()) {
+        Some("-h" | "--help") => print(&format!("{USAGE}\n{}", ostraca_config::flags_summary())),
+        Some("-v" | "--version") => print(&format!("ostraca {VERSION} (Redis {REDIS_VERSION})\n")),
+        _ => serve(&arguments),
+    };
+    let Err(problem) = result else { return ExitCode::SUCCESS };
+    eprintln!("ostraca: {problem}");
+    ExitCode::FAILURE
+}
+
+fn print(text: &str) -> Result<(), String> {
+    std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()).map_err(text_of)
+}
+
+fn text_of(error: impl ToString) -> String {
+    error.to_string()
+}
+
+fn serve(arguments: &[OsString]) -> Result<(), String> {
+    let Loaded { mut config, file, renames, ignored, .. } =
+        ostraca_config::load_command_line(arguments).map_err(text_of)?;
+    if config.databases > MAX_DATABASES {
+        return Err(format!("databases must be at most {MAX_DATABASES}"));
+    }
+    let commands = Registry::new(&renames).map_err(text_of)?;
+    std::env::set_current_dir(&config.dir)
+        .map_err(|error| format!("cannot enter dir {}: {error}", config.dir.display()))?;
+    logging::start(&config)?;
+    abort_on_panic();
+    if !ignored.is_empty() {
+        log::info!("Ignoring settings that tune only Redis's internals: {}", ignored.join(", "));
+    }
+    match raise_file_limit(&config) {
+        0 => return Err("the limit on open files leaves none for clients (see ulimit -n)".into()),
+        allowed if allowed < config.maxclients => {
+            log::warn!("maxclients is lowered to {allowed} by the limit on open files (ulimit -n)");
+            config.maxclients = allowed;
+        }
+        _ => {}
+    }
+
+    let cannot_poll = |error| format!("cannot create an event loop: {error}");
+    let listener_poll = Poll::new().map_err(cannot_poll)?;
+    let listeners = Listeners::open(&listener_poll, &config)?;
+    let polls: Vec<_> =
+        (0..config.workers).map(|_| Poll::new()).collect::<Result<_, _>>().map_err(cannot_poll)?;
+    let wakers = polls.iter().map(|poll| Waker::new(poll.registry(), net::WAKER));
+    let wakers = wakers.collect::<Result<_, _>>().map_err(cannot_poll)?;
+    let server = Server::new(config, file, commands, listeners, wakers);
+    for (index, poll) in polls.into_iter().enumerate() {
+        let server = Arc::clone(&server);
+        std::thread::Builder::new()
+            .name(format!("worker-{index}"))
+            .stack_size(WORKER_STACK)
+            .spawn(move || net::work(&server, index, poll))
+            .map_err(|error| format!("cannot start worker {index}: {error}"))?;
+    }
+    log::info!("ostraca {VERSION} with {} workers", server.workers.len());
+    net::listen(&server, listener_poll).map_err(|error| format!("the listener failed: {error}"))
+}
+
+/// A worker that unwound would keep its shard for ever, and the others would hang.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        log::error!("ostraca has a bug, and stops: {panic}");
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+/// Raises the limit on open files towards what `maxclients` needs. Returns the clients it allows.
+pub fn raise_file_limit(config: &Config) -> usize {
+    let reserved = 24 + 5 * config.workers as u64;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.unwrap_or(u64::MAX);
+    let wanted = (config.maxclients as u64 + reserved).min(maximum.unwrap_or(u64::MAX));
+    let raised = wanted > current
+        && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok();
+    (if raised { wanted } else { current }).saturating_sub(reserved) as usize
+}
+
+/// Ends the process. `db` holds everything, so no command is half done.
+pub fn shut_down(db: &mut Keyspace<'_>, _options: ShutdownOptions) {
+    db.server.listeners.close();
+    log::warn!("ostraca is now ready to exit");
+    std::process::exit(0)
+}

@@ -1,0 +1,167 @@
+//! What each worker has counted.
+//!
+//! Invariant: one thread writes a worker's counters, so counting is a plain load and store on a
+//! cache line that nobody contends for. Readers add up all workers.
+
+use crate::lock;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+/// A number with one writer.
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    #[inline]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// Each is a field of INFO stats, under the same name.
+        #[derive(Default)]
+        pub struct Counters {
+            $($(#[$doc])* pub $name: Counter,)*
+        }
+
+        impl Counters {
+            pub fn iter(&self) -> impl Iterator<Item = (&'static str, &Counter)> {
+                [$((stringify!($name), &self.$name),)*].into_iter()
+            }
+        }
+    };
+}
+
+counters! {
+    total_connections_received,
+    total_net_input_bytes,
+    total_net_output_bytes,
+    total_reads_processed,
+    total_writes_processed,
+    total_error_replies,
+    expired_keys,
+    expired_subkeys,
+    evicted_keys,
+    keyspace_hits,
+    keyspace_misses,
+    client_query_buffer_limit_disconnections,
+    client_output_buffer_limit_disconnections,
+    ostraca_rounds,
+    ostraca_parts,
+    ostraca_rendezvous,
+    ostraca_wakeups,
+    /// Time around the ticket lock, for one round in every 64.
+    ostraca_ticket_sample_nanoseconds,
+    ostraca_ticket_samples,
+}
+
+/// Eight buckets for each doubling of the time, up to about a minute.
+pub const BUCKETS: usize = 8 * 34;
+
+#[inline]
+fn bucket(nanoseconds: u64) -> usize {
+    let shift = (nanoseconds | 8).ilog2() - 3;
+    (shift as usize * 8 + (nanoseconds >> shift) as usize).min(BUCKETS - 1)
+}
+
+/// The longest time, in nanoseconds, that falls in a bucket.
+pub fn bucket_limit(bucket: usize) -> u64 {
+    let shift = (bucket / 8).saturating_sub(1);
+    (((bucket - shift * 8) as u64 + 1) << shift) - 1
+}
+
+#[derive(Default)]
+pub struct CommandStats {
+    pub calls: Counter,
+    pub nanoseconds: Counter,
+    pub rejected: Counter,
+    pub failed: Counter,
+    pub histogram: OnceLock<Box<[Counter; BUCKETS]>>,
+}
+
+impl CommandStats {
+    /// Counts `calls` calls that took `each` nanoseconds.
+    #[inline]
+    pub fn record(&self, calls: u64, each: u64, keeps_histogram: bool) {
+        self.calls.add(calls);
+        self.nanoseconds.add(calls * each);
+        if keeps_histogram {
+            let empty = || Box::new(std::array::from_fn(|_| Counter::default()));
+            self.histogram.get_or_init(empty)[bucket(each)].add(calls);
+        }
+    }
+}
+
+pub struct Stats {
+    pub counters: Counters,
+    /// By command id.
+    pub commands: Box<[CommandStats]>,
+    /// By error code.
+    pub errors: Mutex<BTreeMap<Vec<u8>, u64>>,
+}
+
+impl Stats {
+    /// Scripts can invent codes, so the table has a bound. Later codes count only in the total.
+    const MAX_ERROR_CODES: usize = 128;
+
+    pub fn new(commands: usize) -> Self {
+        Self {
+            counters: Counters::default(),
+            commands: (0..commands).map(|_| CommandStats::default()).collect(),
+            errors: Mutex::default(),
+        }
+    }
+
+    /// Counts an error reply, given as it is sent.
+    #[cold]
+    pub fn count_error(&self, reply: &[u8]) {
+        self.counters.total_error_replies.add(1);
+        let text = reply.get(1..).unwrap_or_default();
+        let end = text.iter().take(32).position(|byte| *byte == b' ');
+        let code = end.map_or(b"ERR".as_slice(), |end| &text[..end]);
+        let mut errors = lock(&self.errors);
+        if let Some(count) = errors.get_mut(code) {
+            *count += 1;
+        } else if errors.len() < Self::MAX_ERROR_CODES {
+            errors.insert(code.to_vec(), 1);
+        }
+    }
+
+    pub fn reset(&self) {
+        self.counters.iter().for_each(|(_, counter)| counter.set(0));
+        for CommandStats { calls, nanoseconds, rejected, failed, histogram } in &self.commands {
+            let buckets = histogram.get().into_iter().flat_map(|buckets| buckets.iter());
+            [calls, nanoseconds, rejected, failed]
+                .into_iter()
+                .chain(buckets)
+                .for_each(|it| it.set(0));
+        }
+        lock(&self.errors).clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_ends_at_its_limit() {
+        for index in 0..BUCKETS - 1 {
+            assert_eq!(bucket(bucket_limit(index)), index);
+            assert_eq!(bucket(bucket_limit(index) + 1), index + 1);
+        }
+    }
+}
