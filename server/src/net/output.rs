@@ -56,7 +56,7 @@ impl Output {
         let turn = &self.bytes[self.sent..][..self.len().min(TURN)];
         let written = write(stream, turn, &mut self.is_stalled)?;
         self.sent += written;
-        if self.len() == 0 {
+        if self.sent == self.bytes.len() {
             // A subscriber is written to often, and keeps a small buffer.
             self.sent = 0;
             self.bytes.clear();

@@ -3,7 +3,7 @@
 mod basics;
 pub(super) mod expiry;
 mod moves;
-mod object;
+pub(super) mod object;
 pub(super) mod scan;
 
 use super::prelude::*;

@@ -1,5 +1,6 @@
 //! Strings and counters.
 
+mod bounded;
 mod conditions;
 mod counters;
 mod get_set;
@@ -13,6 +14,7 @@ pub(super) const GROUP: Group = Group {
     name: "string",
     categories: Categories::STRING,
     files: &[
+        bounded::COMMANDS,
         counters::COMMANDS,
         get_set::COMMANDS,
         lcs::COMMANDS,

@@ -1,2 +1,105 @@
+//! Reads and writes several strings at one place in the order.
+
+use super::conditions::{Dialect, SetOptions};
+use super::get_set::{SET_EVENT, store};
 use crate::commands::prelude::*;
-pub(super) const COMMANDS: &[Command] = &[];
+use ostraca_storage::{Content, Entry};
+
+pub(super) const COMMANDS: &[Command] = &[MGET, MSET, MSETNX, MSETEX];
+
+const MGET: Command = Command {
+    name: "mget",
+    syntax: "key [key ...]",
+    summary: "Reads several strings. A key of another type reads as missing.",
+    arity: AtLeast(2),
+    flags: &[ReadOnly, Fast],
+    keys: &[Keys::from(1, Access::READS)],
+    reach: Reach::EachKey(Merge::OneEach),
+    run: mget,
+    ..Command::DEFAULT
+};
+
+fn mget(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    reply.array(args.len() - 1);
+    args.from(1).iter().for_each(|key| reply.bulk_or_null(db.read(key).and_then(Entry::string)));
+    Ok(())
+}
+
+fn pairs(args: Args) -> Result<Args, CommandError> {
+    if args.len().is_multiple_of(2) { Err(CommandError::Arity) } else { Ok(args.from(1)) }
+}
+
+fn set_all(db: &mut Keyspace, pairs: Args) {
+    for (key, value) in pairs.pairs() {
+        db.open(key).set(Content::String(value), Deadline::Clear, SET_EVENT);
+    }
+}
+
+const MSET: Command = Command {
+    name: "mset",
+    syntax: "key value [key value ...]",
+    summary: "Stores several strings.",
+    arity: AtLeast(3),
+    flags: &[Write, DenyOom, Brief],
+    keys: &[Keys::range(1, -1, 2, Access::OVERWRITES)],
+    reach: Reach::EachKey(Merge::Ok),
+    run: mset,
+    ..Command::DEFAULT
+};
+
+fn mset(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    set_all(db, pairs(args)?);
+    reply.ok();
+    Ok(())
+}
+
+const MSETNX: Command = Command {
+    name: "msetnx",
+    syntax: "key value [key value ...]",
+    summary: "Stores several strings, unless any of their keys exists.",
+    arity: AtLeast(3),
+    flags: &[Write, DenyOom],
+    keys: &[Keys::range(1, -1, 2, Access::CREATES)],
+    run: msetnx,
+    ..Command::DEFAULT
+};
+
+fn msetnx(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let pairs = pairs(args)?;
+    let are_free = pairs.pairs().all(|(key, _)| !db.open(key).exists());
+    if are_free {
+        set_all(db, pairs);
+    }
+    reply.flag(are_free);
+    Ok(())
+}
+
+const MSETEX: Command = Command {
+    name: "msetex",
+    syntax: "numkeys key value [key value ...] [NX | XX] [EX seconds | PX milliseconds | EXAT \
+        unix-time-seconds | PXAT unix-time-milliseconds | KEEPTTL]",
+    summary: "Stores several strings with one deadline, all or none.",
+    arity: AtLeast(4),
+    flags: &[Write, DenyOom],
+    keys: &[Keys {
+        access: Access::OVERWRITES,
+        begin: Begin::Index(1),
+        find: Find::Counted { step: 2 },
+    }],
+    run: msetex,
+    ..Command::DEFAULT
+};
+
+fn msetex(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let count = integer_or(&args[1], 1..=i32::MAX.into(), "ERR invalid numkeys value")? as usize;
+    let pairs =
+        Options::new(args, 2).take(2 * count).map_err(|_| "ERR wrong number of key-value pairs")?;
+    let options = SetOptions::parse(args, 2 + pairs.len(), Dialect::MSetEx)?;
+    let deadline = options.deadline(db.now())?;
+    let is_allowed = pairs.pairs().all(|(key, _)| options.allows(db.open(key).exists()));
+    if is_allowed {
+        pairs.pairs().for_each(|(key, value)| store(&mut db.open(key), key, value, deadline));
+    }
+    reply.flag(is_allowed);
+    Ok(())
+}
