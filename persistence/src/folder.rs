@@ -113,6 +113,11 @@ impl Folder {
         self.create(set.snapshot_names())
     }
 
+    /// Removes the files of a snapshot that failed.
+    pub fn abandon_snapshot(&self, set: FileSet) {
+        set.snapshot_names().for_each(|name| _ = self.disk.remove(&name));
+    }
+
     /// The log counts for nothing until [`Self::continue_log`] or [`Self::commit`] names it.
     pub fn create_log(&self, set: FileSet) -> Result<LogWriter, Error> {
         Ok(LogWriter::new(set, self.create(set.log_names())?))

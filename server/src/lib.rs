@@ -16,6 +16,7 @@ mod commands;
 mod engine;
 mod logging;
 mod net;
+mod persistence;
 mod server;
 mod startup;
 mod stats;

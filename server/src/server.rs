@@ -6,6 +6,7 @@ use crate::engine::{
     Disposal, Keyspace, Links, Mail, Plan, Published, Regime, Retirement, Shard, Sharding, Task,
 };
 use crate::net::Listeners;
+use crate::persistence::Persistence;
 use crate::stats::{Counter, Counters, Stats};
 use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
@@ -33,6 +34,7 @@ pub struct Server {
     pub regime: Published,
     pub workers: Box<[WorkerHandle]>,
     pub disposal: Disposal,
+    pub persistence: Persistence,
     pub listeners: Listeners,
     pub clients: DashMap<u64, Arc<Client>>,
     pub last_client_id: AtomicU64,
@@ -72,6 +74,7 @@ impl Server {
             regime: Published::new(regime),
             workers,
             disposal: Disposal::start(),
+            persistence: Persistence::default(),
             listeners,
             clients: DashMap::new(),
             last_client_id: AtomicU64::new(0),

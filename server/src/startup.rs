@@ -4,11 +4,13 @@ use crate::commands::Registry;
 use crate::engine::Keyspace;
 use crate::logging;
 use crate::net::{self, Listeners};
+use crate::persistence;
 use crate::server::Server;
 use mio::{Poll, Waker};
 use ostraca_config::{Config, Loaded, ShutdownOptions};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -22,6 +24,8 @@ const WORKER_STACK: usize = 16 << 20;
 
 const USAGE: &str = "\
 Usage: ostraca [FILE.conf] [--directive value ...] [--workers N]
+       ostraca export --dir DIR OUT.rdb
+       ostraca check --dir DIR [--repair]
        ostraca --help | --version
 
 Flags override the file. `-` in place of the file reads standard input.
@@ -33,6 +37,8 @@ pub fn main() -> ExitCode {
     let result = match arguments.first().and_then(|first| first.to_str()) {
         Some("-h" | "--help") => print(&format!("{USAGE}\n{}", ostraca_config::flags_summary())),
         Some("-v" | "--version") => print(&format!("ostraca {VERSION} (Redis {REDIS_VERSION})\n")),
+        Some("export") => persistence::export(&arguments[1..]).map_err(text_of),
+        Some("check") => persistence::check(&arguments[1..]).map_err(text_of),
         _ => serve(&arguments),
     };
     let Err(problem) = result else { return ExitCode::SUCCESS };
@@ -40,7 +46,7 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn print(text: &str) -> Result<(), String> {
+pub fn print(text: &str) -> Result<(), String> {
     std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()).map_err(text_of)
 }
 
@@ -71,9 +77,34 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
         _ => {}
     }
 
-    let cannot_poll = |error| format!("cannot create an event loop: {error}");
     let listener_poll = Poll::new().map_err(cannot_poll)?;
     let listeners = Listeners::open(&listener_poll, &config)?;
+    let server = start_workers(config, file, commands, listeners)?;
+    log::info!("ostraca {VERSION} with {} workers", server.workers.len());
+    persistence::start(&server)?;
+    net::listen(&server, listener_poll).map_err(|error| format!("the listener failed: {error}"))
+}
+
+/// A server without listeners or housekeeping, which any folder fits.
+pub fn offline_server() -> Result<Arc<Server>, String> {
+    let mut config = Config::default();
+    (config.databases, config.proto_max_bulk_len) = (MAX_DATABASES, u32::MAX as usize);
+    logging::start(&config)?;
+    abort_on_panic();
+    let commands = Registry::new(&[]).map_err(text_of)?;
+    start_workers(config, None, commands, Listeners::none().map_err(cannot_poll)?)
+}
+
+fn cannot_poll(error: std::io::Error) -> String {
+    format!("cannot create an event loop: {error}")
+}
+
+fn start_workers(
+    config: Config,
+    file: Option<PathBuf>,
+    commands: Registry,
+    listeners: Listeners,
+) -> Result<Arc<Server>, String> {
     let polls: Vec<_> =
         (0..config.workers).map(|_| Poll::new()).collect::<Result<_, _>>().map_err(cannot_poll)?;
     let wakers = polls.iter().map(|poll| Waker::new(poll.registry(), net::WAKER));
@@ -87,8 +118,7 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
             .spawn(move || net::work(&server, index, poll))
             .map_err(|error| format!("cannot start worker {index}: {error}"))?;
     }
-    log::info!("ostraca {VERSION} with {} workers", server.workers.len());
-    net::listen(&server, listener_poll).map_err(|error| format!("the listener failed: {error}"))
+    Ok(server)
 }
 
 /// A worker that unwound would keep its shard for ever, and the others would hang.
@@ -112,8 +142,11 @@ pub fn raise_file_limit(config: &Config) -> usize {
     (if raised { wanted } else { current }).saturating_sub(reserved) as usize
 }
 
-/// Ends the process. `db` holds everything, so no command is half done.
-pub fn shut_down(db: &mut Keyspace<'_>, _options: ShutdownOptions) {
+/// Ends the process, unless saving fails. `db` holds everything, so no command is half done.
+pub fn shut_down(db: &mut Keyspace<'_>, options: ShutdownOptions) {
+    if !persistence::before_exit(db, options) {
+        return;
+    }
     db.server.listeners.close();
     log::warn!("ostraca is now ready to exit");
     std::process::exit(0)

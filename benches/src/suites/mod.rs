@@ -7,6 +7,7 @@ mod expiry;
 mod features;
 mod getset;
 mod memory;
+mod persistence;
 mod scaling;
 mod stalls;
 
@@ -27,6 +28,7 @@ pub enum Suite {
     Memory,
     Features,
     Stalls,
+    Persistence,
 }
 
 impl Suite {
@@ -40,6 +42,7 @@ impl Suite {
             Suite::Memory => memory::run,
             Suite::Features => features::run,
             Suite::Stalls => stalls::run,
+            Suite::Persistence => persistence::run,
         };
         run(options, report)
     }

@@ -86,7 +86,7 @@ fn flush(server: &Contender, _: u32) -> Result<()> {
     Ok(())
 }
 
-fn fill(server: &Contender, keys: u32) -> Result<()> {
+pub fn fill(server: &Contender, keys: u32) -> Result<()> {
     if server.client()?.call("DBSIZE").integer() < i64::from(keys) {
         Load::fill(SET, 0..keys).complete(server)?;
     }
@@ -100,7 +100,7 @@ fn fill_with_huge_set(server: &Contender, keys: u32) -> Result<()> {
     Load::fill(members, 0..keys / 10).complete(server).map(drop)
 }
 
-fn in_background(server: &Contender, command: &str, running: &str, status: &str) -> Result<()> {
+pub fn in_background(server: &Contender, command: &str, running: &str, status: &str) -> Result<()> {
     let mut client = server.client()?;
     let reply = client.call(command);
     ensure!(!reply.is_error(), "{} answered {command} with {reply}", server.name);

@@ -8,7 +8,9 @@ mod error;
 mod registry;
 
 mod connection;
+mod dump;
 mod keys;
+mod persistence;
 mod server;
 mod strings;
 mod transactions;
@@ -23,6 +25,7 @@ use declaration::Group;
 const GROUPS: &[Group] = &[
     connection::GROUP,
     keys::GROUP,
+    persistence::GROUP,
     server::GROUP,
     strings::GROUP,
     transactions::GROUP,

@@ -50,6 +50,11 @@ pub(super) fn admit(
     if dialogue.transaction.is_open() && command.is(Flag::NoMulti) {
         return Err("ERR Command not allowed inside a transaction".into());
     }
+    if let Some(refusal) = regime.disk_refusal()
+        && (dialogue.transaction.any_is(command, Flag::Write) || command.name == "ping")
+    {
+        return Err(error!("{refusal}").into());
+    }
     if caller.flags.contains(CallerFlags::SUBSCRIBED)
         && caller.protocol == Protocol::Resp2
         && !command.is(Flag::WhileSubscribed)

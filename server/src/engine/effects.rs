@@ -2,6 +2,7 @@
 
 use super::Event;
 use crate::client::ClientRef;
+use crate::persistence::LogOrder;
 use ostraca_order::Lane;
 use ostraca_protocol::ArgBuffer;
 use std::ops::Range;
@@ -9,13 +10,29 @@ use std::ops::Range;
 /// A range is of the [`Effects::bytes`] beside it.
 pub enum Effect {
     /// A command in RESP, as a log or a replica gets it. `lane` is the lowest that its step held.
-    Write { lane: Lane, db: u32, command: Range<usize> },
+    Write {
+        lane: Lane,
+        db: u32,
+        command: Range<usize>,
+    },
+    Log(Box<LogOrder>),
     /// A blocked connection's reply.
-    Answer { client: ClientRef, reply: Vec<u8> },
+    Answer {
+        client: ClientRef,
+        reply: Vec<u8>,
+    },
     /// A keyspace event. `fields` are those of a hash that it concerns.
-    Event { db: u32, event: Event, key: Range<usize>, fields: Option<Box<ArgBuffer>> },
+    Event {
+        db: u32,
+        event: Event,
+        key: Range<usize>,
+        fields: Option<Box<ArgBuffer>>,
+    },
     /// A key changed, or all did, which clients that cache it must hear.
-    Changed { by: Option<ClientRef>, key: Option<Range<usize>> },
+    Changed {
+        by: Option<ClientRef>,
+        key: Option<Range<usize>>,
+    },
 }
 
 /// The effects of one part of a round.

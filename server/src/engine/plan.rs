@@ -101,6 +101,8 @@ pub struct Batch {
     pub(super) allowance: AtomicIsize,
     /// Set if the last command did not answer.
     pub parked: OnceLock<Box<Parked>>,
+    /// The log has one of its writes. Set at retirement.
+    pub(super) is_logged: AtomicBool,
     /// The last command may have changed the session.
     pub changes_session: bool,
 }

@@ -186,6 +186,7 @@ impl<'s> Planner<'s> {
                 steps: first_step..plan.steps.len(),
                 allowance: AtomicIsize::new(allowance.min(MAX_ALLOWANCE) as isize),
                 parked: OnceLock::new(),
+                is_logged: false.into(),
                 changes_session,
             });
         }

@@ -10,6 +10,11 @@ use ostraca_storage::collections::Limits;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+const SAVE_FAILED: &str = "MISCONF Redis is configured to save RDB snapshots, but it's currently \
+    unable to persist to disk. Commands that may modify the data set are disabled, because this \
+    instance is configured to report errors during writes if RDB snapshotting fails \
+    (stop-writes-on-bgsave-error option). Please check the Redis logs for details about the RDB error.";
+
 #[derive(Clone, Copy, Debug)]
 pub struct Pause {
     /// Unix milliseconds.
@@ -24,6 +29,10 @@ pub struct Regime {
     pub loading: bool,
     /// Writes leave their effects for a log or a replica, and replies wait for retirement.
     pub recording: bool,
+    /// Why the log cannot be written, for as long as it cannot.
+    pub log_failure: Option<Arc<str>>,
+    /// The last snapshot in the background failed, and none has succeeded since.
+    pub save_failed: bool,
     /// Some client caches keys.
     pub tracking: bool,
     pub pause: Option<Pause>,
@@ -51,6 +60,8 @@ impl Regime {
             config,
             loading: false,
             recording: false,
+            log_failure: None,
+            save_failed: false,
             tracking: false,
             pause: None,
             derived: Derived::default(),
@@ -82,9 +93,24 @@ impl Regime {
             },
             events,
             announces_changes: !events.is_empty() || self.tracking,
-            restricts_commands: self.loading || self.pause.is_some(),
+            restricts_commands: self.disk_refusal().is_some()
+                || self.loading
+                || self.pause.is_some(),
             times_each_command: (0..1000).contains(&config.slowlog_log_slower_than),
         };
+    }
+
+    /// The error for writes, while they could not be kept.
+    pub fn disk_refusal(&self) -> Option<String> {
+        if self.save_failed
+            && self.config.stop_writes_on_bgsave_error
+            && !self.config.save.is_empty()
+        {
+            return Some(SAVE_FAILED.into());
+        }
+        self.log_failure
+            .as_ref()
+            .map(|cause| format!("MISCONF Errors writing to the AOF file: {cause}"))
     }
 
     pub fn pause_at(&self, now: i64) -> Option<Pause> {

@@ -6,10 +6,13 @@
 use super::Round;
 use super::effects::{Effect, Effects};
 use super::mail::{Mail, Push, Pushes};
+use super::plan::Work;
 use crate::client::ClientRef;
 use crate::lock;
+use crate::persistence::Clearance;
 use crate::server::Server;
 use ostraca_order::InOrder;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -23,6 +26,8 @@ pub struct Retirement {
 struct State {
     finished: InOrder<Arc<Round>>,
     outbox: Outbox,
+    /// Rounds that wait for the log, or behind one that does. Each has its last write's position.
+    waiting: VecDeque<(Option<u64>, Arc<Round>, Outbox)>,
 }
 
 /// What the retiring round has to send.
@@ -76,17 +81,51 @@ impl Retirement {
         let mut state = lock(&self.state);
         state.finished.push(round.ticket(), round);
         while let Some(round) = state.finished.pop() {
-            if round.has_effects() {
-                state.act_on_effects(&round);
+            let position =
+                if round.has_effects() { state.act_on_effects(server, &round) } else { None };
+            if position.is_none() && state.waiting.is_empty() {
+                self.retire(server, round, &mut state.outbox);
+            } else {
+                let outbox = std::mem::take(&mut state.outbox);
+                state.waiting.push_back((position, round, outbox));
             }
-            self.retired.store(round.ticket() + 1, Relaxed);
-            state.outbox.send(server, round);
         }
+        self.retire_logged(server, &mut state);
+    }
+
+    /// The log has got further, or has failed.
+    pub fn release(&self, server: &Server) {
+        self.retire_logged(server, &mut lock(&self.state));
+    }
+
+    fn retire_logged(&self, server: &Server, state: &mut State) {
+        if state.waiting.is_empty() {
+            return;
+        }
+        let Clearance { position, is_failing } = server.persistence.log().clearance(server);
+        while let Some((last_write, round, mut outbox)) = state
+            .waiting
+            .pop_front_if(|(last_write, ..)| is_failing || *last_write <= Some(position))
+        {
+            if last_write > Some(position) {
+                // The writes have run and may yet be lost, so neither success nor failure is true.
+                let writers = round.batches.iter().filter(|batch| batch.is_logged.load(Relaxed));
+                writers.for_each(|batch| server.disconnect(batch.client.reference));
+                outbox.answers.drain(..).for_each(|(client, _)| server.disconnect(client));
+            }
+            self.retire(server, round, &mut outbox);
+        }
+    }
+
+    fn retire(&self, server: &Server, round: Arc<Round>, outbox: &mut Outbox) {
+        self.retired.store(round.ticket() + 1, Relaxed);
+        outbox.send(server, round);
     }
 }
 
 impl State {
-    fn act_on_effects(&mut self, round: &Round) {
+    /// Returns the position in the log of the round's last write.
+    fn act_on_effects(&mut self, server: &Server, round: &Round) -> Option<u64> {
         let mut outputs: Vec<_> =
             round.used_parts().map(|part| lock(&round.parts[part].output)).collect();
         let mut effects = Vec::new();
@@ -96,11 +135,22 @@ impl State {
             effects.extend(items.drain(..).map(|(step, effect)| (step, effect, bytes)));
         }
         effects.sort_by_key(|(step, ..)| *step);
-        for (_step, effect, _bytes) in effects {
+        let (mut log, mut position) = (server.persistence.log(), None);
+        for (step, effect, bytes) in effects {
             match effect {
                 Effect::Answer { client, reply } => self.outbox.answers.push((client, reply)),
-                Effect::Write { .. } | Effect::Event { .. } | Effect::Changed { .. } => {}
+                Effect::Write { lane, db, command } => {
+                    position = log.push(lane, step, db, &bytes[command]).or(position);
+                    let step = &round.steps[step as usize];
+                    if !matches!(step.work, Work::Task(_)) {
+                        round.batches[usize::from(step.batch)].is_logged.store(true, Relaxed);
+                    }
+                }
+                Effect::Log(order) => log.obey(server, *order),
+                Effect::Event { .. } | Effect::Changed { .. } => {}
             }
         }
+        log.end_round();
+        position
     }
 }

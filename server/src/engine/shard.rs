@@ -3,6 +3,7 @@
 use super::waiters::Waiters;
 use super::watches::Watches;
 use super::{Regime, Sharding};
+use crate::persistence::{Saving, Walk};
 use ostraca_order::Lane;
 use ostraca_storage::Table;
 use std::collections::{BTreeSet, HashMap};
@@ -17,6 +18,8 @@ pub struct Shard {
     pub waiters: Waiters,
     /// Counts every change to a key.
     pub changes: u64,
+    /// While a snapshot has keys left to take from here.
+    pub saving: Option<Box<Saving>>,
     /// Housekeeping has work left here, and is coming back for it.
     pub(super) is_sweeping: bool,
     /// Only in the control shard, which has no keys.
@@ -36,6 +39,7 @@ impl Shard {
             watches: Watches::default(),
             waiters: Waiters::default(),
             changes: 0,
+            saving: None,
             is_sweeping: false,
             control: (lane == sharding.control()).then(Box::default),
         }
@@ -64,6 +68,7 @@ impl Shard {
 pub struct Database {
     pub table: Table,
     pub field_deadlines: FieldDeadlines,
+    pub walk: Option<Walk>,
 }
 
 /// For each hash with expiring fields, a time no later than the first of their deadlines.

@@ -42,6 +42,15 @@ impl Listeners {
         Ok(Self { registry, tcp: Mutex::new(tcp), unix })
     }
 
+    /// For a server that nobody can reach.
+    pub fn none() -> io::Result<Self> {
+        Ok(Self {
+            registry: Poll::new()?.registry().try_clone()?,
+            tcp: Mutex::default(),
+            unix: None,
+        })
+    }
+
     /// Moves the TCP sockets to the addresses of `new`.
     pub fn rebind(&self, old: &Config, new: &Config) -> Result<(), String> {
         let mut tcp = lock(&self.tcp);

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use tempfile::TempDir;
 
 use crate::{Client, Reply, wait_until};
@@ -183,6 +183,10 @@ impl Server {
         (Ipv4Addr::LOCALHOST, self.port).into()
     }
 
+    pub fn launch(&self) -> &Launch {
+        &self.launch
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
@@ -238,6 +242,13 @@ impl Server {
         self.signal(Signal::CONT);
     }
 
+    /// Makes every write past this offset of a file fail, as on a full disk.
+    pub fn limit_file_size(&self, bytes: Option<u64>) {
+        let limit = Rlimit { current: bytes, maximum: None };
+        prlimit(Some(Pid::from_child(&self.child)), Resource::Fsize, limit)
+            .expect("a running server");
+    }
+
     fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).expect("a running server");
     }
@@ -256,6 +267,12 @@ impl Server {
     #[track_caller]
     pub fn restart(&mut self) {
         assert!(self.try_restart_as(self.launch.clone()), "the server did not restart");
+    }
+
+    /// Like `restart`, without waiting for the server to load or listen.
+    pub fn begin_restart(&mut self) {
+        self.kill();
+        self.child = self.launch.spawn(self.dir(), self.port);
     }
 
     /// Like `restart`, with other flags or another program. False if it exits without serving.

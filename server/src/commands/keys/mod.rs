@@ -11,5 +11,12 @@ use super::prelude::*;
 pub(super) const GROUP: Group = Group {
     name: "generic",
     categories: Categories::KEYSPACE,
-    files: &[basics::COMMANDS, expiry::COMMANDS, moves::COMMANDS, object::COMMANDS, scan::COMMANDS],
+    files: &[
+        basics::COMMANDS,
+        super::dump::COMMANDS,
+        expiry::COMMANDS,
+        moves::COMMANDS,
+        object::COMMANDS,
+        scan::COMMANDS,
+    ],
 };

@@ -31,6 +31,11 @@ const SECTIONS: &[Section] = &[
         is_default: true,
         write: |_, report| report.field("used_memory", memory::used()),
     },
+    Section {
+        title: "Persistence",
+        is_default: true,
+        write: |db, report| crate::persistence::info(db, |name, value| report.field(name, value)),
+    },
     Section { title: "Stats", is_default: true, write: stats },
     Section {
         title: "Replication",

@@ -2,6 +2,7 @@
 
 mod config;
 mod databases;
+mod debug;
 mod info;
 mod process;
 
@@ -10,5 +11,11 @@ use super::prelude::*;
 pub(super) const GROUP: Group = Group {
     name: "server",
     categories: Categories::empty(),
-    files: &[config::COMMANDS, databases::COMMANDS, info::COMMANDS, process::COMMANDS],
+    files: &[
+        config::COMMANDS,
+        databases::COMMANDS,
+        debug::COMMANDS,
+        info::COMMANDS,
+        process::COMMANDS,
+    ],
 };

@@ -4,12 +4,14 @@
 //! it passed to [`Keyspace::propagate`].
 
 use super::{Event, Keyspace, Origin};
+use crate::client::{Caller, CallerFlags, Client};
 use crate::commands::{CommandError, Registered};
 use crate::engine::effects::Effect;
 use ostraca_protocol::{Args, Reply, encode_command};
+use std::sync::Arc;
 use std::time::Instant;
 
-impl Keyspace<'_> {
+impl<'a> Keyspace<'a> {
     /// Runs a command whose arity is right and whose shards are on loan. Leaves the timing to the
     /// caller.
     #[inline]
@@ -39,6 +41,23 @@ impl Keyspace<'_> {
         self.invoke(command, args, reply);
         let nanoseconds = started.elapsed().as_nanos() as u64;
         self.stats.commands[command.id].record(1, nanoseconds, self.config().latency_tracking);
+    }
+
+    /// Runs a logged command in a task, as `source` would have in database `db`.
+    pub fn replay(
+        &mut self,
+        source: &'a Arc<Client>,
+        db: u32,
+        command: &'static Registered,
+        args: Args<'_>,
+        reply: &mut Reply,
+    ) {
+        self.begin_step(
+            self.place,
+            Some(source),
+            Caller { db, flags: CallerFlags::REPLAY, ..Caller::default() },
+        );
+        self.invoke(command, args, reply);
     }
 
     /// Runs the body of a transaction or a script, in which nothing may block.

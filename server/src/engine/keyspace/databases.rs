@@ -6,21 +6,23 @@ use crate::engine::shard::Database;
 impl Keyspace<'_> {
     /// Empties one database, or all. Returns the number of keys, which are freed in the background.
     pub fn flush(&mut self, only: Option<u32>) -> usize {
-        let mut removed: Vec<Database> = Vec::new();
+        let (mut removed, mut keys): (Vec<Database>, _) = (Vec::new(), 0);
         let count = self.shards().map(|shard| shard.databases.len()).max().unwrap_or(0) as u32;
         for db in only.map_or(0..count, |db| db..count.min(db + 1)) {
             self.announce_replacement(db, None);
             for shard in self.shards_mut() {
                 if let Some(database) = shard.databases.get_mut(db as usize) {
+                    let database = std::mem::take(database);
+                    keys += database.table.len();
                     shard.changes += database.table.len() as u64;
-                    removed.push(std::mem::take(database));
+                    removed.extend(shard.keep_for_snapshot(database));
                 }
             }
         }
-        let keys = removed.iter().map(|database| database.table.len()).sum();
+        let values = removed.iter().map(|database| database.table.len()).sum();
         let bytes = removed.iter().map(|database| database.table.entry_bytes()).sum();
-        if keys > 0 {
-            self.server.disposal.discard(removed, keys, bytes);
+        if values > 0 {
+            self.server.disposal.discard(removed, values, bytes);
         }
         self.invalidate(None, true);
         self.is_dirty = true;

@@ -255,7 +255,14 @@ impl<'a> OpenKey<'_, 'a> {
 
     /// Called while the key still holds its old value.
     #[inline]
-    pub(super) fn before_change(&mut self) {}
+    pub(super) fn before_change(&mut self) {
+        let shard = &mut self.db.shards[self.located.shard];
+        if shard.saving.is_some()
+            && let Some(position) = self.position
+        {
+            shard.save_before_change(self.db.caller.db, position);
+        }
+    }
 
     #[inline]
     fn store(&mut self, content: Content<'_>, deadline: Deadline, extension: Option<Extension>) {

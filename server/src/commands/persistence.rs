@@ -1,0 +1,170 @@
+//! Snapshots and the log, on request.
+
+use super::prelude::*;
+use crate::engine::Effect;
+use crate::persistence::{Job, LogOrder, Purpose, SyncWaiter, begin_save};
+
+pub(super) const GROUP: Group = Group {
+    name: "server",
+    categories: Categories::empty(),
+    files: &[&[SAVE, BGSAVE, LASTSAVE, BGREWRITEAOF, WAITAOF]],
+};
+
+const SAVING: &str = "ERR Background save already in progress";
+
+const SAVE: Command = Command {
+    name: "save",
+    summary: "Takes a snapshot, and answers once it is on disk.",
+    arity: Exactly(1),
+    flags: &[Admin, NoScript, NoAsyncLoading, NoMulti, EndsBatch],
+    reach: Reach::Everything,
+    run: save,
+    ..Command::DEFAULT
+};
+
+fn save(db: &mut Keyspace, _: Args, _: &mut Reply) -> Outcome {
+    let persistence = &db.server.persistence;
+    let mut status = persistence.status();
+    if status.running() == Some(Purpose::BackgroundSave) {
+        return Err(SAVING.into());
+    }
+    let (is_claimed, waiting) = (status.claim(Purpose::Save), db.defer());
+    drop(status);
+    if is_claimed {
+        begin_save(db, waiting);
+    } else {
+        persistence.send(Job::SaveNext { waiting });
+    }
+    Ok(())
+}
+
+const BGSAVE: Command = Command {
+    name: "bgsave",
+    syntax: "[SCHEDULE]",
+    summary: "Takes a snapshot in the background.",
+    arity: AtLeast(1),
+    flags: &[Admin, NoScript, NoAsyncLoading],
+    reach: Reach::Everything,
+    run: bgsave,
+    ..Command::DEFAULT
+};
+
+fn bgsave(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    if args.len() > 2 || args.get(1).is_some_and(|option| !is(option, "schedule")) {
+        return Err(CommandError::Syntax);
+    }
+    let mut status = db.server.persistence.status();
+    match status.running() {
+        Some(Purpose::Save | Purpose::BackgroundSave) => return Err(SAVING.into()),
+        Some(Purpose::Rewrite) if args.len() == 1 && !db.is_nested() => {
+            return Err("ERR Another child process is active (AOF?): can't BGSAVE right now. Use \
+                BGSAVE SCHEDULE in order to schedule a BGSAVE whenever possible."
+                .into());
+        }
+        _ => {}
+    }
+    if !db.is_nested() && status.claim(Purpose::BackgroundSave) {
+        drop(status);
+        begin_save(db, None);
+        reply.status("Background saving started");
+    } else {
+        status.is_save_scheduled = true;
+        reply.status("Background saving scheduled");
+    }
+    Ok(())
+}
+
+const LASTSAVE: Command = Command {
+    name: "lastsave",
+    summary: "Tells when the last snapshot was finished, in Unix seconds.",
+    arity: Exactly(1),
+    flags: &[Loading, Stale, Fast],
+    categories: Categories::ADMIN.union(Categories::DANGEROUS),
+    run: lastsave,
+    ..Command::DEFAULT
+};
+
+fn lastsave(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    reply.integer(db.server.persistence.status().last_save);
+    Ok(())
+}
+
+const BGREWRITEAOF: Command = Command {
+    name: "bgrewriteaof",
+    summary: "Replaces the log with a snapshot, in the background.",
+    arity: Exactly(1),
+    flags: &[Admin, NoScript, NoAsyncLoading],
+    reach: Reach::Everything,
+    run: bgrewriteaof,
+    ..Command::DEFAULT
+};
+
+fn bgrewriteaof(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    let mut status = db.server.persistence.status();
+    if status.running() == Some(Purpose::Rewrite) {
+        return Err("ERR Background append only file rewriting already in progress".into());
+    }
+    if !db.is_nested() && status.claim(Purpose::Rewrite) {
+        drop(status);
+        begin_save(db, None);
+        reply.status("Background append only file rewriting started");
+    } else {
+        status.is_rewrite_scheduled = true;
+        reply.status("Background append only file rewriting scheduled");
+    }
+    Ok(())
+}
+
+const WAITAOF: Command = Command {
+    name: "waitaof",
+    syntax: "numlocal numreplicas timeout",
+    summary: "Waits until the writes before it are on disk.",
+    arity: Exactly(4),
+    flags: &[Blocking],
+    categories: Categories::CONNECTION,
+    run: waitaof,
+    ..Command::DEFAULT
+};
+
+fn waitaof(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let needs_disk = integer_in(&args[1], 0..=1)? == 1;
+    let replicas =
+        integer_or(&args[2], 0..=i64::MAX, "ERR value is out of range, must be positive")?;
+    let timeout = integer(&args[3]).or(Err("ERR timeout is not an integer or out of range"))?;
+    if timeout < 0 {
+        return Err("ERR timeout is negative".into());
+    }
+    let deadline = db.now().checked_add(timeout).ok_or("ERR timeout is out of range")?;
+    if needs_disk && !db.config().appendonly {
+        return Err(
+            "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.".into()
+        );
+    }
+    if let Some(client) = db.defer() {
+        let deadline = (timeout > 0).then_some(deadline);
+        let waiter = SyncWaiter { client, needs_disk, needs_replicas: replicas > 0, deadline };
+        db.emit(|_| Effect::Log(Box::new(LogOrder::AwaitSync(waiter))));
+    } else {
+        // The transaction's own writes, and others before it, may not have reached the log yet.
+        reply.array(2);
+        reply.integer(0);
+        reply.integer(0);
+    }
+    Ok(())
+}
+
+/// DEBUG RELOAD and DEBUG LOADAOF. The step must hold everything, and end its batch.
+pub(super) fn debug_reload(db: &mut Keyspace, args: Args, _: &mut Reply) -> Outcome {
+    let saves_first = match args.from(2).get(0) {
+        None => is(&args[1], "reload"),
+        Some(option) if is(option, "nosave") && args.len() == 3 => false,
+        Some(_) => return Err("ERR DEBUG RELOAD only supports the NOSAVE option.".into()),
+    };
+    if db.regime().loading {
+        return Err("LOADING Redis is loading the dataset in memory".into());
+    }
+    let waiting = db.defer().ok_or("ERR Command not allowed inside a transaction")?;
+    db.change_regime(|regime| regime.loading = true);
+    db.server.persistence.send(Job::Reload { saves_first, waiting });
+    Ok(())
+}

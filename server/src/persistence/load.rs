@@ -1,0 +1,227 @@
+//! Fills an empty server from files.
+//!
+//! Each RDB has a thread, which sorts its keys by shard into databases that no worker can see yet.
+//! So any worker count loads any set, and nothing is served from a file whose checksum is wrong.
+
+use super::replay::Replay;
+use super::status::Loading;
+use super::{Outcome, in_parallel, with_everything};
+use crate::engine::{Database, usage};
+use crate::server::Server;
+use crate::{clock, lock};
+use ostraca_persistence::log::{Ending, FileEnding, RedisLogReader};
+use ostraca_persistence::rdb::{Reader, Record};
+use ostraca_persistence::{Fault, Import, Input, Saved};
+use ostraca_protocol::encode_command;
+use ostraca_storage::{Content, Meta, Value, hash};
+use ostraca_text::quote;
+use std::ops::Range;
+use std::sync::Mutex;
+
+/// Keys are inserted this many at a time, so that their cache misses overlap.
+const BATCH: usize = 64;
+/// Progress is published after this many bytes.
+const PROGRESS_STEP: u64 = 1 << 20;
+
+/// Loads a snapshot and its logs. `will_log` says that a log is to go on from them.
+pub fn own(
+    server: &Server,
+    Saved { mut snapshot, mut log }: Saved,
+    will_log: bool,
+) -> Outcome<Ending> {
+    begin(server, snapshot.iter().map(Input::size).sum::<u64>() + log.size());
+    // A log removes expired keys itself, and until then may rely on their being there.
+    snapshots(server, &mut snapshot, will_log || log.size() > 0)?;
+    let hint = |error| format!("{error}. `ostraca check --repair` can cut the log there");
+    Replay::new(server, false)
+        .run(|out| Ok(log.next_round(out).map_err(hint)?.then(|| log.offset())))?;
+    end(server);
+    Ok(log.ending())
+}
+
+pub fn import(server: &Server, Import { mut snapshot, is_log, logs, .. }: Import) -> Outcome {
+    begin(server, snapshot.iter().chain(&logs).map(Input::size).sum());
+    snapshots(server, snapshot.as_mut_slice(), is_log)?;
+    let mut log = RedisLogReader::new(snapshot.filter(|_| is_log).into_iter().chain(logs));
+    let start = log.offset();
+    Replay::new(server, true)
+        .run(|out| Ok(log.next_commands(out)?.then(|| log.offset() - start)))?;
+    if let Some(file) = log.torn() {
+        admit_torn(server, file)?;
+        log::warn!("Leaving out the unfinished command at byte {} of {}", file.kept, file.name);
+    }
+    end(server);
+    Ok(())
+}
+
+pub fn admit_torn(server: &Server, FileEnding { name, kept, .. }: &FileEnding) -> Outcome {
+    if server.regime.get().config.aof_load_truncated {
+        return Ok(());
+    }
+    Err(format!("{name} has a torn tail from byte {kept}, and aof-load-truncated is no").into())
+}
+
+fn begin(server: &Server, total_bytes: u64) {
+    server.persistence.status().loading =
+        Loading { started: clock::now(), total_bytes, ..Loading::default() };
+}
+
+/// Logs each tenth of a large load.
+pub fn advance(server: &Server, bytes: u64) {
+    let loading = &mut server.persistence.status().loading;
+    let (before, total) = (loading.loaded_bytes, loading.total_bytes);
+    loading.loaded_bytes += bytes;
+    if total > 100 * PROGRESS_STEP && loading.loaded_bytes * 10 / total > before * 10 / total {
+        log::info!("Loading: {}%", loading.loaded_bytes * 100 / total);
+    }
+}
+
+fn end(server: &Server) {
+    let Loading { started, total_bytes, .. } = server.persistence.status().loading;
+    if total_bytes > 0 {
+        log::info!(
+            "Loaded {total_bytes} bytes in {:.3} seconds",
+            (clock::now() - started) as f64 / 1e3
+        );
+    }
+}
+
+fn snapshots(server: &Server, inputs: &mut [Input<'_>], keeps_expired: bool) -> Outcome {
+    let shards: Vec<_> = server.sharding.data().iter().map(|_| Mutex::default()).collect();
+    let commands = Mutex::default();
+    in_parallel(inputs, |input| read(server, input, &shards, &commands, keeps_expired), || Ok(()))?;
+    with_everything(server, move |db| {
+        for (shard, loaded) in db.shards_mut().zip(&shards) {
+            shard.databases = std::mem::take(&mut lock(loaded));
+        }
+    });
+    let commands = &mut *lock(&commands);
+    Replay::new(server, true).run(|out| {
+        let has_more = !commands.is_empty();
+        out.append(commands);
+        Ok(has_more.then_some(0))
+    })
+}
+
+/// Adds to `commands` those that load the file's functions.
+fn read(
+    server: &Server,
+    input: &mut Input<'_>,
+    shards: &[Mutex<Vec<Database>>],
+    commands: &Mutex<Vec<u8>>,
+    keeps_expired: bool,
+) -> Outcome {
+    let (regime, now) = (server.regime.get(), clock::now());
+    let usage = usage::Saver::new(&regime.config, now);
+    let mut batches: Vec<_> = shards.iter().map(|_| Batch::default()).collect();
+    let (mut keys, mut expired_keys, mut published) = (0, 0, 0);
+    Reader::read(input, regime.derived.limits, |record, offset| {
+        match record {
+            Record::Key { attributes, .. } if attributes.database >= regime.config.databases => {
+                let database = attributes.database;
+                return Err(Fault::Unsupported(format!(
+                    "database {database} needs `databases` raised"
+                )));
+            }
+            Record::Key { attributes, .. }
+                if !keeps_expired && attributes.deadline.is_some_and(|at| at < now) =>
+            {
+                expired_keys += 1;
+            }
+            Record::Key { key, content, attributes } => {
+                let (deadline, extension) = (attributes.deadline, attributes.extension);
+                let meta = Meta { deadline, extension, usage: usage.load(attributes.usage) };
+                let lane = server.sharding.lane(key);
+                batches[lane].push(attributes.database, key, content, meta);
+                if batches[lane].keys.len() == BATCH {
+                    batches[lane].insert_into(&mut lock(&shards[lane]))?;
+                }
+                keys += 1;
+            }
+            Record::FunctionLibrary(source) => {
+                encode_command(
+                    &mut lock(commands),
+                    [b"FUNCTION".as_slice(), b"LOAD", b"REPLACE", source].iter(),
+                );
+            }
+            Record::ModuleData { module } => {
+                log::warn!("Leaving out the settings of the module {module}")
+            }
+            Record::Auxiliary { .. } => {}
+        }
+        if offset - published >= PROGRESS_STEP {
+            advance(server, offset - std::mem::replace(&mut published, offset));
+        }
+        Ok(())
+    })?;
+    for (batch, shard) in batches.iter_mut().zip(shards) {
+        batch
+            .insert_into(&mut lock(shard))
+            .map_err(|fault| format!("{}: {fault}", input.name()))?;
+    }
+    advance(server, input.offset() - published);
+    let loading = &mut server.persistence.status().loading;
+    loading.keys += keys;
+    loading.expired_keys += expired_keys;
+    Ok(())
+}
+
+/// Keys on their way to one shard.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    keys: Vec<Key>,
+}
+
+struct Key {
+    database: usize,
+    hash: u64,
+    /// In the batch's bytes, where a string follows it up to `end`.
+    name: Range<usize>,
+    end: usize,
+    object: Option<Value>,
+    meta: Meta,
+}
+
+impl Batch {
+    #[inline]
+    fn push(&mut self, database: usize, key: &[u8], content: Content<'_>, meta: Meta) {
+        let name = self.bytes.len()..self.bytes.len() + key.len();
+        self.bytes.extend_from_slice(key);
+        let mut object = None;
+        match content {
+            Content::String(string) => self.bytes.extend_from_slice(string),
+            Content::Value(value) => object = Some(value),
+        }
+        self.keys.push(Key {
+            database,
+            hash: hash(key),
+            name,
+            end: self.bytes.len(),
+            object,
+            meta,
+        });
+    }
+
+    fn insert_into(&mut self, databases: &mut Vec<Database>) -> Result<(), Fault> {
+        for key in &self.keys {
+            if databases.len() <= key.database {
+                databases.resize_with(key.database + 1, Database::default);
+            }
+            databases[key.database].table.prefetch_bucket(key.hash);
+        }
+        for Key { database, hash, name, end, object, meta } in self.keys.drain(..) {
+            let Database { table, field_deadlines, .. } = &mut databases[database];
+            let (string, key) = (&self.bytes[name.end..end], &self.bytes[name]);
+            if table.find(hash, key).is_some() {
+                return Err(Fault::Unsupported(format!("the key {} is there twice", quote(key))));
+            }
+            if let Some(Value::Hash(fields)) = &object {
+                field_deadlines.set(key, fields.next_deadline());
+            }
+            table.insert(hash, key, object.map_or(Content::String(string), Content::Value), &meta);
+        }
+        self.bytes.clear();
+        Ok(())
+    }
+}

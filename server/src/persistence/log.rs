@@ -1,0 +1,191 @@
+//! The log as retirement sees it: writes go in, and leave to answer comes out.
+//!
+//! Invariant: while the log is named by the manifest, a write is cleared only once the system has
+//! it, or under `appendfsync always` the disk. A *position* counts the writes logged so far.
+
+use crate::client::ClientRef;
+use crate::server::Server;
+use ostraca_config::AppendFsync;
+use ostraca_order::Lane;
+use ostraca_persistence::FileSet;
+use ostraca_persistence::log::LogWriter;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+
+/// What a step asks of the log, at its place in the order.
+pub enum LogOrder {
+    /// Later writes go to `next`. The log so far, if there is one, is sent back.
+    Switch {
+        next: Option<LogWriter>,
+        standing: Standing,
+        previous: Sender<Option<LogWriter>>,
+    },
+    AwaitSync(SyncWaiter),
+    /// Is dropped once the log has every earlier write.
+    Signal(Sender<()>),
+}
+
+/// A connection in WAITAOF.
+pub struct SyncWaiter {
+    pub client: ClientRef,
+    pub needs_disk: bool,
+    pub needs_replicas: bool,
+    /// Unix milliseconds.
+    pub deadline: Option<i64>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Standing {
+    /// The manifest names the log, if there is one.
+    #[default]
+    Settled,
+    /// The log before is being closed, and then this one is named. Its writes wait for that.
+    Switching,
+    /// The log counts only once its snapshot is done, and promises nothing until then.
+    Starting,
+}
+
+pub struct Clearance {
+    /// Writes up to this position may be answered.
+    pub position: u64,
+    /// Later ones must not wait, and so cannot be answered at all.
+    pub is_failing: bool,
+}
+
+#[derive(Default)]
+pub struct Log {
+    pub(super) writer: Option<LogWriter>,
+    pub(super) standing: Standing,
+    pub(super) written: u64,
+    pub(super) flushed: u64,
+    pub(super) synced: u64,
+    /// The position at which the writer began.
+    start: u64,
+    /// The last flush failed, and the next may not.
+    write_failure: Option<Arc<str>>,
+    /// The files may lack a write for good, so only a rewrite helps.
+    pub(super) breakage: Option<Arc<str>>,
+    /// Each with the position that it waits for.
+    pub(super) waiters: Vec<(u64, SyncWaiter)>,
+    /// As of `epoch` of the regime.
+    policy: Option<AppendFsync>,
+    epoch: u64,
+    /// `no-appendfsync-on-rewrite` is in effect.
+    pub(super) is_sync_suspended: bool,
+}
+
+impl Log {
+    /// Returns the write's position, if the log is on.
+    #[inline]
+    pub fn push(&mut self, lane: Lane, step: u32, db: u32, command: &[u8]) -> Option<u64> {
+        self.writer.as_mut()?.push(lane, step.into(), db as usize, command);
+        self.written += 1;
+        Some(self.written)
+    }
+
+    pub fn end_round(&mut self) {
+        self.writer.as_mut().map(LogWriter::end_round);
+    }
+
+    pub fn obey(&mut self, server: &Server, order: LogOrder) {
+        match order {
+            LogOrder::Switch { next, standing, previous } => {
+                self.end_round();
+                self.flush(server);
+                _ = previous.send(std::mem::replace(&mut self.writer, next));
+                (self.standing, self.start) = (standing, self.written);
+                self.breakage = self.breakage.take().or(self.write_failure.take());
+            }
+            LogOrder::Signal(sender) => drop(sender),
+            LogOrder::AwaitSync(waiter) => self.waiters.push((self.written, waiter)),
+        }
+        server.persistence.sync_wanted.notify_one();
+    }
+
+    /// Hands what is buffered to the system or to the syncer, and says what may be answered.
+    pub fn clearance(&mut self, server: &Server) -> Clearance {
+        let syncs_first =
+            self.policy(server) == AppendFsync::Always && self.standing != Standing::Starting;
+        if syncs_first {
+            if self.synced < self.written {
+                server.persistence.sync_wanted.notify_one();
+            }
+        } else if self.write_failure.is_none() {
+            self.flush(server);
+        }
+        let mut position = if syncs_first { self.synced } else { self.flushed };
+        if self.standing == Standing::Switching {
+            position = position.min(self.start);
+        }
+        Clearance { position, is_failing: self.failure().is_some() }
+    }
+
+    pub(super) fn policy(&mut self, server: &Server) -> AppendFsync {
+        let epoch = server.regime.epoch();
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.policy = None;
+        }
+        let policy = *self.policy.get_or_insert_with(|| server.regime.get().config.appendfsync);
+        if self.is_sync_suspended { AppendFsync::No } else { policy }
+    }
+
+    pub(super) fn flush(&mut self, server: &Server) {
+        let Some(writer) = self.writer.as_mut().filter(|_| self.breakage.is_none()) else { return };
+        let failure = writer.flush().err().map(|error| error.to_string().into());
+        if failure.is_none() {
+            self.flushed = self.written;
+        }
+        if failure != self.write_failure {
+            self.write_failure = failure;
+            self.report(server);
+        }
+    }
+
+    pub(super) fn failure(&self) -> Option<Arc<str>> {
+        self.breakage.as_ref().or(self.write_failure.as_ref()).cloned()
+    }
+
+    pub(super) fn set(&self) -> Option<FileSet> {
+        self.writer.as_ref().map(LogWriter::set)
+    }
+
+    /// Whether the folder holds all that came before the log's next write, or will once synced.
+    pub(super) fn is_whole(&self) -> bool {
+        self.writer.is_some() && self.standing == Standing::Settled && self.breakage.is_none()
+    }
+
+    /// Whether every write up to `position` would survive a power cut.
+    pub(super) fn is_durable(&self, position: u64) -> bool {
+        self.writer.is_some() && self.standing != Standing::Starting && self.synced >= position
+    }
+
+    pub(super) fn break_down(&mut self, server: &Server, cause: &dyn std::fmt::Display) {
+        self.breakage = Some(cause.to_string().into());
+        self.report(server);
+    }
+
+    /// Everything before this log is durable, and the manifest names it, or it is off.
+    pub(super) fn settle(&mut self, server: &Server) {
+        if std::mem::take(&mut self.standing) != Standing::Settled {
+            (self.flushed, self.synced) =
+                (self.flushed.max(self.start), self.synced.max(self.start));
+            if self.breakage.take().is_some() {
+                self.report(server);
+            }
+            server.persistence.sync_wanted.notify_one();
+        }
+    }
+
+    /// Has writes refused, or admitted again.
+    fn report(&self, server: &Server) {
+        match self.failure() {
+            Some(cause) => log::warn!("Refusing writes, since the log cannot be written: {cause}"),
+            None => log::warn!("The log can be written again"),
+        }
+        server.persistence.sync_wanted.notify_one();
+        server.run(server.sharding.everything(), |db| {
+            let failure = db.server.persistence.log().failure();
+            db.change_regime(|regime| regime.log_failure = failure);
+        });
+    }
+}

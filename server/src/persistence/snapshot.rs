@@ -1,0 +1,248 @@
+//! Point-in-time snapshots, taken while the shards keep serving.
+//!
+//! Invariant: every key alive when the snapshot began is written exactly once, with the value and
+//! the database it had then.
+//!
+//! A cursor saves a slice of a shard whenever the writer asks for one. The door saves an entry that
+//! is about to change first, and a flush hands over the whole database. A large value is only
+//! cloned, and the writer's thread encodes it. Nothing here opens a file: a [`Source`] fills any
+//! RDB writer, from one shard or from all.
+
+use crate::engine::{Database, Keyspace, Shard, usage};
+use crate::server::Server;
+use ostraca_order::{Lane, LaneSet};
+use ostraca_persistence::rdb::{Attributes, Chunk, NEWEST_VERSION, ValueRef, Writer};
+use ostraca_storage::{Content, Entry, Position, Value};
+use std::io::{self, Write};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+/// A heavier value is cloned instead of being encoded on its shard.
+const LARGE: usize = 8 * 1024;
+const PIECE_BYTES: usize = 96 * 1024;
+const PIECE_LARGE_VALUES: usize = 64;
+/// The steps of a cursor in one slice, each over about a hundred entries.
+const SLICE_STEPS: usize = 24;
+/// So that a shard fills one piece while the writer has another.
+const SLICES_AHEAD: usize = 2;
+/// With this many of a shard's pieces unwritten, a write to an unsaved key waits for the disk.
+const BACKLOG: usize = 32;
+
+/// A database that a snapshot has yet to finish. It stays with the keys through SWAPDB.
+#[derive(Clone, Copy)]
+pub struct Walk {
+    number: usize,
+    cursor: u64,
+}
+
+struct Piece {
+    bytes: Vec<u8>,
+    large: Vec<(Box<[u8]>, Value, Attributes)>,
+    /// The shard whose cursor made the piece, if it has more.
+    unfinished: Option<Lane>,
+}
+
+/// How a snapshot writes keys.
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub compress: bool,
+    usage: usage::Saver,
+}
+
+impl Style {
+    pub fn of(db: &Keyspace<'_>) -> Self {
+        Self {
+            compress: db.config().rdbcompression,
+            usage: usage::Saver::new(db.config(), db.now()),
+        }
+    }
+
+    #[inline]
+    pub fn attributes(self, database: usize, entry: Entry<'_>) -> Attributes {
+        let usage = self.usage.save(entry.usage());
+        Attributes { database, deadline: entry.deadline(), extension: entry.extension(), usage }
+    }
+}
+
+/// A shard's side of the running snapshot.
+pub struct Saving {
+    style: Style,
+    chunk: Chunk,
+    large: Vec<(Box<[u8]>, Value, Attributes)>,
+    /// Flushed before they were saved.
+    flushed: Vec<Database>,
+    writer: SyncSender<Piece>,
+}
+
+impl Saving {
+    #[inline]
+    fn save(&mut self, database: usize, entry: Entry<'_>) {
+        let (value, attributes) = (ValueRef::from(entry), self.style.attributes(database, entry));
+        if value.weight() > LARGE
+            && let Content::Value(value) = entry.content()
+        {
+            self.large.push((entry.key().into(), value, attributes));
+        } else {
+            self.chunk.key(entry.key(), value, &attributes);
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.chunk.size() >= PIECE_BYTES || self.large.len() >= PIECE_LARGE_VALUES
+    }
+
+    fn send(&mut self, unfinished: Option<Lane>) {
+        let bytes = self.chunk.take(PIECE_BYTES + PIECE_BYTES / 4);
+        let piece = Piece { bytes, large: std::mem::take(&mut self.large), unfinished };
+        self.writer.send(piece).expect("a source reads to the end");
+    }
+
+    /// Goes on through a database while the slice has `steps` and room. Returns whether it is done.
+    fn walk(&mut self, database: &mut Database, steps: &mut usize) -> bool {
+        while let Some(Walk { number, cursor }) = database.walk {
+            if *steps == 0 || self.is_full() {
+                return false;
+            }
+            *steps -= 1;
+            let cursor = database.table.scan_unsaved(cursor, |entry| self.save(number, entry));
+            database.walk = (cursor != 0).then_some(Walk { number, cursor });
+        }
+        true
+    }
+}
+
+impl Shard {
+    /// The door calls this before it changes an entry, while a snapshot runs.
+    #[inline(never)]
+    pub fn save_before_change(&mut self, db: u32, position: Position) {
+        let database = &mut self.databases[db as usize];
+        if let Some((saving, walk)) = self.saving.as_mut().zip(database.walk)
+            && let Some(entry) = database.table.take_unsaved(position)
+        {
+            saving.save(walk.number, entry);
+            if saving.is_full() {
+                saving.send(None);
+            }
+        }
+    }
+
+    /// Takes a flushed database, and gives it back unless a snapshot still needs it.
+    pub fn keep_for_snapshot(&mut self, database: Database) -> Option<Database> {
+        let Some(saving) = self.saving.as_mut().filter(|_| database.walk.is_some()) else {
+            return Some(database);
+        };
+        saving.flushed.push(database);
+        None
+    }
+}
+
+fn slice(db: &mut Keyspace<'_>) {
+    let (server, mut steps) = (db.server, SLICE_STEPS);
+    let Shard { lane, saving: running, databases, .. } = db.home();
+    let Some(saving) = running else { return };
+    while let Some(mut flushed) = saving.flushed.pop() {
+        if !saving.walk(&mut flushed, &mut steps) {
+            saving.flushed.push(flushed);
+            return saving.send(Some(*lane));
+        }
+        let (keys, bytes) = (flushed.table.len(), flushed.table.entry_bytes());
+        server.disposal.discard(flushed, keys, bytes);
+    }
+    if databases.iter_mut().all(|database| saving.walk(database, &mut steps)) {
+        saving.send(None);
+        *running = None;
+    } else {
+        saving.send(Some(*lane));
+    }
+}
+
+/// The keys of some shards, as they were at one place in the order. It must be drained, by
+/// [`Source::write`] or [`Source::discard`], before another snapshot begins.
+pub struct Source {
+    lanes: LaneSet,
+    pieces: Receiver<Piece>,
+    compress: bool,
+    /// Those of the whole server, in the source that has the first shard.
+    libraries: Vec<Vec<u8>>,
+}
+
+impl Source {
+    /// Begins a snapshot of the shards in `lanes`. The step must hold everything.
+    pub fn begin(db: &mut Keyspace<'_>, lanes: LaneSet) -> Self {
+        let (style, (writer, pieces)) = (Style::of(db), sync_channel(BACKLOG * lanes.len()));
+        for shard in db.shards_mut().filter(|shard| lanes.contains(shard.lane)) {
+            for (number, database) in shard.databases.iter_mut().enumerate() {
+                database.table.begin_snapshot();
+                database.walk = Some(Walk { number, cursor: 0 });
+            }
+            let (chunk, writer) = (Chunk::new(style.compress), writer.clone());
+            let saving = Saving { style, chunk, large: Vec::new(), flushed: Vec::new(), writer };
+            assert!(shard.saving.replace(Box::new(saving)).is_none(), "one snapshot at a time");
+        }
+        let libraries = if lanes.contains(0) { function_libraries(db) } else { Vec::new() };
+        Self { lanes, pieces, compress: style.compress, libraries }
+    }
+
+    /// Writes one whole RDB. Not for a worker to call.
+    pub fn write<W: Write>(self, server: &Server, sink: W, version: u16) -> io::Result<W> {
+        let mut writer = start_file(sink, version, self.compress, &self.libraries);
+        self.drain(server, |Piece { bytes, large, .. }| {
+            let Ok(file) = &mut writer else { return };
+            let written = file.chunk(&bytes).and_then(|()| {
+                large.iter().try_for_each(|(key, value, rest)| file.key(key, value.into(), rest))
+            });
+            if let Err(error) = written {
+                writer = Err(error);
+            }
+        });
+        writer?.finish()
+    }
+
+    pub fn discard(self, server: &Server) {
+        self.drain(server, drop);
+    }
+
+    fn drain(self, server: &Server, mut take: impl FnMut(Piece)) {
+        let ask = |lane| server.run(LaneSet::of(lane), slice);
+        (0..SLICES_AHEAD).for_each(|_| self.lanes.iter().for_each(ask));
+        for piece in self.pieces {
+            if let Some(lane) = piece.unfinished {
+                ask(lane);
+            }
+            take(piece);
+        }
+    }
+}
+
+/// The source of each library of functions.
+pub fn function_libraries(_db: &mut Keyspace<'_>) -> Vec<Vec<u8>> {
+    Vec::new()
+}
+
+fn start_file<W: Write>(
+    sink: W,
+    version: u16,
+    compress: bool,
+    libraries: &[Vec<u8>],
+) -> io::Result<Writer<W>> {
+    let mut writer = Writer::new(sink, version, compress)?;
+    writer.auxiliary("ostraca-ver", crate::startup::VERSION.as_bytes())?;
+    writer.auxiliary("ctime", crate::clock::since_epoch().as_secs().to_string().as_bytes())?;
+    libraries.iter().try_for_each(|source| writer.function_library(source))?;
+    Ok(writer)
+}
+
+/// Writes a shard that nothing can change meanwhile. Another snapshot may be running on it.
+pub fn write_held<W: Write>(
+    shard: &Shard,
+    sink: W,
+    style: Style,
+    libraries: &[Vec<u8>],
+) -> io::Result<W> {
+    let mut writer = start_file(sink, NEWEST_VERSION, style.compress, libraries)?;
+    for (number, database) in shard.databases.iter().enumerate() {
+        for entry in database.table.iter() {
+            writer.key(entry.key(), entry.into(), &style.attributes(number, entry))?;
+        }
+    }
+    writer.finish()
+}

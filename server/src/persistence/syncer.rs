@@ -1,0 +1,87 @@
+//! The thread that forces the log to disk, retries failed writes, and answers WAITAOF.
+//!
+//! One sync serves every round that arrived during the one before.
+
+use super::log::Standing;
+use super::{Log, Outcome, in_parallel};
+use crate::server::Server;
+use crate::{clock, lock};
+use ostraca_config::AppendFsync;
+use ostraca_persistence::log::LogFiles;
+use std::time::{Duration, Instant};
+
+const SYNC_PERIOD: Duration = Duration::from_secs(1);
+const RETRY_PERIOD: Duration = Duration::from_millis(100);
+
+pub fn run(server: &Server) {
+    let (persistence, mut last_sync) = (&server.persistence, Instant::now());
+    let mut log = persistence.log();
+    loop {
+        let is_due = match log.policy(server) {
+            AppendFsync::Always => true,
+            AppendFsync::EverySecond => last_sync.elapsed() >= SYNC_PERIOD,
+            AppendFsync::No => false,
+        };
+        let is_awaited = log
+            .waiters
+            .iter()
+            .any(|(position, waiter)| waiter.needs_disk && *position > log.synced);
+        let must_sync = (is_due || is_awaited) && log.is_whole() && log.synced < log.written;
+        if must_sync || log.failure().is_some() {
+            log.flush(server);
+            let (set, position) = (log.set(), log.flushed);
+            let files =
+                log.writer.as_ref().filter(|_| must_sync).map(|writer| writer.files().clone());
+            drop(log);
+            if let Some(files) = files {
+                last_sync = Instant::now();
+                let _turn = lock(&persistence.syncing);
+                let outcome = sync(&files);
+                let mut log = persistence.log();
+                match outcome {
+                    Ok(()) if log.breakage.is_some() => {}
+                    Ok(()) => log.synced = log.synced.max(position),
+                    // A log that is starting owes nothing to the one before.
+                    Err(_) if log.set() != set && log.standing == Standing::Starting => {}
+                    Err(error) => log.break_down(server, &error),
+                }
+            }
+            server.retirement.release(server);
+            log = persistence.log();
+        }
+        let pause = answer_waiters(server, &mut log);
+        if !must_sync || log.failure().is_some() {
+            let pause =
+                if log.writer.is_some() || !log.waiters.is_empty() { pause } else { Duration::MAX };
+            log = persistence
+                .sync_wanted
+                .wait_timeout(log, pause)
+                .expect("a panic ends the process")
+                .0;
+        }
+    }
+}
+
+/// Syncs the files side by side, so that they share the file system's commit.
+pub fn sync(files: &LogFiles) -> Outcome {
+    let mut dirty = files.dirty();
+    let (first, sync) = (dirty.next(), |shard| Ok(files.sync(shard)?));
+    in_parallel(dirty, sync, || first.map_or(Ok(()), sync))
+}
+
+/// Returns how long the thread may sleep.
+fn answer_waiters(server: &Server, log: &mut Log) -> Duration {
+    let (now, mut pause) = (clock::now(), RETRY_PERIOD);
+    for (position, waiter) in std::mem::take(&mut log.waiters) {
+        let is_durable = log.is_durable(position);
+        let left = waiter.deadline.map_or(i64::MAX, |deadline| deadline - now);
+        if left <= 0 || (is_durable || !waiter.needs_disk) && !waiter.needs_replicas {
+            server
+                .answer(waiter.client, format!("*2\r\n:{}\r\n:0\r\n", u8::from(is_durable)).into());
+        } else if server.clients.contains_key(&waiter.client.id) {
+            pause = pause.min(Duration::from_millis(left as u64));
+            log.waiters.push((position, waiter));
+        }
+    }
+    pause
+}
