@@ -1,6 +1,7 @@
 //! What a user of the binary can observe, one module per topic. These tests need only Rust.
 
 mod bad_input;
+mod bloom;
 mod compat;
 mod connections;
 mod expiry;
@@ -8,3 +9,4 @@ mod order;
 mod requests;
 mod scan;
 mod startup;
+mod streams;

@@ -28,6 +28,9 @@ groups! {
     sets,
     sorted_sets,
     bitmaps,
+    streams,
+    hyperloglog,
+    geo,
     sort,
     blocking,
     transactions,
@@ -40,7 +43,8 @@ const REPORTS: usize = 20;
 /// Makes a handful of elements cross from each packed encoding to the large one.
 const TINY_THRESHOLDS: &str = "--hash-max-listpack-entries 4 --hash-max-listpack-value 8 \
     --set-max-listpack-entries 4 --set-max-listpack-value 8 --set-max-intset-entries 4 \
-    --zset-max-listpack-entries 4 --zset-max-listpack-value 8 --list-max-listpack-size 4";
+    --zset-max-listpack-entries 4 --zset-max-listpack-value 8 --list-max-listpack-size 4 \
+    --stream-node-max-entries 4 --stream-node-max-bytes 120 --hll-sparse-max-bytes 60";
 
 fn agrees_with_redis(group: &str) {
     let workload = Workload::load(group);

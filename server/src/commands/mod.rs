@@ -7,11 +7,16 @@ mod declaration;
 mod error;
 mod registry;
 
+mod bitmaps;
+mod bloom;
 mod connection;
 mod dump;
+mod geo;
+mod hyperloglog;
 mod keys;
 mod persistence;
 mod server;
+mod streams;
 mod strings;
 mod transactions;
 
@@ -23,10 +28,15 @@ pub use registry::{Registered, Registry};
 use declaration::Group;
 
 const GROUPS: &[Group] = &[
+    bitmaps::GROUP,
+    bloom::GROUP,
     connection::GROUP,
+    geo::GROUP,
+    hyperloglog::GROUP,
     keys::GROUP,
     persistence::GROUP,
     server::GROUP,
+    streams::GROUP,
     strings::GROUP,
     transactions::GROUP,
     // One line for each group.

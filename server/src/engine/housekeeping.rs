@@ -28,6 +28,11 @@ pub fn tick(server: &Server) {
 }
 
 fn sweep(db: &mut Keyspace<'_>) {
+    if db.regime().may_remove_keys(db.now()) {
+        for (number, key) in std::mem::take(&mut db.home().waiters.polled) {
+            db.mark_ready(number, &key);
+        }
+    }
     let has_more = db.regime().may_remove_keys(db.now()) && expire(db);
     db.home().is_sweeping = has_more;
     if has_more {

@@ -6,7 +6,7 @@ use crate::commands::Registered;
 use ostraca_order::LaneSet;
 use ostraca_protocol::ArgBuffer;
 use ostraca_storage::Kind;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 /// A ticket, and a step in its round.
@@ -37,6 +37,8 @@ struct Queue {
 pub struct Waiters {
     queues: KeyMap<Queue>,
     by_client: HashMap<u64, Arc<Waiter>>,
+    /// The keys whose waiters the next housekeeping round tries again.
+    pub polled: HashSet<(u32, Box<[u8]>)>,
 }
 
 impl Waiters {

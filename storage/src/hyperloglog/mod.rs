@@ -96,7 +96,8 @@ impl Observation {
         Ok(())
     }
 
-    fn raise_dense(self, bytes: &mut [u8]) {
+    /// Applies it to a dense string, whose cached count the caller must forget.
+    pub fn raise_dense(self, bytes: &mut [u8]) {
         let change = u16::from(self.value.saturating_sub(dense_register(bytes, self.index)));
         let (at, shift) = (HEADER + self.index * 6 / 8, self.index * 6 % 8);
         let pair = (dense_pair(bytes, at) + (change << shift)).to_le_bytes();

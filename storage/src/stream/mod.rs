@@ -20,7 +20,7 @@ mod trim;
 pub use group::{Consumer, Group, Pending};
 pub use id::Id;
 pub use node::{Fields, LARGEST_ENTRY, Node, NodeLimits, Record};
-pub use producers::Producers;
+pub use producers::{Producers, content_id};
 pub use trim::{References, Threshold, Trim};
 
 use std::collections::{BTreeMap, VecDeque};

@@ -5,10 +5,28 @@
 //! A message's age is that of its entry's identifier. Old ones are hidden from reads at once,
 //! and dropped a few producers at a time by [`Producers::expire`].
 
-use super::Id;
+use super::{Fields, Id};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
+use xxhash_rust::xxh3::Xxh3Default;
+
+/// The name that IDMPAUTO gives a message, whatever the order of its fields. Snapshots hold these
+/// names, so they are Redis's.
+pub fn content_id<'a>(fields: impl Fields<'a>) -> [u8; 16] {
+    let (mut sums, mut xors) = ([0u64; 2], [0u64; 2]);
+    for (name, value) in fields {
+        let mut hasher = Xxh3Default::new();
+        [name, &(name.len() as u64).to_le_bytes(), value].iter().for_each(|p| hasher.update(p));
+        let hash = hasher.digest128();
+        for (index, half) in [hash as u64, (hash >> 64) as u64].into_iter().enumerate() {
+            sums[index] = sums[index].wrapping_add(half);
+            xors[index] ^= half;
+        }
+    }
+    let [low, high] = [0, 1].map(|index| u128::from(sums[index] ^ xors[1 - index].rotate_left(1)));
+    (high << 64 | low).to_le_bytes()
+}
 
 #[derive(Clone)]
 pub struct Producers {

@@ -137,3 +137,13 @@ fn records_out_of_order_are_not_restored() {
     };
     assert_eq!([0, 2, 2, 1, 3].map(&mut restore), [false, true, false, false, true]);
 }
+
+#[test]
+fn content_ids_are_those_in_a_dump_from_redis() {
+    let id = |fields: &[(&[u8], &[u8])]| u128::from_be_bytes(content_id(fields.iter().copied()));
+    assert_eq!(id(&[(b"abc", b"defg")]), 0x28dc9d911337f159acb9d6bcf4bf318b);
+    assert_eq!(id(&[(b"x", b"y")]), 0x4476fbf34cef8a2f598f5083bef85236);
+    assert_eq!(id(&[(b"", b"")]), 0x1a9f7ebbaea1d61d30b6b8daa3e38da7);
+    assert_eq!(id(&[(b"ab", b"cdefg")]), 0xe73f8623892531a1a3974fa12c0e6a10);
+    assert_eq!(id(&[(b"x", b"y"), (b"abc", b"defg")]), 0xac9942005fd96588f549493fc100fdad);
+}

@@ -109,6 +109,12 @@ impl Keyspace<'_> {
         true
     }
 
+    /// Has the waiters on a key tried again by housekeeping, for what time alone can bring.
+    pub fn poll(&mut self, key: &[u8]) {
+        let shard = self.locate(key).shard;
+        self.shards[shard].waiters.polled.insert((self.caller.db, key.into()));
+    }
+
     /// Has the waiters on a key tried again at the end of this step.
     pub fn mark_ready(&mut self, db: u32, key: &[u8]) {
         if self.bench.ready.back().is_none_or(|(last_db, last)| (*last_db, &**last) != (db, key)) {

@@ -1,0 +1,138 @@
+//! BITFIELD: integers packed into a string. Nothing runs unless every operation parses.
+
+use super::{BIT_SET, bit_offset};
+use crate::commands::prelude::*;
+use ostraca_storage::bitmap::{Field, Overflow};
+use ostraca_text::parse_i64;
+
+pub(super) const COMMANDS: &[Command] = &[BITFIELD_RO, BITFIELD];
+
+#[derive(Clone, Copy)]
+enum Action {
+    Get,
+    Set(i64, Overflow),
+    Increment(i64, Overflow),
+}
+
+fn field(db: &Keyspace, encoding: &[u8], offset: &[u8]) -> Result<Field, CommandError> {
+    let (signed, width) = match encoding.split_first().map(|(sign, width)| (sign, parse_i64(width)))
+    {
+        Some((b'i', Some(width @ 1..=64))) => (true, width),
+        Some((b'u', Some(width @ 1..=63))) => (false, width),
+        _ => {
+            return Err("ERR Invalid bitfield type. Use something like i16 u8. \
+                Note that u64 is not supported but i64 is."
+                .into());
+        }
+    };
+    let offset = match offset.strip_prefix(b"#") {
+        Some(index) => bit_offset(db, index, width)?,
+        None => bit_offset(db, offset, 1)?,
+    };
+    Ok(Field { signed, width: width as u32, offset })
+}
+
+fn operations(db: &Keyspace, mut rest: Args) -> Result<Vec<(Field, Action)>, CommandError> {
+    let (mut operations, mut overflow) = (Vec::new(), Overflow::Wrap);
+    while let Some(name) = rest.get(0) {
+        let is =
+            |word: &str, length| name.eq_ignore_ascii_case(word.as_bytes()) && rest.len() >= length;
+        if is("OVERFLOW", 2) {
+            overflow = match &*Word::new(&rest[1]) {
+                b"wrap" => Overflow::Wrap,
+                b"sat" => Overflow::Saturate,
+                b"fail" => Overflow::Fail,
+                _ => return Err("ERR Invalid OVERFLOW type specified".into()),
+            };
+            rest = rest.from(2);
+        } else if is("GET", 3) {
+            operations.push((field(db, &rest[1], &rest[2])?, Action::Get));
+            rest = rest.from(3);
+        } else if is("SET", 4) || is("INCRBY", 4) {
+            let action = if is("SET", 4) { Action::Set } else { Action::Increment };
+            operations.push((field(db, &rest[1], &rest[2])?, action(integer(&rest[3])?, overflow)));
+            rest = rest.from(4);
+        } else {
+            return Err(CommandError::Syntax);
+        }
+    }
+    Ok(operations)
+}
+
+/// How long the writes need the string to be, if there are any.
+fn written_length(operations: &[(Field, Action)]) -> Option<usize> {
+    let writes = operations.iter().filter(|(_, action)| !matches!(action, Action::Get));
+    writes.map(|(field, _)| field.end_byte()).max()
+}
+
+fn read(bytes: Option<&[u8]>, operations: &[(Field, Action)], reply: &mut Reply) {
+    reply.array(operations.len());
+    operations.iter().for_each(|(field, _)| reply.integer(field.read(bytes.unwrap_or_default())));
+}
+
+const BITFIELD_RO: Command = Command {
+    name: "bitfield_ro",
+    syntax: "key [GET encoding offset ...]",
+    summary: "Reads integers of any width from a string.",
+    arity: AtLeast(2),
+    flags: &[ReadOnly, Fast],
+    keys: &[Keys::at(1, Access::READS)],
+    run: bitfield_ro,
+    ..Command::DEFAULT
+};
+
+fn bitfield_ro(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let operations = operations(db, args.from(2))?;
+    if written_length(&operations).is_some() {
+        return Err("ERR BITFIELD_RO only supports the GET subcommand".into());
+    }
+    read(db.string(&args[1])?, &operations, reply);
+    Ok(())
+}
+
+const BITFIELD: Command = Command {
+    name: "bitfield",
+    syntax: "key [GET encoding offset | [OVERFLOW WRAP | SAT | FAIL] <SET encoding offset value \
+        | INCRBY encoding offset increment> ...]",
+    summary: "Reads, writes and increments integers of any width in a string.",
+    arity: AtLeast(2),
+    flags: &[Write, DenyOom],
+    keys: &[Keys::at(1, Access::READS_AND_UPDATES.union(Access::VARIABLE_FLAGS))],
+    run: bitfield,
+    ..Command::DEFAULT
+};
+
+fn bitfield(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let operations = operations(db, args.from(2))?;
+    let Some(length) = written_length(&operations) else {
+        read(db.string(&args[1])?, &operations, reply);
+        return Ok(());
+    };
+    let mut key = db.open(&args[1]);
+    let mut event = BIT_SET;
+    let mut event_once = || std::mem::replace(&mut event, Event::NONE);
+    if key.string()?.unwrap_or_default().len() < length {
+        key.edit_string(length, event_once())?;
+    }
+    reply.array(operations.len());
+    for (field, action) in operations {
+        let old = field.read(key.string()?.unwrap_or_default());
+        let new = match action {
+            Action::Get => Some(old),
+            Action::Set(value, overflow) if field.signed => field.fit(value.into(), overflow),
+            Action::Set(value, overflow) => field.fit((value as u64).into(), overflow),
+            Action::Increment(step, overflow) => {
+                field.fit(i128::from(old) + i128::from(step), overflow)
+            }
+        };
+        let Some(new) = new else {
+            reply.null();
+            continue;
+        };
+        if new != old {
+            field.write(key.edit_string(length, event_once())?, new);
+        }
+        reply.integer(if matches!(action, Action::Set(..)) { old } else { new });
+    }
+    Ok(())
+}
