@@ -119,6 +119,14 @@ fn bitfield(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let old = field.read(key.string()?.unwrap_or_default());
         let new = match action {
             Action::Get => Some(old),
+            // Redis's range check overflows for these values, and takes them for too large.
+            Action::Set(value, Overflow::Saturate)
+                if field.signed
+                    && field.width < 64
+                    && value < i64::MIN + (1 << (field.width - 1)) =>
+            {
+                field.fit(i128::MAX, Overflow::Saturate)
+            }
             Action::Set(value, overflow) if field.signed => field.fit(value.into(), overflow),
             Action::Set(value, overflow) => field.fit((value as u64).into(), overflow),
             Action::Increment(step, overflow) => {
