@@ -254,21 +254,24 @@ pub fn encode_command(out: &mut Vec<u8>, words: impl ExactSizeIterator<Item = im
     words.for_each(|word| bulk(out, word.as_ref()));
 }
 
-#[inline]
+#[inline(always)]
 fn bulk(out: &mut Vec<u8>, contents: &[u8]) {
-    out.reserve(contents.len() + 32);
+    if contents.len() >= 100 {
+        // One allocation, of no more than a huge value needs.
+        out.reserve(contents.len() + 32);
+    }
     header(out, b'$', contents.len());
     out.extend_from_slice(contents);
     out.extend_from_slice(b"\r\n");
 }
 
-#[inline]
+#[inline(always)]
 fn header(out: &mut Vec<u8>, marker: u8, number: usize) {
-    let digit = |number: usize| b'0' + (number % 10) as u8;
+    let small = number as u8;
     match number {
-        0..10 => out.extend_from_slice(&[marker, digit(number), b'\r', b'\n']),
+        0..10 => out.extend_from_slice(&[marker, b'0' + small, b'\r', b'\n']),
         10..100 => {
-            out.extend_from_slice(&[marker, digit(number / 10), digit(number), b'\r', b'\n'])
+            out.extend_from_slice(&[marker, b'0' + small / 10, b'0' + small % 10, b'\r', b'\n'])
         }
         _ => long_header(out, marker, number),
     }

@@ -14,6 +14,7 @@ const MAX_UNAUTHENTICATED_BULK: usize = 16 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// At least 1,000.
     pub max_bulk: usize,
     pub authenticated: bool,
 }
@@ -58,6 +59,52 @@ pub enum Parsed {
 /// Parses the request at `input[start..]`. Only [`Parsed::Array`] adds to `spans`.
 #[inline]
 pub fn parse(
+    input: &[u8],
+    start: usize,
+    limits: Limits,
+    spans: &mut Vec<Span>,
+) -> Result<Parsed, ProtocolError> {
+    if let Some(end) = parse_plain(input, start, spans) {
+        return Ok(Parsed::Array { end });
+    }
+    parse_any(input, start, limits, spans)
+}
+
+/// The usual request, which is within every limit: whole, and with fewer than ten arguments of
+/// under a thousand bytes. Returns its end.
+#[inline(always)]
+fn parse_plain(input: &[u8], start: usize, spans: &mut Vec<Span>) -> Option<usize> {
+    let &[b'*', count @ b'1'..=b'9', b'\r', _] = input.get(start..)?.first_chunk()? else {
+        return None;
+    };
+    let (first_span, mut at) = (spans.len(), start + 4);
+    for _ in b'0'..count {
+        let digit = |byte: u8| usize::from(byte - b'0');
+        let (length, start) = match input.get(at..).and_then(<[u8]>::first_chunk) {
+            Some(&[b'$', a @ b'0'..=b'9', b'\r', _, _]) => (digit(a), at + 4),
+            Some(&[b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', _]) => {
+                (digit(a) * 10 + digit(b), at + 5)
+            }
+            Some(&[b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r']) => {
+                (digit(a) * 100 + digit(b) * 10 + digit(c), at + 6)
+            }
+            _ => {
+                at = usize::MAX;
+                break;
+            }
+        };
+        spans.push(Span::new(start..start + length));
+        at = start + length + 2;
+    }
+    if at > input.len() {
+        spans.truncate(first_span);
+        return None;
+    }
+    Some(at)
+}
+
+#[inline(never)]
+fn parse_any(
     input: &[u8],
     start: usize,
     limits: Limits,
@@ -142,7 +189,7 @@ fn array_header(
 }
 
 /// The start and end of the bulk string's contents. Like Redis, skips the two bytes after them.
-#[inline(always)]
+#[inline]
 fn bulk(input: &[u8], at: usize, limits: Limits) -> Result<Option<(usize, usize)>, ProtocolError> {
     use ProtocolError::{BadLength, LongLength, UnauthenticatedLength};
     let Some((length, start)) = length_line(input, at, b'$', LongLength, BadLength)? else {
@@ -159,28 +206,8 @@ fn bulk(input: &[u8], at: usize, limits: Limits) -> Result<Option<(usize, usize)
 }
 
 /// The number on the line at `at`, and where the next line begins.
-#[inline(always)]
+#[inline]
 fn length_line(
-    input: &[u8],
-    at: usize,
-    marker: u8,
-    too_long: ProtocolError,
-    not_a_number: ProtocolError,
-) -> Result<Option<(i64, usize)>, ProtocolError> {
-    let digit = |byte: u8| i64::from(byte - b'0');
-    match input[at..] {
-        [first, ones @ b'0'..=b'9', b'\r', _, ..] if first == marker => {
-            Ok(Some((digit(ones), at + 4)))
-        }
-        [first, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ..] if first == marker => {
-            Ok(Some((digit(tens) * 10 + digit(ones), at + 5)))
-        }
-        _ => any_length_line(input, at, marker, too_long, not_a_number),
-    }
-}
-
-#[inline(never)]
-fn any_length_line(
     input: &[u8],
     at: usize,
     marker: u8,

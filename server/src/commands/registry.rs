@@ -152,7 +152,9 @@ impl Registered {
 
 #[derive(Clone)]
 struct Slot {
-    prefix: u64,
+    ends: u64,
+    /// The case bits of the letters in `ends`.
+    letters: u64,
     /// In lower case, and as `rename-command` left it.
     name: Box<[u8]>,
     command: &'static Registered,
@@ -163,15 +165,24 @@ pub struct Registry {
     slots: Box<[Option<Slot>; SLOTS]>,
 }
 
-/// The first eight bytes of a name, in lower case.
+/// The bit that makes an ASCII letter lower case, in each byte.
+const CASE_BITS: u64 = u64::MAX / 0xff * 0x20;
+
+/// The first and last bytes of a name, which are all of one of up to eight.
 #[inline]
-fn prefix(name: &[u8]) -> u64 {
-    name.iter().take(8).fold(0, |prefix, byte| prefix << 8 | u64::from(byte.to_ascii_lowercase()))
+fn ends(name: &[u8]) -> u64 {
+    match (name.first_chunk(), name.last_chunk(), name) {
+        (Some(first), Some(last), _) => {
+            u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last))
+        }
+        (.., []) => 0,
+        _ => u32::from_le_bytes([name[0], name[name.len() / 2], name[name.len() - 1], 0]).into(),
+    }
 }
 
 #[inline]
-fn home(prefix: u64, length: usize) -> usize {
-    ((prefix ^ length as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 53) as usize
+fn home(ends: u64, length: usize) -> usize {
+    (((ends | CASE_BITS) ^ length as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 53) as usize
 }
 
 impl Registry {
@@ -193,10 +204,10 @@ impl Registry {
         }
         let mut slots = Box::new([const { None }; SLOTS]);
         for (name, command) in names {
-            let prefix = prefix(&name);
-            let free = (home(prefix, name.len())..).find(|index| slots[index % SLOTS].is_none());
+            let (ends, upper) = (ends(&name), ends(&name.to_ascii_uppercase()));
+            let free = (home(ends, name.len())..).find(|index| slots[index % SLOTS].is_none());
             slots[free.expect("the table is mostly empty") % SLOTS] =
-                Some(Slot { prefix, name: name.into(), command });
+                Some(Slot { ends, letters: ends ^ upper, name: name.into(), command });
         }
         Ok(Self { slots })
     }
@@ -209,11 +220,11 @@ impl Registry {
     /// The top-level command of this name, in any letter case.
     #[inline]
     pub fn find(&self, name: &[u8]) -> Option<&'static Registered> {
-        let prefix = prefix(name);
-        let mut index = home(prefix, name.len());
+        let ends = ends(name);
+        let mut index = home(ends, name.len());
         loop {
             let slot = self.slots[index % SLOTS].as_ref()?;
-            if slot.prefix == prefix
+            if slot.ends == ends | slot.letters
                 && slot.name.len() == name.len()
                 && (name.len() <= 8 || slot.name.eq_ignore_ascii_case(name))
             {

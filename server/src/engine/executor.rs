@@ -6,7 +6,7 @@
 //! The thread borrows any free shard, since waking its owner costs more than a few commands do.
 //! Once it has worked for a while, it calls the owners of the lanes that it has not reached.
 
-use super::keyspace::{Keyspace, Workbench};
+use super::keyspace::{Keyspace, Located, Workbench};
 use super::plan::{Batch, Output, Plan, Replies, Round, Step, Work};
 use super::{Mail, Pushes, Shard};
 use crate::commands::Registered;
@@ -155,7 +155,7 @@ impl Spell<'_> {
         self.call_for_help(others);
         let keys = prefetch(round, window, shards);
         let mut untimed = 0;
-        for (position, (index, &(shard, hash))) in window.iter().zip(&keys).enumerate() {
+        for (position, (index, &located)) in window.iter().zip(&keys).enumerate() {
             let step = &round.steps[*index as usize];
             if matches!(step.work, Work::Hint) {
                 continue;
@@ -165,8 +165,8 @@ impl Spell<'_> {
                 self.account(round, &window[untimed..position]);
             }
             let (loan, shard) = match step.is_wide || step.wakes {
-                true => (&mut *shards, shard),
-                false => (&mut shards[shard..=shard], 0),
+                true => (&mut *shards, located.shard),
+                false => (&mut shards[located.shard..=located.shard], 0),
             };
             let Output { replies, effects } = output;
             let place = (round.ticket(), *index);
@@ -174,7 +174,7 @@ impl Spell<'_> {
                 Keyspace::new(self.server, self.stats, self.bench, effects, loan, round.time());
             db.idle = Some(self.idle);
             if let Some(key) = step.key {
-                db.prime(key.of(&round.input), shard, hash);
+                db.prime(key.of(&round.input), Located { shard, ..located });
             }
             if let Work::Task(task) = step.work {
                 db.begin_step(place, None, step.caller);
@@ -228,24 +228,24 @@ impl Spell<'_> {
     }
 }
 
-/// Returns, for each step, the index of its shard in the loan and its key's hash.
-#[inline]
-fn prefetch(round: &Round, window: &[u32], shards: &[Box<Shard>]) -> [(usize, u64); WINDOW] {
-    let steps = || window.iter().map(|index| &round.steps[*index as usize]);
-    let mut keys = [(0, 0); WINDOW];
-    for (step, (shard, hash)) in steps().zip(&mut keys) {
+/// Returns where each step's key is.
+#[inline(never)]
+fn prefetch(round: &Round, window: &[u32], shards: &[Box<Shard>]) -> [Located; WINDOW] {
+    let mut keys = [Located::default(); WINDOW];
+    let mut tables = [None; WINDOW];
+    for ((index, key), table) in window.iter().zip(&mut keys).zip(&mut tables) {
+        let step = &round.steps[*index as usize];
         if shards.len() > 1 {
-            *shard = shards.partition_point(|shard| shard.lane < step.lane.into());
+            key.shard = shards.partition_point(|shard| shard.lane < step.lane.into());
         }
-        if let Some(key) = step.key {
-            *hash = ostraca_storage::hash(key.of(&round.input));
-            shards[*shard].table(step.caller.db).inspect(|table| table.prefetch_bucket(*hash));
+        if let Some(name) = step.key {
+            key.hash = ostraca_storage::hash(name.of(&round.input));
+            *table = shards[key.shard].table(step.caller.db);
+            table.inspect(|table| table.prefetch_bucket(key.hash));
         }
     }
-    for (step, (shard, hash)) in steps().zip(&keys) {
-        if step.key.is_some() {
-            shards[*shard].table(step.caller.db).inspect(|table| table.prefetch_entry(*hash));
-        }
+    for (key, table) in keys.iter_mut().zip(&tables[..window.len()]) {
+        key.guess = table.and_then(|table| table.prefetch_entry(key.hash));
     }
     keys
 }

@@ -3,10 +3,10 @@
 use ostraca_order::{Lane, LaneSet};
 
 const SLOTS: usize = 16_384;
-const CHUNK: usize = 16;
+const CHUNK: usize = 8;
 
-/// The CRC-16/XMODEM of each byte followed by 0 to 15 zeroes. With these, the look-ups for a
-/// short key do not wait for each other, as those of the usual one table do.
+/// The CRC-16/XMODEM of each byte followed by 0 to 7 zeroes. With these, the look-ups for a
+/// word do not wait for each other, as those of the usual one table do.
 static CRC: [[u16; 256]; CHUNK] = {
     let mut tables = [[0; 256]; CHUNK];
     let mut byte = 0;
@@ -23,26 +23,36 @@ static CRC: [[u16; 256]; CHUNK] = {
 };
 
 /// The checksum, and whether the bytes hold a `{`.
-#[inline]
+#[inline(always)]
 fn crc16(bytes: &[u8]) -> (u16, bool) {
-    let (mut crc, mut has_brace) = (0u16, false);
-    // Only the first chunk is short, so the others have the two bytes that the carry needs.
-    for chunk in bytes.rchunks(CHUNK).rev() {
-        let [high, low] = crc.to_be_bytes();
-        crc = CRC[CHUNK - 1][usize::from(high)] ^ CRC[CHUNK - 2][usize::from(low)];
-        for (table, byte) in CRC.iter().zip(chunk.iter().rev()) {
-            crc ^= table[usize::from(*byte)];
-            has_brace |= *byte == b'{';
-        }
-    }
-    (crc, has_brace)
+    const ONES: u64 = u64::MAX / 0xff;
+    let (head, words) = bytes.as_rchunks::<CHUNK>();
+    // Zeroes in front of the first bytes make a whole word of them, and leave the checksum as it is.
+    let head = match bytes.first_chunk() {
+        Some(first) => u64::from_be_bytes(*first) >> 1 >> (63 - 8 * head.len()),
+        None => head.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)),
+    };
+    let (mut crc, mut braces) = (0, 0);
+    let mut add = |word: u64| {
+        let others = word ^ (ONES * u64::from(b'{'));
+        braces |= others.wrapping_sub(ONES) & !others;
+        let bytes = (word ^ u64::from(crc) << 48).to_le_bytes();
+        crc = (0..CHUNK).fold(0, |crc: u16, index| crc ^ CRC[index][usize::from(bytes[index])]);
+    };
+    add(head);
+    words.iter().for_each(|word| add(u64::from_be_bytes(*word)));
+    (crc, braces & (ONES << 7) != 0)
 }
 
 #[inline]
 fn slot(key: &[u8]) -> usize {
     let (whole, has_brace) = crc16(key);
-    let crc = if has_brace { tag(key).map_or(whole, |tag| crc16(tag).0) } else { whole };
-    usize::from(crc) % SLOTS
+    usize::from(if has_brace { tag_crc(key).unwrap_or(whole) } else { whole }) % SLOTS
+}
+
+#[inline(never)]
+fn tag_crc(key: &[u8]) -> Option<u16> {
+    tag(key).map(|tag| crc16(tag).0)
 }
 
 fn tag(key: &[u8]) -> Option<&[u8]> {

@@ -147,20 +147,39 @@ impl Table {
         self.segments[self.segment_of(hash)].prefetch_bucket(hash);
     }
 
-    /// The second step, once the bucket has had time to arrive.
+    /// The second step, once the bucket has had time to arrive. Returns where the key probably is.
     #[inline]
-    pub fn prefetch_entry(&self, hash: u64) {
-        if let Some((_, slot)) = self.segments[self.segment_of(hash)].find(hash, |_| true) {
-            bucket::prefetch(slot.address());
-            bucket::prefetch(slot.address() + 63);
-        }
+    pub fn prefetch_entry(&self, hash: u64) -> Option<Position> {
+        let segment = self.segment_of(hash);
+        let (place, slot) = self.segments[segment].find(hash, |_| true)?;
+        bucket::prefetch(slot.address());
+        bucket::prefetch(slot.address() + 63);
+        Some(Position::new(segment, place))
     }
 
-    #[inline]
     pub fn find(&self, hash: u64, key: &[u8]) -> Option<(Position, Entry<'_>)> {
         let segment = self.segment_of(hash);
-        let (place, slot) = self.segments[segment].find(hash, |slot| slot.entry().key() == key)?;
+        let has_key = |slot: &Slot| are_equal(slot.entry().key(), key);
+        let (place, slot) = self.segments[segment].find(hash, has_key)?;
         Some((Position::new(segment, place), slot.entry()))
+    }
+
+    /// Like [`Table::find`], but first tries a position that may be wrong or out of date.
+    #[inline(always)]
+    pub fn find_from(
+        &self,
+        guess: Option<Position>,
+        hash: u64,
+        key: &[u8],
+    ) -> Option<(Position, Entry<'_>)> {
+        if let Some(guess) = guess
+            && let Some(segment) = self.segments.get(guess.segment as usize)
+            && let Some(entry) = segment.full_slot(guess.place()).map(Slot::entry)
+            && are_equal(entry.key(), key)
+        {
+            return Some((guess, entry));
+        }
+        self.find(hash, key)
     }
 
     #[inline]
@@ -325,6 +344,21 @@ impl Table {
         let segment = &self.segments[index];
         let first = self.prefix(segment.start);
         self.directory[first..][..1 << (self.depth - segment.depth)].fill(index as u32);
+    }
+}
+
+/// Most keys are short enough for a call to `memcmp` to cost more than the comparison.
+#[inline(always)]
+fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    fn ends_match<const N: usize>(one: &[u8], other: &[u8]) -> bool {
+        (one.first_chunk::<N>() == other.first_chunk())
+            & (one.last_chunk::<N>() == other.last_chunk())
+    }
+    match one.len() {
+        length if length != other.len() => false,
+        8..=16 => ends_match::<8>(one, other),
+        17..=32 => ends_match::<16>(one, other),
+        _ => one == other,
     }
 }
 

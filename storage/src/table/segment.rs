@@ -99,6 +99,11 @@ impl Segment {
     }
 
     #[inline]
+    pub fn full_slot(&self, (bucket, index): Place) -> Option<&Slot> {
+        Some(&self.buckets.get(bucket)?.0[index % SLOTS]).filter(|slot| !slot.is_empty())
+    }
+
+    #[inline]
     pub fn slot_mut(&mut self, (bucket, index): Place) -> &mut Slot {
         &mut self.buckets[bucket].0[index]
     }

@@ -48,9 +48,7 @@ impl<'a> Keyspace<'a> {
     #[inline]
     fn open_as_stored<'k>(&'k mut self, key: &'k [u8]) -> OpenKey<'k, 'a> {
         let located = self.locate(key);
-        let table = self.shards[located.shard].table(self.caller.db);
-        let position =
-            table.and_then(|table| table.find(located.hash, key)).map(|(position, _)| position);
+        let position = located.find(self.shards, self.caller.db, key).map(|(position, _)| position);
         OpenKey { db: self, key, located, position }
     }
 

@@ -28,7 +28,7 @@ use ostraca_config::{Config, KeyspaceEvents};
 use ostraca_order::LaneSet;
 use ostraca_protocol::ArgBuffer;
 use ostraca_storage::collections::Limits;
-use ostraca_storage::{Entry, Object, Random, Table};
+use ostraca_storage::{Entry, Object, Position, Random, Table};
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -63,11 +63,26 @@ impl Workbench {
     }
 }
 
-/// Where a key belongs: an index into the loan, and its hash.
+/// Where a key belongs.
 #[derive(Clone, Copy, Default)]
-struct Located {
-    shard: usize,
-    hash: u64,
+pub(super) struct Located {
+    /// An index into the loan.
+    pub shard: usize,
+    pub hash: u64,
+    /// Where the prefetch saw a likely entry.
+    pub guess: Option<Position>,
+}
+
+impl Located {
+    #[inline(always)]
+    fn find<'t>(
+        self,
+        shards: &'t [Box<Shard>],
+        db: u32,
+        key: &[u8],
+    ) -> Option<(Position, Entry<'t>)> {
+        shards[self.shard].table(db)?.find_from(self.guess, self.hash, key)
+    }
 }
 
 /// How the running command came to run.
@@ -144,8 +159,8 @@ impl<'a> Keyspace<'a> {
     }
 
     #[inline]
-    pub(super) fn prime(&mut self, key: &'a [u8], shard: usize, hash: u64) {
-        self.primed = (Some(key), Located { shard, hash });
+    pub(super) fn prime(&mut self, key: &'a [u8], located: Located) {
+        self.primed = (Some(key), located);
     }
 
     /// The round's time, in Unix milliseconds.
@@ -250,7 +265,7 @@ impl<'a> Keyspace<'a> {
         let lane = self.server.sharding.lane(key);
         let shard = self.shards.binary_search_by_key(&lane, |shard| shard.lane);
         let shard = shard.expect("a command touches only the keys that it declares");
-        Located { shard, hash: ostraca_storage::hash(key) }
+        Located { shard, hash: ostraca_storage::hash(key), guess: None }
     }
 
     #[inline]
@@ -261,8 +276,7 @@ impl<'a> Keyspace<'a> {
     /// The key's entry, expired or not.
     #[inline]
     fn stored(&self, db: u32, key: &[u8]) -> Option<Entry<'_>> {
-        let Located { shard, hash } = self.locate(key);
-        self.shards[shard].table(db)?.find(hash, key).map(|(_, entry)| entry)
+        self.locate(key).find(self.shards, db, key).map(|(_, entry)| entry)
     }
 
     /// Looks at a key without leaving a trace, as a write does before it decides.
