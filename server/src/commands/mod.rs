@@ -9,13 +9,19 @@ mod registry;
 
 mod bitmaps;
 mod bloom;
+mod collections;
 mod connection;
 mod dump;
 mod geo;
+mod hashes;
 mod hyperloglog;
 mod keys;
+mod lists;
 mod persistence;
 mod server;
+mod sets;
+mod sort;
+mod sorted_sets;
 mod streams;
 mod strings;
 mod transactions;
@@ -32,10 +38,15 @@ const GROUPS: &[Group] = &[
     bloom::GROUP,
     connection::GROUP,
     geo::GROUP,
+    hashes::GROUP,
     hyperloglog::GROUP,
     keys::GROUP,
+    lists::GROUP,
     persistence::GROUP,
     server::GROUP,
+    sets::GROUP,
+    sort::GROUP,
+    sorted_sets::GROUP,
     streams::GROUP,
     strings::GROUP,
     transactions::GROUP,
