@@ -175,6 +175,12 @@ impl<P: Plan, G> Sequencer<P, G> {
         queue.shard.is_some() && !queue.parts.is_empty()
     }
 
+    /// The rounds in a lane's queue that are `wanted`.
+    pub fn waiting(&self, lane: Lane, wanted: impl Fn(&Round<P>) -> bool) -> Vec<Arc<Round<P>>> {
+        let queue = lock(&self.queues[lane]);
+        queue.parts.iter().map(|(round, _)| round).filter(|round| wanted(round)).cloned().collect()
+    }
+
     /// Drains every lane among the errands whose shard is free. Never waits.
     pub fn drive(&self, errands: &mut Errands<P>, runner: &mut impl Runner<P>) {
         while let Some(lane) = errands.lanes.pop() {

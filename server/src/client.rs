@@ -113,6 +113,10 @@ bitflags::bitflags! {
         const MONITOR = 1 << 6;
         /// Must authenticate before anything else.
         const UNAUTHENTICATED = 1 << 7;
+        /// The command is a script's.
+        const SCRIPT = 1 << 14;
+        /// Its script has turned replication off.
+        const UNLOGGED = 1 << 15;
     }
 }
 

@@ -17,6 +17,7 @@ mod engine;
 mod logging;
 mod net;
 mod persistence;
+mod scripting;
 mod server;
 mod startup;
 mod stats;

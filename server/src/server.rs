@@ -7,6 +7,7 @@ use crate::engine::{
 };
 use crate::net::Listeners;
 use crate::persistence::Persistence;
+use crate::scripting::Scripts;
 use crate::stats::{Counter, Counters, Stats};
 use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
@@ -35,6 +36,7 @@ pub struct Server {
     pub workers: Box<[WorkerHandle]>,
     pub disposal: Disposal,
     pub persistence: Persistence,
+    pub scripts: Scripts,
     pub listeners: Listeners,
     pub clients: DashMap<u64, Arc<Client>>,
     pub last_client_id: AtomicU64,
@@ -75,6 +77,7 @@ impl Server {
             workers,
             disposal: Disposal::start(),
             persistence: Persistence::default(),
+            scripts: Scripts::default(),
             listeners,
             clients: DashMap::new(),
             last_client_id: AtomicU64::new(0),

@@ -144,10 +144,14 @@ pub fn raise_file_limit(config: &Config) -> usize {
 
 /// Ends the process, unless saving fails. `db` holds everything, so no command is half done.
 pub fn shut_down(db: &mut Keyspace<'_>, options: ShutdownOptions) {
-    if !persistence::before_exit(db, options) {
-        return;
+    if persistence::before_exit(db, options) {
+        exit(db.server);
     }
-    db.server.listeners.close();
+}
+
+/// Ends the process, and saves nothing.
+pub fn exit(server: &Server) -> ! {
+    server.listeners.close();
     log::warn!("ostraca is now ready to exit");
     std::process::exit(0)
 }

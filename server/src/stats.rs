@@ -55,6 +55,7 @@ counters! {
     expired_keys,
     expired_subkeys,
     evicted_keys,
+    evicted_scripts,
     keyspace_hits,
     keyspace_misses,
     client_query_buffer_limit_disconnections,

@@ -18,6 +18,7 @@ mod hyperloglog;
 mod keys;
 mod lists;
 mod persistence;
+mod scripting;
 mod server;
 mod sets;
 mod sort;
@@ -43,6 +44,7 @@ const GROUPS: &[Group] = &[
     keys::GROUP,
     lists::GROUP,
     persistence::GROUP,
+    scripting::GROUP,
     server::GROUP,
     sets::GROUP,
     sort::GROUP,

@@ -2,13 +2,15 @@
 
 use super::{Dialogue, Regime};
 use crate::client::CallerFlags;
-use crate::commands::{CommandError, Flag, Registered, error};
+use crate::commands::{CommandError, Flag, Reach, Registered, Verb, error};
 use ostraca_protocol::{Args, Protocol};
 
 pub(super) enum Refusal {
     Error(CommandError),
     /// Leave the command unread until this time, or until the regime changes.
     Postponed(i64),
+    /// SHUTDOWN NOSAVE, which cannot wait for an overdue script.
+    Exit,
 }
 
 impl<E: Into<CommandError>> From<E> for Refusal {
@@ -32,7 +34,7 @@ pub(super) fn admit(
     regime: &Regime,
     dialogue: &Dialogue,
     command: &Registered,
-    _args: Args<'_>,
+    args: Args<'_>,
     now: i64,
 ) -> Result<(), Refusal> {
     let caller = dialogue.caller;
@@ -69,6 +71,9 @@ pub(super) fn admit(
     if regime.loading && !dialogue.transaction.all_are(command, Flag::Loading) {
         return Err("LOADING Redis is loading the dataset in memory".into());
     }
+    if let Some(error) = regime.busy {
+        return admit_while_busy(command, args, error);
+    }
     if let Some(pause) = regime.pause_at(now) {
         let writes = |flag| dialogue.transaction.any_is(command, flag);
         if !pause.writes_only || writes(Flag::Write) || writes(Flag::MayReplicate) {
@@ -76,4 +81,24 @@ pub(super) fn admit(
         }
     }
     Ok(())
+}
+
+/// Lets through only what needs no shard.
+fn admit_while_busy(
+    command: &Registered,
+    args: Args<'_>,
+    error: &'static str,
+) -> Result<(), Refusal> {
+    let says = |word: &str| args.iter().any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()));
+    match command.reach {
+        Reach::Connection | Reach::Transaction(Verb::Multi | Verb::Discard | Verb::Unwatch)
+            if command.is(Flag::AllowBusy) =>
+        {
+            Ok(())
+        }
+        _ if command.name == "shutdown" && says("nosave") && !says("save") && !says("abort") => {
+            Err(Refusal::Exit)
+        }
+        _ => Err(error.into()),
+    }
 }

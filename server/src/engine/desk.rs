@@ -64,6 +64,7 @@ impl Desk<'_> {
                 Err(Refusal::Error(error)) => {
                     return self.refuse(plan, dialogue, Some(command), error);
                 }
+                Err(Refusal::Exit) => crate::startup::exit(server),
                 Err(Refusal::Postponed(until)) => return Next::Postpone(until),
             }
         }

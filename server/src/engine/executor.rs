@@ -99,7 +99,7 @@ impl Runner<Plan> for Spell<'_> {
     }
 
     fn finished(&mut self, round: Arc<Round>) {
-        if !round.is_held() {
+        if !round.is_held() && !round.is_refused() {
             self.send(round.worker, Mail::Done(Arc::clone(&round), Pushes::default()));
         }
         self.server.retirement.finish(self.server, round);
@@ -258,6 +258,12 @@ fn run_command(
     db: &mut Keyspace<'_>,
     replies: &mut Replies,
 ) {
+    if batch.is_refused.load(Relaxed) {
+        if let Work::Exec(_, exec) = step.work {
+            round.execs[exec as usize].abandon(db);
+        }
+        return;
+    }
     let reply = &mut replies.reply;
     let start = reply.begin(step.caller.protocol, batch.allowance.load(Relaxed).max(0) as usize);
     match step.work {

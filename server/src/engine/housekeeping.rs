@@ -16,6 +16,10 @@ const EFFORT: usize = 1000;
 
 /// Starts a slice on every shard, in one round, so that an idle server wakes one worker.
 pub fn tick(server: &Server) {
+    if server.regime.get().busy.is_some() {
+        // The slices would only pile up behind the script.
+        return;
+    }
     server.sequencer.with_gate(super::Links::expire);
     let start = |lane| {
         Task::new(LaneSet::of(lane), |db| {

@@ -18,6 +18,7 @@ mod mail;
 mod merger;
 mod plan;
 mod planner;
+mod refusal;
 mod regime;
 mod retirement;
 mod routing;

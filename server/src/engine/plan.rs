@@ -103,6 +103,8 @@ pub struct Batch {
     pub parked: OnceLock<Box<Parked>>,
     /// The log has one of its writes. Set at retirement.
     pub(super) is_logged: AtomicBool,
+    /// It was answered BUSY while it waited, as was its whole round.
+    pub(super) is_refused: AtomicBool,
     /// The last command may have changed the session.
     pub changes_session: bool,
 }
@@ -319,7 +321,12 @@ impl Plan {
     }
 
     pub(super) fn is_held(&self) -> bool {
-        self.is_held.load(Relaxed)
+        self.is_held.load(Relaxed) && !self.is_refused()
+    }
+
+    /// Whether its replies have left already. See [`super::refusal`].
+    pub(super) fn is_refused(&self) -> bool {
+        self.batches.first().is_some_and(|batch| batch.is_refused.load(Relaxed))
     }
 
     pub(super) fn note_effects(&self) {

@@ -117,9 +117,10 @@ impl<'s> Planner<'s> {
         self.open.steps.len() >= FULL_STEPS || self.open.filled >= FULL_BYTES
     }
 
-    /// Whether too many rounds are waiting to retire.
-    pub fn is_throttled(&self) -> bool {
+    /// Whether too many rounds are waiting to retire. SCRIPT KILL must be read all the same.
+    pub fn is_throttled(&mut self) -> bool {
         self.last_ticket > self.desk.server.retirement.retired() + MAX_UNRETIRED
+            && self.regime().busy.is_none()
     }
 
     /// Room in the open round for `length` bytes of one connection's input.
@@ -187,6 +188,7 @@ impl<'s> Planner<'s> {
                 allowance: AtomicIsize::new(allowance.min(MAX_ALLOWANCE) as isize),
                 parked: OnceLock::new(),
                 is_logged: false.into(),
+                is_refused: false.into(),
                 changes_session,
             });
         }

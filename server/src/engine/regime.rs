@@ -36,6 +36,8 @@ pub struct Regime {
     /// Some client caches keys.
     pub tracking: bool,
     pub pause: Option<Pause>,
+    /// The error for most commands, while a script is overdue. Only planners see it.
+    pub busy: Option<&'static str>,
     /// What follows from the fields above.
     pub derived: Derived,
 }
@@ -64,6 +66,7 @@ impl Regime {
             save_failed: false,
             tracking: false,
             pause: None,
+            busy: None,
             derived: Derived::default(),
         };
         regime.derive();
@@ -94,6 +97,7 @@ impl Regime {
             events,
             announces_changes: !events.is_empty() || self.tracking,
             restricts_commands: self.disk_refusal().is_some()
+                || self.busy.is_some()
                 || self.loading
                 || self.pause.is_some(),
             times_each_command: (0..1000).contains(&config.slowlog_log_slower_than),
@@ -142,6 +146,13 @@ impl Published {
     #[inline]
     pub fn epoch(&self) -> u64 {
         self.epoch.load(Ordering::Acquire)
+    }
+
+    /// An overdue script holds a shard, so no step can change the regime meanwhile.
+    pub fn set_busy(&self, error: Option<&'static str>) {
+        let mut regime = Regime { busy: error, ..Regime::clone(&self.get()) };
+        regime.derive();
+        self.set(Arc::new(regime));
     }
 
     pub(super) fn set(&self, regime: Arc<Regime>) {

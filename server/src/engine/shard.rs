@@ -4,6 +4,7 @@ use super::waiters::Waiters;
 use super::watches::Watches;
 use super::{Regime, Sharding};
 use crate::persistence::{Saving, Walk};
+use crate::scripting::Functions;
 use ostraca_order::Lane;
 use ostraca_storage::Table;
 use std::collections::{BTreeSet, HashMap};
@@ -28,7 +29,9 @@ pub struct Shard {
 
 /// State without keys, whose changes need a place in the order.
 #[derive(Default)]
-pub struct Control {}
+pub struct Control {
+    pub functions: Functions,
+}
 
 impl Shard {
     pub fn new(lane: Lane, sharding: &Sharding, regime: &Arc<Regime>) -> Self {

@@ -153,6 +153,10 @@ fn unwatch(db: &mut Keyspace<'_>, client: u64, watched: &Watched) -> bool {
 }
 
 impl Exec {
+    pub fn abandon(&self, db: &mut Keyspace<'_>) {
+        unwatch(db, db.client().reference.id, &self.watched);
+    }
+
     pub fn run(&self, plan: &Plan, db: &mut Keyspace<'_>, reply: &mut Reply) {
         if !unwatch(db, db.client().reference.id, &self.watched) {
             return reply.null_array();

@@ -214,8 +214,8 @@ impl Source {
 }
 
 /// The source of each library of functions.
-pub fn function_libraries(_db: &mut Keyspace<'_>) -> Vec<Vec<u8>> {
-    Vec::new()
+pub fn function_libraries(db: &mut Keyspace<'_>) -> Vec<Vec<u8>> {
+    db.control().functions.list().map(|library| library.source.clone()).collect()
 }
 
 fn start_file<W: Write>(

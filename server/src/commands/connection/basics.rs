@@ -63,7 +63,9 @@ const SELECT: Command = Command {
 
 fn select(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     db.caller.db = database(db, &args[1])?;
-    db.client().session().db = db.caller.db;
+    if !db.caller.flags.contains(CallerFlags::SCRIPT) {
+        db.client().session().db = db.caller.db;
+    }
     reply.ok();
     Ok(())
 }

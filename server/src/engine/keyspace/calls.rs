@@ -26,7 +26,7 @@ impl<'a> Keyspace<'a> {
         if let Err(error) = (command.run)(self, args, reply) {
             self.fail(command, error, start, reply);
         }
-        if self.is_dirty && !self.is_rewritten {
+        if self.is_dirty && !self.is_rewritten && self.is_logging_command() {
             self.record(args.iter());
         }
         (self.command, self.is_dirty, self.is_rewritten) = (outer, false, false);
@@ -72,6 +72,11 @@ impl<'a> Keyspace<'a> {
         self.origin == Origin::Nested
     }
 
+    /// Counts the running command as failed, although it has written its own reply.
+    pub fn count_failure(&self) {
+        self.command.inspect(|command| self.stats.commands[command.id].failed.add(1));
+    }
+
     #[cold]
     fn fail(&mut self, command: &Registered, error: CommandError, start: usize, reply: &mut Reply) {
         reply.truncate(start);
@@ -99,7 +104,14 @@ impl<'a> Keyspace<'a> {
         words: impl IntoIterator<IntoIter: ExactSizeIterator, Item: AsRef<[u8]>>,
     ) {
         self.is_rewritten = true;
-        self.record(words.into_iter());
+        if self.is_logging_command() {
+            self.record(words.into_iter());
+        }
+    }
+
+    #[inline]
+    fn is_logging_command(&self) -> bool {
+        self.is_recording() && !self.caller.flags.contains(CallerFlags::UNLOGGED)
     }
 
     /// Has the running command logged although it changed no key.

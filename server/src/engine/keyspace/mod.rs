@@ -25,7 +25,7 @@ use crate::commands::{CommandError, Registered};
 use crate::server::Server;
 use crate::stats::Stats;
 use ostraca_config::{Config, KeyspaceEvents};
-use ostraca_order::LaneSet;
+use ostraca_order::{Lane, LaneSet};
 use ostraca_protocol::ArgBuffer;
 use ostraca_storage::collections::Limits;
 use ostraca_storage::{Entry, Object, Position, Random, Table};
@@ -197,7 +197,7 @@ impl<'a> Keyspace<'a> {
 
     /// Changes the regime from this place on. The step must hold everything.
     pub fn change_regime(&mut self, change: impl FnOnce(&mut Regime)) {
-        assert!(self.holds(self.server.sharding.everything()));
+        assert!(self.holds_everything());
         let mut regime = Regime::clone(self.regime());
         change(&mut regime);
         regime.derive();
@@ -226,6 +226,14 @@ impl<'a> Keyspace<'a> {
 
     pub fn holds(&self, lanes: LaneSet) -> bool {
         lanes.iter().all(|lane| self.shards.binary_search_by_key(&lane, |shard| shard.lane).is_ok())
+    }
+
+    pub fn holds_everything(&self) -> bool {
+        self.shards.len() > self.server.sharding.shards()
+    }
+
+    pub(super) fn lanes(&self) -> impl Iterator<Item = Lane> {
+        self.shards.iter().map(|shard| shard.lane)
     }
 
     /// The shards on loan that hold keys.

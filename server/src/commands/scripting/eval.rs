@@ -1,0 +1,215 @@
+//! EVAL, and the cache of its scripts.
+
+use super::{invocation, is_flush_mode};
+use crate::commands::prelude::*;
+use crate::scripting::{Language, compile, run_script};
+use crate::server::Server;
+use ostraca_scripting::{Script, Sha};
+
+pub(super) const COMMANDS: &[Command] = &[EVAL, EVAL_RO, EVALSHA, EVALSHA_RO, SCRIPT];
+
+const NO_SCRIPT: &str = "NOSCRIPT No matching script. Please use EVAL.";
+
+/// A script that the planner cannot find may be there by the time its step runs.
+fn need(script: Option<&Script>) -> Need {
+    if script.is_some_and(Script::touches_only_declared_keys) {
+        Need::Keys
+    } else {
+        Need::Everything
+    }
+}
+
+fn need_by_source(server: &Server, args: Args) -> Need {
+    need(server.scripts.cache.by_source(&args[1]).as_ref().map(|cached| &cached.script))
+}
+
+fn need_by_sha(server: &Server, args: Args) -> Need {
+    need(server.scripts.cache.by_sha(&args[1]).as_ref().map(|cached| &cached.script))
+}
+
+const EVAL: Command = Command {
+    name: "eval",
+    syntax: "script numkeys [key ...] [arg ...]",
+    summary: "Runs a Lua script, atomically.",
+    arity: AtLeast(3),
+    flags: &[NoScript, Stale, SkipMonitor, NoMandatoryKeys, MayReplicate],
+    keys: &[Keys::counted(2, Access::READS_AND_UPDATES)],
+    reach: Reach::Chosen(need_by_source),
+    run: eval::<false>,
+    ..Command::DEFAULT
+};
+
+const EVAL_RO: Command = Command {
+    name: "eval_ro",
+    syntax: "script numkeys [key ...] [arg ...]",
+    summary: "Runs a Lua script that may not write.",
+    arity: AtLeast(3),
+    flags: &[ReadOnly, NoScript, Stale, SkipMonitor, NoMandatoryKeys],
+    keys: &[Keys::counted(2, Access::READS)],
+    reach: Reach::Chosen(need_by_source),
+    run: eval::<true>,
+    ..Command::DEFAULT
+};
+
+fn eval<const READ_ONLY: bool>(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let invocation = invocation(args, integer(&args[2])?, READ_ONLY)?;
+    let cache = &db.server.scripts.cache;
+    let cached = match cache.by_source(&args[1]) {
+        Some(cached) => {
+            cache.note_use(&cached);
+            cached
+        }
+        None => {
+            let cached = cache.insert(compile(db.server, &args[1])?, true);
+            if db.holds_everything() {
+                db.stats.counters.evicted_scripts.add(cache.trim() as u64);
+            }
+            cached
+        }
+    };
+    run_script(db, &cached.script, invocation, reply)
+}
+
+const EVALSHA: Command = Command {
+    name: "evalsha",
+    syntax: "sha1 numkeys [key ...] [arg ...]",
+    summary: "Runs a cached script, named by its SHA-1.",
+    arity: AtLeast(3),
+    flags: &[NoScript, Stale, SkipMonitor, NoMandatoryKeys, MayReplicate],
+    keys: &[Keys::counted(2, Access::READS_AND_UPDATES)],
+    reach: Reach::Chosen(need_by_sha),
+    run: evalsha::<false>,
+    ..Command::DEFAULT
+};
+
+const EVALSHA_RO: Command = Command {
+    name: "evalsha_ro",
+    syntax: "sha1 numkeys [key ...] [arg ...]",
+    summary: "Runs a cached script that may not write.",
+    arity: AtLeast(3),
+    flags: &[ReadOnly, NoScript, Stale, SkipMonitor, NoMandatoryKeys],
+    keys: &[Keys::counted(2, Access::READS)],
+    reach: Reach::Chosen(need_by_sha),
+    run: evalsha::<true>,
+    ..Command::DEFAULT
+};
+
+fn evalsha<const READ_ONLY: bool>(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    if args[1].len() != size_of::<Sha>() {
+        return Err(NO_SCRIPT.into());
+    }
+    let invocation = invocation(args, integer(&args[2])?, READ_ONLY)?;
+    let cache = &db.server.scripts.cache;
+    let cached = cache.by_sha(&args[1]).ok_or(NO_SCRIPT)?;
+    cache.note_use(&cached);
+    run_script(db, &cached.script, invocation, reply)
+}
+
+const SCRIPT: Command = Command {
+    name: "script",
+    summary: "Manages the cache of scripts.",
+    arity: AtLeast(2),
+    subcommands: &[
+        SCRIPT_LOAD,
+        SCRIPT_EXISTS,
+        SCRIPT_FLUSH,
+        SCRIPT_KILL,
+        SCRIPT_DEBUG,
+        Command::HELP,
+    ],
+    ..Command::DEFAULT
+};
+
+const SCRIPT_LOAD: Command = Command {
+    name: "load",
+    syntax: "script",
+    summary: "Caches a script until the next flush, and tells its SHA-1.",
+    arity: Exactly(3),
+    flags: &[NoScript, Stale],
+    reach: Reach::Everything,
+    run: script_load,
+    ..Command::DEFAULT
+};
+
+fn script_load(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let cache = &db.server.scripts.cache;
+    let cached = match cache.by_source(&args[2]) {
+        Some(cached) => cached,
+        None => cache.insert(compile(db.server, &args[2])?, false),
+    };
+    reply.bulk(cached.script.sha());
+    Ok(())
+}
+
+const SCRIPT_EXISTS: Command = Command {
+    name: "exists",
+    syntax: "sha1 [sha1 ...]",
+    summary: "Tells which of these scripts are cached.",
+    arity: AtLeast(3),
+    flags: &[NoScript],
+    reach: Reach::Control,
+    run: script_exists,
+    ..Command::DEFAULT
+};
+
+fn script_exists(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    reply.array(args.len() - 2);
+    args.from(2).iter().for_each(|sha| reply.flag(db.server.scripts.cache.by_sha(sha).is_some()));
+    Ok(())
+}
+
+const SCRIPT_FLUSH: Command = Command {
+    name: "flush",
+    syntax: "[ASYNC | SYNC]",
+    summary: "Empties the cache.",
+    arity: AtLeast(2),
+    flags: &[NoScript, EndsBatch],
+    reach: Reach::Everything,
+    run: script_flush,
+    ..Command::DEFAULT
+};
+
+fn script_flush(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    if !is_flush_mode(args.from(2)) {
+        return Err("ERR SCRIPT FLUSH only support SYNC|ASYNC option".into());
+    }
+    db.server.scripts.cache.flush();
+    reply.ok();
+    Ok(())
+}
+
+const SCRIPT_KILL: Command = Command {
+    name: "kill",
+    summary: "Ends a script that has run too long, unless it has written.",
+    arity: Exactly(2),
+    flags: &[NoScript, AllowBusy],
+    reach: Reach::Connection,
+    run: script_kill,
+    ..Command::DEFAULT
+};
+
+fn script_kill(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    db.server.scripts.overdue.kill(db.server, Language::Eval)?;
+    reply.ok();
+    Ok(())
+}
+
+const SCRIPT_DEBUG: Command = Command {
+    name: "debug",
+    syntax: "<YES | SYNC | NO>",
+    summary: "Accepts only NO, since there is no debugger.",
+    arity: Exactly(3),
+    flags: &[NoScript],
+    reach: Reach::Connection,
+    run: script_debug,
+    ..Command::DEFAULT
+};
+
+fn script_debug(_: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    match &*Word::new(&args[2]) {
+        b"no" => reply.ok(),
+        b"yes" | b"sync" => return Err("ERR The Lua debugger is not supported".into()),
+        _ => return Err("ERR Use SCRIPT DEBUG YES/SYNC/NO".into()),
+    }
+    Ok(())
+}

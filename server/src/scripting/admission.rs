@@ -1,0 +1,46 @@
+//! Whether a script may start, and whether it may run a command. The checks go in Redis's order.
+
+use super::run::Run;
+use crate::commands::{CommandError, Flag, Registered};
+use crate::engine::{Keyspace, lanes_of};
+use ostraca_protocol::Args;
+use ostraca_scripting::Flags;
+
+/// `flags` is `None` for a script without a shebang. Returns whether the run may not write.
+pub(super) fn admit_script(
+    _db: &mut Keyspace<'_>,
+    flags: Option<Flags>,
+    is_read_only_command: bool,
+) -> Result<bool, CommandError> {
+    let Some(flags) = flags else { return Ok(is_read_only_command) };
+    let is_read_only = flags.contains(Flags::NO_WRITES);
+    if is_read_only_command && !is_read_only {
+        return Err("ERR Can not execute a script with write flag using *_ro command.".into());
+    }
+    Ok(is_read_only)
+}
+
+/// Every `redis.call` of a known command with the right arity comes through here.
+pub(super) fn admit_call(
+    db: &mut Keyspace<'_>,
+    run: &mut Run<'_>,
+    command: &Registered,
+    args: Args<'_>,
+) -> Result<(), CommandError> {
+    if command.is(Flag::NoScript) {
+        return Err("ERR This Redis command is not allowed from script".into());
+    }
+    if run.is_read_only && (command.is(Flag::Write) || command.is(Flag::MayReplicate)) {
+        return Err("ERR Write commands are not allowed from read-only scripts.".into());
+    }
+    if !run.holds_everything && !db.holds(lanes_of(db.server, command, args)) {
+        return Err("ERR Script attempted to access a key that it did not declare".into());
+    }
+    if command.is(Flag::Write) && !run.has_written {
+        if run.overdue.as_ref().is_some_and(|overdue| !overdue.begin_writing()) {
+            return Err("ERR Script killed by user with SCRIPT KILL...".into());
+        }
+        run.has_written = true;
+    }
+    Ok(())
+}

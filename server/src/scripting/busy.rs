@@ -1,0 +1,123 @@
+//! Scripts that have run past `busy-reply-threshold`, and killing them.
+//!
+//! Invariant: planners answer BUSY exactly while such a script is running and has not been killed.
+//! A script is either killed or has written, never both.
+
+use crate::commands::CommandError;
+use crate::engine::Keyspace;
+use crate::lock;
+use crate::server::Server;
+use ostraca_protocol::ArgBuffer;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Language {
+    Eval,
+    Function,
+}
+
+impl Language {
+    pub fn busy_error(self) -> &'static str {
+        match self {
+            Self::Eval => {
+                "BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN \
+                NOSAVE."
+            }
+            Self::Function => {
+                "BUSY Redis is busy running a script. You can only call FUNCTION KILL or SHUTDOWN \
+                NOSAVE."
+            }
+        }
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Fate {
+    Wrote,
+    Killed,
+}
+
+pub struct SlowScript {
+    pub language: Language,
+    pub request: ArgBuffer,
+    pub started: Instant,
+    fate: OnceLock<Fate>,
+}
+
+impl SlowScript {
+    pub(super) fn new(language: Language, request: ArgBuffer, started: Instant) -> Self {
+        Self { language, request, started, fate: OnceLock::new() }
+    }
+
+    /// Makes the script unkillable. Returns false if it is too late for that.
+    pub(super) fn begin_writing(&self) -> bool {
+        *self.fate.get_or_init(|| Fate::Wrote) == Fate::Wrote
+    }
+
+    fn is_killed(&self) -> bool {
+        self.fate.get() == Some(&Fate::Killed)
+    }
+}
+
+/// Scripts on different shards run side by side, so there may be several.
+#[derive(Default)]
+pub struct Overdue(Mutex<Vec<Arc<SlowScript>>>);
+
+impl Overdue {
+    pub fn first(&self) -> Option<Arc<SlowScript>> {
+        lock(&self.0).first().cloned()
+    }
+
+    pub(super) fn add(&self, server: &Server, script: &Arc<SlowScript>) {
+        self.change(server, |scripts| scripts.push(Arc::clone(script)));
+    }
+
+    pub(super) fn remove(&self, server: &Server, script: &Arc<SlowScript>) {
+        self.change(server, |scripts| scripts.retain(|other| !Arc::ptr_eq(other, script)));
+    }
+
+    /// Kills every overdue script that has not written.
+    pub fn kill(&self, server: &Server, language: Language) -> Result<(), CommandError> {
+        self.change(server, |scripts| {
+            let first = scripts.first().ok_or("NOTBUSY No scripts in execution right now.")?;
+            if scripts.iter().all(|script| script.fate.get() == Some(&Fate::Wrote)) {
+                return Err(UNKILLABLE.into());
+            }
+            if first.language != language {
+                return Err(first.language.busy_error().into());
+            }
+            scripts.iter().for_each(|script| _ = script.fate.set(Fate::Killed));
+            scripts.retain(|script| !script.is_killed());
+            if scripts.is_empty() { Ok(()) } else { Err(UNKILLABLE.into()) }
+        })
+    }
+
+    fn change<T>(&self, server: &Server, change: impl FnOnce(&mut Vec<Arc<SlowScript>>) -> T) -> T {
+        let mut scripts = lock(&self.0);
+        let was_busy = !scripts.is_empty();
+        let result = change(&mut scripts);
+        if was_busy || !scripts.is_empty() {
+            server.regime.set_busy(scripts.first().map(|script| script.language.busy_error()));
+        }
+        result
+    }
+
+    /// Keeps the server answering while `script` runs. Returns whether it has been killed.
+    pub(super) fn keep_serving(&self, db: &mut Keyspace<'_>, script: &SlowScript) -> bool {
+        // Under the lock, so that a command that follows the kill is never refused.
+        let scripts = lock(&self.0);
+        if !script.is_killed() {
+            db.refuse_waiting_rounds(script.language.busy_error());
+        }
+        drop(scripts);
+        if let Some(idle) = &mut db.idle {
+            idle.serve_connections();
+        }
+        script.is_killed()
+    }
+}
+
+const UNKILLABLE: &str = "UNKILLABLE Sorry the script already executed write commands against the \
+    dataset. You can either wait the script termination or kill the server in a hard way using \
+    the SHUTDOWN NOSAVE command.";

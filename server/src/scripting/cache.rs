@@ -1,0 +1,133 @@
+//! The scripts that EVALSHA can name.
+//!
+//! Invariant: a script leaves the cache only in a step that holds every shard, and a request for
+//! one that its planner did not find holds every shard too. So loading and flushing have a place in
+//! the order. A plan never goes stale, since the shards that a script needs follow from its text.
+//!
+//! Each thread remembers the scripts that it has used, so that a hot one takes no lock.
+
+use crate::lock;
+use dashmap::DashMap;
+use ostraca_scripting::{Script, Sha, sha1_hex};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// As in Redis, only so many of the scripts that EVAL brought are kept.
+const MAX_EVICTABLE: usize = 500;
+/// A thread forgets its shortcuts once it has this many.
+const MAX_SHORTCUTS: usize = 1024;
+
+pub struct Cached {
+    pub script: Script,
+    last_use: AtomicU64,
+}
+
+/// Cloning it writes to no memory that threads share.
+pub type Handle = Rc<Arc<Cached>>;
+
+#[derive(Default)]
+pub struct Cache {
+    scripts: DashMap<Sha, Arc<Cached>>,
+    evictable: Mutex<Vec<Arc<Cached>>>,
+    /// Goes up by two for each new script. A use is stamped between two of those.
+    clock: AtomicU64,
+    removals: AtomicU64,
+    flushes: AtomicU64,
+}
+
+#[derive(Default)]
+struct Shortcuts {
+    /// The cache's count when these were made.
+    removals: u64,
+    /// By a quick hash of the digest or text that found them.
+    scripts: HashMap<u64, Handle>,
+}
+
+thread_local! {
+    static SHORTCUTS: RefCell<Shortcuts> = RefCell::default();
+}
+
+impl Cache {
+    /// Finds a script by its digest, in either letter case.
+    pub fn by_sha(&self, sha: &[u8]) -> Option<Handle> {
+        let mut sha = Sha::try_from(sha).ok()?;
+        sha.make_ascii_lowercase();
+        self.find(&sha, |script| *script.sha() == sha, || sha)
+    }
+
+    pub fn by_source(&self, source: &[u8]) -> Option<Handle> {
+        self.find(source, |script| script.source() == source, || sha1_hex(source))
+    }
+
+    fn find(
+        &self,
+        name: &[u8],
+        is_meant: impl Fn(&Script) -> bool,
+        sha: impl FnOnce() -> Sha,
+    ) -> Option<Handle> {
+        SHORTCUTS.with_borrow_mut(|shortcuts| {
+            let (removals, hash) = (self.removals.load(Relaxed), xxh3_64(name));
+            if shortcuts.removals != removals || shortcuts.scripts.len() > MAX_SHORTCUTS {
+                *shortcuts = Shortcuts { removals, scripts: HashMap::new() };
+            }
+            if let Some(known) = shortcuts.scripts.get(&hash).filter(|it| is_meant(&it.script)) {
+                return Some(Rc::clone(known));
+            }
+            let found = Rc::new(Arc::clone(&*self.scripts.get(&sha())?));
+            shortcuts.scripts.insert(hash, Rc::clone(&found));
+            Some(found)
+        })
+    }
+
+    pub fn note_use(&self, cached: &Cached) {
+        let stamp = self.clock.load(Relaxed) + 1;
+        if cached.last_use.load(Relaxed) != stamp {
+            cached.last_use.store(stamp, Relaxed);
+        }
+    }
+
+    pub fn insert(&self, script: Script, is_evictable: bool) -> Handle {
+        let last_use = AtomicU64::new(self.clock.fetch_add(2, Relaxed) + 2);
+        let cached = Arc::new(Cached { script, last_use });
+        let is_new = self.scripts.insert(*cached.script.sha(), Arc::clone(&cached)).is_none();
+        if is_new && is_evictable {
+            lock(&self.evictable).push(Arc::clone(&cached));
+        }
+        Rc::new(cached)
+    }
+
+    /// Evicts the least recently used scripts that are over the limit, and returns how many.
+    pub fn trim(&self) -> usize {
+        let mut evictable = lock(&self.evictable);
+        let excess = evictable.len().saturating_sub(MAX_EVICTABLE);
+        if excess > 0 {
+            evictable.sort_by_cached_key(|cached| cached.last_use.load(Relaxed));
+            evictable.drain(..excess).for_each(|old| _ = self.scripts.remove(old.script.sha()));
+            self.removals.fetch_add(1, Relaxed);
+        }
+        excess
+    }
+
+    pub fn flush(&self) {
+        self.scripts.clear();
+        lock(&self.evictable).clear();
+        self.removals.fetch_add(1, Relaxed);
+        self.flushes.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn flushes(&self) -> u64 {
+        self.flushes.load(Relaxed)
+    }
+
+    pub fn len(&self) -> usize {
+        self.scripts.len()
+    }
+
+    pub fn source_bytes(&self) -> usize {
+        self.scripts.iter().map(|cached| cached.script.source().len()).sum()
+    }
+}
