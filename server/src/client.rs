@@ -4,9 +4,10 @@
 //! [`Caller`] made from it, and makes that anew after any command that may have changed it.
 
 use crate::lock;
+use crate::messaging::Tracking;
 use crate::stats::Counter;
 use ostraca_protocol::Protocol;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Enough to reach a connection from any thread. It may have closed meanwhile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,9 +80,17 @@ pub struct Session {
     pub name: Vec<u8>,
     pub library_name: Vec<u8>,
     pub library_version: Vec<u8>,
+    /// How many channels, patterns and shard channels it is subscribed to.
+    pub subscriptions: [usize; 3],
+    pub tracking: Option<Arc<Tracking>>,
 }
 
 impl Session {
+    /// The connection that gets its invalidations: 0 is itself, and -1 means that tracking is off.
+    pub fn redirect(&self) -> i64 {
+        self.tracking.as_ref().map_or(-1, |tracking| tracking.redirect.unwrap_or(0) as i64)
+    }
+
     pub fn caller(&self) -> Caller {
         Caller { db: self.db, protocol: self.protocol, flags: self.flags }
     }
@@ -113,6 +122,10 @@ bitflags::bitflags! {
         const MONITOR = 1 << 6;
         /// Must authenticate before anything else.
         const UNAUTHENTICATED = 1 << 7;
+        /// The keys that it reads are remembered for it, unless `CACHING` says otherwise.
+        const CACHES_READS = 1 << 12;
+        /// CLIENT CACHING has made an exception of its next command or transaction.
+        const CACHING = 1 << 13;
         /// The command is a script's.
         const SCRIPT = 1 << 14;
         /// Its script has turned replication off.

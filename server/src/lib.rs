@@ -15,6 +15,7 @@ mod clock;
 mod commands;
 mod engine;
 mod logging;
+mod messaging;
 mod net;
 mod persistence;
 mod scripting;

@@ -5,6 +5,7 @@ use crate::commands::Registry;
 use crate::engine::{
     Disposal, Keyspace, Links, Mail, Plan, Published, Regime, Retirement, Shard, Sharding, Task,
 };
+use crate::messaging;
 use crate::net::Listeners;
 use crate::persistence::Persistence;
 use crate::scripting::Scripts;
@@ -37,6 +38,7 @@ pub struct Server {
     pub disposal: Disposal,
     pub persistence: Persistence,
     pub scripts: Scripts,
+    pub tracking: messaging::Figures,
     pub listeners: Listeners,
     pub clients: DashMap<u64, Arc<Client>>,
     pub last_client_id: AtomicU64,
@@ -78,6 +80,7 @@ impl Server {
             disposal: Disposal::start(),
             persistence: Persistence::default(),
             scripts: Scripts::default(),
+            tracking: messaging::Figures::default(),
             listeners,
             clients: DashMap::new(),
             last_client_id: AtomicU64::new(0),

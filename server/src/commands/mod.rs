@@ -18,6 +18,7 @@ mod hyperloglog;
 mod keys;
 mod lists;
 mod persistence;
+mod pubsub;
 mod scripting;
 mod server;
 mod sets;
@@ -44,6 +45,7 @@ const GROUPS: &[Group] = &[
     keys::GROUP,
     lists::GROUP,
     persistence::GROUP,
+    pubsub::GROUP,
     scripting::GROUP,
     server::GROUP,
     sets::GROUP,

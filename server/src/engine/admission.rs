@@ -20,7 +20,8 @@ impl<E: Into<CommandError>> From<E> for Refusal {
 }
 
 /// A connection with any of these goes through [`admit`].
-const RESTRICTED: CallerFlags = CallerFlags::SUBSCRIBED.union(CallerFlags::UNAUTHENTICATED);
+const RESTRICTED: CallerFlags =
+    CallerFlags::SUBSCRIBED.union(CallerFlags::CACHING).union(CallerFlags::UNAUTHENTICATED);
 
 /// Whether [`admit`] could refuse.
 #[inline]

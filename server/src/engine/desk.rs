@@ -58,9 +58,10 @@ impl Desk<'_> {
             Err((command, error)) => return self.refuse(plan, dialogue, command, error),
         };
         dialogue.client.activity.last_command.set(command.id as u64 + 1);
+        let caller = dialogue.caller;
         if admission::is_needed(&self.bench.regime, dialogue, command) {
             match admission::admit(&self.bench.regime, dialogue, command, args, self.now) {
-                Ok(()) => {}
+                Ok(()) => dialogue.spend_caching(command),
                 Err(Refusal::Error(error)) => {
                     return self.refuse(plan, dialogue, Some(command), error);
                 }
@@ -68,7 +69,7 @@ impl Desk<'_> {
                 Err(Refusal::Postponed(until)) => return Next::Postpone(until),
             }
         }
-        let request = Request { command, spans, caller: dialogue.caller };
+        let request = Request { command, spans, caller };
         if command.is_ordinary && !dialogue.transaction.is_open() {
             plan.route(server, request);
             return Next::More;

@@ -2,7 +2,9 @@
 
 use super::Event;
 use crate::client::ClientRef;
+use crate::messaging::Notice;
 use crate::persistence::LogOrder;
+use ostraca_config::KeyspaceEvents;
 use ostraca_order::Lane;
 use ostraca_protocol::ArgBuffer;
 use std::ops::Range;
@@ -16,6 +18,7 @@ pub enum Effect {
         command: Range<usize>,
     },
     Log(Box<LogOrder>),
+    Notice(Notice),
     /// A blocked connection's reply.
     Answer {
         client: ClientRef,
@@ -25,6 +28,7 @@ pub enum Effect {
     Event {
         db: u32,
         event: Event,
+        channels: KeyspaceEvents,
         key: Range<usize>,
         fields: Option<Box<ArgBuffer>>,
     },

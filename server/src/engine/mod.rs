@@ -39,7 +39,7 @@ pub use merger::Merger;
 pub use plan::{Batch, Parked, Plan, Round, Task, recycle};
 pub use planner::{Dialogue, Planner, Stop};
 pub use regime::{Published, Regime};
-pub use retirement::Retirement;
+pub use retirement::{Outbox, Retirement};
 pub use routing::lanes_of;
 pub use shard::{Database, Shard};
 pub use sharding::Sharding;

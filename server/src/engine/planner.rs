@@ -11,6 +11,7 @@ use super::links::LinkHold;
 use super::plan::{Batch, Plan, Round, Task};
 use super::transaction::Transaction;
 use crate::client::{Caller, CallerFlags, Client};
+use crate::commands::{Reach, Registered, Verb};
 use crate::server::Server;
 use ostraca_order::{LaneSet, Plan as _};
 use ostraca_protocol::{Limits, Parsed, parse};
@@ -41,6 +42,19 @@ impl Dialogue {
     pub fn new(client: Arc<Client>) -> Self {
         let caller = client.session().caller();
         Self { client, caller, transaction: Transaction::default(), link: None }
+    }
+
+    /// CLIENT CACHING holds for one command other than CLIENT, or for one whole transaction.
+    pub(super) fn spend_caching(&mut self, command: &Registered) {
+        let is_spent = || match command.reach {
+            Reach::Transaction(Verb::Exec | Verb::Discard) => true,
+            Reach::Transaction(Verb::Multi) => false,
+            _ => !self.transaction.is_open() && !command.full_name.starts_with("client|"),
+        };
+        if self.caller.flags.contains(CallerFlags::CACHING) && is_spent() {
+            self.caller.flags -= CallerFlags::CACHING;
+            self.client.session().flags -= CallerFlags::CACHING;
+        }
     }
 
     /// Takes in what a command did to the session.

@@ -9,6 +9,7 @@ use super::mail::{Mail, Push, Pushes};
 use super::plan::Work;
 use crate::client::ClientRef;
 use crate::lock;
+use crate::messaging::{Courier, Notification, Post};
 use crate::persistence::Clearance;
 use crate::server::Server;
 use ostraca_order::InOrder;
@@ -26,6 +27,7 @@ pub struct Retirement {
 struct State {
     finished: InOrder<Arc<Round>>,
     outbox: Outbox,
+    courier: Courier,
     /// Rounds that wait for the log, or behind one that does. Each has its last write's position.
     waiting: VecDeque<(Option<u64>, Arc<Round>, Outbox)>,
 }
@@ -137,6 +139,7 @@ impl State {
         effects.sort_by_key(|(step, ..)| *step);
         let (mut log, mut position) = (server.persistence.log(), None);
         for (step, effect, bytes) in effects {
+            let post = &mut Post { server, outbox: &mut self.outbox, step };
             match effect {
                 Effect::Answer { client, reply } => self.outbox.answers.push((client, reply)),
                 Effect::Write { lane, db, command } => {
@@ -147,10 +150,19 @@ impl State {
                     }
                 }
                 Effect::Log(order) => log.obey(server, *order),
-                Effect::Event { .. } | Effect::Changed { .. } => {}
+                Effect::Notice(notice) => self.courier.obey(notice, bytes, post),
+                Effect::Event { db, event, channels, key, fields } => {
+                    let fields = fields.as_ref().map(|fields| fields.args()).unwrap_or_default();
+                    let (event, key) = (event.name, &bytes[key]);
+                    self.courier.notify(&Notification { channels, db, event, key, fields }, post);
+                }
+                Effect::Changed { by, key } => {
+                    self.courier.invalidate(key.map(|key| &bytes[key]), by, post)
+                }
             }
         }
         log.end_round();
+        self.courier.end_round(server, &mut self.outbox);
         position
     }
 }

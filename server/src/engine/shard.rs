@@ -3,6 +3,7 @@
 use super::waiters::Waiters;
 use super::watches::Watches;
 use super::{Regime, Sharding};
+use crate::messaging::Audience;
 use crate::persistence::{Saving, Walk};
 use crate::scripting::Functions;
 use ostraca_order::Lane;
@@ -31,6 +32,7 @@ pub struct Shard {
 #[derive(Default)]
 pub struct Control {
     pub functions: Functions,
+    pub audience: Audience,
 }
 
 impl Shard {

@@ -343,6 +343,9 @@ impl<'s> Front<'s> {
         if let Some(task) = dialogue.transaction.discard(self.server, client.reference.id) {
             self.planner.add_task(task);
         }
+        if let Some(task) = crate::messaging::farewell(self.server, &dialogue) {
+            self.planner.add_task(task);
+        }
         self.server.clients.remove(&client.reference.id);
         self.server.connections.fetch_sub(1, Relaxed);
     }

@@ -4,6 +4,7 @@ use super::client::checked_name;
 use crate::client::{CallerFlags, Session};
 use crate::commands::Verb;
 use crate::commands::prelude::*;
+use crate::messaging;
 use crate::startup::REDIS_VERSION;
 use ostraca_protocol::Protocol;
 
@@ -103,6 +104,9 @@ fn hello(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             }
         }
     }
+    if protocol != db.caller.protocol {
+        db.tell_protocol(protocol);
+    }
     let mut session = db.client().session();
     session.protocol = protocol;
     name.inspect(|name| session.name = name.to_vec());
@@ -143,6 +147,7 @@ const RESET: Command = Command {
 };
 
 fn reset(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    messaging::forget(db, db.client().reference.id);
     let mut session = db.client().session();
     let Session { library_name, library_version, .. } = std::mem::take(&mut *session);
     *session = Session { library_name, library_version, ..Session::default() };

@@ -1,5 +1,6 @@
 //! CLIENT: a connection's own name and labels, and its hold over others.
 
+use super::tracking;
 use crate::commands::prelude::*;
 use crate::engine::Unblock;
 
@@ -15,6 +16,10 @@ const CLIENT: Command = Command {
         CLIENT_SETNAME,
         CLIENT_SETINFO,
         CLIENT_UNBLOCK,
+        tracking::CLIENT_TRACKING,
+        tracking::CLIENT_CACHING,
+        tracking::CLIENT_GETREDIR,
+        tracking::CLIENT_TRACKINGINFO,
         Command::HELP,
     ],
     ..Command::DEFAULT

@@ -2,6 +2,7 @@
 
 mod basics;
 mod client;
+mod tracking;
 
 use super::prelude::*;
 

@@ -1,6 +1,7 @@
 //! CONFIG: reading and changing settings while the server runs.
 
 use crate::commands::prelude::*;
+use crate::messaging::Notice;
 use crate::{logging, startup};
 use ostraca_config::{Config, SetError};
 
@@ -78,6 +79,9 @@ fn apply(db: &mut Keyspace, new: Config) -> Result<(), SetError> {
                 false => failed("port", "Unable to listen on this port. Check server logs.".into()),
             }
         })?;
+    }
+    if new.tracking_table_max_keys != old.tracking_table_max_keys {
+        db.tell(Notice::TableLimit(new.tracking_table_max_keys));
     }
     logging::set_level(&new);
     db.change_regime(|regime| regime.config = new);

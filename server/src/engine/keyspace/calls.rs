@@ -7,6 +7,8 @@ use super::{Event, Keyspace, Origin};
 use crate::client::{Caller, CallerFlags, Client};
 use crate::commands::{CommandError, Registered};
 use crate::engine::effects::Effect;
+use crate::messaging::Notice;
+use ostraca_acl::Categories;
 use ostraca_protocol::{Args, Reply, encode_command};
 use std::sync::Arc;
 use std::time::Instant;
@@ -31,7 +33,7 @@ impl<'a> Keyspace<'a> {
         }
         (self.command, self.is_dirty, self.is_rewritten) = (outer, false, false);
         if self.regime().derived.announces_changes {
-            self.announce_reads();
+            self.announce_reads(command, args);
         }
     }
 
@@ -85,7 +87,19 @@ impl<'a> Keyspace<'a> {
         self.stats.count_error(&reply.bytes()[start..]);
     }
 
-    fn announce_reads(&mut self) {
+    fn announce_reads(&mut self, command: &Registered, args: Args<'_>) {
+        let flags = self.caller.flags;
+        // A script's own commands say what it read.
+        if flags.contains(CallerFlags::CACHES_READS) != flags.contains(CallerFlags::CACHING)
+            && command.categories.contains(Categories::READ)
+        {
+            let client = self.client().reference.id;
+            command.for_each_key(args, |index, _| {
+                self.emit(|effects| {
+                    Effect::Notice(Notice::Read { client, key: effects.keep(&args[index]) })
+                });
+            });
+        }
         let missed = self.bench.missed.take();
         missed.args().iter().for_each(|key| self.notify(key, Event::KEY_MISS));
     }

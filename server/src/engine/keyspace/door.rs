@@ -83,8 +83,8 @@ impl<'a> Keyspace<'a> {
 
     #[cold]
     fn emit_event(&mut self, key: &[u8], event: Event, fields: Option<Box<ArgBuffer>>) {
-        let db = self.caller.db;
-        self.emit(|effects| Effect::Event { db, event, key: effects.keep(key), fields });
+        let (db, channels) = (self.caller.db, self.regime().derived.events);
+        self.emit(|effects| Effect::Event { db, event, channels, key: effects.keep(key), fields });
     }
 
     /// Tells the clients that cache the key, or any key.

@@ -1,0 +1,62 @@
+//! The channels and messages of a keyspace event.
+
+use ostraca_config::KeyspaceEvents as Channels;
+use ostraca_protocol::Args;
+
+pub struct Notification<'a> {
+    /// The setting, at the event's place.
+    pub channels: Channels,
+    pub db: u32,
+    pub event: &'static str,
+    pub key: &'a [u8],
+    /// The fields of a hash that it concerns, if any.
+    pub fields: Args<'a>,
+}
+
+impl Notification<'_> {
+    /// Calls back with each channel and its message, in Redis's order.
+    pub(super) fn for_each_message(&self, mut publish: impl FnMut(&[u8], &[u8])) {
+        let Self { channels, db, key, fields, .. } = *self;
+        let event = self.event.as_bytes();
+        let mut digits = itoa::Buffer::new();
+        let db = digits.format(db).as_bytes();
+        let mut channel = Vec::with_capacity(64 + key.len());
+        let mut send = |class, family: &str, subject: &[&[u8]], message: &[u8]| {
+            if channels.contains(class) {
+                channel.clear();
+                let head: [&[u8]; 5] = [b"__", family.as_bytes(), b"@", db, b"__:"];
+                head.iter().chain(subject).for_each(|part| channel.extend_from_slice(part));
+                publish(&channel, message);
+            }
+        };
+        send(Channels::KEYSPACE, "keyspace", &[key], event);
+        send(Channels::KEYEVENT, "keyevent", &[event], key);
+        if fields.is_empty() || !channels.intersects(SUBKEY_CHANNELS) {
+            return;
+        }
+        let list = fields.iter().map(with_length).collect::<Vec<_>>().join(&b',');
+        send(Channels::SUBKEYSPACE, "subkeyspace", &[key], &[event, &list].join(&b'|'));
+        send(
+            Channels::SUBKEYEVENT,
+            "subkeyevent",
+            &[event],
+            &[&with_length(key), &list[..]].join(&b'|'),
+        );
+        // The first line break of such a channel must be the one that ends the key.
+        if !key.contains(&b'\n') {
+            for field in fields.iter() {
+                send(Channels::SUBKEYSPACE_ITEM, "subkeyspaceitem", &[key, b"\n", field], event);
+            }
+        }
+        send(Channels::SUBKEYSPACE_EVENT, "subkeyspaceevent", &[event, b"|", key], &list);
+    }
+}
+
+const SUBKEY_CHANNELS: Channels = Channels::SUBKEYSPACE
+    .union(Channels::SUBKEYEVENT)
+    .union(Channels::SUBKEYSPACE_ITEM)
+    .union(Channels::SUBKEYSPACE_EVENT);
+
+fn with_length(text: &[u8]) -> Vec<u8> {
+    [itoa::Buffer::new().format(text.len()).as_bytes(), text].join(&b':')
+}
