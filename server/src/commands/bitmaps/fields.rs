@@ -14,6 +14,40 @@ enum Action {
     Increment(i64, Overflow),
 }
 
+impl Action {
+    /// What the field holds afterwards, unless the action fails.
+    fn result(self, field: Field, old: i64) -> Option<i64> {
+        match self {
+            Action::Get => Some(old),
+            // Redis's range check overflows for these values, and takes them for too large.
+            Action::Set(value, Overflow::Saturate)
+                if field.signed
+                    && field.width < 64
+                    && value < i64::MIN + (1 << (field.width - 1)) =>
+            {
+                field.fit(i128::MAX, Overflow::Saturate)
+            }
+            Action::Set(value, overflow) if field.signed => field.fit(value.into(), overflow),
+            Action::Set(value, overflow) => field.fit((value as u64).into(), overflow),
+            Action::Increment(step, overflow) => {
+                field.fit(i128::from(old) + i128::from(step), overflow)
+            }
+        }
+    }
+
+    /// Answers, and returns the field's new value if it has one.
+    fn run(self, field: Field, bytes: &[u8], reply: &mut Reply) -> Option<i64> {
+        let old = field.read(bytes);
+        let new = self.result(field, old);
+        match (self, new) {
+            (_, None) => reply.null(),
+            (Action::Set(..), _) => reply.integer(old),
+            (_, Some(new)) => reply.integer(new),
+        }
+        new.filter(|new| *new != old)
+    }
+}
+
 fn field(db: &Keyspace, encoding: &[u8], offset: &[u8]) -> Result<Field, CommandError> {
     let (signed, width) = match encoding.split_first().map(|(sign, width)| (sign, parse_i64(width)))
     {
@@ -109,38 +143,23 @@ fn bitfield(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         return Ok(());
     };
     let mut key = db.open(&args[1]);
-    let mut event = BIT_SET;
-    let mut event_once = || std::mem::replace(&mut event, Event::NONE);
-    if key.string()?.unwrap_or_default().len() < length {
-        key.edit_string(length, event_once())?;
-    }
+    let bytes = key.string()?.unwrap_or_default();
+    let is_change = |&(field, action): &(Field, Action)| {
+        let old = field.read(bytes);
+        action.result(field, old).is_some_and(|new| new != old)
+    };
     reply.array(operations.len());
-    for (field, action) in operations {
-        let old = field.read(key.string()?.unwrap_or_default());
-        let new = match action {
-            Action::Get => Some(old),
-            // Redis's range check overflows for these values, and takes them for too large.
-            Action::Set(value, Overflow::Saturate)
-                if field.signed
-                    && field.width < 64
-                    && value < i64::MIN + (1 << (field.width - 1)) =>
-            {
-                field.fit(i128::MAX, Overflow::Saturate)
-            }
-            Action::Set(value, overflow) if field.signed => field.fit(value.into(), overflow),
-            Action::Set(value, overflow) => field.fit((value as u64).into(), overflow),
-            Action::Increment(step, overflow) => {
-                field.fit(i128::from(old) + i128::from(step), overflow)
-            }
-        };
-        let Some(new) = new else {
-            reply.null();
-            continue;
-        };
-        if new != old {
-            field.write(key.edit_string(length, event_once())?, new);
+    if bytes.len() >= length && !operations.iter().any(is_change) {
+        for (field, action) in operations {
+            action.run(field, bytes, reply);
         }
-        reply.integer(if matches!(action, Action::Set(..)) { old } else { new });
+        return Ok(());
+    }
+    let bytes = key.edit_string(length, BIT_SET)?;
+    for (field, action) in operations {
+        if let Some(new) = action.run(field, bytes, reply) {
+            field.write(bytes, new);
+        }
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! One consumer's dealings with its group, during one command.
 //!
 //! Invariant: each change is logged as it is made, as a command that sets exactly that state.
+//! As in Redis, being seen and reading one's own history are not logged.
 
 use super::{StreamEdit, ids};
 use crate::commands::prelude::*;
@@ -19,6 +20,7 @@ pub struct Visit<'k, 'a> {
     group: &'k [u8],
     consumer: &'k [u8],
     pub now: i64,
+    is_counted: bool,
 }
 
 impl<'k, 'a> Visit<'k, 'a> {
@@ -30,12 +32,13 @@ impl<'k, 'a> Visit<'k, 'a> {
         consumer: &'k [u8],
     ) -> Self {
         let now = stream.db().now();
-        let mut visit = Self { stream, key, group, consumer, now };
+        let mut visit = Self { stream, key, group, consumer, now, is_counted: false };
         match visit.group_mut().consumer_mut(consumer) {
             Some(known) => known.seen_at = now,
             None => {
                 visit.group_mut().add_consumer(consumer, now, -1);
-                visit.log(CONSUMER_CREATED, &[b"XGROUP", b"CREATECONSUMER", key, group, consumer]);
+                visit.stream.changed_unwatched(CONSUMER_CREATED);
+                visit.stream.propagate([&b"XGROUP"[..], b"CREATECONSUMER", key, group, consumer]);
             }
         }
         visit
@@ -53,26 +56,28 @@ impl<'k, 'a> Visit<'k, 'a> {
         self.stream.group_mut(self.group).expect(HAS_GROUP)
     }
 
-    fn log(&mut self, event: Event, words: &[&[u8]]) {
-        self.stream.changed_unwatched(event);
+    /// However many entries it moves, a visit is one change.
+    fn count_change(&mut self) {
+        if !std::mem::replace(&mut self.is_counted, true) {
+            self.stream.changed_unwatched(Event::NONE);
+        }
+    }
+
+    fn log(&mut self, words: &[&[u8]]) {
+        self.count_change();
         self.stream.propagate(words);
     }
 
     /// Hands an entry to the consumer, which counts as its activity.
     pub fn deliver(&mut self, id: Id, at: i64, deliveries: u64) {
-        let (consumer, now) = (self.consumer, self.now);
+        let (key, group, consumer, now) = (self.key, self.group, self.consumer, self.now);
         if let Some(consumer) = self.group_mut().consumer_mut(consumer) {
             consumer.active_at = now;
         }
-        self.assign(id, at, deliveries);
-    }
-
-    pub fn assign(&mut self, id: Id, at: i64, deliveries: u64) {
-        let (key, group, consumer) = (self.key, self.group, self.consumer);
         let deliveries = deliveries.min(MOST_DELIVERIES);
         self.group_mut().deliver(id, consumer, at, deliveries);
         if !self.stream.db().is_recording() {
-            return self.stream.changed_unwatched(Event::NONE);
+            return self.count_change();
         }
         let (mut time, mut count) = (itoa::Buffer::new(), itoa::Buffer::new());
         let (time, count) = (time.format(at).as_bytes(), count.format(deliveries).as_bytes());
@@ -80,13 +85,19 @@ impl<'k, 'a> Visit<'k, 'a> {
         let claim: [&[u8]; 6] = [b"XCLAIM", key, group, consumer, b"0", &id];
         let state: [&[u8]; 8] =
             [b"TIME", time, b"RETRYCOUNT", count, b"FORCE", b"JUSTID", b"LASTID", &last];
-        self.log(Event::NONE, &[&claim[..], &state].concat());
+        self.log(&[&claim[..], &state].concat());
+    }
+
+    /// Counts another delivery of one of the consumer's own entries.
+    pub fn repeat(&mut self, id: Id, deliveries: u64) {
+        let (consumer, now) = (self.consumer, self.now);
+        self.group_mut().deliver(id, consumer, now, deliveries.min(MOST_DELIVERIES));
     }
 
     /// Drops a pending entry that the stream no longer holds.
     pub fn forget(&mut self, id: Id) {
         if self.group_mut().acknowledge(id) {
-            self.log(Event::NONE, &[b"XACK", self.key, self.group, &ids::text(id)]);
+            self.log(&[b"XACK", self.key, self.group, &ids::text(id)]);
         }
     }
 
@@ -95,9 +106,6 @@ impl<'k, 'a> Visit<'k, 'a> {
         (group.last_delivered, group.entries_read) = (last_delivered, entries_read);
         let (id, mut read) = (ids::text(last_delivered), itoa::Buffer::new());
         let read = read.format(entries_read.map_or(-1, |read| read as i64)).as_bytes();
-        self.log(
-            Event::NONE,
-            &[b"XGROUP", b"SETID", self.key, self.group, &id, b"ENTRIESREAD", read],
-        );
+        self.log(&[b"XGROUP", b"SETID", self.key, self.group, &id, b"ENTRIESREAD", read]);
     }
 }

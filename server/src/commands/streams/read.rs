@@ -267,7 +267,7 @@ fn show_pending(
     for &id in &own {
         if let Some((entry, pending)) = visit.stream().get(id).zip(visit.group().pending(id)) {
             write_entry(reply, entry);
-            visit.assign(id, visit.now, pending.deliveries.saturating_add(1));
+            visit.repeat(id, pending.deliveries.saturating_add(1));
         } else {
             reply.array(2);
             ids::write(reply, id);
