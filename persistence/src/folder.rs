@@ -20,6 +20,7 @@ pub struct Folder {
     last_generation: u64,
     /// A failed replacement may have taken effect, so the files that either manifest names stay.
     is_manifest_in_doubt: bool,
+    is_importing: bool,
 }
 
 /// The data of a folder. Its files are open, so a server that goes on writing cannot spoil it.
@@ -41,7 +42,13 @@ impl Folder {
         }
         let last_generation =
             names.iter().filter_map(|name| generation_of(name)).max().unwrap_or(0);
-        Ok(Self { disk, manifest, last_generation, is_manifest_in_doubt: false })
+        Ok(Self {
+            disk,
+            manifest,
+            last_generation,
+            is_manifest_in_doubt: false,
+            is_importing: false,
+        })
     }
 
     pub fn has_manifest(&self) -> bool {
@@ -71,9 +78,20 @@ impl Folder {
     }
 
     /// Redis's files, if they are what this folder holds. Beside a manifest they are a refusal.
-    pub fn import(&self, names: &RedisNames, prefers_log: bool) -> Result<Option<Import>, Error> {
+    pub fn import(
+        &mut self,
+        names: &RedisNames,
+        prefers_log: bool,
+    ) -> Result<Option<Import>, Error> {
         let present = names.present(&*self.disk)?;
         let Some(manifest) = &self.manifest else {
+            self.is_importing = !present.is_empty();
+            if !self.is_importing && self.last_generation > 0 {
+                return Err(Error::Refused(format!(
+                    "ostraca's data files are here, but {MANIFEST} is not. Put it back, or to \
+                     start empty, remove ostraca-*.rdb and ostraca-*.aof."
+                )));
+            }
             return Import::choose(&*self.disk, names, present, prefers_log);
         };
         match present.iter().find(|name| !manifest.imported.contains(name)) {
@@ -105,11 +123,18 @@ impl Folder {
         FileSet { generation: self.last_generation, files }
     }
 
-    fn create(&self, names: impl Iterator<Item = String>) -> Result<Vec<Box<dyn DiskFile>>, Error> {
+    fn create(
+        &mut self,
+        names: impl Iterator<Item = String>,
+    ) -> Result<Vec<Box<dyn DiskFile>>, Error> {
+        // So that data files without a manifest mean that it was lost, and not a first save's crash.
+        if self.manifest.is_none() && !self.is_importing {
+            self.replace_manifest(Manifest::default())?;
+        }
         names.map(|name| self.disk.create(&name).in_file(&name)).collect()
     }
 
-    pub fn create_snapshot(&self, set: FileSet) -> Result<Vec<Box<dyn DiskFile>>, Error> {
+    pub fn create_snapshot(&mut self, set: FileSet) -> Result<Vec<Box<dyn DiskFile>>, Error> {
         self.create(set.snapshot_names())
     }
 
@@ -119,7 +144,7 @@ impl Folder {
     }
 
     /// The log counts for nothing until [`Self::continue_log`] or [`Self::commit`] names it.
-    pub fn create_log(&self, set: FileSet) -> Result<LogWriter, Error> {
+    pub fn create_log(&mut self, set: FileSet) -> Result<LogWriter, Error> {
         Ok(LogWriter::new(set, self.create(set.log_names())?))
     }
 

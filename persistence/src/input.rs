@@ -38,9 +38,10 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// What a running server appends later is not read, or reading might never catch up.
     pub(crate) fn open(disk: &dyn Disk, name: &str) -> Result<Self, Error> {
         let (source, size) = disk.open(name).in_file(name)?;
-        Ok(Self::new(name, source, size))
+        Ok(Self::new(name, Box::new(source.take(size)), size))
     }
 
     pub(crate) fn of_bytes(bytes: &'a [u8]) -> Self {

@@ -1,5 +1,6 @@
 //! ostraca with real clients and peers. Each test fails if its program is missing: see `.ci/install`.
 
+mod moving;
 mod redis_cli;
 mod redis_py;
 

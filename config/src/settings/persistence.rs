@@ -5,7 +5,7 @@ topic! { persistence "Persistence"
     dir: PathBuf = ".", Directory, Protected;
     /// Take a snapshot after so many seconds, if there were so many changes. `""` turns it off.
     save: Vec<SaveRule> = "3600 1 300 100 60 10000", Words;
-    /// The name of the snapshot.
+    /// The name of a snapshot of Redis's to import.
     dbfilename: String = "dump.rdb",
         FileName("dbfilename can't be empty", "dbfilename can't be a path, just a filename"),
         Protected;
@@ -13,17 +13,15 @@ topic! { persistence "Persistence"
     stop_writes_on_bgsave_error: bool = "yes", Switch;
     /// Compress long strings in snapshots.
     rdbcompression: bool = "yes", Switch;
-    /// Write and verify the checksums of snapshots.
-    rdbchecksum: bool = "yes", Switch, Immutable;
     /// Log every write, to be replayed at the next start.
     appendonly: bool = "no", Switch;
     /// How often the log is forced to disk.
     appendfsync: AppendFsync = "everysec", Choice;
-    /// The start of the names of the log's files.
+    /// The name of a log of Redis's to import, or the start of the names of its files.
     appendfilename: String = "appendonly.aof",
         FileName("appendfilename can't be empty", "appendfilename can't be a path, just a filename"),
         Immutable;
-    /// The directory, inside `dir`, that holds them.
+    /// The directory, inside `dir`, that holds those files.
     appenddirname: String = "appendonlydir",
         FileName("appenddirname can't be empty", "appenddirname can't be a path, just a dirname"),
         Immutable;
@@ -33,6 +31,6 @@ topic! { persistence "Persistence"
     auto_aof_rewrite_percentage: u64 = "100", Integer(0, INT);
     /// The size below which the log is not rewritten unasked.
     auto_aof_rewrite_min_size: u64 = "64mb", Memory(0, LONG);
-    /// Start even if the log ends in the middle of a write.
+    /// Start even if the log has a torn tail.
     aof_load_truncated: bool = "yes", Switch;
 }

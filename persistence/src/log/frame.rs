@@ -1,7 +1,7 @@
 //! One shard's part of one round: a header, then commands in RESP, each run after its place.
 //!
 //! ```text
-//! #000000000005 002 000000002c 5e1f03aa 9b7c11d0   round, frames, length, two checksums
+//! #000000000005 002 000000001a 5e1f03aa 9b7c11d0   round, frames, length, two checksums
 //! #3 1                                             place in the round, database unless 0
 //! *2 $3 DEL $1 k
 //! ```

@@ -7,6 +7,7 @@ use super::{Outcome, load, open_folder, syncer, with_everything};
 use crate::client::ClientRef;
 use crate::engine::Effect;
 use crate::lock;
+use crate::scripting::Functions;
 use crate::server::Server;
 use ostraca_persistence::RedisNames;
 use std::sync::Arc;
@@ -66,7 +67,7 @@ fn recover(server: &Server) -> Outcome {
         log_folder: config.appenddirname.clone(),
         log: config.appendfilename.clone(),
     };
-    let unlocked = open_folder(&config.dir, false)?;
+    let mut unlocked = open_folder(&config.dir, false)?;
     let has_data = unlocked.has_manifest() || unlocked.import(&names, config.appendonly)?.is_some();
     if has_data || config.appendonly || !config.save.is_empty() {
         persistence.enter(&config.dir)?;
@@ -208,6 +209,7 @@ fn reload(server: &Server, saves_first: bool) -> Outcome {
             let was_recording = db.is_recording();
             db.change_regime(|regime| regime.recording = false);
             db.flush(None);
+            Functions::flush(db);
             was_recording
         });
         if let Err(error) = load::own(server, saved, was_recording) {

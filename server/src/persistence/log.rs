@@ -78,7 +78,9 @@ impl Log {
     /// Returns the write's position, if the log is on.
     #[inline]
     pub fn push(&mut self, lane: Lane, step: u32, db: u32, command: &[u8]) -> Option<u64> {
-        self.writer.as_mut()?.push(lane, step.into(), db as usize, command);
+        let writer = self.writer.as_mut()?;
+        // The control shard has no file of its own.
+        writer.push(lane.min(writer.set().files - 1), step.into(), db as usize, command);
         self.written += 1;
         Some(self.written)
     }

@@ -37,6 +37,9 @@ pub(super) fn admit_call(
         return Err("ERR Script attempted to access a key that it did not declare".into());
     }
     if command.is(Flag::Write) && !run.has_written {
+        if let Some(refusal) = db.regime().disk_refusal().filter(|_| !db.is_replay()) {
+            return Err(CommandError::Text(refusal.into()));
+        }
         if run.overdue.as_ref().is_some_and(|overdue| !overdue.begin_writing()) {
             return Err("ERR Script killed by user with SCRIPT KILL...".into());
         }

@@ -68,6 +68,7 @@ pub(super) fn of_redis() -> Vec<Setting> {
         "proc-title-template" = "{title} {listen-addr} {server-mode}", Text;
         "rdb-del-sync-files" = "no", Switch;
         "rdb-save-incremental-fsync" = "yes", Switch;
+        "rdbchecksum" = "yes", Switch, Immutable;
         "repl-disable-tcp-nodelay" = "no", Switch;
         "replica-full-sync-buffer-limit" = "0", Memory(0, LONG);
         "replica-ignore-disk-write-errors" = "no", Switch;

@@ -1,0 +1,138 @@
+//! Files that are torn, damaged, ambiguous or in use.
+
+use std::fs;
+use std::process::Command;
+
+use ostraca_test_support::{Dataset, Launch, Server, wait_until};
+
+use crate::{assert_holds, contents, cut, files, logging, size, tool, write_variety};
+
+/// A stopped server, whose one log holds the keys `a`, `b` and `c` in three frames of one size.
+fn three_writes() -> Server {
+    let mut server = logging(1, "always").start();
+    ["SET a 1", "SET b 2", "SET c 3"].iter().for_each(|command| server.client().ok(command));
+    server.kill();
+    server
+}
+
+#[test]
+fn a_torn_tail_is_cut_with_a_warning_unless_that_is_forbidden() {
+    let mut server = three_writes();
+    let log = files(&server, "aof").remove(0);
+    let whole = size(&log);
+    cut(&log, whole - 1);
+    assert!(!server.try_restart_as(logging(1, "always").flags("--aof-load-truncated no")));
+    assert_eq!(size(&log), whole - 1);
+    assert!(server.try_restart_as(logging(1, "always")));
+    server.client().check("MGET a b c", "[1 2 nil]");
+    assert_eq!(size(&log), whole / 3 * 2);
+    assert!(server.log().contains("Cutting"));
+}
+
+#[test]
+fn damage_in_a_log_is_refused_until_it_is_repaired() {
+    let mut server = three_writes();
+    assert!(tool(&server, "check", &[]).0);
+    let log = files(&server, "aof").remove(0);
+    let mut bytes = fs::read(&log).unwrap();
+    let frame = bytes.len() / 3;
+    bytes[2 * frame - 3] ^= 1;
+    fs::write(&log, &bytes).unwrap();
+    let (before, place) =
+        (contents(&server), format!("{}, at byte {frame}", log.file_name().unwrap().display()));
+    assert!(!server.try_restart_as(logging(1, "always")));
+    let (is_sound, report) = tool(&server, "check", &[]);
+    assert!(!is_sound && report.contains(&place) && server.log().contains(&place), "{report}");
+    assert_eq!(contents(&server), before);
+    assert!(tool(&server, "check", &["--repair"]).0);
+    assert_eq!(fs::read(&files(&server, "removed")[0]).unwrap(), bytes[frame..]);
+    server.restart();
+    server.client().check("MGET a b c", "[1 nil nil]");
+}
+
+#[test]
+fn a_damaged_or_missing_snapshot_is_refused() {
+    let mut server = Launch::ostraca().workers(2).start();
+    write_variety(&mut server.client(), 1);
+    server.client().ok("SAVE");
+    let file = files(&server, "rdb").remove(1);
+    let name = file.file_name().unwrap().display();
+    cut(&file, size(&file) - 1);
+    assert!(!server.try_restart_as(Launch::ostraca()));
+    assert!(server.log().contains(&format!("{name}, at byte")));
+    assert!(!tool(&server, "check", &["--repair"]).0);
+    fs::remove_file(&file).unwrap();
+    assert!(!server.try_restart_as(Launch::ostraca()));
+    assert!(server.log().contains(&format!("{name}: No such file")));
+}
+
+#[test]
+fn data_files_without_their_manifest_are_refused_and_kept() {
+    let mut server = three_writes();
+    fs::remove_file(server.dir().join("ostraca.manifest")).unwrap();
+    let before = contents(&server);
+    assert!(!server.try_restart_as(logging(1, "always")));
+    assert!(server.log().contains("ostraca.manifest is not"));
+    assert_eq!(contents(&server), before);
+}
+
+/// Opening a pipe that has no writer never ends, and so neither does the load.
+#[test]
+fn a_loading_server_says_so_and_shuts_down_without_saving() {
+    let mut server = Launch::ostraca().workers(1).arg("--save").arg("3600 1").start();
+    server.client().ok("SAVE");
+    let (file, manifest) = (files(&server, "rdb").remove(0), server.dir().join("ostraca.manifest"));
+    let before = fs::read(&manifest).unwrap();
+    fs::remove_file(&file).unwrap();
+    assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
+    server.begin_restart();
+    wait_until("it accepts connections", || server.log().matches("Ready to accept").count() == 2);
+    server.client().fails("GET key", "LOADING");
+    assert_eq!(server.client().info_field("loading"), "1");
+    assert!(server.terminate().success());
+    assert_eq!(fs::read(&manifest).unwrap(), before);
+}
+
+#[test]
+fn two_servers_cannot_share_a_folder() {
+    let server = logging(1, "no").start();
+    let refusal = logging(1, "no").arg("--dir").arg(server.dir().to_str().unwrap()).refusal();
+    assert!(refusal.contains("another ostraca"), "{refusal}");
+    assert!(!tool(&server, "check", &["--repair"]).0);
+}
+
+#[test]
+fn an_export_beside_a_running_server_restores_by_import_and_only_once() {
+    let server = logging(4, "no").start();
+    write_variety(&mut server.client(), 1);
+    server.client().ok("SAVE");
+    write_variety(&mut server.client(), 2);
+    let (is_done, messages) = tool(&server, "export", &["backup"]);
+    assert!(is_done, "{messages}");
+    let backup = fs::read(server.dir().join("backup")).unwrap();
+    let launch = Launch::ostraca().workers(3).file("dump.rdb", &*backup).file("notes.rdb", "mine");
+    let (mut restored, expected) = (launch.start(), Dataset::read(&mut server.client()));
+    assert_holds(&restored, &expected);
+    assert_eq!(fs::read(restored.dir().join("dump.rdb.imported")).unwrap(), backup);
+    restored.restart();
+    assert_holds(&restored, &expected);
+    assert!(restored.dir().join("notes.rdb").exists());
+    fs::write(restored.dir().join("dump.rdb"), backup).unwrap();
+    assert!(!restored.try_restart_as(launch));
+    assert!(restored.log().contains("move dump.rdb away"));
+}
+
+#[test]
+fn what_cannot_be_imported_is_named_and_left_alone() {
+    let module_value =
+        b"REDIS0009\x07\x03doc\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03\x00\xff\0\0\0\0\0\0\0\0";
+    let refusal = Launch::ostraca().file("dump.rdb", *module_value).refusal();
+    assert!(refusal.contains("\"doc\"") && refusal.contains("ReJSON-RL"), "{refusal}");
+    let log = "*3\r\n$8\r\nJSON.SET\r\n$3\r\ndoc\r\n$1\r\n.\r\n";
+    let refusal = logging(2, "no").file("appendonly.aof", log).refusal();
+    assert!(refusal.contains("JSON.SET") && refusal.contains("doc"), "{refusal}");
+    let refusal = Launch::ostraca()
+        .file("dump.rdb", *b"REDIS0009\xfe\x10\0\x01k\x01v\xff\0\0\0\0\0\0\0\0")
+        .refusal();
+    assert!(refusal.contains("database 16"), "{refusal}");
+}
