@@ -32,11 +32,20 @@ pub fn kind_of(stream: &Stream) -> u8 {
         STREAM_4
     } else if groups().flat_map(Group::consumers).any(|(_, one)| one.active_at != one.seen_at) {
         STREAM_3
-    } else if groups().len() > 0 || max_deleted_id != Id::ZERO || entries_added != stream.len() {
+    } else if groups()
+        .any(|group| group.entries_read != implied_count(stream, group.last_delivered))
+        || max_deleted_id != Id::ZERO
+        || entries_added != stream.len()
+    {
         STREAM_2
     } else {
         STREAM_1
     }
+}
+
+/// How many entries a group has read, as far as the first layout lets a reader tell.
+fn implied_count(stream: &Stream, last_delivered: Id) -> Option<u64> {
+    stream.read_after(Id::ZERO, None, last_delivered)
 }
 
 impl<W: Write> Output<W> {
@@ -74,7 +83,9 @@ impl<W: Write> Output<W> {
 
     fn group(&mut self, group: &Group, kind: u8) -> io::Result<()> {
         self.id(group.last_delivered)?;
-        self.length(group.entries_read.unwrap_or(UNKNOWN_COUNT))?;
+        if kind >= STREAM_2 {
+            self.length(group.entries_read.unwrap_or(UNKNOWN_COUNT))?;
+        }
         self.count(group.pending_count())?;
         for (id, pending) in group.pending_from(Id::ZERO) {
             self.raw_id(id)?;
@@ -179,7 +190,7 @@ impl Input<'_> {
             let name = self.item(&mut buffer)?;
             let last_delivered = self.id()?;
             let entries_read = match kind {
-                STREAM_1 => stream.read_after(Id::ZERO, None, last_delivered),
+                STREAM_1 => implied_count(&stream, last_delivered),
                 _ => Some(self.length()?).filter(|&count| count != UNKNOWN_COUNT),
             };
             let group = self.group(Group::new(last_delivered, entries_read), kind)?;
