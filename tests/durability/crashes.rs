@@ -87,7 +87,9 @@ fn a_snapshot_under_load_is_one_moment_on_every_shard() {
 #[test]
 fn a_power_cut_leaves_a_prefix_with_every_synced_write() {
     let mut random = Rng::with_seed(setting("CRASH_SEED", 1));
-    let (mut server, mut histories) = (logging(4, "always").start(), [0, 1].map(History::new));
+    // A rewrite would replace the files whose sizes were taken.
+    let launch = logging(4, "always").flags("--auto-aof-rewrite-percentage 0");
+    let (mut server, mut histories) = (launch.start(), [0, 1].map(History::new));
     for _ in 0..setting("CRASH_ROUNDS", 6) {
         histories.iter_mut().for_each(|history| assert!(history.advance(&mut server.client())));
         let promised = histories.each_ref().map(|history| history.acknowledged);
