@@ -1,11 +1,14 @@
 //! What a user of the binary can observe, one module per topic. These tests need only Rust.
 
 mod bad_input;
+mod blocking;
 mod bloom;
+mod collections;
 mod compat;
 mod connections;
 mod expiry;
 mod order;
+mod recipes;
 mod requests;
 mod scan;
 mod startup;

@@ -42,15 +42,16 @@ impl Picks {
         sample: impl FnOnce(usize, &mut Random) -> Vec<T>,
         endless: impl FnOnce(&'r mut Random) -> Endless,
         write: impl Fn(&mut Reply, T),
-    ) {
+    ) -> Outcome {
         if !self.may_repeat {
             let items = sample(self.count, random);
             reply_with(reply, items.len(), self.paired, items.into_iter(), write);
         } else if self.count > reply.allowance() / SHORTEST_PICK {
-            reply.overflow();
+            return Err("ERR value is out of range, the reply would be too large".into());
         } else {
             reply_with(reply, self.count, self.paired, endless(random).take(self.count), write);
         }
+        Ok(())
     }
 }
 

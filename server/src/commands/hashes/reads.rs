@@ -196,7 +196,8 @@ fn hrandfield(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outco
                 |count, random| hash.sample(count, random),
                 |random| hash.picks(random),
                 |reply, field| write_field(reply, field, picks.paired),
-            ),
+            )?,
         }
-    })
+        Ok(())
+    })?
 }

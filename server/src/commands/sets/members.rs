@@ -198,7 +198,7 @@ fn srandmember(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outc
             |count, random| set.sample(count, random),
             |random| set.picks(random),
             Reply::bulk,
-        ),
+        )?,
     }
     Ok(())
 }

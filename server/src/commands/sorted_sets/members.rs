@@ -293,7 +293,7 @@ fn zrandmember(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outc
             |count, random| set.sample(count, random),
             |random| set.picks(random),
             |reply, entry| write_entry(reply, entry, picks.paired),
-        ),
+        )?,
     }
     Ok(())
 }
