@@ -10,7 +10,9 @@ mod lines;
 mod memory;
 mod words;
 
-pub use float::{FloatBuffer, LongDouble, format_f64, parse_f64, parse_f64_lax};
+pub use float::{
+    FloatBuffer, LongDouble, format_f64, format_f64_17_digits, parse_f64, parse_f64_lax,
+};
 pub use glob::{glob_match, glob_match_ignoring_case};
 pub use integer::{parse_i64, parse_u64};
 pub use lines::lines;

@@ -5,6 +5,7 @@
 
 use super::hashes::view::View;
 use super::prelude::*;
+use crate::client::CallerFlags;
 use crate::server::Server;
 use ostraca_storage::Entry;
 use ostraca_storage::collections::{End, List, Member, Set, SortedSet};
@@ -143,8 +144,9 @@ impl<'a> Request<'a> {
             }
         }
         let mut elements = elements(entry)?;
-        // A transaction or a script may write what it reads here.
-        if entry.object::<Set>().is_some() && (self.destination.is_some() || db.is_nested()) {
+        // A script may write what it reads here.
+        let is_scripted = db.caller.flags.contains(CallerFlags::SCRIPT);
+        if entry.object::<Set>().is_some() && (self.destination.is_some() || is_scripted) {
             elements.sort_unstable_by(|one, other| self.directed(one[..].cmp(other)));
         }
         let order = match self.by {

@@ -1,6 +1,6 @@
 //! Doubles as Redis prints scores.
 //!
-//! Invariant: the text reads back as the same double, and nothing is allocated.
+//! Invariant: the text reads back as the same double, and [`format_f64`] allocates nothing.
 
 use super::grisu;
 
@@ -43,6 +43,23 @@ pub fn format_f64(value: f64, buffer: &mut FloatBuffer) -> &[u8] {
         }
     }
     &buffer.bytes[..buffer.length]
+}
+
+/// C's `%.17g`, which is how ZSCAN shows the scores of a large sorted set.
+pub fn format_f64_17_digits(value: f64) -> String {
+    fn trimmed(digits: &str) -> &str {
+        if digits.contains('.') {
+            digits.trim_end_matches('0').trim_end_matches('.')
+        } else {
+            digits
+        }
+    }
+    let scientific = format!("{value:.16e}");
+    let Some((digits, exponent)) = scientific.split_once('e') else { return scientific };
+    match exponent.parse::<i32>().unwrap_or(0) {
+        exponent @ -4..17 => trimmed(&format!("{value:.0$}", (16 - exponent) as usize)).to_owned(),
+        exponent => format!("{}e{exponent:+03}", trimmed(digits)),
+    }
 }
 
 /// Writes `digits * 10^place`, with an exponent only where it would take many zeros or decimals.
@@ -94,6 +111,15 @@ mod tests {
             assert_eq!(printed(text.parse().unwrap()), text);
         }
         assert_eq!(printed(1e23), "99999999999999990000000");
+    }
+
+    #[test]
+    fn seventeen_digits_print_as_in_c() {
+        let texts = "0 -0 -inf 100 0.0001 0.10000000000000001 1.0000000000000001e-05 \
+            10000000000000000 1e+17 1.2345678901234568e+17";
+        for text in texts.split(' ') {
+            assert_eq!(format_f64_17_digits(text.parse().unwrap()), text);
+        }
     }
 
     #[test]

@@ -5,7 +5,7 @@ use crate::commands::collections::picks::Picks;
 use crate::commands::collections::scan::scan;
 use crate::commands::prelude::*;
 use ostraca_storage::collections::{End, SortedSet};
-use ostraca_text::{FloatBuffer, format_f64};
+use ostraca_text::{FloatBuffer, format_f64, format_f64_17_digits};
 
 pub(super) const COMMANDS: &[Command] =
     &[ZADD, ZINCRBY, ZREM, ZCARD, ZSCORE, ZMSCORE, ZRANK, ZREVRANK, ZSCAN, ZRANDMEMBER];
@@ -266,7 +266,11 @@ const ZSCAN: Command = Command {
 fn zscan(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     scan(db, args, reply, |set: &SortedSet, page| {
         set.scan(page.cursor, page.options.count, |member, score| {
-            page.show(member, Some(format_f64(score, &mut FloatBuffer::default())));
+            if set.encoding() == "listpack" {
+                page.show(member, Some(format_f64(score, &mut FloatBuffer::default())));
+            } else {
+                page.show(member, Some(format_f64_17_digits(score).as_bytes()));
+            }
         })
     })
 }
