@@ -1,10 +1,10 @@
-//! What a comparison with Redis cannot show: fair draws, field expiry and extreme counts.
+//! What a comparison with Redis cannot show: fair draws, field expiry, replays, extreme counts.
 
 use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
-use ostraca_test_support::{Client, Launch, Reply, at_1_and_4_workers};
+use ostraca_test_support::{Client, Dataset, Launch, Reply, at_1_and_4_workers};
 
 const MEMBERS: usize = 20;
 
@@ -94,5 +94,57 @@ fn a_hash_that_nobody_reads_goes_with_its_last_field() {
         client.check("HSETEX hash PX 10 FIELDS 2 a 1 b 2", "1");
         client.wait_for("DBSIZE", "0");
         client.wait_for_info("expired_subkeys", "2");
+    });
+}
+
+#[test]
+fn save_rules_count_elements_as_redis_does() {
+    let server = Launch::ostraca().start();
+    let mut client = server.client();
+    for (request, changes) in [
+        ("RPUSH list a b c d", 4),
+        ("LMOVE list other LEFT LEFT", 1),
+        ("LPOP list 9", 3),
+        ("SADD set a b b", 2),
+        ("HSET hash a 1 b 2", 2),
+        ("ZADD zset 1 a 2 b 3 c", 3),
+        ("ZPOPMIN zset 2", 2),
+    ] {
+        let before = client.info_number("rdb_changes_since_last_save");
+        client.call(request);
+        assert_eq!(
+            client.info_number("rdb_changes_since_last_save") - before,
+            changes,
+            "{request}"
+        );
+    }
+}
+
+#[test]
+fn a_replay_repeats_what_chance_and_the_clock_decided() {
+    at_1_and_4_workers(|launch| {
+        let mut server = launch.flags("--appendonly yes").start();
+        let (mut client, mut waiter) = (server.client(), server.client());
+        let numbers: Vec<_> = (0..3000).map(|number| number.to_string()).collect();
+        waiter.send("BLMOVE queue taken LEFT LEFT 0");
+        client.wait_for_info("blocked_clients", "1");
+        let requests = format!(
+            "SADD big {}; SPOP big 1500; SPOP big; SORT big BY no:* ALPHA STORE sorted; \
+            RPUSH queue a b c d e f; BRPOP none queue 0; BLMPOP 0 2 none queue LEFT COUNT 2; \
+            ZADD zset 1 a 2 b 3 c; BZPOPMAX zset 0; ZMPOP 1 zset MIN; \
+            HSETEX hash EX 500 FIELDS 3 a 1 b 2 c 3; HINCRBYFLOAT hash a 0.1; \
+            HPEXPIRE hash 900000 GT FIELDS 1 b; HGETEX hash EX 0 FIELDS 1 c; \
+            SADD brief 1; SET weight:1 5; SADD one 1",
+            numbers.join(" ")
+        );
+        let replies = client.pipeline(requests.split("; "));
+        assert!(!replies.iter().any(Reply::is_error), "{replies:?}");
+        // Sources that have expired, and that housekeeping has most likely not removed yet.
+        client.pipeline(["PEXPIRE brief 1", "PEXPIRE weight:1 1"]);
+        thread::sleep(Duration::from_millis(3));
+        client.pipeline(["SUNIONSTORE union brief", "SORT one GET weight:* STORE weights"]);
+        let before = Dataset::read(&mut client);
+        server.restart();
+        assert_eq!(before.differences(&Dataset::read(&mut server.client())), [""; 0]);
     });
 }

@@ -16,8 +16,13 @@ pub trait Poppable: Editable {
     fn pop_event(end: End) -> Event;
 
     /// Pops up to `count` items as the array of LMPOP or ZMPOP, or one as the bare elements that
-    /// follow the key in the reply of BLPOP or BZPOPMIN.
-    fn pop_into(edit: &mut Edit<'_, '_, Self>, end: End, count: Option<usize>, reply: &mut Reply);
+    /// follow the key in the reply of BLPOP or BZPOPMIN. Returns how many.
+    fn pop_into(
+        edit: &mut Edit<'_, '_, Self>,
+        end: End,
+        count: Option<usize>,
+        reply: &mut Reply,
+    ) -> usize;
 
     /// The elements that one bare item takes.
     const WIDTH: usize;
@@ -61,11 +66,11 @@ impl<'a> Pop<'a> {
             let Some(mut edit) = db.edit::<T>(key)? else { continue };
             reply.array(1 + if self.count.is_some() { 1 } else { T::WIDTH });
             reply.bulk(key);
-            T::pop_into(&mut edit, self.end, self.count, reply);
+            let popped = T::pop_into(&mut edit, self.end, self.count, reply);
             let event = T::pop_event(self.end);
-            edit.changed(event);
+            edit.changed_by(popped, event);
             let mut digits = itoa::Buffer::new();
-            let count = digits.format(self.count.unwrap_or(1));
+            let count = digits.format(popped);
             let words = [event.name.as_bytes(), key, count.as_bytes()];
             edit.propagate(&words[..2 + usize::from(self.count.is_some())]);
             return Ok(true);

@@ -72,7 +72,7 @@ fn push_all(list: &mut Edit<'_, '_, List>, end: End, items: Args<'_>) -> usize {
         list.reserve(items.len(), items.iter().map(<[u8]>::len).sum(), &limits);
     }
     items.iter().for_each(|item| list.push(end, item, &limits));
-    list.changed(push_event(end));
+    list.changed_by(items.len(), push_event(end));
     list.len()
 }
 
@@ -89,12 +89,17 @@ impl Poppable for List {
     }
 
     #[inline]
-    fn pop_into(list: &mut Edit<'_, '_, Self>, end: End, count: Option<usize>, reply: &mut Reply) {
+    fn pop_into(
+        list: &mut Edit<'_, '_, Self>,
+        end: End,
+        count: Option<usize>,
+        reply: &mut Reply,
+    ) -> usize {
         if let Some(count) = count {
             reply.array(count.min(list.len()));
         }
         let limits = list.limits();
-        list.pop(end, count.unwrap_or(1), &limits, |item| reply.bulk(item));
+        list.pop(end, count.unwrap_or(1), &limits, |item| reply.bulk(item))
     }
 }
 
@@ -128,8 +133,8 @@ fn pop(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply, end: End) -> Ou
         (None, Some(_)) => reply.null_array(),
         (Some(_), Some(0)) => reply.array(0),
         (Some(mut list), _) => {
-            List::pop_into(&mut list, end, count, reply);
-            list.changed(List::pop_event(end));
+            let popped = List::pop_into(&mut list, end, count, reply);
+            list.changed_by(popped, List::pop_event(end));
         }
     }
     Ok(())

@@ -106,8 +106,9 @@ fn ltrim(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let (start, stop) = (integer(&args[2])?, integer(&args[3])?);
     if let Some(mut list) = db.edit::<List>(&args[1])? {
         let (kept, limits) = (positions(start, stop, list.len()), list.limits());
+        let removed = list.len() - kept.len();
         list.trim(kept, &limits);
-        list.changed(Event::list("ltrim"));
+        list.changed_by(removed, Event::list("ltrim"));
     }
     reply.ok();
     Ok(())
@@ -168,7 +169,7 @@ fn lrem(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
         let most = or_unlimited(count.unsigned_abs() as usize);
         removed = list.remove(&args[3], starting_end(count), most, &limits);
         if removed > 0 {
-            list.changed(Event::list("lrem"));
+            list.changed_by(removed, Event::list("lrem"));
         }
     }
     reply.count(removed);

@@ -106,7 +106,8 @@ fn transfer(
         list.pop(from, 1, &limits, |_| {});
     }
     list.push(to, &item, &limits);
-    list.changed(push_event(to));
+    // The move counts as one change.
+    list.changed_by(0, push_event(to));
     if source != destination {
         drop(list);
         list = db.edit_or_create(source)?;

@@ -36,7 +36,7 @@ fn add(set: &mut Edit<'_, '_, Set>, members: Args<'_>) -> usize {
     set.reserve(&members[0], members.len(), &limits);
     let added = members.iter().filter(|member| set.insert(member, &limits)).count();
     if added > 0 {
-        set.changed(Event::set("sadd"));
+        set.changed_by(added, Event::set("sadd"));
     }
     added
 }
@@ -61,7 +61,7 @@ fn remove(db: &mut Keyspace<'_>, key: &[u8], members: Args<'_>) -> Result<usize,
     let Some(mut set) = db.edit::<Set>(key)? else { return Ok(0) };
     let removed = members.iter().filter(|member| set.remove(member)).count();
     if removed > 0 {
-        set.changed(Event::set("srem"));
+        set.changed_by(removed, Event::set("srem"));
     }
     Ok(removed)
 }
@@ -230,13 +230,13 @@ fn spop(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
         reply.set(count.min(set.len()));
     }
     let mut taken = Vec::new();
-    set.pop(count.unwrap_or(1), &mut random, |member| {
+    let popped = set.pop(count.unwrap_or(1), &mut random, |member| {
         reply.bulk(member);
         if is_recording && !takes_all {
             log_removal(&mut taken, key, member);
         }
     });
-    set.changed(Event::set("spop"));
+    set.changed_by(popped, Event::set("spop"));
     if takes_all {
         set.propagate([b"DEL", key]);
     }

@@ -116,7 +116,10 @@ fn add(
         updated += usize::from(new.is_some() && old.is_some() && new != old);
     }
     if added + updated > 0 {
-        set.changed(Event::sorted_set(if addition.increments { "zincr" } else { "zadd" }));
+        set.changed_by(
+            added + updated,
+            Event::sorted_set(if addition.increments { "zincr" } else { "zadd" }),
+        );
     }
     if addition.increments {
         score_or_null(reply, new);
@@ -149,7 +152,7 @@ fn zrem(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     if let Some(mut set) = db.edit::<SortedSet>(&args[1])? {
         removed = args.from(2).iter().filter_map(|member| set.remove(member)).count();
         if removed > 0 {
-            set.changed(Event::sorted_set("zrem"));
+            set.changed_by(removed, Event::sorted_set("zrem"));
         }
     }
     reply.count(removed);

@@ -17,7 +17,12 @@ impl Poppable for SortedSet {
         Event::sorted_set(if end == End::Front { "zpopmin" } else { "zpopmax" })
     }
 
-    fn pop_into(set: &mut Edit<'_, '_, Self>, end: End, count: Option<usize>, reply: &mut Reply) {
+    fn pop_into(
+        set: &mut Edit<'_, '_, Self>,
+        end: End,
+        count: Option<usize>,
+        reply: &mut Reply,
+    ) -> usize {
         if let Some(count) = count {
             reply.array(count.min(set.len()));
         }
@@ -26,7 +31,7 @@ impl Poppable for SortedSet {
                 reply.array(2);
             }
             write_entry(reply, (member, score), true);
-        });
+        })
     }
 }
 
@@ -58,14 +63,14 @@ fn pop(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply, end: End) -> Ou
         reply.array(0);
         return Ok(());
     };
-    if count.is_some() && reply.is_resp3() {
-        SortedSet::pop_into(&mut set, end, count, reply);
+    let popped = if count.is_some() && reply.is_resp3() {
+        SortedSet::pop_into(&mut set, end, count, reply)
     } else {
         let count = count.unwrap_or(1).min(set.len());
         reply.array(2 * count);
-        set.pop(end, count, |member, score| write_entry(reply, (member, score), true));
-    }
-    set.changed(SortedSet::pop_event(end));
+        set.pop(end, count, |member, score| write_entry(reply, (member, score), true))
+    };
+    set.changed_by(popped, SortedSet::pop_event(end));
     Ok(())
 }
 

@@ -255,11 +255,14 @@ fn remove(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply, by: By) -> O
         let ranks = bounds.ranks(&set);
         removed = set.remove_range(ranks);
         if removed > 0 {
-            set.changed(Event::sorted_set(match by {
-                By::Rank => "zremrangebyrank",
-                By::Score => "zremrangebyscore",
-                By::Lex => "zremrangebylex",
-            }));
+            set.changed_by(
+                removed,
+                Event::sorted_set(match by {
+                    By::Rank => "zremrangebyrank",
+                    By::Score => "zremrangebyscore",
+                    By::Lex => "zremrangebylex",
+                }),
+            );
         }
     }
     reply.count(removed);

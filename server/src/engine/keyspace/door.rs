@@ -319,6 +319,13 @@ impl<'a> OpenKey<'_, 'a> {
         self.announce(event, true);
     }
 
+    /// Makes the change that was just recorded count as so many.
+    #[inline]
+    pub(super) fn recount_change(&mut self, changes: usize) {
+        let shard = &mut self.db.shards[self.located.shard];
+        shard.changes = shard.changes - 1 + changes as u64;
+    }
+
     #[inline]
     fn announce(&mut self, event: Event, by_client: bool) {
         let shard = &mut self.db.shards[self.located.shard];

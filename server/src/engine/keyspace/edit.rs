@@ -124,10 +124,22 @@ impl<'k, 'a, T: Editable> Edit<'k, 'a, T> {
         self.key.changed(event);
     }
 
+    /// Like [`Self::changed`], for what counts as so many changes towards the `save` rules.
+    #[inline]
+    pub fn changed_by(&mut self, changes: usize, event: Event) {
+        self.changed(event);
+        self.key.recount_change(changes);
+    }
+
     /// Like [`Self::changed`], for an event about these fields of a hash.
     #[inline]
-    pub fn changed_fields(&mut self, event: Event, fields: impl IntoIterator<Item: AsRef<[u8]>>) {
-        self.changed(Event::NONE);
+    pub fn changed_fields(
+        &mut self,
+        event: Event,
+        fields: impl IntoIterator<IntoIter: ExactSizeIterator, Item: AsRef<[u8]>>,
+    ) {
+        let fields = fields.into_iter();
+        self.changed_by(fields.len(), Event::NONE);
         self.key.notify_fields(event, fields);
     }
 
