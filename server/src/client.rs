@@ -77,6 +77,10 @@ pub struct Session {
     pub db: u32,
     pub protocol: Protocol,
     pub flags: CallerFlags,
+    /// None is the default user.
+    pub user: Option<Box<[u8]>>,
+    /// While it is `SKIPPING`, the requests that are still to go unanswered.
+    pub skipped_requests: u8,
     pub name: Vec<u8>,
     pub library_name: Vec<u8>,
     pub library_version: Vec<u8>,
@@ -122,6 +126,12 @@ bitflags::bitflags! {
         const MONITOR = 1 << 6;
         /// Must authenticate before anything else.
         const UNAUTHENTICATED = 1 << 7;
+        /// `maxmemory-clients` spares it.
+        const NO_EVICT = 1 << 9;
+        /// Is `SILENT` only for its next request.
+        const SKIPPING = 1 << 10;
+        /// Its user may not do everything. Only the planner sets this, and never in the session.
+        const LIMITED = 1 << 11;
         /// The keys that it reads are remembered for it, unless `CACHING` says otherwise.
         const CACHES_READS = 1 << 12;
         /// CLIENT CACHING has made an exception of its next command or transaction.
@@ -132,6 +142,12 @@ bitflags::bitflags! {
         const UNLOGGED = 1 << 15;
     }
 }
+
+const _: () = assert!(
+    CallerFlags::all().bits().count_ones() as usize
+        == <CallerFlags as bitflags::Flags>::FLAGS.len(),
+    "each flag needs a bit of its own"
+);
 
 impl CallerFlags {
     /// A connection with any of these receives pushes, so its replies wait for retirement.

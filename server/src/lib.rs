@@ -10,6 +10,7 @@
 //! ```
 #![allow(dead_code, unused_imports)]
 
+mod access;
 mod client;
 mod clock;
 mod commands;
@@ -17,6 +18,7 @@ mod engine;
 mod logging;
 mod messaging;
 mod net;
+mod observe;
 mod persistence;
 mod scripting;
 mod server;

@@ -1,23 +1,23 @@
 //! What all threads share.
 
 use crate::client::{Client, ClientRef};
-use crate::commands::Registry;
+use crate::commands::{Registered, Registry};
 use crate::engine::{
     Disposal, Keyspace, Links, Mail, Plan, Published, Regime, Retirement, Shard, Sharding, Task,
 };
 use crate::messaging;
 use crate::net::Listeners;
+use crate::observe::Observations;
 use crate::persistence::Persistence;
 use crate::scripting::Scripts;
-use crate::stats::{Counter, Counters, Stats};
+use crate::stats::{Counter, Counters, Histogram, Stats};
 use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
 use mio::Waker;
-use ostraca_config::Config;
 use ostraca_order::{LaneSet, Mailbox, Sequencer};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 /// The side of a worker that other threads see.
@@ -39,6 +39,9 @@ pub struct Server {
     pub persistence: Persistence,
     pub scripts: Scripts,
     pub tracking: messaging::Figures,
+    pub observations: Observations,
+    /// ACL LOG.
+    pub denials: Mutex<ostraca_acl::Log>,
     pub listeners: Listeners,
     pub clients: DashMap<u64, Arc<Client>>,
     pub last_client_id: AtomicU64,
@@ -53,14 +56,14 @@ pub struct Server {
 impl Server {
     /// Takes a waker for each worker.
     pub fn new(
-        config: Config,
+        regime: Regime,
         config_file: Option<PathBuf>,
         commands: Registry,
         listeners: Listeners,
         wakers: Vec<Waker>,
     ) -> Arc<Self> {
         let sharding = Sharding::new(wakers.len());
-        let regime = Arc::new(Regime::new(config));
+        let regime = Arc::new(regime);
         let shards = sharding.everything().iter().map(|lane| Shard::new(lane, &sharding, &regime));
         let sequencer = Sequencer::new(shards, Links::default());
         let handle = |waker| WorkerHandle {
@@ -81,6 +84,8 @@ impl Server {
             persistence: Persistence::default(),
             scripts: Scripts::default(),
             tracking: messaging::Figures::default(),
+            observations: Observations::default(),
+            denials: Mutex::default(),
             listeners,
             clients: DashMap::new(),
             last_client_id: AtomicU64::new(0),
@@ -130,6 +135,11 @@ impl Server {
     /// The sum of one counter over all workers.
     pub fn total(&self, counter: impl Fn(&Counters) -> &Counter) -> u64 {
         self.stats().map(|stats| counter(&stats.counters).get()).sum()
+    }
+
+    /// How long a command's calls took, if any were counted.
+    pub fn histogram(&self, command: &Registered) -> Option<Histogram> {
+        Histogram::sum(self.stats().map(|stats| &stats.commands[command.id]))
     }
 
     pub fn connection_count(&self) -> usize {

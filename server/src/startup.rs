@@ -1,7 +1,8 @@
 //! From the command line to running threads, and the way out again.
 
+use crate::access::load_users;
 use crate::commands::Registry;
-use crate::engine::Keyspace;
+use crate::engine::{Keyspace, Regime};
 use crate::logging;
 use crate::net::{self, Listeners};
 use crate::persistence;
@@ -55,7 +56,7 @@ fn text_of(error: impl ToString) -> String {
 }
 
 fn serve(arguments: &[OsString]) -> Result<(), String> {
-    let Loaded { mut config, file, renames, ignored, .. } =
+    let Loaded { mut config, file, users, renames, ignored, .. } =
         ostraca_config::load_command_line(arguments).map_err(text_of)?;
     if config.databases > MAX_DATABASES {
         return Err(format!("databases must be at most {MAX_DATABASES}"));
@@ -77,9 +78,10 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
         _ => {}
     }
 
+    let users = load_users(&config, &users)?;
     let listener_poll = Poll::new().map_err(cannot_poll)?;
     let listeners = Listeners::open(&listener_poll, &config)?;
-    let server = start_workers(config, file, commands, listeners)?;
+    let server = start_workers(Regime::new(config, users), file, commands, listeners)?;
     log::info!("ostraca {VERSION} with {} workers", server.workers.len());
     persistence::start(&server)?;
     net::listen(&server, listener_poll).map_err(|error| format!("the listener failed: {error}"))
@@ -92,7 +94,13 @@ pub fn offline_server() -> Result<Arc<Server>, String> {
     logging::start(&config)?;
     abort_on_panic();
     let commands = Registry::new(&[]).map_err(text_of)?;
-    start_workers(config, None, commands, Listeners::none().map_err(cannot_poll)?)
+    let users = load_users(&config, &[])?;
+    start_workers(
+        Regime::new(config, users),
+        None,
+        commands,
+        Listeners::none().map_err(cannot_poll)?,
+    )
 }
 
 fn cannot_poll(error: std::io::Error) -> String {
@@ -100,16 +108,18 @@ fn cannot_poll(error: std::io::Error) -> String {
 }
 
 fn start_workers(
-    config: Config,
+    regime: Regime,
     file: Option<PathBuf>,
     commands: Registry,
     listeners: Listeners,
 ) -> Result<Arc<Server>, String> {
-    let polls: Vec<_> =
-        (0..config.workers).map(|_| Poll::new()).collect::<Result<_, _>>().map_err(cannot_poll)?;
+    let polls: Vec<_> = (0..regime.config.workers)
+        .map(|_| Poll::new())
+        .collect::<Result<_, _>>()
+        .map_err(cannot_poll)?;
     let wakers = polls.iter().map(|poll| Waker::new(poll.registry(), net::WAKER));
     let wakers = wakers.collect::<Result<_, _>>().map_err(cannot_poll)?;
-    let server = Server::new(config, file, commands, listeners, wakers);
+    let server = Server::new(regime, file, commands, listeners, wakers);
     for (index, poll) in polls.into_iter().enumerate() {
         let server = Arc::clone(&server);
         std::thread::Builder::new()

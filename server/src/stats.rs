@@ -106,6 +106,38 @@ impl CommandStats {
     }
 }
 
+/// The calls in each bucket, over all workers.
+pub struct Histogram([u64; BUCKETS]);
+
+impl Histogram {
+    pub fn sum<'a>(parts: impl Iterator<Item = &'a CommandStats>) -> Option<Self> {
+        let mut sum = Self([0; BUCKETS]);
+        for buckets in parts.filter_map(|part| part.histogram.get()) {
+            sum.0.iter_mut().zip(&**buckets).for_each(|(sum, calls)| *sum += calls.get());
+        }
+        (sum.calls() > 0).then_some(sum)
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    /// For each bucket in use, its limit in nanoseconds and the calls that took no longer.
+    pub fn cumulative(&self) -> impl Iterator<Item = (u64, u64)> {
+        let used = self.0.iter().enumerate().filter(|(_, calls)| **calls > 0);
+        used.scan(0, |sum, (bucket, calls)| {
+            *sum += calls;
+            Some((bucket_limit(bucket), *sum))
+        })
+    }
+
+    /// In nanoseconds, up to an eighth too high.
+    pub fn percentile(&self, percent: f64) -> u64 {
+        let rank = (self.calls() as f64 * percent / 100.0).round() as u64;
+        self.cumulative().find(|(_, calls)| *calls >= rank).map_or(0, |(limit, _)| limit)
+    }
+}
+
 pub struct Stats {
     pub counters: Counters,
     /// By command id.
@@ -124,6 +156,10 @@ impl Stats {
             commands: (0..commands).map(|_| CommandStats::default()).collect(),
             errors: Mutex::default(),
         }
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.commands.iter().map(|command| command.calls.get()).sum()
     }
 
     /// Counts an error reply, given as it is sent.

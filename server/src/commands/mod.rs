@@ -9,6 +9,7 @@ mod registry;
 
 mod bitmaps;
 mod bloom;
+mod cluster;
 mod collections;
 mod connection;
 mod dump;
@@ -28,7 +29,7 @@ mod streams;
 mod strings;
 mod transactions;
 
-pub use declaration::{Command, Flag, Merge, Need, Reach, Verb};
+pub use declaration::{Access, Command, Flag, Merge, Need, Reach, Verb};
 pub use error::CommandError;
 pub(crate) use error::error;
 pub use registry::{Registered, Registry};
@@ -38,6 +39,7 @@ use declaration::Group;
 const GROUPS: &[Group] = &[
     bitmaps::GROUP,
     bloom::GROUP,
+    cluster::GROUP,
     connection::GROUP,
     geo::GROUP,
     hashes::GROUP,

@@ -3,11 +3,11 @@
 use super::declaration::{Access, Arity, Begin, Find, Group};
 use super::error::until_nul;
 use super::{Command, CommandError, Flag, GROUPS, Reach};
-use ostraca_acl::Categories;
+use ostraca_acl::{Catalogue, Categories, CommandInfo};
 use ostraca_config::Rename;
 use ostraca_protocol::Args;
 use std::ops::{Deref, RangeInclusive};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 /// Far more slots than names, so that nearly every look-up ends at its first.
 const SLOTS: usize = 2048;
@@ -130,6 +130,10 @@ impl Registered {
         &ALL[self.id + 1..][..self.subcommands.len()]
     }
 
+    fn child(&self, name: &[u8]) -> Option<&'static Registered> {
+        self.children().iter().find(|child| name.eq_ignore_ascii_case(child.name.as_bytes()))
+    }
+
     /// Calls back with the index of each key among the arguments.
     #[inline]
     pub fn for_each_key(&self, args: Args<'_>, mut visit: impl FnMut(usize, Access)) {
@@ -217,6 +221,31 @@ impl Registry {
         &ALL
     }
 
+    /// The commands as ACL rules know them.
+    pub fn catalogue() -> Arc<Catalogue> {
+        let info = |command: &Registered| CommandInfo {
+            name: command.full_name.clone(),
+            categories: command.categories,
+            parent: command.parent,
+            no_auth: command.is(Flag::NoAuth),
+        };
+        Arc::new(Catalogue::new(ALL.iter().map(info).collect()))
+    }
+
+    /// The top-level commands that `rename-command` has not removed.
+    pub fn callable(&self) -> Vec<&'static Registered> {
+        let mut commands: Vec<_> = self.slots.iter().flatten().map(|slot| slot.command).collect();
+        commands.sort_unstable_by_key(|command| command.id);
+        commands
+    }
+
+    /// The command of a name such as `get` or `config|get`.
+    pub fn find_by_full_name(&self, name: &[u8]) -> Option<&'static Registered> {
+        let mut words = name.splitn(2, |byte| *byte == b'|');
+        let command = self.find(words.next()?)?;
+        words.next().map_or(Some(command), |word| command.child(word))
+    }
+
     /// The top-level command of this name, in any letter case.
     #[inline]
     pub fn find(&self, name: &[u8]) -> Option<&'static Registered> {
@@ -245,10 +274,7 @@ impl Registry {
             return Err((None, unknown_command(args)));
         };
         if !command.subcommands.is_empty() && args.len() > 1 {
-            let is_called =
-                |child: &&Registered| args[1].eq_ignore_ascii_case(child.name.as_bytes());
-            let child = command.children().iter().find(is_called);
-            command = child.ok_or_else(|| (None, unknown_subcommand(args)))?;
+            command = command.child(&args[1]).ok_or_else(|| (None, unknown_subcommand(args)))?;
         }
         if command.accepts(args.len()) {
             Ok(command)

@@ -117,6 +117,16 @@ impl<'a> Request<'a> {
         Ok(request)
     }
 
+    /// Patterns reach keys that the request does not name, and that no rule was checked against.
+    fn permitted(self, db: &Keyspace<'_>, args: Args<'_>) -> Result<Self, CommandError> {
+        let sorts_by_keys = self.by.is_some_and(|by| by.is_key());
+        if !sorts_by_keys && self.gets.is_empty() || crate::access::may_read_any_key(db, args) {
+            return Ok(self);
+        }
+        let option = if sorts_by_keys { "BY" } else { "GET" };
+        Err(error!("ERR {option} option of SORT denied due to insufficient ACL permissions."))
+    }
+
     fn lookups(&self) -> impl Iterator<Item = Pattern<'a>> {
         self.by.iter().chain(&self.gets).copied().filter(Pattern::is_key)
     }
@@ -266,7 +276,7 @@ const SORT: Command = Command {
 };
 
 fn sort(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
-    let request = Request::parse(args, true)?;
+    let request = Request::parse(args, true)?.permitted(db, args)?;
     let Some(destination) = request.destination else { return show(db, &request, reply) };
     request.remove_expired(db);
     let (mut list, limits) = (List::default(), db.limits());
@@ -298,7 +308,7 @@ const SORT_RO: Command = Command {
 };
 
 fn sort_ro(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
-    show(db, &Request::parse(args, false)?, reply)
+    show(db, &Request::parse(args, false)?.permitted(db, args)?, reply)
 }
 
 fn show(db: &Keyspace<'_>, request: &Request<'_>, reply: &mut Reply) -> Outcome {

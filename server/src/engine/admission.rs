@@ -1,8 +1,11 @@
 //! Whether a well-formed command may run now. The checks go in Redis's order.
 
 use super::{Dialogue, Regime};
+use crate::access::Guard;
 use crate::client::CallerFlags;
 use crate::commands::{CommandError, Flag, Reach, Registered, Verb, error};
+use crate::server::Server;
+use ostraca_acl::Context;
 use ostraca_protocol::{Args, Protocol};
 
 pub(super) enum Refusal {
@@ -20,8 +23,11 @@ impl<E: Into<CommandError>> From<E> for Refusal {
 }
 
 /// A connection with any of these goes through [`admit`].
-const RESTRICTED: CallerFlags =
-    CallerFlags::SUBSCRIBED.union(CallerFlags::CACHING).union(CallerFlags::UNAUTHENTICATED);
+const RESTRICTED: CallerFlags = CallerFlags::SUBSCRIBED
+    .union(CallerFlags::CACHING)
+    .union(CallerFlags::UNAUTHENTICATED)
+    .union(CallerFlags::LIMITED)
+    .union(CallerFlags::MONITOR);
 
 /// Whether [`admit`] could refuse.
 #[inline]
@@ -32,6 +38,7 @@ pub(super) fn is_needed(regime: &Regime, dialogue: &Dialogue, command: &Register
 }
 
 pub(super) fn admit(
+    server: &Server,
     regime: &Regime,
     dialogue: &Dialogue,
     command: &Registered,
@@ -50,8 +57,17 @@ pub(super) fn admit(
             option in the configuration file, and then restart the server."
             .into());
     }
+    if caller.flags.contains(CallerFlags::UNAUTHENTICATED) && !command.is(Flag::NoAuth) {
+        return Err("NOAUTH Authentication required.".into());
+    }
     if dialogue.transaction.is_open() && command.is(Flag::NoMulti) {
         return Err("ERR Command not allowed inside a transaction".into());
+    }
+    if caller.flags.contains(CallerFlags::LIMITED) {
+        let context =
+            if dialogue.transaction.is_open() { Context::Multi } else { Context::TopLevel };
+        let guard = Guard { server, regime, client: &dialogue.client, now };
+        guard.check(dialogue.user.as_deref(), command, args, context).map_err(|it| it.error())?;
     }
     if let Some(refusal) = regime.disk_refusal()
         && (dialogue.transaction.any_is(command, Flag::Write) || command.name == "ping")
@@ -74,6 +90,10 @@ pub(super) fn admit(
     }
     if let Some(error) = regime.busy {
         return admit_while_busy(command, args, error);
+    }
+    let keyspace = [Flag::Write, Flag::ReadOnly, Flag::MayReplicate];
+    if caller.flags.contains(CallerFlags::MONITOR) && keyspace.iter().any(|it| command.is(*it)) {
+        return Err("ERR Replica can't interact with the keyspace".into());
     }
     if let Some(pause) = regime.pause_at(now) {
         let writes = |flag| dialogue.transaction.any_is(command, flag);

@@ -12,12 +12,17 @@ use crate::stats::Stats;
 use crate::unshared;
 use ostraca_protocol::{Args, ProtocolError, Reply};
 use std::ops::Range;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 /// What follows a request in its batch.
 pub(super) enum Next {
     More,
-    End { changes_session: bool },
+    End {
+        changes_session: bool,
+    },
     Postpone(i64),
+    /// Close the connection without a reply.
+    Drop,
 }
 
 pub(super) struct Desk<'s> {
@@ -49,18 +54,31 @@ impl Plan {
     }
 }
 
+/// A web page can make a browser post to this port, and the body would run as commands.
+#[cold]
+fn is_http(args: Args<'_>, dialogue: &Dialogue, now: i64) -> bool {
+    static WARNED_IN_MINUTE: AtomicI64 = AtomicI64::new(0);
+    let is_http = args[0].eq_ignore_ascii_case(b"post") || args[0].eq_ignore_ascii_case(b"host:");
+    if is_http && WARNED_IN_MINUTE.swap(now / 60_000, Relaxed) != now / 60_000 {
+        let address = &dialogue.client.peer.address;
+        log::warn!("Dropping client {address}: it sent an HTTP request, which may be an attack");
+    }
+    is_http
+}
+
 impl Desk<'_> {
     #[inline]
     pub fn plan(&mut self, plan: &mut Plan, dialogue: &mut Dialogue, spans: Range<u32>) -> Next {
         let (server, args) = (self.server, plan.args(&spans));
         let command = match server.commands.resolve(args) {
             Ok(command) => command,
+            Err((None, _)) if is_http(args, dialogue, self.now) => return Next::Drop,
             Err((command, error)) => return self.refuse(plan, dialogue, command, error),
         };
         dialogue.client.activity.last_command.set(command.id as u64 + 1);
         let caller = dialogue.caller;
         if admission::is_needed(&self.bench.regime, dialogue, command) {
-            match admission::admit(&self.bench.regime, dialogue, command, args, self.now) {
+            match admission::admit(server, &self.bench.regime, dialogue, command, args, self.now) {
                 Ok(()) => dialogue.spend_caching(command),
                 Err(Refusal::Error(error)) => {
                     return self.refuse(plan, dialogue, Some(command), error);
@@ -170,10 +188,10 @@ impl Desk<'_> {
         if !command.is(Flag::Session) {
             return Next::More;
         }
-        dialogue.refresh();
+        dialogue.identify(&self.bench.regime);
         // Whether the command itself is answered follows from the session that it leaves.
         plan.steps.last_mut().expect("just added").caller = dialogue.caller;
-        let decisive = CallerFlags::CLOSING | CallerFlags::UNAUTHENTICATED;
+        let decisive = CallerFlags::CLOSING | CallerFlags::UNAUTHENTICATED | CallerFlags::SKIPPING;
         match (caller.flags ^ dialogue.caller.flags).intersects(decisive) {
             true => Next::End { changes_session: false },
             false => Next::More,

@@ -8,6 +8,7 @@ use ostraca_config::KeyspaceEvents;
 use ostraca_order::Lane;
 use ostraca_protocol::ArgBuffer;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A range is of the [`Effects::bytes`] beside it.
 pub enum Effect {
@@ -23,6 +24,11 @@ pub enum Effect {
     Answer {
         client: ClientRef,
         reply: Vec<u8>,
+    },
+    /// A line of MONITOR.
+    Shown {
+        monitors: Arc<[ClientRef]>,
+        line: Range<usize>,
     },
     /// A keyspace event. `fields` are those of a hash that it concerns.
     Event {

@@ -8,11 +8,11 @@
 
 use super::keyspace::{Keyspace, Located, Workbench};
 use super::plan::{Batch, Output, Plan, Replies, Round, Step, Work};
-use super::{Mail, Pushes, Shard};
+use super::{Mail, Pushes, Shard, timing};
 use crate::commands::Registered;
-use crate::lock;
 use crate::server::Server;
 use crate::stats::Stats;
+use crate::{lock, observe};
 use ostraca_order::{Errands, Lane, Phase, Runner};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -99,6 +99,7 @@ impl Runner<Plan> for Spell<'_> {
     }
 
     fn finished(&mut self, round: Arc<Round>) {
+        timing::note_slow_scatters(self.server, &self.bench.regime, &round);
         if !round.is_held() && !round.is_refused() {
             self.send(round.worker, Mail::Done(Arc::clone(&round), Pushes::default()));
         }
@@ -182,7 +183,15 @@ impl Spell<'_> {
             } else {
                 let batch = &round.batches[usize::from(step.batch)];
                 db.begin_step(place, Some(&batch.client), step.caller);
-                run_command(round, batch, step, &mut db, replies);
+                if is_timed_alone && db.regime().derived.is_watched {
+                    observe::watch(&mut db, timing::call_of(round, step), |db| {
+                        let start = replies.reply.mark();
+                        run_command(round, batch, step, db, replies);
+                        replies.reply.mark() - start
+                    });
+                } else {
+                    run_command(round, batch, step, &mut db, replies);
+                }
             }
             db.serve_waiters();
             if is_timed_alone {
@@ -212,6 +221,7 @@ impl Spell<'_> {
                 Work::Task(_) | Work::Hint | Work::Answered => {}
             }
         }
+        timing::note(self.server, &self.bench.regime, round, steps, each);
     }
 
     #[inline]
@@ -250,7 +260,7 @@ fn prefetch(round: &Round, window: &[u32], shards: &[Box<Shard>]) -> [Located; W
     keys
 }
 
-#[inline]
+#[inline(always)]
 fn run_command(
     round: &Round,
     batch: &Batch,

@@ -37,7 +37,8 @@ fn sweep(db: &mut Keyspace<'_>) {
             db.mark_ready(number, &key);
         }
     }
-    let has_more = db.regime().may_remove_keys(db.now()) && expire(db);
+    let has_more =
+        db.regime().expires_actively && db.regime().may_remove_keys(db.now()) && expire(db);
     db.home().is_sweeping = has_more;
     if has_more {
         db.server.run(LaneSet::of(db.home().lane), sweep);

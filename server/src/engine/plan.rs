@@ -13,7 +13,7 @@ use crate::{lock, unshared};
 use ostraca_order::{Lane, LaneSet};
 use ostraca_protocol::{Args, Reply, Span};
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub type Round = ostraca_order::Round<Plan>;
@@ -60,6 +60,10 @@ pub(super) enum Work {
 pub(super) struct Scatter {
     pub merge: Merge,
     pub pieces: usize,
+    /// Its first piece. The others follow at once.
+    pub first_step: u32,
+    /// The time that its pieces took, as far as it may matter to SLOWLOG.
+    pub nanoseconds: AtomicU64,
     /// The whole request.
     pub spans: Range<u32>,
 }

@@ -13,6 +13,7 @@ use super::transaction::Transaction;
 use crate::client::{Caller, CallerFlags, Client};
 use crate::commands::{Reach, Registered, Verb};
 use crate::server::Server;
+use ostraca_acl::User;
 use ostraca_order::{LaneSet, Plan as _};
 use ostraca_protocol::{Limits, Parsed, parse};
 use std::collections::VecDeque;
@@ -33,6 +34,10 @@ const MAX_ALLOWANCE: usize = 4 << 30;
 pub struct Dialogue {
     pub client: Arc<Client>,
     pub caller: Caller,
+    /// As of `epoch`. None if it has been removed.
+    pub(super) user: Option<Arc<User>>,
+    /// That of the regime in which the user was looked up, if the session is still the same.
+    epoch: Option<u64>,
     pub transaction: Transaction,
     /// Held while a command may be blocked on several shards.
     pub link: Option<LinkHold>,
@@ -41,7 +46,14 @@ pub struct Dialogue {
 impl Dialogue {
     pub fn new(client: Arc<Client>) -> Self {
         let caller = client.session().caller();
-        Self { client, caller, transaction: Transaction::default(), link: None }
+        Self {
+            client,
+            caller,
+            user: None,
+            epoch: None,
+            transaction: Transaction::default(),
+            link: None,
+        }
     }
 
     /// CLIENT CACHING holds for one command other than CLIENT, or for one whole transaction.
@@ -60,6 +72,30 @@ impl Dialogue {
     /// Takes in what a command did to the session.
     pub fn refresh(&mut self) {
         self.caller = self.client.session().caller();
+        self.epoch = None;
+    }
+
+    /// Takes in the session, and what the regime lets its user do.
+    pub(super) fn identify(&mut self, regime: &Regime) {
+        let session = self.client.session();
+        (self.caller, self.user) = (session.caller(), regime.user_of(&session).cloned());
+        let is_free = self.user.as_deref().is_some_and(User::is_unrestricted);
+        self.caller.flags.set(CallerFlags::LIMITED, !is_free);
+        if !regime.requires_login() {
+            self.caller.flags -= CallerFlags::UNAUTHENTICATED;
+        }
+    }
+
+    /// Counts a request against CLIENT REPLY SKIP.
+    #[cold]
+    fn count_skipped(&mut self) {
+        let mut session = self.client.session();
+        session.skipped_requests = session.skipped_requests.saturating_sub(1);
+        if session.skipped_requests == 0 {
+            session.flags -= CallerFlags::SILENT | CallerFlags::SKIPPING;
+        }
+        drop(session);
+        self.refresh();
     }
 }
 
@@ -152,7 +188,15 @@ impl<'s> Planner<'s> {
         allowance: usize,
         now: i64,
     ) -> (bool, &[u8], Stop) {
+        self.regime();
+        if dialogue.epoch != Some(self.epoch) {
+            dialogue.identify(&self.desk.bench.regime);
+            dialogue.epoch = Some(self.epoch);
+        }
         let limits = self.limits(dialogue);
+        let is_skipping =
+            |dialogue: &Dialogue| dialogue.caller.flags.contains(CallerFlags::SKIPPING);
+        let most_steps = if is_skipping(dialogue) { 0 } else { 2 * FULL_STEPS };
         self.desk.now = now;
         let plan = plan_of(&mut self.open);
         let (mut at, end) = (plan.filled, plan.filled + length);
@@ -177,20 +221,25 @@ impl<'s> Planner<'s> {
             let spans = first_span..plan.spans.len() as u32;
             let next =
                 if spans.is_empty() { Next::More } else { self.desk.plan(plan, dialogue, spans) };
-            if let Next::Postpone(until) = next {
-                break Stop::Postponed(until);
+            match next {
+                Next::Postpone(until) => break Stop::Postponed(until),
+                Next::Drop => break Stop::Broken,
+                _ => {}
             }
             at = next_request;
             requests += 1;
             match next {
                 Next::End { changes_session: changes } => changes_session = changes,
-                _ if plan.steps.len() - first_step < 2 * FULL_STEPS => continue,
+                _ if plan.steps.len() - first_step < most_steps => continue,
                 _ => {}
             }
             break Stop::Paused;
         };
 
         dialogue.client.activity.commands.add(requests);
+        if is_skipping(dialogue) && requests > 0 {
+            dialogue.count_skipped();
+        }
         let has_batch = plan.steps.len() > first_step;
         if has_batch {
             if changes_session || was_listening {

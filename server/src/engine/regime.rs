@@ -4,7 +4,10 @@
 //! its own place in the order. So a change has an exact place, and reading it takes no lock.
 //! Planners read a published copy, which is current before the change is acknowledged.
 
+use crate::client::ClientRef;
 use crate::lock;
+use crate::observe::{self, HotKeys};
+use ostraca_acl::Users;
 use ostraca_config::{Config, KeyspaceEvents};
 use ostraca_storage::collections::Limits;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -25,6 +28,7 @@ pub struct Pause {
 #[derive(Clone)]
 pub struct Regime {
     pub config: Config,
+    pub users: Arc<Users>,
     /// The data is being loaded, and most commands answer LOADING.
     pub loading: bool,
     /// Writes leave their effects for a log or a replica, and replies wait for retirement.
@@ -36,6 +40,11 @@ pub struct Regime {
     /// Some client caches keys.
     pub tracking: bool,
     pub pause: Option<Pause>,
+    pub monitors: Arc<[ClientRef]>,
+    /// The latest survey, which may have ended.
+    pub hot_keys: Option<Arc<HotKeys>>,
+    /// Housekeeping removes expired keys, unless a test has asked it not to.
+    pub expires_actively: bool,
     /// The error for most commands, while a script is overdue. Only planners see it.
     pub busy: Option<&'static str>,
     /// What follows from the fields above.
@@ -54,18 +63,29 @@ pub struct Derived {
     pub restricts_commands: bool,
     /// Even brief commands are timed one by one.
     pub times_each_command: bool,
+    /// The nanoseconds from which a command counts as slow.
+    pub slow_from: u64,
+    pub is_surveyed: bool,
+    /// A monitor or a survey of hot keys sees each command.
+    pub is_watched: bool,
+    /// Some user may not do everything.
+    pub has_limited_users: bool,
 }
 
 impl Regime {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: Config, users: Users) -> Self {
         let mut regime = Self {
             config,
+            users: Arc::new(users),
             loading: false,
             recording: false,
             log_failure: None,
             save_failed: false,
             tracking: false,
             pause: None,
+            monitors: Arc::default(),
+            hot_keys: None,
+            expires_actively: true,
             busy: None,
             derived: Derived::default(),
         };
@@ -83,6 +103,9 @@ impl Regime {
             | KeyspaceEvents::SUBKEYSPACE_ITEM
             | KeyspaceEvents::SUBKEYSPACE_EVENT;
         let events = if events.intersects(channels) { events } else { KeyspaceEvents::empty() };
+        let is_surveyed = observe::is_surveyed(self);
+        let is_watched = is_surveyed || !self.monitors.is_empty();
+        let slow_from = observe::slow_from(config);
         self.derived = Derived {
             limits: Limits {
                 hash_max_listpack_entries: config.hash_max_listpack_entries,
@@ -100,7 +123,11 @@ impl Regime {
                 || self.busy.is_some()
                 || self.loading
                 || self.pause.is_some(),
-            times_each_command: (0..1000).contains(&config.slowlog_log_slower_than),
+            times_each_command: is_watched || slow_from < 1_000_000,
+            slow_from,
+            is_surveyed,
+            is_watched,
+            has_limited_users: self.users.iter().any(|user| !user.is_unrestricted()),
         };
     }
 

@@ -149,6 +149,11 @@ impl State {
                         round.batches[usize::from(step.batch)].is_logged.store(true, Relaxed);
                     }
                 }
+                Effect::Shown { monitors, line } => {
+                    monitors
+                        .iter()
+                        .for_each(|to| self.outbox.push(*to, step, &bytes[line.clone()]));
+                }
                 Effect::Log(order) => log.obey(server, *order),
                 Effect::Notice(notice) => self.courier.obey(notice, bytes, post),
                 Effect::Event { db, event, channels, key, fields } => {

@@ -141,7 +141,8 @@ impl Plan {
         if piece > 0 {
             return Work::Piece(request.command);
         }
-        self.scatters.push(Scatter { merge, pieces, spans: request.spans.clone() });
+        let (first_step, spans) = (self.steps.len() as u32, request.spans.clone());
+        self.scatters.push(Scatter { merge, pieces, first_step, nanoseconds: 0.into(), spans });
         Work::Scatter(request.command, self.scatters.len() as u32 - 1)
     }
 }

@@ -7,8 +7,10 @@
 use super::Keyspace;
 use super::plan::{Plan, Step, Task, Work};
 use super::routing::{Request, lanes_of};
+use crate::access;
 use crate::commands::{Flag, Reach, Registered, Verb};
 use crate::server::Server;
+use ostraca_acl::Context;
 use ostraca_order::LaneSet;
 use ostraca_protocol::{ArgBuffer, Args, Reply};
 use std::collections::BTreeSet;
@@ -112,7 +114,8 @@ impl Transaction {
         std::mem::take(&mut self.watched)
     }
 
-    /// Adds EXEC to the plan. Returns whether a command in it may change the session.
+    /// Adds EXEC to the plan. Returns whether a command in it may change the session, or how
+    /// the next is admitted.
     pub(super) fn plan_exec(&mut self, plan: &mut Plan, server: &Server, request: Request) -> bool {
         let Request { command: exec, spans, caller } = request;
         let mut lanes = watched_lanes(server, &self.watched);
@@ -131,7 +134,7 @@ impl Transaction {
                 lanes |= lanes_of(server, command, args);
             }
             wakes |= command.wakes;
-            changes_session |= command.is(Flag::Session);
+            changes_session |= command.is(Flag::Session) || command.is(Flag::Admin);
             plan.queued.push((command, spans));
         }
         let lane = lanes.iter().next().unwrap_or(plan.worker);
@@ -164,7 +167,11 @@ impl Exec {
         reply.array(self.commands.len());
         db.nested(|db| {
             for (command, spans) in &plan.queued[self.commands.clone()] {
-                db.call(command, plan.args(spans), reply);
+                let args = plan.args(spans);
+                match access::check(db, command, args, Context::Multi) {
+                    Ok(()) => db.call(command, args, reply),
+                    Err(denied) => db.reject(command, denied.in_transaction(), reply),
+                }
                 if command.is(Flag::Session) {
                     db.caller = db.client().session().caller();
                 }

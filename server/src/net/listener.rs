@@ -65,6 +65,7 @@ pub fn listen(server: &Server, mut poll: Poll) -> io::Result<()> {
         if Instant::now() >= next_tick {
             next_tick = Instant::now() + housekeeping::PERIOD;
             housekeeping::tick(server);
+            crate::observe::tick(server);
         }
     }
 }
@@ -93,7 +94,7 @@ fn accept_all(server: &Server) -> io::Result<()> {
             server.rejected_connections.add(1);
             _ = stream.write(refusal.as_bytes());
         } else {
-            server.adopt(stream, peer, Session::default());
+            server.adopt(stream, peer, Session::anonymous(&regime));
         }
     }
 }
@@ -103,7 +104,8 @@ fn refusal(regime: &Regime, peer: &Peer, connections: usize) -> Option<&'static 
     if connections >= config.maxclients {
         return Some("-ERR max number of clients reached\r\n");
     }
-    (config.protected_mode && config.requirepass.is_none() && !peer.is_local).then_some(PROTECTED)
+    (config.protected_mode && regime.users.default_user().is_nopass() && !peer.is_local)
+        .then_some(PROTECTED)
 }
 
 #[cfg(test)]
@@ -112,10 +114,15 @@ mod tests {
 
     #[test]
     fn protected_mode_refuses_only_other_hosts() {
-        let mut regime = Regime::new(ostraca_config::Config::default());
+        let config = ostraca_config::Config::default();
+        let users = crate::access::load_users(&config, &[]).unwrap();
+        let mut regime = Regime::new(config, users);
         let peer = |is_local| Peer { is_local, ..Peer::default() };
         assert_eq!(refusal(&regime, &peer(false), 0), Some(PROTECTED));
         assert_eq!(refusal(&regime, &peer(true), 0), None);
+        let mut locked = regime.clone();
+        std::sync::Arc::make_mut(&mut locked.users).require_password(Some(b"secret"));
+        assert_eq!(refusal(&locked, &peer(false), 0), None);
         regime.config.protected_mode = false;
         assert_eq!(refusal(&regime, &peer(false), 0), None);
     }

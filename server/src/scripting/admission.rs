@@ -1,8 +1,10 @@
 //! Whether a script may start, and whether it may run a command. The checks go in Redis's order.
 
 use super::run::Run;
-use crate::commands::{CommandError, Flag, Registered};
+use crate::access;
+use crate::commands::{CommandError, Flag, Registered, error};
 use crate::engine::{Keyspace, lanes_of};
+use ostraca_acl::Context;
 use ostraca_protocol::Args;
 use ostraca_scripting::Flags;
 
@@ -30,6 +32,8 @@ pub(super) fn admit_call(
     if command.is(Flag::NoScript) {
         return Err("ERR This Redis command is not allowed from script".into());
     }
+    access::check(db, command, args, Context::Lua)
+        .map_err(|denied| error!("ERR ACL failure in script: {}", denied.message()))?;
     if run.is_read_only && (command.is(Flag::Write) || command.is(Flag::MayReplicate)) {
         return Err("ERR Write commands are not allowed from read-only scripts.".into());
     }

@@ -249,7 +249,10 @@ impl Host for Bridge<'_, '_, '_> {
         }
         let words: ArgBuffer = args.iter().collect();
         match self.db.server.commands.resolve(words.args()) {
-            Ok(_) => AclVerdict::Allowed,
+            Ok(command) if crate::access::would_allow(self.db, command, words.args()) => {
+                AclVerdict::Allowed
+            }
+            Ok(_) => AclVerdict::Denied,
             Err((Some(_), _)) => AclVerdict::WrongArity,
             Err((None, _)) => AclVerdict::UnknownCommand,
         }

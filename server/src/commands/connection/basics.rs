@@ -1,4 +1,4 @@
-//! Greeting, choosing a database, and leaving.
+//! Greeting, logging in, choosing a database, and leaving.
 
 use super::client::checked_name;
 use crate::client::{CallerFlags, Session};
@@ -6,9 +6,11 @@ use crate::commands::Verb;
 use crate::commands::prelude::*;
 use crate::messaging;
 use crate::startup::REDIS_VERSION;
+use crate::{access, observe};
+use ostraca_acl::DEFAULT_USER;
 use ostraca_protocol::Protocol;
 
-pub(super) const COMMANDS: &[Command] = &[PING, ECHO, SELECT, HELLO, RESET, QUIT];
+pub(super) const COMMANDS: &[Command] = &[PING, ECHO, SELECT, AUTH, HELLO, RESET, QUIT];
 
 const PING: Command = Command {
     name: "ping",
@@ -71,6 +73,32 @@ fn select(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
+const AUTH: Command = Command {
+    name: "auth",
+    syntax: "[username] password",
+    summary: "Logs the connection in.",
+    arity: AtLeast(2),
+    flags: &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy, Session],
+    reach: Reach::Connection,
+    run: auth,
+    ..Command::DEFAULT
+};
+
+fn auth(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    match args.len() {
+        2 if db.regime().users.default_user().is_nopass() => {
+            return Err("ERR AUTH <password> called without any password configured for the \
+                default user. Are you sure your configuration is correct?"
+                .into());
+        }
+        2 => access::log_in(db, DEFAULT_USER, &args[1])?,
+        3 => access::log_in(db, &args[1], &args[2])?,
+        _ => return Err(CommandError::Syntax),
+    }
+    reply.ok();
+    Ok(())
+}
+
 const HELLO: Command = Command {
     name: "hello",
     syntax: "[protover [AUTH username password] [SETNAME clientname]]",
@@ -91,9 +119,10 @@ fn hello(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         Some(3) => Protocol::Resp3,
         Some(_) => return Err("NOPROTO unsupported protocol version".into()),
     };
-    let (mut options, mut name) = (Options::new(args, 2), None);
+    let (mut options, mut name, mut login) = (Options::new(args, 2), None, None);
     while let Some(word) = options.word() {
         match (&*word, options.rest().len()) {
+            (b"auth", 2..) => login = Some(options.take(2)?),
             (b"setname", 1..) => name = Some(checked_name(options.value()?)?),
             _ => {
                 return Err(CommandError::quoting(
@@ -106,6 +135,16 @@ fn hello(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     }
     if protocol != db.caller.protocol {
         db.tell_protocol(protocol);
+    }
+    match login {
+        Some(login) => access::log_in(db, &login[0], &login[1])?,
+        None if db.caller.flags.contains(CallerFlags::UNAUTHENTICATED) => {
+            return Err("NOAUTH HELLO must be called with the client already authenticated, \
+                otherwise the HELLO <proto> AUTH <user> <pass> option can be used to authenticate \
+                the client and select the RESP protocol version at the same time"
+                .into());
+        }
+        None => {}
     }
     let mut session = db.client().session();
     session.protocol = protocol;
@@ -148,9 +187,10 @@ const RESET: Command = Command {
 
 fn reset(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
     messaging::forget(db, db.client().reference.id);
+    observe::monitor::switch(db, false);
     let mut session = db.client().session();
     let Session { library_name, library_version, .. } = std::mem::take(&mut *session);
-    *session = Session { library_name, library_version, ..Session::default() };
+    *session = Session { library_name, library_version, ..Session::anonymous(db.regime()) };
     reply.status("RESET");
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! CLIENT: a connection's own name and labels, and its hold over others.
 
 use super::tracking;
+use super::{modes, roster};
 use crate::commands::prelude::*;
 use crate::engine::Unblock;
 
@@ -16,6 +17,14 @@ const CLIENT: Command = Command {
         CLIENT_SETNAME,
         CLIENT_SETINFO,
         CLIENT_UNBLOCK,
+        roster::CLIENT_INFO,
+        roster::CLIENT_LIST,
+        roster::CLIENT_KILL,
+        modes::CLIENT_REPLY,
+        modes::CLIENT_NO_EVICT,
+        modes::CLIENT_NO_TOUCH,
+        modes::CLIENT_PAUSE,
+        modes::CLIENT_UNPAUSE,
         tracking::CLIENT_TRACKING,
         tracking::CLIENT_CACHING,
         tracking::CLIENT_GETREDIR,

@@ -2,6 +2,8 @@
 
 mod basics;
 mod client;
+mod modes;
+mod roster;
 mod tracking;
 
 use super::prelude::*;

@@ -2,7 +2,7 @@
 
 use crate::commands::prelude::*;
 use crate::messaging::Notice;
-use crate::{logging, startup};
+use crate::{access, logging, startup};
 use ostraca_config::{Config, SetError};
 
 pub(super) const COMMANDS: &[Command] = &[CONFIG];
@@ -11,7 +11,7 @@ const CONFIG: Command = Command {
     name: "config",
     summary: "Reads and changes settings.",
     arity: AtLeast(2),
-    subcommands: &[CONFIG_GET, CONFIG_SET, CONFIG_RESETSTAT, Command::HELP],
+    subcommands: &[CONFIG_GET, CONFIG_SET, CONFIG_RESETSTAT, CONFIG_REWRITE, Command::HELP],
     ..Command::DEFAULT
 };
 
@@ -84,7 +84,10 @@ fn apply(db: &mut Keyspace, new: Config) -> Result<(), SetError> {
         db.tell(Notice::TableLimit(new.tracking_table_max_keys));
     }
     logging::set_level(&new);
-    db.change_regime(|regime| regime.config = new);
+    db.change_regime(|regime| {
+        access::follow_settings(&mut regime.users, &regime.config, &new);
+        regime.config = new;
+    });
     Ok(())
 }
 
@@ -92,7 +95,7 @@ const CONFIG_RESETSTAT: Command = Command {
     name: "resetstat",
     summary: "Sets the counters of INFO back to zero.",
     arity: Exactly(2),
-    flags: &[Admin, NoScript, Loading, Stale],
+    flags: &[Admin, NoScript, Loading, Stale, EndsBatch],
     reach: Reach::Everything,
     run: config_resetstat,
     ..Command::DEFAULT
@@ -101,7 +104,31 @@ const CONFIG_RESETSTAT: Command = Command {
 fn config_resetstat(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
     db.server.stats().for_each(|stats| stats.reset());
     db.server.rejected_connections.set(0);
+    db.server.observations.reset_counts();
     db.server.disposal.counts.freed.store(0, std::sync::atomic::Ordering::Relaxed);
+    reply.ok();
+    Ok(())
+}
+
+const CONFIG_REWRITE: Command = Command {
+    name: "rewrite",
+    summary: "Brings the configuration file up to date.",
+    arity: Exactly(2),
+    flags: &[Admin, NoScript, Loading, Stale],
+    reach: Reach::Control,
+    run: config_rewrite,
+    ..Command::DEFAULT
+};
+
+fn config_rewrite(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    let path = db.server.config_file.as_ref();
+    let path = path.ok_or("ERR The server is running without a config file")?;
+    let users = db.regime().users.iter().filter(|_| db.config().aclfile.is_none());
+    let users: Vec<_> = users.map(|user| user.definition()).collect();
+    db.config().rewrite(path, &users).map_err(|error| {
+        log::warn!("CONFIG REWRITE failed: {error}");
+        error!("ERR Rewriting config file: {error}")
+    })?;
     reply.ok();
     Ok(())
 }

@@ -1,10 +1,15 @@
 //! Commands about the whole server.
 
+mod acl;
+mod command;
 mod config;
 mod databases;
 mod debug;
+mod hot_keys;
 mod info;
+mod latency;
 mod process;
+mod slowlog;
 
 use super::prelude::*;
 
@@ -12,10 +17,15 @@ pub(super) const GROUP: Group = Group {
     name: "server",
     categories: Categories::empty(),
     files: &[
+        acl::COMMANDS,
+        command::COMMANDS,
         config::COMMANDS,
         databases::COMMANDS,
         debug::COMMANDS,
+        hot_keys::COMMANDS,
         info::COMMANDS,
+        latency::COMMANDS,
         process::COMMANDS,
+        slowlog::COMMANDS,
     ],
 };

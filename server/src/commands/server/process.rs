@@ -1,10 +1,10 @@
-//! The server's clock, and its end.
+//! The server's clock, its version, and its end.
 
 use crate::commands::prelude::*;
 use crate::{clock, startup};
 use ostraca_config::ShutdownOptions;
 
-pub(super) const COMMANDS: &[Command] = &[TIME, SHUTDOWN];
+pub(super) const COMMANDS: &[Command] = &[TIME, SHUTDOWN, LOLWUT, MODULE];
 
 const TIME: Command = Command {
     name: "time",
@@ -49,4 +49,48 @@ fn shutdown(db: &mut Keyspace, args: Args, _: &mut Reply) -> Outcome {
     log::warn!("A client asked for a shutdown");
     startup::shut_down(db, options);
     Err("ERR Errors trying to SHUTDOWN. Check logs.".into())
+}
+
+const LOLWUT: Command = Command {
+    name: "lolwut",
+    syntax: "[VERSION version]",
+    summary: "Names the server and its version.",
+    arity: AtLeast(1),
+    flags: &[ReadOnly, Fast],
+    run: lolwut,
+    ..Command::DEFAULT
+};
+
+fn lolwut(_: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    if args.len() >= 3 && is(&args[1], "version") {
+        integer(&args[2])?;
+    }
+    reply.verbatim(format!(
+        "ostraca {}, as Redis ver. {}\n",
+        startup::VERSION,
+        startup::REDIS_VERSION
+    ));
+    Ok(())
+}
+
+const MODULE: Command = Command {
+    name: "module",
+    summary: "Answers about modules, which cannot be loaded.",
+    arity: AtLeast(2),
+    subcommands: &[MODULE_LIST, Command::HELP],
+    ..Command::DEFAULT
+};
+
+const MODULE_LIST: Command = Command {
+    name: "list",
+    summary: "Lists the loaded modules: none.",
+    arity: Exactly(2),
+    flags: &[Admin, NoScript],
+    run: module_list,
+    ..Command::DEFAULT
+};
+
+fn module_list(_: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    reply.array(0);
+    Ok(())
 }

@@ -5,14 +5,17 @@
 //! waiter is to run its command again.
 
 use super::{Keyspace, Origin};
+use crate::access;
 use crate::client::ClientRef;
 use crate::engine::effects::Effect;
 use crate::engine::plan::Parked;
 use crate::engine::routing::lanes_of;
 use crate::engine::waiters::Waiter;
+use ostraca_acl::Context;
 use ostraca_protocol::{Args, Reply};
 use ostraca_storage::{Entry, Kind};
 use std::sync::Arc;
+use std::time::Instant;
 
 /// What a blocked command waits for.
 pub struct Wait<'r> {
@@ -152,8 +155,13 @@ impl Keyspace<'_> {
         db.begin_step(self.place, Some(&waiter.client), waiter.caller);
         db.origin = Origin::Retry;
         let mut reply = Reply::new(waiter.caller.protocol);
-        db.invoke(waiter.command, waiter.request.args(), &mut reply);
+        let (command, args, started) = (waiter.command, waiter.request.args(), Instant::now());
+        match access::check(&db, command, args, Context::TopLevel) {
+            Ok(()) => db.invoke(command, args, &mut reply),
+            Err(denied) => db.reject(command, denied.error(), &mut reply),
+        }
         if db.take_parked().is_none() {
+            db.note_if_slow(command, args, started.elapsed().as_nanos() as u64);
             self.release(waiter, reply);
         }
     }

@@ -8,6 +8,7 @@ use crate::client::{Caller, CallerFlags, Client};
 use crate::commands::{CommandError, Registered};
 use crate::engine::effects::Effect;
 use crate::messaging::Notice;
+use crate::observe::{self, Call};
 use ostraca_acl::Categories;
 use ostraca_protocol::{Args, Reply, encode_command};
 use std::sync::Arc;
@@ -40,9 +41,37 @@ impl<'a> Keyspace<'a> {
     /// Runs and times one command of a transaction or a script.
     pub fn call(&mut self, command: &'static Registered, args: Args<'_>, reply: &mut Reply) {
         let started = Instant::now();
-        self.invoke(command, args, reply);
+        if self.regime().derived.is_watched {
+            let is_scripted = self.caller.flags.contains(CallerFlags::SCRIPT);
+            let call = Call { command, args, whole: Some(args), is_scripted };
+            observe::watch(self, call, |db| {
+                let start = reply.mark();
+                db.invoke(command, args, reply);
+                reply.mark() - start
+            });
+        } else {
+            self.invoke(command, args, reply);
+        }
         let nanoseconds = started.elapsed().as_nanos() as u64;
         self.stats.commands[command.id].record(1, nanoseconds, self.config().latency_tracking);
+        self.note_if_slow(command, args, nanoseconds);
+    }
+
+    #[inline]
+    pub(super) fn note_if_slow(&self, command: &Registered, args: Args<'_>, nanoseconds: u64) {
+        if nanoseconds >= self.regime().derived.slow_from {
+            let observations = &self.server.observations;
+            observations.note_slow(self.config(), self.client(), command, args, nanoseconds);
+        }
+    }
+
+    /// Answers for a command that may not run after all.
+    #[cold]
+    pub fn reject(&mut self, command: &Registered, error: CommandError, reply: &mut Reply) {
+        let start = reply.mark();
+        reply.error(error.text(Some(command)));
+        self.stats.commands[command.id].rejected.add(1);
+        self.stats.count_error(&reply.bytes()[start..]);
     }
 
     /// Runs a logged command in a task, as `source` would have in database `db`.

@@ -1,0 +1,75 @@
+//! Where users come from, and what follows when they change.
+//!
+//! Invariant: no connection outlives its user, and no subscription the rule that allowed it.
+
+use crate::commands::Registry;
+use crate::engine::Keyspace;
+use crate::messaging::{self, Kind};
+use ostraca_acl::{Channel, User, Users};
+use ostraca_config::{Config, Error, PubsubDefault, UserDirective};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+fn gives_all_channels(config: &Config) -> bool {
+    config.acl_pubsub_default == PubsubDefault::AllChannels
+}
+
+/// The users that a server starts with.
+pub fn load_users(config: &Config, directives: &[UserDirective]) -> Result<Users, String> {
+    let mut users = Users::new(Registry::catalogue(), gives_all_channels(config));
+    users.require_password(config.requirepass.as_deref());
+    let mut seen = HashSet::new();
+    for UserDirective { name, rules, origin } in directives {
+        let refusal = |message: &str| Error::new(origin.clone(), message).to_string();
+        if config.aclfile.is_some() {
+            return Err(refusal("users belong either here or in aclfile, not in both"));
+        }
+        if !seen.insert(name) {
+            return Err(refusal("this user is already defined"));
+        }
+        users.define(name, rules).map_err(|error| refusal(&error.without_secrets()))?;
+    }
+    if let Some(path) = &config.aclfile {
+        users = users.load(path).map_err(|error| error.to_string())?;
+    }
+    if config.requirepass.is_some() && users.default_user().is_nopass() {
+        log::warn!("requirepass has no effect: the ACL rules give the default user no password");
+    }
+    Ok(users)
+}
+
+/// Acts on the settings that concern users, as CONFIG SET goes from `old` to `new`.
+pub fn follow_settings(users: &mut Arc<Users>, old: &Config, new: &Config) {
+    if new.requirepass != old.requirepass {
+        Arc::make_mut(users).require_password(new.requirepass.as_deref());
+    }
+    if new.acl_pubsub_default != old.acl_pubsub_default {
+        Arc::make_mut(users).all_channels_by_default = gives_all_channels(new);
+    }
+}
+
+/// Puts new users in force, and closes the connections that they no longer allow.
+pub fn replace_users(db: &mut Keyspace<'_>, users: Users) {
+    db.change_regime(|regime| regime.users = Arc::new(users));
+    for client in db.server.clients_by_id() {
+        let (id, user) = (client.reference.id, db.regime().user_of(&client.session()).cloned());
+        if !user.is_some_and(|user| may_keep_subscriptions(db, id, &user)) {
+            // It closes a moment later, and must hear nothing until then.
+            messaging::forget(db, id);
+            db.kill(&client);
+        }
+    }
+}
+
+fn may_keep_subscriptions(db: &mut Keyspace<'_>, client: u64, user: &User) -> bool {
+    let subscriptions = &db.control().audience.subscriptions;
+    Kind::ALL.into_iter().all(|kind| {
+        subscriptions.names_of(client, kind).iter().all(|name| {
+            user.may_keep(if kind == Kind::Pattern {
+                Channel::Pattern(name)
+            } else {
+                Channel::Name(name)
+            })
+        })
+    })
+}

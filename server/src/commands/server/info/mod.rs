@@ -1,0 +1,75 @@
+//! INFO: what the server has measured, by section.
+//!
+//! Invariant: it holds every shard, so its figures about keys are those of one place in the order.
+
+mod calls;
+mod data;
+mod process;
+mod traffic;
+
+use crate::commands::prelude::*;
+use ostraca_storage::memory;
+use std::fmt::{Display, Write};
+
+pub(super) const COMMANDS: &[Command] = &[INFO];
+
+/// The text of INFO, as its sections write it.
+#[derive(Default)]
+pub struct Report(String);
+
+impl Report {
+    pub fn field(&mut self, name: impl Display, value: impl Display) {
+        _ = write!(self.0, "{name}:{value}\r\n");
+    }
+}
+
+type Writer = fn(&mut Keyspace, &mut Report);
+
+/// Each section's title, and the functions that write its fields.
+const SECTIONS: &[(&str, &[Writer])] = &[
+    ("Server", &[process::server]),
+    ("Clients", &[traffic::clients]),
+    ("Memory", &[|_, report| report.field("used_memory", memory::used())]),
+    ("Persistence", &[|db, report| crate::persistence::info(db, |n, v| report.field(n, v))]),
+    ("Stats", &[traffic::stats, traffic::audience]),
+    ("Replication", &[process::replication]),
+    ("CPU", &[process::cpu]),
+    ("Hotkeys", &[calls::hot_keys]),
+    ("Modules", &[]),
+    ("Commandstats", &[calls::commands]),
+    ("Errorstats", &[calls::errors]),
+    ("Latencystats", &[calls::latencies]),
+    ("Cluster", &[|_, report| report.field("cluster_enabled", 0)]),
+    ("Keyspace", &[data::keyspace]),
+    ("Shards", &[data::shards]),
+];
+
+/// The sections that must be asked for.
+const NOT_DEFAULT: &[&str] = &["Commandstats", "Latencystats", "Shards"];
+
+const INFO: Command = Command {
+    name: "info",
+    syntax: "[section ...]",
+    summary: "Reports on the server, by section.",
+    arity: AtLeast(1),
+    flags: &[Loading, Stale],
+    categories: Categories::DANGEROUS,
+    reach: Reach::Everything,
+    run: info,
+    ..Command::DEFAULT
+};
+
+fn info(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let asks = |name| args.from(1).iter().any(|asked| is(asked, name));
+    let (all, default) = (asks("all") || asks("everything"), args.len() == 1 || asks("default"));
+    let mut report = Report::default();
+    for (title, writers) in SECTIONS {
+        if all || default && !NOT_DEFAULT.contains(title) || asks(title) {
+            let gap = if report.0.is_empty() { "" } else { "\r\n" };
+            _ = write!(report.0, "{gap}# {title}\r\n");
+            writers.iter().for_each(|write| write(db, &mut report));
+        }
+    }
+    reply.verbatim(report.0);
+    Ok(())
+}

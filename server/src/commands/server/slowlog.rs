@@ -1,0 +1,95 @@
+//! SLOWLOG and MONITOR: the commands that took long, and all of them as they run.
+
+use crate::commands::prelude::*;
+use crate::lock;
+use crate::observe::monitor;
+
+pub(super) const COMMANDS: &[Command] = &[SLOWLOG, MONITOR];
+
+const SLOWLOG: Command = Command {
+    name: "slowlog",
+    summary: "Reads the log of slow commands.",
+    arity: AtLeast(2),
+    subcommands: &[SLOWLOG_GET, SLOWLOG_LEN, SLOWLOG_RESET, Command::HELP],
+    ..Command::DEFAULT
+};
+
+const SLOWLOG_GET: Command = Command {
+    name: "get",
+    syntax: "[count]",
+    summary: "Shows the latest slow commands, newest first.",
+    arity: AtLeast(2),
+    flags: &[Admin, Loading, Stale, EndsBatch],
+    reach: Reach::Shards,
+    run: slowlog_get,
+    ..Command::DEFAULT
+};
+
+fn slowlog_get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let error = "ERR count should be greater than or equal to -1";
+    let count = match args.len() {
+        2 => 10,
+        3 => usize::try_from(integer_or(&args[2], -1..=i64::MAX, error)?).unwrap_or(usize::MAX),
+        _ => return Err(CommandError::subcommand_syntax(args)),
+    };
+    let slowlog = lock(&db.server.observations.slowlog);
+    reply.array(slowlog.entries.len().min(count));
+    for (id, entry) in slowlog.entries.iter().take(count) {
+        reply.array(6);
+        [*id, entry.time, entry.microseconds as i64].into_iter().for_each(|it| reply.integer(it));
+        reply.bulks(entry.arguments.iter());
+        reply.bulk(&entry.address);
+        reply.bulk(&entry.client_name);
+    }
+    Ok(())
+}
+
+const SLOWLOG_LEN: Command = Command {
+    name: "len",
+    summary: "Counts the entries.",
+    arity: Exactly(2),
+    flags: &[Admin, Loading, Stale, EndsBatch],
+    reach: Reach::Shards,
+    run: slowlog_len,
+    ..Command::DEFAULT
+};
+
+fn slowlog_len(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    reply.count(lock(&db.server.observations.slowlog).entries.len());
+    Ok(())
+}
+
+const SLOWLOG_RESET: Command = Command {
+    name: "reset",
+    summary: "Empties the log.",
+    arity: Exactly(2),
+    flags: &[Admin, Loading, Stale, EndsBatch],
+    reach: Reach::Shards,
+    run: slowlog_reset,
+    ..Command::DEFAULT
+};
+
+fn slowlog_reset(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    lock(&db.server.observations.slowlog).entries.clear();
+    reply.ok();
+    Ok(())
+}
+
+const MONITOR: Command = Command {
+    name: "monitor",
+    summary: "Streams every command that the server runs.",
+    arity: Exactly(1),
+    flags: &[Admin, NoScript, Loading, Stale, Session],
+    reach: Reach::Everything,
+    run: start_monitor,
+    ..Command::DEFAULT
+};
+
+fn start_monitor(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
+    if db.is_nested() {
+        return Err("ERR MONITOR isn't allowed for DENY BLOCKING client".into());
+    }
+    monitor::switch(db, true);
+    reply.ok();
+    Ok(())
+}
