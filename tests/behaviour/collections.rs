@@ -148,3 +148,16 @@ fn a_replay_repeats_what_chance_and_the_clock_decided() {
         assert_eq!(before.differences(&Dataset::read(&mut server.client())), [""; 0]);
     });
 }
+
+#[test]
+fn a_user_of_some_keys_may_sort_but_not_by_patterns() {
+    let server = Launch::ostraca().start();
+    let mut client = server.client();
+    client.check("RPUSH own 2 1", "2");
+    client.ok("ACL SETUSER ann on nopass ~own +@all");
+    client.ok("AUTH ann any");
+    client.check("SORT own", "[1 2]");
+    client.check("SORT_RO own BY nosort", "[2 1]");
+    client.fails("SORT own BY weight:*", "BY option of SORT denied");
+    client.fails("SORT_RO own GET name:*", "GET option of SORT denied");
+}

@@ -111,9 +111,6 @@ impl<'a> Request<'a> {
                 _ => return Err(CommandError::Syntax),
             }
         }
-        if request.gets.is_empty() {
-            request.gets.push(Pattern::Element);
-        }
         Ok(request)
     }
 
@@ -125,6 +122,11 @@ impl<'a> Request<'a> {
         }
         let option = if sorts_by_keys { "BY" } else { "GET" };
         Err(error!("ERR {option} option of SORT denied due to insufficient ACL permissions."))
+    }
+
+    /// What is shown for each element.
+    fn outputs(&self) -> &[Pattern<'a>] {
+        if self.gets.is_empty() { &[Pattern::Element] } else { &self.gets }
     }
 
     fn lookups(&self) -> impl Iterator<Item = Pattern<'a>> {
@@ -214,7 +216,7 @@ impl<'a> Request<'a> {
     ) -> impl Iterator<Item = Option<&'d [u8]>> {
         elements
             .iter()
-            .flat_map(move |element| self.gets.iter().map(move |get| get.find(db, element)))
+            .flat_map(move |element| self.outputs().iter().map(move |get| get.find(db, element)))
     }
 }
 
@@ -313,7 +315,7 @@ fn sort_ro(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome 
 
 fn show(db: &Keyspace<'_>, request: &Request<'_>, reply: &mut Reply) -> Outcome {
     let elements = request.select(db)?;
-    reply.array(elements.len() * request.gets.len());
+    reply.array(elements.len() * request.outputs().len());
     for value in request.values(db, &elements) {
         if reply.is_full() {
             break;

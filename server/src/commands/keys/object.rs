@@ -6,8 +6,8 @@ use ostraca_storage::{Entry, Kind};
 
 pub(super) const COMMANDS: &[Command] = &[OBJECT];
 
-/// Redis embeds a string of up to this length in its object.
-const EMBEDDED: usize = 44;
+/// Redis embeds a string in its object if it and its key take no more bytes than this.
+const EMBEDDED: usize = 41;
 
 const OBJECT: Command = Command {
     name: "object",
@@ -49,7 +49,7 @@ fn object_encoding(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome 
 }
 
 pub fn encoding(entry: Entry) -> &'static str {
-    let of_string = |string: &[u8]| match string.len() {
+    let of_string = |string: &[u8]| match entry.key().len() + string.len() {
         _ if entry.is_edited() => "raw",
         _ if ostraca_text::parse_i64(string).is_some() => "int",
         0..=EMBEDDED => "embstr",
