@@ -1,5 +1,6 @@
 //! Single values in RDB's encoding: out of a server, into one, or from one to another.
 
+use super::cache::jitter;
 use super::prelude::*;
 use crate::engine::usage;
 use ostraca_persistence::rdb::{self, PayloadError, Usage};
@@ -77,7 +78,9 @@ fn restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         PayloadError::Footer => "ERR DUMP payload version or checksum are wrong",
         PayloadError::Body => "ERR Bad data format",
     })?;
-    let deadline = (ttl > 0).then(|| if is_absolute { ttl } else { ttl.saturating_add(db.now()) });
+    let deadline = (ttl > 0).then(|| {
+        if is_absolute { ttl } else { jitter::by_rule(db, &args[1], ttl.saturating_add(db.now())) }
+    });
     reply.ok();
     if deadline.is_some_and(|deadline| db.has_passed(deadline)) {
         if db.open(key).remove(Event::DEL) {

@@ -10,6 +10,7 @@ mod registry;
 mod bitmaps;
 mod bloom;
 mod cluster;
+mod cache;
 mod collections;
 mod connection;
 mod dump;
@@ -40,6 +41,7 @@ const GROUPS: &[Group] = &[
     bitmaps::GROUP,
     bloom::GROUP,
     cluster::GROUP,
+    cache::GROUP,
     connection::GROUP,
     geo::GROUP,
     hashes::GROUP,

@@ -106,6 +106,10 @@ impl Desk<'_> {
         match command.reach {
             Reach::Transaction(verb) => self.plan_verb(plan, dialogue, verb, request),
             Reach::Connection => self.run_here(plan, dialogue, request),
+            _ if !(command.may_block)(args) => {
+                plan.route(server, request);
+                Next::More
+            }
             _ => {
                 if command.is(Flag::Blocking) {
                     let lanes = lanes_of(server, command, args);

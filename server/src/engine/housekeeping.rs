@@ -39,6 +39,7 @@ fn sweep(db: &mut Keyspace<'_>) {
     }
     let has_more =
         db.regime().expires_actively && db.regime().may_remove_keys(db.now()) && expire(db);
+    let has_more = has_more | (db.home().has_notes && db.sweep_notes());
     db.home().is_sweeping = has_more;
     if has_more {
         db.server.run(LaneSet::of(db.home().lane), sweep);

@@ -34,6 +34,7 @@ pub use disposal::Disposal;
 pub use effects::Effect;
 pub use executor::{Executor, Idle};
 pub use keyspace::{Deadline, Edit, Editable, Event, Keyspace, OpenKey, Unblock, Wait};
+pub use keyspace::{Note, unique_number};
 pub use links::Links;
 pub use mail::{Mail, Pushes};
 pub use merger::Merger;

@@ -22,6 +22,8 @@ pub struct Shard {
     pub changes: u64,
     /// While a snapshot has keys left to take from here.
     pub saving: Option<Box<Saving>>,
+    /// Some database may have leases or absences.
+    pub(super) has_notes: bool,
     /// Housekeeping has work left here, and is coming back for it.
     pub(super) is_sweeping: bool,
     /// Only in the control shard, which has no keys.
@@ -45,6 +47,7 @@ impl Shard {
             waiters: Waiters::default(),
             changes: 0,
             saving: None,
+            has_notes: false,
             is_sweeping: false,
             control: (lane == sharding.control()).then(Box::default),
         }
@@ -73,6 +76,8 @@ impl Shard {
 pub struct Database {
     pub table: Table,
     pub field_deadlines: FieldDeadlines,
+    /// Leases and absences.
+    pub(super) notes: Option<Box<Table>>,
     pub walk: Option<Walk>,
 }
 

@@ -31,6 +31,8 @@ pub struct Command {
     /// For the few commands whose keys `keys` cannot find exactly.
     pub find_keys: Option<KeyFinder>,
     pub reach: Reach,
+    /// Whether this request to a blocking command can block. If not, its batch goes on.
+    pub may_block: fn(Args<'_>) -> bool,
     pub subcommands: &'static [Command],
     pub run: Handler,
 }
@@ -47,6 +49,7 @@ impl Command {
         keys: &[],
         find_keys: None,
         reach: Reach::Keys,
+        may_block: |_| true,
         subcommands: &[],
         run: |_, _, _| Err(CommandError::Arity),
     };
@@ -127,6 +130,8 @@ pub enum Flag {
     Session,
     /// May defer its reply, or change how the next command is admitted.
     EndsBatch,
+    /// When its wait times out, it runs once more, unable to block, to give its own answer.
+    AnswersTimeout,
     /// Takes constant time, although Redis does not call it fast.
     Brief,
 }

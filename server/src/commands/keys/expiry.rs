@@ -2,6 +2,7 @@
 //!
 //! Invariant: the log gets only absolute times, so that a replay does not restart a deadline.
 
+use crate::commands::cache::jitter;
 use crate::commands::prelude::*;
 use crate::engine::OpenKey;
 
@@ -30,7 +31,7 @@ impl TimeForm {
         })
     }
 
-    fn is_relative(self) -> bool {
+    pub fn is_relative(self) -> bool {
         matches!(self, Self::Seconds | Self::Milliseconds)
     }
 
@@ -44,6 +45,12 @@ impl TimeForm {
         let milliseconds = time.checked_mul(if self.is_in_seconds() { 1000 } else { 1 });
         let base = if self.is_relative() { now } else { 0 };
         milliseconds.and_then(|time| time.checked_add(base)).ok_or(CommandError::InvalidExpiry)
+    }
+
+    /// A key's deadline that was given in this form, after `ttl-jitter`.
+    #[inline]
+    pub fn jittered(self, db: &Keyspace, key: &[u8], deadline: i64) -> i64 {
+        if self.is_relative() { jitter::by_rule(db, key, deadline) } else { deadline }
     }
 
     /// Like [`Self::deadline`] for the options of SET and its kin, which must be positive.
@@ -129,7 +136,7 @@ fn expire(db: &mut Keyspace, args: Args, reply: &mut Reply, form: TimeForm) -> O
     if gt && lt {
         return Err("ERR GT and LT options at the same time are not compatible".into());
     }
-    let new = form.deadline(integer(&args[2])?, db.now())?;
+    let new = form.jittered(db, &args[1], form.deadline(integer(&args[2])?, db.now())?);
     let mut key = db.open(&args[1]);
     let is_allowed = match key.deadline() {
         None => key.exists() && !xx && !gt,

@@ -154,6 +154,7 @@ const XREAD: Command = Command {
         find: Find::Range { last: -1, step: 1, limit: 2 },
     }],
     find_keys: Some(find_keys),
+    may_block: |args| args.iter().any(|word| is(word, "block")),
     run: xread,
     ..Command::DEFAULT
 };
@@ -217,6 +218,7 @@ const XREADGROUP: Command = Command {
         find: Find::Range { last: -1, step: 1, limit: 2 },
     }],
     find_keys: Some(find_keys),
+    may_block: |args| args.iter().any(|word| is(word, "block")),
     run: xreadgroup,
     ..Command::DEFAULT
 };

@@ -3,6 +3,7 @@
 use super::conditions::Expiry;
 use super::counters::{INCRBY_EVENT, INCRBYFLOAT_EVENT};
 use super::get_set::log_as_set;
+use crate::commands::cache::marks;
 use crate::commands::keys::expiry::TimeForm;
 use crate::commands::prelude::*;
 use ostraca_text::{LongDouble, parse_i64};
@@ -174,7 +175,7 @@ fn add_within<N: Number>(
     if how.keeps_old_deadline && how.expiry == Expiry::Unsaid {
         return Err("ERR ENX flag requires an expiration".into());
     }
-    let new_deadline = how.expiry.deadline(db.now())?;
+    let new_deadline = how.expiry.deadline(db, name)?;
 
     let mut key = db.open(name);
     let old = key.string()?.map_or(Some(zero), N::parse).ok_or(N::INVALID_VALUE)?;
@@ -221,5 +222,6 @@ fn add_within<N: Number>(
         Deadline::Keep => {}
     }
     log_as_set(&mut key, name, text.as_bytes(), deadline);
+    marks::log(&mut key, name);
     Ok(())
 }

@@ -63,9 +63,9 @@ pub enum Expiry<'a> {
 impl Expiry<'_> {
     /// The deadline, if a time was given.
     #[inline]
-    pub fn deadline(self, now: i64) -> Result<Option<i64>, CommandError> {
+    pub fn deadline(self, db: &Keyspace, key: &[u8]) -> Result<Option<i64>, CommandError> {
         let Self::Given(form, time) = self else { return Ok(None) };
-        form.positive_deadline(time, now).map(Some)
+        Ok(Some(form.jittered(db, key, form.positive_deadline(time, db.now())?)))
     }
 }
 
@@ -130,8 +130,8 @@ impl<'a> SetOptions<'a> {
 
     /// What a write with these options does to the key's deadline.
     #[inline]
-    pub fn deadline(&self, now: i64) -> Result<Deadline, CommandError> {
+    pub fn deadline(&self, db: &Keyspace, key: &[u8]) -> Result<Deadline, CommandError> {
         let otherwise = if self.expiry == Expiry::Keep { Deadline::Keep } else { Deadline::Clear };
-        Ok(self.expiry.deadline(now)?.map_or(otherwise, Deadline::At))
+        Ok(self.expiry.deadline(db, key)?.map_or(otherwise, Deadline::At))
     }
 }

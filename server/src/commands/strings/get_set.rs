@@ -9,7 +9,7 @@ use ostraca_storage::Content;
 pub(super) const COMMANDS: &[Command] =
     &[GET, SET, SETEX, PSETEX, GETSET, SETNX, GETDEL, GETEX, DELEX, DIGEST];
 
-pub(super) const SET_EVENT: Event = Event::string("set");
+pub const SET_EVENT: Event = Event::string("set");
 
 const GET: Command = Command {
     name: "get",
@@ -56,7 +56,7 @@ fn set_with(
     options: SetOptions,
     reply: &mut Reply,
 ) -> Outcome {
-    let deadline = options.deadline(db.now())?;
+    let deadline = options.deadline(db, name)?;
     if options.answers_old {
         reply.bulk_or_null(db.string(name)?);
     }
@@ -76,7 +76,7 @@ fn set_with(
 
 /// Stores a string, and logs that without its conditions.
 #[inline]
-pub(super) fn store(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Deadline) {
+pub fn store(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Deadline) {
     if matches!(deadline, Deadline::At(deadline) if key.db().has_passed(deadline)) {
         if key.remove(Event::DEL) {
             key.propagate([b"DEL", name]);
@@ -91,7 +91,7 @@ pub(super) fn store(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Dead
 }
 
 #[inline]
-pub(super) fn log_as_set(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Deadline) {
+pub fn log_as_set(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Deadline) {
     match deadline {
         _ if !key.db().is_recording() => {}
         Deadline::Clear => key.propagate([b"SET", name, value]),
@@ -212,7 +212,7 @@ fn getex(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     if string.is_none() || expiry == Expiry::Unsaid {
         return Ok(());
     }
-    let deadline = expiry.deadline(db.now())?;
+    let deadline = expiry.deadline(db, name)?;
     let mut key = db.open(name);
     if let Some(deadline) = deadline {
         expire_at(&mut key, name, deadline);

@@ -8,6 +8,8 @@ mod lcs;
 mod multiple;
 mod ranges;
 
+pub(super) use get_set::{SET_EVENT, log_as_set, store};
+
 use super::prelude::*;
 
 pub(super) const GROUP: Group = Group {

@@ -95,10 +95,13 @@ fn msetex(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let pairs =
         Options::new(args, 2).take(2 * count).map_err(|_| "ERR wrong number of key-value pairs")?;
     let options = SetOptions::parse(args, 2 + pairs.len(), Dialect::MSetEx)?;
-    let deadline = options.deadline(db.now())?;
+    options.deadline(db, &pairs[0])?;
     let is_allowed = pairs.pairs().all(|(key, _)| options.allows(db.open(key).exists()));
     if is_allowed {
-        pairs.pairs().for_each(|(key, value)| store(&mut db.open(key), key, value, deadline));
+        for (key, value) in pairs.pairs() {
+            let deadline = options.deadline(db, key)?;
+            store(&mut db.open(key), key, value, deadline);
+        }
     }
     reply.flag(is_allowed);
     Ok(())

@@ -7,6 +7,7 @@
 use super::{Keyspace, Origin};
 use crate::access;
 use crate::client::ClientRef;
+use crate::commands::Flag;
 use crate::engine::effects::Effect;
 use crate::engine::plan::Parked;
 use crate::engine::routing::lanes_of;
@@ -67,6 +68,11 @@ impl Keyspace<'_> {
         true
     }
 
+    /// Whether the running command has blocked before.
+    pub fn is_retry(&self) -> bool {
+        self.origin == Origin::Retry
+    }
+
     /// Puts the reply off until somebody calls `Server::answer`, unless nothing may block here.
     /// The command needs the flag `EndsBatch` or `Blocking`.
     pub fn defer(&mut self) -> Option<ClientRef> {
@@ -101,6 +107,10 @@ impl Keyspace<'_> {
         let Some(waiter) = waiter.filter(|waiter| is_meant(waiter)) else { return false };
         let mut reply = Reply::new(waiter.caller.protocol);
         match how {
+            Unblock::Timeout if waiter.command.is(Flag::AnswersTimeout) => {
+                self.retry(&waiter, Origin::Nested);
+                return true;
+            }
             Unblock::Timeout => reply.null_array(),
             Unblock::Error(text) => {
                 reply.error(text);
@@ -145,15 +155,15 @@ impl Keyspace<'_> {
                     .run(self.server.sharding.data(), move |all| all.mark_ready(db, &key));
             }
             from = (waiter.place.0, waiter.place.1 + 1);
-            self.retry(&waiter);
+            self.retry(&waiter, Origin::Retry);
         }
     }
 
-    fn retry(&mut self, waiter: &Waiter) {
+    fn retry(&mut self, waiter: &Waiter, origin: Origin) {
         let mut db =
             Keyspace::new(self.server, self.stats, self.bench, self.effects, self.shards, self.now);
         db.begin_step(self.place, Some(&waiter.client), waiter.caller);
-        db.origin = Origin::Retry;
+        db.origin = origin;
         let mut reply = Reply::new(waiter.caller.protocol);
         let (command, args, started) = (waiter.command, waiter.request.args(), Instant::now());
         match access::check(&db, command, args, Context::TopLevel) {

@@ -36,6 +36,7 @@ impl Keyspace<'_> {
             for shard in self.shards_mut() {
                 shard.database_mut(one.max(other));
                 shard.databases.swap(one as usize, other as usize);
+                [one, other].into_iter().for_each(|db| shard.database_mut(db).notes = None);
             }
         }
         self.mark_dirty();

@@ -35,6 +35,9 @@ impl<'a> Keyspace<'a> {
     #[inline]
     pub fn open<'k>(&'k mut self, key: &'k [u8]) -> OpenKey<'k, 'a> {
         let mut open = self.open_as_stored(key);
+        if open.db.shards[open.located.shard].has_notes {
+            open.db.end_note(key);
+        }
         if let Some(entry) = open.entry() {
             if !open.db.is_live(entry) {
                 open.expire();
@@ -50,6 +53,13 @@ impl<'a> Keyspace<'a> {
         let located = self.locate(key);
         let position = located.find(self.shards, self.caller.db, key).map(|(position, _)| position);
         OpenKey { db: self, key, located, position }
+    }
+
+    /// Gives a string a memcached version. That is no change: every write takes it away again.
+    pub fn set_version(&mut self, key: &[u8], version: u64) {
+        let mut key = self.open_as_stored(key);
+        let extension = key.entry().and_then(Entry::extension).unwrap_or_default();
+        key.replace_extension(Some(Extension { version, ..extension }));
     }
 
     /// Removes a key that is due.
@@ -199,6 +209,21 @@ impl<'a> OpenKey<'_, 'a> {
         self.before_change();
         self.database().table.set_meta(position, &meta);
         self.changed(event);
+    }
+
+    /// Does nothing to a missing key.
+    pub fn set_extension(&mut self, extension: Option<Extension>, event: Event) {
+        if self.replace_extension(extension) {
+            self.changed(event);
+        }
+    }
+
+    fn replace_extension(&mut self, extension: Option<Extension>) -> bool {
+        let Some((position, entry)) = self.position.zip(self.entry()) else { return false };
+        let meta = Meta { extension, ..entry.meta() };
+        self.before_change();
+        self.database().table.set_meta(position, &meta);
+        true
     }
 
     /// Returns whether there was a key.

@@ -9,11 +9,13 @@ mod databases;
 mod door;
 mod edit;
 mod event;
+mod leases;
 
 pub use blocking::{Unblock, Wait};
 pub use door::{Deadline, OpenKey};
 pub use edit::{Edit, Editable};
 pub use event::Event;
+pub use leases::{Note, unique_number};
 
 use super::effects::{Effect, Effects};
 use super::plan::Parked;

@@ -1,0 +1,137 @@
+//! Leases and absences: what the cache knows of a key beside its value.
+//!
+//! Invariant: a key has at most one note, and any attempt to write the key removes it, even one
+//! that changes nothing. So whoever still holds a lease knows that nothing was invalidated since.
+//!
+//! Notes live in a table of their own, which no other command, snapshot or replica sees.
+
+use super::Keyspace;
+use crate::clock;
+use ostraca_protocol::ArgBuffer;
+use ostraca_storage::{Content, Meta, Table, memory};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Notes may take one part in this many of `maxmemory`, so made-up keys cannot empty the cache.
+const SHARE_OF_BUDGET: u64 = 10;
+/// The entries that one slice of housekeeping looks at, in each database.
+const EFFORT: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// Whoever knows this number is loading the value.
+    Lease(u64),
+    /// The source has no such row.
+    Absent,
+}
+
+/// A number that this process gives once. It starts from the time, so that the next process does
+/// not repeat those in this one's files.
+pub fn unique_number() -> u64 {
+    static NEXT: LazyLock<AtomicU64> =
+        LazyLock::new(|| AtomicU64::new((clock::now() as u64) << 20));
+    NEXT.fetch_add(1, Relaxed)
+}
+
+impl Keyspace<'_> {
+    /// The key's note, and its deadline.
+    pub fn note(&self, key: &[u8]) -> Option<(Note, i64)> {
+        let located = self.locate(key);
+        let database = self.shards[located.shard].databases.get(self.caller.db as usize)?;
+        let (_, entry) = database.notes.as_ref()?.find(located.hash, key)?;
+        let number = entry.string()?.try_into().map(u64::from_le_bytes);
+        let deadline = entry.deadline().filter(|deadline| *deadline > self.now)?;
+        Some((number.map_or(Note::Absent, Note::Lease), deadline))
+    }
+
+    /// Gives the caller the key's lease until `deadline`, and returns its number.
+    pub fn grant_lease(&mut self, key: &[u8], deadline: i64) -> u64 {
+        let number = unique_number();
+        self.put_note(key, &number.to_le_bytes(), deadline);
+        self.stats.counters.cache_leases_granted.add(1);
+        number
+    }
+
+    pub fn note_absence(&mut self, key: &[u8], deadline: i64) {
+        self.put_note(key, &[], deadline);
+    }
+
+    fn put_note(&mut self, key: &[u8], note: &[u8], deadline: i64) {
+        let located = self.locate(key);
+        // Two out for one in: under pressure the notes shrink.
+        self.evict_notes(located.shard, 2);
+        let shard = &mut self.shards[located.shard];
+        shard.has_notes = true;
+        let notes = shard.database_mut(self.caller.db).notes.get_or_insert_default();
+        let (content, meta) =
+            (Content::String(note), Meta { deadline: Some(deadline), ..Meta::default() });
+        match notes.find(located.hash, key) {
+            Some((position, _)) => drop(notes.replace(position, content, &meta)),
+            None => drop(notes.insert(located.hash, key, content, &meta)),
+        }
+    }
+
+    /// Removes the key's note, if it has one, and has its waiters look again.
+    #[cold]
+    pub fn end_note(&mut self, key: &[u8]) {
+        let (located, db) = (self.locate(key), self.caller.db);
+        let shard = &mut self.shards[located.shard];
+        if let Some(notes) = &mut shard.database_mut(db).notes
+            && let Some((position, _)) = notes.find(located.hash, key)
+        {
+            notes.remove(position);
+            if shard.waiters.is_awaited(db, key) {
+                self.mark_ready(db, key);
+            }
+        }
+    }
+
+    /// Removes up to `most` of a shard's notes in the selected database, if memory is short.
+    fn evict_notes(&mut self, shard: usize, most: usize) {
+        /// So few notes are not worth the loads that losing them would cause.
+        const SPARED: usize = 256;
+        let budget = self.config().maxmemory;
+        let share = budget / SHARE_OF_BUDGET / self.server.sharding.shards() as u64;
+        let databases = &self.shards[shard].databases;
+        let Some(notes) = databases.get(self.caller.db as usize).and_then(|it| it.notes.as_deref())
+        else {
+            return;
+        };
+        if budget == 0 || notes.len() <= SPARED {
+            return;
+        }
+        let bytes: usize =
+            databases.iter().filter_map(|it| it.notes.as_deref()).map(Table::entry_bytes).sum();
+        if bytes as u64 <= share && memory::used() as u64 <= budget {
+            return;
+        }
+        let (mut victims, mut random) = (ArgBuffer::default(), self.random());
+        for _ in 0..most {
+            let mut sample = Vec::new();
+            notes.sample(&mut random, false, |entry| sample.push(entry));
+            victims.extend(
+                sample.into_iter().min_by_key(|entry| entry.deadline()).map(|entry| entry.key()),
+            );
+        }
+        victims.args().iter().for_each(|key| self.end_note(key));
+    }
+
+    /// Removes some notes of the home shard that are due. Returns whether more are.
+    pub(in crate::engine) fn sweep_notes(&mut self) -> bool {
+        let (now, mut has_more) = (self.now + 1, false);
+        let mut due = ArgBuffer::default();
+        for number in 0..self.home().databases.len() {
+            self.caller.db = number as u32;
+            let Some(notes) = &mut self.home().databases[number].notes else { continue };
+            due.clear();
+            notes.report_due(now, EFFORT, |key| due.push(key));
+            has_more |= notes.earliest_deadline() < now;
+            due.args().iter().for_each(|key| self.end_note(key));
+            self.evict_notes(0, EFFORT / 10);
+            self.home().databases[number].notes.take_if(|notes| notes.is_empty());
+        }
+        let shard = self.home();
+        shard.has_notes = shard.databases.iter().any(|database| database.notes.is_some());
+        has_more
+    }
+}
