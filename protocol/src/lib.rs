@@ -1,6 +1,7 @@
 //! Bytes to requests, replies to bytes. Knows nothing of sockets or keys.
 
 mod args;
+pub mod memcached;
 mod reply;
 mod request;
 

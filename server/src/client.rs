@@ -28,6 +28,8 @@ pub struct Peer {
     /// On loopback or a Unix socket.
     pub is_local: bool,
     pub is_unix: bool,
+    /// It came to the memcached port.
+    pub is_memcached: bool,
 }
 
 pub struct Client {

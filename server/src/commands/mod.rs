@@ -9,8 +9,8 @@ mod registry;
 
 mod bitmaps;
 mod bloom;
-mod cluster;
 mod cache;
+mod cluster;
 mod collections;
 mod connection;
 mod dump;
@@ -19,6 +19,7 @@ mod hashes;
 mod hyperloglog;
 mod keys;
 mod lists;
+pub mod memcached;
 mod persistence;
 mod pubsub;
 mod scripting;

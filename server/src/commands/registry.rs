@@ -116,6 +116,14 @@ impl Registered {
         }
     }
 
+    /// A command of another protocol, which ACLs and statistics take for the one called `name`.
+    pub(super) fn standing_for(name: &str, command: &'static Command) -> Self {
+        let original =
+            ALL.iter().find(|original| original.full_name == name).expect("a Redis command");
+        let group = Group { name: original.group, categories: original.categories, files: &[] };
+        Self { wakes: false, ..Self::new(command, &group, original.id, None) }
+    }
+
     #[inline]
     pub fn is(&self, flag: Flag) -> bool {
         self.flag_bits >> flag as u32 & 1 == 1
@@ -167,6 +175,7 @@ struct Slot {
 /// The commands by the names that this server knows them by.
 pub struct Registry {
     slots: Box<[Option<Slot>; SLOTS]>,
+    pub(super) has_renames: bool,
 }
 
 /// The bit that makes an ASCII letter lower case, in each byte.
@@ -213,7 +222,7 @@ impl Registry {
             slots[free.expect("the table is mostly empty") % SLOTS] =
                 Some(Slot { ends, letters: ends ^ upper, name: name.into(), command });
         }
-        Ok(Self { slots })
+        Ok(Self { slots, has_renames: !renames.is_empty() })
     }
 
     /// Every command and subcommand, renamed or not.

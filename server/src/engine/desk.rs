@@ -1,16 +1,16 @@
 //! Decides what becomes of one request: refused, queued, answered on the spot, or sent to shards.
 
-use super::Dialogue;
 use super::admission::{self, Refusal};
 use super::keyspace::{Keyspace, Workbench};
 use super::plan::{Output, Plan, Work};
 use super::routing::{Request, lanes_of};
+use super::{Dialogue, Stop};
 use crate::client::{Caller, CallerFlags};
 use crate::commands::{CommandError, Flag, Reach, Registered, Verb};
 use crate::server::Server;
 use crate::stats::Stats;
 use crate::unshared;
-use ostraca_protocol::{Args, ProtocolError, Reply};
+use ostraca_protocol::{Args, Limits, Parsed, ProtocolError, Reply, parse};
 use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -49,7 +49,7 @@ impl Plan {
         output.replies.ends.push(output.replies.reply.mark());
     }
 
-    fn answer_with(&mut self, caller: Caller, write: impl FnOnce(&mut Reply)) {
+    pub(super) fn answer_with(&mut self, caller: Caller, write: impl FnOnce(&mut Reply)) {
         self.answer(caller, 0..0, |_, output, _| write(&mut output.replies.reply));
     }
 }
@@ -67,8 +67,34 @@ fn is_http(args: Args<'_>, dialogue: &Dialogue, now: i64) -> bool {
 }
 
 impl Desk<'_> {
-    #[inline]
-    pub fn plan(&mut self, plan: &mut Plan, dialogue: &mut Dialogue, spans: Range<u32>) -> Next {
+    /// Plans the request that the input in `window` starts with. Returns where the next begins.
+    #[inline(always)]
+    pub fn plan_resp(
+        &mut self,
+        plan: &mut Plan,
+        dialogue: &mut Dialogue,
+        window: Range<usize>,
+        limits: Limits,
+    ) -> Result<(usize, Next), Stop> {
+        let first_span = plan.spans.len() as u32;
+        let end = match parse(&plan.input[..window.end], window.start, limits, &mut plan.spans) {
+            Ok(Parsed::Incomplete) => return Err(Stop::Drained),
+            Ok(Parsed::Array { end }) => end,
+            Ok(Parsed::Inline { end, words }) => {
+                plan.add_request(words.iter().map(Vec::as_slice));
+                end
+            }
+            Err(error) => {
+                self.protocol_error(plan, dialogue, error);
+                return Err(Stop::Broken);
+            }
+        };
+        let spans = first_span..plan.spans.len() as u32;
+        Ok((end, if spans.is_empty() { Next::More } else { self.plan(plan, dialogue, spans) }))
+    }
+
+    #[inline(always)]
+    fn plan(&mut self, plan: &mut Plan, dialogue: &mut Dialogue, spans: Range<u32>) -> Next {
         let (server, args) = (self.server, plan.args(&spans));
         let command = match server.commands.resolve(args) {
             Ok(command) => command,
@@ -87,9 +113,14 @@ impl Desk<'_> {
                 Err(Refusal::Postponed(until)) => return Next::Postpone(until),
             }
         }
-        let request = Request { command, spans, caller };
-        if command.is_ordinary && !dialogue.transaction.is_open() {
-            plan.route(server, request);
+        self.dispatch(plan, dialogue, Request { command, spans, caller })
+    }
+
+    /// Plans a request that has been admitted.
+    #[inline(always)]
+    pub fn dispatch(&mut self, plan: &mut Plan, dialogue: &mut Dialogue, request: Request) -> Next {
+        if request.command.is_ordinary && !dialogue.transaction.is_open() {
+            plan.route(self.server, request);
             return Next::More;
         }
         self.plan_unusual(plan, dialogue, request)
@@ -229,7 +260,7 @@ impl Desk<'_> {
     }
 
     #[cold]
-    pub fn protocol_error(&self, plan: &mut Plan, dialogue: &Dialogue, error: ProtocolError) {
+    fn protocol_error(&self, plan: &mut Plan, dialogue: &Dialogue, error: ProtocolError) {
         log::debug!("Protocol error ({error}) from client {}", dialogue.client.peer.address);
         // The error may quote one raw byte, which it shows as the character of that number.
         let text =

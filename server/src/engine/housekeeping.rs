@@ -20,6 +20,7 @@ pub fn tick(server: &Server) {
         // The slices would only pile up behind the script.
         return;
     }
+    crate::commands::memcached::flush_when_due(server);
     server.sequencer.with_gate(super::Links::expire);
     let start = |lane| {
         Task::new(LaneSet::of(lane), |db| {

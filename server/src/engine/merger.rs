@@ -27,6 +27,8 @@ impl Source {
 pub struct Merger {
     /// By part.
     sources: Vec<Source>,
+    /// Of the batch that is being merged.
+    is_memcached: bool,
 }
 
 impl Merger {
@@ -52,6 +54,7 @@ impl Merger {
         pushes: impl Iterator<Item = (u32, &'p [u8])>,
         out: &mut Reply,
     ) {
+        self.is_memcached = batch.client.peer.is_memcached;
         let Range { start: mut next, end } = batch.steps;
         for (step, bytes) in pushes {
             next = self.merge_steps(round, next..end.min(step as usize + 1), out);
@@ -77,6 +80,10 @@ impl Merger {
             }
             if step.caller.flags.contains(CallerFlags::SILENT) {
                 out.truncate(start);
+            }
+            // What the engine itself refuses, it refuses in RESP.
+            if self.is_memcached && out.bytes().get(start) == Some(&b'-') {
+                out.bytes_mut().splice(start..=start, *b"SERVER_ERROR ");
             }
         }
         next

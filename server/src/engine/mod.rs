@@ -15,6 +15,7 @@ pub mod housekeeping;
 mod keyspace;
 mod links;
 mod mail;
+mod memcached;
 mod merger;
 mod plan;
 mod planner;

@@ -15,7 +15,7 @@ use crate::commands::{Reach, Registered, Verb};
 use crate::server::Server;
 use ostraca_acl::User;
 use ostraca_order::{LaneSet, Plan as _};
-use ostraca_protocol::{Limits, Parsed, parse};
+use ostraca_protocol::Limits;
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicIsize;
 use std::sync::{Arc, OnceLock};
@@ -41,6 +41,8 @@ pub struct Dialogue {
     pub transaction: Transaction,
     /// Held while a command may be blocked on several shards.
     pub link: Option<LinkHold>,
+    /// The bytes still to come of a memcached item that was refused.
+    pub skip: usize,
 }
 
 impl Dialogue {
@@ -53,6 +55,7 @@ impl Dialogue {
             epoch: None,
             transaction: Transaction::default(),
             link: None,
+            skip: 0,
         }
     }
 
@@ -204,23 +207,16 @@ impl<'s> Planner<'s> {
         let first_step = plan.steps.len();
         let was_listening = dialogue.caller.flags.intersects(CallerFlags::LISTENING);
         let (mut requests, mut changes_session) = (0, false);
+        let is_memcached = dialogue.client.peer.is_memcached;
         let stop = loop {
-            let first_span = plan.spans.len() as u32;
-            let next_request = match parse(&plan.input[..end], at, limits, &mut plan.spans) {
-                Ok(Parsed::Incomplete) => break Stop::Drained,
-                Ok(Parsed::Array { end }) => end,
-                Ok(Parsed::Inline { end, words }) => {
-                    plan.add_request(words.iter().map(Vec::as_slice));
-                    end
-                }
-                Err(error) => {
-                    self.desk.protocol_error(plan, dialogue, error);
-                    break Stop::Broken;
-                }
+            let planned = match is_memcached {
+                true => self.desk.plan_memcached(plan, dialogue, at..end),
+                false => self.desk.plan_resp(plan, dialogue, at..end, limits),
             };
-            let spans = first_span..plan.spans.len() as u32;
-            let next =
-                if spans.is_empty() { Next::More } else { self.desk.plan(plan, dialogue, spans) };
+            let (next_request, next) = match planned {
+                Ok(planned) => planned,
+                Err(stop) => break stop,
+            };
             match next {
                 Next::Postpone(until) => break Stop::Postponed(until),
                 Next::Drop => break Stop::Broken,

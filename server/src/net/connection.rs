@@ -112,14 +112,14 @@ impl Connection {
         }
 
         // A connection that waits is read all the same, to notice when it leaves.
-        let limits = planner.limits(&self.dialogue);
-        let mut plannable = if is_idle { self.input.plannable(limits) } else { None };
+        let mut plannable =
+            if is_idle { self.input.plannable(&self.dialogue, planner) } else { None };
         if plannable.is_none() {
             let window = planner.window(WINDOW);
             let length = self.read(window, counters, now)?;
             self.input.append(&window[..length]);
             self.check_input(planner, counters)?;
-            plannable = if is_idle { self.input.plannable(limits) } else { None };
+            plannable = if is_idle { self.input.plannable(&self.dialogue, planner) } else { None };
             self.has_backlog = !is_idle && !self.input.is_empty();
         }
         if let Some(length) = plannable {

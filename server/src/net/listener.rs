@@ -92,7 +92,8 @@ fn accept_all(server: &Server) -> io::Result<()> {
         };
         if let Some(refusal) = refusal(&regime, &peer, server.connection_count()) {
             server.rejected_connections.add(1);
-            _ = stream.write(refusal.as_bytes());
+            let marker = if peer.is_memcached { "SERVER_ERROR " } else { "-" };
+            _ = stream.write(refusal.replacen('-', marker, 1).as_bytes());
         } else {
             server.adopt(stream, peer, Session::anonymous(&regime));
         }

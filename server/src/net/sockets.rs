@@ -92,6 +92,7 @@ impl Listeners {
                 descriptor: stream.as_raw_fd(),
                 is_local: address.ip().to_canonical().is_loopback(),
                 is_unix: false,
+                is_memcached: listener.local_addr()?.port() == config.memcached_port,
             };
             return Ok(Some((Stream::Tcp(stream), peer)));
         }
@@ -104,6 +105,7 @@ impl Listeners {
                 descriptor,
                 is_local: true,
                 is_unix: true,
+                is_memcached: false,
             };
             (Stream::Unix(stream), peer)
         }))
@@ -126,14 +128,17 @@ fn pending<T>(accepted: io::Result<T>) -> io::Result<Option<T>> {
 
 fn bind_all(registry: &Registry, config: &Config) -> Result<Vec<TcpListener>, String> {
     let mut listeners = Vec::new();
-    for BindAddress { host, optional } in config.bind.iter().filter(|_| config.port != 0) {
-        match bind_tcp(registry, host, config.port, config.tcp_backlog) {
+    let ports = [config.port, config.memcached_port].into_iter().filter(|port| *port != 0);
+    for (port, BindAddress { host, optional }) in
+        ports.flat_map(|port| config.bind.iter().map(move |it| (port, it)))
+    {
+        match bind_tcp(registry, host, port, config.tcp_backlog) {
             Ok(listener) => listeners.push(listener),
             Err(error) if *optional && error.kind() != ErrorKind::AddrInUse => {
                 log::debug!("Skipping the address {host}: {error}");
             }
             Err(error) => {
-                return Err(format!("cannot listen on {host} port {}: {error}", config.port));
+                return Err(format!("cannot listen on {host} port {port}: {error}"));
             }
         }
     }

@@ -34,10 +34,17 @@ impl<'a> Keyspace<'a> {
     /// Opens a key for writing, and first removes whatever of it has expired.
     #[inline]
     pub fn open<'k>(&'k mut self, key: &'k [u8]) -> OpenKey<'k, 'a> {
-        let mut open = self.open_as_stored(key);
+        let open = self.open_keeping_note(key);
         if open.db.shards[open.located.shard].has_notes {
             open.db.end_note(key);
         }
+        open
+    }
+
+    /// Like [`Self::open`], for a change that leaves the value as it is, and so ends no lease.
+    #[inline]
+    pub fn open_keeping_note<'k>(&'k mut self, key: &'k [u8]) -> OpenKey<'k, 'a> {
+        let mut open = self.open_as_stored(key);
         if let Some(entry) = open.entry() {
             if !open.db.is_live(entry) {
                 open.expire();
