@@ -1,12 +1,15 @@
 //! What a user of the binary can observe, one module per topic. These tests need only Rust.
 
+mod access;
 mod bad_input;
 mod blocking;
 mod bloom;
+mod clients;
 mod collections;
 mod compat;
 mod connections;
 mod expiry;
+mod observing;
 mod order;
 mod recipes;
 mod requests;

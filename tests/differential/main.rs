@@ -1,6 +1,7 @@
 //! Sends the same generated commands to ostraca and to Redis 8.8, and compares what they answer
 //! and what they end up holding. `tests/workloads/README.md` says how to add commands.
 
+mod declarations;
 mod episode;
 
 use std::collections::BTreeMap;

@@ -7,7 +7,6 @@ use crate::engine::Keyspace;
 use crate::messaging::{self, Kind};
 use ostraca_acl::{Channel, User, Users};
 use ostraca_config::{Config, Error, PubsubDefault, UserDirective};
-use std::collections::HashSet;
 use std::sync::Arc;
 
 fn gives_all_channels(config: &Config) -> bool {
@@ -18,14 +17,10 @@ fn gives_all_channels(config: &Config) -> bool {
 pub fn load_users(config: &Config, directives: &[UserDirective]) -> Result<Users, String> {
     let mut users = Users::new(Registry::catalogue(), gives_all_channels(config));
     users.require_password(config.requirepass.as_deref());
-    let mut seen = HashSet::new();
     for UserDirective { name, rules, origin } in directives {
         let refusal = |message: &str| Error::new(origin.clone(), message).to_string();
         if config.aclfile.is_some() {
             return Err(refusal("users belong either here or in aclfile, not in both"));
-        }
-        if !seen.insert(name) {
-            return Err(refusal("this user is already defined"));
         }
         users.define(name, rules).map_err(|error| refusal(&error.without_secrets()))?;
     }

@@ -41,12 +41,16 @@ fn permission(access: Access) -> acl::Access {
 }
 
 /// Calls back with each key, and with what this very request does to it. Routing has no use for
-/// that, so declarations give only the most that a command can do.
+/// that, so declarations give only the most that a command can do. A request that miscounts its
+/// keys has none, since it fails before it touches any.
 pub fn exact_keys<'a>(
     command: &Registered,
     args: Args<'a>,
     mut visit: impl FnMut(&'a [u8], Access),
 ) {
+    if command.keys.iter().any(|keys| keys.is_miscounted(args)) {
+        return;
+    }
     let has = |from, word: &[u8]| args.from(from).iter().any(|it| it.eq_ignore_ascii_case(word));
     command.for_each_key(args, |index, most| {
         let access = match command.name {

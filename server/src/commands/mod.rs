@@ -5,6 +5,8 @@
 mod arguments;
 mod declaration;
 mod error;
+#[cfg(test)]
+mod manual;
 mod registry;
 
 mod bitmaps;

@@ -109,7 +109,7 @@ impl Registered {
                 && command.find_keys.is_none()
                 && matches!(command.keys, [keys] if is_first_key(keys)),
             wakes: adds && categories.intersects(awaited | Categories::SCRIPTING),
-            is_brief: any(&[Fast, Brief]),
+            is_brief: any(&[Fast, Brief]) && !any(&[Blocking]),
             is_ordinary: !any(&[Blocking, Session, EndsBatch])
                 && !matches!(command.reach, Reach::Connection | Reach::Transaction(_)),
             is_guarded: any(&[Protected, NoMulti]),

@@ -96,8 +96,12 @@ pub(super) fn admit(
         return Err("ERR Replica can't interact with the keyspace".into());
     }
     if let Some(pause) = regime.pause_at(now) {
-        let writes = |flag| dialogue.transaction.any_is(command, flag);
-        if !pause.writes_only || writes(Flag::Write) || writes(Flag::MayReplicate) {
+        let writes = |command: &Registered, args: Args<'_>| {
+            command.is(Flag::Write)
+                || command.is(Flag::MayReplicate)
+                    && !server.scripts.promises_no_writes(command, args)
+        };
+        if !pause.writes_only || dialogue.transaction.any(command, args, writes) {
             return Err(Refusal::Postponed(pause.until));
         }
     }

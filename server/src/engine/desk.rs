@@ -7,6 +7,7 @@ use super::routing::{Request, lanes_of};
 use super::{Dialogue, Stop};
 use crate::client::{Caller, CallerFlags};
 use crate::commands::{CommandError, Flag, Reach, Registered, Verb};
+use crate::observe::{Call, monitor};
 use crate::server::Server;
 use crate::stats::Stats;
 use crate::unshared;
@@ -197,10 +198,12 @@ impl Desk<'_> {
                 return Next::End { changes_session: true };
             }
         };
-        let stats = &self.stats.commands[request.command.id];
-        stats.calls.add(1);
-        stats.failed.add(1);
-        self.answer_error(plan, request.caller, Some(request.command), failure.into());
+        self.stats.commands[request.command.id].calls.add(1);
+        let command = request.command;
+        self.answer_without_shards(plan, dialogue, request, |db, args, reply| {
+            db.fail(command, failure.into(), reply.mark(), reply);
+            monitor::show(db, &Call { command, args, whole: Some(args), is_scripted: false });
+        });
         Next::More
     }
 
@@ -211,14 +214,26 @@ impl Desk<'_> {
         }
     }
 
-    /// Runs a command that needs no shard.
-    fn run_here(&mut self, plan: &mut Plan, dialogue: &mut Dialogue, request: Request) -> Next {
-        let Request { command, spans, caller } = request;
+    fn answer_without_shards(
+        &mut self,
+        plan: &mut Plan,
+        dialogue: &Dialogue,
+        Request { spans, caller, .. }: Request,
+        write: impl FnOnce(&mut Keyspace<'_>, Args<'_>, &mut Reply),
+    ) {
         plan.answer(caller, spans, |args, Output { replies, effects }, step| {
             let mut db =
                 Keyspace::new(self.server, self.stats, &mut self.bench, effects, &mut [], self.now);
             db.begin_step((0, step), Some(&dialogue.client), caller);
-            db.call(command, args, &mut replies.reply);
+            write(&mut db, args, &mut replies.reply);
+        });
+    }
+
+    /// Runs a command that needs no shard.
+    fn run_here(&mut self, plan: &mut Plan, dialogue: &mut Dialogue, request: Request) -> Next {
+        let Request { command, caller, .. } = request;
+        self.answer_without_shards(plan, dialogue, request, |db, args, reply| {
+            db.call(command, args, reply)
         });
         if !command.is(Flag::Session) {
             return Next::More;

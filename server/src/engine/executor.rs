@@ -195,7 +195,10 @@ impl Spell<'_> {
             }
             db.serve_waiters();
             if is_timed_alone {
-                self.account(round, &window[position..=position]);
+                match timing::is_blocked(round, *index) {
+                    true => self.clock = Instant::now(),
+                    false => self.account(round, &window[position..=position]),
+                }
                 untimed = position + 1;
                 self.call_for_help(others);
             }

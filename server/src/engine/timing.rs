@@ -5,6 +5,7 @@
 
 use super::Regime;
 use super::plan::{Round, Step, Work};
+use crate::commands::Flag;
 use crate::observe::Call;
 use crate::server::Server;
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,17 +36,19 @@ fn note_step(server: &Server, regime: &Regime, round: &Round, index: u32, nanose
             let after = round.scatters.partition_point(|scatter| scatter.first_step <= index);
             round.scatters[after - 1].nanoseconds.fetch_add(nanoseconds, Relaxed);
         }
-        Work::Command(_) | Work::Exec(..) => {
-            let batch = &round.batches[usize::from(step.batch)];
-            let is_blocked = index as usize + 1 == batch.steps.end
-                && batch.parked.get().is_some_and(|parked| parked.lanes.is_some());
-            if !is_blocked {
-                report(server, regime, round, step, nanoseconds);
-            }
-        }
+        Work::Command(_) | Work::Exec(..) => report(server, regime, round, step, nanoseconds),
         Work::Task(_) => server.observations.note_latency(&regime.config, "task", nanoseconds),
         Work::Hint | Work::Answered => {}
     }
+}
+
+/// Whether the step's command now waits on keys. It is counted and timed when it ends.
+#[inline]
+pub(super) fn is_blocked(round: &Round, index: u32) -> bool {
+    let step = &round.steps[index as usize];
+    let parked = || round.batches[usize::from(step.batch)].parked.get();
+    matches!(step.work, Work::Command(command) if command.is(Flag::Blocking))
+        && parked().is_some_and(|parked| parked.lanes.is_some())
 }
 
 /// Takes a round whose parts have all run.

@@ -84,6 +84,18 @@ impl Transaction {
         std::iter::once(command).chain(queued.iter().map(|(command, _)| *command))
     }
 
+    /// Whether the request passes the test or, if it is EXEC, one of those queued does.
+    pub fn any(
+        &self,
+        command: &Registered,
+        args: Args<'_>,
+        test: impl Fn(&Registered, Args<'_>) -> bool,
+    ) -> bool {
+        let queued = self.commands.iter().map(|(_, words)| self.words.args().slice(words.clone()));
+        let requests = std::iter::once(args).chain(queued);
+        self.meant_by(command).zip(requests).any(|(command, args)| test(command, args))
+    }
+
     pub fn any_is(&self, command: &Registered, flag: Flag) -> bool {
         self.meant_by(command).any(|command| command.is(flag))
     }

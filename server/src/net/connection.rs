@@ -14,6 +14,8 @@ use std::sync::Arc;
 const MAX_INPUT: usize = 2 << 30;
 /// What an unauthenticated connection may have waiting, in either direction.
 const MAX_UNAUTHENTICATED: usize = 1 << 20;
+/// Replies this small are built under any limit, as in Redis, so that a tiny one can be taken back.
+const LEAST_ALLOWANCE: usize = 16 * 1024;
 
 #[derive(Clone, Copy)]
 pub enum State {
@@ -141,8 +143,8 @@ impl Connection {
         keep: impl FnOnce(&mut Input, &[u8]),
     ) -> usize {
         let hard_limit = self.output_limit(&planner.regime().config).hard as usize;
-        let allowance =
-            if hard_limit == 0 { usize::MAX } else { hard_limit.saturating_sub(self.output.len()) };
+        let room = hard_limit.saturating_sub(self.output.len()).max(LEAST_ALLOWANCE);
+        let allowance = if hard_limit == 0 { usize::MAX } else { room };
         let (has_batch, left, stop) = planner.add_batch(&mut self.dialogue, length, allowance, now);
         keep(&mut self.input, left);
         self.has_backlog = !left.is_empty() && stop != Stop::Drained;

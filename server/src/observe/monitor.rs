@@ -28,7 +28,7 @@ pub(super) fn retain(regime: &mut Regime, is_kept: impl Fn(u64) -> bool) {
     regime.monitors = regime.monitors.iter().copied().filter(|it| is_kept(it.id)).collect();
 }
 
-pub(super) fn show(db: &mut Keyspace<'_>, call: &Call<'_>) {
+pub fn show(db: &mut Keyspace<'_>, call: &Call<'_>) {
     let Some(args) = call.whole else { return };
     if db.regime().monitors.is_empty() || db.regime().loading || call.command.is(Flag::Admin) {
         return;

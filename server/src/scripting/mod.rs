@@ -13,8 +13,9 @@ pub use busy::Language;
 pub use functions::Functions;
 pub use run::{Invocation, compile, run_function, run_script};
 
-use crate::commands::{CommandError, error};
-use ostraca_scripting::LogLevel;
+use crate::commands::{CommandError, Registered, error};
+use ostraca_protocol::Args;
+use ostraca_scripting::{CommandKeys, Flags, LogLevel, Script};
 use std::sync::atomic::AtomicUsize;
 
 /// What all threads share about scripts.
@@ -25,6 +26,20 @@ pub struct Scripts {
     pub functions: functions::Catalogue,
     /// The memory of all workers' Lua states for EVAL.
     pub interpreter_bytes: AtomicUsize,
+}
+
+impl Scripts {
+    /// Whether a request runs a script or function that has the flag `no-writes`.
+    pub fn promises_no_writes(&self, command: &Registered, args: Args<'_>) -> bool {
+        let promises =
+            |script: &Script| script.flags().is_some_and(|it| it.contains(Flags::NO_WRITES));
+        match command.name {
+            "eval" => Script::new(&args[1], |_| CommandKeys::Other).is_ok_and(|it| promises(&it)),
+            "evalsha" => self.cache.by_sha(&args[1]).is_some_and(|cached| promises(&cached.script)),
+            "fcall" => self.functions.summary().read_only.contains(&args[1].to_ascii_lowercase()),
+            _ => false,
+        }
+    }
 }
 
 impl From<ostraca_scripting::Error> for CommandError {

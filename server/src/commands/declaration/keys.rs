@@ -84,6 +84,16 @@ impl Keys {
         Self { access, begin: Begin::Index(index), find: Find::Counted { step: 1 } }
     }
 
+    /// Whether the request should give a number of keys, and gives none that fits its arguments.
+    pub fn is_miscounted(&self, args: Args<'_>) -> bool {
+        let (Begin::Index(index), Find::Counted { step }) = (self.begin, self.find) else {
+            return false;
+        };
+        let room = (args.len().saturating_sub(index + 1) / step) as i64;
+        let count = args.get(index).and_then(ostraca_text::parse_i64);
+        !count.is_some_and(|count| (1..=room).contains(&count))
+    }
+
     /// The indexes of the keys. Those of a malformed request stay within its arguments.
     #[inline]
     pub fn indexes(&self, args: Args<'_>) -> impl Iterator<Item = usize> + use<> {

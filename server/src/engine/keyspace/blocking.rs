@@ -105,6 +105,7 @@ impl Keyspace<'_> {
     ) -> bool {
         let waiter = self.shards().find_map(|shard| shard.waiters.of_client(client));
         let Some(waiter) = waiter.filter(|waiter| is_meant(waiter)) else { return false };
+        self.stats.commands[waiter.command.id].record(1, 0, self.config().latency_tracking);
         let mut reply = Reply::new(waiter.caller.protocol);
         match how {
             Unblock::Timeout if waiter.command.is(Flag::AnswersTimeout) => {
@@ -166,12 +167,13 @@ impl Keyspace<'_> {
         db.origin = origin;
         let mut reply = Reply::new(waiter.caller.protocol);
         let (command, args, started) = (waiter.command, waiter.request.args(), Instant::now());
-        match access::check(&db, command, args, Context::TopLevel) {
-            Ok(()) => db.invoke(command, args, &mut reply),
-            Err(denied) => db.reject(command, denied.error(), &mut reply),
+        if let Err(denied) = access::check(&db, command, args, Context::TopLevel) {
+            db.reject(command, denied.error(), &mut reply);
+            return self.release(waiter, reply);
         }
+        db.invoke(command, args, &mut reply);
         if db.take_parked().is_none() {
-            db.note_if_slow(command, args, started.elapsed().as_nanos() as u64);
+            db.count_call(command, args, started);
             self.release(waiter, reply);
         }
     }

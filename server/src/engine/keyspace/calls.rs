@@ -52,13 +52,13 @@ impl<'a> Keyspace<'a> {
         } else {
             self.invoke(command, args, reply);
         }
-        let nanoseconds = started.elapsed().as_nanos() as u64;
-        self.stats.commands[command.id].record(1, nanoseconds, self.config().latency_tracking);
-        self.note_if_slow(command, args, nanoseconds);
+        self.count_call(command, args, started);
     }
 
     #[inline]
-    pub(super) fn note_if_slow(&self, command: &Registered, args: Args<'_>, nanoseconds: u64) {
+    pub(super) fn count_call(&self, command: &Registered, args: Args<'_>, started: Instant) {
+        let nanoseconds = started.elapsed().as_nanos() as u64;
+        self.stats.commands[command.id].record(1, nanoseconds, self.config().latency_tracking);
         if nanoseconds >= self.regime().derived.slow_from {
             let observations = &self.server.observations;
             observations.note_slow(self.config(), self.client(), command, args, nanoseconds);
@@ -109,7 +109,13 @@ impl<'a> Keyspace<'a> {
     }
 
     #[cold]
-    fn fail(&mut self, command: &Registered, error: CommandError, start: usize, reply: &mut Reply) {
+    pub(in crate::engine) fn fail(
+        &mut self,
+        command: &Registered,
+        error: CommandError,
+        start: usize,
+        reply: &mut Reply,
+    ) {
         reply.truncate(start);
         reply.error(error.text(Some(command)));
         self.stats.commands[command.id].failed.add(1);

@@ -6,7 +6,7 @@ mod syntax;
 use crate::access::exact_keys;
 use crate::commands::Registered;
 use crate::commands::prelude::*;
-use ostraca_text::{glob_match_ignoring_case, parse_i64};
+use ostraca_text::glob_match_ignoring_case;
 
 pub(super) const COMMANDS: &[Command] = &[COMMAND];
 
@@ -172,17 +172,8 @@ fn keys_of<'a>(db: &Keyspace, request: Args<'a>) -> Result<Vec<(&'a [u8], Access
     if !command.accepts(request.len()) {
         return Err("ERR Invalid number of arguments specified for command".into());
     }
-    let is_miscounted = |keys: &Keys| match (keys.begin, keys.find) {
-        (Begin::Index(index), Find::Counted { step }) => {
-            let room = (request.len().saturating_sub(index + 1) / step) as i64;
-            !request.get(index).and_then(parse_i64).is_some_and(|count| (1..=room).contains(&count))
-        }
-        _ => false,
-    };
     let mut keys = Vec::new();
-    if !command.keys.iter().any(is_miscounted) {
-        exact_keys(command, request, |key, access| keys.push((key, access)));
-    }
+    exact_keys(command, request, |key, access| keys.push((key, access)));
     match keys.is_empty() && !command.is(NoMandatoryKeys) {
         true => Err("ERR Invalid arguments specified for command".into()),
         false => Ok(keys),

@@ -33,6 +33,7 @@ pub(super) fn server(db: &mut Keyspace, report: &mut Report) {
 pub(super) fn replication(_: &mut Keyspace, report: &mut Report) {
     report.field("role", "master");
     report.field("connected_slaves", 0);
+    report.field("master_repl_offset", 0);
 }
 
 pub(super) fn cpu(_: &mut Keyspace, report: &mut Report) {
