@@ -16,6 +16,7 @@ mod clock;
 mod commands;
 mod engine;
 mod logging;
+mod memory;
 mod messaging;
 mod net;
 mod observe;

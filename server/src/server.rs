@@ -5,6 +5,7 @@ use crate::commands::{Registered, Registry};
 use crate::engine::{
     Disposal, Keyspace, Links, Mail, Plan, Published, Regime, Retirement, Shard, Sharding, Task,
 };
+use crate::memory::Memory;
 use crate::messaging;
 use crate::net::Listeners;
 use crate::observe::Observations;
@@ -36,6 +37,7 @@ pub struct Server {
     pub regime: Published,
     pub workers: Box<[WorkerHandle]>,
     pub disposal: Disposal,
+    pub memory: Memory,
     pub persistence: Persistence,
     pub scripts: Scripts,
     pub tracking: messaging::Figures,
@@ -74,6 +76,7 @@ impl Server {
         let workers = wakers.into_iter().map(handle).collect();
         Arc::new_cyclic(|me| Self {
             me: me.clone(),
+            memory: Memory::new(sharding.shards()),
             commands,
             sharding,
             sequencer,

@@ -4,6 +4,7 @@
 //! cache line that nobody contends for. Readers add up all workers.
 
 use crate::lock;
+use ostraca_storage::eviction::Tally;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
@@ -55,6 +56,8 @@ counters! {
     expired_keys,
     expired_subkeys,
     evicted_keys,
+    evicted_clients,
+    active_defrag_hits,
     evicted_scripts,
     keyspace_hits,
     keyspace_misses,
@@ -147,6 +150,8 @@ pub struct Stats {
     pub counters: Counters,
     /// By command id.
     pub commands: Box<[CommandStats]>,
+    /// What `allkeys-adaptive` learns from.
+    pub tally: Tally,
     /// By error code.
     pub errors: Mutex<BTreeMap<Vec<u8>, u64>>,
 }
@@ -159,6 +164,7 @@ impl Stats {
         Self {
             counters: Counters::default(),
             commands: (0..commands).map(|_| CommandStats::default()).collect(),
+            tally: Tally::default(),
             errors: Mutex::default(),
         }
     }

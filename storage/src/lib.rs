@@ -3,6 +3,7 @@
 pub mod bitmap;
 pub mod bloom;
 pub mod collections;
+pub mod eviction;
 pub mod geo;
 mod hashing;
 pub mod hyperloglog;
@@ -14,5 +15,5 @@ mod value;
 
 pub use hashing::hash;
 pub use random::Random;
-pub use table::{CURSOR_BITS, Content, Entry, Extension, Meta, Position, Table};
+pub use table::{CURSOR_BITS, Content, DefragCursor, Entry, Extension, Meta, Position, Table};
 pub use value::{Kind, LongString, Object, Value};

@@ -8,11 +8,14 @@
 use mimalloc::MiMalloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
-use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 
 const SLACK: isize = 16 * 1024;
+/// The smallest block that is worth a system call.
+const LARGE_BLOCK: usize = 16 * 1024;
 
 static USED: AtomicIsize = AtomicIsize::new(0);
+static IS_FRUGAL: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static UNPUBLISHED: Cell<isize> = const { Cell::new(0) };
@@ -29,11 +32,48 @@ pub fn publish() {
     USED.fetch_add(UNPUBLISHED.replace(0), Ordering::Relaxed);
 }
 
-/// Returns free memory to the system.
-pub fn release_free() {
-    crate::table::release_free_pages();
+/// The bytes of the process that are in RAM, or 0 if the system does not say.
+pub fn resident() -> usize {
+    let text = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    text.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0) * page_size()
+}
 
-    mimalloc::collect(false);
+fn page_size() -> usize {
+    // SAFETY: the call only reads a constant of the system.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// mimalloc's own statistics, as JSON.
+pub fn allocator_report() -> String {
+    mimalloc::stats_json().map(|report| report.as_str().into()).unwrap_or_default()
+}
+
+/// Returns free memory to the system. Unless `is_urgent`, mimalloc keeps what was freed in the last
+/// seconds, and splits no huge page.
+pub fn release_free(is_urgent: bool) {
+    crate::table::release_free_pages();
+    let least_kibibytes = if is_urgent { 64 } else { 0 };
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, least_kibibytes);
+    mimalloc::collect(is_urgent);
+}
+
+/// While frugal, a large block's memory goes back to the system as it is freed. mimalloc would
+/// keep it until its neighbours are free too, which is too late when values are getting smaller.
+pub fn set_frugal(is_frugal: bool) {
+    IS_FRUGAL.store(is_frugal, Ordering::Relaxed);
+}
+
+/// # Safety
+/// The caller must own the `size` bytes at `block`, and have no more use for their contents.
+#[cold]
+unsafe fn discard_contents(block: *mut u8, size: usize) {
+    let page = page_size();
+    let skipped = block.align_offset(page);
+    // SAFETY: the range is the whole pages within the block, which the call only zeroes.
+    unsafe {
+        let length = size.saturating_sub(skipped) / page * page;
+        libc::madvise(block.wrapping_add(skipped).cast(), length, libc::MADV_DONTNEED);
+    }
 }
 
 #[inline]
@@ -82,6 +122,10 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         count(-(rounded(layout.size()) as isize));
+        if layout.size() >= LARGE_BLOCK && IS_FRUGAL.load(Ordering::Relaxed) {
+            // SAFETY: the caller is giving the block up, and mimalloc does not have it yet.
+            unsafe { discard_contents(block, layout.size()) };
+        }
         // SAFETY: the block came from `MiMalloc`, through one of the methods here.
         unsafe { MiMalloc.dealloc(block, layout) }
     }

@@ -107,11 +107,15 @@ objects! {
     Bloom(Bloom) = "MBbloom--",
 }
 
+pub(crate) fn string_heap_bytes(string: &LongString) -> usize {
+    crate::memory::rounded(string.capacity()) + 48
+}
+
 impl Value {
     /// About the memory that the value holds outside its entry.
     pub fn heap_bytes(&self) -> usize {
         match self {
-            Value::String(string) => crate::memory::rounded(string.capacity()) + 48,
+            Value::String(string) => string_heap_bytes(string),
             Value::List(list) => list.heap_bytes(),
             Value::Set(set) => set.heap_bytes(),
             Value::SortedSet(sorted_set) => sorted_set.heap_bytes(),

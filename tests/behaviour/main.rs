@@ -9,6 +9,7 @@ mod collections;
 mod compat;
 mod connections;
 mod expiry;
+mod memory;
 mod observing;
 mod order;
 mod recipes;

@@ -88,7 +88,7 @@ fn restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         }
         return Ok(());
     }
-    let usage = usage::Saver::new(db.config(), db.now()).load(used);
+    let usage = usage::Saver::new(db.config(), db.now(), &db.server.memory.model).load(used);
     let mut open = db.open(key);
     let content = match &value {
         ostraca_storage::Value::String(string) => Content::String(string),

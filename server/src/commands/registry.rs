@@ -50,6 +50,8 @@ pub struct Registered {
     pub is_ordinary: bool,
     /// Admission may refuse it even on an unrestricted server.
     pub is_guarded: bool,
+    /// It may take memory, itself or through the commands that it runs.
+    pub may_grow: bool,
 }
 
 impl Deref for Registered {
@@ -110,6 +112,9 @@ impl Registered {
                 && matches!(command.keys, [keys] if is_first_key(keys)),
             wakes: adds && categories.intersects(awaited | Categories::SCRIPTING),
             is_brief: any(&[Fast, Brief]) && !any(&[Blocking]),
+            may_grow: any(&[DenyOom])
+                || matches!(command.reach, Reach::Transaction(super::Verb::Exec))
+                || categories.contains(Categories::SCRIPTING) && !command.keys.is_empty(),
             is_ordinary: !any(&[Blocking, Session, EndsBatch])
                 && !matches!(command.reach, Reach::Connection | Reach::Transaction(_)),
             is_guarded: any(&[Protected, NoMulti]),

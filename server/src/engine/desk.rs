@@ -104,7 +104,8 @@ impl Desk<'_> {
         };
         dialogue.client.activity.last_command.set(command.id as u64 + 1);
         let caller = dialogue.caller;
-        if admission::is_needed(&self.bench.regime, dialogue, command) {
+        let is_rationed = self.bench.regime.derived.has_budget & command.may_grow;
+        if is_rationed | admission::is_needed(&self.bench.regime, dialogue, command) {
             match admission::admit(server, &self.bench.regime, dialogue, command, args, self.now) {
                 Ok(()) => dialogue.spend_caching(command),
                 Err(Refusal::Error(error)) => {
@@ -112,6 +113,9 @@ impl Desk<'_> {
                 }
                 Err(Refusal::Exit) => crate::startup::exit(server),
                 Err(Refusal::Postponed(until)) => return Next::Postpone(until),
+            }
+            if is_rationed {
+                return self.plan_rationed(plan, dialogue, Request { command, spans, caller });
             }
         }
         self.dispatch(plan, dialogue, Request { command, spans, caller })
@@ -249,7 +253,7 @@ impl Desk<'_> {
     }
 
     #[cold]
-    fn refuse(
+    pub fn refuse(
         &mut self,
         plan: &mut Plan,
         dialogue: &mut Dialogue,

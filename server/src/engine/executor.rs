@@ -8,7 +8,7 @@
 
 use super::keyspace::{Keyspace, Located, Workbench};
 use super::plan::{Batch, Output, Plan, Replies, Round, Step, Work};
-use super::{Mail, Pushes, Shard, timing};
+use super::{Mail, Pushes, Shard, rationing, timing};
 use crate::commands::Registered;
 use crate::server::Server;
 use crate::stats::Stats;
@@ -280,6 +280,7 @@ fn run_command(
     let reply = &mut replies.reply;
     let start = reply.begin(step.caller.protocol, batch.allowance.load(Relaxed).max(0) as usize);
     match step.work {
+        _ if db.regime().derived.has_budget && !rationing::admit(round, step, db, reply) => {}
         Work::Command(command) | Work::Scatter(command, _) | Work::Piece(command) => {
             db.invoke(command, round.args(&step.spans), reply);
         }

@@ -27,6 +27,7 @@ pub fn tick(server: &Server) {
             if !db.home().is_sweeping {
                 sweep(db);
             }
+            crate::memory::tend(db);
         })
     };
     server.send(0, Mail::Tasks(server.sharding.data().iter().map(start).collect()));

@@ -19,6 +19,7 @@ mod memcached;
 mod merger;
 mod plan;
 mod planner;
+mod rationing;
 mod refusal;
 mod regime;
 mod retirement;

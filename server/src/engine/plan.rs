@@ -268,6 +268,19 @@ impl Plan {
         self.add_step(Step { is_wide, ..step });
     }
 
+    /// Gives `lanes` too to the command or transaction that was planned last.
+    pub(super) fn widen_last_step(&mut self, mut lanes: LaneSet) {
+        let index = self.steps.len() - 1;
+        let step = &mut self.steps[index];
+        if let Work::Command(_) | Work::Exec(..) = step.work {
+            lanes.insert(step.lane.into());
+            if lanes.len() > 1 {
+                step.is_wide = true;
+                self.needed.include(index, lanes);
+            }
+        }
+    }
+
     pub(super) fn add_task(&mut self, task: Task) {
         let lane = task.lanes.iter().next().expect("a task needs a lane");
         let step = self.step(Work::Task(self.tasks.len() as u32), lane, Caller::default());

@@ -4,6 +4,7 @@
 //! its own place in the order. So a change has an exact place, and reading it takes no lock.
 //! Planners read a published copy, which is current before the change is acknowledged.
 
+use super::usage::Meter;
 use crate::client::ClientRef;
 use crate::lock;
 use crate::observe::{self, HotKeys};
@@ -63,6 +64,9 @@ pub struct Derived {
     pub restricts_commands: bool,
     /// Even brief commands are timed one by one.
     pub times_each_command: bool,
+    /// `maxmemory` is set.
+    pub has_budget: bool,
+    pub meter: Meter,
     /// The nanoseconds from which a command counts as slow.
     pub slow_from: u64,
     pub is_surveyed: bool,
@@ -118,6 +122,8 @@ impl Regime {
                 list_max_listpack_size: config.list_max_listpack_size.into(),
             },
             events,
+            has_budget: config.maxmemory > 0,
+            meter: Meter::of(config.maxmemory_policy),
             announces_changes: !events.is_empty() || self.tracking,
             restricts_commands: self.disk_refusal().is_some()
                 || self.busy.is_some()

@@ -41,7 +41,7 @@ impl Plan {
     }
 
     #[inline]
-    fn whole_step(&self, request: Request, key: Option<Span>, lane: Lane) -> Step {
+    pub(super) fn whole_step(&self, request: Request, key: Option<Span>, lane: Lane) -> Step {
         let Request { command, spans, caller } = request;
         let is_brief = command.is_brief && spans.len() <= BRIEF_ARGUMENTS;
         Step {

@@ -3,6 +3,7 @@
 use super::waiters::Waiters;
 use super::watches::Watches;
 use super::{Regime, Sharding};
+use crate::memory::ShardMemory;
 use crate::messaging::Audience;
 use crate::persistence::{Saving, Walk};
 use crate::scripting::Functions;
@@ -24,6 +25,7 @@ pub struct Shard {
     pub saving: Option<Box<Saving>>,
     /// Some database may have leases or absences.
     pub(super) has_notes: bool,
+    pub memory: ShardMemory,
     /// Housekeeping has work left here, and is coming back for it.
     pub(super) is_sweeping: bool,
     /// Only in the control shard, which has no keys.
@@ -48,6 +50,7 @@ impl Shard {
             changes: 0,
             saving: None,
             has_notes: false,
+            memory: ShardMemory::default(),
             is_sweeping: false,
             control: (lane == sharding.control()).then(Box::default),
         }

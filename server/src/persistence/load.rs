@@ -112,7 +112,7 @@ fn read(
     keeps_expired: bool,
 ) -> Outcome {
     let (regime, now) = (server.regime.get(), clock::now());
-    let usage = usage::Saver::new(&regime.config, now);
+    let usage = usage::Saver::new(&regime.config, now, &server.memory.model);
     let mut batches: Vec<_> = shards.iter().map(|_| Batch::default()).collect();
     let (mut keys, mut expired_keys, mut published) = (0, 0, 0);
     Reader::read(input, regime.derived.limits, |record, offset| {

@@ -52,7 +52,7 @@ impl Style {
     pub fn of(db: &Keyspace<'_>) -> Self {
         Self {
             compress: db.config().rdbcompression,
-            usage: usage::Saver::new(db.config(), db.now()),
+            usage: usage::Saver::new(db.config(), db.now(), &db.server.memory.model),
         }
     }
 

@@ -4,13 +4,14 @@ use super::run::Run;
 use crate::access;
 use crate::commands::{CommandError, Flag, Registered, error};
 use crate::engine::{Keyspace, lanes_of};
+use crate::memory::OUT_OF_MEMORY;
 use ostraca_acl::Context;
 use ostraca_protocol::Args;
 use ostraca_scripting::Flags;
 
 /// `flags` is `None` for a script without a shebang. Returns whether the run may not write.
 pub(super) fn admit_script(
-    _db: &mut Keyspace<'_>,
+    db: &mut Keyspace<'_>,
     flags: Option<Flags>,
     is_read_only_command: bool,
 ) -> Result<bool, CommandError> {
@@ -18,6 +19,9 @@ pub(super) fn admit_script(
     let is_read_only = flags.contains(Flags::NO_WRITES);
     if is_read_only_command && !is_read_only {
         return Err("ERR Can not execute a script with write flag using *_ro command.".into());
+    }
+    if db.is_out_of_memory && !is_read_only && !flags.contains(Flags::ALLOW_OOM) {
+        return Err(OUT_OF_MEMORY.into());
     }
     Ok(is_read_only)
 }
@@ -39,6 +43,10 @@ pub(super) fn admit_call(
     }
     if !run.holds_everything && !db.holds(lanes_of(db.server, command, args)) {
         return Err("ERR Script attempted to access a key that it did not declare".into());
+    }
+    // A script that has written must be able to finish.
+    if run.is_short_of_memory && command.is(Flag::DenyOom) && !run.has_written {
+        return Err(OUT_OF_MEMORY.into());
     }
     if command.is(Flag::Write) && !run.has_written {
         if let Some(refusal) = db.regime().disk_refusal().filter(|_| !db.is_replay()) {

@@ -43,6 +43,8 @@ pub(super) struct Run<'a> {
     pub is_read_only: bool,
     pub holds_everything: bool,
     pub has_written: bool,
+    /// It has no shebang, and started with `maxmemory` used up.
+    pub is_short_of_memory: bool,
     pub overdue: Option<Arc<SlowScript>>,
 }
 
@@ -145,6 +147,7 @@ fn run(
         is_read_only: admit_script(db, flags, is_read_only)?,
         holds_everything: db.holds_everything(),
         has_written: false,
+        is_short_of_memory: db.is_out_of_memory && flags.is_none(),
         overdue: None,
     };
     let words: SmallVec<[&[u8]; 32]> = request.from(3).iter().collect();

@@ -15,6 +15,7 @@
 
 mod bucket;
 mod entry;
+mod footprint;
 mod layout;
 mod pages;
 mod segment;
@@ -24,6 +25,7 @@ mod sweep;
 mod tests;
 
 pub use entry::{Content, Entry};
+pub use footprint::DefragCursor;
 pub use layout::{Extension, Meta};
 pub(crate) use pages::release_free_pages;
 pub use sweep::CURSOR_BITS;

@@ -13,6 +13,8 @@ use std::ops::Range;
 pub const TAGS: usize = 1 << 16;
 /// A segment that would need more buckets splits.
 const MAX_BUCKETS: usize = 224;
+/// The highest bound of a stripe that has deadlines, so that it differs from one that has none.
+const LATEST: i64 = i64::MAX - 1;
 const STRIPES: usize = 64;
 const STRIPE_TAGS: usize = TAGS / STRIPES;
 
@@ -253,12 +255,32 @@ impl Segment {
         })
     }
 
+    /// Visits the slots at [`Self::places`], in a tighter loop.
+    #[inline]
+    pub fn for_each_slot<'a>(&'a self, tags: Range<usize>, mut visit: impl FnMut(&'a Slot)) {
+        let mut at = self.home(tags.start as u16);
+        let homes = self.home((tags.end - 1) as u16) - at + 1;
+        for visited in 1..=self.buckets.len() {
+            let bucket = &self.buckets[at];
+            let wanted = |slot: &&Slot| !slot.is_empty() && tags.contains(&slot.tag().into());
+            bucket.0.iter().filter(wanted).for_each(&mut visit);
+            if visited >= homes && !bucket.is_full() {
+                return;
+            }
+            at = self.after(at);
+        }
+    }
+
+    pub fn may_have_deadlines(&self) -> bool {
+        self.stripes.is_some()
+    }
+
     #[inline]
     pub fn note_deadline(&mut self, tag: u16, deadline: i64) {
         self.earliest = self.earliest.min(deadline);
         let stripes = self.stripes.get_or_insert_with(|| Box::new([i64::MAX; STRIPES]));
         let bound = &mut stripes[usize::from(tag) / STRIPE_TAGS];
-        *bound = deadline.min(*bound);
+        *bound = deadline.min(*bound).min(LATEST);
     }
 
     /// Reports every slot with a deadline before `now`, and tightens the bounds as if those were
@@ -277,7 +299,7 @@ impl Segment {
                 visited += 1;
                 match slot.entry().deadline().expect("the slot is volatile") {
                     deadline if deadline < now => report(slot),
-                    deadline => *bound = deadline.min(*bound),
+                    deadline => *bound = deadline.min(*bound).min(LATEST),
                 }
             }
         }

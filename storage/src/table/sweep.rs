@@ -60,6 +60,33 @@ impl Table {
         slots().for_each(|slot| visit(slot.entry()));
     }
 
+    /// Prefetches and visits the entries, or those with a deadline, among the `width` hashes from
+    /// `start` on, round the end if need be. Adjoining ranges share no entry and skip none.
+    pub fn fetch_range<'a>(
+        &'a self,
+        mut start: u64,
+        mut width: u128,
+        volatile_only: bool,
+        mut visit: impl FnMut(Entry<'a>),
+    ) {
+        while width > 0 && self.len > 0 {
+            let segment = &self.segments[self.segment_of(start)];
+            let rest = (1 << (64 - segment.depth)) - u128::from(start - segment.start);
+            let end = start.wrapping_add(width.min(rest) as u64);
+            let last_tag = if width < rest { segment.tag(end).into() } else { TAGS };
+            let tags = segment.tag(start).into()..last_tag;
+            if !tags.is_empty() && (!volatile_only || segment.may_have_deadlines()) {
+                segment.for_each_slot(tags, |slot| {
+                    if slot.is_volatile() || !volatile_only {
+                        bucket::prefetch(slot.address());
+                        visit(slot.entry());
+                    }
+                });
+            }
+            (start, width) = (end, width.saturating_sub(rest));
+        }
+    }
+
     /// No key has an earlier deadline.
     pub fn earliest_deadline(&self) -> i64 {
         self.earliest

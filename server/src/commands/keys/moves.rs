@@ -13,6 +13,16 @@ fn put(db: &mut Keyspace, key: &[u8], (value, meta): (Value, Meta), event: Event
     db.open(key).set_extended(Content::Value(value), deadline, meta.extension, event);
 }
 
+/// Like [`put`], for a key that goes on as it was, and so keeps its usage.
+fn put_moved(db: &mut Keyspace, key: &[u8], taken: (Value, Meta), event: Event) {
+    let usage = taken.1.usage;
+    put(db, key, taken, event);
+    if let Some(entry) = db.peek(key).filter(|_| db.regime().derived.meter.counts_uses()) {
+        entry.set_usage(usage);
+        db.touch(entry);
+    }
+}
+
 /// Runs `work` with another database selected.
 fn in_database<T>(db: &mut Keyspace, number: u32, work: impl FnOnce(&mut Keyspace) -> T) -> T {
     let selected = std::mem::replace(&mut db.caller.db, number);
@@ -67,7 +77,7 @@ fn rename_key(
         return Ok(false);
     }
     let taken = db.open(from).take(Event::generic("rename_from")).ok_or(CommandError::NoSuchKey)?;
-    put(db, to, taken, Event::generic("rename_to"));
+    put_moved(db, to, taken, Event::generic("rename_to"));
     Ok(true)
 }
 
@@ -91,7 +101,7 @@ fn move_key(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let taken = is_free.then(|| db.open(key).take(Event::generic("move_from"))).flatten();
     reply.flag(taken.is_some());
     if let Some(taken) = taken {
-        in_database(db, target, |db| put(db, key, taken, Event::generic("move_to")));
+        in_database(db, target, |db| put_moved(db, key, taken, Event::generic("move_to")));
     }
     Ok(())
 }

@@ -8,6 +8,8 @@ pub(super) const COMMANDS: &[Command] = &[OBJECT];
 
 /// Redis embeds a string in its object if it and its key take no more bytes than this.
 const EMBEDDED: usize = 41;
+const NOTE: &str = "Please note that when switching between policies at runtime LRU and LFU data \
+    will take some time to adjust.";
 
 const OBJECT: Command = Command {
     name: "object",
@@ -70,7 +72,7 @@ pub fn encoding(entry: Entry) -> &'static str {
 const OBJECT_FREQ: Command = Command {
     name: "freq",
     syntax: "key",
-    summary: "Tells a key's logarithmic count of uses, under an LFU policy.",
+    summary: "Tells a key's count of uses, under an LFU or the adaptive policy.",
     arity: Exactly(3),
     flags: &[ReadOnly],
     keys: &[Keys::at(2, Access::INSPECTS)],
@@ -79,11 +81,14 @@ const OBJECT_FREQ: Command = Command {
 };
 
 fn object_freq(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    describe(db, args, reply, |_, _| {
-        Err("ERR An LFU maxmemory policy is not selected, access frequency not tracked. Please note \
-            that when switching between policies at runtime LRU and LFU data will take some time to \
-            adjust."
-            .into())
+    describe(db, args, reply, |entry, reply| {
+        let frequency = db.frequency(entry.usage()).ok_or_else(|| {
+            error!(
+                "ERR An LFU maxmemory policy is not selected, access frequency not tracked. {NOTE}"
+            )
+        })?;
+        reply.integer(frequency.into());
+        Ok(())
     })
 }
 
@@ -100,6 +105,11 @@ const OBJECT_IDLETIME: Command = Command {
 
 fn object_idletime(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     describe(db, args, reply, |entry, reply| {
+        if db.regime().derived.meter.counts_uses() {
+            return Err(error!(
+                "ERR An LFU maxmemory policy is selected, idle time not tracked. {NOTE}"
+            ));
+        }
         reply.integer(db.idle_seconds(entry));
         Ok(())
     })

@@ -84,10 +84,15 @@ fn apply(db: &mut Keyspace, new: Config) -> Result<(), SetError> {
         db.tell(Notice::TableLimit(new.tracking_table_max_keys));
     }
     logging::set_level(&new);
+    let budget = |config: &Config| (config.maxmemory, config.maxmemory_policy);
+    let changes_budget = budget(&new) != budget(db.config());
     db.change_regime(|regime| {
         access::follow_settings(&mut regime.users, &regime.config, &new);
         regime.config = new;
     });
+    if changes_budget {
+        crate::memory::adopt_settings(db);
+    }
     Ok(())
 }
 
@@ -104,6 +109,7 @@ const CONFIG_RESETSTAT: Command = Command {
 fn config_resetstat(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
     db.server.stats().for_each(|stats| stats.reset());
     db.server.rejected_connections.set(0);
+    db.server.memory.reset_peak();
     db.server.observations.reset_counts();
     db.server.disposal.counts.freed.store(0, std::sync::atomic::Ordering::Relaxed);
     reply.ok();

@@ -8,6 +8,7 @@ mod debug;
 mod hot_keys;
 mod info;
 mod latency;
+mod memory;
 mod process;
 mod slowlog;
 
@@ -25,6 +26,7 @@ pub(super) const GROUP: Group = Group {
         hot_keys::COMMANDS,
         info::COMMANDS,
         latency::COMMANDS,
+        memory::COMMANDS,
         process::COMMANDS,
         slowlog::COMMANDS,
     ],

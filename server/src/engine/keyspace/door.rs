@@ -74,10 +74,18 @@ impl<'a> Keyspace<'a> {
         self.open_as_stored(key).expire();
     }
 
-    /// Removes a key to free memory.
-    pub fn evict(&mut self, key: &[u8]) {
-        self.stats.counters.evicted_keys.add(1);
-        self.open_as_stored(key).remove_unasked(Event::EVICTED);
+    /// Removes a key to free memory, if `judge` has a verdict on it. Returns that, after its hash.
+    #[inline]
+    pub fn evict_if<T>(
+        &mut self,
+        key: &[u8],
+        judge: impl FnOnce(Entry<'_>) -> Option<T>,
+    ) -> Option<(u64, T)> {
+        let mut open = self.open_as_stored(key);
+        let verdict = judge(open.entry()?)?;
+        open.db.stats.counters.evicted_keys.add(1);
+        open.remove_unasked(Event::EVICTED);
+        Some((open.located.hash, verdict))
     }
 
     /// Removes up to `most` of a hash's fields that are due, and returns how many.
@@ -212,7 +220,7 @@ impl<'a> OpenKey<'_, 'a> {
     /// Does nothing to a missing key.
     pub fn set_deadline(&mut self, deadline: Option<i64>, event: Event) {
         let Some((position, entry)) = self.position.zip(self.entry()) else { return };
-        let meta = Meta { deadline, usage: self.next_usage(), ..entry.meta() };
+        let meta = Meta { deadline, extension: entry.extension(), usage: self.next_usage() };
         self.before_change();
         self.database().table.set_meta(position, &meta);
         self.changed(event);
@@ -273,8 +281,11 @@ impl<'a> OpenKey<'_, 'a> {
     }
 
     #[inline]
-    pub(super) fn next_usage(&self) -> u32 {
-        usage::used_at(self.db.now)
+    pub(super) fn next_usage(&mut self) -> u32 {
+        if !self.db.regime().derived.meter.counts_uses() {
+            return usage::used_at(self.db.now);
+        }
+        self.db.count_write(self.entry().map(Entry::usage), self.located.shard, self.located.hash)
     }
 
     /// A changed string keeps its memcached flags, and needs a new version.

@@ -7,6 +7,7 @@
 use super::door::OpenKey;
 use super::{Deadline, Event, Keyspace};
 use crate::commands::CommandError;
+use crate::engine::usage::Meter;
 use ostraca_storage::collections::{Hash, Limits, List, Set, SortedSet};
 use ostraca_storage::{Content, Meta, Object};
 use std::ops::{Deref, DerefMut};
@@ -197,6 +198,10 @@ impl<T: Editable> Drop for Edit<'_, '_, T> {
         }
         match key.position {
             Some(position) => {
+                if self.is_changed && key.db.regime().derived.meter == Meter::Modification {
+                    let usage = key.next_usage();
+                    key.database().table.entry(position).set_usage(usage);
+                }
                 *key.database().table.object_mut(position).expect("it is a T") = object
             }
             None if self.is_changed => {

@@ -104,6 +104,8 @@ pub struct Keyspace<'a> {
     /// Setting its `db` switches databases for the rest of the step.
     pub caller: Caller,
     pub idle: Option<&'a mut dyn Idle>,
+    /// The step found `maxmemory` used up, and nothing to evict.
+    pub is_out_of_memory: bool,
     bench: &'a mut Workbench,
     effects: &'a mut Effects,
     /// In lane order.
@@ -136,6 +138,7 @@ impl<'a> Keyspace<'a> {
             stats,
             caller: Caller::default(),
             idle: None,
+            is_out_of_memory: false,
             bench,
             effects,
             shards,
@@ -248,6 +251,12 @@ impl<'a> Keyspace<'a> {
         self.shards.iter_mut().map(|shard| &mut **shard).filter(|shard| shard.control.is_none())
     }
 
+    /// One of [`Self::shards_mut`].
+    #[inline]
+    pub fn shard_mut(&mut self, index: usize) -> &mut Shard {
+        &mut self.shards[index]
+    }
+
     /// The lowest shard on loan.
     pub fn home(&mut self) -> &mut Shard {
         &mut self.shards[0]
@@ -338,10 +347,12 @@ impl<'a> Keyspace<'a> {
     /// Records a use of the key, for eviction.
     #[inline]
     pub fn touch(&self, entry: Entry<'_>) {
-        let usage = usage::used_at(self.now);
-        // A store would dirty the cache line even if it changed nothing.
-        if entry.usage() != usage && !self.caller.flags.contains(CallerFlags::NO_TOUCH) {
-            entry.set_usage(usage);
+        if !self.caller.flags.contains(CallerFlags::NO_TOUCH) {
+            let usage = self.usage_after_read(entry.usage());
+            // A store would dirty the cache line even if it changed nothing.
+            if entry.usage() != usage {
+                entry.set_usage(usage);
+            }
         }
     }
 

@@ -8,7 +8,6 @@ mod process;
 mod traffic;
 
 use crate::commands::prelude::*;
-use ostraca_storage::memory;
 use std::fmt::{Display, Write};
 
 pub(super) const COMMANDS: &[Command] = &[INFO];
@@ -29,7 +28,7 @@ type Writer = fn(&mut Keyspace, &mut Report);
 const SECTIONS: &[(&str, &[Writer])] = &[
     ("Server", &[process::server]),
     ("Clients", &[traffic::clients]),
-    ("Memory", &[|_, report| report.field("used_memory", memory::used())]),
+    ("Memory", &[|db, report| crate::memory::info(db, |n, v| report.field(n, v))]),
     ("Persistence", &[|db, report| crate::persistence::info(db, |n, v| report.field(n, v))]),
     ("Stats", &[traffic::stats, traffic::audience]),
     ("Replication", &[process::replication]),

@@ -1,0 +1,95 @@
+//! Where `maxmemory` meets a request: once when it is planned, and once before it runs.
+//!
+//! Invariant: a scattered write is never refused, so none is done by half.
+
+use super::desk::{Desk, Next};
+use super::plan::{Plan, Step, Work};
+use super::routing::Request;
+use super::{Dialogue, Keyspace};
+use crate::client::CallerFlags;
+use crate::commands::{Flag, Reach, Registered};
+use crate::memory::{self, OUT_OF_MEMORY, Outlook};
+use ostraca_protocol::Reply;
+
+impl Desk<'_> {
+    /// Plans a request that may take memory, while there is a budget.
+    pub(super) fn plan_rationed(
+        &mut self,
+        plan: &mut Plan,
+        dialogue: &mut Dialogue,
+        request: Request,
+    ) -> Next {
+        let (server, command) = (self.server, request.command);
+        let outlook = memory::outlook(server, &self.bench.regime, plan.filled);
+        if outlook == Outlook::Clear || request.caller.flags.contains(CallerFlags::REPLAY) {
+            return self.dispatch(plan, dialogue, request);
+        }
+        if dialogue.transaction.is_open() && !command.is(Flag::NeverQueued) {
+            return match outlook == Outlook::Full && command.is(Flag::DenyOom) {
+                // What the connection sent before may yet free memory.
+                true if plan.batch_has_work() => Next::Postpone(self.now),
+                true => self.refuse(plan, dialogue, Some(command), OUT_OF_MEMORY.into()),
+                false => self.dispatch(plan, dialogue, request),
+            };
+        }
+        let next = if matches!(command.reach, Reach::EachKey(_)) {
+            plan.add_step(plan.whole_step(request, None, 0));
+            Next::More
+        } else {
+            self.dispatch(plan, dialogue, request)
+        };
+        plan.widen_last_step(server.sharding.data());
+        next
+    }
+}
+
+impl Plan {
+    /// Whether the batch that is being planned has a command that is yet to run.
+    fn batch_has_work(&self) -> bool {
+        let is_own = |step: &&Step| usize::from(step.batch) == self.batches.len();
+        let mut own = self.steps.iter().rev().take_while(is_own);
+        own.any(|step| matches!(step.work, Work::Command(_) | Work::Scatter(..) | Work::Exec(..)))
+    }
+}
+
+/// Makes room for a step, while there is a budget. Returns false if it answered OOM instead.
+#[inline(never)]
+pub(super) fn admit(plan: &Plan, step: &Step, db: &mut Keyspace<'_>, reply: &mut Reply) -> bool {
+    let (Work::Command(command)
+    | Work::Scatter(command, _)
+    | Work::Piece(command)
+    | Work::Exec(command, _)) = step.work
+    else {
+        return true;
+    };
+    // A wide step may be INFO, which should find the budget kept.
+    db.is_out_of_memory = (command.may_grow || step.is_wide) && !memory::make_room(db, plan.filled);
+    !db.is_out_of_memory || !refuses(plan, step, command, db, reply)
+}
+
+#[cold]
+fn refuses(
+    plan: &Plan,
+    step: &Step,
+    command: &Registered,
+    db: &mut Keyspace<'_>,
+    reply: &mut Reply,
+) -> bool {
+    let preface = match step.work {
+        Work::Command(_) if command.is(Flag::DenyOom) => "",
+        Work::Exec(_, exec) => {
+            let exec = &plan.execs[exec as usize];
+            if !plan.queued[exec.commands.clone()].iter().any(|(it, _)| it.is(Flag::DenyOom)) {
+                return false;
+            }
+            exec.abandon(db);
+            "EXECABORT Transaction discarded because of: "
+        }
+        _ => return false,
+    };
+    let start = reply.mark();
+    reply.error([preface, OUT_OF_MEMORY].concat());
+    db.stats.commands[command.id].rejected.add(1);
+    db.stats.count_error(&reply.bytes()[start..]);
+    true
+}

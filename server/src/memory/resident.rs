@@ -1,0 +1,120 @@
+//! Keeps the memory that the process holds close to the memory that it uses.
+//!
+//! Entries are moved out of sparse pages, free pages go back to the system, and with
+//! `activedefrag` the values outside the entries are moved too. None of it changes any data, so
+//! none of it passes the door.
+//!
+//! Invariant: a shard has at most one chain of these slices going, and the system calls that return
+//! memory run on the disposal thread.
+
+use crate::engine::{Keyspace, Shard};
+use crate::server::Server;
+use ostraca_order::LaneSet;
+use ostraca_storage::{DefragCursor, Table, memory};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The pages that one slice empties.
+const PAGES: usize = 4;
+/// The values, or parts of collections, that one slice moves.
+const MOVES: usize = 256;
+/// What the program, its stacks and the allocator's own tables may take.
+const FIXED_BYTES: usize = 24 << 20;
+/// Milliseconds from the end of one pass of `activedefrag` to the next, for each one that it took.
+const REST_FACTOR: i64 = 3;
+const SHORTEST_REST: i64 = 1000;
+
+/// Where a shard's pass over its values stands.
+#[derive(Default)]
+pub struct Defragmentation {
+    /// The database, the place in it, and when the pass began.
+    pass: Option<(usize, DefragCursor, i64)>,
+    rests_until: i64,
+}
+
+fn idle_bytes(shard: &Shard) -> usize {
+    shard.databases.iter().map(|database| database.table.idle_bytes()).sum()
+}
+
+/// Empties a page of the most wasteful table that `is_due`. Returns whether it did.
+fn compact(shard: &mut Shard, is_due: impl Fn(&Table) -> bool) -> bool {
+    let mut tables = shard.databases.iter_mut().map(|database| &mut database.table);
+    tables.any(|table| is_due(table) && table.compact())
+}
+
+/// Evicting small keys for large ones frees no page by itself. So once the holes of all shards
+/// take a twelfth of the budget, whoever evicts also closes them.
+pub(super) fn keep_pace(server: &Server, shard: &mut Shard, limit: usize) {
+    let (gauges, idle) = (&server.memory.gauges, idle_bytes(shard));
+    gauges[shard.lane].idle.store(idle, Relaxed);
+    if idle > limit / 12 / gauges.len()
+        && gauges.iter().map(|gauge| gauge.idle.load(Relaxed)).sum::<usize>() > limit / 12
+    {
+        compact(shard, |_| true);
+    }
+}
+
+pub(super) fn tend(db: &mut Keyspace<'_>) {
+    let (config, waste) = (db.config(), db.server.memory.waste.load(Relaxed) as u64);
+    let is_fragmented = config.activedefrag
+        && waste >= config.active_defrag_ignore_bytes
+        && waste * 100 >= memory::used() as u64 * u64::from(config.active_defrag_threshold_lower);
+    let now = db.now();
+    let state = &mut db.home().memory.defragmentation;
+    if is_fragmented && state.pass.is_none() && now >= state.rests_until {
+        state.pass = Some((0, DefragCursor::default(), now));
+    }
+    if !db.server.memory.gauges[db.home().lane].is_defragmenting.load(Relaxed) {
+        slice(db);
+    }
+}
+
+fn slice(db: &mut Keyspace<'_>) {
+    let (server, shard) = (db.server, db.home());
+    let is_sparse = |table: &Table| table.idle_bytes() > table.entry_bytes() / 4;
+    let has_holes = (0..PAGES).all(|_| compact(shard, is_sparse));
+    let (lane, gauge) = (shard.lane, &server.memory.gauges[shard.lane]);
+    gauge.idle.store(idle_bytes(shard), Relaxed);
+    let has_more = has_holes || move_values(db);
+    gauge.is_defragmenting.store(has_more, Relaxed);
+    if has_more {
+        server.run(LaneSet::of(lane), slice);
+    }
+}
+
+/// Goes on with the pass, if there is one. Returns whether there is more of it.
+fn move_values(db: &mut Keyspace<'_>) -> bool {
+    let (now, is_on, counters) = (db.now(), db.config().activedefrag, &db.stats.counters);
+    let Shard { databases, memory, .. } = db.home();
+    let state = &mut memory.defragmentation;
+    let Some((number, cursor, began)) = &mut state.pass else { return false };
+    let Some(database) = databases.get_mut(*number).filter(|_| is_on) else {
+        state.rests_until = now + (REST_FACTOR * (now - *began)).max(SHORTEST_REST);
+        state.pass = None;
+        return false;
+    };
+    counters.active_defrag_hits.add(database.table.defragment(cursor, MOVES) as u64);
+    *number += usize::from(cursor.is_at_start());
+    true
+}
+
+/// Measures the waste, and returns free memory to the system: all of it if there is much.
+pub(super) fn release(db: &Keyspace<'_>) {
+    if db.server.memory.is_releasing.swap(true, Relaxed) {
+        return;
+    }
+    let (server, limit) = (db.server.share(), db.config().maxmemory as usize);
+    db.server.disposal.then(move || {
+        let (used, resident) = (memory::used(), memory::resident());
+        let waste = resident.saturating_sub(used + FIXED_BYTES);
+        let is_tight = limit > 0 && waste > 0 && resident > limit.saturating_add(limit / 16);
+        memory::set_frugal(is_tight);
+        memory::release_free(is_tight || waste > used / 2);
+        server.memory.waste.store(waste, Relaxed);
+        server.memory.is_releasing.store(false, Relaxed);
+    });
+}
+
+/// Returns all free memory to the system, soon.
+pub fn purge(server: &Server) {
+    server.disposal.then(|| memory::release_free(true));
+}
