@@ -52,6 +52,7 @@ pub struct Libraries {
     libraries: BTreeMap<String, Library>,
     /// From a function's name in lower case to its library and its position there.
     index: HashMap<Vec<u8>, (String, usize)>,
+    source_bytes: usize,
 }
 
 impl Libraries {
@@ -70,11 +71,24 @@ impl Libraries {
             handler,
             libraries: BTreeMap::new(),
             index: HashMap::new(),
+            source_bytes: 0,
         }
     }
 
     pub fn memory_used(&self) -> usize {
         self.vm.memory_used()
+    }
+
+    pub fn source_bytes(&self) -> usize {
+        self.source_bytes
+    }
+
+    pub fn function_count(&self) -> usize {
+        self.index.len()
+    }
+
+    pub fn library(&self, name: &str) -> Option<&Library> {
+        self.libraries.get(name)
     }
 
     /// The libraries, by name.
@@ -92,12 +106,18 @@ impl Libraries {
     }
 
     /// FUNCTION LOAD. Returns the library's name. `log` receives its calls to `redis.log`.
-    pub fn load(&mut self, source: &[u8], replace: bool, log: Log<'_>) -> Result<String, Error> {
+    pub fn load(
+        &mut self,
+        source: &[u8],
+        replace: bool,
+        trusted: bool,
+        log: Log<'_>,
+    ) -> Result<String, Error> {
         let (name, _) = metadata(source)?;
         if !replace && self.libraries.contains_key(&name) {
             return Err(Error::quoting("Library '", name.as_bytes(), "' already exists"));
         }
-        self.change(&[source], RestorePolicy::Replace, Some(LOAD_TIME_LIMIT), log).map(|()| name)
+        self.restore(&[source], RestorePolicy::Replace, trusted, log).map(|()| name)
     }
 
     /// FUNCTION RESTORE: loads all of `sources` or none. Each has the time limit of a load, unless
@@ -170,6 +190,7 @@ impl Libraries {
             for (position, function) in library.functions.iter().enumerate() {
                 self.index.insert(index_key(function), (library.name.clone(), position));
             }
+            self.source_bytes += library.source.len();
             self.libraries.insert(library.name.clone(), library);
         }
         Ok(())
@@ -233,6 +254,7 @@ impl Libraries {
 
     fn remove(&mut self, name: &str) -> bool {
         let Some(library) = self.libraries.remove(name) else { return false };
+        self.source_bytes -= library.source.len();
         for function in &library.functions {
             self.index.remove(&index_key(function));
             self.vm.release(function.callback);

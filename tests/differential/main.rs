@@ -35,6 +35,8 @@ groups! {
     sort,
     blocking,
     transactions,
+    scripts,
+    messaging,
 }
 
 const COMMANDS_PER_EPISODE: usize = 300;

@@ -1,6 +1,8 @@
 //! ostraca with real clients and peers. Each test fails if its program is missing: see `.ci/install`.
 
+mod applications;
 mod moving;
+mod pushes;
 mod redis_cli;
 mod redis_py;
 

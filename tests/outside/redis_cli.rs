@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use ostraca_test_support::{Server, at_1_and_4_workers, encode};
+use ostraca_test_support::{Launch, Server, at_1_and_4_workers, encode};
 
 use crate::output_of;
 
@@ -23,6 +23,27 @@ fn redis_cli_runs_commands_loads_and_scans() {
         assert!(cli("--pipe", &load).contains("errors: 0, replies: 5000"));
         assert_eq!(cli("--scan --pattern key:49?", b"").lines().count(), 10);
     });
+}
+
+#[test]
+fn redis_cli_finds_the_biggest_keys() {
+    let server = Launch::ostraca().workers(4).start();
+    let mut client = server.client();
+    client.pipeline(
+        (0..300).map(|n| format!("SET key:{n} {}", "x".repeat(if n == 7 { 5000 } else { 5 }))),
+    );
+    client.pipeline((0..300).map(|n| format!("RPUSH list:{} {n}", n.min(3))));
+    for (option, findings) in [
+        (
+            "--bigkeys",
+            [r#"string found "key:7" has 5000 bytes"#, r#"list found "list:3" has 297 items"#],
+        ),
+        ("--memkeys", [r#"string found "key:7" has 5"#, r#"list found "list:3""#]),
+    ] {
+        let report = run("redis-cli", &server, option, b"");
+        assert!(report.contains("Sampled 304 keys"), "{report}");
+        assert!(findings.iter().all(|finding| report.contains(finding)), "{report}");
+    }
 }
 
 #[test]

@@ -17,14 +17,14 @@ fn call(libraries: &mut Libraries, name: &str) -> String {
 fn functions_are_loaded_replaced_and_deleted() {
     let mut all = Libraries::new(DEFAULT_MEMORY_LIMIT);
     let first = library("a", "f", "return {keys[1], redis.call('echo', args[1])}");
-    assert_eq!(all.load(&first, false, &mut |_, _| {}).unwrap(), "a");
+    assert_eq!(all.load(&first, false, false, &mut |_, _| {}).unwrap(), "a");
     assert_eq!(call(&mut all, "F"), "*2 $3 key $3 arg");
     assert_eq!(
-        all.load(&first, false, &mut |_, _| {}).unwrap_err().to_string(),
+        all.load(&first, false, false, &mut |_, _| {}).unwrap_err().to_string(),
         "ERR Library 'a' already exists"
     );
     let second = b"#!lua name=a\nredis.register_function{function_name='g', description='d', flags={'no-writes'}, callback=function() error('x') end}";
-    all.load(second, true, &mut |_, _| {}).unwrap();
+    all.load(second, true, false, &mut |_, _| {}).unwrap();
     assert_eq!(call(&mut all, "f"), "-ERR Function not found");
     assert_eq!(call(&mut all, "g"), "-ERR user_function:2: x script: g, on @user_function:2.");
     let function = all.function(b"g").unwrap();
@@ -47,7 +47,7 @@ fn loading_is_restricted() {
         ("while true do end", "Error registering functions: ERR FUNCTION LOAD timeout"),
     ] {
         let error = all
-            .load(format!("#!lua name=a\n{body}").as_bytes(), false, &mut |_, _| {})
+            .load(format!("#!lua name=a\n{body}").as_bytes(), false, false, &mut |_, _| {})
             .unwrap_err();
         assert!(error.to_string().ends_with(message), "{error}");
     }
@@ -56,8 +56,8 @@ fn loading_is_restricted() {
 #[test]
 fn a_restore_is_all_or_nothing() {
     let mut all = Libraries::new(DEFAULT_MEMORY_LIMIT);
-    all.load(&library("a", "f", "return 1"), false, &mut |_, _| {}).unwrap();
-    all.load(&library("b", "g", "return 2"), false, &mut |_, _| {}).unwrap();
+    all.load(&library("a", "f", "return 1"), false, false, &mut |_, _| {}).unwrap();
+    all.load(&library("b", "g", "return 2"), false, false, &mut |_, _| {}).unwrap();
     let sources = [&library("a", "f", "return 3")[..], &library("c", "g", "return 4")];
     for (policy, error, replies) in [
         (RestorePolicy::Append, Some("ERR Library a already exists"), [":1", ":2"]),

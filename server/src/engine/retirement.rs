@@ -13,7 +13,7 @@ use crate::messaging::{Courier, Notification, Post};
 use crate::persistence::Clearance;
 use crate::server::Server;
 use ostraca_order::InOrder;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -37,7 +37,8 @@ struct State {
 pub struct Outbox {
     /// By worker.
     pushes: Vec<(usize, Pushes)>,
-    answers: Vec<(ClientRef, Vec<u8>)>,
+    /// Each with its step.
+    answers: Vec<(ClientRef, u32, Vec<u8>)>,
 }
 
 impl Outbox {
@@ -56,6 +57,8 @@ impl Outbox {
     }
 
     fn send(&mut self, server: &Server, round: Arc<Round>) {
+        let is_mixed = !self.answers.is_empty() && !self.pushes.is_empty();
+        let late = if is_mixed { self.take_pushes_after_answers() } else { Vec::new() };
         let mut own_pushes = Pushes::default();
         for (worker, pushes) in self.pushes.drain(..) {
             if worker == round.worker && round.is_held() {
@@ -67,7 +70,23 @@ impl Outbox {
         if round.is_held() {
             server.send(round.worker, Mail::Done(round, own_pushes));
         }
-        self.answers.drain(..).for_each(|(client, reply)| server.answer(client, reply));
+        self.answers.drain(..).for_each(|(client, _, reply)| server.answer(client, reply));
+        late.into_iter().for_each(|(worker, pushes)| _ = server.send(worker, Mail::Pushes(pushes)));
+    }
+
+    /// A connection that this round unblocks must not get a later push before its answer.
+    fn take_pushes_after_answers(&mut self) -> Vec<(usize, Pushes)> {
+        let answered: HashMap<_, _> =
+            self.answers.iter().map(|(client, step, _)| (client.id, *step)).collect();
+        let is_late =
+            |push: &mut Push| answered.get(&push.client.id).is_some_and(|step| push.step >= *step);
+        let mut late = Outbox::default();
+        for (_, Pushes { bytes, items }) in &mut self.pushes {
+            for push in items.extract_if(.., is_late) {
+                late.push(push.client, push.step, &bytes[push.bytes]);
+            }
+        }
+        late.pushes
     }
 }
 
@@ -113,7 +132,7 @@ impl Retirement {
                 // The writes have run and may yet be lost, so neither success nor failure is true.
                 let writers = round.batches.iter().filter(|batch| batch.is_logged.load(Relaxed));
                 writers.for_each(|batch| server.disconnect(batch.client.reference));
-                outbox.answers.drain(..).for_each(|(client, _)| server.disconnect(client));
+                outbox.answers.drain(..).for_each(|(client, ..)| server.disconnect(client));
             }
             self.retire(server, round, &mut outbox);
         }
@@ -141,7 +160,7 @@ impl State {
         for (step, effect, bytes) in effects {
             let post = &mut Post { server, outbox: &mut self.outbox, step };
             match effect {
-                Effect::Answer { client, reply } => self.outbox.answers.push((client, reply)),
+                Effect::Answer { client, reply } => self.outbox.answers.push((client, step, reply)),
                 Effect::Write { lane, db, command } => {
                     position = log.push(lane, step, db, &bytes[command]).or(position);
                     let step = &round.steps[step as usize];

@@ -20,10 +20,21 @@ pub(super) fn admit_script(
     if is_read_only_command && !is_read_only {
         return Err("ERR Can not execute a script with write flag using *_ro command.".into());
     }
+    if !is_read_only {
+        admit_first_write(db)?;
+    }
     if db.is_out_of_memory && !is_read_only && !flags.contains(Flags::ALLOW_OOM) {
         return Err(OUT_OF_MEMORY.into());
     }
     Ok(is_read_only)
+}
+
+/// A script that has begun to write may finish, whatever happens meanwhile.
+fn admit_first_write(db: &Keyspace<'_>) -> Result<(), CommandError> {
+    db.regime()
+        .disk_refusal()
+        .filter(|_| !db.is_replay())
+        .map_or(Ok(()), |refusal| Err(error!("{refusal}")))
 }
 
 /// Every `redis.call` of a known command with the right arity comes through here.
@@ -49,9 +60,7 @@ pub(super) fn admit_call(
         return Err(OUT_OF_MEMORY.into());
     }
     if command.is(Flag::Write) && !run.has_written {
-        if let Some(refusal) = db.regime().disk_refusal().filter(|_| !db.is_replay()) {
-            return Err(CommandError::Text(refusal.into()));
-        }
+        admit_first_write(db)?;
         if run.overdue.as_ref().is_some_and(|overdue| !overdue.begin_writing()) {
             return Err("ERR Script killed by user with SCRIPT KILL...".into());
         }

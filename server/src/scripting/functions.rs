@@ -23,13 +23,24 @@ pub struct Summary {
     pub source_bytes: usize,
     /// Of the Lua state, when the libraries last changed.
     pub lua_bytes: usize,
-    /// The names of the `no-writes` functions, in lower case.
-    pub read_only: HashSet<Vec<u8>>,
+    /// The names of the `no-writes` functions, in lower case, and of some that are gone.
+    pub(super) read_only: HashSet<Vec<u8>>,
 }
 
 impl Catalogue {
     pub fn summary(&self) -> MutexGuard<'_, Summary> {
         lock(&self.0)
+    }
+
+    fn note_flags(&self, library: &Library) {
+        let read_only = &mut self.summary().read_only;
+        for function in &library.functions {
+            let name = function.name.to_ascii_lowercase().into_bytes();
+            match function.flags.contains(Flags::NO_WRITES) {
+                true => read_only.insert(name),
+                false => read_only.remove(&name),
+            };
+        }
     }
 }
 
@@ -38,33 +49,33 @@ impl Functions {
         self.0.iter().flat_map(|libraries| libraries.list())
     }
 
+    /// Returns the library's name. A replay has no time limit.
     pub fn load(db: &mut Keyspace<'_>, source: &[u8], replace: bool) -> Result<String, Error> {
         let is_trusted = db.is_replay();
-        Self::change(db, |libraries| match libraries.load(source, replace, &mut super::log) {
-            // What loaded in time once must load again, however slow this machine is now.
-            Err(_) if is_trusted => {
-                libraries.restore(&[source], RestorePolicy::Replace, true, &mut super::log)?;
-                Ok(String::new())
-            }
-            result => result,
+        Self::change(db, |libraries, catalogue| {
+            let name = libraries.load(source, replace, is_trusted, &mut super::log)?;
+            libraries.library(&name).inspect(|library| catalogue.note_flags(library));
+            Ok(name)
         })
     }
 
-    /// Loads all of the sources or none. Those that are not trusted have a time limit.
+    /// Loads all of the sources or none.
     pub fn restore(
         db: &mut Keyspace<'_>,
         sources: &[Vec<u8>],
         policy: RestorePolicy,
-        is_trusted: bool,
     ) -> Result<(), Error> {
         let sources: Vec<_> = sources.iter().map(Vec::as_slice).collect();
-        Self::change(db, |libraries| {
-            libraries.restore(&sources, policy, is_trusted, &mut super::log)
+        let is_trusted = db.is_replay();
+        Self::change(db, |libraries, catalogue| {
+            libraries.restore(&sources, policy, is_trusted, &mut super::log)?;
+            libraries.list().for_each(|library| catalogue.note_flags(library));
+            Ok(())
         })
     }
 
     pub fn delete(db: &mut Keyspace<'_>, name: &[u8]) -> Result<(), Error> {
-        Self::change(db, |libraries| libraries.delete(name))
+        Self::change(db, |libraries, _| libraries.delete(name))
     }
 
     pub fn flush(db: &mut Keyspace<'_>) {
@@ -72,22 +83,19 @@ impl Functions {
         *db.server.scripts.functions.summary() = Summary::default();
     }
 
-    fn change<T>(db: &mut Keyspace<'_>, change: impl FnOnce(&mut Libraries) -> T) -> T {
+    fn change<T>(db: &mut Keyspace<'_>, change: impl FnOnce(&mut Libraries, &Catalogue) -> T) -> T {
         let catalogue = &db.server.scripts.functions;
         let create = || Box::new(Libraries::new(DEFAULT_MEMORY_LIMIT));
         let libraries = db.control().functions.0.get_or_insert_with(create);
-        let result = change(libraries);
-        let functions = || libraries.list().flat_map(|library| &library.functions);
-        *catalogue.summary() = Summary {
-            libraries: libraries.list().len(),
-            functions: functions().count(),
-            source_bytes: libraries.list().map(|library| library.source.len()).sum(),
-            lua_bytes: libraries.memory_used(),
-            read_only: functions()
-                .filter(|function| function.flags.contains(Flags::NO_WRITES))
-                .map(|function| function.name.to_ascii_lowercase().into_bytes())
-                .collect(),
-        };
+        let result = change(libraries, catalogue);
+        let mut summary = catalogue.summary();
+        summary.libraries = libraries.list().len();
+        summary.functions = libraries.function_count();
+        summary.source_bytes = libraries.source_bytes();
+        summary.lua_bytes = libraries.memory_used();
+        if summary.read_only.len() > 2 * summary.functions {
+            summary.read_only.retain(|name| libraries.function(name).is_some());
+        }
         result
     }
 }

@@ -213,7 +213,7 @@ fn function_restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome
         PayloadError::Footer => "ERR DUMP payload version or checksum are wrong",
         PayloadError::Body => "ERR given type is not a function",
     })?;
-    Functions::restore(db, &sources, policy, db.is_replay())?;
+    Functions::restore(db, &sources, policy)?;
     db.mark_dirty();
     reply.ok();
     Ok(())

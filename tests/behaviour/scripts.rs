@@ -1,0 +1,198 @@
+//! Scripts across shards: atomicity, the cache's place in the order, and those that run too long.
+
+use std::thread;
+
+use ostraca_test_support::{
+    Client, Launch, Server, at_1_and_4_workers, keys_on_distinct_shards, wait_until,
+};
+
+const ENDLESS: &str = "while true do end";
+const LIBRARY: &str = "#!lua name=tools
+redis.register_function('spin', function() while true do end end)
+redis.register_function('bump', function(keys) return redis.call('incr', keys[1]) end)";
+
+fn impatient(launch: Launch) -> Server {
+    launch.flags("--busy-reply-threshold 20").start()
+}
+
+fn wait_for_busy(client: &mut Client) {
+    wait_until("the server is busy", || client.call("PING").to_string().starts_with("-BUSY"));
+}
+
+#[test]
+fn a_script_is_atomic_over_keys_that_it_does_not_declare() {
+    let server = Launch::ostraca().workers(4).start();
+    let [a, b, c, d] = keys_on_distinct_shards("count");
+    let bump_all = "for _, key in ipairs(ARGV) do redis.call('incr', key) end";
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                let mut client = server.client();
+                for _ in 0..200 {
+                    client.check(["EVAL", bump_all, "0", &a, &b, &c, &d], "nil");
+                    let counts = client.call(["MGET", &a, &b, &c, &d]).texts();
+                    assert!(counts.iter().all(|count| *count == counts[0]), "{counts:?}");
+                }
+            });
+        }
+    });
+    server.client().check(["GET", &d], "600");
+}
+
+#[test]
+fn a_script_that_keeps_to_its_key_gathers_no_shards() {
+    let server = Launch::ostraca().workers(4).start();
+    let mut client = server.client();
+    let release =
+        "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end";
+    let sha = client.call(["SCRIPT", "LOAD", release]).text();
+    let before = client.info_number("ostraca_rendezvous");
+    for key in keys_on_distinct_shards::<100>("lock") {
+        client.ok(["SET", &key, "mine"]);
+        client.check(["EVAL", release, "1", &key, "theirs"], "nil");
+        client.check(["EVALSHA", &sha, "1", &key, "mine"], "1");
+    }
+    // INFO gathers them, and so may housekeeping.
+    assert!(client.info_number("ostraca_rendezvous") - before < 100);
+}
+
+#[test]
+fn loading_and_flushing_keep_their_places_in_a_pipeline() {
+    let server = Launch::ostraca().workers(4).start();
+    let mut client = server.client();
+    let source = "return(redis.call('incr',KEYS[1]))";
+    let sha = client.call(["SCRIPT", "LOAD", source]).text();
+    for key in keys_on_distinct_shards::<8>("count") {
+        let (run, load) = (format!("EVALSHA {sha} 1 {key}"), format!("SCRIPT LOAD {source}"));
+        let replies = client.pipeline([&run, "SCRIPT FLUSH", &run, &load, &run]);
+        let replies: Vec<_> = replies.iter().map(ToString::to_string).collect();
+        assert_eq!(
+            replies,
+            ["1", "OK", "-NOSCRIPT No matching script. Please use EVAL.", &sha, "2"]
+        );
+    }
+}
+
+#[test]
+fn the_cache_evicts_only_unused_scripts_that_eval_brought() {
+    let server = Launch::ostraca().workers(4).start();
+    let mut client = server.client();
+    let loaded = client.call(["SCRIPT", "LOAD", "return 'loaded'"]).text();
+    let [used, unused] = ["return 'used'", "return 'unused'"].map(|source| {
+        client.call(["EVAL", source, "0"]);
+        client.call(["EVAL", "return redis.sha1hex(ARGV[1])", "0", source]).text()
+    });
+    for number in 0..520 {
+        client.check(["EVALSHA", &used, "0"], "used");
+        client.call(["EVAL", &format!("return {number}"), "0"]);
+    }
+    client.check(["SCRIPT", "EXISTS", &loaded, &used, &unused], "[1 1 0]");
+    assert_eq!(client.info_number("evicted_scripts"), 23);
+}
+
+#[test]
+fn a_slow_script_makes_others_busy_until_it_is_killed() {
+    // The first holds one shard, and the second all of them.
+    for source in [ENDLESS, "redis.call('dbsize') while true do end"] {
+        at_1_and_4_workers(|launch| {
+            let server = impatient(launch);
+            let mut others: Vec<_> = (0..4).map(|_| server.client()).collect();
+            let mut runner = server.client();
+            runner.call(["SCRIPT", "LOAD", source]);
+            runner.send(["EVAL", source, "1", "key"]);
+            for other in &mut others {
+                wait_for_busy(other);
+                other.fails("GET key", "BUSY");
+            }
+            server.client().fails("FUNCTION KILL", "only call SCRIPT KILL");
+            server.client().ok("SCRIPT KILL");
+            others[0].check("INCR key", "1");
+            assert!(runner.read().to_string().contains("killed by user"));
+            runner.fails("SCRIPT KILL", "NOTBUSY");
+        });
+    }
+}
+
+#[test]
+fn commands_that_wait_behind_a_slow_script_are_answered_and_never_run() {
+    at_1_and_4_workers(|launch| {
+        let server = launch.flags("--busy-reply-threshold 300").start();
+        let (mut runner, mut other) = (server.client(), server.client());
+        let [a, b] = keys_on_distinct_shards("count");
+        runner.send(["EVAL", ENDLESS, "0"]);
+        let mut done = 0;
+        // One of these transactions finds the script running, but not yet overdue.
+        while !other.pipeline(["MULTI", &format!("INCR {a}"), &format!("INCR {b}"), "EXEC"])[3]
+            .is_error()
+        {
+            done += 1;
+        }
+        other.ok("SCRIPT KILL");
+        other.check(["INCR", &a], &(done + 1).to_string());
+        other.check(["INCR", &b], &(done + 1).to_string());
+    });
+}
+
+#[test]
+fn a_script_that_has_written_ends_only_with_the_server() {
+    at_1_and_4_workers(|launch| {
+        let mut server = impatient(launch.flags("--appendonly yes"));
+        let (mut runner, mut other) = (server.client(), server.client());
+        runner.ok("SET key before");
+        runner.send(["EVAL", "redis.call('set', 'key', 'half') while true do end", "0"]);
+        wait_for_busy(&mut other);
+        other.fails("SCRIPT KILL", "UNKILLABLE");
+        other.fails("SHUTDOWN", "BUSY");
+        other.send("SHUTDOWN NOSAVE");
+        assert!(server.wait_for_exit().success());
+        server.restart();
+        server.client().check("GET key", "before");
+    });
+}
+
+#[test]
+fn a_slow_function_is_shown_and_killed() {
+    at_1_and_4_workers(|launch| {
+        let server = impatient(launch);
+        let (mut runner, mut other) = (server.client(), server.client());
+        runner.check(["FUNCTION", "LOAD", LIBRARY], "tools");
+        runner.send("FCALL spin 0");
+        wait_for_busy(&mut other);
+        let stats = other.call("FUNCTION STATS");
+        assert_eq!(stats.field("running_script").field("command").to_string(), "[FCALL spin 0]");
+        other.ok("FUNCTION KILL");
+        assert!(runner.read().is_error());
+        runner.check("FCALL bump 1 key", "1");
+    });
+}
+
+#[test]
+fn functions_and_their_writes_survive_a_restart() {
+    for (flags, last_words) in [("--appendonly yes", "ECHO OK"), ("", "SAVE")] {
+        let mut server = Launch::ostraca().workers(4).flags(flags).start();
+        let mut client = server.client();
+        client.check(["FUNCTION", "LOAD", LIBRARY], "tools");
+        let dump = client.call("FUNCTION DUMP");
+        client.ok("FUNCTION FLUSH");
+        client.ok([b"FUNCTION", b"RESTORE".as_slice(), dump.bytes()]);
+        client.check("FCALL bump 1 key", "1");
+        client.check(last_words, "OK");
+        server.restart();
+        server.client().check("FCALL bump 1 key", "2");
+    }
+}
+
+#[test]
+fn a_script_chooses_its_own_database_and_what_is_logged() {
+    let mut server = Launch::ostraca().workers(4).flags("--appendonly yes").start();
+    let source = "redis.call('select', 2) redis.call('set', 'kept', 1)
+        redis.set_repl(redis.REPL_NONE) redis.call('set', 'scratch', 1)";
+    let mut client = server.client();
+    client.check(["EVAL", source, "0"], "nil");
+    client.check("INCR kept", "1");
+    server.restart();
+    let mut client = server.client();
+    client.check("GET kept", "1");
+    client.ok("SELECT 2");
+    client.check("KEYS *", "[kept]");
+}
