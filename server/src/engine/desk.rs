@@ -107,7 +107,7 @@ impl Desk<'_> {
         let is_rationed = self.bench.regime.derived.has_budget & command.may_grow;
         if is_rationed | admission::is_needed(&self.bench.regime, dialogue, command) {
             match admission::admit(server, &self.bench.regime, dialogue, command, args, self.now) {
-                Ok(()) => dialogue.spend_caching(command),
+                Ok(()) => dialogue.spend_caching(Some(command)),
                 Err(Refusal::Error(error)) => {
                     return self.refuse(plan, dialogue, Some(command), error);
                 }
@@ -261,6 +261,7 @@ impl Desk<'_> {
         mut error: CommandError,
     ) -> Next {
         dialogue.transaction.doom();
+        dialogue.spend_caching(command);
         if let Some(command) = command {
             self.stats.commands[command.id].rejected.add(1);
             if matches!(command.reach, Reach::Transaction(Verb::Exec)) {

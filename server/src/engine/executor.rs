@@ -100,7 +100,7 @@ impl Runner<Plan> for Spell<'_> {
 
     fn finished(&mut self, round: Arc<Round>) {
         timing::note_slow_scatters(self.server, &self.bench.regime, &round);
-        if !round.is_held() && !round.is_refused() {
+        if !round.is_held() {
             self.send(round.worker, Mail::Done(Arc::clone(&round), Pushes::default()));
         }
         self.server.retirement.finish(self.server, round);
@@ -174,6 +174,7 @@ impl Spell<'_> {
             let mut db =
                 Keyspace::new(self.server, self.stats, self.bench, effects, loan, round.time());
             db.idle = Some(self.idle);
+            db.round = Some(round);
             if let Some(key) = step.key {
                 db.prime(key.of(&round.input), Located { shard, ..located });
             }
@@ -271,11 +272,11 @@ fn run_command(
     db: &mut Keyspace<'_>,
     replies: &mut Replies,
 ) {
-    if batch.is_refused.load(Relaxed) {
+    if batch.is_refused() {
         if let Work::Exec(_, exec) = step.work {
             round.execs[exec as usize].abandon(db);
         }
-        return;
+        return replies.ends.push(replies.reply.mark());
     }
     let reply = &mut replies.reply;
     let start = reply.begin(step.caller.protocol, batch.allowance.load(Relaxed).max(0) as usize);

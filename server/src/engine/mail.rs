@@ -18,6 +18,8 @@ pub enum Mail {
     Pushes(Pushes),
     /// The reply that a blocked connection has been waiting for.
     Answer(ClientRef, Vec<u8>),
+    /// The replies to a batch that will not run. Its round comes back later, as any other.
+    Refused(ClientRef, Vec<u8>),
     Disconnect(ClientRef),
     /// Connections that a pause held back may try again.
     RegimeChanged,

@@ -107,13 +107,18 @@ pub struct Batch {
     pub parked: OnceLock<Box<Parked>>,
     /// The log has one of its writes. Set at retirement.
     pub(super) is_logged: AtomicBool,
-    /// It was answered BUSY while it waited, as was its whole round.
     pub(super) is_refused: AtomicBool,
     /// The last command may have changed the session.
     pub changes_session: bool,
 }
 
 impl Batch {
+    /// Whether it was answered BUSY while it waited. Its connection may since have gone on, or left.
+    #[inline]
+    pub fn is_refused(&self) -> bool {
+        self.is_refused.load(Relaxed)
+    }
+
     /// Whether the replies outgrew the connection's limit, and so are incomplete.
     pub fn overflowed(&self) -> bool {
         self.allowance.load(Relaxed) < 0
@@ -338,12 +343,7 @@ impl Plan {
     }
 
     pub(super) fn is_held(&self) -> bool {
-        self.is_held.load(Relaxed) && !self.is_refused()
-    }
-
-    /// Whether its replies have left already. See [`super::refusal`].
-    pub(super) fn is_refused(&self) -> bool {
-        self.batches.first().is_some_and(|batch| batch.is_refused.load(Relaxed))
+        self.is_held.load(Relaxed)
     }
 
     pub(super) fn note_effects(&self) {

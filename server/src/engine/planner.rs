@@ -60,11 +60,14 @@ impl Dialogue {
     }
 
     /// CLIENT CACHING holds for one command other than CLIENT, or for one whole transaction.
-    pub(super) fn spend_caching(&mut self, command: &Registered) {
-        let is_spent = || match command.reach {
-            Reach::Transaction(Verb::Exec | Verb::Discard) => true,
-            Reach::Transaction(Verb::Multi) => false,
-            _ => !self.transaction.is_open() && !command.full_name.starts_with("client|"),
+    pub(super) fn spend_caching(&mut self, command: Option<&Registered>) {
+        let is_spent = || match command.map(|command| command.reach) {
+            Some(Reach::Transaction(Verb::Exec | Verb::Discard)) => true,
+            Some(Reach::Transaction(Verb::Multi)) => false,
+            _ => {
+                !self.transaction.is_open()
+                    && command.is_none_or(|it| !it.full_name.starts_with("client|"))
+            }
         };
         if self.caller.flags.contains(CallerFlags::CACHING) && is_spent() {
             self.caller.flags -= CallerFlags::CACHING;

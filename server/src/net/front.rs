@@ -161,6 +161,10 @@ impl<'s> Front<'s> {
                 }
                 Mail::Pushes(pushes) => self.queue_pushes(&pushes, |_| true),
                 Mail::Answer(client, reply) => self.answer(client, reply),
+                Mail::Refused(client, replies) => {
+                    self.replies.raw(&replies);
+                    self.end_batch(client.slot as usize, None, 0);
+                }
                 Mail::Disconnect(client) => {
                     if self.connection(client).is_some() {
                         self.settle(client.slot as usize, Err(Hangup("it was killed")));
@@ -203,7 +207,13 @@ impl<'s> Front<'s> {
     fn deliver(&mut self, round: Arc<Round>, pushes: &Pushes) {
         let mut members = Vec::new();
         if !pushes.items.is_empty() {
-            members.extend(round.batches.iter().map(|batch| batch.client.reference));
+            members.extend(
+                round
+                    .batches
+                    .iter()
+                    .filter(|batch| !batch.is_refused())
+                    .map(|batch| batch.client.reference),
+            );
             members.sort_unstable();
             self.queue_pushes(pushes, |client| members.binary_search(&client).is_err());
         }
@@ -215,22 +225,26 @@ impl<'s> Front<'s> {
             let own = among_replies.iter().filter(|push| push.client == batch.client.reference);
             let own = own.map(|push| (push.step, &pushes.bytes[push.bytes.clone()]));
             self.merger.merge(&round, batch, own, &mut self.replies);
-            self.end_batch(batch, round.ticket());
+            if batch.is_refused() {
+                self.replies.truncate(0);
+            } else {
+                self.end_batch(batch.client.reference.slot as usize, Some(batch), round.ticket());
+            }
         }
         self.merger.end(&round);
         self.planner.recycle(round);
     }
 
+    /// `batch` is `None` if it was refused.
     #[inline]
-    fn end_batch(&mut self, batch: &Batch, ticket: u64) {
-        let slot = batch.client.reference.slot as usize;
+    fn end_batch(&mut self, slot: usize, batch: Option<&Batch>, ticket: u64) {
         let connection = &mut self.connections[slot];
         connection.state = State::Idle;
-        if batch.changes_session {
+        if batch.is_some_and(|batch| batch.changes_session) {
             connection.dialogue.refresh();
         }
         connection.is_closing |= connection.dialogue.caller.flags.contains(CallerFlags::CLOSING);
-        match (batch.parked.get(), connection.early_answer.take()) {
+        match (batch.and_then(|batch| batch.parked.get()), connection.early_answer.take()) {
             (Some(parked), None) => {
                 connection.state = State::Parked(**parked, ticket);
                 self.timers.extend(parked.deadline.map(|deadline| (deadline, slot)));
@@ -240,7 +254,7 @@ impl<'s> Front<'s> {
                 answer.inspect(|answer| self.replies.raw(answer));
             }
         }
-        if connection.is_doomed || batch.overflowed() {
+        if connection.is_doomed || batch.is_some_and(Batch::overflowed) {
             let hangup = if connection.is_doomed {
                 Hangup("it was closed")
             } else {

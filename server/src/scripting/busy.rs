@@ -108,7 +108,7 @@ impl Overdue {
         // Under the lock, so that a command that follows the kill is never refused.
         let scripts = lock(&self.0);
         if !script.is_killed() {
-            db.refuse_waiting_rounds(script.language.busy_error());
+            db.refuse_waiting_batches(script.language.busy_error());
         }
         drop(scripts);
         if let Some(idle) = &mut db.idle {

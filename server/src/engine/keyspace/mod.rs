@@ -18,7 +18,7 @@ pub use event::Event;
 pub use leases::{Note, unique_number};
 
 use super::effects::{Effect, Effects};
-use super::plan::Parked;
+use super::plan::{Parked, Round};
 use super::shard::Control;
 use super::waiters::Place;
 use super::{Idle, Mail, Regime, Shard, usage};
@@ -106,6 +106,7 @@ pub struct Keyspace<'a> {
     pub idle: Option<&'a mut dyn Idle>,
     /// The step found `maxmemory` used up, and nothing to evict.
     pub is_out_of_memory: bool,
+    pub(super) round: Option<&'a Round>,
     bench: &'a mut Workbench,
     effects: &'a mut Effects,
     /// In lane order.
@@ -139,6 +140,7 @@ impl<'a> Keyspace<'a> {
             caller: Caller::default(),
             idle: None,
             is_out_of_memory: false,
+            round: None,
             bench,
             effects,
             shards,
@@ -235,6 +237,11 @@ impl<'a> Keyspace<'a> {
 
     pub fn holds_everything(&self) -> bool {
         self.shards.len() > self.server.sharding.shards()
+    }
+
+    /// The running round, and this step's index in it.
+    pub(super) fn own_step(&self) -> Option<(&'a Round, usize)> {
+        self.round.map(|round| (round, self.place.1 as usize))
     }
 
     pub(super) fn lanes(&self) -> impl Iterator<Item = Lane> {
