@@ -41,6 +41,9 @@ pub enum RestorePolicy {
     Flush,
 }
 
+/// From a function's name in lower case to its library and its position there.
+type Index = HashMap<Vec<u8>, (String, usize)>;
+
 type Log<'a> = &'a mut dyn FnMut(LogLevel, &[u8]);
 
 pub struct Libraries {
@@ -50,8 +53,7 @@ pub struct Libraries {
     loading_globals: Slot,
     handler: Slot,
     libraries: BTreeMap<String, Library>,
-    /// From a function's name in lower case to its library and its position there.
-    index: HashMap<Vec<u8>, (String, usize)>,
+    index: Index,
     source_bytes: usize,
 }
 
@@ -98,11 +100,7 @@ impl Libraries {
 
     /// Finds a function, whatever the case of its name.
     pub fn function(&self, name: &[u8]) -> Option<&Function> {
-        let (library, position) = match self.index.get(name) {
-            Some(found) => found,
-            None => self.index.get(&name.to_ascii_lowercase())?,
-        };
-        Some(&self.libraries[library].functions[*position])
+        find(&self.index, &self.libraries, name)
     }
 
     /// FUNCTION LOAD. Returns the library's name. `log` receives its calls to `redis.log`.
@@ -149,13 +147,13 @@ impl Libraries {
         host: &mut dyn Host,
         out: &mut Vec<u8>,
     ) -> Outcome {
-        let Some(callback) = self.function(name).map(|function| function.callback) else {
+        let Some(Function { name, callback, .. }) = find(&self.index, &self.libraries, name) else {
             return Writer::refuse(&Error::new("Function not found"), call, out);
         };
         let globals = self.globals;
-        run::execute(&mut self.vm, self.handler, name, call, host, out, |lua| {
+        run::execute(&mut self.vm, self.handler, name.as_bytes(), call, host, out, |lua| {
             sandbox::use_globals(lua, globals);
-            lua.push_kept(callback);
+            lua.push_kept(*callback);
             run::push_strings(lua, call.keys);
             run::push_strings(lua, call.args);
             2
@@ -261,6 +259,15 @@ impl Libraries {
         }
         true
     }
+}
+
+fn find<'a>(
+    index: &Index,
+    libraries: &'a BTreeMap<String, Library>,
+    name: &[u8],
+) -> Option<&'a Function> {
+    let (library, position) = index.get(name).or_else(|| index.get(&name.to_ascii_lowercase()))?;
+    Some(&libraries[library].functions[*position])
 }
 
 fn index_key(function: &Function) -> Vec<u8> {

@@ -113,7 +113,9 @@ fn a_blocked_command_is_answered_before_its_invalidation() {
     reader.send("XREAD BLOCK 0 STREAMS log 0");
     writer.wait_for_info("blocked_clients", "1");
     writer.pipeline(["XADD log 1 a b", "XADD log 2 a b"]);
-    check_traffic(&mut reader, &[], &["{log [[1-0 [a b]]]}", ">[invalidate [log]]"]);
+    // The key was read twice: when the command blocked, and when it was served.
+    let invalidation = ">[invalidate [log]]";
+    check_traffic(&mut reader, &[], &["{log [[1-0 [a b]]]}", invalidation, invalidation]);
 }
 
 #[test]

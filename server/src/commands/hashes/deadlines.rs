@@ -274,7 +274,7 @@ fn hsetex(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
         Deadline::Keep => _ = set_pairs(&mut hash, fields, collections::Deadline::Keep),
         Deadline::At(time) if hash.db().has_passed(time) => {
             set_pairs(&mut hash, fields, collections::Deadline::At(time as u64));
-            let removed: Vec<_> = names.filter(|name| hash.remove(name)).collect();
+            let removed: Vec<_> = names.inspect(|name| _ = hash.remove(name)).collect();
             announce_as_hdel(&mut hash, key, &removed);
         }
         Deadline::At(time) => {

@@ -8,15 +8,16 @@ pub(super) const COMMANDS: &[Command] = &[RENAME, RENAMENX, MOVE, COPY];
 
 const SAME_OBJECT: &str = "ERR source and destination objects are the same";
 
-fn put(db: &mut Keyspace, key: &[u8], (value, meta): (Value, Meta), event: Event) {
-    let deadline = meta.deadline.map_or(Deadline::Clear, Deadline::At);
-    db.open(key).set_extended(Content::Value(value), deadline, meta.extension, event);
-}
-
-/// Like [`put`], for a key that goes on as it was, and so keeps its usage.
-fn put_moved(db: &mut Keyspace, key: &[u8], taken: (Value, Meta), event: Event) {
+/// For a key that goes on as it was, and so keeps its usage.
+fn put_moved(
+    db: &mut Keyspace,
+    key: &[u8],
+    taken: (Value, Meta),
+    departure: impl FnOnce(&mut Keyspace),
+    event: Event,
+) {
     let usage = taken.1.usage;
-    put(db, key, taken, event);
+    db.open(key).adopt(taken, departure, event);
     if let Some(entry) = db.peek(key).filter(|_| db.regime().derived.meter.counts_uses()) {
         entry.set_usage(usage);
         db.touch(entry);
@@ -76,8 +77,9 @@ fn rename_key(
     if from == to || db.open(to).exists() && !replaces {
         return Ok(false);
     }
-    let taken = db.open(from).take(Event::generic("rename_from")).ok_or(CommandError::NoSuchKey)?;
-    put_moved(db, to, taken, Event::generic("rename_to"));
+    let taken = db.open(from).take(Event::NONE).ok_or(CommandError::NoSuchKey)?;
+    let departure = |db: &mut Keyspace| db.notify(from, Event::generic("rename_from"));
+    put_moved(db, to, taken, departure, Event::generic("rename_to"));
     Ok(true)
 }
 
@@ -98,10 +100,16 @@ fn move_key(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         return Err(SAME_OBJECT.into());
     }
     let is_free = in_database(db, target, |db| !db.open(key).exists());
-    let taken = is_free.then(|| db.open(key).take(Event::generic("move_from"))).flatten();
+    let taken = is_free.then(|| db.open(key).take(Event::NONE)).flatten();
     reply.flag(taken.is_some());
     if let Some(taken) = taken {
-        in_database(db, target, |db| put_moved(db, key, taken, Event::generic("move_to")));
+        let source = db.caller.db;
+        let departure = |db: &mut Keyspace| {
+            in_database(db, source, |db| db.notify(key, Event::generic("move_from")))
+        };
+        in_database(db, target, |db| {
+            put_moved(db, key, taken, departure, Event::generic("move_to"))
+        });
     }
     Ok(())
 }
@@ -131,13 +139,17 @@ fn copy(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     if from == to && target == db.caller.db {
         return Err(SAME_OBJECT.into());
     }
+    if db.inspect(from).is_none() {
+        reply.flag(false);
+        return Ok(());
+    }
     let copy = db.open(from).entry().map(|entry| match entry.content() {
         Content::String(string) => (Value::String(Arc::new(string.to_vec())), entry.meta()),
         Content::Value(value) => (value, entry.meta()),
     });
     reply.flag(in_database(db, target, |db| {
         let copy = copy.filter(|_| replaces || !db.open(to).exists());
-        copy.map(|copy| put(db, to, copy, Event::generic("copy_to"))).is_some()
+        copy.map(|copy| db.open(to).adopt(copy, |_| {}, Event::generic("copy_to"))).is_some()
     }));
     Ok(())
 }

@@ -25,7 +25,7 @@ fn describe(
     reply: &mut Reply,
     answer: impl FnOnce(Entry, &mut Reply) -> Outcome,
 ) -> Outcome {
-    match db.inspect(&args[2]) {
+    match db.inspect_quietly(&args[2]) {
         Some(entry) => return answer(entry, reply),
         None => reply.null(),
     }

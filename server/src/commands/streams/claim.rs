@@ -44,6 +44,7 @@ const XCLAIM: Command = Command {
 
 fn xclaim(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let now = db.now();
+    db.inspect(&args[1]);
     let stream = edit_with_group(db, args)?;
     let least_idle = number(&args[4], "ERR Invalid min-idle-time argument for XCLAIM")?;
     let mut claimed: Vec<_> = args.from(5).iter().map_while(|text| ids::exact(text).ok()).collect();
@@ -115,6 +116,7 @@ const XAUTOCLAIM: Command = Command {
 };
 
 fn xautoclaim(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    db.inspect(&args[1]);
     let least_idle = number(&args[4], "ERR Invalid min-idle-time argument for XAUTOCLAIM")?;
     let start = ids::start(&args[5])?;
     let (mut options, mut count, mut just_ids) = (Options::new(args, 6), 100, false);

@@ -94,6 +94,9 @@ const XACKDEL: Command = Command {
 
 fn delete_each(acknowledges: bool, db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let group = acknowledges.then(|| &args[2]);
+    if acknowledges {
+        db.inspect(&args[1]);
+    }
     let mut stream = db.edit_or_create::<Stream>(&args[1])?;
     let (references, texts) = parse(Options::new(args, 2 + usize::from(acknowledges)))?;
     reply.array(texts.len());

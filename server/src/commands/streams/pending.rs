@@ -20,6 +20,7 @@ const XACK: Command = Command {
 };
 
 fn xack(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    db.inspect(&args[1]);
     let mut acknowledged = 0;
     if let Some(mut stream) = db.edit::<Stream>(&args[1])?
         && let Some(group) = stream.group_mut(&args[2])

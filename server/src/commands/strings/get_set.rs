@@ -238,6 +238,9 @@ fn delex(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     if !matches!(args.len(), 2 | 4) {
         return Err(CommandError::Arity);
     }
+    if args.len() == 4 {
+        db.inspect(&args[1]);
+    }
     let mut key = db.open(&args[1]);
     let mut is_allowed = key.exists();
     if is_allowed && args.len() == 4 {

@@ -135,6 +135,11 @@ impl<'a> Keyspace<'a> {
                 });
             });
         }
+        self.announce_misses();
+    }
+
+    /// A read cannot emit, so its misses wait for the next event or for the command's end.
+    pub(super) fn announce_misses(&mut self) {
         let missed = self.bench.missed.take();
         missed.args().iter().for_each(|key| self.notify(key, Event::KEY_MISS));
     }

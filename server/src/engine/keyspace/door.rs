@@ -10,7 +10,7 @@ use crate::engine::shard::Database;
 use crate::engine::usage;
 use ostraca_protocol::ArgBuffer;
 use ostraca_storage::collections::{Hash, Limits};
-use ostraca_storage::{Content, Entry, Extension, LongString, Meta, Position, Value};
+use ostraca_storage::{Content, Entry, Extension, Kind, LongString, Meta, Position, Value};
 use std::sync::Arc;
 
 /// What a write does to a key's deadline.
@@ -108,6 +108,7 @@ impl<'a> Keyspace<'a> {
 
     #[cold]
     fn emit_event(&mut self, key: &[u8], event: Event, fields: Option<Box<ArgBuffer>>) {
+        self.announce_misses();
         let (db, channels) = (self.caller.db, self.regime().derived.events);
         self.emit(|effects| Effect::Event { db, event, channels, key: effects.keep(key), fields });
     }
@@ -170,27 +171,35 @@ impl<'a> OpenKey<'_, 'a> {
     /// Gives the key a new value of any type, as SET or a STORE form does.
     #[inline]
     pub fn set(&mut self, content: Content<'_>, deadline: Deadline, event: Event) {
-        self.set_extended(content, deadline, None, event);
-    }
-
-    #[inline]
-    pub fn set_extended(
-        &mut self,
-        content: Content<'_>,
-        deadline: Deadline,
-        extension: Option<Extension>,
-        event: Event,
-    ) {
         let announces = self.db.regime().derived.announces_changes;
         let old_kind = if announces { self.entry().map(Entry::kind) } else { None };
-        self.store(content, deadline, extension);
-        if let Some(old_kind) = old_kind {
-            self.notify(Event::OVERWRITTEN);
-            if self.entry().map(Entry::kind) != Some(old_kind) {
-                self.notify(Event::TYPE_CHANGED);
-            }
-        }
+        self.store(content, deadline, None);
+        old_kind.inspect(|old_kind| self.notify_overwritten(*old_kind));
         self.changed(event);
+    }
+
+    /// Gives the key a value that was under another name or database. The key counts as new even
+    /// if it existed. `departure` publishes the event of the key that the value left.
+    pub fn adopt(
+        &mut self,
+        (value, meta): (Value, Meta),
+        departure: impl FnOnce(&mut Keyspace<'_>),
+        event: Event,
+    ) {
+        let old_kind = self.entry().map(Entry::kind);
+        old_kind.inspect(|_| self.notify(Event::NEW));
+        let deadline = meta.deadline.map_or(Deadline::Clear, Deadline::At);
+        self.store(Content::Value(value), deadline, meta.extension);
+        departure(self.db);
+        self.changed(event);
+        old_kind.inspect(|old_kind| self.notify_overwritten(*old_kind));
+    }
+
+    fn notify_overwritten(&mut self, old_kind: Kind) {
+        self.notify(Event::OVERWRITTEN);
+        if self.entry().map(Entry::kind) != Some(old_kind) {
+            self.notify(Event::TYPE_CHANGED);
+        }
     }
 
     /// Gives a string its next value, as INCR does. The key keeps all else.

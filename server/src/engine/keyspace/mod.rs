@@ -333,6 +333,13 @@ impl<'a> Keyspace<'a> {
         entry
     }
 
+    /// Like [`Self::inspect`], without an event for a miss.
+    pub fn inspect_quietly(&self, key: &[u8]) -> Option<Entry<'_>> {
+        let entry = self.inspect(key);
+        self.bench.missed.take();
+        entry
+    }
+
     /// Reads a key of any type.
     #[inline]
     pub fn read(&self, key: &[u8]) -> Option<Entry<'_>> {
