@@ -392,5 +392,13 @@ impl Idle for Front<'_> {
         self.poll_events(Some(Duration::ZERO));
         self.read_mail();
         self.fill_round();
+        // This thread visits no lane until its script ends, so the next worker is asked to.
+        let (server, next) = (self.server, (self.worker + 1) % self.server.workers.len());
+        if next != self.worker {
+            let lanes = server.sharding.everything().iter();
+            for lane in lanes.filter(|lane| server.sequencer.is_neglected(*lane)) {
+                server.send(next, Mail::Drain(lane));
+            }
+        }
     }
 }

@@ -171,9 +171,20 @@ impl<'a> OpenKey<'_, 'a> {
     /// Gives the key a new value of any type, as SET or a STORE form does.
     #[inline]
     pub fn set(&mut self, content: Content<'_>, deadline: Deadline, event: Event) {
+        self.set_extended(content, deadline, None, event);
+    }
+
+    #[inline]
+    pub fn set_extended(
+        &mut self,
+        content: Content<'_>,
+        deadline: Deadline,
+        extension: Option<Extension>,
+        event: Event,
+    ) {
         let announces = self.db.regime().derived.announces_changes;
         let old_kind = if announces { self.entry().map(Entry::kind) } else { None };
-        self.store(content, deadline, None);
+        self.store(content, deadline, extension);
         old_kind.inspect(|old_kind| self.notify_overwritten(*old_kind));
         self.changed(event);
     }
