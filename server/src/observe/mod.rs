@@ -99,7 +99,7 @@ pub fn watch<'a>(
     if let Some(survey) = db.regime().hot_keys.as_ref().filter(|_| !call.is_scripted) {
         survey.count(db, &call, started.elapsed(), reply_bytes);
     }
-    if !is_script {
+    if !is_script && !call.command.is(Flag::SkipMonitor) {
         monitor::show(db, &call);
     }
 }

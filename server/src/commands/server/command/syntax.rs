@@ -68,7 +68,7 @@ fn next_word<'a>(rest: &mut &'a str) -> &'a str {
 
 /// Reads up to and including a closing bracket, or to the end.
 fn choice<'a>(rest: &mut &'a str) -> Argument<'a> {
-    let (mut alternatives, mut parts) = (Vec::new(), Vec::new());
+    let (mut alternatives, mut parts, mut is_repeated) = (Vec::new(), Vec::new(), false);
     loop {
         match next_word(rest) {
             "[" => {
@@ -76,9 +76,7 @@ fn choice<'a>(rest: &mut &'a str) -> Argument<'a> {
                 add_optional(&mut parts, inner);
             }
             "<" => parts.push(choice(rest)),
-            "..." if rest.starts_with(']') => {
-                parts = vec![sequence(std::mem::take(&mut parts)).repeated()];
-            }
+            "..." if rest.starts_with(']') => is_repeated = true,
             "..." => {
                 let last = parts.pop();
                 parts.extend(last.map(Argument::repeated));
@@ -86,7 +84,8 @@ fn choice<'a>(rest: &mut &'a str) -> Argument<'a> {
             word @ ("|" | "]" | ">" | "") => {
                 alternatives.push(sequence(std::mem::take(&mut parts)));
                 if word != "|" {
-                    return Argument::of(alternatives, Shape::OneOf);
+                    let whole = Argument::of(alternatives, Shape::OneOf);
+                    return if is_repeated { whole.repeated() } else { whole };
                 }
             }
             word if word.contains(char::is_lowercase) => {
@@ -146,6 +145,7 @@ mod tests {
             ("key [NX | EX seconds] [GET]", "key (NX|EXseconds)? GET?"),
             ("[WEIGHTS weight [weight ...]] [GET pattern ...]", "WEIGHTSweight+? GETpattern++?"),
             ("[AGGREGATE <SUM | MIN>] [arg ...]", "AGGREGATE(SUM|MIN)? arg+?"),
+            ("[GET at | SET at ...]", "(GETat|SETat)+?"),
             ("[LIMIT offset count]", "(LIMIToffset count)?"),
         ] {
             assert_eq!(outline(&parse(syntax), " "), tree);
