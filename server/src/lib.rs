@@ -18,11 +18,13 @@ mod engine;
 mod logging;
 mod memory;
 mod messaging;
+mod metrics;
 mod net;
 mod observe;
 mod persistence;
 mod scripting;
 mod server;
+mod service;
 mod startup;
 mod stats;
 

@@ -1,13 +1,50 @@
 //! The log, in the line format of Redis's, which operators' tools already read.
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
-use ostraca_config::{Config, LogLevel};
+use ostraca_config::{Config, LogLevel, SyslogFacility};
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static HIDES_USER_DATA: AtomicBool = AtomicBool::new(false);
 
 struct Logger {
     file: Option<PathBuf>,
+    syslog: Option<Syslog>,
+}
+
+struct Syslog {
+    socket: UnixDatagram,
+    ident: String,
+    facility: u8,
+}
+
+impl Syslog {
+    fn open(config: &Config) -> io::Result<Self> {
+        let socket = UnixDatagram::unbound()?;
+        // A daemon that has stalled loses lines, and does not stop a worker.
+        socket.set_nonblocking(true)?;
+        let facility = match config.syslog_facility {
+            SyslogFacility::User => 1,
+            local => 16 + local as u8 - SyslogFacility::Local0 as u8,
+        };
+        Ok(Self { socket, ident: config.syslog_ident.clone(), facility })
+    }
+
+    /// The daemon adds the time.
+    fn packet(&self, level: Level, message: &str) -> String {
+        let severity = match level {
+            Level::Error => 3,
+            Level::Warn => 4,
+            Level::Info => 5,
+            Level::Debug => 6,
+            Level::Trace => 7,
+        };
+        let priority = self.facility * 8 + severity;
+        format!("<{priority}>{}[{}]: {message}", self.ident, std::process::id())
+    }
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -38,6 +75,11 @@ impl Log for Logger {
             Some(path) => open(path).and_then(|mut file| file.write_all(line.as_bytes())),
             None => io::stdout().write_all(line.as_bytes()),
         };
+        if let Some(syslog) = &self.syslog {
+            _ = syslog
+                .socket
+                .send_to(syslog.packet(record.level(), &message).as_bytes(), "/dev/log");
+        }
     }
 
     fn flush(&self) {}
@@ -47,13 +89,22 @@ pub fn start(config: &Config) -> Result<(), String> {
     if let Some(path) = &config.logfile {
         open(path).map_err(|error| format!("cannot open logfile {}: {error}", path.display()))?;
     }
-    let logger = Logger { file: config.logfile.clone() };
+    let syslog = config.syslog_enabled.then(|| Syslog::open(config)).transpose();
+    let syslog = syslog.map_err(|error| format!("cannot open a socket for syslog: {error}"))?;
+    let logger = Logger { file: config.logfile.clone(), syslog };
     log::set_logger(Box::leak(Box::new(logger))).map_err(|error| error.to_string())?;
     set_level(config);
     Ok(())
 }
 
+/// A key or a value, as the log may show it.
+pub fn user_data(text: String) -> String {
+    if HIDES_USER_DATA.load(Relaxed) { "*redacted*".into() } else { text }
+}
+
+/// Follows the settings that say how much the log tells.
 pub fn set_level(config: &Config) {
+    HIDES_USER_DATA.store(config.hide_user_data_from_log, Relaxed);
     log::set_max_level(match config.loglevel {
         LogLevel::Debug => LevelFilter::Trace,
         LogLevel::Verbose => LevelFilter::Debug,
@@ -61,4 +112,23 @@ pub fn set_level(config: &Config) {
         LogLevel::Warning => LevelFilter::Warn,
         LogLevel::Nothing => LevelFilter::Off,
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_syslog_packet_has_the_facility_and_the_severity() {
+        let mut config = Config::default();
+        for (facility, level, priority) in [
+            (SyslogFacility::User, Level::Warn, 12),
+            (SyslogFacility::Local0, Level::Info, 133),
+            (SyslogFacility::Local7, Level::Trace, 191),
+        ] {
+            config.syslog_facility = facility;
+            let expected = format!("<{priority}>redis[{}]: hello", std::process::id());
+            assert_eq!(Syslog::open(&config).unwrap().packet(level, "hello"), expected);
+        }
+    }
 }

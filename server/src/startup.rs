@@ -7,7 +7,9 @@ use crate::logging;
 use crate::net::{self, Listeners};
 use crate::persistence;
 use crate::server::Server;
+use crate::service;
 use mio::{Poll, Waker};
+use ostraca_acl::Users;
 use ostraca_config::{Config, Loaded, ShutdownOptions};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::ffi::OsString;
@@ -23,8 +25,11 @@ const MAX_DATABASES: usize = 65_536;
 /// Enough for the deepest nesting that scripts may reach.
 const WORKER_STACK: usize = 16 << 20;
 
+const IGNORING: &str = "Ignoring settings that tune only Redis's internals";
+
 const USAGE: &str = "\
 Usage: ostraca [FILE.conf] [--directive value ...] [--workers N]
+       ostraca --check-config FILE.conf [--directive value ...]
        ostraca export --dir DIR OUT.rdb
        ostraca check --dir DIR [--repair]
        ostraca --help | --version
@@ -38,6 +43,7 @@ pub fn main() -> ExitCode {
     let result = match arguments.first().and_then(|first| first.to_str()) {
         Some("-h" | "--help") => print(&format!("{USAGE}\n{}", ostraca_config::flags_summary())),
         Some("-v" | "--version") => print(&format!("ostraca {VERSION} (Redis {REDIS_VERSION})\n")),
+        Some("--check-config") => check_config(&arguments[1..]),
         Some("export") => persistence::export(&arguments[1..]).map_err(text_of),
         Some("check") => persistence::check(&arguments[1..]).map_err(text_of),
         _ => serve(&arguments),
@@ -55,19 +61,38 @@ fn text_of(error: impl ToString) -> String {
     error.to_string()
 }
 
-fn serve(arguments: &[OsString]) -> Result<(), String> {
-    let Loaded { mut config, file, users, renames, ignored, .. } =
-        ostraca_config::load_command_line(arguments).map_err(text_of)?;
+/// Reads the settings, and all that can be judged without changing anything. Enters `dir`.
+fn prepare(arguments: &[OsString]) -> Result<(Loaded, Registry, Users), String> {
+    let loaded = ostraca_config::load_command_line(arguments).map_err(text_of)?;
+    let config = &loaded.config;
     if config.databases > MAX_DATABASES {
         return Err(format!("databases must be at most {MAX_DATABASES}"));
     }
-    let commands = Registry::new(&renames).map_err(text_of)?;
+    let commands = Registry::new(&loaded.renames).map_err(text_of)?;
     std::env::set_current_dir(&config.dir)
         .map_err(|error| format!("cannot enter dir {}: {error}", config.dir.display()))?;
+    let users = load_users(config, &loaded.users)?;
+    Ok((loaded, commands, users))
+}
+
+fn check_config(arguments: &[OsString]) -> Result<(), String> {
+    if arguments.is_empty() {
+        return Err("--check-config needs a file".into());
+    }
+    let (Loaded { config, ignored, .. }, ..) = prepare(arguments)?;
+    net::Contexts::load(&config)?;
+    if !ignored.is_empty() {
+        print(&format!("{IGNORING}: {}\n", ignored.join(", ")))?;
+    }
+    print("The configuration is valid\n")
+}
+
+fn serve(arguments: &[OsString]) -> Result<(), String> {
+    let (Loaded { mut config, file, ignored, .. }, commands, users) = prepare(arguments)?;
     logging::start(&config)?;
     abort_on_panic();
     if !ignored.is_empty() {
-        log::info!("Ignoring settings that tune only Redis's internals: {}", ignored.join(", "));
+        log::info!("{IGNORING}: {}", ignored.join(", "));
     }
     match raise_file_limit(&config) {
         0 => return Err("the limit on open files leaves none for clients (see ulimit -n)".into()),
@@ -78,11 +103,11 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
         _ => {}
     }
 
-    let users = load_users(&config, &users)?;
     let listener_poll = Poll::new().map_err(cannot_poll)?;
     let listeners = Listeners::open(&listener_poll, &config)?;
+    service::settle(&config)?;
     let server = start_workers(Regime::new(config, users), file, commands, listeners)?;
-    log::info!("ostraca {VERSION} with {} workers", server.workers.len());
+    service::introduce(&server);
     persistence::start(&server)?;
     net::listen(&server, listener_poll).map_err(|error| format!("the listener failed: {error}"))
 }
@@ -154,7 +179,9 @@ pub fn raise_file_limit(config: &Config) -> usize {
 
 /// Ends the process, unless saving fails. `db` holds everything, so no command is half done.
 pub fn shut_down(db: &mut Keyspace<'_>, options: ShutdownOptions) {
-    if persistence::before_exit(db, options) {
+    if service::during_final_save(&db.server.regime.get().config, || {
+        persistence::before_exit(db, options)
+    }) {
         exit(db.server);
     }
 }
@@ -162,6 +189,7 @@ pub fn shut_down(db: &mut Keyspace<'_>, options: ShutdownOptions) {
 /// Ends the process, and saves nothing.
 pub fn exit(server: &Server) -> ! {
     server.listeners.close();
+    service::leave(&server.regime.get().config);
     log::warn!("ostraca is now ready to exit");
     std::process::exit(0)
 }

@@ -19,6 +19,11 @@ impl Counter {
         self.set(self.get().wrapping_add(amount));
     }
 
+    /// For the rare counter that several threads write.
+    pub fn add_shared(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
     #[inline]
     pub fn set(&self, value: u64) {
         self.0.store(value, Relaxed);

@@ -5,6 +5,7 @@ mod moving;
 mod pushes;
 mod redis_cli;
 mod redis_py;
+mod tls;
 
 use std::io::{Seek, Write};
 use std::process::Command;

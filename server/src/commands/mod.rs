@@ -37,6 +37,7 @@ pub use declaration::{Access, Command, Flag, Merge, Need, Reach, Verb};
 pub use error::CommandError;
 pub(crate) use error::error;
 pub use registry::{Registered, Registry};
+pub use server::info_text;
 
 use declaration::Group;
 

@@ -132,6 +132,7 @@ impl Spell<'_> {
         let was_recording = self.bench.regime.recording;
         if !steps.is_empty() {
             self.stats.counters.ostraca_parts.add(1);
+            shards.iter_mut().for_each(|shard| shard.steps += steps.len() as u64);
             let output = &mut *lock(&round.parts[part].output);
             for window in steps.chunks(WINDOW) {
                 self.run_window(round, window, shards, output, others);

@@ -21,6 +21,8 @@ pub struct Shard {
     pub waiters: Waiters,
     /// Counts every change to a key.
     pub changes: u64,
+    /// Counts the steps that it was on loan to, which is its load.
+    pub steps: u64,
     /// While a snapshot has keys left to take from here.
     pub saving: Option<Box<Saving>>,
     /// Some database may have leases or absences.
@@ -48,6 +50,7 @@ impl Shard {
             watches: Watches::default(),
             waiters: Waiters::default(),
             changes: 0,
+            steps: 0,
             saving: None,
             has_notes: false,
             memory: ShardMemory::default(),

@@ -57,12 +57,12 @@ pub struct Connection {
 impl Connection {
     pub fn new(stream: Stream, client: Arc<Client>) -> Self {
         Self {
+            is_readable: stream.may_hold_input(),
             stream,
             dialogue: Dialogue::new(client),
             state: State::Idle,
             input: Input::default(),
             output: Output::default(),
-            is_readable: false,
             is_half_closed: false,
             has_backlog: false,
             is_listed: false,

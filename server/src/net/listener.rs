@@ -2,11 +2,14 @@
 //! keeps the time for housekeeping.
 
 use super::Stream;
+use super::sockets::{Accepted, Service};
+use super::tls::Handshakes;
 use crate::client::{Peer, Session};
 use crate::engine::{Mail, Regime, housekeeping};
 use crate::server::Server;
-use crate::startup;
+use crate::{metrics, service, startup};
 use mio::{Events, Interest, Poll, Token};
+use ostraca_config::TlsAuthUser;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 use std::io::{self, ErrorKind};
@@ -36,6 +39,27 @@ impl Server {
         self.send(id as usize % self.workers.len(), Mail::Connection(arrival));
         id
     }
+
+    /// Serves a connection from outside, or tells it why not. `certified` is the name in its
+    /// certificate.
+    pub(super) fn admit(&self, mut stream: Stream, peer: Peer, certified: Option<Vec<u8>>) {
+        let regime = self.regime.get();
+        if let Some(refusal) = refusal(&regime, &peer, self.connection_count()) {
+            self.rejected_connections.add_shared(1);
+            let marker = if peer.is_memcached { "SERVER_ERROR " } else { "-" };
+            _ = stream.write(refusal.replacen('-', marker, 1).as_bytes());
+            return;
+        }
+        let is_user = |name: &Vec<u8>| {
+            regime.config.tls_auth_clients_user == TlsAuthUser::CommonName
+                && regime.users.get(name).is_some_and(|user| user.is_enabled())
+        };
+        let session = match certified.filter(is_user) {
+            Some(name) => Session { user: Some(name.into()), ..Session::default() },
+            None => Session::anonymous(&regime),
+        };
+        self.adopt(stream, peer, session);
+    }
 }
 
 /// Returns only if the event loop fails.
@@ -43,6 +67,8 @@ pub fn listen(server: &Server, mut poll: Poll) -> io::Result<()> {
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     poll.registry().register(&mut signals, SIGNALS, Interest::READABLE)?;
     log::info!("Ready to accept connections on {}", server.listeners.addresses().join(", "));
+    service::supervise(server)?;
+    let mut handshakes = None;
     let mut events = Events::with_capacity(8);
     let mut next_tick = Instant::now();
     let mut is_stalled = false;
@@ -56,7 +82,7 @@ pub fn listen(server: &Server, mut poll: Poll) -> io::Result<()> {
         }
         // Without descriptors, connections stay in the backlog and no new event says so.
         if is_stalled || !events.is_empty() {
-            let result = accept_all(server);
+            let result = accept_all(server, &mut handshakes);
             if let (Err(error), false) = (&result, is_stalled) {
                 log::warn!("Cannot accept connections for now: {error}");
             }
@@ -81,32 +107,42 @@ fn take_signal(server: &Server, signal: i32) {
     server.run(server.sharding.everything(), move |db| startup::shut_down(db, options));
 }
 
-fn accept_all(server: &Server) -> io::Result<()> {
+fn accept_all(server: &Server, handshakes: &mut Option<Handshakes>) -> io::Result<()> {
     loop {
         let regime = server.regime.get();
-        let (mut stream, peer) = match server.listeners.accept(&regime.config) {
+        let (accepted, peer) = match server.listeners.accept(&regime.config) {
             Ok(Some(accepted)) => accepted,
             Ok(None) => return Ok(()),
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
             Err(error) => return Err(error),
         };
-        if let Some(refusal) = refusal(&regime, &peer, server.connection_count()) {
-            server.rejected_connections.add(1);
-            let marker = if peer.is_memcached { "SERVER_ERROR " } else { "-" };
-            _ = stream.write(refusal.replacen('-', marker, 1).as_bytes());
-        } else {
-            server.adopt(stream, peer, Session::anonymous(&regime));
+        match accepted {
+            Accepted::Unix(stream) => server.admit(stream, peer, None),
+            Accepted::Tcp(Service::Resp, socket) => server.admit(Stream::Tcp(socket), peer, None),
+            Accepted::Tcp(Service::Memcached, socket) => {
+                server.admit(Stream::Tcp(socket), Peer { is_memcached: true, ..peer }, None);
+            }
+            Accepted::Tcp(Service::Tls, socket) => match handshakes {
+                Some(running) => running,
+                None => handshakes.insert(Handshakes::start(server)?),
+            }
+            .begin(server, socket, peer)?,
+            Accepted::Tcp(Service::Metrics, socket) => {
+                metrics::serve(server, socket.into(), is_kept_out(&regime, &peer))?;
+            }
         }
     }
 }
 
 fn refusal(regime: &Regime, peer: &Peer, connections: usize) -> Option<&'static str> {
-    let config = &regime.config;
-    if connections >= config.maxclients {
+    if connections >= regime.config.maxclients {
         return Some("-ERR max number of clients reached\r\n");
     }
-    (config.protected_mode && regime.users.default_user().is_nopass() && !peer.is_local)
-        .then_some(PROTECTED)
+    is_kept_out(regime, peer).then_some(PROTECTED)
+}
+
+fn is_kept_out(regime: &Regime, peer: &Peer) -> bool {
+    regime.config.protected_mode && regime.users.default_user().is_nopass() && !peer.is_local
 }
 
 #[cfg(test)]

@@ -4,14 +4,18 @@ mod connection;
 mod front;
 mod input;
 mod listener;
+mod outbound;
 mod output;
 mod sockets;
 mod stream;
+mod tls;
 mod worker;
 
 pub use listener::{Arrival, listen};
+pub use outbound::Outbound;
 pub use sockets::Listeners;
 pub use stream::Stream;
+pub use tls::Contexts;
 pub use worker::work;
 
 /// The token of a worker's waker. A connection's token is its slot.

@@ -2,12 +2,12 @@
 //!
 //! Invariant: a change of address either takes effect whole, or leaves the old sockets listening.
 
-use super::Stream;
+use super::{Contexts, Stream};
 use crate::client::Peer;
 use crate::lock;
-use mio::net::{TcpListener, UnixListener};
+use mio::net::{TcpListener, TcpStream, UnixListener};
 use mio::{Interest, Poll, Registry, Token};
-use ostraca_config::{BindAddress, Config};
+use ostraca_config::{BindAddress, Config, SetError};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -21,83 +21,145 @@ use std::time::Duration;
 /// All listeners share a token: they are few, so the listener thread tries each.
 pub const LISTENERS: Token = Token(0);
 
+/// What a TCP port is for. Each is served on every `bind` address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Resp,
+    Tls,
+    Memcached,
+    Metrics,
+}
+
+impl Service {
+    const ALL: [Self; 4] = [Self::Resp, Self::Tls, Self::Memcached, Self::Metrics];
+
+    /// The name and the value of its setting.
+    fn port(self, config: &Config) -> (&'static str, u16) {
+        match self {
+            Self::Resp => ("port", config.port),
+            Self::Tls => ("tls-port", config.tls_port),
+            Self::Memcached => ("memcached-port", config.memcached_port),
+            Self::Metrics => ("metrics-port", config.metrics_port),
+        }
+    }
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Resp => "",
+            Self::Tls => " (TLS)",
+            Self::Memcached => " (memcached)",
+            Self::Metrics => " (metrics)",
+        }
+    }
+}
+
+pub enum Accepted {
+    Tcp(Service, TcpStream),
+    Unix(Stream),
+}
+
 pub struct Listeners {
     registry: Registry,
-    tcp: Mutex<Vec<TcpListener>>,
+    tcp: Mutex<Vec<(Service, TcpListener)>>,
     unix: Option<(UnixListener, PathBuf)>,
+    tls: Mutex<Option<Contexts>>,
 }
 
 impl Listeners {
     pub fn open(poll: &Poll, config: &Config) -> Result<Self, String> {
+        let tls = Mutex::new(Contexts::load(config)?);
         let registry = poll.registry().try_clone().map_err(|error| error.to_string())?;
-        let tcp = bind_all(&registry, config)?;
+        let tcp = bind_all(&registry, config, &Service::ALL).map_err(|(_, problem)| problem)?;
         let bind_unix = |path: &PathBuf| match bind_unix(&registry, path, config.unixsocketperm) {
             Ok(listener) => Ok((listener, path.clone())),
             Err(error) => Err(format!("cannot listen on unixsocket {}: {error}", path.display())),
         };
         let unix = config.unixsocket.as_ref().map(bind_unix).transpose()?;
-        if tcp.is_empty() && unix.is_none() {
+        if tcp.iter().all(|(service, _)| *service == Service::Metrics) && unix.is_none() {
             return Err("nothing to listen on: set port and bind, or unixsocket".into());
         }
-        Ok(Self { registry, tcp: Mutex::new(tcp), unix })
+        Ok(Self { registry, tcp: Mutex::new(tcp), unix, tls })
     }
 
     /// For a server that nobody can reach.
     pub fn none() -> io::Result<Self> {
-        Ok(Self {
-            registry: Poll::new()?.registry().try_clone()?,
-            tcp: Mutex::default(),
-            unix: None,
-        })
+        let registry = Poll::new()?.registry().try_clone()?;
+        Ok(Self { registry, tcp: Mutex::default(), unix: None, tls: Mutex::default() })
     }
 
-    /// Moves the TCP sockets to the addresses of `new`.
-    pub fn rebind(&self, old: &Config, new: &Config) -> Result<(), String> {
+    pub fn tls(&self) -> Option<Contexts> {
+        lock(&self.tls).clone()
+    }
+
+    /// Acts on a CONFIG SET. If that names a TLS setting, even with its old value, the files are
+    /// read again.
+    pub fn follow(
+        &self,
+        old: &Config,
+        new: &Config,
+        tls_setting: Option<String>,
+    ) -> Result<(), SetError> {
+        const NO_PORT: &str = "Unable to listen on this port. Check server logs.";
+        let failed = |name: &str, reason: &str, problem: String| {
+            log::warn!("{problem}");
+            SetError::Failed { name: name.into(), reason: reason.into() }
+        };
+        let reload = |name: String| {
+            let reason = "Unable to update TLS configuration. Check server logs.";
+            Contexts::load(new).map_err(|problem| failed(&name, reason, problem))
+        };
+        let contexts = tls_setting.map(reload).transpose()?;
+        // Held throughout, so that nobody is accepted on a new port under the old contexts.
+        let mut tls = lock(&self.tls);
+        self.rebind(old, new).map_err(|(service, problem)| match service.port(new) {
+            port if port != service.port(old) => failed(port.0, NO_PORT, problem),
+            _ => failed("bind", "Failed to bind to specified addresses.", problem),
+        })?;
+        if let Some(contexts) = contexts {
+            *tls = contexts;
+        }
+        Ok(())
+    }
+
+    fn rebind(&self, old: &Config, new: &Config) -> Result<(), (Service, String)> {
+        let mut moved = Service::ALL.to_vec();
+        moved.retain(|service| old.bind != new.bind || service.port(old) != service.port(new));
         let mut tcp = lock(&self.tcp);
         // The old addresses may overlap the new ones, so they must be given up first.
-        tcp.clear();
-        let bound = bind_all(&self.registry, new).map(|listeners| *tcp = listeners);
+        tcp.retain(|(service, _)| !moved.contains(service));
+        let bound = bind_all(&self.registry, new, &moved).map(|listeners| tcp.extend(listeners));
         if bound.is_err() {
-            *tcp = bind_all(&self.registry, old).inspect_err(|error| log::error!("{error}"))?;
+            match bind_all(&self.registry, old, &moved) {
+                Ok(listeners) => tcp.extend(listeners),
+                Err((_, problem)) => log::error!("{problem}"),
+            }
         }
         bound
     }
 
     pub fn addresses(&self) -> Vec<String> {
         let tcp = lock(&self.tcp);
-        let tcp = tcp.iter().filter_map(|listener| listener.local_addr().ok());
-        let unix = self.unix.iter().map(|(_, path)| path.display().to_string());
-        tcp.map(|address| address.to_string()).chain(unix).collect()
+        let tcp = tcp.iter().filter_map(|(service, listener)| {
+            Some(format!("{}{}", listener.local_addr().ok()?, service.label()))
+        });
+        tcp.chain(self.unix.iter().map(|(_, path)| path.display().to_string())).collect()
+    }
+
+    /// Whether other hosts can connect.
+    pub fn is_exposed(&self) -> bool {
+        let is_local = |it: &TcpListener| it.local_addr().is_ok_and(|it| it.ip().is_loopback());
+        !lock(&self.tcp).iter().all(|(_, listener)| is_local(listener))
     }
 
     /// The next waiting connection of any socket.
-    pub fn accept(&self, config: &Config) -> io::Result<Option<(Stream, Peer)>> {
-        for listener in lock(&self.tcp).iter() {
-            let Some((stream, address)) = pending(listener.accept())? else { continue };
-            // These fail only if the peer has gone already, which the first read reports.
-            _ = stream.set_nodelay(true);
-            if config.tcp_keepalive > 0 {
-                let time = Duration::from_secs(config.tcp_keepalive);
-                let interval = Duration::from_secs((config.tcp_keepalive / 3).max(1));
-                let probes =
-                    TcpKeepalive::new().with_time(time).with_interval(interval).with_retries(3);
-                _ = SockRef::from(&stream).set_tcp_keepalive(&probes);
-            }
-            let peer = Peer {
-                address: address.to_string(),
-                local_address: stream
-                    .local_addr()
-                    .map(|local| local.to_string())
-                    .unwrap_or_default(),
-                descriptor: stream.as_raw_fd(),
-                is_local: address.ip().to_canonical().is_loopback(),
-                is_unix: false,
-                is_memcached: listener.local_addr()?.port() == config.memcached_port,
-            };
-            return Ok(Some((Stream::Tcp(stream), peer)));
+    pub fn accept(&self, config: &Config) -> io::Result<Option<(Accepted, Peer)>> {
+        for (service, listener) in lock(&self.tcp).iter() {
+            let Some((stream, address)) = unless_blocked(listener.accept())? else { continue };
+            let peer = prepare(&stream, address, config);
+            return Ok(Some((Accepted::Tcp(*service, stream), peer)));
         }
         let Some((listener, path)) = &self.unix else { return Ok(None) };
-        Ok(pending(listener.accept())?.map(|(stream, _)| {
+        Ok(unless_blocked(listener.accept())?.map(|(stream, _)| {
             let (address, descriptor) = (format!("{}:0", path.display()), stream.as_raw_fd());
             let peer = Peer {
                 local_address: address.clone(),
@@ -107,7 +169,7 @@ impl Listeners {
                 is_unix: true,
                 is_memcached: false,
             };
-            (Stream::Unix(stream), peer)
+            (Accepted::Unix(Stream::Unix(stream)), peer)
         }))
     }
 
@@ -119,26 +181,54 @@ impl Listeners {
     }
 }
 
-fn pending<T>(accepted: io::Result<T>) -> io::Result<Option<T>> {
-    match accepted {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
-        accepted => accepted.map(Some),
+/// Sets the options of a new connection, and describes it.
+pub fn prepare(stream: &TcpStream, address: SocketAddr, config: &Config) -> Peer {
+    // These fail only if the peer has gone already, which the first read reports.
+    _ = stream.set_nodelay(true);
+    if config.tcp_keepalive > 0 {
+        let time = Duration::from_secs(config.tcp_keepalive);
+        let interval = Duration::from_secs((config.tcp_keepalive / 3).max(1));
+        let probes = TcpKeepalive::new().with_time(time).with_interval(interval).with_retries(3);
+        _ = SockRef::from(stream).set_tcp_keepalive(&probes);
+    }
+    Peer {
+        address: address.to_string(),
+        local_address: stream.local_addr().map(|local| local.to_string()).unwrap_or_default(),
+        descriptor: stream.as_raw_fd(),
+        is_local: address.ip().to_canonical().is_loopback(),
+        is_unix: false,
+        is_memcached: false,
     }
 }
 
-fn bind_all(registry: &Registry, config: &Config) -> Result<Vec<TcpListener>, String> {
+/// None in place of the error that only says to wait.
+pub fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn bind_all(
+    registry: &Registry,
+    config: &Config,
+    services: &[Service],
+) -> Result<Vec<(Service, TcpListener)>, (Service, String)> {
     let mut listeners = Vec::new();
-    let ports = [config.port, config.memcached_port].into_iter().filter(|port| *port != 0);
-    for (port, BindAddress { host, optional }) in
-        ports.flat_map(|port| config.bind.iter().map(move |it| (port, it)))
-    {
-        match bind_tcp(registry, host, port, config.tcp_backlog) {
-            Ok(listener) => listeners.push(listener),
-            Err(error) if *optional && error.kind() != ErrorKind::AddrInUse => {
-                log::debug!("Skipping the address {host}: {error}");
-            }
-            Err(error) => {
-                return Err(format!("cannot listen on {host} port {port}: {error}"));
+    for &service in services {
+        let (setting, port) = service.port(config);
+        for BindAddress { host, optional } in config.bind.iter().filter(|_| port != 0) {
+            match bind_tcp(registry, host, port, config.tcp_backlog) {
+                Ok(listener) => listeners.push((service, listener)),
+                Err(error) if *optional && error.kind() != ErrorKind::AddrInUse => {
+                    log::debug!("Skipping the address {host}: {error}");
+                }
+                Err(error) => {
+                    return Err((
+                        service,
+                        format!("cannot listen on {host} {setting} {port}: {error}"),
+                    ));
+                }
             }
         }
     }

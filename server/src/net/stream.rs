@@ -1,5 +1,6 @@
 //! A connection's socket, of whichever kind.
 
+use super::tls::TlsStream;
 use mio::event::Source;
 use mio::net::{TcpStream, UnixStream};
 use std::io::{self, Read, Write};
@@ -7,6 +8,7 @@ use std::io::{self, Read, Write};
 pub enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
+    Tls(Box<TlsStream>),
 }
 
 impl Stream {
@@ -14,7 +16,13 @@ impl Stream {
         match self {
             Self::Tcp(stream) => stream,
             Self::Unix(stream) => stream,
+            Self::Tls(stream) => &mut stream.socket,
         }
+    }
+
+    /// Whether input may have come with a handshake, and so be announced by no event.
+    pub fn may_hold_input(&self) -> bool {
+        matches!(self, Self::Tls(_))
     }
 
     /// A read that does not fill the buffer must mean that nothing more has arrived.
@@ -23,15 +31,18 @@ impl Stream {
         match self {
             Self::Tcp(stream) => stream.read(buffer),
             Self::Unix(stream) => stream.read(buffer),
+            Self::Tls(stream) => stream.read(buffer),
         }
     }
 
     /// A write that takes less than all must be followed by an event when there is room again.
+    /// The next write must begin with the bytes that were not taken.
     #[inline]
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
             Self::Tcp(stream) => stream.write(bytes),
             Self::Unix(stream) => stream.write(bytes),
+            Self::Tls(stream) => stream.write(bytes),
         }
     }
 }

@@ -135,7 +135,7 @@ fn run_steps(db: &mut Keyspace<'_>, batch: &Batch, steps: &[Step], fail: impl Fn
 
 /// A command's name, and what is most likely its key.
 fn describe(args: Args<'_>) -> String {
-    let words: Vec<_> =
-        args.iter().take(2).map(|word| quote(&word[..word.len().min(200)])).collect();
-    words.join(" ")
+    let mut words = args.iter().map(|word| quote(&word[..word.len().min(200)]));
+    let (name, key) = (words.next(), words.next().map(crate::logging::user_data));
+    name.into_iter().chain(key).collect::<Vec<_>>().join(" ")
 }

@@ -77,6 +77,10 @@ impl Status {
         self.running.map(|(purpose, _)| purpose)
     }
 
+    pub fn loaded_percent(&self) -> u64 {
+        (self.loading.loaded_bytes * 100 / self.loading.total_bytes.max(1)).min(100)
+    }
+
     /// Takes the right to run a snapshot, unless one is running.
     pub fn claim(&mut self, purpose: Purpose) -> bool {
         if self.running.is_some() {

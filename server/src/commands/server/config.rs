@@ -54,13 +54,15 @@ fn config_set(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let changes: Vec<_> = args.from(2).pairs().collect();
     let is_trusted = db.config().enable_protected_configs.permits(db.client().peer.is_local);
     let new = db.config().with_changes(&changes, is_trusted).map_err(|error| error!("{error}"))?;
-    apply(db, new).map_err(|error| error!("{error}"))?;
+    let mut names = changes.iter().map(|(name, _)| String::from_utf8_lossy(name).to_lowercase());
+    let tls_setting = names.find(|name| name.starts_with("tls-"));
+    apply(db, new, tls_setting).map_err(|error| error!("{error}"))?;
     reply.ok();
     Ok(())
 }
 
 /// Acts on the settings that are more than a value. What can fail comes first.
-fn apply(db: &mut Keyspace, new: Config) -> Result<(), SetError> {
+fn apply(db: &mut Keyspace, new: Config, tls_setting: Option<String>) -> Result<(), SetError> {
     let old = db.config();
     let failed = |name: &str, reason: String| SetError::Failed { name: name.into(), reason };
     if new.maxclients > old.maxclients {
@@ -71,15 +73,7 @@ fn apply(db: &mut Keyspace, new: Config) -> Result<(), SetError> {
             return Err(failed("maxclients", format!("{reason}, try with {allowed}")));
         }
     }
-    if (new.port, &new.bind) != (old.port, &old.bind) {
-        db.server.listeners.rebind(old, &new).map_err(|problem| {
-            log::warn!("{problem}");
-            match new.port == old.port {
-                true => failed("bind", "Failed to bind to specified addresses.".into()),
-                false => failed("port", "Unable to listen on this port. Check server logs.".into()),
-            }
-        })?;
-    }
+    db.server.listeners.follow(old, &new, tls_setting)?;
     if new.tracking_table_max_keys != old.tracking_table_max_keys {
         db.tell(Notice::TableLimit(new.tracking_table_max_keys));
     }

@@ -12,6 +12,8 @@ mod memory;
 mod process;
 mod slowlog;
 
+pub use info::info_text;
+
 use super::prelude::*;
 
 pub(super) const GROUP: Group = Group {

@@ -61,14 +61,21 @@ const INFO: Command = Command {
 fn info(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let asks = |name| args.from(1).iter().any(|asked| is(asked, name));
     let (all, default) = (asks("all") || asks("everything"), args.len() == 1 || asks("default"));
+    reply.verbatim(info_text(db, |title| {
+        all || default && !NOT_DEFAULT.contains(&title) || asks(title)
+    }));
+    Ok(())
+}
+
+/// The sections whose titles are wanted. The step must hold every shard.
+pub fn info_text(db: &mut Keyspace, is_wanted: impl Fn(&'static str) -> bool) -> String {
     let mut report = Report::default();
     for (title, writers) in SECTIONS {
-        if all || default && !NOT_DEFAULT.contains(title) || asks(title) {
+        if is_wanted(title) {
             let gap = if report.0.is_empty() { "" } else { "\r\n" };
             _ = write!(report.0, "{gap}# {title}\r\n");
             writers.iter().for_each(|write| write(db, &mut report));
         }
     }
-    reply.verbatim(report.0);
-    Ok(())
+    report.0
 }

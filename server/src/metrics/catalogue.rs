@@ -1,0 +1,156 @@
+//! Which metrics there are. A field of INFO becomes one by a line in [`FROM_INFO`].
+//!
+//! Invariant: the figures about keys are those of one place in the order.
+
+use super::families::{Distribution, Families};
+use crate::commands::info_text;
+use crate::engine::{Keyspace, Shard};
+use crate::lock;
+use crate::server::Server;
+use crate::startup::VERSION;
+use crate::stats::{BUCKETS, CommandStats, Counter, Stats, bucket_limit};
+use ostraca_storage::Table;
+use prometheus::proto::MetricFamily;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+const INFO_SECTIONS: &[&str] =
+    &["Server", "Clients", "Memory", "Persistence", "Stats", "Replication", "CPU"];
+
+/// The field, the metric and its help. While INFO lacks a field, the metric is absent.
+#[rustfmt::skip]
+const FROM_INFO: &[(&str, &str, &str)] = &[
+    ("uptime_in_seconds", "uptime_seconds", "Time since the start."),
+    ("loading", "loading", "1 while the data is being loaded."),
+    ("used_cpu_user", "cpu_user_seconds_total", "Processor time in the server."),
+    ("used_cpu_sys", "cpu_system_seconds_total", "Processor time in the kernel."),
+    ("connected_clients", "clients", "Open connections."),
+    ("blocked_clients", "blocked_clients", "Connections that wait in a blocking command."),
+    ("maxclients", "max_clients", "The setting maxclients."),
+    ("total_connections_received", "connections_total", "Connections served."),
+    ("rejected_connections", "rejected_connections_total", "Connections turned away."),
+    ("total_net_input_bytes", "received_bytes_total", "Bytes read from clients."),
+    ("total_net_output_bytes", "sent_bytes_total", "Bytes written to clients."),
+    ("keyspace_hits", "keyspace_hits_total", "Reads that found their key."),
+    ("keyspace_misses", "keyspace_misses_total", "Reads that did not."),
+    ("expired_keys", "expired_keys_total", "Keys removed at their deadline."),
+    ("evicted_keys", "evicted_keys_total", "Keys removed to stay within maxmemory."),
+    ("used_memory", "memory_used_bytes", "Memory in use."),
+    ("used_memory_rss", "memory_resident_bytes", "Memory that the process holds."),
+    ("rdb_changes_since_last_save", "unsaved_changes", "Changes since the last snapshot."),
+    ("rdb_last_save_time", "last_save_timestamp_seconds", "When the last snapshot ended."),
+    ("rdb_bgsave_in_progress", "save_in_progress", "1 during a background save."),
+    ("rdb_last_bgsave_status", "last_save_ok", "0 if the last background save failed."),
+    ("rdb_saves", "saves_total", "Saves begun."),
+    ("aof_enabled", "aof_enabled", "1 if appendonly is on."),
+    ("aof_current_size", "aof_size_bytes", "The size of the log with its snapshot."),
+    ("aof_last_write_status", "aof_write_ok", "0 while the log cannot be written."),
+    ("aof_last_bgrewrite_status", "aof_rewrite_ok", "0 if the last rewrite failed."),
+    ("connected_slaves", "replicas", "Connected replicas."),
+];
+
+/// The metric, its help, and how a shard gives its figure.
+type ShardFigure = (&'static str, &'static str, fn(&Shard) -> u64);
+
+const FROM_SHARDS: [ShardFigure; 4] = [
+    ("shard_keys", "Keys.", |shard| over_tables(shard, Table::len)),
+    ("shard_expiring_keys", "Keys with a deadline.", |shard| {
+        over_tables(shard, Table::volatile_len)
+    }),
+    ("shard_steps_total", "Commands and tasks that held the shard.", |shard| shard.steps),
+    ("shard_changes_total", "Changes to keys.", |shard| shard.changes),
+];
+
+fn over_tables(shard: &Shard, count: fn(&Table) -> usize) -> u64 {
+    shard.databases.iter().map(|database| count(&database.table) as u64).sum()
+}
+
+/// None if the shards do not answer in time.
+pub fn collect(server: &Server, patience: Duration) -> Option<Vec<MetricFamily>> {
+    let (sender, answer) = channel();
+    server.run(server.sharding.everything(), move |db| _ = sender.send(read_shards(db)));
+    let (info, shards) = answer.recv_timeout(patience).ok()?;
+
+    let mut out = Families::default();
+    out.by("version", "build_info", "Always 1.", [(VERSION, 1.0)]);
+    let fields: HashMap<_, _> = info.lines().filter_map(|line| line.split_once(':')).collect();
+    for (field, name, help) in FROM_INFO {
+        if let Some(value) = fields.get(field).and_then(|text| number(text)) {
+            out.single(name, help, value);
+        }
+    }
+    let limit = server.regime.get().config.maxmemory as f64;
+    out.single("memory_max_bytes", "The setting maxmemory. 0 means no limit.", limit);
+    let (hits, misses) =
+        (server.total(|it| &it.keyspace_hits), server.total(|it| &it.keyspace_misses));
+    let ratio = hits as f64 / (hits + misses).max(1) as f64;
+    out.single("keyspace_hit_ratio", "The share of all reads so far that found their key.", ratio);
+    for (index, (name, help, _)) in FROM_SHARDS.iter().enumerate() {
+        out.by("shard", name, help, shards.iter().map(|figures| figures[index] as f64).enumerate());
+    }
+    commands(server, &mut out);
+    errors(server, &mut out);
+    Some(out.0)
+}
+
+fn read_shards(db: &mut Keyspace<'_>) -> (String, Vec<[u64; FROM_SHARDS.len()]>) {
+    let shards = db.shards().map(|shard| FROM_SHARDS.map(|(_, _, figure)| figure(shard))).collect();
+    (info_text(db, |title| INFO_SECTIONS.contains(&title)), shards)
+}
+
+fn number(text: &str) -> Option<f64> {
+    match text {
+        "ok" | "up" => Some(1.0),
+        "err" | "down" => Some(0.0),
+        _ => text.parse().ok(),
+    }
+}
+
+fn commands(server: &Server, out: &mut Families) {
+    let total = |id: usize, counter: fn(&CommandStats) -> &Counter| {
+        server.stats().map(|stats| counter(&stats.commands[id]).get()).sum::<u64>() as f64
+    };
+    let used = server.commands.all().iter().filter(|it| total(it.id, |stats| &stats.calls) > 0.0);
+    let used: Vec<_> = used.map(|command| (&command.full_name, command.id)).collect();
+    let calls = used.iter().map(|&(name, id)| (name, total(id, |stats| &stats.calls)));
+    out.by("command", "commands_total", "Commands run.", calls);
+    let durations = used.iter().map(|&(name, id)| {
+        (name, durations(server, id, total(id, |stats| &stats.nanoseconds) / 1e9))
+    });
+    out.histograms(
+        "command",
+        "command_duration_seconds",
+        "The time that a command ran.",
+        durations,
+    );
+
+    let busy = |stats: &Stats| stats.commands.iter().map(|it| it.nanoseconds.get()).sum::<u64>();
+    let seconds = server.stats().map(|stats| busy(stats) as f64 / 1e9).enumerate();
+    out.by("worker", "worker_busy_seconds_total", "Time in commands, on any shard.", seconds);
+}
+
+/// Joins the fine buckets into one for each factor of four, from a microsecond to four seconds.
+fn durations(server: &Server, id: usize, sum: f64) -> Distribution {
+    let histograms: Vec<_> =
+        server.stats().filter_map(|it| it.commands[id].histogram.get()).collect();
+    let (mut buckets, mut count) = (Vec::new(), 0);
+    for fine in 0..BUCKETS {
+        count += histograms.iter().map(|histogram| histogram[fine].get()).sum::<u64>();
+        let bound = bucket_limit(fine) + 1;
+        if bound == 1024 << (2 * buckets.len()) && bound <= 1 << 32 {
+            buckets.push((bound as f64 / 1e9, count));
+        }
+    }
+    Distribution { buckets, count, sum }
+}
+
+fn errors(server: &Server, out: &mut Families) {
+    let mut counts = BTreeMap::<String, f64>::new();
+    for stats in server.stats() {
+        for (code, count) in lock(&stats.errors).iter() {
+            *counts.entry(String::from_utf8_lossy(code).into()).or_default() += *count as f64;
+        }
+    }
+    out.by("code", "error_replies_total", "Error replies, by their first word.", counts);
+}

@@ -1,0 +1,70 @@
+//! The server as a process that something else looks after: a service manager, or an init script.
+
+mod notify;
+
+pub use notify::{during_final_save, supervise};
+
+use crate::server::Server;
+use ostraca_config::{Config, MaxmemoryPolicy};
+use ostraca_order::LaneSet;
+use std::fs;
+use std::sync::mpsc::channel;
+use std::time::{Duration, Instant};
+
+/// Detaches, and writes the pidfile, as the settings say. No other thread may exist yet.
+pub fn settle(config: &Config) -> Result<(), String> {
+    // A manager would take the end of the first process for the end of the service.
+    if config.daemonize && notify::Manager::of(config).is_none() {
+        fork::daemon(true, false).map_err(|error| format!("cannot daemonize: {error}"))?;
+    }
+    if let Some(path) = &config.pidfile
+        && let Err(error) = fs::write(path, format!("{}\n", std::process::id()))
+    {
+        log::warn!("Cannot write pidfile {}: {error}", path.display());
+    }
+    Ok(())
+}
+
+/// The process is about to end of its own will.
+pub fn leave(config: &Config) {
+    notify::stopping(config);
+    if let Some(path) = &config.pidfile {
+        _ = fs::remove_file(path);
+    }
+}
+
+/// Logs how the server is set up, and what an operator should mend.
+pub fn introduce(server: &Server) {
+    let regime = server.regime.get();
+    let config = &regime.config;
+    let limit = match config.maxmemory {
+        0 => "no memory limit".into(),
+        bytes => format!("maxmemory {} MiB ({})", bytes >> 20, config.maxmemory_policy.name()),
+    };
+    log::info!("ostraca {} with {} workers and {limit}", crate::startup::VERSION, config.workers);
+    if config.maxmemory == 0 && config.maxmemory_policy != MaxmemoryPolicy::NoEviction {
+        log::warn!("Nothing is evicted until maxmemory is set");
+    }
+    let somaxconn = fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap_or_default();
+    if let Some(most) =
+        somaxconn.trim().parse().ok().filter(|most: &i32| *most < config.tcp_backlog)
+    {
+        log::warn!("tcp-backlog is lowered to {most} by the sysctl net.core.somaxconn");
+    }
+    if !config.protected_mode && !regime.requires_login() && server.listeners.is_exposed() {
+        log::warn!(
+            "Other hosts can connect without a password: set requirepass, or bind 127.0.0.1"
+        );
+    }
+}
+
+/// Whether every worker takes a task, and every shard runs it, in time. Not for a worker to call.
+pub fn workers_answer(server: &Server, patience: Duration) -> bool {
+    let ((sender, answers), deadline) = (channel(), Instant::now() + patience);
+    for lane in server.sharding.data().iter() {
+        let sender = sender.clone();
+        server.run(LaneSet::of(lane), move |_| _ = sender.send(()));
+    }
+    let answer = |_| answers.recv_timeout(deadline.duration_since(Instant::now())).is_ok();
+    server.sharding.data().iter().all(answer)
+}

@@ -1,0 +1,110 @@
+//! What the service manager is told.
+//!
+//! Invariant: READY means that the data is loaded and that signals are handled. The watchdog is fed
+//! only while the workers run, or are known to be held by a script or by the final save.
+
+use super::workers_answer;
+use crate::server::Server;
+use ostraca_config::{Config, Supervision};
+use sd_notify::NotifyState::{self, ExtendTimeoutUsec, Ready, Status, Stopping, Watchdog};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use std::{env, io, thread};
+
+const LOADING_PERIOD: Duration = Duration::from_millis(50);
+/// A load may take any time, as long as it never stands still for this long.
+const LOADING_GRACE_MICROSECONDS: u32 = 300_000_000;
+const SERVING: NotifyState<'_> = Status("Ready to accept connections");
+
+static IS_SAVING_TO_EXIT: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manager {
+    Systemd,
+    Upstart,
+}
+
+impl Manager {
+    /// The one that is asked for, if it is there.
+    pub fn of(config: &Config) -> Option<Self> {
+        let is = |kind, variable| {
+            [kind, Supervision::Auto].contains(&config.supervised)
+                && env::var_os(variable).is_some()
+        };
+        let upstart = is(Supervision::Upstart, "UPSTART_JOB").then_some(Self::Upstart);
+        upstart.or(is(Supervision::Systemd, "NOTIFY_SOCKET").then_some(Self::Systemd))
+    }
+}
+
+fn tell(config: &Config, states: &[NotifyState<'_>]) {
+    if Manager::of(config) == Some(Manager::Systemd)
+        && let Err(error) = sd_notify::notify(states)
+    {
+        log::warn!("Cannot notify systemd: {error}");
+    }
+}
+
+/// Reports to the manager from now on, if there is one. Loading must have begun.
+pub fn supervise(server: &Server) -> io::Result<()> {
+    let regime = server.regime.get();
+    let Some(manager) = Manager::of(&regime.config) else {
+        if matches!(regime.config.supervised, Supervision::Systemd | Supervision::Upstart) {
+            log::warn!("supervised is {}, which did not start us", regime.config.supervised.name());
+        }
+        return Ok(());
+    };
+    let server = server.share();
+    thread::Builder::new().name("supervision".into()).spawn(move || {
+        await_loading(&server, &regime.config);
+        match manager {
+            // Upstart takes a stop for readiness, and has the process continue.
+            Manager::Upstart => _ = signal_hook::low_level::raise(signal_hook::consts::SIGSTOP),
+            Manager::Systemd => {
+                tell(&regime.config, &[SERVING, Ready]);
+                feed_watchdog(&server, &regime.config);
+            }
+        }
+    })?;
+    Ok(())
+}
+
+fn await_loading(server: &Server, config: &Config) {
+    let mut told = None;
+    while server.regime.get().loading {
+        let percent = server.persistence.status().loaded_percent();
+        if told.replace(percent) != Some(percent) {
+            let status = format!("Loading the data: {percent}%");
+            tell(config, &[Status(&status), ExtendTimeoutUsec(LOADING_GRACE_MICROSECONDS)]);
+        }
+        thread::sleep(LOADING_PERIOD);
+    }
+}
+
+fn feed_watchdog(server: &Server, config: &Config) {
+    let Some(limit) = sd_notify::watchdog_enabled() else { return };
+    loop {
+        // Killing a server in a long script would lose more than SCRIPT KILL does.
+        let is_excused = IS_SAVING_TO_EXIT.load(Relaxed) || server.regime.get().busy.is_some();
+        if is_excused || workers_answer(server, limit / 4) {
+            tell(config, &[Watchdog]);
+            thread::sleep(limit / 4);
+        }
+    }
+}
+
+/// Excuses the workers while `save` runs. STOPPING must wait for its end: if it fails the server
+/// goes on, and systemd would kill one that had said so.
+pub fn during_final_save(config: &Config, save: impl FnOnce() -> bool) -> bool {
+    IS_SAVING_TO_EXIT.store(true, Relaxed);
+    tell(config, &[Status("Shutting down")]);
+    let is_saved = save();
+    if !is_saved {
+        IS_SAVING_TO_EXIT.store(false, Relaxed);
+        tell(config, &[SERVING]);
+    }
+    is_saved
+}
+
+pub fn stopping(config: &Config) {
+    tell(config, &[Stopping]);
+}
