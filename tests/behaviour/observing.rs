@@ -24,6 +24,9 @@ fn info_counts_calls_errors_and_keys() {
             keys.starts_with("keys=3,expires=1,avg_ttl=49") && keys.ends_with(",subexpiry=1")
         });
         wait_until("a rate shows", || client.info_number("instantaneous_ops_per_sec") > 0);
+        client.ok("CONFIG SET maxmemory 1");
+        client.fails("APPEND key more", "OOM");
+        assert!(client.info_field("cmdstat_append").starts_with("calls=0,"));
         client.ok("CONFIG RESETSTAT");
         assert_eq!(client.call("INFO errorstats").text(), "# Errorstats\r\n");
     });

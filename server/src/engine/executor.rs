@@ -197,7 +197,7 @@ impl Spell<'_> {
             }
             db.serve_waiters();
             if is_timed_alone {
-                match timing::is_blocked(round, *index) {
+                match db.is_rejected || timing::is_blocked(round, *index) {
                     true => self.clock = Instant::now(),
                     false => self.account(round, &window[position..=position]),
                 }

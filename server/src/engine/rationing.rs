@@ -7,7 +7,7 @@ use super::plan::{Plan, Step, Work};
 use super::routing::Request;
 use super::{Dialogue, Keyspace};
 use crate::client::CallerFlags;
-use crate::commands::{Flag, Reach, Registered};
+use crate::commands::{Flag, Reach, Registered, error};
 use crate::memory::{self, OUT_OF_MEMORY, Outlook};
 use ostraca_protocol::Reply;
 
@@ -39,6 +39,8 @@ impl Desk<'_> {
             self.dispatch(plan, dialogue, request)
         };
         plan.widen_last_step(server.sharding.data());
+        // Only a step that is timed alone can be left out of the count of calls.
+        plan.steps.last_mut().expect("just added").is_brief = false;
         next
     }
 }
@@ -87,9 +89,7 @@ fn refuses(
         }
         _ => return false,
     };
-    let start = reply.mark();
-    reply.error([preface, OUT_OF_MEMORY].concat());
-    db.stats.commands[command.id].rejected.add(1);
-    db.stats.count_error(&reply.bytes()[start..]);
+    db.reject(command, error!("{preface}{OUT_OF_MEMORY}"), reply);
+    db.is_rejected = true;
     true
 }

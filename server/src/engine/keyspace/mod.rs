@@ -106,6 +106,8 @@ pub struct Keyspace<'a> {
     pub idle: Option<&'a mut dyn Idle>,
     /// The step found `maxmemory` used up, and nothing to evict.
     pub is_out_of_memory: bool,
+    /// The step was refused on its shard, and so is no call.
+    pub(super) is_rejected: bool,
     pub(super) round: Option<&'a Round>,
     bench: &'a mut Workbench,
     effects: &'a mut Effects,
@@ -140,6 +142,7 @@ impl<'a> Keyspace<'a> {
             caller: Caller::default(),
             idle: None,
             is_out_of_memory: false,
+            is_rejected: false,
             round: None,
             bench,
             effects,
