@@ -160,6 +160,20 @@ fn invalidations_follow_a_redirect_until_it_breaks() {
 }
 
 #[test]
+fn an_eviction_is_published_and_invalidates() {
+    let flags = "--notify-keyspace-events Ee --maxmemory-policy volatile-random";
+    let server = Launch::ostraca().workers(4).flags(flags).start();
+    let mut client = tracker(&server, "");
+    client.pipeline(["SET key value EX 1000", "GET key", "SUBSCRIBE __keyevent@0__:evicted"]);
+    server.client().ok("CONFIG SET maxmemory 1");
+    check_traffic(
+        &mut client,
+        &[],
+        &[">[invalidate [key]]", ">[message __keyevent@0__:evicted key]"],
+    );
+}
+
+#[test]
 fn a_full_table_invalidates_what_it_forgets() {
     let server = Launch::ostraca().workers(4).flags("--tracking-table-max-keys 3").start();
     let mut client = tracker(&server, "");

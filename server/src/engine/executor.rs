@@ -196,6 +196,9 @@ impl Spell<'_> {
                 }
             }
             db.serve_waiters();
+            if step.is_wide {
+                rationing::settle(round, step, &mut db);
+            }
             if is_timed_alone {
                 match db.is_rejected || timing::is_blocked(round, *index) {
                     true => self.clock = Instant::now(),

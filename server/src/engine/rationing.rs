@@ -69,6 +69,16 @@ pub(super) fn admit(plan: &Plan, step: &Step, db: &mut Keyspace<'_>, reply: &mut
     !db.is_out_of_memory || !refuses(plan, step, command, db, reply)
 }
 
+/// Evicts for what a write over several shards took, since the read that may follow does not. So a
+/// client that caches a victim hears of it before its next reply.
+pub(super) fn settle(plan: &Plan, step: &Step, db: &mut Keyspace<'_>) {
+    let may_grow = matches!(step.work, Work::Command(command) if command.may_grow);
+    if db.regime().tracking && may_grow {
+        memory::make_room(db, plan.filled);
+        db.serve_waiters();
+    }
+}
+
 #[cold]
 fn refuses(
     plan: &Plan,

@@ -209,7 +209,7 @@ fn reload(server: &Server, saves_first: bool) -> Outcome {
             let was_recording = db.is_recording();
             db.change_regime(|regime| regime.recording = false);
             db.flush(None);
-            Functions::flush(db);
+            Functions::flush(db, true);
             was_recording
         });
         if let Err(error) = load::own(server, saved, was_recording) {

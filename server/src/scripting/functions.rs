@@ -78,9 +78,13 @@ impl Functions {
         Self::change(db, |libraries, _| libraries.delete(name))
     }
 
-    pub fn flush(db: &mut Keyspace<'_>) {
-        db.control().functions.0 = None;
-        *db.server.scripts.functions.summary() = Summary::default();
+    pub fn flush(db: &mut Keyspace<'_>, in_background: bool) {
+        let libraries = db.control().functions.0.take();
+        let old = std::mem::take(&mut *db.server.scripts.functions.summary());
+        if in_background && libraries.is_some() {
+            // As in Redis, the Lua state counts as one more object.
+            db.server.disposal.discard(libraries, old.functions + 1, old.source_bytes);
+        }
     }
 
     fn change<T>(db: &mut Keyspace<'_>, change: impl FnOnce(&mut Libraries, &Catalogue) -> T) -> T {

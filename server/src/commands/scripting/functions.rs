@@ -113,7 +113,7 @@ fn function_flush(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     if !is_flush_mode(args.from(2)) {
         return Err("ERR FUNCTION FLUSH only supports SYNC|ASYNC option".into());
     }
-    Functions::flush(db);
+    Functions::flush(db, args.get(2).is_some_and(|mode| is(mode, "async")));
     db.mark_dirty();
     reply.ok();
     Ok(())

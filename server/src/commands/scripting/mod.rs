@@ -20,7 +20,7 @@ fn invocation(request: Args, keys: i64, is_read_only: bool) -> Result<Invocation
     Ok(Invocation { request, keys, is_read_only })
 }
 
-/// Whether what follows FLUSH is at most one of ASYNC and SYNC, which make no difference here.
+/// Whether what follows FLUSH is at most one of ASYNC and SYNC.
 fn is_flush_mode(options: Args) -> bool {
     options.len() <= 1 && options.iter().all(|mode| is(mode, "async") || is(mode, "sync"))
 }
