@@ -1,6 +1,7 @@
 //! ostraca with real clients and peers. Each test fails if its program is missing: see `.ci/install`.
 
 mod applications;
+mod deployment;
 mod moving;
 mod pushes;
 mod redis_cli;

@@ -7,6 +7,7 @@ mod client;
 mod dataset;
 mod reply;
 mod server;
+mod service;
 mod shards;
 pub mod workload;
 
@@ -17,6 +18,7 @@ pub use client::{Client, Request, encode, show};
 pub use dataset::Dataset;
 pub use reply::Reply;
 pub use server::{Launch, Server, at_1_and_4_workers, free_port};
+pub use service::{NotifySocket, http};
 pub use shards::{keys_on_distinct_shards, shard_of};
 
 /// How long a test waits for anything. Only a failing test waits this long.

@@ -109,6 +109,12 @@ impl Launch {
         self
     }
 
+    /// Runs under a shell command that becomes the server, such as `env NAME=value`.
+    pub fn under(mut self, command: &str) -> Launch {
+        self.wrapper = vec!["-c".to_owned(), format!("exec {command} \"$0\" \"$@\"")];
+        self
+    }
+
     /// Starts the server and waits until it serves.
     #[track_caller]
     pub fn start(&self) -> Server {

@@ -1,0 +1,108 @@
+//! The server under systemd or an init script.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use ostraca_test_support::{Client, Launch, NotifySocket, free_port, wait_until};
+use tempfile::TempDir;
+
+fn run(dir: &TempDir, arguments: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ostraca"));
+    command.args(arguments.split(' ')).current_dir(dir).output().unwrap()
+}
+
+#[test]
+fn systemd_hears_ready_after_loading_and_stopping_after_saving() {
+    let systemd = NotifySocket::bind();
+    let flags = "--save 3600 1 --daemonize yes --pidfile pid";
+    let mut server = systemd.supervise(Launch::ostraca().flags(flags)).start();
+    systemd.wait_for("READY=1");
+    assert_eq!(
+        fs::read_to_string(server.dir().join("pid")).unwrap(),
+        format!("{}\n", server.pid())
+    );
+    server
+        .client()
+        .ok(format!("MSET{}", (0..50_000).map(|n| format!(" k{n} {n}")).collect::<String>()));
+    std::thread::scope(|scope| {
+        scope.spawn(|| systemd.wait_for("STOPPING=1"));
+        assert!(server.terminate().success());
+    });
+    assert!(!server.dir().join("pid").exists());
+    server.begin_restart();
+    systemd.wait_for("READY=1");
+    server.client().check("DBSIZE", "50000");
+}
+
+#[test]
+fn the_watchdog_is_fed_in_a_script_but_not_when_a_worker_hangs() {
+    let systemd = NotifySocket::bind();
+    let flags = "--enable-debug-command yes --busy-reply-threshold 1";
+    let server = systemd.supervise(Launch::ostraca().workers(2).flags(flags)).start();
+    let (mut client, mut other) = (server.client(), server.client());
+    client.send(["EVAL", "while true do end", "0"]);
+    wait_until("the script is overdue", || other.call("PING").to_string().contains("BUSY"));
+    // More than the socket can have queued from before.
+    (0..12).for_each(|_| systemd.wait_for("WATCHDOG=1"));
+    other.ok("SCRIPT KILL");
+    client.read();
+    client.send("DEBUG SLEEP 1000");
+    wait_until("the watchdog starves", || systemd.next().is_none());
+}
+
+/// Ends a daemon, which is no child of the test.
+struct Daemon(u16);
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        _ = Client::connect(("127.0.0.1", self.0))
+            .and_then(|mut it| it.try_call("SHUTDOWN NOSAVE"));
+    }
+}
+
+#[test]
+fn a_daemon_detaches_once_it_has_its_port() {
+    let (dir, port) = (TempDir::new().unwrap(), free_port());
+    let flags = format!("--daemonize yes --pidfile pid --bind 127.0.0.1 --port {port}");
+    assert!(run(&dir, &flags).status.success());
+    let daemon = Daemon(port);
+    let pid = Client::connect(("127.0.0.1", port)).unwrap().info_field("process_id");
+    let second = run(&dir, &flags);
+    assert!(!second.status.success() && String::from_utf8_lossy(&second.stderr).contains("in use"));
+    assert_eq!(fs::read_to_string(dir.path().join("pid")).unwrap().trim(), pid);
+    drop(daemon);
+    wait_until("the pidfile is gone", || !dir.path().join("pid").exists());
+}
+
+#[test]
+fn check_config_judges_a_file_and_changes_nothing() {
+    let dir = TempDir::new().unwrap();
+    for (contents, code, said) in [
+        (include_str!("../../deploy/ostraca.conf"), 0, "valid"),
+        ("logfile log\npidfile pid\nappendonly yes\nio-threads 4\n", 0, "io-threads"),
+        ("port 1\nmaxmemroy 1gb\n", 1, "maxmemory"),
+        ("tls-port 1\n", 1, "tls-cert-file"),
+        ("user app on +nothing\n", 1, "nothing"),
+        ("rename-command nothing other\n", 1, "file.conf:1"),
+    ] {
+        fs::write(dir.path().join("file.conf"), contents).unwrap();
+        let output = run(&dir, "--check-config file.conf");
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.code() == Some(code) && text.contains(said), "{contents}{text}");
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
+    }
+}
+
+#[test]
+fn the_start_is_logged_in_a_few_lines() {
+    let mut server = Launch::ostraca().workers(3).flags("--maxmemory 64mb --save 3600 1").start();
+    server.client().ok("SET key value");
+    assert!(server.terminate().success());
+    let before = server.log().len();
+    server.restart();
+    let log = &server.log()[before..];
+    for part in ["3 workers", "64 MiB", "Loaded", &server.address().to_string()] {
+        assert!(log.contains(part), "{part}: {log}");
+    }
+    assert!(log.lines().count() <= 6, "{log}");
+}
