@@ -22,17 +22,29 @@ fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap()
 }
 
+/// Runs dpkg, and so the package's scripts, on a folder that stands for a host.
+fn dpkg(root: &Path, arguments: [&str; 2]) {
+    let mut command = Command::new("fakeroot");
+    command.args(["dpkg", "--force-script-chrootless", "--force-depends", "--force-bad-path"]);
+    command.arg(format!("--root={}", root.display()));
+    command.arg(format!("--log={}/dpkg.log", root.display()));
+    output_of(command.args(arguments), b"");
+}
+
 #[test]
-fn the_package_serves_and_its_units_verify() {
+fn the_package_installs_serves_and_leaves_the_data() {
     let root = TempDir::new().unwrap();
     let path = |name: &str| root.path().join(name);
     let mut build = Command::new(deploy("build-deb"));
     build.arg("--fast").env("CARGO_TARGET_DIR", path("target"));
     let printed = output_of(build.env("OSTRACA_BINARY", env!("CARGO_BIN_EXE_ostraca")), b"");
     let package = printed.lines().last().unwrap();
-    output_of(Command::new("dpkg-deb").args(["--extract", package]).arg(root.path()), b"");
+    fs::create_dir_all(path("var/lib/dpkg")).unwrap();
+    dpkg(root.path(), ["--install", package]);
+    assert!(read(path("etc/passwd")).contains("ostraca:"));
     assert!(path("etc/logrotate.d/ostraca").exists());
-    assert!(!path("var").exists(), "dpkg must not own the data");
+    fs::write(path("var/lib/ostraca/data"), "kept").unwrap();
+    dpkg(root.path(), ["--install", package]);
 
     let (systemd, binary) = (NotifySocket::bind(), path("usr/bin/ostraca"));
     let launch = Launch::program(&binary).config_file(&read(path("etc/ostraca/ostraca.conf")));
@@ -55,6 +67,10 @@ fn the_package_serves_and_its_units_verify() {
         let security = ["security", "--offline=true", "--threshold=12"];
         output_of(Command::new("systemd-analyze").args(security).arg(&unit), b"");
     }
+
+    dpkg(root.path(), ["--purge", "ostraca"]);
+    assert!(!binary.exists());
+    assert_eq!(read(path("var/lib/ostraca/data")), "kept");
 }
 
 fn system_calls(name: &str) -> BTreeSet<String> {
