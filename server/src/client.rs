@@ -89,6 +89,7 @@ pub struct Session {
     /// How many channels, patterns and shard channels it is subscribed to.
     pub subscriptions: [usize; 3],
     pub tracking: Option<Arc<Tracking>>,
+    pub handshake: Option<Box<crate::replication::Handshake>>,
 }
 
 impl Session {
@@ -128,6 +129,8 @@ bitflags::bitflags! {
         const MONITOR = 1 << 6;
         /// Must authenticate before anything else.
         const UNAUTHENTICATED = 1 << 7;
+        /// Takes the stream of writes.
+        const REPLICA = 1 << 8;
         /// `maxmemory-clients` spares it.
         const NO_EVICT = 1 << 9;
         /// Is `SILENT` only for its next request.

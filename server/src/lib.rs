@@ -22,6 +22,7 @@ mod metrics;
 mod net;
 mod observe;
 mod persistence;
+mod replication;
 mod scripting;
 mod server;
 mod service;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static HIDES_USER_DATA: AtomicBool = AtomicBool::new(false);
+static IS_REPLICA: AtomicBool = AtomicBool::new(false);
 
 struct Logger {
     file: Option<PathBuf>,
@@ -69,7 +70,8 @@ impl Log for Logger {
         let time = chrono::Local::now().format("%d %b %Y %H:%M:%S%.3f");
         // A message may quote a user, who must not be able to forge a line.
         let message = record.args().to_string().replace(char::is_control, " ");
-        let line = format!("{}:M {time} {mark} {message}\n", std::process::id());
+        let role = if IS_REPLICA.load(Relaxed) { 'S' } else { 'M' };
+        let line = format!("{}:{role} {time} {mark} {message}\n", std::process::id());
         // Opening the file for each line lets it be rotated. A failure has nowhere to be reported.
         _ = match &self.file {
             Some(path) => open(path).and_then(|mut file| file.write_all(line.as_bytes())),
@@ -100,6 +102,10 @@ pub fn start(config: &Config) -> Result<(), String> {
 /// A key or a value, as the log may show it.
 pub fn user_data(text: String) -> String {
     if HIDES_USER_DATA.load(Relaxed) { "*redacted*".into() } else { text }
+}
+
+pub fn set_role(is_replica: bool) {
+    IS_REPLICA.store(is_replica, Relaxed);
 }
 
 /// Follows the settings that say how much the log tells.

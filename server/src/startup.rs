@@ -109,6 +109,7 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
     let server = start_workers(Regime::new(config, users), file, commands, listeners)?;
     service::introduce(&server);
     persistence::start(&server)?;
+    crate::replication::start(&server);
     net::listen(&server, listener_poll).map_err(|error| format!("the listener failed: {error}"))
 }
 

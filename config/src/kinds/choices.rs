@@ -82,9 +82,6 @@ choices! {
     PubsubDefault { AllChannels = "allchannels", ResetChannels = "resetchannels" }
     TlsAuthClients { No = "no", Yes = "yes", Optional = "optional" }
     TlsAuthUser { CommonName = "CN", Off = "off" }
-    DisklessLoad {
-        Disabled = "disabled", OnEmptyDb = "on-empty-db", SwapDb = "swapdb", FlushDb = "flushdb",
-    }
     PropagationErrors { Ignore = "ignore", Panic = "panic", PanicOnReplicas = "panic-on-replicas" }
 }
 

@@ -21,8 +21,6 @@ topic! { replication "Replication"
     replica_announce_ip | "slave-announce-ip": Option<String> = "", Text;
     /// The port that a replica gives its primary. 0 means the one it listens on.
     replica_announce_port | "slave-announce-port": u16 = "0", PORT;
-    /// Whether a replica loads a full sync straight from the socket.
-    repl_diskless_load: DisklessLoad = "disabled", Choice;
     /// Stream a full sync to replicas as the snapshot is taken.
     repl_diskless_sync: bool = "yes", Switch;
     /// Seconds to wait for more replicas before such a sync starts.
@@ -41,6 +39,6 @@ topic! { replication "Replication"
     min_replicas_to_write | "min-slaves-to-write": usize = "0", Integer(0, INT);
     /// Seconds since its last acknowledgement for which a replica counts as healthy.
     min_replicas_max_lag | "min-slaves-max-lag": u64 = "10", Integer(0, INT);
-    /// Whether to stop when a command from the primary or the log fails.
+    /// Whether to stop when a command from the primary fails.
     propagation_error_behavior: PropagationErrors = "ignore", Choice;
 }

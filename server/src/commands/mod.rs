@@ -24,6 +24,7 @@ mod lists;
 pub mod memcached;
 mod persistence;
 mod pubsub;
+mod replication;
 mod scripting;
 mod server;
 mod sets;
@@ -54,6 +55,7 @@ const GROUPS: &[Group] = &[
     lists::GROUP,
     persistence::GROUP,
     pubsub::GROUP,
+    replication::GROUP,
     scripting::GROUP,
     server::GROUP,
     sets::GROUP,

@@ -3,6 +3,8 @@
 use super::prelude::*;
 use crate::engine::Effect;
 use crate::persistence::{Job, LogOrder, Purpose, SyncWaiter, begin_save};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub(super) const GROUP: Group = Group {
     name: "server",
@@ -130,19 +132,23 @@ fn waitaof(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let needs_disk = integer_in(&args[1], 0..=1)? == 1;
     let replicas =
         integer_or(&args[2], 0..=i64::MAX, "ERR value is out of range, must be positive")?;
-    let timeout = integer(&args[3]).or(Err("ERR timeout is not an integer or out of range"))?;
-    if timeout < 0 {
-        return Err("ERR timeout is negative".into());
+    let deadline = super::replication::deadline_after(db, &args[3])?;
+    if db.regime().is_replica() {
+        return Err("ERR WAITAOF cannot be used with replica instances. Please also note that \
+            writes to replicas are just local and are not propagated."
+            .into());
     }
-    let deadline = db.now().checked_add(timeout).ok_or("ERR timeout is out of range")?;
     if needs_disk && !db.config().appendonly {
         return Err(
             "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.".into()
         );
     }
     if let Some(client) = db.defer() {
-        let deadline = (timeout > 0).then_some(deadline);
-        let waiter = SyncWaiter { client, needs_disk, needs_replicas: replicas > 0, deadline };
+        let offset = Arc::new(AtomicU64::new(u64::MAX));
+        let waiter = SyncWaiter { client, needs_disk, replicas, offset: offset.clone(), deadline };
+        db.at_retirement(move |hub, post| {
+            offset.store(hub.ask_for_acknowledgements(post), Relaxed)
+        });
         db.emit(|_| Effect::Log(Box::new(LogOrder::AwaitSync(waiter))));
     } else {
         // The transaction's own writes, and others before it, may not have reached the log yet.

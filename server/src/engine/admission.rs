@@ -27,6 +27,7 @@ const RESTRICTED: CallerFlags = CallerFlags::SUBSCRIBED
     .union(CallerFlags::CACHING)
     .union(CallerFlags::UNAUTHENTICATED)
     .union(CallerFlags::LIMITED)
+    .union(CallerFlags::REPLICA)
     .union(CallerFlags::MONITOR);
 
 /// Whether [`admit`] could refuse.
@@ -74,6 +75,12 @@ pub(super) fn admit(
     {
         return Err(error!("{refusal}").into());
     }
+    if let Some(refusal) = regime.role_refusal()
+        && !regime.replication.holds_writes()
+        && dialogue.transaction.any_is(command, Flag::Write)
+    {
+        return Err(refusal.into());
+    }
     if caller.flags.contains(CallerFlags::SUBSCRIBED)
         && caller.protocol == Protocol::Resp2
         && !command.is(Flag::WhileSubscribed)
@@ -85,6 +92,9 @@ pub(super) fn admit(
         )
         .into());
     }
+    if regime.is_stale() && !dialogue.transaction.all_are(command, Flag::Stale) {
+        return Err(crate::replication::STALE.into());
+    }
     if regime.loading && !dialogue.transaction.all_are(command, Flag::Loading) {
         return Err("LOADING Redis is loading the dataset in memory".into());
     }
@@ -92,10 +102,14 @@ pub(super) fn admit(
         return admit_while_busy(command, args, error);
     }
     let keyspace = [Flag::Write, Flag::ReadOnly, Flag::MayReplicate];
-    if caller.flags.contains(CallerFlags::MONITOR) && keyspace.iter().any(|it| command.is(*it)) {
+    if caller.flags.intersects(CallerFlags::MONITOR | CallerFlags::REPLICA)
+        && keyspace.iter().any(|it| command.is(*it))
+    {
         return Err("ERR Replica can't interact with the keyspace".into());
     }
-    if let Some(pause) = regime.pause_at(now) {
+    if let Some(pause) = regime.pause_at(now)
+        && !caller.flags.contains(CallerFlags::REPLICA)
+    {
         let writes = |command: &Registered, args: Args<'_>| {
             command.is(Flag::Write)
                 || command.is(Flag::MayReplicate)

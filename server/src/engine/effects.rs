@@ -18,7 +18,13 @@ pub enum Effect {
         db: u32,
         command: Range<usize>,
     },
+    /// The same, for replicas only.
+    Relay {
+        db: u32,
+        command: Range<usize>,
+    },
     Log(Box<LogOrder>),
+    Stream(crate::replication::Order),
     Notice(Notice),
     /// A blocked connection's reply.
     Answer {

@@ -38,3 +38,10 @@ pub struct Pushes {
     pub bytes: Vec<u8>,
     pub items: Vec<Push>,
 }
+
+impl Pushes {
+    /// Bytes for one connection, which belong to no round.
+    pub fn single(client: ClientRef, bytes: Vec<u8>) -> Self {
+        Self { items: vec![Push { client, step: 0, bytes: 0..bytes.len() }], bytes }
+    }
+}

@@ -35,7 +35,9 @@ mod watches;
 pub use disposal::Disposal;
 pub use effects::Effect;
 pub use executor::{Executor, Idle};
-pub use keyspace::{Deadline, Edit, Editable, Event, Keyspace, OpenKey, Unblock, Wait};
+pub use keyspace::{
+    Deadline, Edit, Editable, Event, Keyspace, OpenKey, Recording, Unblock, Wait, describe,
+};
 pub use keyspace::{Note, unique_number};
 pub use links::Links;
 pub use mail::{Mail, Pushes};

@@ -237,6 +237,13 @@ impl Plan {
         Args::new(&self.input, &self.spans[spans.start as usize..spans.end as usize])
     }
 
+    /// The first step of the request that a step belongs to.
+    #[inline]
+    pub(super) fn request_of(&self, step: u32) -> u32 {
+        let Work::Piece(_) = self.steps[step as usize].work else { return step };
+        self.scatters[self.scatters.partition_point(|it| it.first_step <= step) - 1].first_step
+    }
+
     /// Room for `length` more bytes of requests.
     #[inline]
     pub(super) fn spare_input(&mut self, length: usize) -> &mut [u8] {

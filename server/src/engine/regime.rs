@@ -32,8 +32,9 @@ pub struct Regime {
     pub users: Arc<Users>,
     /// The data is being loaded, and most commands answer LOADING.
     pub loading: bool,
-    /// Writes leave their effects for a log or a replica, and replies wait for retirement.
+    /// Writes leave their effects for a log, and replies wait for retirement.
     pub recording: bool,
+    pub replication: crate::replication::Standing,
     /// Why the log cannot be written, for as long as it cannot.
     pub log_failure: Option<Arc<str>>,
     /// The last snapshot in the background failed, and none has succeeded since.
@@ -60,6 +61,8 @@ pub struct Derived {
     pub events: KeyspaceEvents,
     /// A change to a key concerns somebody outside its shard.
     pub announces_changes: bool,
+    /// The log or the replicas take writes.
+    pub records: bool,
     /// Commands must go through admission.
     pub restricts_commands: bool,
     /// Even brief commands are timed one by one.
@@ -83,6 +86,7 @@ impl Regime {
             users: Arc::new(users),
             loading: false,
             recording: false,
+            replication: Default::default(),
             log_failure: None,
             save_failed: false,
             tracking: false,
@@ -125,9 +129,13 @@ impl Regime {
             has_budget: config.maxmemory > 0,
             meter: Meter::of(config.maxmemory_policy),
             announces_changes: !events.is_empty() || self.tracking,
+            records: self.recording || self.replication.feeds && !self.loading,
             restricts_commands: self.disk_refusal().is_some()
                 || self.busy.is_some()
                 || self.loading
+                || self.is_replica()
+                || self.lacks_replicas()
+                || self.replication.holds_writes()
                 || self.pause.is_some(),
             times_each_command: is_watched || slow_from < 1_000_000,
             slow_from,
@@ -151,12 +159,20 @@ impl Regime {
     }
 
     pub fn pause_at(&self, now: i64) -> Option<Pause> {
-        self.pause.filter(|pause| pause.until > now)
+        let handover = Pause { until: i64::MAX, writes_only: true };
+        let asked = self.pause.filter(|pause| pause.until > now);
+        asked.or(self.replication.holds_writes().then_some(handover))
     }
 
-    /// Whether this server may remove keys of its own accord, by expiry or eviction.
+    /// Whether this server may remove expired keys of its own accord.
     pub fn may_remove_keys(&self, now: i64) -> bool {
-        !self.loading && self.pause_at(now).is_none()
+        !self.is_replica() && self.may_evict(now)
+    }
+
+    pub fn may_evict(&self, now: i64) -> bool {
+        !self.loading
+            && self.pause_at(now).is_none()
+            && !(self.is_replica() && self.config.replica_ignore_maxmemory)
     }
 }
 

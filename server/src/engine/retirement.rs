@@ -157,11 +157,13 @@ impl State {
         }
         effects.sort_by_key(|(step, ..)| *step);
         let (mut log, mut position) = (server.persistence.log(), None);
+        let (mut hub, last_step) = (server.replication.hub(), effects.last().map_or(0, |it| it.0));
         for (step, effect, bytes) in effects {
             let post = &mut Post { server, outbox: &mut self.outbox, step };
             match effect {
                 Effect::Answer { client, reply } => self.outbox.answers.push((client, step, reply)),
                 Effect::Write { lane, db, command } => {
+                    hub.push(|| round.request_of(step), db, &bytes[command.clone()]);
                     position = log.push(lane, step, db, &bytes[command]).or(position);
                     let step = &round.steps[step as usize];
                     if !matches!(step.work, Work::Task(_)) {
@@ -172,6 +174,11 @@ impl State {
                     monitors
                         .iter()
                         .for_each(|to| self.outbox.push(*to, step, &bytes[line.clone()]));
+                }
+                Effect::Relay { db, command } => hub.push(|| step, db, &bytes[command]),
+                Effect::Stream(order) => {
+                    hub.flush(post);
+                    order(&mut hub, post);
                 }
                 Effect::Log(order) => log.obey(server, *order),
                 Effect::Notice(notice) => self.courier.obey(notice, bytes, post),
@@ -185,6 +192,8 @@ impl State {
                 }
             }
         }
+        hub.flush(&mut Post { server, outbox: &mut self.outbox, step: last_step });
+        drop(hub);
         log.end_round();
         self.courier.end_round(server, &mut self.outbox);
         position

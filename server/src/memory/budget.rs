@@ -100,7 +100,7 @@ fn evict_for_step(db: &mut Keyspace<'_>, round_bytes: usize) -> bool {
     let policy = db.config().maxmemory_policy;
     if policy != MaxmemoryPolicy::NoEviction {
         let grace = db.server.memory.grace.load(Relaxed);
-        if !db.regime().may_remove_keys(db.now())
+        if !db.regime().may_evict(db.now())
             || eviction::evict(db, grace, EFFORT + round_bytes / BYTES_PER_KEY)
         {
             return true;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 /// Redis takes any lower limit for this one, so that a slip cannot shut everybody out.
 const LOWEST_LIMIT: u64 = 128 * 1024;
-const SPARED: CallerFlags = CallerFlags::REPLAY.union(CallerFlags::NO_EVICT);
+const SPARED: CallerFlags =
+    CallerFlags::REPLAY.union(CallerFlags::NO_EVICT).union(CallerFlags::REPLICA);
 
 /// The requests and replies that the server holds for a connection.
 pub(super) fn buffered_bytes(client: &Client) -> u64 {

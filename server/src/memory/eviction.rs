@@ -32,7 +32,7 @@ impl Memory {
 fn is_allowed(db: &Keyspace<'_>) -> bool {
     db.config().maxmemory > 0
         && db.config().maxmemory_policy != MaxmemoryPolicy::NoEviction
-        && db.regime().may_remove_keys(db.now())
+        && db.regime().may_evict(db.now())
 }
 
 /// Evicts until at most `tolerated` bytes are past the budget, or `effort` keys are gone. Leaves

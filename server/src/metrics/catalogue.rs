@@ -48,6 +48,13 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("aof_last_write_status", "aof_write_ok", "0 while the log cannot be written."),
     ("aof_last_bgrewrite_status", "aof_rewrite_ok", "0 if the last rewrite failed."),
     ("connected_slaves", "replicas", "Connected replicas."),
+    ("master_repl_offset", "replication_offset_bytes", "The length of the stream of writes."),
+    ("ostraca_replica_lag_bytes", "replication_lag_bytes", "What the slowest replica lacks."),
+    ("ostraca_replica_lag_seconds", "replication_lag_seconds", "The oldest acknowledgement's age."),
+    ("master_link_status", "primary_link_up", "1 while this replica follows its primary."),
+    ("master_last_io_seconds_ago", "primary_silence_seconds", "Time since the primary spoke."),
+    ("sync_full", "full_syncs_total", "Full syncs given to replicas."),
+    ("unexpected_error_replies", "replication_errors_total", "A primary's commands that failed."),
 ];
 
 /// The metric, its help, and how a shard gives its figure.

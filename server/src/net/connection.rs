@@ -238,6 +238,7 @@ impl Connection {
     fn output_limit(&self, config: &Config) -> OutputLimit {
         let (limits, flags) = (&config.client_output_buffer_limit, self.dialogue.caller.flags);
         match flags {
+            _ if flags.contains(CallerFlags::REPLICA) => crate::replication::output_limit(config),
             _ if flags.contains(CallerFlags::SUBSCRIBED) => limits.pubsub,
             _ if flags.contains(CallerFlags::UNAUTHENTICATED) => {
                 OutputLimit { hard: MAX_UNAUTHENTICATED as u64, ..limits.normal }
@@ -275,7 +276,7 @@ impl Connection {
 
     /// Whether `timeout` has run out. It spares those that wait, and those that only listen.
     pub fn has_timed_out(&self, config: &Config, now: i64) -> bool {
-        let exempt = CallerFlags::SUBSCRIBED | CallerFlags::MONITOR | CallerFlags::REPLAY;
+        let exempt = CallerFlags::SUBSCRIBED | CallerFlags::MONITOR | CallerFlags::REPLICA;
         let idle = now - self.dialogue.client.activity.last_active.get() as i64;
         config.timeout != 0
             && idle > config.timeout as i64 * 1000

@@ -92,6 +92,7 @@ pub fn listen(server: &Server, mut poll: Poll) -> io::Result<()> {
             next_tick = Instant::now() + housekeeping::PERIOD;
             housekeeping::tick(server);
             crate::observe::tick(server);
+            crate::replication::tick(server);
         }
     }
 }

@@ -26,6 +26,8 @@ pub enum Job {
     Save { capture: Option<Capture>, waiting: Option<ClientRef> },
     /// SAVE found another snapshot running.
     SaveNext { waiting: Option<ClientRef> },
+    /// Runs while no other snapshot does.
+    Alone(Box<dyn FnOnce(&Server) + Send>),
     /// Replaces the data with what the folder holds.
     Reload { saves_first: bool, waiting: ClientRef },
 }
@@ -139,7 +141,12 @@ fn keep(server: &Server, jobs: &Receiver<Job>) {
             Ok(Job::SaveNext { waiting }) if server.persistence.status().claim(Purpose::Save) => {
                 (waiting, save(server, None, &[]))
             }
-            Ok(job @ Job::SaveNext { .. }) => {
+            Ok(Job::Alone(work)) if server.persistence.status().claim(Purpose::Replication) => {
+                work(server);
+                server.persistence.status().release();
+                (None, Ok(()))
+            }
+            Ok(job @ (Job::SaveNext { .. } | Job::Alone(_))) => {
                 server.persistence.send(job);
                 continue;
             }
@@ -206,7 +213,7 @@ fn reload(server: &Server, saves_first: bool) -> Outcome {
     });
     let outcome = saved.map(|saved| {
         let was_recording = with_everything(server, |db| {
-            let was_recording = db.is_recording();
+            let was_recording = db.regime().recording;
             db.change_regime(|regime| regime.recording = false);
             db.flush(None);
             Functions::flush(db, true);

@@ -4,6 +4,7 @@
 //! So any worker count loads any set, and nothing is served from a file whose checksum is wrong.
 
 use super::replay::Replay;
+use super::snapshot::STREAM_DATABASE;
 use super::status::Loading;
 use super::{Outcome, in_parallel, with_everything};
 use crate::engine::{Database, usage};
@@ -14,7 +15,7 @@ use ostraca_persistence::rdb::{Reader, Record};
 use ostraca_persistence::{Fault, Import, Input, Saved};
 use ostraca_protocol::encode_command;
 use ostraca_storage::{Content, Meta, Value, hash};
-use ostraca_text::quote;
+use ostraca_text::{parse_i64, quote};
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -61,7 +62,7 @@ pub fn admit_torn(server: &Server, FileEnding { name, kept, .. }: &FileEnding) -
     Err(format!("{name} has a torn tail from byte {kept}, and aof-load-truncated is no").into())
 }
 
-fn begin(server: &Server, total_bytes: u64) {
+pub fn begin(server: &Server, total_bytes: u64) {
     server.persistence.status().loading =
         Loading { started: clock::now(), total_bytes, ..Loading::default() };
 }
@@ -88,27 +89,34 @@ fn end(server: &Server) {
 
 fn snapshots(server: &Server, inputs: &mut [Input<'_>], keeps_expired: bool) -> Outcome {
     let shards: Vec<_> = server.sharding.data().iter().map(|_| Mutex::default()).collect();
-    let commands = Mutex::default();
-    in_parallel(inputs, |input| read(server, input, &shards, &commands, keeps_expired), || Ok(()))?;
+    let rest = Mutex::default();
+    in_parallel(inputs, |input| read(server, input, &shards, &rest, keeps_expired), || Ok(()))?;
     with_everything(server, move |db| {
         for (shard, loaded) in db.shards_mut().zip(&shards) {
             shard.databases = std::mem::take(&mut lock(loaded));
         }
     });
-    let commands = &mut *lock(&commands);
+    let mut libraries = std::mem::take(&mut lock(&rest).libraries).into_iter();
     Replay::new(server, true).run(|out| {
-        let has_more = !commands.is_empty();
-        out.append(commands);
-        Ok(has_more.then_some(0))
+        Ok(libraries.next().map(|source| {
+            encode_command(out, [b"FUNCTION".as_slice(), b"LOAD", b"REPLACE", &source].iter());
+            0
+        }))
     })
 }
 
-/// Adds to `commands` those that load the file's functions.
-fn read(
+/// What a snapshot holds beside keys.
+#[derive(Default)]
+pub struct Rest {
+    pub libraries: Vec<Vec<u8>>,
+    pub stream_database: u32,
+}
+
+pub fn read(
     server: &Server,
     input: &mut Input<'_>,
     shards: &[Mutex<Vec<Database>>],
-    commands: &Mutex<Vec<u8>>,
+    rest: &Mutex<Rest>,
     keeps_expired: bool,
 ) -> Outcome {
     let (regime, now) = (server.regime.get(), clock::now());
@@ -138,11 +146,11 @@ fn read(
                 }
                 keys += 1;
             }
-            Record::FunctionLibrary(source) => {
-                encode_command(
-                    &mut lock(commands),
-                    [b"FUNCTION".as_slice(), b"LOAD", b"REPLACE", source].iter(),
-                );
+            Record::FunctionLibrary(source) => lock(rest).libraries.push(source.into()),
+            Record::Auxiliary { name, value } if name == STREAM_DATABASE.as_bytes() => {
+                let known = 0..regime.config.databases as i64;
+                let number = parse_i64(value).filter(|number| known.contains(number));
+                lock(rest).stream_database = number.unwrap_or(0) as u32;
             }
             Record::ModuleData { module } => {
                 log::warn!("Leaving out the settings of the module {module}")

@@ -29,7 +29,9 @@ pub enum LogOrder {
 pub struct SyncWaiter {
     pub client: ClientRef,
     pub needs_disk: bool,
-    pub needs_replicas: bool,
+    pub replicas: i64,
+    /// How much of the stream they must have. Retirement says.
+    pub offset: Arc<std::sync::atomic::AtomicU64>,
     /// Unix milliseconds.
     pub deadline: Option<i64>,
 }
@@ -83,6 +85,11 @@ impl Log {
         writer.push(lane.min(writer.set().files - 1), step.into(), db as usize, command);
         self.written += 1;
         Some(self.written)
+    }
+
+    /// That of the last write, if the log is on.
+    pub fn position(&self) -> Option<u64> {
+        self.writer.as_ref().map(|_| self.written)
     }
 
     pub fn end_round(&mut self) {
@@ -157,7 +164,7 @@ impl Log {
     }
 
     /// Whether every write up to `position` would survive a power cut.
-    pub(super) fn is_durable(&self, position: u64) -> bool {
+    pub fn is_durable(&self, position: u64) -> bool {
         self.writer.is_some() && self.standing != Standing::Starting && self.synced >= position
     }
 

@@ -9,6 +9,7 @@
 //! Invariant: one snapshot runs at a time, claimed in [`Status`]. The keeper waits for shards, so
 //! it never does so with a lock that a step may want.
 
+mod aside;
 mod keeper;
 mod load;
 mod log;
@@ -19,10 +20,11 @@ mod status;
 mod syncer;
 mod tools;
 
+pub use aside::Aside;
 pub use keeper::{Job, start};
 pub use log::{Clearance, Log, LogOrder, SyncWaiter};
 pub use saving::{before_exit, begin_save};
-pub use snapshot::{Saving, Walk};
+pub use snapshot::{Saving, Source, Walk};
 pub use status::{Purpose, Status, info};
 pub use tools::{check, export};
 
@@ -36,7 +38,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 /// Why something failed, in words for the server's log.
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 pub struct Persistence {
     /// Locked against other servers, from the first need of it.
@@ -110,7 +112,7 @@ fn open_folder(dir: &Path, to_write: bool) -> Outcome<Folder> {
 }
 
 /// Runs `work` with every shard on loan, and waits for it. Not for a worker to call.
-fn with_everything<T: Send + 'static>(
+pub fn with_everything<T: Send + 'static>(
     server: &Server,
     work: impl FnOnce(&mut Keyspace<'_>) -> T + Send + 'static,
 ) -> T {

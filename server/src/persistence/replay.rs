@@ -1,34 +1,17 @@
 //! Runs logged commands through the engine, with expiry off.
-//!
-//! A batch is one round of tasks. Its commands run on their own shards side by side, up to the
-//! first that needs several; the rest run in order with every shard on loan.
 
 use super::{Outcome, load};
-use crate::commands::{Flag, Registered};
-use crate::engine::{Keyspace, Mail, Task, lanes_of};
+use crate::commands::Flag;
+use crate::engine::{Keyspace, Mail, Recording, describe};
 use crate::server::Server;
-use ostraca_order::LaneSet;
-use ostraca_protocol::{Args, Limits, Parsed, Protocol, Reply, Span, parse};
-use ostraca_text::{parse_i64, quote};
+use ostraca_protocol::{Args, Limits, Parsed, parse};
+use ostraca_text::parse_i64;
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
 const BATCH_BYTES: usize = 64 * 1024;
 const BATCHES_AHEAD: usize = 4;
-
-#[derive(Default)]
-struct Batch {
-    bytes: Vec<u8>,
-    spans: Vec<Span>,
-}
-
-struct Step {
-    command: &'static Registered,
-    database: u32,
-    spans: Range<usize>,
-}
 
 pub struct Replay<'s> {
     server: &'s Server,
@@ -61,17 +44,14 @@ impl<'s> Replay<'s> {
 
     fn submit(&mut self, bytes: Vec<u8>) -> Outcome {
         const LIMITS: Limits = Limits { max_bulk: u32::MAX as usize, authenticated: true };
-        let (server, mut batch, mut at) = (self.server, Batch { bytes, spans: Vec::new() }, 0);
-        if u32::try_from(batch.bytes.len()).is_err() {
+        let (server, mut words, mut at) = (self.server, Vec::new(), 0);
+        if u32::try_from(bytes.len()).is_err() {
             return Err("the log has a transaction of 4 GiB or more".into());
         }
-        let mut local: Vec<Vec<Step>> =
-            server.sharding.everything().iter().map(|_| Vec::new()).collect();
-        let (mut rest, databases) = (Vec::new(), server.regime.get().config.databases);
+        let (mut steps, databases) = (Vec::new(), server.regime.get().config.databases);
         let mut first = 0;
-        while let Parsed::Array { end } = parse(&batch.bytes, at, LIMITS, &mut batch.spans)? {
-            let (spans, args) =
-                (first..batch.spans.len(), Args::new(&batch.bytes, &batch.spans[first..]));
+        while let Parsed::Array { end } = parse(&bytes, at, LIMITS, &mut words)? {
+            let (spans, args) = (first..words.len(), Args::new(&bytes, &words[first..]));
             (at, first) = (end, spans.end);
             if args.len() == 2 && args[0].eq_ignore_ascii_case(b"select") {
                 let number =
@@ -85,27 +65,17 @@ impl<'s> Replay<'s> {
                 let command = command.ok_or_else(|| {
                     format!("the log has {}, which is no write that ostraca knows", describe(args))
                 })?;
-                let lanes = lanes_of(server, command, args);
-                let only_lane = lanes.iter().next().filter(|_| lanes.len() == 1 && rest.is_empty());
-                only_lane.map_or(&mut rest, |lane| &mut local[lane]).push(Step {
-                    command,
-                    database: self.database,
-                    spans,
-                });
+                steps.push((command, self.database, spans));
             }
         }
-        let (batch, (failures, receiver)) = (Arc::new(batch), channel());
-        let lists = local.into_iter().enumerate().map(|(lane, steps)| (LaneSet::of(lane), steps));
-        let lists = lists
-            .chain([(server.sharding.everything(), rest)])
-            .filter(|(_, steps)| !steps.is_empty());
-        let tasks = lists.map(|(lanes, steps)| {
-            let (batch, failures) = (Arc::clone(&batch), failures.clone());
-            Task::new(lanes, move |db| {
-                run_steps(db, &batch, &steps, |failure| _ = failures.send(failure))
-            })
-        });
-        server.send(0, Mail::Tasks(tasks.collect()));
+        let (mut recording, (failures, receiver)) =
+            (Recording::new(server, bytes, words), channel());
+        for (command, database, spans) in steps {
+            recording.add(server, command, database, spans);
+        }
+        let fail = move |_: &Keyspace<'_>, failure| _ = failures.send(failure);
+        let tasks = Arc::new(recording).tasks(server, &server.persistence.replayer, |_| true, fail);
+        server.send(0, Mail::Tasks(tasks));
         self.running.push_back(receiver);
         Ok(())
     }
@@ -119,23 +89,4 @@ impl<'s> Replay<'s> {
         }
         Ok(())
     }
-}
-
-fn run_steps(db: &mut Keyspace<'_>, batch: &Batch, steps: &[Step], fail: impl Fn(String)) {
-    let mut reply = Reply::new(Protocol::Resp2);
-    for Step { command, database, spans } in steps {
-        let args = Args::new(&batch.bytes, &batch.spans[spans.clone()]);
-        db.replay(&db.server.persistence.replayer, *database, command, args, &mut reply);
-        if let [b'-', error @ ..] = reply.bytes() {
-            fail(format!("replaying {} failed: {}", describe(args), quote(error.trim_ascii_end())));
-        }
-        reply.truncate(0);
-    }
-}
-
-/// A command's name, and what is most likely its key.
-fn describe(args: Args<'_>) -> String {
-    let mut words = args.iter().map(|word| quote(&word[..word.len().min(200)]));
-    let (name, key) = (words.next(), words.next().map(crate::logging::user_data));
-    name.into_iter().chain(key).collect::<Vec<_>>().join(" ")
 }

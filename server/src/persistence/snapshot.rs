@@ -13,9 +13,11 @@ use crate::server::Server;
 use ostraca_order::{Lane, LaneSet};
 use ostraca_persistence::rdb::{Attributes, Chunk, NEWEST_VERSION, ValueRef, Writer};
 use ostraca_storage::{Content, Entry, Position, Value};
+use ostraca_text::quote;
 use std::io::{self, Write};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
+pub const STREAM_DATABASE: &str = "repl-stream-db";
 /// A heavier value is cloned instead of being encoded on its shard.
 const LARGE: usize = 8 * 1024;
 const PIECE_BYTES: usize = 96 * 1024;
@@ -46,12 +48,15 @@ struct Piece {
 pub struct Style {
     pub compress: bool,
     usage: usage::Saver,
+    /// The reader will skip Bloom filters, so the log names them.
+    is_for_stock: bool,
 }
 
 impl Style {
     pub fn of(db: &Keyspace<'_>) -> Self {
         Self {
             compress: db.config().rdbcompression,
+            is_for_stock: false,
             usage: usage::Saver::new(db.config(), db.now(), &db.server.memory.model),
         }
     }
@@ -77,6 +82,9 @@ impl Saving {
     #[inline]
     fn save(&mut self, database: usize, entry: Entry<'_>) {
         let (value, attributes) = (ValueRef::from(entry), self.style.attributes(database, entry));
+        if matches!(value, ValueRef::Bloom(_)) && self.style.is_for_stock {
+            log::warn!("Only ostraca replicas will load the Bloom filter {}", crate::logging::user_data(quote(entry.key())));
+        }
         if value.weight() > LARGE
             && let Content::Value(value) = entry.content()
         {
@@ -163,12 +171,27 @@ pub struct Source {
     compress: bool,
     /// Those of the whole server, in the source that has the first shard.
     libraries: Vec<Vec<u8>>,
+    /// The database in which a replica's stream goes on. Retirement says, so it comes last.
+    stream_database: Option<Receiver<u32>>,
 }
 
 impl Source {
     /// Begins a snapshot of the shards in `lanes`. The step must hold everything.
     pub fn begin(db: &mut Keyspace<'_>, lanes: LaneSet) -> Self {
-        let (style, (writer, pieces)) = (Style::of(db), sync_channel(BACKLOG * lanes.len()));
+        Self::begin_in(db, lanes, Style::of(db))
+    }
+
+    pub fn begin_for_replicas(
+        db: &mut Keyspace<'_>,
+        is_for_stock: bool,
+        stream_database: Receiver<u32>,
+    ) -> Self {
+        let (lanes, style) = (db.server.sharding.data(), Style { is_for_stock, ..Style::of(db) });
+        Self { stream_database: Some(stream_database), ..Self::begin_in(db, lanes, style) }
+    }
+
+    fn begin_in(db: &mut Keyspace<'_>, lanes: LaneSet, style: Style) -> Self {
+        let (writer, pieces) = sync_channel(BACKLOG * lanes.len());
         for shard in db.shards_mut().filter(|shard| lanes.contains(shard.lane)) {
             for (number, database) in shard.databases.iter_mut().enumerate() {
                 database.table.begin_snapshot();
@@ -179,11 +202,12 @@ impl Source {
             assert!(shard.saving.replace(Box::new(saving)).is_none(), "one snapshot at a time");
         }
         let libraries = if lanes.contains(0) { function_libraries(db) } else { Vec::new() };
-        Self { lanes, pieces, compress: style.compress, libraries }
+        Self { lanes, pieces, compress: style.compress, libraries, stream_database: None }
     }
 
     /// Writes one whole RDB. Not for a worker to call.
-    pub fn write<W: Write>(self, server: &Server, sink: W, version: u16) -> io::Result<W> {
+    pub fn write<W: Write>(mut self, server: &Server, sink: W, version: u16) -> io::Result<W> {
+        let stream_database = self.stream_database.take();
         let mut writer = start_file(sink, version, self.compress, &self.libraries);
         self.drain(server, |Piece { bytes, large, .. }| {
             let Ok(file) = &mut writer else { return };
@@ -194,7 +218,11 @@ impl Source {
                 writer = Err(error);
             }
         });
-        writer?.finish()
+        let mut writer = writer?;
+        if let Some(database) = stream_database.and_then(|database| database.recv().ok()) {
+            writer.auxiliary(STREAM_DATABASE, database.to_string().as_bytes())?;
+        }
+        writer.finish()
     }
 
     pub fn discard(self, server: &Server) {

@@ -17,6 +17,8 @@ pub enum Purpose {
     Save,
     BackgroundSave,
     Rewrite,
+    /// A full sync, in either direction. It saves nothing.
+    Replication,
 }
 
 #[derive(Default)]
@@ -87,12 +89,18 @@ impl Status {
             return false;
         }
         self.running = Some((purpose, Instant::now()));
-        self.record(purpose).started += 1;
         match purpose {
+            Purpose::Replication => return true,
             Purpose::Rewrite => self.is_rewrite_scheduled = false,
             _ => self.is_save_scheduled = false,
         }
+        self.record(purpose).started += 1;
         true
+    }
+
+    /// Gives up a claim under which nothing was saved.
+    pub(super) fn release(&mut self) {
+        self.running = None;
     }
 
     fn record(&mut self, purpose: Purpose) -> &mut Record {

@@ -8,6 +8,7 @@ use crate::server::Server;
 use crate::{clock, lock};
 use ostraca_config::AppendFsync;
 use ostraca_persistence::log::LogFiles;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
@@ -75,9 +76,10 @@ fn answer_waiters(server: &Server, log: &mut Log) -> Duration {
     for (position, waiter) in std::mem::take(&mut log.waiters) {
         let is_durable = log.is_durable(position);
         let left = waiter.deadline.map_or(i64::MAX, |deadline| deadline - now);
-        if left <= 0 || (is_durable || !waiter.needs_disk) && !waiter.needs_replicas {
-            server
-                .answer(waiter.client, format!("*2\r\n:{}\r\n:0\r\n", u8::from(is_durable)).into());
+        let replicas = server.replication.hub().replicas_with_durable(waiter.offset.load(Relaxed));
+        if left <= 0 || (is_durable || !waiter.needs_disk) && replicas as i64 >= waiter.replicas {
+            let reply = format!("*2\r\n:{}\r\n:{replicas}\r\n", u8::from(is_durable));
+            server.answer(waiter.client, reply.into());
         } else if server.clients.contains_key(&waiter.client.id) {
             pause = pause.min(Duration::from_millis(left as u64));
             log.waiters.push((position, waiter));

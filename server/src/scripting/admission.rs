@@ -5,6 +5,7 @@ use crate::access;
 use crate::commands::{CommandError, Flag, Registered, error};
 use crate::engine::{Keyspace, lanes_of};
 use crate::memory::OUT_OF_MEMORY;
+use crate::replication::STALE;
 use ostraca_acl::Context;
 use ostraca_protocol::Args;
 use ostraca_scripting::Flags;
@@ -15,10 +16,22 @@ pub(super) fn admit_script(
     flags: Option<Flags>,
     is_read_only_command: bool,
 ) -> Result<bool, CommandError> {
-    let Some(flags) = flags else { return Ok(is_read_only_command) };
+    let Some(flags) = flags else {
+        return if db.regime().is_stale() { Err(STALE.into()) } else { Ok(is_read_only_command) };
+    };
     let is_read_only = flags.contains(Flags::NO_WRITES);
     if is_read_only_command && !is_read_only {
         return Err("ERR Can not execute a script with write flag using *_ro command.".into());
+    }
+    if db.regime().is_stale() && !flags.contains(Flags::ALLOW_STALE) {
+        return Err(
+            "MASTERDOWN Link with MASTER is down, replica-serve-stale-data is set to 'no' \
+            and 'allow-stale' flag is not set on the script."
+                .into(),
+        );
+    }
+    if !is_read_only && db.regime().is_read_only() && !db.is_replay() {
+        return Err("READONLY Can not run script with write flag on readonly replica".into());
     }
     if !is_read_only {
         admit_first_write(db)?;
@@ -33,6 +46,7 @@ pub(super) fn admit_script(
 fn admit_first_write(db: &Keyspace<'_>) -> Result<(), CommandError> {
     db.regime()
         .disk_refusal()
+        .or_else(|| db.regime().role_refusal().map(String::from))
         .filter(|_| !db.is_replay())
         .map_or(Ok(()), |refusal| Err(error!("{refusal}")))
 }
@@ -46,6 +60,9 @@ pub(super) fn admit_call(
 ) -> Result<(), CommandError> {
     if command.is(Flag::NoScript) {
         return Err("ERR This Redis command is not allowed from script".into());
+    }
+    if db.regime().is_stale() && !command.is(Flag::Stale) {
+        return Err("ERR Can not execute the command on a stale replica".into());
     }
     access::check(db, command, args, Context::Lua)
         .map_err(|denied| error!("ERR ACL failure in script: {}", denied.message()))?;

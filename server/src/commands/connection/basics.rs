@@ -158,9 +158,8 @@ fn hello(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     reply.integer(if reply.is_resp3() { 3 } else { 2 });
     reply.bulk("id");
     reply.integer(db.client().reference.id as i64);
-    ["mode", "standalone", "role", "master", "modules"]
-        .into_iter()
-        .for_each(|text| reply.bulk(text));
+    let role = if db.regime().is_replica() { "replica" } else { "master" };
+    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|text| reply.bulk(text));
     reply.array(0);
     Ok(())
 }

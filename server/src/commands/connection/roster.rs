@@ -31,6 +31,7 @@ impl Class {
     fn of(client: &Client) -> Self {
         match client.session().flags {
             flags if flags.contains(CallerFlags::REPLAY) => Self::Primary,
+            flags if flags.contains(CallerFlags::REPLICA) => Self::Replica,
             flags if flags.contains(CallerFlags::SUBSCRIBED) => Self::Subscriber,
             _ => Self::Normal,
         }
@@ -67,6 +68,7 @@ impl Client {
         let tracking = session.tracking.as_deref();
         let letters = [
             (has(CallerFlags::MONITOR), 'O'),
+            (has(CallerFlags::REPLICA), 'S'),
             (has(CallerFlags::REPLAY), 'M'),
             (has(CallerFlags::SUBSCRIBED), 'P'),
             (activity.transaction.get() > 0, 'x'),

@@ -47,6 +47,7 @@ fn publish(db: &mut Keyspace, kind: Kind, args: Args, reply: &mut Reply) -> Outc
             Effect::Notice(Notice::Publish { kind, channel, message })
         });
     }
+    db.relay(args);
     reply.count(count);
     Ok(())
 }

@@ -103,6 +103,7 @@ const CONFIG_RESETSTAT: Command = Command {
 fn config_resetstat(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
     db.server.stats().for_each(|stats| stats.reset());
     db.server.rejected_connections.set(0);
+    db.server.replication.hub().counts = Default::default();
     db.server.memory.reset_peak();
     db.server.observations.reset_counts();
     db.server.disposal.counts.freed.store(0, std::sync::atomic::Ordering::Relaxed);

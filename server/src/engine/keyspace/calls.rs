@@ -4,14 +4,13 @@
 //! it passed to [`Keyspace::propagate`].
 
 use super::{Event, Keyspace, Origin};
-use crate::client::{Caller, CallerFlags, Client};
+use crate::client::CallerFlags;
 use crate::commands::{CommandError, Registered};
 use crate::engine::effects::Effect;
 use crate::messaging::Notice;
 use crate::observe::{self, Call};
 use ostraca_acl::Categories;
 use ostraca_protocol::{Args, Reply, encode_command};
-use std::sync::Arc;
 use std::time::Instant;
 
 impl<'a> Keyspace<'a> {
@@ -74,23 +73,6 @@ impl<'a> Keyspace<'a> {
         self.stats.count_error(&reply.bytes()[start..]);
     }
 
-    /// Runs a logged command in a task, as `source` would have in database `db`.
-    pub fn replay(
-        &mut self,
-        source: &'a Arc<Client>,
-        db: u32,
-        command: &'static Registered,
-        args: Args<'_>,
-        reply: &mut Reply,
-    ) {
-        self.begin_step(
-            self.place,
-            Some(source),
-            Caller { db, flags: CallerFlags::REPLAY, ..Caller::default() },
-        );
-        self.invoke(command, args, reply);
-    }
-
     /// Runs the body of a transaction or a script, in which nothing may block.
     pub fn nested<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.origin, Origin::Nested);
@@ -147,7 +129,7 @@ impl<'a> Keyspace<'a> {
     /// Whether anybody takes what [`Self::propagate`] is given. Lets a handler skip building it.
     #[inline]
     pub fn is_recording(&self) -> bool {
-        self.regime().recording
+        self.regime().derived.records
     }
 
     /// Logs this in place of the running command, whose replay would not give the same result.
@@ -172,6 +154,19 @@ impl<'a> Keyspace<'a> {
     pub fn mark_dirty(&mut self) {
         self.is_dirty = true;
         self.shards[0].changes += 1;
+    }
+
+    /// Passes the running command to replicas, but not to the log.
+    #[inline]
+    pub fn relay(&mut self, args: Args<'_>) {
+        if self.regime().replication.feeds && self.is_logging_command() {
+            let db = self.caller.db;
+            self.emit(|effects| {
+                let start = effects.bytes.len();
+                encode_command(&mut effects.bytes, args.iter());
+                Effect::Relay { db, command: start..effects.bytes.len() }
+            });
+        }
     }
 
     /// Logs a command, beside whatever the running one logs.

@@ -10,12 +10,14 @@ mod door;
 mod edit;
 mod event;
 mod leases;
+mod recording;
 
 pub use blocking::{Unblock, Wait};
 pub use door::{Deadline, OpenKey};
 pub use edit::{Edit, Editable};
 pub use event::Event;
 pub use leases::{Note, unique_number};
+pub use recording::{Recording, describe};
 
 use super::effects::{Effect, Effects};
 use super::plan::{Parked, Round};

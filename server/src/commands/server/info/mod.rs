@@ -30,8 +30,13 @@ const SECTIONS: &[(&str, &[Writer])] = &[
     ("Clients", &[traffic::clients]),
     ("Memory", &[|db, report| crate::memory::info(db, |n, v| report.field(n, v))]),
     ("Persistence", &[|db, report| crate::persistence::info(db, |n, v| report.field(n, v))]),
-    ("Stats", &[traffic::stats, traffic::audience]),
-    ("Replication", &[process::replication]),
+    (
+        "Stats",
+        &[traffic::stats, traffic::audience, |db, report| {
+            crate::replication::stats(db, |n, v| report.field(n, v))
+        }],
+    ),
+    ("Replication", &[|db, report| crate::replication::info(db, |n, v| report.field(n, v))]),
     ("CPU", &[process::cpu]),
     ("Hotkeys", &[calls::hot_keys]),
     ("Modules", &[]),

@@ -30,12 +30,6 @@ pub(super) fn server(db: &mut Keyspace, report: &mut Report) {
     report.field("config_file", path(server.config_file.as_deref()));
 }
 
-pub(super) fn replication(_: &mut Keyspace, report: &mut Report) {
-    report.field("role", "master");
-    report.field("connected_slaves", 0);
-    report.field("master_repl_offset", 0);
-}
-
 pub(super) fn cpu(_: &mut Keyspace, report: &mut Report) {
     let [user, system] = observe::cpu_time().map(|time| format!("{:.6}", time.as_secs_f64()));
     report.field("used_cpu_sys", system);

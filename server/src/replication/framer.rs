@@ -1,0 +1,49 @@
+//! Turns a round's writes into the stream's bytes.
+//!
+//! Invariant: the writes of one request, however many shards or commands it has, lie between one
+//! MULTI and its EXEC.
+
+use ostraca_protocol::encode_command;
+
+const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
+const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
+
+#[derive(Default)]
+pub struct Framer {
+    pub bytes: Vec<u8>,
+    /// None if some replica may not know.
+    pub selected: Option<u32>,
+    /// The latest request: its first step, where its writes begin, and how many there are.
+    request: u32,
+    start: usize,
+    writes: usize,
+}
+
+impl Framer {
+    #[inline]
+    pub fn push(&mut self, request: u32, db: u32, command: &[u8]) {
+        if request != self.request {
+            self.end_request();
+            self.request = request;
+        }
+        if self.writes == 1 {
+            self.bytes.extend_from_slice(MULTI);
+            self.bytes[self.start..].rotate_right(MULTI.len());
+        }
+        if self.selected.replace(db) != Some(db) {
+            encode_command(&mut self.bytes, ["SELECT", itoa::Buffer::new().format(db)].iter());
+        }
+        if self.writes == 0 {
+            self.start = self.bytes.len();
+        }
+        self.writes += 1;
+        self.bytes.extend_from_slice(command);
+    }
+
+    #[inline]
+    pub fn end_request(&mut self) {
+        if std::mem::take(&mut self.writes) > 1 {
+            self.bytes.extend_from_slice(EXEC);
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! The stream's end, and everyone who follows it.
+//!
+//! Invariant: a replica gets each byte after its starting offset once, in order: as a push of the
+//! round that made it if it is online, and otherwise from `held`, after its snapshot.
+
+use super::framer::Framer;
+use super::history::{History, random_id};
+use super::link::LinkStatus;
+use super::mask::Mask;
+use crate::client::{Client, ClientRef};
+use crate::engine::{Mail, Pushes, recycle};
+use crate::messaging::Post;
+use crate::server::Server;
+use std::sync::Arc;
+use std::time::Instant;
+
+const GET_ACK: &[u8] = b"*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n";
+
+/// What a replica has said of itself with REPLCONF.
+#[derive(Clone, Default)]
+pub struct Handshake {
+    pub port: u16,
+    pub host: Option<String>,
+    /// Takes a snapshot whose length is not known ahead.
+    pub takes_end_mark: bool,
+    /// Takes a new ID with a partial resync.
+    pub takes_new_id: bool,
+    pub is_ostraca: bool,
+    pub wants_only_snapshot: bool,
+}
+
+/// The arguments of PSYNC: a stream's ID, and one more than the bytes of it that the replica has.
+pub struct Resume {
+    pub id: Vec<u8>,
+    pub next: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// For a snapshot to begin.
+    Waiting,
+    Receiving,
+    /// It finds the snapshot's end mark only if nothing follows, so the stream waits for its ACK.
+    Loading,
+    Online,
+}
+
+pub struct Replica {
+    pub client: Arc<Client>,
+    pub handshake: Handshake,
+    /// It came by PSYNC. With SYNC, it knows no offsets and never acknowledges.
+    pub counts_offsets: bool,
+    pub phase: Phase,
+    pub held: Vec<u8>,
+    pub over_soft_limit_since: Option<Instant>,
+    pub acknowledged: u64,
+    /// How much it has in a synced log, if it has a log.
+    pub durable: Option<u64>,
+    /// When it last acknowledged, or else when its phase began.
+    pub acknowledged_at: Instant,
+    /// How many bytes it had sent when that last changed.
+    pub heard: (u64, Instant),
+}
+
+impl Replica {
+    pub fn host(&self) -> &str {
+        let address = &self.client.peer.address;
+        let own = address.rsplit_once(':').map_or("?", |(host, _)| host.trim_matches(['[', ']']));
+        self.handshake.host.as_deref().unwrap_or(own)
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.host(), self.handshake.port)
+    }
+
+    pub fn enter(&mut self, server: &Server, phase: Phase) {
+        (self.phase, self.acknowledged_at) = (phase, Instant::now());
+        self.heard.1 = self.acknowledged_at;
+        if phase == Phase::Online {
+            log::info!("Replica {} is in sync", self.name());
+            send(server, &self.client, std::mem::take(&mut self.held));
+        }
+    }
+}
+
+/// Sends bytes to a replica that is not online, so that no push can be on its way to it.
+pub fn send(server: &Server, client: &Client, bytes: Vec<u8>) {
+    let to = client.reference;
+    server.send(to.worker as usize, Mail::Pushes(Pushes::single(to, bytes)));
+}
+
+/// A connection in WAIT.
+pub struct Waiter {
+    pub client: ClientRef,
+    pub replicas: i64,
+    /// Unix milliseconds.
+    pub deadline: Option<i64>,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub full_syncs: u64,
+    pub partial_syncs: u64,
+    pub refused_partial_syncs: u64,
+    pub failed_commands: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+}
+
+#[derive(Default)]
+pub struct Hub {
+    pub(super) history: History,
+    /// The regime's `feeds`, as of the last retired round.
+    pub(super) is_feeding: bool,
+    framer: Framer,
+    mask: Mask,
+    pub(super) backlog_size: usize,
+    /// The offset after the last write, which pings and requests for ACKs may follow.
+    pub(super) last_write: u64,
+    /// The offset of the last write that replicas were asked to acknowledge.
+    asked: u64,
+    pub(super) replicas: Vec<Replica>,
+    /// Each with the offset that it waits for.
+    pub(super) waiters: Vec<(u64, Waiter)>,
+    pub(super) patrol: super::patrol::Memory,
+    pub(super) link: LinkStatus,
+    pub counts: Counts,
+}
+
+impl Hub {
+    /// Takes a write of the request whose first step is `request`.
+    #[inline]
+    pub fn push(&mut self, request: impl FnOnce() -> u32, db: u32, command: &[u8]) {
+        if self.is_feeding {
+            self.framer.push(request(), db, command);
+        }
+    }
+
+    /// Gives the writes so far their offsets, and sends them.
+    pub fn flush(&mut self, post: &mut Post<'_>) {
+        if self.framer.bytes.is_empty() {
+            return;
+        }
+        self.framer.end_request();
+        self.history.database = self.framer.selected.unwrap_or(0);
+        let mut bytes = std::mem::take(&mut self.framer.bytes);
+        self.append(&bytes, post);
+        self.last_write = self.history.offset;
+        recycle(&mut bytes);
+        self.framer.bytes = bytes;
+    }
+
+    pub(super) fn append(&mut self, bytes: &[u8], post: &mut Post<'_>) {
+        self.history.append(bytes, self.backlog_size);
+        let mut masked = None;
+        for replica in &mut self.replicas {
+            if replica.phase == Phase::Waiting || replica.handshake.wants_only_snapshot {
+                continue;
+            }
+            let bytes = match replica.handshake.is_ostraca {
+                true => bytes,
+                false => masked.get_or_insert_with(|| self.mask.apply(bytes)),
+            };
+            self.counts.bytes_out += bytes.len() as u64;
+            match replica.phase {
+                Phase::Online => post.outbox.push(replica.client.reference, post.step, bytes),
+                _ => replica.held.extend_from_slice(bytes),
+            }
+        }
+    }
+
+    /// Lets this server's own writes into the stream, from a SELECT on.
+    pub(super) fn begin_feeding(&mut self) {
+        if self.history.backlog.is_none() {
+            self.history = History::starting_at(random_id(), self.history.offset, 0);
+        }
+        (self.is_feeding, self.framer.selected) = (true, None);
+    }
+
+    /// Answers PSYNC, or SYNC without `resume`.
+    pub fn attach(
+        &mut self,
+        client: Arc<Client>,
+        handshake: Handshake,
+        resume: Option<Resume>,
+        post: &mut Post<'_>,
+    ) {
+        let mut replica = Replica {
+            client,
+            handshake,
+            counts_offsets: resume.is_some(),
+            phase: Phase::Waiting,
+            held: Vec::new(),
+            over_soft_limit_since: None,
+            acknowledged: 0,
+            durable: None,
+            acknowledged_at: Instant::now(),
+            heard: (0, Instant::now()),
+        };
+        let resume = resume.filter(|it| it.id != b"?" && !replica.handshake.wants_only_snapshot);
+        let missing = resume.as_ref().and_then(|Resume { id, next }| {
+            self.history.since(id, u64::try_from(*next).ok()?.checked_sub(1)?)
+        });
+        if let Some(missing) = missing {
+            log::info!("Replica {} resumes, {} bytes behind", replica.name(), missing.len());
+            let Handshake { takes_new_id, is_ostraca, .. } = replica.handshake;
+            let id = if takes_new_id { format!(" {}", self.history.id) } else { String::new() };
+            let missing = if is_ostraca { (&missing).into() } else { self.mask.apply(&missing) };
+            let reply = [format!("+CONTINUE{id}\r\n").as_bytes(), &missing].concat();
+            post.outbox.push(replica.client.reference, post.step, &reply);
+            replica.phase = Phase::Online;
+            self.counts.partial_syncs += 1;
+        } else {
+            log::info!("Replica {} needs a full sync", replica.name());
+            self.counts.refused_partial_syncs += u64::from(resume.is_some());
+            self.counts.full_syncs += 1;
+        }
+        self.replicas.push(replica);
+        self.start_sync_if_due(post.server);
+    }
+
+    pub fn has_id(&self, id: &[u8]) -> bool {
+        self.history.id.as_bytes().eq_ignore_ascii_case(id)
+    }
+
+    pub(super) fn replica(&mut self, client: u64) -> Option<&mut Replica> {
+        self.replicas.iter_mut().find(|replica| replica.client.reference.id == client)
+    }
+
+    pub(super) fn online(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.iter().filter(|replica| replica.phase == Phase::Online)
+    }
+
+    /// Forgets those whose connections have closed.
+    pub(super) fn forget_lost(&mut self, server: &Server) {
+        let is_lost = |it: &mut Replica| !server.clients.contains_key(&it.client.reference.id);
+        for replica in self.replicas.extract_if(.., is_lost) {
+            log::info!("The connection with replica {} is lost", replica.name());
+        }
+    }
+
+    /// Makes every replica come again, and so learn of a new history.
+    pub(super) fn drop_replicas(&mut self, server: &Server) {
+        self.replicas.drain(..).for_each(|replica| server.disconnect(replica.client.reference));
+    }
+
+    /// Takes REPLCONF ACK.
+    pub fn acknowledge(&mut self, server: &Server, client: u64, offset: u64, durable: Option<u64>) {
+        let Some(replica) = self.replica(client) else { return };
+        if replica.phase == Phase::Loading {
+            replica.enter(server, Phase::Online);
+        }
+        replica.acknowledged = replica.acknowledged.max(offset);
+        (replica.durable, replica.acknowledged_at) = (replica.durable.max(durable), Instant::now());
+        self.answer_waiters(server);
+    }
+
+    /// Has the replicas acknowledge the writes so far at once. Returns the offset after those.
+    pub fn ask_for_acknowledgements(&mut self, post: &mut Post<'_>) -> u64 {
+        if self.is_feeding && !self.replicas.is_empty() && self.asked != self.last_write {
+            self.asked = self.last_write;
+            self.append(GET_ACK, post);
+        }
+        self.last_write
+    }
+
+    pub fn wait(&mut self, waiter: Waiter, post: &mut Post<'_>) {
+        self.forget_lost(post.server);
+        let offset = self.last_write;
+        if (self.replicas_with(offset) as i64) < waiter.replicas {
+            self.ask_for_acknowledgements(post);
+        }
+        self.waiters.push((offset, waiter));
+        self.answer_waiters(post.server);
+    }
+
+    fn replicas_with(&self, offset: u64) -> usize {
+        self.online().filter(|replica| replica.acknowledged >= offset).count()
+    }
+
+    /// How many replicas have the stream up to `offset` in a synced log.
+    pub fn replicas_with_durable(&self, offset: u64) -> usize {
+        self.online().filter(|replica| replica.durable >= Some(offset)).count()
+    }
+
+    pub(super) fn answer_waiters(&mut self, server: &Server) {
+        let (mut waiters, now) = (std::mem::take(&mut self.waiters), crate::clock::now());
+        waiters.retain(|(offset, Waiter { client, replicas, deadline })| {
+            let count = self.replicas_with(*offset);
+            let is_over = count as i64 >= *replicas || deadline.is_some_and(|at| at <= now);
+            if is_over {
+                server.answer(*client, format!(":{count}\r\n").into());
+            }
+            !is_over
+        });
+        self.waiters = waiters;
+    }
+}

@@ -1,0 +1,121 @@
+//! What INFO and ROLE say. Sentinel reads these fields.
+
+use super::Failover;
+use super::hub::Phase;
+use super::link::Stage;
+use crate::engine::Keyspace;
+use ostraca_protocol::Reply;
+use std::fmt::Display;
+
+pub fn info(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
+    let (config, mut hub) = (db.config(), db.server.replication.hub());
+    hub.forget_lost(db.server);
+    let (history, link) = (&hub.history, &hub.link);
+    field("role", &if db.regime().is_replica() { "slave" } else { "master" });
+    if let Some(primary) = &config.replicaof {
+        let is_up = link.stage == Stage::Up;
+        let activity = link.client.as_ref().map(|client| &client.activity);
+        let silence =
+            activity.map_or(-1, |it| (db.now() - it.last_active.get() as i64).max(0) / 1000);
+        let since_change = link.changed.map_or(-1, |at| at.elapsed().as_secs() as i64);
+        field("master_host", &primary.host.replace(char::is_control, " "));
+        field("master_port", &primary.port);
+        field("master_link_status", &if is_up { "up" } else { "down" });
+        field("master_last_io_seconds_ago", &if is_up { silence } else { -1 });
+        field("master_sync_in_progress", &u8::from(link.stage == Stage::Syncing));
+        field("slave_read_repl_offset", &history.offset);
+        field("slave_repl_offset", &history.offset);
+        field("master_current_sync_attempts", &link.attempts);
+        if link.stage == Stage::Syncing {
+            field("master_sync_read_bytes", &activity.map_or(0, |it| it.bytes_in.get()));
+            field("master_sync_last_io_seconds_ago", &silence);
+        }
+        let name =
+            if is_up { "master_link_up_since_seconds" } else { "master_link_down_since_seconds" };
+        field(name, &since_change);
+        field("slave_priority", &config.replica_priority);
+        field("slave_read_only", &u8::from(config.replica_read_only));
+        field("replica_announced", &u8::from(config.replica_announced));
+    }
+    if let Some(failure) = &link.last_failed_command {
+        field("ostraca_last_failed_command", failure);
+    }
+    field("connected_slaves", &hub.replicas.len());
+    if config.min_replicas_to_write > 0 && config.min_replicas_max_lag > 0 {
+        field("min_slaves_good_slaves", &db.regime().replication.healthy_replicas);
+    }
+    for (index, replica) in hub.replicas.iter().enumerate() {
+        let (state, lag) = match replica.phase {
+            Phase::Waiting => ("wait_bgsave", 0),
+            Phase::Receiving | Phase::Loading => ("send_bulk", 0),
+            Phase::Online => ("online", replica.acknowledged_at.elapsed().as_secs()),
+        };
+        let (host, port, offset) = (replica.host(), replica.handshake.port, replica.acknowledged);
+        let line = format!("ip={host},port={port},state={state},offset={offset},lag={lag}");
+        field(&format!("slave{index}"), &line);
+    }
+    if let Some(slowest) = hub.online().map(|replica| replica.acknowledged).min() {
+        let ages = hub.online().map(|replica| replica.acknowledged_at.elapsed().as_secs());
+        field("ostraca_replica_lag_bytes", &history.offset.saturating_sub(slowest));
+        field("ostraca_replica_lag_seconds", &ages.max().unwrap_or(0));
+    }
+    let failover = match db.regime().replication.failover {
+        Failover::None => "no-failover",
+        Failover::CatchingUp => "waiting-for-sync",
+        Failover::Switching => "failover-in-progress",
+    };
+    let (previous_id, previous_end) = match &history.previous {
+        Some((id, end)) => (id.clone(), *end as i64 + 1),
+        None => ("0".repeat(40), -1),
+    };
+    let kept = history.backlog.as_ref().map(|backlog| backlog.len() as u64);
+    field("master_failover_state", &failover);
+    field("master_replid", &history.id);
+    field("master_replid2", &previous_id);
+    field("master_repl_offset", &history.offset);
+    field("second_repl_offset", &previous_end);
+    field("repl_backlog_active", &u8::from(kept.is_some()));
+    field("repl_backlog_size", &config.repl_backlog_size);
+    field("repl_backlog_first_byte_offset", &kept.map_or(0, |kept| history.offset - kept + 1));
+    field("repl_backlog_histlen", &kept.unwrap_or(0));
+}
+
+/// Replication's fields of the section on statistics.
+pub fn stats(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
+    let counts = &db.server.replication.hub().counts;
+    field("total_net_repl_input_bytes", &counts.bytes_in);
+    field("total_net_repl_output_bytes", &counts.bytes_out);
+    field("sync_full", &counts.full_syncs);
+    field("sync_partial_ok", &counts.partial_syncs);
+    field("sync_partial_err", &counts.refused_partial_syncs);
+    field("unexpected_error_replies", &counts.failed_commands);
+}
+
+pub fn role(db: &Keyspace<'_>, reply: &mut Reply) {
+    let mut hub = db.server.replication.hub();
+    hub.forget_lost(db.server);
+    let offset = hub.history.offset as i64;
+    if let Some(primary) = &db.config().replicaof {
+        reply.array(5);
+        reply.bulk("slave");
+        reply.bulk(&primary.host);
+        reply.integer(i64::from(primary.port));
+        reply.bulk(match hub.link.stage {
+            Stage::Down => "connect",
+            Stage::Greeting => "handshake",
+            Stage::Syncing => "sync",
+            Stage::Up => "connected",
+        });
+        return reply.integer(if hub.link.stage == Stage::Up { offset } else { -1 });
+    }
+    reply.array(3);
+    reply.bulk("master");
+    reply.integer(offset);
+    reply.array(hub.online().count());
+    for replica in hub.online() {
+        reply.array(3);
+        reply.bulk(replica.host());
+        reply.bulk(replica.handshake.port.to_string());
+        reply.bulk(replica.acknowledged.to_string());
+    }
+}
