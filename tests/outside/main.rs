@@ -6,6 +6,7 @@ mod moving;
 mod pushes;
 mod redis_cli;
 mod redis_py;
+mod replication;
 mod tls;
 
 use std::io::{Seek, Write};

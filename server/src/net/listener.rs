@@ -105,7 +105,11 @@ fn take_signal(server: &Server, signal: i32) {
         _ => return,
     };
     log::warn!("Received {name}, shutting down");
-    server.run(server.sharding.everything(), move |db| startup::shut_down(db, options));
+    server.run(server.sharding.everything(), move |db| {
+        if !crate::replication::delay_shutdown(db, options, |_| None) {
+            startup::shut_down(db, options)
+        }
+    });
 }
 
 fn accept_all(server: &Server, handshakes: &mut Option<Handshakes>) -> io::Result<()> {

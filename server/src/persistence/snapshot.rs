@@ -83,7 +83,10 @@ impl Saving {
     fn save(&mut self, database: usize, entry: Entry<'_>) {
         let (value, attributes) = (ValueRef::from(entry), self.style.attributes(database, entry));
         if matches!(value, ValueRef::Bloom(_)) && self.style.is_for_stock {
-            log::warn!("Only ostraca replicas will load the Bloom filter {}", crate::logging::user_data(quote(entry.key())));
+            log::warn!(
+                "Only ostraca replicas will load the Bloom filter {}",
+                crate::logging::user_data(quote(entry.key()))
+            );
         }
         if value.weight() > LARGE
             && let Content::Value(value) = entry.content()

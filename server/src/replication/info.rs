@@ -60,7 +60,7 @@ pub fn info(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
         field("ostraca_replica_lag_seconds", &ages.max().unwrap_or(0));
     }
     let failover = match db.regime().replication.failover {
-        Failover::None => "no-failover",
+        Failover::None | Failover::Leaving => "no-failover",
         Failover::CatchingUp => "waiting-for-sync",
         Failover::Switching => "failover-in-progress",
     };

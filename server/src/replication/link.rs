@@ -14,6 +14,7 @@ use crate::server::Server;
 use ostraca_config::{Config, Primary};
 use ostraca_persistence::Input;
 use ostraca_protocol::encode_command;
+use rustls::{ClientConnection, StreamOwned};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::AsRawFd;
@@ -132,17 +133,27 @@ impl<'s> Link<'s> {
         for address in (primary.host.as_str(), primary.port).to_socket_addrs()? {
             socket = socket.or_else(|_| TcpStream::connect_timeout(&address, timeout));
         }
-        let socket = socket?;
+        let mut socket = socket?;
         socket.set_nodelay(true)?;
         socket.set_write_timeout(Some(timeout))?;
-        socket.set_read_timeout(Some(POLL_PERIOD))?;
+        socket.set_read_timeout(Some(timeout))?;
         let peer = Peer {
             address: socket.peer_addr()?.to_string(),
             local_address: socket.local_addr()?.to_string(),
             descriptor: socket.as_raw_fd(),
             ..Peer::default()
         };
-        let stream: Box<dyn Duplex> = Box::new(socket);
+        let mut tls = None;
+        if config.tls_replication {
+            let contexts = server.listeners.tls().ok_or("TLS is not set up")?;
+            let session = ClientConnection::new(contexts.client, primary.host.clone().try_into()?)?;
+            tls.insert(session).complete_io(&mut socket)?;
+        }
+        socket.set_read_timeout(Some(POLL_PERIOD))?;
+        let stream: Box<dyn Duplex> = match tls {
+            Some(session) => Box::new(StreamOwned::new(session, socket)),
+            None => Box::new(socket),
+        };
         let id = server.last_client_id.fetch_add(1, Relaxed) + 1;
         let reference = ClientRef { id, worker: 0, slot: u32::MAX };
         let session = Session { flags: CallerFlags::REPLAY, ..Session::default() };
@@ -179,10 +190,10 @@ impl<'s> Link<'s> {
         in_term(server, term, |db| {
             db.change_regime(|regime| regime.replication.failover = Failover::None)
         });
-        let (retired, wait) = channel();
         if let Some(offset) = full_sync {
             self.take_snapshot(id.clone(), offset.try_into()?)?;
         }
+        let (retired, wait) = channel();
         in_term(server, term, move |db| {
             db.change_regime(|regime| regime.replication.is_linked = true);
             db.at_retirement(move |hub, post| {

@@ -46,7 +46,10 @@ impl Mask {
                 self.reported.clear();
             }
             self.reported.insert(key.into());
-            log::warn!("Only ostraca replicas get writes to the Bloom filter {}", crate::logging::user_data(quote(key)));
+            log::warn!(
+                "Only ostraca replicas get writes to the Bloom filter {}",
+                crate::logging::user_data(quote(key))
+            );
         }
     }
 }

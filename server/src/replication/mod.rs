@@ -21,7 +21,7 @@ mod mask;
 mod patrol;
 mod role;
 
-pub use handover::{Failover, Takeover};
+pub use handover::{Failover, Takeover, delay_shutdown};
 pub use hub::{Handshake, Hub, Resume, Waiter};
 pub use info::{info, role, stats};
 pub use patrol::{output_limit, tick};

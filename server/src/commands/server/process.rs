@@ -1,6 +1,7 @@
 //! The server's clock, its version, and its end.
 
 use crate::commands::prelude::*;
+use crate::replication::{Failover, Takeover, delay_shutdown};
 use crate::{clock, startup};
 use ostraca_config::ShutdownOptions;
 
@@ -34,7 +35,7 @@ const SHUTDOWN: Command = Command {
     ..Command::DEFAULT
 };
 
-fn shutdown(db: &mut Keyspace, args: Args, _: &mut Reply) -> Outcome {
+fn shutdown(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let mut options = ShutdownOptions::default();
     for word in args.from(1).iter().map(Word::new) {
         match &*word {
@@ -42,11 +43,21 @@ fn shutdown(db: &mut Keyspace, args: Args, _: &mut Reply) -> Outcome {
             b"nosave" if options.save != Some(true) => options.save = Some(false),
             b"now" => options.now = true,
             b"force" => options.force = true,
+            b"abort"
+                if args.len() == 2 && db.regime().replication.failover == Failover::Leaving =>
+            {
+                Takeover::abort(db, "a client called the shutdown off");
+                reply.ok();
+                return Ok(());
+            }
             b"abort" if args.len() == 2 => return Err("ERR No shutdown in progress.".into()),
             _ => return Err(CommandError::Syntax),
         }
     }
     log::warn!("A client asked for a shutdown");
+    if delay_shutdown(db, options, |db| db.defer()) {
+        return Ok(());
+    }
     startup::shut_down(db, options);
     Err("ERR Errors trying to SHUTDOWN. Check logs.".into())
 }
