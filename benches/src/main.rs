@@ -51,7 +51,7 @@ pub struct Options {
     /// Threads that generate load
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     client_threads: u16,
-    /// Percentage of the usual number of keys, in the expiry, memory, stalls and persistence suites
+    /// Percentage of the usual number of keys, in the suites that have millions
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
     size: u32,
     /// Also draw the ratios in this SVG file

@@ -8,6 +8,7 @@ mod features;
 mod getset;
 mod memory;
 mod persistence;
+mod replication;
 mod scaling;
 mod stalls;
 
@@ -29,6 +30,7 @@ pub enum Suite {
     Features,
     Stalls,
     Persistence,
+    Replication,
 }
 
 impl Suite {
@@ -43,6 +45,7 @@ impl Suite {
             Suite::Features => features::run,
             Suite::Stalls => stalls::run,
             Suite::Persistence => persistence::run,
+            Suite::Replication => replication::run,
         };
         run(options, report)
     }

@@ -38,8 +38,8 @@ fn consumer_groups(server: &Server) -> Vec<String> {
 fn copies_everything(primary: Launch, replica: Launch) {
     let primary = start(primary);
     let mut client = primary.client();
-    client.call(["FUNCTION", "LOAD", LIBRARY]);
     GROUPS.iter().for_each(|group| run(&mut client, group, 0));
+    client.call(["FUNCTION", "LOAD", LIBRARY]);
     client.ok("SET present 1");
     let replica = replica_of(&primary, replica);
     assert_same_data(&primary, &replica);
