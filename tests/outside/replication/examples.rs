@@ -1,6 +1,7 @@
 //! The examples in `deploy/`, with stock Sentinel and twemproxy.
 
 use ostraca_test_support::{Client, Reply, wait_until};
+use std::collections::HashSet;
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -100,12 +101,19 @@ fn sentinel_replaces_a_killed_primary() {
     let mut restarted = Command::new(env!("CARGO_BIN_EXE_ostraca"));
     let script = restarted.arg("ostraca.conf").current_dir(folder).spawn().unwrap();
     let restarted = Example { script, dir: TempDir::new().unwrap(), first_port: old_port };
-    restarted.client(0).wait_for_info("role", "slave");
-    restarted.client(0).wait_for_info("master_link_status", "up");
-    for mut node in (0..3).map(|index| example.client(index)) {
-        let found =
-            node.pipeline(confirmed.iter().map(|number| format!("SISMEMBER written {number}")));
-        assert!(found.iter().all(|reply| reply.integer() == 1));
+    // Sentinel closes a node's connections whenever it reconfigures it.
+    wait_until("the old primary has rejoined", || {
+        let info = restarted.client(0).try_call("INFO replication");
+        info.is_ok_and(|info| info.text().contains("master_link_status:up"))
+    });
+    for index in 0..3 {
+        let mut members = None;
+        wait_until("the node answers", || {
+            members = example.client(index).try_call("SMEMBERS written").ok();
+            members.is_some()
+        });
+        let members: HashSet<_> = members.unwrap().items().iter().map(Reply::integer).collect();
+        assert!(confirmed.iter().all(|number| members.contains(&(*number as i64))));
     }
 }
 
