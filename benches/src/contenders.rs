@@ -114,6 +114,16 @@ impl Contender {
         }
     }
 
+    /// Restarts ostraca to speak memcached's protocol, and makes memcached the baseline.
+    pub fn on_memcached_port(self) -> Contender {
+        let (Protocol::Resp, Some(process)) = (self.protocol, &self.process) else {
+            return Contender { is_baseline: true, ..self };
+        };
+        let process = process.launch().start_with_memcached_port();
+        let address = process.memcached_address();
+        Contender { address, protocol: Protocol::Memcached, process: Some(process), ..self }
+    }
+
     /// A running server, given as `NAME=HOST:PORT`.
     pub fn given(text: &str) -> Result<Contender> {
         let (name, address) = text.split_once('=').context("--server takes NAME=HOST:PORT")?;

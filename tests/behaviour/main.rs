@@ -9,6 +9,8 @@ mod collections;
 mod compat;
 mod connections;
 mod expiry;
+mod leases;
+mod memcached;
 mod memory;
 mod metrics;
 mod observing;

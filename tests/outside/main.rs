@@ -4,6 +4,8 @@ mod applications;
 mod deployment;
 mod moving;
 mod pushes;
+mod memcached;
+mod protection;
 mod redis_cli;
 mod redis_py;
 mod replication;

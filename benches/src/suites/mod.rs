@@ -6,6 +6,7 @@ mod collections;
 mod expiry;
 mod features;
 mod getset;
+mod memcached;
 mod memory;
 mod persistence;
 mod replication;
@@ -27,6 +28,7 @@ pub enum Suite {
     Expiry,
     Collections,
     Memory,
+    Memcached,
     Features,
     Stalls,
     Persistence,
@@ -42,6 +44,7 @@ impl Suite {
             Suite::Expiry => expiry::run,
             Suite::Collections => collections::run,
             Suite::Memory => memory::run,
+            Suite::Memcached => memcached::run,
             Suite::Features => features::run,
             Suite::Stalls => stalls::run,
             Suite::Persistence => persistence::run,

@@ -118,8 +118,19 @@ impl Launch {
     /// Starts the server and waits until it serves.
     #[track_caller]
     pub fn start(&self) -> Server {
+        self.start_as(Launch::clone)
+    }
+
+    /// Also opens ostraca's memcached port.
+    #[track_caller]
+    pub fn start_with_memcached_port(&self) -> Server {
+        self.start_as(|launch| launch.clone().flags(&format!("--memcached-port {}", free_port())))
+    }
+
+    #[track_caller]
+    fn start_as(&self, attempt: impl Fn(&Launch) -> Launch) -> Server {
         for _ in 0..10 {
-            let mut server = self.spawn_fresh();
+            let mut server = attempt(self).spawn_fresh();
             if server.comes_up() {
                 return server;
             }
@@ -187,6 +198,12 @@ impl Server {
 
     pub fn address(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.port).into()
+    }
+
+    pub fn memcached_address(&self) -> SocketAddr {
+        let mut flags = self.launch().flags.iter().skip_while(|flag| *flag != "--memcached-port");
+        let port = flags.nth(1).and_then(|port| port.parse().ok());
+        (Ipv4Addr::LOCALHOST, port.expect("a memcached port")).into()
     }
 
     pub fn launch(&self) -> &Launch {

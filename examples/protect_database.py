@@ -1,0 +1,131 @@
+"""Counts the queries that reach a SQLite database, with and without each cure.
+
+Start ostraca, then: python3 examples/protect_database.py [PORT]
+It needs redis-py. It uses keys under `example:`, and sets `ttl-jitter` for a moment.
+"""
+
+import sqlite3
+import sys
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import redis
+
+ROWS = 1000
+CLIENTS = 50
+
+cache = redis.Redis(port=int(sys.argv[1]) if len(sys.argv) > 1 else 6379, decode_responses=True)
+
+
+class Database:
+    """A table of products, whose queries take some time and are counted."""
+
+    def __init__(self, seconds_per_query: float = 0.0) -> None:
+        self.connection = sqlite3.connect(":memory:", check_same_thread=False)
+        self.connection.execute("CREATE TABLE products (id INTEGER PRIMARY KEY, name TEXT)")
+        rows = [(number, f"product {number}") for number in range(ROWS)]
+        self.connection.executemany("INSERT INTO products VALUES (?, ?)", rows)
+        self.seconds_per_query = seconds_per_query
+        self.lock = threading.Lock()
+        self.queries = 0
+        self.prefix = f"example:{uuid.uuid4().hex}"
+
+    def key(self, number: int | str) -> str:
+        return f"{self.prefix}:{number}"
+
+    def load(self, number: int) -> str | None:
+        with self.lock:
+            self.queries += 1
+            query = self.connection.execute("SELECT name FROM products WHERE id = ?", (number,))
+            row = query.fetchone()
+        time.sleep(self.seconds_per_query)
+        return str(row[0]) if row else None
+
+
+def read_plainly(database: Database, number: int) -> str | None:
+    value = cache.get(database.key(number))
+    if value is None and (value := database.load(number)) is not None:
+        cache.set(database.key(number), value, ex=60)
+    return None if value is None else str(value)
+
+
+def read_with_lease(database: Database, number: int) -> str | None:
+    key = database.key(number)
+    status, value, token = cache.execute_command("CACHE.GET", key, "WAIT", 3000)
+    if status == "busy":
+        raise TimeoutError(f"{key} is still being loaded")
+    if token is not None:
+        try:
+            value = database.load(number)
+        except sqlite3.Error:
+            cache.execute_command("CACHE.RELEASE", key, token)
+            raise
+        if value is None:
+            cache.execute_command("CACHE.ABSENT", key, token, "EX", 10)
+        else:
+            cache.execute_command("CACHE.SET", key, token, value, "EX", 60, "STALE", 30_000)
+    return None if value is None else str(value)
+
+
+def read_with_filter(database: Database, number: int) -> str | None:
+    if not cache.execute_command("BF.EXISTS", database.key("ids"), number):
+        return None
+    return read_with_lease(database, number)
+
+
+Reader = Callable[[Database, int], str | None]
+
+
+def stampede(read: Reader) -> int:
+    """Many clients want one cold key."""
+    database = Database(seconds_per_query=0.5)
+    with ThreadPoolExecutor(CLIENTS) as clients:
+        names = set(clients.map(lambda _: read(database, 7), range(CLIENTS)))
+    assert names == {"product 7"}
+    return database.queries
+
+
+def missing_rows(read: Reader, distinct: int) -> int:
+    """A thousand requests ask for rows that do not exist."""
+    database = Database()
+    cache.execute_command("BF.RESERVE", database.key("ids"), 0.01, ROWS)
+    cache.execute_command("BF.MADD", database.key("ids"), *range(ROWS))
+    cache.expire(database.key("ids"), 60)
+    for request in range(1000):
+        assert read(database, ROWS + request % distinct) is None
+    return database.queries
+
+
+def avalanche(rule: str) -> int:
+    """Every row is cached at once. Returns the queries of the worst second after they expire."""
+    database = Database()
+    before = cache.config_get("ttl-jitter")["ttl-jitter"]
+    cache.config_set("ttl-jitter", rule)
+    with cache.pipeline() as warm_up:
+        for number in range(ROWS):
+            warm_up.set(database.key(number), f"product {number}", ex=60)
+            warm_up.expiretime(database.key(number))
+        seconds = warm_up.execute()[1::2]
+    cache.config_set("ttl-jitter", before)
+    # Skip the wait: drop the keys that share the worst second, and read everything again.
+    worst = Counter(seconds).most_common(1)[0][0]
+    cache.delete(*(database.key(number) for number in range(ROWS) if seconds[number] == worst))
+    for number in range(ROWS):
+        read_plainly(database, number)
+    return database.queries
+
+
+def main() -> None:
+    print("Queries to the database: without, with")
+    print("lease", stampede(read_plainly), stampede(read_with_lease))
+    print("absence", missing_rows(read_plainly, 10), missing_rows(read_with_lease, 10))
+    print("filter", missing_rows(read_with_lease, 1000), missing_rows(read_with_filter, 1000))
+    print("jitter", avalanche(""), avalanche("example:* 50"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+//! Leases, absences and TTL jitter.
+
+use std::collections::BTreeSet;
+
+use ostraca_test_support::{Client, Launch, at_1_and_4_workers};
+
+/// The status, value and token of an answer, with `nil` for none.
+fn parts(client: &mut Client) -> [String; 3] {
+    let text = client.read().to_string();
+    let parts: Vec<_> = text.trim_matches(['[', ']']).split(", ").map(String::from).collect();
+    parts.try_into().unwrap_or_else(|_| panic!("{text}"))
+}
+
+#[track_caller]
+fn lease(client: &mut Client, arguments: &str, status: &str) -> String {
+    client.send(format!("CACHE.GET {arguments}"));
+    let [given, _, token] = parts(client);
+    assert_eq!(given, status);
+    assert_ne!(token, "nil");
+    token
+}
+
+#[test]
+fn two_hundred_clients_cause_one_load_of_a_cold_key_and_one_of_a_stale_one() {
+    at_1_and_4_workers(|launch| {
+        let server = launch.start();
+        let mut loader = server.client();
+        let mut crowd: Vec<_> = (0..199).map(|_| server.client()).collect();
+        let token = lease(&mut loader, "hot LEASE 600000", "miss");
+        crowd.iter_mut().for_each(|client| client.send("CACHE.GET hot WAIT 600000"));
+        loader.wait_for_info("blocked_clients", "199");
+        loader.check(format!("CACHE.SET hot {token} row PX 1 STALE 600000"), "1");
+        crowd.iter_mut().for_each(|client| client.check_next("[hit, row, nil]"));
+
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        crowd.push(loader);
+        crowd.iter_mut().for_each(|client| client.send("CACHE.GET hot LEASE 600000"));
+        let answers: Vec<_> = crowd.iter_mut().map(parts).collect();
+        let count = |status| {
+            answers.iter().filter(|[given, value, _]| given == status && value == "row").count()
+        };
+        assert_eq!((count("refresh"), count("stale")), (1, 199));
+        let info = ["leases_granted", "waits", "stale_answers"]
+            .map(|name| crowd[0].info_number(&format!("cache_{name}")));
+        assert_eq!(info, [2, 199, 200]);
+    });
+}
+
+#[test]
+fn a_holder_that_dies_is_replaced_by_one_waiter_and_a_wait_can_run_out() {
+    let server = Launch::ostraca().workers(4).start();
+    let [mut holder, mut first, mut second] = [(); 3].map(|()| server.client());
+    let dead = lease(&mut holder, "key LEASE 200", "miss");
+    let token = lease(&mut first, "key LEASE 600000 WAIT 600000", "miss");
+    holder.check(format!("CACHE.SET key {dead} old EX 9"), "0");
+    second.check("CACHE.GET key", "[busy, nil, nil]");
+    second.check("CACHE.GET key WAIT 20", "[busy, nil, nil]");
+
+    second.send("CACHE.GET key WAIT 600000");
+    first.wait_for_info("blocked_clients", "1");
+    first.check(format!("CACHE.ABSENT key {token} EX 600"), "1");
+    second.check_next("[absent, nil, nil]");
+    first.check("EXISTS key", "0");
+    first.check("DBSIZE", "0");
+    first.check("DEL key", "0");
+    let token = lease(&mut first, "key LEASE 600000", "miss");
+    first.check(format!("CACHE.RELEASE key {token}"), "1");
+    first.check(format!("CACHE.RELEASE key {token}"), "0");
+}
+
+#[test]
+fn any_write_ends_a_lease() {
+    let server = Launch::ostraca().workers(4).start();
+    let client = &mut server.client();
+    for write in ["DEL key", "SET key new", "LPOP key", "MSET a 1 key 2", "FLUSHALL", "SWAPDB 0 1"]
+    {
+        client.call("DEL key");
+        let token = lease(client, "key LEASE 600000", "miss");
+        client.call(write);
+        client.check(format!("CACHE.SET key {token} old EX 9"), "0");
+    }
+    client.check("RPUSH list x", "1");
+    client.fails("CACHE.GET list", "WRONGTYPE");
+    client.fails("CACHE.GET key LEASE 0", "invalid expire time");
+    client.fails("CACHE.SET key token value STALE 5", "syntax");
+}
+
+#[test]
+fn freshness_survives_a_restart_and_tokens_do_not_repeat() {
+    for appendonly in ["yes", "no"] {
+        let mut server = Launch::ostraca().flags(&format!("--appendonly {appendonly}")).start();
+        let client = &mut server.client();
+        let token = lease(client, "key", "miss");
+        client.check(format!("CACHE.SET key {token} row PX 1 STALE 600000"), "1");
+        if appendonly == "no" {
+            client.ok("SAVE");
+        }
+        server.kill();
+        server.restart();
+        let client = &mut server.client();
+        client.wait_for("GET key", "row");
+        assert_ne!(lease(client, "key", "refresh"), token);
+    }
+}
+
+#[test]
+fn a_flood_of_made_up_keys_stays_within_its_share_of_memory() {
+    let server = Launch::ostraca().workers(2).flags("--maxmemory 20mb").start();
+    let client = &mut server.client();
+    let before = client.info_number("used_memory");
+    let padding = "x".repeat(200);
+    for thousand in 0..60 {
+        client.pipeline(
+            (0..1000).map(|n| format!("CACHE.GET {padding}:{thousand}:{n} LEASE 600000")),
+        );
+    }
+    assert!(client.info_number("used_memory") < before + 6_000_000);
+}
+
+#[test]
+fn jitter_only_shortens_relative_times_of_matching_keys() {
+    let server = Launch::ostraca().start();
+    let client = &mut server.client();
+    client.ok(["CONFIG", "SET", "ttl-jitter", "hot:* 50"]);
+    let mut seconds_after = |command: &str, key: &str| -> BTreeSet<i64> {
+        let requests = [
+            "MULTI".into(),
+            format!("SET {key} 1"),
+            command.replace('K', key),
+            format!("TTL {key}"),
+            "EXEC".into(),
+        ];
+        let ttl = |_| {
+            let reply = client.pipeline(requests.clone()).pop().unwrap().to_string();
+            reply.trim_end_matches(']').rsplit(' ').next().unwrap().parse::<i64>().unwrap()
+        };
+        (0..40).map(ttl).collect()
+    };
+    for command in [
+        "set K v ex 1000",
+        "psetex K 1000000 v",
+        "expire K 1000",
+        "getex K ex 1000",
+        "msetex 1 K v ex 1000",
+    ] {
+        let seconds = seconds_after(command, "hot:1");
+        assert!(
+            seconds.len() > 20 && seconds.iter().all(|ttl| (500..=1000).contains(ttl)),
+            "{command}"
+        );
+        assert_eq!(seconds_after(command, "cold:1"), BTreeSet::from([1000]), "{command}");
+    }
+    client.ok("SET hot:1 v EXAT 4102444800");
+    client.check("EXPIRETIME hot:1", "4102444800");
+}

@@ -1,0 +1,108 @@
+//! What the memcached port shares with the Redis port. `outside` compares it with memcached.
+
+use std::io::Read;
+
+use ostraca_test_support::{Client, Launch, Server};
+
+#[track_caller]
+fn exchange(client: &mut Client, request: &str, expected: &str) {
+    client.write(request);
+    let mut reply = vec![0; expected.len()];
+    client.reader().read_exact(&mut reply).unwrap();
+    assert_eq!(String::from_utf8_lossy(&reply), expected, "{request}");
+}
+
+fn start(flags: &str) -> (Server, Client) {
+    let server = Launch::ostraca().workers(4).flags(flags).start_with_memcached_port();
+    let client = Client::connect(server.memcached_address()).unwrap();
+    (server, client)
+}
+
+#[test]
+fn items_are_the_strings_of_database_0() {
+    let (server, mut memcached) = start("");
+    let (redis, memcached) = (&mut server.client(), &mut memcached);
+    redis.ok("SET a 1");
+    redis.check("RPUSH queue job", "1");
+    exchange(memcached, "set b 7 100 1\r\n2\r\nincr a 4\r\n", "STORED\r\n5\r\n");
+    redis.check("INCR b", "3");
+    exchange(memcached, "get a queue b\r\n", "VALUE a 0 1\r\n5\r\nVALUE b 7 1\r\n3\r\nEND\r\n");
+    exchange(memcached, "delete queue\r\nflush_all\r\n", "NOT_FOUND\r\nOK\r\n");
+    redis.check("KEYS *", "[queue]");
+
+    exchange(memcached, "set late 0 0 1\r\nx\r\nflush_all 1\r\n", "STORED\r\nOK\r\n");
+    redis.wait_for("EXISTS late", "0");
+}
+
+#[test]
+fn the_right_to_recache_is_the_lease() {
+    let (server, mut memcached) = start("");
+    let redis = &mut server.client();
+    exchange(&mut memcached, "mg key N600\r\nmg key N600\r\n", "HD W\r\nHD Z\r\n");
+    redis.check("CACHE.GET key", "[busy, nil, nil]");
+    exchange(&mut memcached, "ms key 1\r\nx\r\nmd key I\r\n", "HD\r\nHD\r\n");
+    assert!(redis.call("CACHE.GET key LEASE 600000").to_string().starts_with("[refresh, x"));
+    exchange(&mut memcached, "mg key v\r\n", "VA 1 Z X\r\nx\r\n");
+}
+
+#[test]
+fn flags_survive_a_restart() {
+    for appendonly in ["yes", "no"] {
+        let (mut server, mut memcached) = start(&format!("--appendonly {appendonly}"));
+        exchange(&mut memcached, "set key 42 0 1\r\n1\r\nincr key 1\r\n", "STORED\r\n2\r\n");
+        if appendonly == "no" {
+            server.client().ok("SAVE");
+        }
+        server.kill();
+        server.restart();
+        server.client().wait_for("GET key", "2");
+        let memcached = &mut Client::connect(server.memcached_address()).unwrap();
+        exchange(memcached, "get key\r\n", "VALUE key 42 1\r\n2\r\nEND\r\n");
+    }
+}
+
+#[test]
+fn the_port_is_no_way_round_a_password_an_acl_or_a_rename() {
+    let (server, mut memcached) = start("--requirepass secret --rename-command flushdb hidden");
+    let (redis, memcached) = (&mut server.client(), &mut memcached);
+    redis.ok("AUTH secret");
+    redis.ok("ACL SETUSER web on >pass ~web:* +@all -del");
+    redis.ok("SET private x");
+    for request in ["get private\r\n", "mg private v\r\n", "flush_all\r\n", "stats\r\n"] {
+        exchange(memcached, request, "CLIENT_ERROR unauthenticated\r\n");
+    }
+    exchange(memcached, "set a 0 0 8\r\nweb nope\r\n", "CLIENT_ERROR authentication failure\r\n");
+    exchange(
+        memcached,
+        "set a 0 0 8\r\nweb pass\r\nadd web:1 0 0 1\r\nx\r\n",
+        "STORED\r\nSTORED\r\n",
+    );
+    for request in
+        ["get web:1 private\r\n", "mg cHJpdmF0ZQ== b v\r\n", "set private 0 0 1\r\ny\r\n"]
+    {
+        exchange(memcached, request, "SERVER_ERROR NOPERM No permissions to access a key\r\n");
+    }
+    exchange(
+        memcached,
+        "delete web:1\r\n",
+        "SERVER_ERROR NOPERM User web has no permissions to run the 'del' command\r\n",
+    );
+    exchange(
+        memcached,
+        "flush_all\r\n",
+        "SERVER_ERROR ERR this command is disabled by rename-command\r\n",
+    );
+    redis.check("MGET private web:1 a", "[x, x, nil]");
+}
+
+#[test]
+fn bad_input_is_refused_clearly() {
+    let (server, mut memcached) = start("--memcached-max-item-size 1kb");
+    let oversized = format!("set key 0 0 200000\r\n{}\r\nmn\r\n", "x".repeat(200_000));
+    exchange(&mut memcached, &oversized, "SERVER_ERROR object too large for cache\r\nMN\r\n");
+    for (request, farewell) in [(&[0x80; 24][..], "binary protocol"), (&[b'x'; 3000], "too long")] {
+        let mut client = Client::connect(server.memcached_address()).unwrap();
+        client.write(request);
+        assert!(String::from_utf8_lossy(&client.read_until_closed()).contains(farewell));
+    }
+}
