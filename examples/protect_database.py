@@ -103,7 +103,7 @@ def missing_rows(read: Reader, distinct: int) -> int:
 def avalanche(rule: str) -> int:
     """Every row is cached at once. Returns the queries of the worst second after they expire."""
     database = Database()
-    before = cache.config_get("ttl-jitter")["ttl-jitter"]
+    before = str(cache.config_get("ttl-jitter")["ttl-jitter"])
     cache.config_set("ttl-jitter", rule)
     with cache.pipeline() as warm_up:
         for number in range(ROWS):

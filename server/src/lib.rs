@@ -8,7 +8,6 @@
 //!                                             ▼
 //!                           worker: merge ─ replies in request order ─ write
 //! ```
-#![allow(dead_code, unused_imports)]
 
 mod access;
 mod client;

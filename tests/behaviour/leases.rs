@@ -7,7 +7,7 @@ use ostraca_test_support::{Client, Launch, at_1_and_4_workers};
 /// The status, value and token of an answer, with `nil` for none.
 fn parts(client: &mut Client) -> [String; 3] {
     let text = client.read().to_string();
-    let parts: Vec<_> = text.trim_matches(['[', ']']).split(", ").map(String::from).collect();
+    let parts: Vec<_> = text.trim_matches(['[', ']']).split(' ').map(String::from).collect();
     parts.try_into().unwrap_or_else(|_| panic!("{text}"))
 }
 
@@ -30,7 +30,7 @@ fn two_hundred_clients_cause_one_load_of_a_cold_key_and_one_of_a_stale_one() {
         crowd.iter_mut().for_each(|client| client.send("CACHE.GET hot WAIT 600000"));
         loader.wait_for_info("blocked_clients", "199");
         loader.check(format!("CACHE.SET hot {token} row PX 1 STALE 600000"), "1");
-        crowd.iter_mut().for_each(|client| client.check_next("[hit, row, nil]"));
+        crowd.iter_mut().for_each(|client| client.check_next("[hit row nil]"));
 
         std::thread::sleep(std::time::Duration::from_millis(5));
         crowd.push(loader);
@@ -53,13 +53,13 @@ fn a_holder_that_dies_is_replaced_by_one_waiter_and_a_wait_can_run_out() {
     let dead = lease(&mut holder, "key LEASE 200", "miss");
     let token = lease(&mut first, "key LEASE 600000 WAIT 600000", "miss");
     holder.check(format!("CACHE.SET key {dead} old EX 9"), "0");
-    second.check("CACHE.GET key", "[busy, nil, nil]");
-    second.check("CACHE.GET key WAIT 20", "[busy, nil, nil]");
+    second.check("CACHE.GET key", "[busy nil nil]");
+    second.check("CACHE.GET key WAIT 20", "[busy nil nil]");
 
     second.send("CACHE.GET key WAIT 600000");
     first.wait_for_info("blocked_clients", "1");
     first.check(format!("CACHE.ABSENT key {token} EX 600"), "1");
-    second.check_next("[absent, nil, nil]");
+    second.check_next("[absent nil nil]");
     first.check("EXISTS key", "0");
     first.check("DBSIZE", "0");
     first.check("DEL key", "0");

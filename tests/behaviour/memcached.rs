@@ -39,9 +39,9 @@ fn the_right_to_recache_is_the_lease() {
     let (server, mut memcached) = start("");
     let redis = &mut server.client();
     exchange(&mut memcached, "mg key N600\r\nmg key N600\r\n", "HD W\r\nHD Z\r\n");
-    redis.check("CACHE.GET key", "[busy, nil, nil]");
+    redis.check("CACHE.GET key", "[busy nil nil]");
     exchange(&mut memcached, "ms key 1\r\nx\r\nmd key I\r\n", "HD\r\nHD\r\n");
-    assert!(redis.call("CACHE.GET key LEASE 600000").to_string().starts_with("[refresh, x"));
+    assert!(redis.call("CACHE.GET key LEASE 600000").to_string().starts_with("[refresh x"));
     exchange(&mut memcached, "mg key v\r\n", "VA 1 Z X\r\nx\r\n");
 }
 
@@ -92,7 +92,7 @@ fn the_port_is_no_way_round_a_password_an_acl_or_a_rename() {
         "flush_all\r\n",
         "SERVER_ERROR ERR this command is disabled by rename-command\r\n",
     );
-    redis.check("MGET private web:1 a", "[x, x, nil]");
+    redis.check("MGET private web:1 a", "[x x, nil]");
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 mod applications;
 mod deployment;
-mod moving;
-mod pushes;
 mod memcached;
+mod moving;
 mod protection;
+mod pushes;
 mod redis_cli;
 mod redis_py;
 mod replication;

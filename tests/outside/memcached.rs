@@ -60,8 +60,8 @@ const TEMPLATES: &[&str] = &[
     "ma {K} v D{F}",
     "ma {K} N0 J5 v",
     "ma {K} MX",
-    "ms YQ== 1 b\r\n9",
-    "mg YQ== b v",
+    "ms eg== 1 b\r\n9",
+    "mg eg== b v",
     "mg ab b",
     "mg w N60 v s\r\nmg w N60\r\nms w 1 T90\r\n1\r\nmg w R500\r\nmg w R500\r\nmd w I\r\nmg w v\r\nmg w\r\nmd w",
 ];

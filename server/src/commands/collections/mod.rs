@@ -59,8 +59,3 @@ pub(super) fn cardinality_limit(mut options: Options<'_>) -> Result<usize, Comma
     }
     Ok(or_unlimited(limit))
 }
-
-/// A write must remove the expired keys that it reads, or its replay would find them alive.
-pub(super) fn remove_expired(db: &mut Keyspace<'_>, sources: Args<'_>) {
-    sources.iter().for_each(|key| _ = db.open(key));
-}

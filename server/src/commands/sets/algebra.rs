@@ -1,6 +1,6 @@
 //! Intersection, union and difference. A missing key is an empty set.
 
-use crate::commands::collections::{cardinality_limit, key_count, remove_expired};
+use crate::commands::collections::{cardinality_limit, key_count};
 use crate::commands::prelude::*;
 use ostraca_storage::collections::{Members, Set};
 
@@ -102,7 +102,6 @@ fn store(
     operation: Operation,
     event: &'static str,
 ) -> Outcome {
-    remove_expired(db, args.from(2));
     let result = with_sets(db, args.from(2), |sets| operation(sets).into_set(&db.limits()))?;
     reply.count(result.len());
     db.store(&args[1], result, Event::set(event));

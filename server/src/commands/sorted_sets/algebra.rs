@@ -1,7 +1,7 @@
 //! Union, intersection and difference. An input may be a plain set, and a missing key is empty.
 
 use super::reply_with_entries;
-use crate::commands::collections::{cardinality_limit, remove_expired};
+use crate::commands::collections::cardinality_limit;
 use crate::commands::prelude::*;
 use ostraca_storage::collections::{Aggregate, Ranking, SortedSet, Source};
 
@@ -164,7 +164,6 @@ fn store(
     operation: Operation,
 ) -> Outcome {
     let ((keys, options), empty) = (keys(args, 2)?, SortedSet::default());
-    remove_expired(db, keys);
     let (ranking, _) = combine(operation, &sources(db, keys, &empty)?, options, false)?;
     reply.count(ranking.len());
     let result = ranking.into_sorted_set(&db.limits());

@@ -4,7 +4,6 @@
 
 use super::bounds::{Bounds, By};
 use super::reply_with_entries;
-use crate::commands::collections::remove_expired;
 use crate::commands::prelude::*;
 use ostraca_storage::collections::{End, SortedSet};
 use std::ops::Range;
@@ -178,7 +177,6 @@ const ZRANGESTORE: Command = Command {
 
 fn zrangestore(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let query = Query::parse(args.from(3), None, false)?;
-    remove_expired(db, args.slice(2..3));
     let result = db.get::<SortedSet>(&args[2])?.map_or_else(SortedSet::default, |set| {
         SortedSet::from_pairs(set.range(query.ranks(set)), &db.limits())
     });

@@ -76,7 +76,7 @@ fn set_with(
 
 /// Stores a string, and logs that without its conditions.
 #[inline]
-pub fn store(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Deadline) {
+pub(super) fn store(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Deadline) {
     if matches!(deadline, Deadline::At(deadline) if key.db().has_passed(deadline)) {
         if key.remove(Event::DEL) {
             key.propagate([b"DEL", name]);

@@ -8,7 +8,7 @@ mod lcs;
 mod multiple;
 mod ranges;
 
-pub(super) use get_set::{SET_EVENT, log_as_set, store};
+pub(super) use get_set::{SET_EVENT, log_as_set};
 
 use super::prelude::*;
 

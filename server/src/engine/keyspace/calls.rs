@@ -5,7 +5,7 @@
 
 use super::{Event, Keyspace, Origin};
 use crate::client::CallerFlags;
-use crate::commands::{CommandError, Registered};
+use crate::commands::{CommandError, Flag, Registered};
 use crate::engine::effects::Effect;
 use crate::messaging::Notice;
 use crate::observe::{self, Call};
@@ -25,6 +25,9 @@ impl<'a> Keyspace<'a> {
     ) {
         let start = reply.mark();
         let outer = self.command.replace(command);
+        if self.is_recording() && command.is(Flag::Write) && !command.has_one_leading_key {
+            self.remove_expired(command, args);
+        }
         if let Err(error) = (command.run)(self, args, reply) {
             self.fail(command, error, start, reply);
         }
@@ -35,6 +38,12 @@ impl<'a> Keyspace<'a> {
         if self.regime().derived.announces_changes {
             self.announce_reads(command, args);
         }
+    }
+
+    /// A write may only read some of its keys, and a read only hides one that has expired. A replay
+    /// would find that key alive, so its removal must be logged first.
+    fn remove_expired(&mut self, command: &Registered, args: Args<'_>) {
+        command.for_each_key(args, |index, _| _ = self.open_keeping_note(&args[index]));
     }
 
     /// Runs and times one command of a transaction or a script.
