@@ -92,7 +92,7 @@ fn the_port_is_no_way_round_a_password_an_acl_or_a_rename() {
         "flush_all\r\n",
         "SERVER_ERROR ERR this command is disabled by rename-command\r\n",
     );
-    redis.check("MGET private web:1 a", "[x x, nil]");
+    redis.check("MGET private web:1 a", "[x x nil]");
 }
 
 #[test]

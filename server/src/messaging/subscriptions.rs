@@ -42,10 +42,6 @@ impl Subscriptions {
         self.by_client.is_empty()
     }
 
-    pub fn clients(&self) -> usize {
-        self.by_client.len()
-    }
-
     /// Returns whether the subscription is new.
     pub fn add(&mut self, subscriber: Subscriber, kind: Kind, name: &[u8]) -> bool {
         let id = subscriber.client.id;
