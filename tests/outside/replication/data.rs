@@ -7,11 +7,13 @@ use std::process::Command;
 use std::thread;
 
 const GROUPS: &[&str] =
-    &["data", "streams", "hyperloglog", "geo", "sort", "transactions", "scripts", "generic"];
+    &["data", "streams", "hyperloglog", "geo", "sort", "transactions", "scripts", "hashes"];
 const LIBRARY: &str = "#!lua name=kept\nredis.register_function{function_name='seven', \
     callback=function() return 7 end, flags={'no-writes'}}";
 
-fn run(client: &mut Client, group: &str, seed: u64) {
+fn run(client: &mut Client, group: &str, episode: u64) {
+    let seed = std::env::var("DIFFERENTIAL_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let seed = 100 * seed + episode;
     for steps in Workload::load(group).generate(seed, 600).chunks(50) {
         client.pipeline(steps.iter().cloned());
     }
@@ -89,6 +91,7 @@ fn evict(client: &mut Client) {
     client.ok(format!("CONFIG SET maxmemory {limit} maxmemory-policy allkeys-random"));
     (0..40).for_each(|round| fill(client, &format!("evictable{round}:"), 10, 20_000));
     client.ok("CONFIG SET maxmemory 0");
+    client.ok("SET present 1");
     assert!(client.info_number("evicted_keys") > 0);
 }
 
@@ -110,6 +113,31 @@ fn from_valkey_to_ostraca() {
 #[test]
 fn from_ostraca_to_redis() {
     copies_everything(Launch::ostraca().workers(4), Launch::redis());
+}
+
+#[test]
+fn writes_during_a_full_sync_arrive_exactly_once() {
+    let primary = ostraca("--enable-debug-command yes");
+    let mut client = primary.client();
+    client.ok("DEBUG POPULATE 20000 ballast 100");
+    let replicas = thread::scope(|scope| {
+        let attach =
+            || [Launch::ostraca().workers(3), Launch::redis()].map(|it| replica_of(&primary, it));
+        let (attaching, mut count) = (scope.spawn(attach), 0);
+        while !attaching.is_finished() {
+            client.pipeline(
+                (0..100).map(|key| format!("APPEND ballast:{} x", (count + key) * 37 % 20000)),
+            );
+            count += 100;
+        }
+        attaching.join().unwrap()
+    });
+    let keys: Vec<_> = (0..20000).map(|key| format!("ballast:{key}")).collect();
+    let read = |server: &Server| server.client().call(format!("MGET {}", keys.join(" ")));
+    for replica in &replicas {
+        catch_up(&primary, replica);
+        assert!(read(&primary) == read(replica));
+    }
 }
 
 #[test]
