@@ -44,10 +44,11 @@ impl Memory {
     }
 }
 
-/// The bytes in use, without those that are about to be freed.
+/// The bytes in use, without those that are about to be freed or wait for replicas.
 #[inline]
 pub(super) fn counted(server: &Server) -> usize {
-    memory::used().saturating_sub(server.disposal.counts.pending_bytes.load(Relaxed) as usize)
+    let pending = server.disposal.counts.pending_bytes.load(Relaxed) as usize;
+    memory::used().saturating_sub(pending + crate::replication::Charge::total())
 }
 
 /// The bytes past the budget, if there is one.

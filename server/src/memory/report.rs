@@ -36,7 +36,12 @@ impl Accounts {
             is_used.then(|| (number, tables.map(|table| table.index_bytes()).sum()))
         };
         let databases = db.shards().map(|shard| shard.databases.len()).max().unwrap_or(0);
-        let clients = db.server.clients.iter().map(|client| clients::buffered_bytes(&client));
+        let clients = db
+            .server
+            .clients
+            .iter()
+            .filter(|client| !client.session().flags.contains(crate::client::CallerFlags::REPLICA))
+            .map(|client| clients::buffered_bytes(&client));
         let functions = scripts.functions.summary();
         Self {
             used,
@@ -149,6 +154,7 @@ pub fn info(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
         ("used_memory_vm_functions", accounts.function_interpreter),
         ("used_memory_functions", accounts.function_sources),
         ("mem_not_counted_for_evict", memory::used().saturating_sub(budget::counted(server))),
+        ("mem_clients_slaves", crate::replication::Charge::total()),
         ("mem_clients_normal", accounts.clients),
         ("active_defrag_running", is_defragmenting.into()),
         ("lazyfree_pending_objects", server.disposal.counts.pending.load(Relaxed) as usize),

@@ -242,6 +242,9 @@ impl<'s> Front<'s> {
         connection.state = State::Idle;
         if batch.is_some_and(|batch| batch.changes_session) {
             connection.dialogue.refresh();
+            if connection.dialogue.caller.flags.contains(CallerFlags::REPLICA) {
+                connection.output.charge.get_or_insert_default();
+            }
         }
         connection.is_closing |= connection.dialogue.caller.flags.contains(CallerFlags::CLOSING);
         match (batch.and_then(|batch| batch.parked.get()), connection.early_answer.take()) {

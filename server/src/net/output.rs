@@ -3,6 +3,7 @@
 //! Usually there are none: replies go from the worker's own buffer straight to the socket.
 
 use super::Stream;
+use crate::replication::Charge;
 use std::io::{self, ErrorKind};
 
 /// The most that is written to one connection before the others get a turn.
@@ -14,6 +15,8 @@ pub struct Output {
     sent: usize,
     /// The socket was full, and has not said since that there is room.
     pub is_stalled: bool,
+    /// Only a replica has one.
+    pub charge: Option<Charge>,
 }
 
 impl Output {
@@ -31,7 +34,10 @@ impl Output {
         if self.sent > self.bytes.len() / 2 {
             self.bytes.drain(..std::mem::take(&mut self.sent));
         }
-        self.bytes.extend_from_slice(bytes);
+        match &mut self.charge {
+            Some(charge) => charge.extend(&mut self.bytes, bytes),
+            None => self.bytes.extend_from_slice(bytes),
+        }
     }
 
     /// Writes what is queued and then `fresh`, as far as the socket takes them, and queues the
@@ -60,7 +66,8 @@ impl Output {
             // A subscriber is written to often, and keeps a small buffer.
             self.sent = 0;
             self.bytes.clear();
-            self.bytes.shrink_to(16 * 1024);
+            self.bytes.shrink_to(if self.charge.is_some() { TURN } else { 16 * 1024 });
+            self.charge.iter_mut().for_each(|charge| charge.set(self.bytes.capacity()));
         }
         Ok(written)
     }

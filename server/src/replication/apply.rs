@@ -26,6 +26,8 @@ const ROUNDS_AHEAD: usize = 8;
 /// Offsets within a round have 32 bits.
 const MAX_TRANSACTION: usize = u32::MAX as usize - READ_BYTES;
 const ACK_PERIOD: Duration = Duration::from_secs(1);
+/// How often to look whether CLIENT PAUSE has ended.
+const PAUSE_PERIOD: Duration = Duration::from_millis(10);
 
 /// How far the input has been parsed.
 #[derive(Clone, Copy, Default)]
@@ -88,7 +90,12 @@ impl<'s> Applier<'s> {
             let room = self.filled..self.filled + READ_BYTES;
             self.input.resize(self.input.len().max(room.end), 0);
             self.filled += self.link.read(&mut self.input[room])?;
-            let regime = self.link.server.regime.get();
+            let mut regime = self.link.server.regime.get();
+            while regime.pause_at(crate::clock::now()).is_some() {
+                std::thread::sleep(PAUSE_PERIOD);
+                self.acknowledge()?;
+                regime = self.link.server.regime.get();
+            }
             if regime.loading {
                 return Err("the data is being loaded again".into());
             }
@@ -122,8 +129,10 @@ impl<'s> Applier<'s> {
             let (spans, args) = (first..self.spans.len(), Args::new(input, &self.spans[first..]));
             if !args.is_empty() {
                 let command = self.link.server.commands.resolve(args).ok();
-                let write = command.filter(|it| it.is(Flag::Write) || it.is(Flag::MayReplicate));
                 let says = |name: &str| args[0].eq_ignore_ascii_case(name.as_bytes());
+                // Redis 6 also passes on changes to its cache of scripts.
+                let write = command
+                    .filter(|it| it.is(Flag::Write) || it.is(Flag::MayReplicate) || says("script"));
                 if write.is_some() {
                     self.commands.push((write, self.parsed.database, spans));
                 } else if says("multi") || says("exec") {

@@ -3,6 +3,7 @@
 //! Invariant: a replica gets each byte after its starting offset once, in order: as a push of the
 //! round that made it if it is online, and otherwise from `held`, after its snapshot.
 
+use super::Charge;
 use super::framer::Framer;
 use super::history::{History, random_id};
 use super::link::LinkStatus;
@@ -52,6 +53,7 @@ pub struct Replica {
     pub counts_offsets: bool,
     pub phase: Phase,
     pub held: Vec<u8>,
+    charge: Charge,
     pub over_soft_limit_since: Option<Instant>,
     pub acknowledged: u64,
     /// How much it has in a synced log, if it has a log.
@@ -79,6 +81,7 @@ impl Replica {
         if phase == Phase::Online {
             log::info!("Replica {} is in sync", self.name());
             send(server, &self.client, std::mem::take(&mut self.held));
+            self.charge.set(0);
         }
     }
 }
@@ -164,7 +167,7 @@ impl Hub {
             self.counts.bytes_out += bytes.len() as u64;
             match replica.phase {
                 Phase::Online => post.outbox.push(replica.client.reference, post.step, bytes),
-                _ => replica.held.extend_from_slice(bytes),
+                _ => replica.charge.extend(&mut replica.held, bytes),
             }
         }
     }
@@ -191,6 +194,7 @@ impl Hub {
             counts_offsets: resume.is_some(),
             phase: Phase::Waiting,
             held: Vec::new(),
+            charge: Charge::default(),
             over_soft_limit_since: None,
             acknowledged: 0,
             durable: None,

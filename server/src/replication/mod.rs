@@ -10,6 +10,7 @@
 //! step that needs the stream as of its own place leaves an [`Order`] for retirement to run.
 
 mod apply;
+mod charge;
 mod framer;
 mod full_sync;
 mod handover;
@@ -21,6 +22,7 @@ mod mask;
 mod patrol;
 mod role;
 
+pub use charge::Charge;
 pub use handover::{Failover, Takeover, delay_shutdown};
 pub use hub::{Handshake, Hub, Resume, Waiter};
 pub use info::{info, role, stats};

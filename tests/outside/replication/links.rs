@@ -117,3 +117,15 @@ fn links_go_over_tls_in_both_directions() {
     fill(&mut first.client(), "later", 100, 30_000);
     assert_same_data(&first, &third);
 }
+
+#[test]
+fn what_waits_for_a_replica_evicts_nothing() {
+    let primary = ostraca("--maxmemory-policy allkeys-lru");
+    let (replica, mut client) = (replica_of(&primary, Launch::ostraca()), primary.client());
+    replica.freeze();
+    let limit = client.info_number("used_memory") + (16 << 20);
+    client.ok(format!("CONFIG SET maxmemory {limit}"));
+    (0..600).for_each(|_| fill(&mut client, "key", 5, 20_000));
+    assert!(client.info_number("used_memory") > limit);
+    assert_eq!(client.info_number("evicted_keys"), 0);
+}
