@@ -10,6 +10,7 @@ mod load;
 mod memtier;
 mod report;
 mod suites;
+mod traces;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -54,6 +55,9 @@ pub struct Options {
     /// Percentage of the usual number of keys, in the suites that have millions
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
     size: u32,
+    /// Length of each row of the soak suite
+    #[arg(long = "soak-seconds", default_value = "600", value_parser = seconds)]
+    soak: Duration,
     /// Also draw the ratios in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,

@@ -26,7 +26,7 @@ pub struct Measured {
 }
 
 pub struct Figure {
-    median: f64,
+    pub median: f64,
     /// To the best of the baseline servers, if any took part.
     pub ratio: Option<f64>,
 }
@@ -83,7 +83,7 @@ impl Report {
         Ok(())
     }
 
-    fn print(&mut self, row: Measured) {
+    pub fn print(&mut self, row: Measured) {
         if self.open_table != row.metrics {
             let titles: Vec<_> = row.metrics.iter().map(|metric| metric.title()).collect();
             println!(

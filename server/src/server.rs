@@ -77,7 +77,7 @@ impl Server {
         let workers = wakers.into_iter().map(handle).collect();
         Arc::new_cyclic(|me| Self {
             me: me.clone(),
-            memory: Memory::new(sharding.shards()),
+            memory: Memory::new(sharding.shards(), regime.config.maxmemory),
             commands,
             sharding,
             sequencer,

@@ -57,6 +57,21 @@ pub fn release_free(is_urgent: bool) {
     mimalloc::collect(is_urgent);
 }
 
+/// Gives up the pages that this thread holds and others have emptied.
+pub fn collect_own() {
+    mimalloc::collect(false);
+}
+
+/// Keeps the kernel from backing new memory with transparent huge pages, or lets it again.
+pub fn forbid_huge_pages(is_forbidden: bool) {
+    static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
+    if IS_FORBIDDEN.swap(is_forbidden, Ordering::Relaxed) != is_forbidden {
+        let (flag, unused): (libc::c_ulong, libc::c_ulong) = (is_forbidden.into(), 0);
+        // SAFETY: the call sets a flag of the process, and touches no memory.
+        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, flag, unused, unused, unused) };
+    }
+}
+
 /// While frugal, a large block's memory goes back to the system as it is freed. mimalloc would
 /// keep it until its neighbours are free too, which is too late when values are getting smaller.
 pub fn set_frugal(is_frugal: bool) {

@@ -3,6 +3,7 @@
 //! With 4 workers, the hash tags `{a}`, `{b}`, `{c}` and `{d}` lie on four different shards.
 
 mod collections;
+mod eviction;
 mod expiry;
 mod features;
 mod getset;
@@ -10,7 +11,9 @@ mod memcached;
 mod memory;
 mod persistence;
 mod replication;
+mod policies;
 mod scaling;
+mod soak;
 mod stalls;
 
 use anyhow::Result;
@@ -29,6 +32,9 @@ pub enum Suite {
     Collections,
     Memory,
     Memcached,
+    Policies,
+    Eviction,
+    Soak,
     Features,
     Stalls,
     Persistence,
@@ -45,6 +51,9 @@ impl Suite {
             Suite::Collections => collections::run,
             Suite::Memory => memory::run,
             Suite::Memcached => memcached::run,
+            Suite::Policies => policies::run,
+            Suite::Eviction => eviction::run,
+            Suite::Soak => soak::run,
             Suite::Features => features::run,
             Suite::Stalls => stalls::run,
             Suite::Persistence => persistence::run,

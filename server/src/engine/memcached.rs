@@ -107,7 +107,11 @@ impl Desk<'_> {
             }
         };
         self.admit(plan, dialogue, command, &spans)?;
-        Ok(self.dispatch(plan, dialogue, Request { command, spans, caller }))
+        let request = Request { command, spans, caller };
+        Ok(match self.bench.regime.derived.has_budget && command.may_grow {
+            true => self.plan_rationed(plan, dialogue, request),
+            false => self.dispatch(plan, dialogue, request),
+        })
     }
 
     #[inline]

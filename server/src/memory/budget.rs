@@ -60,6 +60,14 @@ pub(super) fn excess(db: &Keyspace<'_>) -> usize {
     }
 }
 
+/// The bytes that eviction should free: those past the budget, and the reserve if it can be had.
+#[inline]
+pub(super) fn surplus(db: &Keyspace<'_>) -> usize {
+    let shared = &db.server.memory;
+    let reserve = if shared.has_supply(Supply::Flowing) { shared.reserve.load(Relaxed) } else { 0 };
+    (counted(db.server) + reserve).saturating_sub(db.config().maxmemory as usize)
+}
+
 /// What a write can expect when its turn comes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Outlook {
@@ -94,7 +102,7 @@ pub fn outlook(server: &Server, regime: &Regime, planned: usize) -> Outlook {
 /// may take more memory.
 #[inline]
 pub fn make_room(db: &mut Keyspace<'_>, round_bytes: usize) -> bool {
-    excess(db) == 0 || db.is_replay() || evict_for_step(db, round_bytes)
+    surplus(db) == 0 || db.is_replay() || evict_for_step(db, round_bytes)
 }
 
 fn evict_for_step(db: &mut Keyspace<'_>, round_bytes: usize) -> bool {
@@ -106,6 +114,9 @@ fn evict_for_step(db: &mut Keyspace<'_>, round_bytes: usize) -> bool {
         {
             return true;
         }
+    }
+    if excess(db) == 0 {
+        return true;
     }
     let others_have_keys = policy != MaxmemoryPolicy::NoEviction && !is_volatile(policy);
     !db.holds(db.server.sharding.data()) && (others_have_keys || excess(db) < LAST_RESORT)

@@ -47,7 +47,7 @@ pub(super) fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize) 
         survey(db, &judge);
     }
     loop {
-        let excess = budget::excess(db);
+        let excess = budget::surplus(db);
         if excess == 0 {
             return true;
         }
@@ -72,15 +72,16 @@ pub(super) fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize) 
             continue;
         }
         shared.set_supply(Supply::Flowing);
+        let is_runaway = excess > runaway && budget::excess(db) > runaway;
         let yields = is_spent && shared.level(shard.lane) < shared.threshold();
-        if excess <= tolerated || excess <= runaway && (effort == 0 || yields) {
+        if excess <= tolerated || !is_runaway && (effort == 0 || yields) {
             if excess > tolerated {
                 start_slices(server);
             }
             return true;
         }
         if is_spent {
-            let floor = if excess > runaway { 0 } else { shared.threshold() };
+            let floor = if is_runaway { 0 } else { shared.threshold() };
             move_hand(db, index, &judge, floor.saturating_sub(3 * STEP));
         }
         evict_one(db, index, &judge);
@@ -100,9 +101,11 @@ fn move_hand(db: &mut Keyspace<'_>, index: usize, judge: &Judge<'_>, floor: Scor
     let (server, tally, limit) = (db.server, &db.stats.tally, db.config().maxmemory as usize);
     let shard = db.shard_mut(index);
     let ShardMemory { hand, ghosts, .. } = &mut shard.memory;
+    let freed = std::mem::take(&mut hand.freed_bytes);
+    resident::note_eviction(server, freed, limit);
     if judge.is_adaptive() {
         ghosts.fit(judge.candidates(&shard.databases));
-        super::pass_time(server, std::mem::take(&mut hand.freed_bytes), limit);
+        super::pass_time(server, freed, limit);
     }
     let score = hand.advance(judge, &shard.databases, tally, floor);
     if score > 0 {
@@ -127,8 +130,10 @@ fn evict_one(db: &mut Keyspace<'_>, index: usize, judge: &Judge<'_>) {
     let model = &db.server.memory.model;
     let ShardMemory { hand, ghosts, .. } = &mut db.shard_mut(index).memory;
     hand.victims = victims;
-    if let Some((hash, (usage, bytes))) = evicted.filter(|_| judge.is_adaptive()) {
-        ghosts.remember(hash, model.legacy(usage));
+    if let Some((hash, (usage, bytes))) = evicted {
+        if judge.is_adaptive() {
+            ghosts.remember(hash, model.legacy(usage));
+        }
         hand.freed_bytes += bytes;
     }
 }
@@ -172,6 +177,7 @@ pub(super) fn tend(db: &mut Keyspace<'_>) {
 
 /// Follows a change of `maxmemory` or its policy. The step holds everything.
 pub fn adopt_settings(db: &mut Keyspace<'_>) {
+    resident::choose_page_size(db.config().maxmemory as usize);
     let is_adaptive = Judge::new(db).is_adaptive() && db.config().maxmemory > 0;
     for shard in db.shards_mut() {
         shard.memory.hand.victims = Default::default();

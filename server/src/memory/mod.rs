@@ -45,6 +45,10 @@ pub struct Memory {
     is_releasing: AtomicBool,
     /// The resident bytes that hold nothing, as last measured.
     waste: AtomicUsize,
+    last_resident: AtomicUsize,
+    /// The bytes of the budget that eviction keeps free, because fragmentation has them.
+    reserve: AtomicUsize,
+    evicted_bytes: AtomicUsize,
 }
 
 /// What a shard tells the others of itself.
@@ -68,7 +72,8 @@ pub struct ShardMemory {
 }
 
 impl Memory {
-    pub fn new(shards: usize) -> Self {
+    pub fn new(shards: usize, limit: u64) -> Self {
+        resident::choose_page_size(limit as usize);
         Self {
             model: CachePadded::default(),
             grace: AtomicUsize::new(0),
@@ -80,6 +85,9 @@ impl Memory {
             last_used: AtomicUsize::new(0),
             is_releasing: AtomicBool::new(false),
             waste: AtomicUsize::new(0),
+            last_resident: AtomicUsize::new(0),
+            reserve: AtomicUsize::new(0),
+            evicted_bytes: AtomicUsize::new(0),
         }
     }
 
@@ -106,7 +114,7 @@ pub fn tend(db: &mut Keyspace<'_>) {
         let growth = used.saturating_sub(shared.last_used.swap(used, Relaxed));
         pass_time(server, growth, (db.config().maxmemory as usize).max(used));
         clients::enforce_limit(db);
-        resident::release(db);
+        resident::release(server, db.config().maxmemory as usize);
     }
     eviction::tend(db);
     resident::tend(db);

@@ -1,8 +1,9 @@
 //! Keeps the memory that the process holds close to the memory that it uses.
 //!
 //! Entries are moved out of sparse pages, free pages go back to the system, and with
-//! `activedefrag` the values outside the entries are moved too. None of it changes any data, so
-//! none of it passes the door.
+//! `activedefrag`, or much waste under a budget, the values outside the entries are moved too. None
+//! of that changes any data, so none of it passes the door. If the process still grows past the
+//! budget, eviction holds a *reserve* of the budget back until the moving has caught up.
 //!
 //! Invariant: a shard has at most one chain of these slices going, and the system calls that return
 //! memory run on the disposal thread.
@@ -19,9 +20,13 @@ const PAGES: usize = 4;
 const MOVES: usize = 256;
 /// What the program, its stacks and the allocator's own tables may take.
 const FIXED_BYTES: usize = 24 << 20;
-/// Milliseconds from the end of one pass of `activedefrag` to the next, for each one that it took.
+/// Milliseconds from the end of one pass over the values to the next, for each one that it took.
 const REST_FACTOR: i64 = 3;
 const SHORTEST_REST: i64 = 1000;
+/// Half-used huge pages take about ten megabytes, which is too much of a budget below this.
+const SMALL_BUDGET: usize = 256 << 20;
+/// The bytes of the budget that are held back for each that the process grows while in danger.
+const RESERVE_GAIN: usize = 8;
 
 /// Where a shard's pass over its values stands.
 #[derive(Default)]
@@ -55,12 +60,19 @@ pub(super) fn keep_pace(server: &Server, shard: &mut Shard, limit: usize) {
 
 pub(super) fn tend(db: &mut Keyspace<'_>) {
     let (config, waste) = (db.config(), db.server.memory.waste.load(Relaxed) as u64);
-    let is_fragmented = config.activedefrag
+    let limit = config.maxmemory as usize;
+    let is_asked = config.activedefrag
         && waste >= config.active_defrag_ignore_bytes
         && waste * 100 >= memory::used() as u64 * u64::from(config.active_defrag_threshold_lower);
+    let is_needed = limit > 0
+        && waste > config.maxmemory / 8
+        && db.server.memory.last_resident.load(Relaxed) > limit;
+    let is_fragmented = is_asked || is_needed;
     let now = db.now();
     let state = &mut db.home().memory.defragmentation;
-    if is_fragmented && state.pass.is_none() && now >= state.rests_until {
+    if !is_fragmented {
+        state.pass = None;
+    } else if state.pass.is_none() && now >= state.rests_until {
         state.pass = Some((0, DefragCursor::default(), now));
     }
     if !db.server.memory.gauges[db.home().lane].is_defragmenting.load(Relaxed) {
@@ -74,7 +86,7 @@ fn slice(db: &mut Keyspace<'_>) {
     let has_holes = (0..PAGES).all(|_| compact(shard, is_sparse));
     let (lane, gauge) = (shard.lane, &server.memory.gauges[shard.lane]);
     gauge.idle.store(idle_bytes(shard), Relaxed);
-    let has_more = has_holes || move_values(db);
+    let has_more = has_holes | move_values(db);
     gauge.is_defragmenting.store(has_more, Relaxed);
     if has_more {
         server.run(LaneSet::of(lane), slice);
@@ -83,11 +95,11 @@ fn slice(db: &mut Keyspace<'_>) {
 
 /// Goes on with the pass, if there is one. Returns whether there is more of it.
 fn move_values(db: &mut Keyspace<'_>) -> bool {
-    let (now, is_on, counters) = (db.now(), db.config().activedefrag, &db.stats.counters);
+    let (now, counters) = (db.now(), &db.stats.counters);
     let Shard { databases, memory, .. } = db.home();
     let state = &mut memory.defragmentation;
     let Some((number, cursor, began)) = &mut state.pass else { return false };
-    let Some(database) = databases.get_mut(*number).filter(|_| is_on) else {
+    let Some(database) = databases.get_mut(*number) else {
         state.rests_until = now + (REST_FACTOR * (now - *began)).max(SHORTEST_REST);
         state.pass = None;
         return false;
@@ -97,21 +109,48 @@ fn move_values(db: &mut Keyspace<'_>) -> bool {
     true
 }
 
-/// Measures the waste, and returns free memory to the system: all of it if there is much.
-pub(super) fn release(db: &Keyspace<'_>) {
-    if db.server.memory.is_releasing.swap(true, Relaxed) {
-        return;
+pub(super) fn choose_page_size(limit: usize) {
+    memory::forbid_huge_pages((1..SMALL_BUDGET).contains(&limit));
+}
+
+/// The resident bytes past which the process is in danger, under a budget of `limit`.
+fn danger(limit: usize) -> usize {
+    limit.saturating_add(limit / 10 + FIXED_BYTES)
+}
+
+/// Measures the waste, and has free memory returned to the system: all of it if there is much.
+pub(super) fn release(server: &Server, limit: usize) {
+    let shared = &server.memory;
+    let (used, resident) = (memory::used(), memory::resident());
+    let waste = resident.saturating_sub(used + FIXED_BYTES);
+    let is_tight = limit > 0 && waste > 0 && resident > limit.saturating_add(limit / 16);
+    shared.waste.store(waste, Relaxed);
+    memory::set_frugal(is_tight);
+
+    // Only growth is answered, so that a lowered budget costs no more keys than it must.
+    let (before, danger) = (shared.last_resident.swap(resident, Relaxed), danger(limit));
+    let growth = resident.saturating_sub(before.max(danger));
+    let relief = before.max(danger).saturating_sub(resident) + limit / 256;
+    let reserve = (shared.reserve.load(Relaxed) + RESERVE_GAIN * growth).saturating_sub(relief);
+    shared.reserve.store(reserve.min(limit / 4 * 3).min(waste * RESERVE_GAIN), Relaxed);
+
+    if !shared.is_releasing.swap(true, Relaxed) {
+        let handle = server.share();
+        server.disposal.then(move || {
+            memory::release_free(is_tight || waste > used / 2);
+            handle.memory.is_releasing.store(false, Relaxed);
+        });
     }
-    let (server, limit) = (db.server.share(), db.config().maxmemory as usize);
-    db.server.disposal.then(move || {
-        let (used, resident) = (memory::used(), memory::resident());
-        let waste = resident.saturating_sub(used + FIXED_BYTES);
-        let is_tight = limit > 0 && waste > 0 && resident > limit.saturating_add(limit / 16);
-        memory::set_frugal(is_tight);
-        memory::release_free(is_tight || waste > used / 2);
-        server.memory.waste.store(waste, Relaxed);
-        server.memory.is_releasing.store(false, Relaxed);
-    });
+}
+
+/// At full speed a tick is too long to wait, so whoever evicts also measures, every so many bytes.
+pub(super) fn note_eviction(server: &Server, bytes: usize, limit: usize) {
+    let period = (limit / 128).max(1 << 20);
+    let before = server.memory.evicted_bytes.fetch_add(bytes, Relaxed);
+    if before % period + bytes >= period {
+        memory::collect_own();
+        release(server, limit);
+    }
 }
 
 /// Returns all free memory to the system, soon.
