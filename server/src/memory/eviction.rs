@@ -167,7 +167,7 @@ pub(super) fn tend(db: &mut Keyspace<'_>) {
     if !is_allowed(db) {
         // What a load or a pause leaves past the budget is not for the next write to pay.
         db.server.memory.grace.store(budget::excess(db), Relaxed);
-    } else if budget::counted(db.server) > limit - limit / 8 {
+    } else if budget::counted(db.server) > limit - limit / 8 || budget::surplus(db) > 0 {
         survey(db, &Judge::new(db));
         slice(db);
     } else {

@@ -163,3 +163,28 @@ fn every_key_can_be_sampled() {
     assert_eq!(seen.len(), 50);
     table.sample(random, true, |_| panic!("no key has a deadline"));
 }
+
+#[test]
+fn adjoining_ranges_fetch_each_entry_once() {
+    for keys in [3_u32, 5000] {
+        let mut table = Table::default();
+        for key in (0..keys).map(u32::to_le_bytes) {
+            let meta = Meta { deadline: (key[0] % 3 == 0).then_some(i64::MAX), ..Meta::default() };
+            table.insert(crate::hash(&key), &key, Content::String(b""), &meta);
+        }
+        for (is_volatile, count) in [(false, table.len()), (true, table.volatile_len())] {
+            for ranges in [1, 64] {
+                let (width, mut seen) = ((1_u128 << 64) / ranges, Vec::new());
+                for start in
+                    (0..ranges).map(|range| (u128::from(u64::MAX / 3) + range * width) as u64)
+                {
+                    table.fetch_range(start, width, is_volatile, |entry| seen.push(entry.key()));
+                }
+                assert_eq!(seen.len(), count);
+                seen.sort_unstable();
+                seen.dedup();
+                assert_eq!(seen.len(), count);
+            }
+        }
+    }
+}
