@@ -132,7 +132,9 @@ pub(super) fn release(server: &Server, limit: usize) {
     let growth = resident.saturating_sub(before.max(danger));
     let relief = before.max(danger).saturating_sub(resident) + limit / 256;
     let reserve = (shared.reserve.load(Relaxed) + RESERVE_GAIN * growth).saturating_sub(relief);
-    shared.reserve.store(reserve.min(limit / 4 * 3).min(waste * RESERVE_GAIN), Relaxed);
+    // A few megabytes are not worth any keys, even where they are much of a tiny budget.
+    let most = (waste.saturating_sub(FIXED_BYTES) * RESERVE_GAIN).min(limit / 4 * 3);
+    shared.reserve.store(reserve.min(most), Relaxed);
 
     if !shared.is_releasing.swap(true, Relaxed) {
         let handle = server.share();
