@@ -92,7 +92,7 @@ fn client_pause(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let old = db.regime().pause_at(db.now()).unwrap_or(Pause { until, writes_only });
     let pause = Pause { until: until.max(old.until), writes_only: writes_only && old.writes_only };
     db.change_regime(|regime| regime.pause = Some(pause));
-    reply.ok();
+    db.answer_once_obeyed(reply, Reply::ok);
     Ok(())
 }
 

@@ -46,7 +46,7 @@ fn acl_setuser(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let rules: Vec<_> = args.from(3).iter().collect();
     users.set(&args[2], &rules).map_err(|error| error!("ERR {error}"))?;
     replace_users(db, users);
-    reply.ok();
+    db.answer_once_obeyed(reply, Reply::ok);
     Ok(())
 }
 
@@ -64,8 +64,9 @@ const ACL_DELUSER: Command = Command {
 fn acl_deluser(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let mut users = Users::clone(&db.regime().users);
     let names: Vec<_> = args.from(2).iter().collect();
-    reply.count(users.remove(&names).map_err(|error| error!("ERR {error}"))?);
+    let removed = users.remove(&names).map_err(|error| error!("ERR {error}"))?;
     replace_users(db, users);
+    db.answer_once_obeyed(reply, |reply| reply.count(removed));
     Ok(())
 }
 
@@ -304,7 +305,7 @@ const ACL_LOAD: Command = Command {
 fn acl_load(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
     let users = db.regime().users.load(acl_file(db)?).map_err(|error| error!("ERR {error}"))?;
     replace_users(db, users);
-    reply.ok();
+    db.answer_once_obeyed(reply, Reply::ok);
     Ok(())
 }
 

@@ -13,6 +13,7 @@ use crate::engine::plan::Parked;
 use crate::engine::routing::lanes_of;
 use crate::engine::waiters::Waiter;
 use ostraca_acl::Context;
+use ostraca_order::LaneSet;
 use ostraca_protocol::{Args, Reply};
 use ostraca_storage::{Entry, Kind};
 use std::sync::Arc;
@@ -80,6 +81,26 @@ impl Keyspace<'_> {
             self.bench.parked = Some(Box::new(Parked { lanes: None, deadline: None }));
             self.client().reference
         })
+    }
+
+    /// Answers a change to what planners admit, once every command that they admitted before has
+    /// run. To every client, the change then takes effect just before its answer.
+    pub fn answer_once_obeyed(&mut self, reply: &mut Reply, write: impl FnOnce(&mut Reply)) {
+        let start = reply.mark();
+        write(reply);
+        let Some(client) = self.defer() else { return };
+        let answer = Arc::new(reply.bytes_mut().split_off(start));
+        let workers = self.server.workers.len();
+        // A worker tickets a task only after the round that it was planning.
+        for (lane, answer) in std::iter::repeat_n(answer, workers).enumerate() {
+            self.server.run(LaneSet::of(lane), move |db| {
+                let Some(reply) = Arc::into_inner(answer) else { return };
+                // Effects wait for every earlier ticket, and this one is later than all those tasks.
+                db.server.run(LaneSet::of(lane), move |db| {
+                    db.emit(|_| Effect::Answer { client, reply })
+                });
+            });
+        }
     }
 
     #[inline]
