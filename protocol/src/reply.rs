@@ -146,7 +146,7 @@ impl Reply {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bulk(&mut self, contents: impl AsRef<[u8]>) {
         let contents = contents.as_ref();
         if self.bytes.len() + contents.len() > self.limit {
@@ -156,7 +156,7 @@ impl Reply {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bulk_or_null(&mut self, contents: Option<impl AsRef<[u8]>>) {
         match contents {
             Some(contents) => self.bulk(contents),

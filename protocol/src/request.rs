@@ -57,7 +57,7 @@ pub enum Parsed {
 }
 
 /// Parses the request at `input[start..]`. Only [`Parsed::Array`] adds to `spans`.
-#[inline]
+#[inline(always)]
 pub fn parse(
     input: &[u8],
     start: usize,

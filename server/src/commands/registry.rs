@@ -187,7 +187,7 @@ pub struct Registry {
 const CASE_BITS: u64 = u64::MAX / 0xff * 0x20;
 
 /// The first and last bytes of a name, which are all of one of up to eight.
-#[inline]
+#[inline(always)]
 fn ends(name: &[u8]) -> u64 {
     match (name.first_chunk(), name.last_chunk(), name) {
         (Some(first), Some(last), _) => {
@@ -261,7 +261,7 @@ impl Registry {
     }
 
     /// The top-level command of this name, in any letter case.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, name: &[u8]) -> Option<&'static Registered> {
         let ends = ends(name);
         let mut index = home(ends, name.len());
@@ -279,7 +279,7 @@ impl Registry {
 
     /// The command or subcommand that a request calls. An error comes with the command that it
     /// concerns, if the name was known.
-    #[inline]
+    #[inline(always)]
     pub fn resolve(
         &self,
         args: Args<'_>,

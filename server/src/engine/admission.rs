@@ -31,7 +31,7 @@ const RESTRICTED: CallerFlags = CallerFlags::SUBSCRIBED
     .union(CallerFlags::MONITOR);
 
 /// Whether [`admit`] could refuse.
-#[inline]
+#[inline(always)]
 pub(super) fn is_needed(regime: &Regime, dialogue: &Dialogue, command: &Registered) -> bool {
     regime.derived.restricts_commands
         | dialogue.caller.flags.intersects(RESTRICTED)

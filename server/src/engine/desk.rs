@@ -131,6 +131,7 @@ impl Desk<'_> {
         self.plan_unusual(plan, dialogue, request)
     }
 
+    #[inline(never)]
     fn plan_unusual(&mut self, plan: &mut Plan, dialogue: &mut Dialogue, request: Request) -> Next {
         let (server, command) = (self.server, request.command);
         let args = plan.args(&request.spans);

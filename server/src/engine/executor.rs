@@ -1,15 +1,13 @@
 //! Runs the parts of rounds on one thread, whichever shards they belong to.
 //!
-//! Steps go in windows: hash the keys and prefetch their buckets, prefetch their entries, then run.
-//! So the cache misses of a window overlap instead of following each other.
-//!
 //! The thread borrows any free shard, since waking its owner costs more than a few commands do.
 //! Once it has worked for a while, it calls the owners of the lanes that it has not reached.
 
+use super::Regime;
 use super::keyspace::{Keyspace, Located, Workbench};
+use super::lookahead::Lookahead;
 use super::plan::{Batch, Output, Plan, Replies, Round, Step, Work};
 use super::{Mail, Pushes, Shard, rationing, timing};
-use crate::commands::Registered;
 use crate::server::Server;
 use crate::stats::Stats;
 use crate::{lock, observe};
@@ -18,7 +16,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-const WINDOW: usize = 32;
+/// The most brief steps between two readings of the clock.
+const TIMED_TOGETHER: usize = 32;
 /// After this much work, waking another thread pays.
 const HELP_AFTER: Duration = Duration::from_micros(60);
 /// After this much, the worker's own connections come first.
@@ -54,30 +53,34 @@ impl<'s> Executor<'s> {
         let others = lanes.drain(..).filter(|lane| *lane != self.worker);
         others.chain(own).for_each(|lane| self.errands.add(lane));
         let started = Instant::now();
-        let mut spell = Spell {
+        let pace = Pace {
             server: self.server,
             worker: self.worker,
             stats: &self.server.workers[self.worker].stats,
-            bench: &mut self.bench,
-            idle,
             started,
             clock: started,
             help_after: if self.was_busy { Duration::ZERO } else { HELP_AFTER },
         };
+        let mut spell = Spell { bench: &mut self.bench, idle, pace };
         self.server.sequencer.drive(&mut self.errands, &mut spell);
-        if spell.clock > started {
-            self.was_busy = spell.clock - started > 3 * HELP_AFTER;
+        if spell.pace.clock > started {
+            self.was_busy = spell.pace.clock - started > 3 * HELP_AFTER;
         }
     }
 }
 
 /// One stretch of executing, between two looks at the sockets.
 struct Spell<'a> {
+    bench: &'a mut Workbench,
+    idle: &'a mut dyn Idle,
+    pace: Pace<'a>,
+}
+
+/// The part of a spell that keeps its time, and calls on other threads.
+struct Pace<'a> {
     server: &'a Server,
     worker: usize,
     stats: &'a Stats,
-    bench: &'a mut Workbench,
-    idle: &'a mut dyn Idle,
     started: Instant,
     /// When the clock was last read.
     clock: Instant,
@@ -93,33 +96,29 @@ impl Runner<Plan> for Spell<'_> {
     }
 
     fn run_gathered(&mut self, round: &Round, shards: &mut [Box<Shard>], others: &[Lane]) {
-        self.stats.counters.ostraca_rendezvous.add(1);
+        self.pace.stats.counters.ostraca_rendezvous.add(1);
         let part = round.rendezvous_part();
         self.run_steps(round, part, &round.parts[part].steps, shards, others);
     }
 
     fn finished(&mut self, round: Arc<Round>) {
-        timing::note_slow_scatters(self.server, &self.bench.regime, &round);
+        timing::note_slow_scatters(self.pace.server, &self.bench.regime, &round);
         if !round.is_held() {
-            self.send(round.worker, Mail::Done(Arc::clone(&round), Pushes::default()));
+            self.pace.send(round.worker, Mail::Done(Arc::clone(&round), Pushes::default()));
         }
-        self.server.retirement.finish(self.server, round);
+        self.pace.server.retirement.finish(self.pace.server, round);
     }
 
     fn is_tired(&mut self) -> bool {
-        self.clock > self.started + TIRED_AFTER
+        self.pace.clock > self.pace.started + TIRED_AFTER
     }
 
     fn hand_over(&mut self, lane: Lane) {
-        self.send(self.server.sharding.owner(lane), Mail::Drain(lane));
+        self.pace.send(self.pace.server.sharding.owner(lane), Mail::Drain(lane));
     }
 }
 
 impl Spell<'_> {
-    fn send(&self, worker: usize, mail: Mail) {
-        self.stats.counters.ostraca_wakeups.add(self.server.send(worker, mail).into());
-    }
-
     fn run_steps(
         &mut self,
         round: &Round,
@@ -131,13 +130,16 @@ impl Spell<'_> {
         self.bench.adopt_regime(&shards[0]);
         let was_recording = self.bench.regime.recording;
         if !steps.is_empty() {
-            self.stats.counters.ostraca_parts.add(1);
+            let Pace { server, stats, .. } = self.pace;
+            stats.counters.ostraca_parts.add(1);
             shards.iter_mut().for_each(|shard| shard.steps += steps.len() as u64);
-            let output = &mut *lock(&round.parts[part].output);
-            for window in steps.chunks(WINDOW) {
-                self.run_window(round, window, shards, output, others);
-            }
-            if !output.effects.items.is_empty() {
+            let mut output = lock(&round.parts[part].output);
+            let Output { replies, effects } = &mut *output;
+            let mut db = Keyspace::new(server, stats, self.bench, effects, shards, round.time());
+            db.idle = Some(&mut *self.idle);
+            db.round = Some(round);
+            self.pace.run_all(round, steps, &mut db, replies, others);
+            if !effects.items.is_empty() {
                 round.note_effects();
             }
         }
@@ -145,91 +147,86 @@ impl Spell<'_> {
             round.hold();
         }
     }
+}
 
-    fn run_window(
+impl Pace<'_> {
+    fn send(&self, worker: usize, mail: Mail) {
+        self.stats.counters.ostraca_wakeups.add(self.server.send(worker, mail).into());
+    }
+
+    fn run_all<'a>(
         &mut self,
-        round: &Round,
-        window: &[u32],
-        shards: &mut [Box<Shard>],
-        output: &mut Output,
+        round: &'a Round,
+        steps: &[u32],
+        db: &mut Keyspace<'a>,
+        replies: &mut Replies,
         others: &[Lane],
     ) {
         self.call_for_help(others);
-        let keys = prefetch(round, window, shards);
+        let mut ahead = Lookahead::start(round, steps, db.loan());
         let mut untimed = 0;
-        for (position, (index, &located)) in window.iter().zip(&keys).enumerate() {
+        for (position, index) in steps.iter().enumerate() {
+            let located = ahead.advance(position, db.loan());
             let step = &round.steps[*index as usize];
-            if matches!(step.work, Work::Hint) {
-                continue;
-            }
-            let is_timed_alone = !step.is_brief || self.bench.regime.derived.times_each_command;
-            if is_timed_alone && untimed < position {
-                self.account(round, &window[untimed..position]);
-            }
-            let (loan, shard) = match step.is_wide || step.wakes {
-                true => (&mut *shards, located.shard),
-                false => (&mut shards[located.shard..=located.shard], 0),
-            };
-            let Output { replies, effects } = output;
-            let place = (round.ticket(), *index);
-            let mut db =
-                Keyspace::new(self.server, self.stats, self.bench, effects, loan, round.time());
-            db.idle = Some(self.idle);
-            db.round = Some(round);
-            if let Some(key) = step.key {
-                db.prime(key.of(&round.input), Located { shard, ..located });
-            }
-            if let Work::Task(task) = step.work {
-                db.begin_step(place, None, step.caller);
-                round.tasks[task as usize].run(&mut db);
-            } else {
-                let batch = &round.batches[usize::from(step.batch)];
-                db.begin_step(place, Some(&batch.client), step.caller);
-                if is_timed_alone && db.regime().derived.is_watched {
-                    observe::watch(&mut db, timing::call_of(round, step), |db| {
-                        let start = replies.reply.mark();
+            if step.is_brief & !db.regime().derived.times_each_command {
+                match step.work {
+                    Work::Hint => {}
+                    // A step with a key cannot tell that it holds more shards than its own.
+                    _ if step.key.is_some()
+                        & !step.is_wide
+                        & (db.loan().len() == 1 || !db.regime().derived.has_budget) =>
+                    {
+                        let batch = begin_command(round, *index, step, located, db);
                         run_command(round, batch, step, db, replies);
-                        replies.reply.mark() - start
-                    });
-                } else {
-                    run_command(round, batch, step, &mut db, replies);
+                        db.serve_waiters();
+                    }
+                    _ => _ = run_any(round, *index, located, db, replies),
+                }
+                if position + 1 - untimed < TIMED_TOGETHER {
+                    continue;
+                }
+                self.account(db.regime(), round, &steps[untimed..=position]);
+            } else {
+                if untimed < position {
+                    self.account(db.regime(), round, &steps[untimed..position]);
+                }
+                match run_any(round, *index, located, db, replies) {
+                    true => self.account(db.regime(), round, &steps[position..=position]),
+                    false => self.clock = Instant::now(),
                 }
             }
-            db.serve_waiters();
-            if step.is_wide {
-                rationing::settle(round, step, &mut db);
-            }
-            if is_timed_alone {
-                match db.is_rejected || timing::is_blocked(round, *index) {
-                    true => self.clock = Instant::now(),
-                    false => self.account(round, &window[position..=position]),
-                }
-                untimed = position + 1;
-                self.call_for_help(others);
-            }
+            untimed = position + 1;
+            self.call_for_help(others);
         }
-        if untimed < window.len() {
-            self.account(round, &window[untimed..]);
+        if untimed < steps.len() {
+            self.account(db.regime(), round, &steps[untimed..]);
         }
     }
 
     /// Shares the time since the last reading of the clock evenly among the steps just run.
-    fn account(&mut self, round: &Round, steps: &[u32]) {
+    fn account(&mut self, regime: &Regime, round: &Round, steps: &[u32]) {
         let before = std::mem::replace(&mut self.clock, Instant::now());
         let each = (self.clock - before).as_nanos() as u64 / steps.len() as u64;
-        let keeps_histogram = self.bench.regime.config.latency_tracking;
-        let record =
-            |command: &Registered| self.stats.commands[command.id].record(1, each, keeps_histogram);
+        let record = |id: usize, calls| {
+            self.stats.commands[id].record(calls, each, regime.config.latency_tracking)
+        };
+        // Most steps repeat the first command, and are counted together.
+        let (mut usual, mut repeats) = (None, 0);
         for step in steps {
             match round.steps[*step as usize].work {
                 Work::Command(command) | Work::Scatter(command, _) | Work::Exec(command, _) => {
-                    record(command)
+                    if *usual.get_or_insert(command.id) == command.id {
+                        repeats += 1
+                    } else {
+                        record(command.id, 1)
+                    }
                 }
                 Work::Piece(command) => self.stats.commands[command.id].nanoseconds.add(each),
                 Work::Task(_) | Work::Hint | Work::Answered => {}
             }
         }
-        timing::note(self.server, &self.bench.regime, round, steps, each);
+        usual.inspect(|id| record(*id, repeats));
+        timing::note(self.server, regime, round, steps, each);
     }
 
     #[inline]
@@ -246,26 +243,61 @@ impl Spell<'_> {
     }
 }
 
-/// Returns where each step's key is.
+/// Runs a step of any kind over the shards that it should see. Returns whether it counts as a call.
 #[inline(never)]
-fn prefetch(round: &Round, window: &[u32], shards: &[Box<Shard>]) -> [Located; WINDOW] {
-    let mut keys = [Located::default(); WINDOW];
-    let mut tables = [None; WINDOW];
-    for ((index, key), table) in window.iter().zip(&mut keys).zip(&mut tables) {
-        let step = &round.steps[*index as usize];
-        if shards.len() > 1 {
-            key.shard = shards.partition_point(|shard| shard.lane < step.lane.into());
+fn run_any<'a>(
+    round: &'a Round,
+    index: u32,
+    located: Located,
+    db: &mut Keyspace<'a>,
+    replies: &mut Replies,
+) -> bool {
+    let step = &round.steps[index as usize];
+    if db.loan().len() > 1 && !step.is_wide && !step.wakes {
+        let alone = Located { shard: 0, ..located };
+        return run_any(round, index, alone, &mut db.narrowed(located.shard), replies);
+    }
+    db.is_rejected = false;
+    match step.work {
+        Work::Hint => return false,
+        Work::Task(task) => {
+            db.begin_step((round.ticket(), index), None, step.caller);
+            db.prime(None, located);
+            round.tasks[task as usize].run(db);
         }
-        if let Some(name) = step.key {
-            key.hash = ostraca_storage::hash(name.of(&round.input));
-            *table = shards[key.shard].table(step.caller.db);
-            table.inspect(|table| table.prefetch_bucket(key.hash));
+        _ => {
+            let batch = begin_command(round, index, step, located, db);
+            let mut run = |db: &mut Keyspace<'_>| {
+                let start = replies.reply.mark();
+                run_command(round, batch, step, db, replies);
+                replies.reply.mark() - start
+            };
+            if db.regime().derived.is_watched {
+                observe::watch(db, timing::call_of(round, step), run)
+            } else {
+                _ = run(db)
+            }
         }
     }
-    for (key, table) in keys.iter_mut().zip(&tables[..window.len()]) {
-        key.guess = table.and_then(|table| table.prefetch_entry(key.hash));
+    db.serve_waiters();
+    if step.is_wide {
+        rationing::settle(round, step, db);
     }
-    keys
+    !db.is_rejected && !timing::is_blocked(round, index)
+}
+
+#[inline(always)]
+fn begin_command<'a>(
+    round: &'a Round,
+    index: u32,
+    step: &Step,
+    located: Located,
+    db: &mut Keyspace<'a>,
+) -> &'a Batch {
+    let batch = &round.batches[usize::from(step.batch)];
+    db.begin_step((round.ticket(), index), Some(&batch.client), step.caller);
+    db.prime(step.key.map(|key| key.of(&round.input)), located);
+    batch
 }
 
 #[inline(always)]

@@ -13,7 +13,7 @@ use std::ops::Range;
 
 impl Desk<'_> {
     /// Plans the request that the input in `window` starts with. Returns where the next begins.
-    #[inline]
+    #[inline(never)]
     pub(super) fn plan_memcached(
         &mut self,
         plan: &mut Plan,

@@ -14,6 +14,7 @@ mod executor;
 pub mod housekeeping;
 mod keyspace;
 mod links;
+mod lookahead;
 mod mail;
 mod memcached;
 mod merger;

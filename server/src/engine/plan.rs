@@ -232,7 +232,7 @@ impl Plan {
         self.lanes.iter().chain(rendezvous).chain([self.planner_part()])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn args(&self, spans: &Range<u32>) -> Args<'_> {
         Args::new(&self.input, &self.spans[spans.start as usize..spans.end as usize])
     }
@@ -265,7 +265,7 @@ impl Plan {
         first..self.spans.len() as u32
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_step(&mut self, step: Step) {
         self.wakes |= step.wakes;
         self.steps.push(step);

@@ -24,7 +24,7 @@ pub(super) struct Request {
 
 impl Plan {
     /// A step of the batch that is being planned, on one lane, with nothing special about it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn step(&self, work: Work, lane: Lane, caller: Caller) -> Step {
         Step {
             work,
@@ -40,7 +40,7 @@ impl Plan {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn whole_step(&self, request: Request, key: Option<Span>, lane: Lane) -> Step {
         let Request { command, spans, caller } = request;
         let is_brief = command.is_brief && spans.len() <= BRIEF_ARGUMENTS;
@@ -54,7 +54,7 @@ impl Plan {
     }
 
     /// Adds the steps that run a request.
-    #[inline]
+    #[inline(always)]
     pub(super) fn route(&mut self, server: &Server, request: Request) {
         if !request.command.has_one_leading_key {
             return self.route_by_reach(server, request);
@@ -64,6 +64,7 @@ impl Plan {
         self.add_step(self.whole_step(request, Some(key), lane));
     }
 
+    #[inline(never)]
     fn route_by_reach(&mut self, server: &Server, request: Request) {
         let Request { command, ref spans, caller } = request;
         match command.reach {

@@ -5,16 +5,16 @@ use ostraca_order::{Lane, LaneSet};
 const SLOTS: usize = 16_384;
 const CHUNK: usize = 8;
 
-/// The CRC-16/XMODEM of each byte followed by 0 to 7 zeroes. With these, the look-ups for a
-/// word do not wait for each other, as those of the usual one table do.
-static CRC: [[u16; 256]; CHUNK] = {
-    let mut tables = [[0; 256]; CHUNK];
+/// After eight tables of zeroes, the CRC-16/XMODEM of each byte followed by 0 to 7 zero bytes. With
+/// these, the look-ups for a word do not wait for each other, as those of the usual one table do.
+static CRC: [[u16; 256]; 2 * CHUNK] = {
+    let mut tables = [[0; 256]; 2 * CHUNK];
     let mut byte = 0;
     while byte < 256 {
         let (mut crc, mut bit) = ((byte as u16) << 8, 0);
         while bit < 8 * CHUNK {
             crc = crc << 1 ^ if crc >> 15 == 1 { 0x1021 } else { 0 };
-            tables[bit / 8][byte] = crc;
+            tables[CHUNK + bit / 8][byte] = crc;
             bit += 1;
         }
         byte += 1;
@@ -22,29 +22,37 @@ static CRC: [[u16; 256]; CHUNK] = {
     tables
 };
 
+/// The checksum of the first `length` bytes of `word`, after bytes whose checksum is `carry`. The
+/// others meet the tables of zeroes.
+#[inline(always)]
+fn word_crc(carry: u16, word: &[u8; CHUNK], length: usize) -> u16 {
+    let (tables, carry) = (&CRC[length..length + CHUNK], carry.to_be_bytes());
+    (0..CHUNK).fold(0, |crc, index| {
+        let byte = word[index] ^ carry.get(index).unwrap_or(&0);
+        crc ^ tables[CHUNK - 1 - index][usize::from(byte)]
+    })
+}
+
 /// The checksum, and whether the bytes hold a `{`.
 #[inline(always)]
 fn crc16(bytes: &[u8]) -> (u16, bool) {
     const ONES: u64 = u64::MAX / 0xff;
-    let (head, words) = bytes.as_rchunks::<CHUNK>();
-    // Zeroes in front of the first bytes make a whole word of them, and leave the checksum as it is.
-    let head = match bytes.first_chunk() {
-        Some(first) => u64::from_be_bytes(*first) >> 1 >> (63 - 8 * head.len()),
-        None => head.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)),
+    let braces = |word: &[u8; CHUNK]| {
+        let others = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'{'));
+        others.wrapping_sub(ONES) & !others & ONES << 7
     };
-    let (mut crc, mut braces) = (0, 0);
-    let mut add = |word: u64| {
-        let others = word ^ (ONES * u64::from(b'{'));
-        braces |= others.wrapping_sub(ONES) & !others;
-        let bytes = (word ^ u64::from(crc) << 48).to_le_bytes();
-        crc = (0..CHUNK).fold(0, |crc: u16, index| crc ^ CRC[index][usize::from(bytes[index])]);
+    let Some(first) = bytes.first_chunk() else {
+        let add = |crc: u16, byte: &u8| crc << 8 ^ CRC[CHUNK][usize::from((crc >> 8) as u8 ^ byte)];
+        return (bytes.iter().fold(0, add), bytes.contains(&b'{'));
     };
-    add(head);
-    words.iter().for_each(|word| add(u64::from_be_bytes(*word)));
-    (crc, braces & (ONES << 7) != 0)
+    let (_, words) = bytes.as_rchunks();
+    let head = (word_crc(0, first, bytes.len() % CHUNK), braces(first));
+    let add = |(crc, found), word| (word_crc(crc, word, CHUNK), found | braces(word));
+    let (crc, found) = words.iter().fold(head, add);
+    (crc, found != 0)
 }
 
-#[inline]
+#[inline(always)]
 fn slot(key: &[u8]) -> usize {
     let (whole, has_brace) = crc16(key);
     usize::from(if has_brace { tag_crc(key).unwrap_or(whole) } else { whole }) % SLOTS
@@ -78,7 +86,7 @@ impl Sharding {
         self.shards
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lane(&self, key: &[u8]) -> Lane {
         if self.shards == 1 {
             return 0;

@@ -65,7 +65,7 @@ pub fn count(usage: u32, now: i64, decay_minutes: u32) -> u8 {
 
 impl Keyspace<'_> {
     /// A key's usage after one more read.
-    #[inline]
+    #[inline(always)]
     pub(super) fn usage_after_read(&self, usage: u32) -> u32 {
         match self.regime().derived.meter {
             Meter::Recency => used_at(self.now()),

@@ -144,13 +144,13 @@ impl Table {
     }
 
     /// The first step of a lookup that is yet to come.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_bucket(&self, hash: u64) {
         self.segments[self.segment_of(hash)].prefetch_bucket(hash);
     }
 
     /// The second step, once the bucket has had time to arrive. Returns where the key probably is.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_entry(&self, hash: u64) -> Option<Position> {
         let segment = self.segment_of(hash);
         let (place, slot) = self.segments[segment].find(hash, |_| true)?;
@@ -159,6 +159,7 @@ impl Table {
         Some(Position::new(segment, place))
     }
 
+    #[inline(never)]
     pub fn find(&self, hash: u64, key: &[u8]) -> Option<(Position, Entry<'_>)> {
         let segment = self.segment_of(hash);
         let has_key = |slot: &Slot| are_equal(slot.entry().key(), key);

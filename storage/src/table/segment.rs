@@ -118,7 +118,7 @@ impl Segment {
     }
 
     /// The first slot with this hash's tag that `accept` takes.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: u64, mut accept: impl FnMut(&Slot) -> bool) -> Option<(Place, &Slot)> {
         let tag = self.tag(hash);
         let mut at = self.home(tag);

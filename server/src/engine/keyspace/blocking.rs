@@ -164,6 +164,7 @@ impl Keyspace<'_> {
         }
     }
 
+    #[inline(never)]
     fn serve_key(&mut self, db: u32, key: &[u8]) {
         let (shard, mut from) = (self.locate(key).shard, (0, 0));
         loop {

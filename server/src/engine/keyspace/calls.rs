@@ -16,7 +16,7 @@ use std::time::Instant;
 impl<'a> Keyspace<'a> {
     /// Runs a command whose arity is right and whose shards are on loan. Leaves the timing to the
     /// caller.
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn invoke(
         &mut self,
         command: &'static Registered,
@@ -42,6 +42,7 @@ impl<'a> Keyspace<'a> {
 
     /// A write may only read some of its keys, and a read only hides one that has expired. A replay
     /// would find that key alive, so its removal must be logged first.
+    #[inline(never)]
     fn remove_expired(&mut self, command: &Registered, args: Args<'_>) {
         command.for_each_key(args, |index, _| _ = self.open_keeping_note(&args[index]));
     }
@@ -113,6 +114,7 @@ impl<'a> Keyspace<'a> {
         self.stats.count_error(&reply.bytes()[start..]);
     }
 
+    #[inline(never)]
     fn announce_reads(&mut self, command: &Registered, args: Args<'_>) {
         let flags = self.caller.flags;
         // A script's own commands say what it read.

@@ -32,7 +32,7 @@ pub struct OpenKey<'k, 'a> {
 
 impl<'a> Keyspace<'a> {
     /// Opens a key for writing, and first removes whatever of it has expired.
-    #[inline]
+    #[inline(always)]
     pub fn open<'k>(&'k mut self, key: &'k [u8]) -> OpenKey<'k, 'a> {
         let open = self.open_keeping_note(key);
         if open.db.shards[open.located.shard].has_notes {
@@ -42,7 +42,7 @@ impl<'a> Keyspace<'a> {
     }
 
     /// Like [`Self::open`], for a change that leaves the value as it is, and so ends no lease.
-    #[inline]
+    #[inline(always)]
     pub fn open_keeping_note<'k>(&'k mut self, key: &'k [u8]) -> OpenKey<'k, 'a> {
         let mut open = self.open_as_stored(key);
         if let Some(entry) = open.entry() {
@@ -55,7 +55,7 @@ impl<'a> Keyspace<'a> {
         open
     }
 
-    #[inline]
+    #[inline(always)]
     fn open_as_stored<'k>(&'k mut self, key: &'k [u8]) -> OpenKey<'k, 'a> {
         let located = self.locate(key);
         let position = located.find(self.shards, self.caller.db, key).map(|(position, _)| position);
@@ -128,7 +128,7 @@ impl<'a> OpenKey<'_, 'a> {
         self.db.shards[self.located.shard].database_mut(self.db.caller.db)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self) -> Option<Entry<'_>> {
         let position = self.position?;
         Some(self.db.shards[self.located.shard].table(self.db.caller.db)?.entry(position))
@@ -169,12 +169,12 @@ impl<'a> OpenKey<'_, 'a> {
     }
 
     /// Gives the key a new value of any type, as SET or a STORE form does.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, content: Content<'_>, deadline: Deadline, event: Event) {
         self.set_extended(content, deadline, None, event);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_extended(
         &mut self,
         content: Content<'_>,
@@ -325,7 +325,7 @@ impl<'a> OpenKey<'_, 'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, content: Content<'_>, deadline: Deadline, extension: Option<Extension>) {
         let deadline = match deadline {
             Deadline::Clear => None,
@@ -376,7 +376,7 @@ impl<'a> OpenKey<'_, 'a> {
     }
 
     /// Records a change that the running command made.
-    #[inline]
+    #[inline(always)]
     pub(super) fn changed(&mut self, event: Event) {
         self.db.is_dirty = true;
         self.announce(event, true);
@@ -389,7 +389,7 @@ impl<'a> OpenKey<'_, 'a> {
         shard.changes = shard.changes - 1 + changes as u64;
     }
 
-    #[inline]
+    #[inline(always)]
     fn announce(&mut self, event: Event, by_client: bool) {
         let shard = &mut self.db.shards[self.located.shard];
         shard.changes += 1;
@@ -401,6 +401,7 @@ impl<'a> OpenKey<'_, 'a> {
         }
     }
 
+    #[inline(never)]
     fn announce_to_observers(&mut self, event: Event, by_client: bool) {
         let (db, key) = (self.db.caller.db, self.key);
         let shard = &mut self.db.shards[self.located.shard];

@@ -168,11 +168,30 @@ impl<'a> Keyspace<'a> {
         caller: Caller,
     ) {
         (self.place, self.client, self.caller) = (place, client, caller);
+        self.is_out_of_memory = false;
     }
 
+    #[inline(always)]
+    pub(super) fn prime(&mut self, key: Option<&'a [u8]>, located: Located) {
+        self.primed = (key, located);
+    }
+
+    /// This view, with only one of its shards.
     #[inline]
-    pub(super) fn prime(&mut self, key: &'a [u8], located: Located) {
-        self.primed = (Some(key), located);
+    pub(super) fn narrowed(&mut self, shard: usize) -> Keyspace<'_> {
+        let loan = &mut self.shards[shard..=shard];
+        let mut db =
+            Keyspace::new(self.server, self.stats, self.bench, self.effects, loan, self.now);
+        db.round = self.round;
+        if let Some(idle) = &mut self.idle {
+            db.idle = Some(&mut **idle);
+        }
+        db
+    }
+
+    #[inline(always)]
+    pub(super) fn loan(&self) -> &[Box<Shard>] {
+        self.shards
     }
 
     /// The round's time, in Unix milliseconds.
@@ -284,7 +303,7 @@ impl<'a> Keyspace<'a> {
         control.expect("the command's reach includes the control shard")
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate(&self, key: &[u8]) -> Located {
         match self.primed {
             (Some(primed), located) if std::ptr::eq(primed, key) => located,
@@ -292,6 +311,7 @@ impl<'a> Keyspace<'a> {
         }
     }
 
+    #[inline(never)]
     fn locate_anew(&self, key: &[u8]) -> Located {
         let lane = self.server.sharding.lane(key);
         let shard = self.shards.binary_search_by_key(&lane, |shard| shard.lane);
@@ -299,19 +319,19 @@ impl<'a> Keyspace<'a> {
         Located { shard, hash: ostraca_storage::hash(key), guess: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_live(&self, entry: Entry<'_>) -> bool {
         entry.deadline().is_none_or(|deadline| deadline >= self.now || self.is_replay())
     }
 
     /// The key's entry, expired or not.
-    #[inline]
+    #[inline(always)]
     fn stored(&self, db: u32, key: &[u8]) -> Option<Entry<'_>> {
         self.locate(key).find(self.shards, db, key).map(|(_, entry)| entry)
     }
 
     /// Looks at a key without leaving a trace, as a write does before it decides.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self, key: &[u8]) -> Option<Entry<'_>> {
         self.stored(self.caller.db, key).filter(|entry| self.is_live(*entry))
     }
@@ -323,7 +343,7 @@ impl<'a> Keyspace<'a> {
     }
 
     /// Looks at a key and counts the hit or miss, but not as a use of the key.
-    #[inline]
+    #[inline(always)]
     pub fn inspect(&self, key: &[u8]) -> Option<Entry<'_>> {
         let entry = self.peek(key);
         let counters = &self.stats.counters;
@@ -346,7 +366,7 @@ impl<'a> Keyspace<'a> {
     }
 
     /// Reads a key of any type.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, key: &[u8]) -> Option<Entry<'_>> {
         self.inspect(key).inspect(|entry| self.touch(*entry))
     }
@@ -358,13 +378,13 @@ impl<'a> Keyspace<'a> {
     }
 
     /// Reads a key that must be a string.
-    #[inline]
+    #[inline(always)]
     pub fn string(&self, key: &[u8]) -> Result<Option<&[u8]>, CommandError> {
         self.read(key).map(|entry| entry.string().ok_or(CommandError::WrongType)).transpose()
     }
 
     /// Records a use of the key, for eviction.
-    #[inline]
+    #[inline(always)]
     pub fn touch(&self, entry: Entry<'_>) {
         if !self.caller.flags.contains(CallerFlags::NO_TOUCH) {
             let usage = self.usage_after_read(entry.usage());
