@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 
-/// A value of this size takes longer to free than to hand over.
-const LARGE: usize = 256 * 1024;
 /// Past this many waiting jobs, the caller does the work.
 const BACKLOG: usize = 4096;
 
@@ -25,6 +23,9 @@ pub struct Disposal {
 }
 
 impl Disposal {
+    /// A value of this size takes longer to free than to hand over.
+    pub const LARGE: usize = 256 * 1024;
+
     pub fn start() -> Self {
         let (jobs, queue) = sync_channel::<Job>(BACKLOG);
         let thread = std::thread::Builder::new().name("disposal".into());
@@ -36,7 +37,9 @@ impl Disposal {
     pub fn discard_value(&self, value: Option<Value>) {
         if let Some(value) = value {
             let bytes = value.heap_bytes();
-            if bytes >= LARGE {
+            // The size of consumer groups is only sampled, and they are many small blocks.
+            let has_groups = matches!(&value, Value::Stream(it) if it.groups().next().is_some());
+            if bytes >= Self::LARGE || has_groups {
                 self.discard(value, 1, bytes);
             }
         }

@@ -305,7 +305,10 @@ impl<'s> Planner<'s> {
 
     /// Frees the buffers that a busy spell left behind.
     pub fn shrink(&mut self) {
-        self.pool.truncate(1);
+        self.pool.clear();
+        if self.open.steps.is_empty() {
+            self.open = new_round(self.desk.server, self.worker);
+        }
     }
 
     fn spare_round(&mut self) -> Arc<Round> {

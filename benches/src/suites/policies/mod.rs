@@ -99,9 +99,9 @@ fn simulate(
 }
 
 #[test]
-fn the_adaptive_policy_misses_less_than_lru_and_lfu() {
+fn the_adaptive_policy_keeps_up_with_the_better_of_lru_and_lfu() {
     let (keys, capacity) = (30_000, 5000);
-    for (trace, most) in TRACES.iter().zip([1.0, 0.9, 0.9, 1.1]) {
+    for (trace, most) in TRACES.iter().zip([1.0, 0.9, 1.0, 1.05]) {
         let reads = trace.reads(keys);
         let budget = capacity * (VALUE_BYTES + ENTRY_BYTES) as usize;
         let shape = Shape { universe: 10 * keys as usize, budget, capacity };

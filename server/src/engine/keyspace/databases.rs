@@ -2,6 +2,10 @@
 
 use super::Keyspace;
 use crate::engine::shard::Database;
+use crate::engine::Disposal;
+use ostraca_storage::Entry;
+
+const FEW_KEYS: usize = 64;
 
 impl Keyspace<'_> {
     /// Empties one database, or all. Returns the number of keys, which are freed in the background.
@@ -21,7 +25,12 @@ impl Keyspace<'_> {
         }
         let values = removed.iter().map(|database| database.table.len()).sum();
         let bytes = removed.iter().map(|database| database.table.entry_bytes()).sum();
-        if values > 0 {
+        // A transaction cannot wait for the disposal thread, so it frees a few small keys itself.
+        let entries = || removed.iter().flat_map(|database| database.table.iter());
+        let is_trifle = self.is_nested()
+            && values <= FEW_KEYS
+            && entries().map(Entry::total_bytes).sum::<usize>() < Disposal::LARGE;
+        if values > 0 && !is_trifle {
             self.server.disposal.discard(removed, values, bytes);
         }
         self.invalidate(None, true);
