@@ -1,8 +1,8 @@
 //! The door for changes to whole databases. The step must hold every shard.
 
 use super::Keyspace;
-use crate::engine::shard::Database;
 use crate::engine::Disposal;
+use crate::engine::shard::Database;
 use ostraca_storage::Entry;
 
 const FEW_KEYS: usize = 64;
