@@ -2,10 +2,6 @@
 //!
 //! Invariant: every call here blocks, for at most the given time, so none is for a worker.
 
-use super::Stream;
-use super::sockets::prepare;
-use super::tls::TlsStream;
-use crate::client::Peer;
 use crate::server::Server;
 use rustls::ClientConnection;
 use rustls::pki_types::ServerName;
@@ -39,18 +35,6 @@ impl Outbound {
             }
         }
         Ok(Self { socket, session })
-    }
-
-    /// For [`Server::adopt`]. Nothing that has arrived and has not been read is lost.
-    pub fn into_stream(self, server: &Server) -> io::Result<(Stream, Peer)> {
-        self.socket.set_nonblocking(true)?;
-        let socket = mio::net::TcpStream::from_std(self.socket);
-        let peer = prepare(&socket, socket.peer_addr()?, &server.regime.get().config);
-        let stream = match self.session {
-            Some(session) => Stream::Tls(Box::new(TlsStream::new(socket, session))),
-            None => Stream::Tcp(socket),
-        };
-        Ok((stream, peer))
     }
 }
 

@@ -182,7 +182,7 @@ impl Listeners {
 }
 
 /// Sets the options of a new connection, and describes it.
-pub fn prepare(stream: &TcpStream, address: SocketAddr, config: &Config) -> Peer {
+fn prepare(stream: &TcpStream, address: SocketAddr, config: &Config) -> Peer {
     // These fail only if the peer has gone already, which the first read reports.
     _ = stream.set_nodelay(true);
     if config.tcp_keepalive > 0 {

@@ -26,15 +26,14 @@ impl Framer {
             self.end_request();
             self.request = request;
         }
-        if self.writes == 1 {
+        if self.writes == 0 {
+            self.start = self.bytes.len();
+        } else if self.writes == 1 {
             self.bytes.extend_from_slice(MULTI);
             self.bytes[self.start..].rotate_right(MULTI.len());
         }
         if self.selected.replace(db) != Some(db) {
             encode_command(&mut self.bytes, ["SELECT", itoa::Buffer::new().format(db)].iter());
-        }
-        if self.writes == 0 {
-            self.start = self.bytes.len();
         }
         self.writes += 1;
         self.bytes.extend_from_slice(command);

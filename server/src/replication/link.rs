@@ -9,14 +9,13 @@ use super::history::History;
 use super::{Failover, Takeover};
 use crate::client::{CallerFlags, Client, ClientRef, Peer, Session};
 use crate::engine::Keyspace;
+use crate::net::Outbound;
 use crate::persistence::{Aside, Job, Outcome, with_everything};
 use crate::server::Server;
 use ostraca_config::{Config, Primary};
 use ostraca_persistence::Input;
 use ostraca_protocol::encode_command;
-use rustls::{ClientConnection, StreamOwned};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -108,14 +107,11 @@ fn in_term<T: Send + 'static>(
     with_everything(server, move |db| (db.regime().replication.term == term).then(|| work(db)))
 }
 
-trait Duplex: Read + Write + Send {}
-impl<T: Read + Write + Send> Duplex for T {}
-
 pub struct Link<'s> {
     pub server: &'s Server,
     pub term: u64,
     pub client: Arc<Client>,
-    stream: BufReader<Box<dyn Duplex>>,
+    stream: BufReader<Outbound>,
     heard: Instant,
 }
 
@@ -127,32 +123,15 @@ impl Drop for Link<'_> {
 
 impl<'s> Link<'s> {
     fn open(server: &'s Server, primary: &Primary, term: u64) -> Outcome<Self> {
-        let config = &server.regime.get().config;
-        let timeout = Duration::from_secs(config.repl_timeout);
-        let mut socket = Err(ErrorKind::AddrNotAvailable.into());
-        for address in (primary.host.as_str(), primary.port).to_socket_addrs()? {
-            socket = socket.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-        }
-        let mut socket = socket?;
-        socket.set_nodelay(true)?;
-        socket.set_write_timeout(Some(timeout))?;
-        socket.set_read_timeout(Some(timeout))?;
+        let timeout = Duration::from_secs(server.regime.get().config.repl_timeout);
+        let stream = Outbound::connect(server, &primary.host, primary.port, timeout)?;
+        let socket = &stream.socket;
+        socket.set_read_timeout(Some(POLL_PERIOD))?;
         let peer = Peer {
             address: socket.peer_addr()?.to_string(),
             local_address: socket.local_addr()?.to_string(),
             descriptor: socket.as_raw_fd(),
             ..Peer::default()
-        };
-        let mut tls = None;
-        if config.tls_replication {
-            let contexts = server.listeners.tls().ok_or("TLS is not set up")?;
-            let session = ClientConnection::new(contexts.client, primary.host.clone().try_into()?)?;
-            tls.insert(session).complete_io(&mut socket)?;
-        }
-        socket.set_read_timeout(Some(POLL_PERIOD))?;
-        let stream: Box<dyn Duplex> = match tls {
-            Some(session) => Box::new(StreamOwned::new(session, socket)),
-            None => Box::new(socket),
         };
         let id = server.last_client_id.fetch_add(1, Relaxed) + 1;
         let reference = ClientRef { id, worker: 0, slot: u32::MAX };
@@ -312,7 +291,7 @@ impl<'s> Link<'s> {
 
     fn poll(
         &mut self,
-        read: impl FnOnce(&mut BufReader<Box<dyn Duplex>>) -> io::Result<usize>,
+        read: impl FnOnce(&mut BufReader<Outbound>) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let outcome = read(&mut self.stream);
         if !self.server.clients.contains_key(&self.client.reference.id) {
