@@ -190,6 +190,7 @@ impl Reader {
     ) -> Result<(), String> {
         let text = match values {
             [value] => value,
+            [] if setting.name == "save" => &Vec::new(),
             [_, ..] if setting.value.is_list() => &line_of(values).into_bytes(),
             _ => return Err("wrong number of arguments".into()),
         };

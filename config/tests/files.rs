@@ -97,6 +97,7 @@ fn flags_follow_the_file() {
     assert_eq!((config.port, config.bind[1].optional), (2, true));
     assert_eq!(config.requirepass.unwrap(), b"--x");
     assert_eq!(renames[0].new_name, None);
+    assert_eq!(Folder::with("save").load(&[]).unwrap().config.save, []);
     for flags in [&["--save", "", "--dir", "/"][..], &["--save", "--dir", "/"]] {
         assert_eq!(folder.load(flags).unwrap().config.save, []);
     }

@@ -128,6 +128,11 @@ impl Server {
         self.send(client.worker as usize, Mail::Answer(client, reply));
     }
 
+    /// Counts a connection as blocked until it is answered.
+    pub fn note_blocked(&self, client: ClientRef) {
+        self.clients.get(&client.id).inspect(|client| client.activity.blocked.set(1));
+    }
+
     /// Closes a connection, whatever it is doing.
     pub fn disconnect(&self, client: ClientRef) {
         self.send(client.worker as usize, Mail::Disconnect(client));

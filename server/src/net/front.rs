@@ -286,6 +286,7 @@ impl<'s> Front<'s> {
     fn answer(&mut self, client: ClientRef, mut reply: Vec<u8>) {
         let slot = client.slot as usize;
         let Some(connection) = self.connection(client) else { return };
+        connection.dialogue.client.activity.blocked.set(0);
         if connection.dialogue.caller.flags.contains(CallerFlags::SILENT) {
             reply.clear();
         }

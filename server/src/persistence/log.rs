@@ -106,9 +106,25 @@ impl Log {
                 self.breakage = self.breakage.take().or(self.write_failure.take());
             }
             LogOrder::Signal(sender) => drop(sender),
-            LogOrder::AwaitSync(waiter) => self.waiters.push((self.written, waiter)),
+            LogOrder::AwaitSync(waiter) => {
+                server.note_blocked(waiter.client);
+                self.waiters.push((self.written, waiter));
+            }
         }
         server.persistence.sync_wanted.notify_one();
+    }
+
+    /// Ends a connection's WAITAOF with this error, or as if it had timed out.
+    pub fn unblock(&mut self, server: &Server, client: u64, error: Option<&str>) -> bool {
+        let found = self.waiters.iter().position(|(_, waiter)| waiter.client.id == client);
+        let Some(index) = found else { return false };
+        match error {
+            Some(error) => {
+                server.answer(self.waiters.remove(index).1.client, format!("-{error}\r\n").into())
+            }
+            None => self.waiters[index].1.deadline = Some(0),
+        }
+        true
     }
 
     /// Hands what is buffered to the system or to the syncer, and says what may be answered.

@@ -5,14 +5,13 @@
 //! given up, so there are never two primaries that take them.
 
 use super::hub::{Hub, Replica};
-use super::role::{await_admitted, follow, promote};
+use super::role::{await_admitted, await_retired, follow, promote};
 use super::spawn;
 use crate::client::ClientRef;
 use crate::engine::Keyspace;
 use crate::persistence::with_everything;
 use crate::server::Server;
 use ostraca_config::{Primary, ShutdownOptions};
-use std::sync::mpsc::channel;
 use std::time::Duration;
 
 const POLL_PERIOD: Duration = Duration::from_millis(10);
@@ -150,14 +149,10 @@ fn await_replicas<T>(
     look: impl Fn(&Hub) -> Option<T>,
 ) -> Option<T> {
     await_admitted(server);
-    let (retired, wait) = channel::<()>();
     with_everything(server, |db| {
-        db.at_retirement(move |hub, post| {
-            hub.ask_for_acknowledgements(post);
-            drop(retired);
-        })
+        db.at_retirement(|hub, post| _ = hub.ask_for_acknowledgements(post))
     });
-    _ = wait.recv();
+    await_retired(server);
     while server.regime.get().replication.term == term
         && deadline.is_none_or(|deadline| deadline > crate::clock::now())
     {

@@ -274,8 +274,19 @@ impl Hub {
         if (self.replicas_with(offset) as i64) < waiter.replicas {
             self.ask_for_acknowledgements(post);
         }
+        post.server.note_blocked(waiter.client);
         self.waiters.push((offset, waiter));
         self.answer_waiters(post.server);
+    }
+
+    /// Ends a connection's WAIT with this error, or as if it had timed out.
+    pub fn unblock(&mut self, server: &Server, client: u64, error: Option<&str>) -> bool {
+        let found = self.waiters.extract_if(.., |(_, waiter)| waiter.client.id == client).next();
+        let Some((offset, waiter)) = found else { return false };
+        let count = self.replicas_with(offset);
+        let reply = error.map_or(format!(":{count}\r\n"), |error| format!("-{error}\r\n"));
+        server.answer(waiter.client, reply.into());
+        true
     }
 
     fn replicas_with(&self, offset: u64) -> usize {

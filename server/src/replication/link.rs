@@ -6,6 +6,7 @@
 
 use super::apply::Applier;
 use super::history::History;
+use super::role::await_retired;
 use super::{Failover, Takeover};
 use crate::client::{CallerFlags, Client, ClientRef, Peer, Session};
 use crate::engine::Keyspace;
@@ -71,17 +72,15 @@ pub fn keep(server: &Server, primary: &Primary, term: u64) {
         report(server, term, |status| status.attempts += 1);
         let Err(error) = Link::open(server, primary, term).and_then(Link::follow);
         let reason = format!("the link to {}:{} failed: {error}", primary.host, primary.port);
-        // The next attempt must ask for the offset after all that this one has applied.
-        let (retired, wait) = channel::<()>();
         in_term(server, term, move |db| {
-            db.at_retirement(move |_, _| drop(retired));
             if db.regime().replication.failover == Failover::Switching {
                 return Takeover::abort(db, &reason);
             }
             log::warn!("Connecting again, since {reason}");
             db.change_regime(|regime| regime.replication.is_linked = false);
         });
-        _ = wait.recv();
+        // The next attempt must ask for the offset after all that this one has applied.
+        await_retired(server);
         report(server, term, |status| {
             if std::mem::take(&mut status.stage) == Stage::Up {
                 status.changed = Some(Instant::now());

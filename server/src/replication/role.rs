@@ -30,15 +30,14 @@ pub fn follow(db: &mut Keyspace<'_>, primary: Primary, failover: Failover) {
     spawn(db.server, "link", move |server| {
         if was_primary {
             await_admitted(server);
+            await_retired(server);
         }
-        let (retired, wait) = channel::<()>();
         with_everything(server, move |db| {
             if db.regime().replication.term == term {
                 stop_feeding(db, was_primary);
-                db.at_retirement(move |_, _| drop(retired));
             }
         });
-        _ = wait.recv();
+        await_retired(server);
         link::keep(server, &primary, term);
     });
 }
@@ -46,16 +45,11 @@ pub fn follow(db: &mut Keyspace<'_>, primary: Primary, failover: Failover) {
 fn stop_feeding(db: &mut Keyspace<'_>, was_primary: bool) {
     db.change_regime(|regime| regime.replication.feeds = false);
     if was_primary {
-        for client in db.server.clients_by_id() {
+        for client in db.server.clients_by_id().iter().filter(|it| it.activity.blocked.get() > 0) {
             db.unblock(client.reference.id, Unblock::Error(DEMOTED));
         }
     }
-    db.at_retirement(|hub, post| {
-        hub.is_feeding = false;
-        for (_, waiter) in hub.waiters.drain(..) {
-            post.server.answer(waiter.client, format!("-{DEMOTED}\r\n").into());
-        }
-    });
+    db.at_retirement(|hub, _| hub.is_feeding = false);
 }
 
 pub fn promote(db: &mut Keyspace<'_>) {
@@ -92,4 +86,11 @@ pub fn await_admitted(server: &Server) {
     }
     drop(sender);
     _ = all_ran.recv();
+}
+
+/// Returns once every round that has a ticket has had its effects.
+pub fn await_retired(server: &Server) {
+    let (retired, wait) = channel::<()>();
+    server.run(LaneSet::of(0), |db| db.at_retirement(move |_, _| drop(retired)));
+    _ = wait.recv();
 }

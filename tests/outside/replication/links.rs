@@ -68,6 +68,13 @@ fn wait_counts_only_replicas_that_have_the_write() {
     client.ok("SET key 2");
     assert_eq!(client.call("WAIT 1 0").integer(), 1);
     assert_eq!(client.call("WAIT 2 50").integer(), 1);
+    let mut waiter = primary.client();
+    let id = waiter.call("CLIENT ID").integer();
+    waiter.send("WAIT 2 0");
+    client.wait_for_info("blocked_clients", "1");
+    assert_eq!(client.call(format!("CLIENT UNBLOCK {id}")).integer(), 1);
+    assert_eq!(waiter.read().integer(), 1);
+    assert_eq!(client.info_number("blocked_clients"), 0);
 }
 
 #[test]

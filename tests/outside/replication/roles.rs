@@ -62,11 +62,17 @@ fn a_failover_that_times_out_lets_writes_go_on() {
 fn demotion_unblocks_clients_and_is_written_to_the_configuration() {
     let primary = ostraca("");
     let mut server = start(Launch::ostraca().config_file(""));
-    let (mut client, mut blocked) = (server.client(), server.client());
-    blocked.send("BLPOP list 0");
-    client.wait_for_info("blocked_clients", "1");
+    let mut client = server.client();
+    let blocked = ["BLPOP list 0", "WAIT 1 0", "WAITAOF 0 1 0"].map(|request| {
+        let mut client = server.client();
+        client.send(request);
+        client
+    });
+    client.wait_for_info("blocked_clients", "3");
     follow(&server, &primary);
-    assert!(blocked.read().to_string().contains("UNBLOCKED"));
+    for mut client in blocked {
+        assert!(client.read().to_string().contains("UNBLOCKED"));
+    }
     assert_eq!(client.call("HELLO 2").field("role").text(), "replica");
     client.ok("CONFIG REWRITE");
     server.kill();

@@ -108,9 +108,13 @@ impl Keyspace<'_> {
         if self.bench.parked.is_some() { self.bench.parked.take() } else { None }
     }
 
-    /// Ends a connection's wait, if it is blocked on the shards on loan.
+    /// Ends a connection's wait, if it is blocked on the shards on loan, or in WAIT or WAITAOF.
     pub fn unblock(&mut self, client: u64, how: Unblock) -> bool {
+        let (server, error) =
+            (self.server, if let Unblock::Error(text) = how { Some(text) } else { None });
         self.unblock_if(client, how, |_| true)
+            || server.replication.hub().unblock(server, client, error)
+            || server.persistence.log().unblock(server, client, error)
     }
 
     /// Times a wait out, unless it was served meanwhile and the connection has gone on to another.
