@@ -77,8 +77,20 @@ fn parse_plain(input: &[u8], start: usize, spans: &mut Vec<Span>) -> Option<usiz
     let &[b'*', count @ b'1'..=b'9', b'\r', _] = input.get(start..)?.first_chunk()? else {
         return None;
     };
-    let (first_span, mut at) = (spans.len(), start + 4);
-    for _ in b'0'..count {
+    parse_plain_arguments(input, start + 4, count - b'0', spans)
+}
+
+/// Adds `count` arguments from `at` on to the spans, if they are whole and of under a thousand
+/// bytes each. Returns their end.
+#[inline(always)]
+pub fn parse_plain_arguments(
+    input: &[u8],
+    mut at: usize,
+    count: u8,
+    spans: &mut Vec<Span>,
+) -> Option<usize> {
+    let first_span = spans.len();
+    for _ in 0..count {
         let digit = |byte: u8| usize::from(byte - b'0');
         let (length, start) = match input.get(at..).and_then(<[u8]>::first_chunk) {
             Some(&[b'$', a @ b'0'..=b'9', b'\r', _, _]) => (digit(a), at + 4),

@@ -67,6 +67,10 @@ impl Merger {
     fn merge_steps(&mut self, round: &Round, steps: Range<usize>, out: &mut Reply) -> usize {
         let mut next = steps.start;
         while next < steps.end {
+            next += self.copy_replies(&round.steps[next..steps.end], out);
+            if next == steps.end {
+                break;
+            }
             let (step, start) = (&round.steps[next], out.mark());
             next += 1;
             match step.work {
@@ -87,6 +91,21 @@ impl Merger {
             }
         }
         next
+    }
+
+    /// Copies replies for as long as that is all there is to do. Returns the number of steps.
+    #[inline]
+    fn copy_replies(&mut self, steps: &[Step], out: &mut Reply) -> usize {
+        let is_plain = |step: &&Step| {
+            matches!(step.work, Work::Command(_)) & !step.caller.flags.contains(CallerFlags::SILENT)
+        };
+        let steps = if self.is_memcached { &[] } else { steps };
+        let sources = self.sources.as_mut_slice();
+        steps
+            .iter()
+            .take_while(is_plain)
+            .map(|step| out.raw(sources[usize::from(step.part)].take()))
+            .count()
     }
 
     /// The first error among the pieces, if there is one, answers for them all.

@@ -18,6 +18,7 @@ mod lookahead;
 mod mail;
 mod memcached;
 mod merger;
+mod openings;
 mod plan;
 mod planner;
 mod rationing;

@@ -8,6 +8,7 @@ use super::Regime;
 use super::desk::{Desk, Next};
 use super::keyspace::Workbench;
 use super::links::LinkHold;
+use super::openings::Openings;
 use super::plan::{Batch, Plan, Round, Task};
 use super::transaction::Transaction;
 use crate::client::{Caller, CallerFlags, Client};
@@ -127,6 +128,7 @@ pub struct Planner<'s> {
     last_ticket: u64,
     epoch: u64,
     desk: Desk<'s>,
+    openings: Openings,
 }
 
 impl<'s> Planner<'s> {
@@ -140,6 +142,7 @@ impl<'s> Planner<'s> {
             links: LaneSet::default(),
             last_ticket: 0,
             epoch,
+            openings: Openings::default(),
             desk: Desk { server, stats, bench: Workbench::new(server), now: 0 },
         }
     }
@@ -212,6 +215,21 @@ impl<'s> Planner<'s> {
         let (mut requests, mut changes_session) = (0, false);
         let is_memcached = dialogue.client.peer.is_memcached;
         let stop = loop {
+            if !is_memcached && !dialogue.transaction.is_open() {
+                let (Desk { server, bench, .. }, before) = (&self.desk, plan.steps.len());
+                at = self.openings.plan(
+                    server,
+                    &bench.regime,
+                    plan,
+                    dialogue,
+                    at..end,
+                    first_step + most_steps,
+                );
+                requests += (plan.steps.len() - before) as u64;
+                if at == end {
+                    break Stop::Drained;
+                }
+            }
             let planned = match is_memcached {
                 true => self.desk.plan_memcached(plan, dialogue, at..end),
                 false => self.desk.plan_resp(plan, dialogue, at..end, limits),

@@ -56,9 +56,14 @@ impl Plan {
     /// Adds the steps that run a request.
     #[inline(always)]
     pub(super) fn route(&mut self, server: &Server, request: Request) {
-        if !request.command.has_one_leading_key {
-            return self.route_by_reach(server, request);
+        match request.command.has_one_leading_key {
+            true => self.route_by_first_key(server, request),
+            false => self.route_by_reach(server, request),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn route_by_first_key(&mut self, server: &Server, request: Request) {
         let key = self.spans[request.spans.start as usize + 1];
         let lane = server.sharding.lane(key.of(&self.input));
         self.add_step(self.whole_step(request, Some(key), lane));

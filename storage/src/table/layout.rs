@@ -152,6 +152,10 @@ impl Layout {
 
     #[inline]
     pub fn key_offset(self) -> usize {
+        if !self.has_extension() && !self.has_long_key() {
+            return self.extension_offset();
+        }
+        std::hint::cold_path();
         self.long_key_length_offset() + if self.has_long_key() { 4 } else { 0 }
     }
 
