@@ -1,6 +1,9 @@
-//! The wall clock. Commands never read it for deadlines: they use their round's time.
+//! The clocks. Commands never read them for deadlines: they use their round's time.
 
 use std::time::{Duration, SystemTime};
+
+/// For whatever decides by the time that has passed, so that a simulation can replace it.
+pub use std::time::Instant;
 
 pub fn since_epoch() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()

@@ -27,6 +27,7 @@ mod server;
 mod service;
 mod startup;
 mod stats;
+mod threads;
 
 pub use startup::main;
 

@@ -8,13 +8,14 @@ use super::keyspace::{Keyspace, Located, Workbench};
 use super::lookahead::Lookahead;
 use super::plan::{Batch, Output, Plan, Replies, Round, Step, Work};
 use super::{Mail, Pushes, Shard, rationing, timing};
+use crate::clock::Instant;
 use crate::server::Server;
 use crate::stats::Stats;
 use crate::{lock, observe};
 use ostraca_order::{Errands, Lane, Phase, Runner};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The most brief steps between two readings of the clock.
 const TIMED_TOGETHER: usize = 32;

@@ -100,7 +100,7 @@ pub struct Parked {
 /// One connection's run of steps.
 pub struct Batch {
     pub client: Arc<Client>,
-    pub(super) steps: Range<usize>,
+    pub steps: Range<usize>,
     /// The reply bytes that the connection may still be given, by all shards together.
     pub(super) allowance: AtomicIsize,
     /// Set if the last command did not answer.

@@ -87,7 +87,7 @@ impl<'s> Front<'s> {
     }
 
     fn poll_events(&mut self, timeout: Option<Duration>) {
-        if let Err(error) = self.poll.poll(&mut self.events, timeout) {
+        if let Err(error) = crate::threads::poll(&mut self.poll, &mut self.events, timeout) {
             assert_eq!(error.kind(), ErrorKind::Interrupted, "the event loop failed: {error}");
         }
         self.now = clock::now();
