@@ -103,12 +103,13 @@ impl Folder {
         }
     }
 
-    /// Makes the end of a log that has been read its end for good. Otherwise the rounds that were
-    /// dropped, or those that had not reached the disk, could change after the next crash.
+    /// Makes what has been read the folder's data for good. Otherwise the rounds that were dropped,
+    /// or whatever had not reached the disk, could change after the next crash.
     pub fn close_log(&mut self, ending: &Ending) -> Result<(), Error> {
         let mut manifest = self.manifest.clone().unwrap_or_default();
         let Some(log) = manifest.logs.last_mut().filter(|log| log.rounds.is_none()) else {
-            return Ok(());
+            // A killed process may have renamed the manifest into place, and not yet synced that.
+            return self.disk.sync().in_file(MANIFEST);
         };
         for file in &ending.files {
             self.disk.cut(&file.name, file.kept).in_file(&file.name)?;

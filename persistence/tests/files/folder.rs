@@ -111,6 +111,29 @@ impl Server {
 }
 
 #[test]
+fn a_snapshot_that_was_loaded_after_a_kill_survives_a_power_cut() {
+    for changes in 0..12 {
+        let (disk, mut random) = (MemoryDisk::default(), Rng::with_seed(changes as u64));
+        let mut server = Server::start(&disk, random.fork()).unwrap();
+        let sets = [server.folder.next_set(1), server.folder.next_set(1)];
+        server.save(sets[0], 3).unwrap();
+        server.folder.commit(sets[0], false, &[]).unwrap();
+        server.save(sets[1], 6).unwrap();
+        disk.fail_after(Some(changes));
+        _ = server.folder.commit(sets[1], false, &[]);
+        disk.fail_after(None);
+
+        let mut folder = open(&disk).unwrap();
+        let loaded = recover(&mut folder).unwrap();
+        folder.leftovers(None)();
+        for _ in 0..20 {
+            let mut folder = open(&disk.after_power_cut(&mut random)).unwrap();
+            assert_eq!(recover(&mut folder).unwrap(), loaded, "after {changes} changes");
+        }
+    }
+}
+
+#[test]
 fn power_cuts_at_any_moment_leave_a_prefix_with_every_synced_write() {
     let mut total = 0;
     for seed in 0..300 {
