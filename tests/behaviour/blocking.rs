@@ -169,3 +169,16 @@ fn no_element_is_lost_or_delivered_twice_while_timeouts_race_with_pushes() {
         client.check(["EXISTS", a, b, c, d], "0");
     });
 }
+
+#[test]
+fn swapdb_serves_waiters_in_the_same_order_on_any_number_of_shards() {
+    with_keys(|server, client, _| {
+        let keys = ["f", "c", "a", "e", "b", "d"];
+        client.ok("SELECT 1");
+        keys.iter().for_each(|key| client.check(["RPUSH", key, key], "1"));
+        let _waiters = keys.map(|key| blocked(server, format!("BLMOVE {key} all LEFT RIGHT 0")));
+        client.ok("SWAPDB 0 1");
+        client.ok("SELECT 0");
+        client.check("LRANGE all 0 -1", "[a b c d e f]");
+    });
+}

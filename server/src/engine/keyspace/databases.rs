@@ -4,6 +4,7 @@ use super::Keyspace;
 use crate::engine::Disposal;
 use crate::engine::shard::Database;
 use ostraca_storage::Entry;
+use std::collections::BTreeSet;
 
 const FEW_KEYS: usize = 64;
 
@@ -53,11 +54,13 @@ impl Keyspace<'_> {
 
     /// Tells watchers and waiters that `db` is about to hold the keys of `source`, or none.
     fn announce_replacement(&mut self, db: u32, source: Option<u32>) {
+        // Sorted, so that the order of service depends neither on shards nor on a hash's secret.
+        let awaited = self.shards().flat_map(|shard| shard.waiters.keys(db));
+        let awaited: BTreeSet<Vec<u8>> = awaited.map(Vec::from).collect();
+        awaited.iter().for_each(|key| self.mark_ready(db, key));
         for index in 0..self.shards.len() {
             let shard = &self.shards[index];
-            let awaited: Vec<Vec<u8>> = shard.waiters.keys(db).map(Vec::from).collect();
             let watched: Vec<Vec<u8>> = shard.watches.keys(db).map(Vec::from).collect();
-            awaited.iter().for_each(|key| self.mark_ready(db, key));
             for key in watched {
                 let liveness = |db| self.stored(db, &key).map(|entry| self.is_live(entry));
                 let (old, new) = (liveness(db), source.and_then(liveness));
