@@ -27,16 +27,18 @@ mod server;
 mod service;
 mod startup;
 mod stats;
+#[cfg(not(test))]
 mod threads;
+
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+use simulation::threads;
 
 pub use startup::main;
 
-use std::sync::{Mutex, MutexGuard};
-
-/// A panic ends the process, so no lock is ever poisoned.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("a panic ends the process")
-}
+use std::sync::Mutex;
+use threads::lock;
 
 /// The contents of a mutex that nobody else can reach.
 fn unshared<T>(mutex: &mut Mutex<T>) -> &mut T {

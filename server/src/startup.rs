@@ -108,6 +108,9 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
     service::settle(&config)?;
     let server = start_workers(Regime::new(config, users), file, commands, listeners)?;
     service::introduce(&server);
+    // Otherwise a limit on the size of files would kill the process, not fail a write.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())
+        .map_err(|error| format!("cannot handle SIGXFSZ: {error}"))?;
     persistence::start(&server)?;
     crate::replication::start(&server);
     net::listen(&server, listener_poll).map_err(|error| format!("the listener failed: {error}"))

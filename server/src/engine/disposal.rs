@@ -1,5 +1,6 @@
 //! Frees what is large on a thread of its own, so that no command waits for it.
 
+use crate::threads;
 use ostraca_storage::{Value, memory};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -28,8 +29,8 @@ impl Disposal {
 
     pub fn start() -> Self {
         let (jobs, queue) = sync_channel::<Job>(BACKLOG);
-        let thread = std::thread::Builder::new().name("disposal".into());
-        thread.spawn(move || queue.iter().for_each(|job| job())).expect("a thread can start");
+        let work = move || std::iter::from_fn(|| threads::receive(&queue)).for_each(|job| job());
+        threads::spawn("disposal", work).expect("a thread can start");
         Self { jobs, counts: Arc::default() }
     }
 

@@ -306,6 +306,8 @@ impl<'s> Planner<'s> {
             }
             self.last_ticket = self.open.ticket();
         }
+        #[cfg(test)]
+        crate::simulation::note_round(&self.open);
         let next = self.spare_round();
         Some(std::mem::replace(&mut self.open, next))
     }

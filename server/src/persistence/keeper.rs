@@ -5,15 +5,15 @@ use super::saving::{Capture, save, stop_log, switch_log, sync_log, tidy};
 use super::status::{Purpose, total_changes};
 use super::{Outcome, load, open_folder, syncer, with_everything};
 use crate::client::ClientRef;
+use crate::clock::Instant;
 use crate::engine::Effect;
 use crate::lock;
 use crate::scripting::Functions;
 use crate::server::Server;
+use crate::threads::{receive, receive_within, spawn};
 use ostraca_persistence::RedisNames;
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// Counting changes takes every shard, so `save` rules are looked at less often.
@@ -34,8 +34,6 @@ pub enum Job {
 
 /// Starts loading, which ends the process if it fails. The workers must be running.
 pub fn start(server: &Server) -> Result<(), String> {
-    // Otherwise a limit on the size of files would kill the process, not fail a write.
-    let ignored = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
     with_everything(server, |db| db.change_regime(|regime| regime.loading = true));
     let (keeper, syncer, (loaded, wait)) = (server.share(), server.share(), channel::<()>());
     let keep = move || {
@@ -46,17 +44,17 @@ pub fn start(server: &Server) -> Result<(), String> {
         let jobs = lock(&keeper.persistence.unstarted).take().expect("there is one keeper");
         keep(&keeper, &jobs);
     };
-    ignored
-        .and_then(|_| {
-            thread::Builder::new().name("syncer".into()).spawn(move || syncer::run(&syncer))
-        })
-        .and_then(|_| thread::Builder::new().name("keeper".into()).spawn(keep))
+    spawn("syncer", move || syncer::run(&syncer))
+        .and_then(|()| spawn("keeper", keep))
         .map_err(|error| format!("cannot start persistence: {error}"))?;
-    _ = wait.recv_timeout(QUIET_LOADING);
+    receive_within(&wait, QUIET_LOADING);
     Ok(())
 }
 
 fn cannot_load(error: &dyn std::error::Error) -> ! {
+    if cfg!(test) {
+        panic!("cannot load the data: {error}");
+    }
     log::error!("Cannot load the data: {error}");
     std::process::exit(1)
 }
@@ -113,7 +111,7 @@ fn resume(server: &Server) -> Outcome {
             let set = folder.next_set(server.sharding.shards());
             folder.create_log(set).and_then(|writer| folder.continue_log(0, set).map(|()| writer))
         })?;
-        _ = with_everything(server, |db| switch_log(db, Some(writer), Standing::Settled)).recv();
+        receive(&with_everything(server, |db| switch_log(db, Some(writer), Standing::Settled)));
     }
     Ok(())
 }
@@ -122,7 +120,7 @@ fn resume(server: &Server) -> Outcome {
 fn sync_retired_log(server: &Server) -> Outcome {
     let (retired, wait) = channel::<()>();
     with_everything(server, |db| db.emit(|_| Effect::Log(Box::new(LogOrder::Signal(retired)))));
-    _ = wait.recv();
+    receive(&wait);
     sync_log(server)
 }
 
@@ -136,24 +134,24 @@ fn finish_loading(server: &Server) {
 fn keep(server: &Server, jobs: &Receiver<Job>) {
     let mut rules_seen = Instant::now();
     loop {
-        let (waiting, outcome) = match jobs.recv_timeout(PERIOD) {
-            Ok(Job::Save { capture, waiting }) => (waiting, save(server, capture, &[])),
-            Ok(Job::SaveNext { waiting }) if server.persistence.status().claim(Purpose::Save) => {
+        let (waiting, outcome) = match receive_within(jobs, PERIOD) {
+            Some(Job::Save { capture, waiting }) => (waiting, save(server, capture, &[])),
+            Some(Job::SaveNext { waiting }) if server.persistence.status().claim(Purpose::Save) => {
                 (waiting, save(server, None, &[]))
             }
-            Ok(Job::Alone(work)) if server.persistence.status().claim(Purpose::Replication) => {
+            Some(Job::Alone(work)) if server.persistence.status().claim(Purpose::Replication) => {
                 work(server);
                 server.persistence.status().release();
                 (None, Ok(()))
             }
-            Ok(job @ (Job::SaveNext { .. } | Job::Alone(_))) => {
+            Some(job @ (Job::SaveNext { .. } | Job::Alone(_))) => {
                 server.persistence.send(job);
                 continue;
             }
-            Ok(Job::Reload { saves_first, waiting }) => {
+            Some(Job::Reload { saves_first, waiting }) => {
                 (Some(waiting), reload(server, saves_first))
             }
-            Err(_) => (None, Ok(())),
+            None => (None, Ok(())),
         };
         if let Some(client) = waiting {
             server.answer(client, if outcome.is_ok() { "+OK\r\n" } else { "-ERR\r\n" }.into());

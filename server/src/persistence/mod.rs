@@ -32,10 +32,11 @@ use crate::client::{CallerFlags, Client, ClientRef, Peer, Session};
 use crate::engine::Keyspace;
 use crate::lock;
 use crate::server::Server;
+use crate::threads::{Signal, in_parallel, receive};
 use ostraca_persistence::{Folder, LocalDisk};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Why something failed, in words for the server's log.
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -45,7 +46,7 @@ pub struct Persistence {
     folder: Mutex<Option<(PathBuf, Folder)>>,
     log: Mutex<Log>,
     /// The syncer has something to do with the log.
-    sync_wanted: Condvar,
+    sync_wanted: Signal,
     /// Held while a log's files are being synced.
     syncing: Mutex<()>,
     status: Mutex<Status>,
@@ -63,7 +64,7 @@ impl Default for Persistence {
         Self {
             folder: Mutex::default(),
             log: Mutex::default(),
-            sync_wanted: Condvar::new(),
+            sync_wanted: Signal::default(),
             syncing: Mutex::default(),
             status: Mutex::default(),
             jobs,
@@ -102,6 +103,10 @@ impl Persistence {
 }
 
 fn open_folder(dir: &Path, to_write: bool) -> Outcome<Folder> {
+    #[cfg(test)]
+    if let Some(disk) = crate::simulation::mounted_disk() {
+        return Ok(Folder::open(disk)?);
+    }
     let disk = LocalDisk::new(dir).and_then(|disk| {
         if to_write {
             disk.lock()?;
@@ -118,26 +123,5 @@ pub fn with_everything<T: Send + 'static>(
 ) -> T {
     let (sender, result) = channel();
     server.run(server.sharding.everything(), move |db| _ = sender.send(work(db)));
-    result.recv().expect("every task runs")
-}
-
-/// Runs `work` on a thread for each item, and `meanwhile` on this one. Returns the first failure.
-fn in_parallel<T: Send>(
-    items: impl IntoIterator<Item = T>,
-    work: impl Fn(T) -> Outcome + Sync,
-    meanwhile: impl FnOnce() -> Outcome,
-) -> Outcome {
-    std::thread::scope(|scope| {
-        let work = &work;
-        let run = |item| {
-            scope.spawn(move || {
-                let outcome = work(item);
-                ostraca_storage::memory::publish();
-                outcome
-            })
-        };
-        let threads: Vec<_> = items.into_iter().map(run).collect();
-        meanwhile()?;
-        threads.into_iter().try_for_each(|thread| thread.join().expect("a panic ends the process"))
-    })
+    receive(&result).expect("every task runs")
 }

@@ -4,6 +4,7 @@ use super::{Outcome, load};
 use crate::commands::Flag;
 use crate::engine::{Keyspace, Mail, Recording, describe};
 use crate::server::Server;
+use crate::threads::receive;
 use ostraca_protocol::{Args, Limits, Parsed, parse};
 use ostraca_text::parse_i64;
 use std::collections::VecDeque;
@@ -81,7 +82,8 @@ impl<'s> Replay<'s> {
     }
 
     fn wait(&mut self, at_most: usize) -> Outcome {
-        for failure in self.running.drain(..self.running.len().saturating_sub(at_most)).flatten() {
+        let done = self.running.drain(..self.running.len().saturating_sub(at_most));
+        for failure in done.flat_map(|batch| std::iter::from_fn(move || receive(&batch))) {
             if self.is_strict {
                 return Err(failure.into());
             }

@@ -11,6 +11,7 @@ use crate::client::ClientRef;
 use crate::engine::{Effect, Keyspace};
 use crate::lock;
 use crate::server::Server;
+use crate::threads::receive;
 use ostraca_config::ShutdownOptions;
 use ostraca_order::LaneSet;
 use ostraca_persistence::log::LogWriter;
@@ -111,7 +112,7 @@ fn write_and_commit(
             (Capture::begin(db), next_log.map(|next| switch_log(db, Some(next), standing)))
         }),
     };
-    let write = |(source, file): (Source, Box<dyn DiskFile>)| {
+    let write = |(source, file): (Source, Box<dyn DiskFile>)| -> Outcome {
         Ok(source.write(server, &*file, NEWEST_VERSION)?.sync()?)
     };
     in_parallel(sources.into_iter().zip(files), write, || {
@@ -142,7 +143,7 @@ pub fn switch_log(
 /// after a failure, it is the snapshot that lets the next log count.
 fn close_log(server: &Server, previous: &Receiver<Option<LogWriter>>, next: Option<FileSet>) {
     let persistence = &server.persistence;
-    let Some(writer) = previous.recv().expect("every round retires") else { return };
+    let Some(writer) = receive(previous).expect("every round retires") else { return };
     let turn = lock(&persistence.syncing);
     let synced = syncer::sync(writer.files());
     drop(turn);

@@ -10,6 +10,7 @@
 
 use crate::engine::{Database, Keyspace, Shard, usage};
 use crate::server::Server;
+use crate::threads::receive;
 use ostraca_order::{Lane, LaneSet};
 use ostraca_persistence::rdb::{Attributes, Chunk, NEWEST_VERSION, ValueRef, Writer};
 use ostraca_storage::{Content, Entry, Position, Value};
@@ -222,7 +223,7 @@ impl Source {
             }
         });
         let mut writer = writer?;
-        if let Some(database) = stream_database.and_then(|database| database.recv().ok()) {
+        if let Some(database) = stream_database.and_then(|database| receive(&database)) {
             writer.auxiliary(STREAM_DATABASE, database.to_string().as_bytes())?;
         }
         writer.finish()
@@ -235,7 +236,7 @@ impl Source {
     fn drain(self, server: &Server, mut take: impl FnMut(Piece)) {
         let ask = |lane| server.run(LaneSet::of(lane), slice);
         (0..SLICES_AHEAD).for_each(|_| self.lanes.iter().for_each(ask));
-        for piece in self.pieces {
+        while let Some(piece) = receive(&self.pieces) {
             if let Some(lane) = piece.unfinished {
                 ask(lane);
             }

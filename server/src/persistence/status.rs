@@ -1,10 +1,10 @@
 //! What is running, what is due, and what INFO says of it.
 
-use crate::clock;
+use crate::clock::{self, Instant};
 use crate::engine::Keyspace;
 use ostraca_config::Config;
 use std::fmt::Display;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// After a failure, nothing starts unasked for this long.
 const RETRY_DELAY: Duration = Duration::from_secs(5);

@@ -4,12 +4,13 @@
 
 use super::log::Standing;
 use super::{Log, Outcome, in_parallel};
+use crate::clock::{self, Instant};
+use crate::lock;
 use crate::server::Server;
-use crate::{clock, lock};
 use ostraca_config::AppendFsync;
 use ostraca_persistence::log::LogFiles;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
@@ -54,11 +55,7 @@ pub fn run(server: &Server) {
         if !must_sync || log.failure().is_some() {
             let pause =
                 if log.writer.is_some() || !log.waiters.is_empty() { pause } else { Duration::MAX };
-            log = persistence
-                .sync_wanted
-                .wait_timeout(log, pause)
-                .expect("a panic ends the process")
-                .0;
+            log = persistence.sync_wanted.wait(&persistence.log, log, pause);
         }
     }
 }

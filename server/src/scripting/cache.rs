@@ -51,6 +51,12 @@ thread_local! {
     static SHORTCUTS: RefCell<Shortcuts> = RefCell::default();
 }
 
+/// The shortcuts lead into one server's cache, and a simulation's thread serves many.
+#[cfg(test)]
+pub fn forget_shortcuts() {
+    SHORTCUTS.take();
+}
+
 impl Cache {
     /// Finds a script by its digest, in either letter case.
     pub fn by_sha(&self, sha: &[u8]) -> Option<Handle> {

@@ -12,6 +12,8 @@ mod run;
 pub use busy::Language;
 pub use functions::Functions;
 pub use run::{Invocation, compile, run_function, run_script};
+#[cfg(test)]
+pub use {cache::forget_shortcuts, run::is_running};
 
 use crate::commands::{CommandError, Registered, error};
 use ostraca_protocol::Args;

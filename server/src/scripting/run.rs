@@ -67,6 +67,12 @@ thread_local! {
     static BUFFERS: RefCell<Buffers> = RefCell::default();
 }
 
+/// Whether this thread is in the middle of a script.
+#[cfg(test)]
+pub fn is_running() -> bool {
+    BUFFERS.with(|buffers| buffers.try_borrow_mut().is_err())
+}
+
 fn with_interpreter<T>(server: &Server, work: impl FnOnce(&mut Interpreter) -> T) -> T {
     ENGINE.with_borrow_mut(|(engine, reported)| {
         let flushes = server.scripts.cache.flushes();

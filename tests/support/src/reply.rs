@@ -37,7 +37,7 @@ impl Reply {
     }
 
     /// Reads one reply, and appends its bytes to `raw`.
-    pub(crate) fn read(input: &mut impl BufRead, raw: &mut Vec<u8>) -> io::Result<Reply> {
+    pub fn read(input: &mut impl BufRead, raw: &mut Vec<u8>) -> io::Result<Reply> {
         let start = raw.len();
         input.read_until(b'\n', raw)?;
         if !raw[start..].ends_with(b"\n") {

@@ -130,6 +130,8 @@ impl Keyspace<'_> {
     ) -> bool {
         let waiter = self.shards().find_map(|shard| shard.waiters.of_client(client));
         let Some(waiter) = waiter.filter(|waiter| is_meant(waiter)) else { return false };
+        #[cfg(test)]
+        crate::simulation::note_unblocked(self.place, client);
         self.stats.commands[waiter.command.id].record(1, 0, self.config().latency_tracking);
         let mut reply = Reply::new(waiter.caller.protocol);
         match how {

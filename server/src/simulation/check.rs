@@ -1,0 +1,176 @@
+//! Holds a history, and what was recovered after it, against the oracle.
+
+use super::data::Data;
+use super::history::{Connection, Event, History};
+use super::oracle::Oracle;
+use ostraca_test_support::Reply;
+
+/// What the settings promise of a crash.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Promise {
+    /// What SAVE or WAITAOF has confirmed survives.
+    Confirmed,
+    /// So does what is over a second old.
+    Old,
+    /// So does all that came before any reply from a shard.
+    Acknowledged,
+}
+
+#[derive(Clone, Default)]
+struct Progress {
+    sent: usize,
+    answered: usize,
+    /// The time of its last request.
+    since: i64,
+}
+
+struct Check<'h> {
+    history: &'h History,
+    promise: Promise,
+    oracle: Oracle,
+    connections: Vec<Progress>,
+    /// How many events have been played, and how many must survive the crash.
+    played: usize,
+    promised: usize,
+    now: i64,
+}
+
+/// Panics at the first difference. Returns whether the crash lost anything.
+pub fn check(history: &History, recovered: &Data, promise: Promise) -> bool {
+    let start = history.start.as_ref().expect("the server had loaded");
+    let mut check = Check {
+        history,
+        promise,
+        oracle: Oracle::new(history, start),
+        connections: vec![Progress::default(); history.connections.len()],
+        played: 0,
+        promised: promised_events(history, promise),
+        now: start.time,
+    };
+    let mut survivors = start.becomes(recovered).then_some(0);
+    for (round, event) in history.events() {
+        check.play(history.rounds[round].ticket.map(|(_, time)| time), event);
+        let is_wanted = survivors < Some(check.promised) && check.played >= check.promised;
+        if is_wanted && check.oracle.data().becomes(recovered) {
+            survivors = Some(check.played);
+        }
+    }
+    let data = check.oracle.data();
+    if let Some(end) = &history.end {
+        assert!(data.becomes(end), "the data at rest should be:\n{data}");
+    }
+    check.check_endings();
+    assert!(
+        survivors >= Some(check.promised),
+        "the data recovered by {} is that of no prefix of {} events or more",
+        recovered.time,
+        check.promised
+    );
+    !data.becomes(recovered)
+}
+
+/// All but what only the oracle can tell: where a blocked command was served, or a push was made.
+fn promised_events(history: &History, promise: Promise) -> usize {
+    let is_promised = |round: usize, event: &Event| {
+        let Connection { requests, replies, .. } = &history.connections[event.connection];
+        let exchange = event.request.and_then(|it| Some((requests[it].name(), replies.get(it)?)));
+        let is_confirmed = match exchange {
+            Some(("SAVE", reply)) => !reply.is_error(),
+            Some(("WAITAOF", Reply::Array(counts))) => counts[0].integer() == 1,
+            _ => false,
+        };
+        let is_acknowledged = exchange.is_some() && history.rounds[round].ticket.is_some();
+        is_confirmed
+            || promise != Promise::Confirmed && round < history.old_rounds
+            || promise == Promise::Acknowledged && is_acknowledged
+    };
+    let events = (1..).zip(history.events());
+    events.filter(|(_, (round, event))| is_promised(*round, event)).last().map_or(0, |it| it.0)
+}
+
+impl Check<'_> {
+    /// An event has a time if it has a ticket.
+    fn play(&mut self, time: Option<i64>, &Event { connection, request, .. }: &Event) {
+        self.played += 1;
+        let (number, client) = (self.played, connection + 1);
+        if let Some(time) = time {
+            assert!(time >= self.now, "event {number} goes back in time");
+            self.now = time;
+            self.oracle.advance_to(time);
+        }
+        let Connection { requests, has_left, .. } = &self.history.connections[connection];
+        let progress = &mut self.connections[connection];
+        let is_blocked = progress.answered < progress.sent;
+        if let Some(index) = request {
+            assert!(index == progress.sent, "event {number} is out of its connection's order");
+            assert!(!is_blocked, "at event {number}, client {client} should still be blocked");
+            (progress.sent, progress.since) = (index + 1, self.now);
+            self.oracle.run(connection, &requests[index]);
+        } else {
+            assert!(is_blocked, "by event {number}, client {client} should have been served");
+            let deadline = requests[progress.answered].patience().map(|it| progress.since + it);
+            let is_due = *has_left || deadline.is_some_and(|it| it <= self.now);
+            assert!(is_due, "event {number} ends a wait early");
+            self.oracle.time_out(connection);
+        }
+        for (index, Connection { requests, .. }) in self.history.connections.iter().enumerate() {
+            let Progress { sent, answered, .. } = self.connections[index];
+            if answered < sent || sent > 0 && requests[0].name() == "PSUBSCRIBE" {
+                self.compare_replies(index, time.is_some());
+            }
+        }
+    }
+
+    fn compare_replies(&mut self, connection: usize, has_ticket: bool) {
+        let Connection { requests, replies, .. } = &self.history.connections[connection];
+        for mut expected in self.oracle.receive(connection) {
+            let index = self.connections[connection].answered;
+            self.connections[connection].answered += 1;
+            let Some(mut reply) = replies.get(index).cloned() else { continue };
+            if has_ticket && self.promise == Promise::Acknowledged {
+                self.promised = self.promised.max(self.played);
+            }
+            let request = requests.get(index);
+            if request.is_some_and(|request| request.is_unordered()) {
+                [&mut reply, &mut expected]
+                    .into_iter()
+                    .flat_map(Reply::items_mut)
+                    .for_each(|it| it.sort());
+            }
+            assert!(
+                reply == expected || request.is_some_and(|request| request.is_upkeep()),
+                "at event {}, client {} should get {expected}, but got {reply}",
+                self.played,
+                connection + 1
+            );
+        }
+    }
+
+    /// No reply came from nowhere, and if the server came to rest, it owes none.
+    fn check_endings(&self) {
+        for (client, (connection, progress)) in
+            (1..).zip(self.history.connections.iter().zip(&self.connections))
+        {
+            let (
+                Connection { requests, replies, has_left, .. },
+                &Progress { sent, answered, since },
+            ) = (connection, progress);
+            assert!(
+                replies.len() <= answered,
+                "client {client} got {} from nowhere",
+                replies[answered]
+            );
+            let Some(end) = &self.history.end else { continue };
+            let is_blocked = answered < sent;
+            if *has_left {
+                assert!(!is_blocked, "client {client} has left, but is still blocked");
+            } else if is_blocked {
+                let deadline = requests[answered].patience().map(|it| since + it);
+                assert!(deadline.is_none_or(|it| it + 1 >= end.time), "client {client} is overdue");
+            } else {
+                assert!(sent == requests.len(), "client {client} has requests that never ran");
+            }
+            assert!(*has_left || replies.len() == answered, "client {client} lacks a reply");
+        }
+    }
+}

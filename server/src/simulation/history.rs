@@ -1,0 +1,133 @@
+//! What happened between one start of the server and its crash.
+//!
+//! The engine reports only places: which requests a round has, and where a wait was ended. All else
+//! is what the clients sent and received.
+
+use super::data::Data;
+use super::workload::Request;
+use crate::engine::Round;
+use ostraca_order::Plan;
+use ostraca_test_support::Reply;
+use std::cell::RefCell;
+use std::fmt;
+use std::rc::Rc;
+
+pub type Shared = Rc<RefCell<History>>;
+
+thread_local! {
+    static RECORDING: RefCell<Option<Shared>> = const { RefCell::new(None) };
+}
+
+#[derive(Default)]
+pub struct History {
+    /// The flags that the server was started with.
+    pub flags: String,
+    /// What it had loaded, if it got that far.
+    pub start: Option<Data>,
+    /// A connection's index is one less than its id.
+    pub connections: Vec<Connection>,
+    /// In order of submission, which is that of their tickets.
+    pub rounds: Vec<Submitted>,
+    pub tickets: u64,
+    /// What it held in the end, if it came to rest before the crash.
+    pub end: Option<Data>,
+    /// So many rounds had retired a good second before the crash.
+    pub old_rounds: usize,
+    pub had_power_cut: bool,
+}
+
+#[derive(Default)]
+pub struct Connection {
+    pub requests: Vec<Request>,
+    /// With pushes.
+    pub replies: Vec<Reply>,
+    /// How many of the requests have been in a round.
+    pub planned: usize,
+    pub has_left: bool,
+}
+
+pub struct Submitted {
+    /// With its time. A round that needs no shard has none.
+    pub ticket: Option<(u64, i64)>,
+    pub events: Vec<Event>,
+}
+
+pub struct Event {
+    /// That of its batch, for a request.
+    step: usize,
+    pub connection: usize,
+    /// Without one, the connection's wait is ended.
+    pub request: Option<usize>,
+}
+
+/// Has the engine's reports go to this history, or nowhere.
+pub fn record(history: Option<Shared>) {
+    RECORDING.set(history);
+}
+
+fn note(change: impl FnOnce(&mut History)) {
+    RECORDING.with_borrow(|history| history.as_ref().map(|it| change(&mut it.borrow_mut())));
+}
+
+/// The planner calls this as soon as it has submitted a round.
+pub fn note_round(round: &Round) {
+    note(|history| {
+        let ticket = (!round.lanes().is_empty()).then(|| (round.ticket(), round.time()));
+        if ticket.is_some() {
+            assert_eq!(round.ticket(), history.tickets, "tickets count without gaps");
+            history.tickets += 1;
+        }
+        let mut events = Vec::new();
+        for batch in &round.batches {
+            let (step, connection) = (batch.steps.start, batch.client.reference.id as usize - 1);
+            let planned = batch.client.activity.commands.get() as usize;
+            let first = std::mem::replace(&mut history.connections[connection].planned, planned);
+            events.extend((first..planned).map(|it| Event { step, connection, request: Some(it) }));
+        }
+        history.rounds.push(Submitted { ticket, events });
+    });
+}
+
+/// A blocked command is answered without having been served.
+pub fn note_unblocked((ticket, step): (u64, u32), client: u64) {
+    note(|history| {
+        let is_meant = |round: &&mut Submitted| round.ticket.is_some_and(|it| it.0 == ticket);
+        let events = &mut history.rounds.iter_mut().rfind(is_meant).unwrap().events;
+        events.push(Event { step: step as usize, connection: client as usize - 1, request: None });
+        events.sort_by_key(|event| event.step);
+    });
+}
+
+impl History {
+    /// In order of place, each with the index of its round.
+    pub fn events(&self) -> impl Iterator<Item = (usize, &Event)> {
+        let rounds = self.rounds.iter().enumerate();
+        rounds.flat_map(|(index, round)| round.events.iter().map(move |event| (index, event)))
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "=== Started with {}", self.flags)?;
+        if let Some(start) = &self.start {
+            write!(out, "Loaded by {}:\n{start}", start.time)?;
+        }
+        for (number, (round, event)) in (1..).zip(self.events()) {
+            let place = match self.rounds[round].ticket {
+                Some((ticket, time)) => format!("ticket {ticket} at {time}"),
+                None => "no ticket".into(),
+            };
+            write!(out, "{number:4}. {place:28} client {:<2} ", event.connection + 1)?;
+            let Connection { requests, replies, .. } = &self.connections[event.connection];
+            match event.request.map(|index| (&requests[index], replies.get(index))) {
+                Some((request, Some(reply))) => writeln!(out, "{request} -> {reply}")?,
+                Some((request, None)) => writeln!(out, "{request}")?,
+                None => writeln!(out, "stops waiting")?,
+            }
+        }
+        if let Some(end) = &self.end {
+            write!(out, "At rest by {}:\n{end}", end.time)?;
+        }
+        writeln!(out, "{}", if self.had_power_cut { "Power cut" } else { "Killed" })
+    }
+}

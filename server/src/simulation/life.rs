@@ -1,0 +1,149 @@
+//! One life of the server: it loads the disk, serves clients and crashes.
+
+use super::clients::Clients;
+use super::data::Data;
+use super::disk::{Fuse, SlowDisk};
+use super::history::{self, Shared};
+use super::memory_disk::MemoryDisk;
+use super::scheduler::{self, Scheduler};
+use super::{machine, workload::Workload};
+use crate::clock;
+use crate::engine::housekeeping;
+use crate::persistence::{self, with_everything};
+use crate::server::Server;
+use fastrand::Rng;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Longer than any timeout of the workload.
+const SHORT_REST: Duration = Duration::from_millis(50);
+/// Enough for `appendfsync everysec` to sync.
+const LONG_REST: Duration = Duration::from_millis(1250);
+/// No life is this long, unless something hangs.
+const MAX_AGE: Duration = Duration::from_secs(60);
+
+struct Life {
+    scheduler: Scheduler,
+    server: Arc<Server>,
+    history: Shared,
+    disk: SlowDisk,
+    born: Duration,
+    /// The crash comes a few turns after this ticket, unless the disk's fuse blows first.
+    last_ticket: u64,
+    turns_left: u8,
+}
+
+struct Crash;
+
+/// Fills in the history, and returns the time of the crash. Without a workload, it only loads.
+pub fn live(
+    history: &Shared,
+    disk: &MemoryDisk,
+    workload: Option<&mut Workload>,
+    born: Duration,
+    random: &mut Rng,
+) -> Duration {
+    let (fuse, last_ticket) = match random.u8(..6) {
+        _ if workload.is_none() => (Fuse::None, u64::MAX),
+        0 => (Fuse::AfterRenames(random.u8(..6)), u64::MAX),
+        1 | 2 => (Fuse::BeforeChanges(random.u8(..50)), u64::MAX),
+        3 | 4 => (Fuse::None, random.u64(..70)),
+        _ => (Fuse::None, u64::MAX),
+    };
+    let switch_odds = random.choice([3, 10, 40, 200]);
+    let mut life = Life {
+        scheduler: Scheduler::new(random.fork(), born, switch_odds),
+        server: machine::start(&history.borrow().flags),
+        history: Rc::clone(history),
+        disk: SlowDisk::mount(disk.clone(), fuse),
+        born,
+        last_ticket,
+        turns_left: random.u8(..40),
+    };
+    history::record(Some(Rc::clone(history)));
+    let clients = Clients::new(Arc::clone(&life.server), Rc::clone(history));
+    if let (Ok(()), Some(workload)) = (life.load(), workload) {
+        clients.start(workload, random);
+        _ = life.serve(&clients, if random.u8(..4) == 0 { LONG_REST } else { SHORT_REST });
+    }
+    clients.receive_all();
+    history::record(None);
+    clock::since_epoch()
+}
+
+impl Life {
+    fn load(&mut self) -> Result<(), Crash> {
+        let (server, history) = (Arc::clone(&self.server), Rc::clone(&self.history));
+        scheduler::spawn(move || {
+            persistence::start(&server).unwrap();
+            while server.regime.get().loading {
+                scheduler::sleep(housekeeping::PERIOD);
+            }
+            let start = with_everything(&server, Data::read);
+            history.borrow_mut().start = Some(start);
+            let mut reads_seen = None;
+            loop {
+                housekeeping::tick(&server);
+                // More often than the listener would while there are commands for it to fall among.
+                let reads = server.total(|counters| &counters.total_reads_processed);
+                let is_quiet = reads_seen.replace(reads) == Some(reads);
+                let share = if is_quiet { 1.0 } else { scheduler::random().f32().powi(3) };
+                scheduler::sleep(housekeeping::PERIOD.mul_f32(share));
+            }
+        });
+        self.run_until(|life, _| life.history.borrow().start.is_some())
+    }
+
+    fn serve(&mut self, clients: &Clients, rest: Duration) -> Result<(), Crash> {
+        self.run_until(|_, is_idle| is_idle && clients.are_done())?;
+        let (rounds, end) = (self.history.borrow().rounds.len(), clock::since_epoch() + rest);
+        self.run_until(|_, is_idle| is_idle && clock::since_epoch() >= end)?;
+        if rest == LONG_REST {
+            self.history.borrow_mut().old_rounds = rounds;
+        }
+        // A timeout may let a connection go on, so the data is read until nothing else has run.
+        loop {
+            let events = self.history.borrow().events().count();
+            let (sender, data) = std::sync::mpsc::channel();
+            self.server
+                .run(self.server.sharding.everything(), move |db| _ = sender.send(Data::read(db)));
+            self.scheduler.settle();
+            if self.history.borrow().events().count() == events {
+                self.history.borrow_mut().end = Some(data.try_recv().expect("every task runs"));
+                return Ok(());
+            }
+        }
+    }
+
+    /// `is_reached` is also told whether every thread waits.
+    fn run_until(&mut self, is_reached: impl Fn(&Self, bool) -> bool) -> Result<(), Crash> {
+        loop {
+            let is_idle = !self.scheduler.step();
+            if self.disk.has_blown() {
+                return Err(Crash);
+            }
+            if self.history.borrow().tickets > self.last_ticket {
+                self.turns_left = self.turns_left.checked_sub(1).ok_or(Crash)?;
+            }
+            if is_idle {
+                self.check_idleness();
+            }
+            if is_reached(self, is_idle) {
+                return Ok(());
+            }
+            if is_idle {
+                self.scheduler.skip_to_next_deadline();
+            }
+        }
+    }
+
+    /// Nothing may depend on a timer to get it going again.
+    fn check_idleness(&self) {
+        let (retired, tickets) = (self.server.retirement.retired(), self.history.borrow().tickets);
+        assert!(retired == tickets, "every thread sleeps, but ticket {retired} has not retired");
+        let has_no_mail = self.server.workers.iter().all(|worker| worker.mailbox.park());
+        assert!(has_no_mail, "a worker sleeps with mail");
+        assert!(clock::since_epoch() < self.born + MAX_AGE, "the server hangs");
+    }
+}

@@ -1,0 +1,172 @@
+//! The real server under a seeded scheduler, clock and disk. `docs/testing.md` says how to run it.
+//!
+//! ```text
+//! seed ─▶ life ─crash─▶ life ─crash─▶ ... ─▶ a last load
+//!          │ history     │ what it loaded
+//!          └──▶ check ◀──┘   against the oracle, which runs the same requests one at a time
+//! ```
+//!
+//! Invariant: a seed decides everything. One thread plays all the server's and the clients', and
+//! switches between them at locks, waits, readings of the clock and uses of the disk.
+
+mod check;
+mod clients;
+mod data;
+mod disk;
+mod fiber;
+mod history;
+mod life;
+mod machine;
+#[allow(dead_code, reason = "the tests of the files use the rest")]
+#[path = "../../../persistence/tests/files/disk.rs"]
+mod memory_disk;
+mod oracle;
+mod scheduler;
+pub mod threads;
+mod workload;
+
+pub use disk::mounted_disk;
+pub use history::{note_round, note_unblocked};
+pub use scheduler::{Instant, time};
+
+use check::Promise;
+use fastrand::Rng;
+use history::{History, Shared};
+use memory_disk::MemoryDisk;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+use workload::Workload;
+
+const USUAL_SEEDS: Range<u64> = 0..100;
+
+/// How much a run has covered.
+#[derive(Debug, Default)]
+struct Tally {
+    requests: usize,
+    ended_waits: usize,
+    kills: usize,
+    power_cuts: usize,
+    crashes_while_loading: usize,
+    crashes_that_lost_writes: usize,
+}
+
+fn flags(random: &mut Rng) -> String {
+    let mut one_of = |choices: &[&'static str]| *random.choice(choices).unwrap();
+    let mut flags = format!(
+        "--workers {} --appendonly {} --appendfsync {}",
+        one_of(&["1", "2", "2", "3", "3", "4", "5"]),
+        one_of(&["yes", "yes", "yes", "no"]),
+        one_of(&["always", "everysec", "no"]),
+    );
+    for sometimes in [
+        " --save 1 5",
+        " --auto-aof-rewrite-min-size 500",
+        " --notify-keyspace-events Kg$lshzt",
+        " --set-max-listpack-entries 1 --zset-max-listpack-entries 1 --list-max-listpack-size 2",
+    ] {
+        flags += one_of(&[sometimes, "", "", ""]);
+    }
+    flags
+}
+
+fn promise(flags: &str, workload: &Workload, had_power_cut: bool) -> Promise {
+    match () {
+        () if workload.switches_log || flags.contains("appendonly no") => Promise::Confirmed,
+        () if !had_power_cut || flags.contains("appendfsync always") => Promise::Acknowledged,
+        () if flags.contains("appendfsync everysec") => Promise::Old,
+        () => Promise::Confirmed,
+    }
+}
+
+/// Panics at the first fault, and leaves in `lives` what led to it.
+fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
+    fastrand::seed(seed);
+    let mut random = Rng::with_seed(seed).fork();
+    let mut workload = Workload::new(random.fork());
+    let (mut disk, mut now) = (MemoryDisk::default(), Duration::from_secs(1_800_000_000));
+    // The last life that got to serve, and whether the power has failed since it did.
+    let mut unchecked: Option<(Shared, bool)> = None;
+    for crashes_left in (0..=random.choice([1, 1, 2, 2, 3]).unwrap()).rev() {
+        let history =
+            Shared::new(History { flags: flags(&mut random), ..History::default() }.into());
+        lives.push(history.clone());
+        let load = (crashes_left > 0).then_some(&mut workload);
+        now = life::live(&history, &disk, load, now, &mut random);
+        now += Duration::from_millis(random.choice([0, 10, 1_000]).unwrap());
+
+        if let Some(loaded) = &history.borrow().start {
+            if let Some((before, had_power_cut)) = unchecked.replace((history.clone(), false)) {
+                let before = before.borrow();
+                let promise = promise(&before.flags, &workload, had_power_cut);
+                tally.crashes_that_lost_writes +=
+                    usize::from(check::check(&before, loaded, promise));
+            }
+        } else {
+            tally.crashes_while_loading += 1;
+        }
+        if crashes_left > 0 && random.bool() {
+            disk = disk.after_power_cut(&mut random);
+            history.borrow_mut().had_power_cut = true;
+            unchecked.iter_mut().for_each(|(_, had_power_cut)| *had_power_cut = true);
+            tally.power_cuts += 1;
+        } else if crashes_left > 0 {
+            tally.kills += 1;
+        }
+        for (_, event) in history.borrow().events() {
+            *if event.request.is_some() { &mut tally.requests } else { &mut tally.ended_waits } +=
+                1;
+        }
+    }
+}
+
+fn story(lives: &[Shared]) -> String {
+    lives.iter().map(|history| history.borrow().to_string()).collect()
+}
+
+fn run(seed: u64, tally: &mut Tally) -> Vec<Shared> {
+    let mut lives = Vec::new();
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| simulate(seed, &mut lives, tally))) {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+        panic!(
+            "\n{}\nSeed {seed} fails: {text}\nTo replay it, set OSTRACA_SEEDS={seed}",
+            story(&lives)
+        );
+    }
+    lives
+}
+
+/// `7`, or `0..100000`.
+fn parse_seeds(text: &str) -> Range<u64> {
+    let number = |text: &str| text.parse::<u64>().expect("OSTRACA_SEEDS is a number or a range");
+    match text.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(text)..number(text) + 1,
+    }
+}
+
+#[test]
+fn every_history_is_serial_and_every_recovery_a_prefix() {
+    let seeds = std::env::var("OSTRACA_SEEDS").map_or(USUAL_SEEDS, |text| parse_seeds(&text));
+    let mut tally = Tally::default();
+    for seed in seeds.clone() {
+        let lives = run(seed, &mut tally);
+        if seeds.end - seeds.start == 1 {
+            print!("{}", story(&lives));
+        }
+    }
+    println!("Seeds {seeds:?}: {tally:?}");
+    let rarest = tally.ended_waits.min(tally.crashes_while_loading);
+    assert!(seeds != USUAL_SEEDS || rarest.min(tally.crashes_that_lost_writes) > 0, "{tally:?}");
+}
+
+#[test]
+fn a_seed_decides_the_history() {
+    let story_of = |seed| story(&run(seed, &mut Tally::default()));
+    let stories: Vec<_> = (0..12).map(story_of).collect();
+    for seed in (0..12).rev() {
+        assert_eq!(story_of(seed), stories[seed as usize]);
+    }
+    assert_ne!(stories[0], stories[1]);
+}

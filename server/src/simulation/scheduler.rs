@@ -1,0 +1,218 @@
+//! Decides which thread runs next, and what the time is.
+//!
+//! Invariant: every choice comes from the seed. Time passes only by those choices, and jumps to the
+//! next deadline when every thread waits.
+
+use super::fiber::{self, Fiber, Wait};
+use fastrand::Rng;
+use std::cell::RefCell;
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+/// Far more chances to switch than any run needs.
+const MAX_PAUSES: u32 = 5_000_000;
+
+struct World {
+    random: Rng,
+    /// Nanoseconds since 1970.
+    now: u64,
+    /// A thread gives way at one chance in so many. Without it, none does and time stands still.
+    switch_odds: Option<u32>,
+    pauses: u32,
+    spawned: Vec<Fiber>,
+}
+
+thread_local! {
+    static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
+}
+
+fn world<T>(visit: impl FnOnce(&mut World) -> T) -> T {
+    WORLD.with_borrow_mut(|world| visit(world.as_mut().expect("a scheduler exists")))
+}
+
+struct Thread {
+    fiber: Fiber,
+    wait: Wait,
+    /// The scheduler's `progress` when it last ran.
+    seen: u64,
+}
+
+/// While one exists, its thread's clock and waits are simulated. Dropping it ends every thread
+/// where it stands.
+pub struct Scheduler {
+    threads: Vec<Thread>,
+    /// Counts the turns in which a thread did something.
+    progress: u64,
+    ready: Vec<usize>,
+}
+
+impl Scheduler {
+    pub fn new(random: Rng, now: Duration, switch_odds: Option<u32>) -> Self {
+        let now = nanoseconds(now);
+        WORLD.set(Some(World { random, now, switch_odds, pauses: 0, spawned: Vec::new() }));
+        Self { threads: Vec::new(), progress: 0, ready: Vec::new() }
+    }
+
+    /// Gives one thread a turn. Returns false if none has anything to do until a deadline.
+    pub fn step(&mut self) -> bool {
+        let Some(index) = world(|world| self.choose(world)) else { return false };
+        let wait = self.threads[index].fiber.resume();
+        self.progress += u64::from(!matches!(wait, Some(Wait::Blocked { has_worked: false, .. })));
+        match wait {
+            Some(wait) => {
+                (self.threads[index].wait, self.threads[index].seen) = (wait, self.progress)
+            }
+            None => _ = self.threads.swap_remove(index),
+        }
+        true
+    }
+
+    fn choose(&mut self, world: &mut World) -> Option<usize> {
+        let start = |fiber| Thread { fiber, wait: Wait::Stalled(0), seen: 0 };
+        self.threads.extend(world.spawned.drain(..).map(start));
+        loop {
+            self.ready.clear();
+            self.ready.extend((0..self.threads.len()).filter(|index| {
+                let Thread { wait, seen, .. } = self.threads[*index];
+                deadline(wait) <= world.now
+                    || matches!(wait, Wait::Blocked { .. }) && seen != self.progress
+            }));
+            let is_stalled = |thread: &Thread| matches!(thread.wait, Wait::Stalled(_));
+            if !self.ready.is_empty() || !self.threads.iter().any(is_stalled) {
+                return world.random.choice(&self.ready).copied();
+            }
+            world.now = self.next_deadline();
+        }
+    }
+
+    fn next_deadline(&self) -> u64 {
+        self.threads.iter().map(|thread| deadline(thread.wait)).min().expect("there are threads")
+    }
+
+    /// For when [`Self::step`] has found nothing to do.
+    pub fn skip_to_next_deadline(&mut self) {
+        world(|world| world.now = self.next_deadline());
+    }
+
+    /// Never goes back.
+    pub fn advance_to(&mut self, time: Duration) {
+        world(|world| world.now = world.now.max(nanoseconds(time)));
+    }
+
+    /// Says that something was done from outside the threads, and runs them until they all wait.
+    pub fn settle(&mut self) {
+        self.progress += 1;
+        while self.step() {}
+    }
+}
+
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        self.threads.clear();
+        drop(WORLD.take());
+    }
+}
+
+fn deadline(wait: Wait) -> u64 {
+    let (Wait::Stalled(time) | Wait::Asleep(time) | Wait::Blocked { deadline: time, .. }) = wait;
+    time
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+fn after(duration: Duration) -> u64 {
+    world(|world| world.now.saturating_add(nanoseconds(duration)))
+}
+
+/// The time since 1970, if it is simulated.
+pub fn time() -> Option<Duration> {
+    WORLD.with_borrow(|world| Some(Duration::from_nanos(world.as_ref()?.now)))
+}
+
+pub fn is_running() -> bool {
+    WORLD.with_borrow(Option::is_some)
+}
+
+pub fn random() -> Rng {
+    world(|world| world.random.fork())
+}
+
+pub fn spawn(work: impl FnOnce() + 'static) {
+    world(|world| world.spawned.push(Fiber::new(work)));
+}
+
+/// A point at which the thread may lose its core, briefly or for milliseconds.
+pub fn pause() {
+    // The threads share one Lua state here, so a script must end before another begins.
+    if !fiber::is_inside() || crate::scripting::is_running() {
+        return;
+    }
+    let stall = world(|World { random, now, switch_odds, pauses, .. }| {
+        *pauses += 1;
+        assert!(*pauses < MAX_PAUSES, "a thread spins");
+        let odds = (*switch_odds)?;
+        *now += random.u64(..2_000);
+        (random.u32(..odds) == 0).then(|| match random.u8(..16) {
+            0 => *now + random.u64(..5_000_000),
+            1..4 => *now + random.u64(..600_000),
+            _ => *now,
+        })
+    });
+    stall.inspect(|until| fiber::suspend(Wait::Stalled(*until)));
+}
+
+/// Takes this long over something.
+pub fn stall(duration: Duration) {
+    fiber::suspend(Wait::Stalled(after(duration)));
+}
+
+pub fn sleep(duration: Duration) {
+    fiber::suspend(Wait::Asleep(after(duration)));
+}
+
+/// Tries until `attempt` succeeds or the time is up. A failed attempt must change nothing.
+pub fn wait_for<T>(patience: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let (deadline, mut has_worked) = (after(patience), true);
+    pause();
+    loop {
+        let outcome = attempt();
+        if outcome.is_some() || after(Duration::ZERO) >= deadline {
+            return outcome;
+        }
+        fiber::suspend(Wait::Blocked { deadline, has_worked: std::mem::take(&mut has_worked) });
+    }
+}
+
+/// Stands for [`std::time::Instant`]. Reading it is a [`pause`], so a worker can lose its core
+/// between two steps, and then find that it should call for help or is tired.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Instant(Duration);
+
+impl Instant {
+    pub fn now() -> Self {
+        pause();
+        Self(crate::clock::since_epoch())
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        Self::now() - *self
+    }
+}
+
+impl Add<Duration> for Instant {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0 + duration)
+    }
+}
+
+impl Sub for Instant {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
