@@ -7,7 +7,7 @@ use super::Regime;
 use super::keyspace::{Keyspace, Located, Workbench};
 use super::lookahead::Lookahead;
 use super::plan::{Batch, Output, Plan, Replies, Round, Step, Work};
-use super::{Mail, Pushes, Shard, rationing, timing};
+use super::{Mail, Pushes, Shard, rationing, timing, vetting};
 use crate::clock::Instant;
 use crate::server::Server;
 use crate::stats::Stats;
@@ -318,7 +318,7 @@ fn run_command(
     let reply = &mut replies.reply;
     let start = reply.begin(step.caller.protocol, batch.allowance.load(Relaxed).max(0) as usize);
     match step.work {
-        _ if db.regime().derived.has_budget && !rationing::admit(round, step, db, reply) => {}
+        _ if db.regime().derived.vets_steps && !vetting::admit(round, step, db, reply) => {}
         Work::Command(command) | Work::Scatter(command, _) | Work::Piece(command) => {
             db.invoke(command, round.args(&step.spans), reply);
         }

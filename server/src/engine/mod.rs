@@ -31,6 +31,7 @@ mod sharding;
 mod timing;
 mod transaction;
 pub mod usage;
+mod vetting;
 mod waiters;
 mod watches;
 

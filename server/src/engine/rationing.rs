@@ -1,15 +1,14 @@
 //! Where `maxmemory` meets a request: once when it is planned, and once before it runs.
 //!
-//! Invariant: a scattered write is never refused, so none is done by half.
+//! Invariant: a scattered write is never refused for memory, so none is done by half.
 
 use super::desk::{Desk, Next};
 use super::plan::{Plan, Step, Work};
 use super::routing::Request;
 use super::{Dialogue, Keyspace};
 use crate::client::CallerFlags;
-use crate::commands::{Flag, Reach, Registered, error};
+use crate::commands::{Flag, Reach, Registered};
 use crate::memory::{self, OUT_OF_MEMORY, Outlook};
-use ostraca_protocol::Reply;
 
 impl Desk<'_> {
     /// Plans a request that may take memory, while there is a budget.
@@ -54,19 +53,11 @@ impl Plan {
     }
 }
 
-/// Makes room for a step, while there is a budget. Returns false if it answered OOM instead.
-#[inline(never)]
-pub(super) fn admit(plan: &Plan, step: &Step, db: &mut Keyspace<'_>, reply: &mut Reply) -> bool {
-    let (Work::Command(command)
-    | Work::Scatter(command, _)
-    | Work::Piece(command)
-    | Work::Exec(command, _)) = step.work
-    else {
-        return true;
-    };
+/// Makes room for a step, while there is a budget, and notes whether there is none.
+#[inline]
+pub(super) fn make_room(plan: &Plan, step: &Step, command: &Registered, db: &mut Keyspace<'_>) {
     // A wide step may be INFO, which should find the budget kept.
     db.is_out_of_memory = (command.may_grow || step.is_wide) && !memory::make_room(db, plan.filled);
-    !db.is_out_of_memory || !refuses(plan, step, command, db, reply)
 }
 
 /// Evicts for what a write over several shards took, since the read that may follow does not. So a
@@ -77,29 +68,4 @@ pub(super) fn settle(plan: &Plan, step: &Step, db: &mut Keyspace<'_>) {
         memory::make_room(db, plan.filled);
         db.serve_waiters();
     }
-}
-
-#[cold]
-fn refuses(
-    plan: &Plan,
-    step: &Step,
-    command: &Registered,
-    db: &mut Keyspace<'_>,
-    reply: &mut Reply,
-) -> bool {
-    let preface = match step.work {
-        Work::Command(_) if command.is(Flag::DenyOom) => "",
-        Work::Exec(_, exec) => {
-            let exec = &plan.execs[exec as usize];
-            if !plan.queued[exec.commands.clone()].iter().any(|(it, _)| it.is(Flag::DenyOom)) {
-                return false;
-            }
-            exec.abandon(db);
-            "EXECABORT Transaction discarded because of: "
-        }
-        _ => return false,
-    };
-    db.reject(command, error!("{preface}{OUT_OF_MEMORY}"), reply);
-    db.is_rejected = true;
-    true
 }

@@ -69,6 +69,8 @@ pub struct Derived {
     pub times_each_command: bool,
     /// `maxmemory` is set.
     pub has_budget: bool,
+    /// A step that its planner admitted may yet be refused on its shard.
+    pub vets_steps: bool,
     pub meter: Meter,
     /// The nanoseconds from which a command counts as slow.
     pub slow_from: u64,
@@ -127,6 +129,7 @@ impl Regime {
             },
             events,
             has_budget: config.maxmemory > 0,
+            vets_steps: config.maxmemory > 0 || self.is_read_only(),
             meter: Meter::of(config.maxmemory_policy),
             announces_changes: !events.is_empty() || self.tracking,
             records: self.recording || self.replication.feeds && !self.loading,

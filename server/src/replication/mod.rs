@@ -93,10 +93,11 @@ impl Regime {
         if self.lacks_replicas() {
             return Some("NOREPLICAS Not enough good replicas to write.");
         }
-        self.is_read_only().then_some("READONLY You can't write against a read only replica.")
+        self.is_read_only().then_some(READ_ONLY)
     }
 }
 
+pub const READ_ONLY: &str = "READONLY You can't write against a read only replica.";
 pub const STALE: &str =
     "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.";
 

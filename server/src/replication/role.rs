@@ -1,7 +1,8 @@
 //! Changes of role. Each is a step that holds everything, and begins a new term.
 //!
-//! Invariant: a write that was admitted under the old role is in the old history. A demoted primary
-//! goes on feeding its stream until every worker has seen the change.
+//! Invariant: a write that was admitted under the old role is refused on its shard or, if replicas
+//! are writable, is in the old history. For that, a demoted primary goes on feeding its stream until
+//! every worker has seen the change.
 
 use super::history::random_id;
 use super::{Failover, link, spawn};

@@ -1,7 +1,8 @@
 //! Promotions, and handovers that lose nothing.
 
 use super::{assert_same_data, await_online, catch_up, follow, ostraca, replica_of, start};
-use ostraca_test_support::{Launch, wait_until};
+use ostraca_test_support::{Launch, keys_on_distinct_shards, wait_until};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 #[test]
@@ -96,4 +97,37 @@ fn a_shutdown_waits_for_the_replicas() {
     replica.thaw();
     assert!(primary.wait_for_exit().success());
     assert_eq!(replica.client().call("DBSIZE").integer(), 101);
+}
+
+#[test]
+fn no_write_runs_after_a_demotion() {
+    let (primary, server) = (ostraca(""), ostraca(""));
+    primary.freeze();
+    let [a, b, c, d] = keys_on_distinct_shards("count");
+    let demote = format!("REPLICAOF 127.0.0.1 {}", primary.port());
+    let (read, is_done) = (format!("MGET {a} {b} {c} {d}"), AtomicBool::new(false));
+    let write = || {
+        let mut client = server.client();
+        while !is_done.load(Relaxed) {
+            client.pipeline((0..100).flat_map(|number| {
+                let scattered = format!("MSET {c} {number} {d} {number}");
+                [format!("INCR {a}"), scattered, "MULTI".into(), format!("INCR {b}"), "EXEC".into()]
+            }));
+        }
+    };
+    let mut client = server.client();
+    let demote_once = |_| {
+        let count = client.call(["GET", &a]);
+        wait_until("writes run", || client.call(["GET", &a]) != count);
+        let at_demotion = client.pipeline(["MULTI", &demote, &read, "EXEC"])[3].items()[1].clone();
+        let later = client.pipeline([read.as_str(), &read, "REPLICAOF NO ONE"]).swap_remove(1);
+        (at_demotion, later)
+    };
+    let seen: Vec<_> = thread::scope(|scope| {
+        (0..3).for_each(|_| _ = scope.spawn(write));
+        let seen = (0..40).map(demote_once).collect();
+        is_done.store(true, Relaxed);
+        seen
+    });
+    seen.iter().for_each(|(at_demotion, later)| assert_eq!(at_demotion, later));
 }
