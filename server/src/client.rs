@@ -71,6 +71,8 @@ pub struct Activity {
     pub watched_keys: Counter,
     /// 1 while it waits in a blocking command or for the end of a pause.
     pub blocked: Counter,
+    /// One more than the ticket of its last recorded write, or 0. Shards set this one.
+    pub last_write: Counter,
 }
 
 /// What a connection's commands have set.

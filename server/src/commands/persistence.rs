@@ -151,10 +151,13 @@ fn waitaof(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         });
         db.emit(|_| Effect::Log(Box::new(LogOrder::AwaitSync(waiter))));
     } else {
-        // The transaction's own writes, and others before it, may not have reached the log yet.
+        let is_retired = !db.has_unretired_writes();
+        let log = db.server.persistence.log();
+        let is_durable = log.position().is_some_and(|position| log.is_durable(position));
+        let replicas = db.server.replication.hub().replicas_with_every_write_durable();
         reply.array(2);
-        reply.integer(0);
-        reply.integer(0);
+        reply.count((is_retired && is_durable).into());
+        reply.count(if is_retired { replicas } else { 0 });
     }
     Ok(())
 }

@@ -140,8 +140,8 @@ fn wait(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         Some(client) => {
             db.at_retirement(move |hub, post| hub.wait(Waiter { client, replicas, deadline }, post))
         }
-        // Earlier writes may have no offset yet, so none can be confirmed.
-        None => reply.integer(0),
+        None if db.has_unretired_writes() => reply.integer(0),
+        None => reply.count(db.server.replication.hub().replicas_with_every_write()),
     }
     Ok(())
 }

@@ -293,6 +293,14 @@ impl Hub {
         self.online().filter(|replica| replica.acknowledged >= offset).count()
     }
 
+    pub fn replicas_with_every_write(&self) -> usize {
+        self.replicas_with(self.last_write)
+    }
+
+    pub fn replicas_with_every_write_durable(&self) -> usize {
+        self.replicas_with_durable(self.last_write)
+    }
+
     /// How many replicas have the stream up to `offset` in a synced log.
     pub fn replicas_with_durable(&self, offset: u64) -> usize {
         self.online().filter(|replica| replica.durable >= Some(offset)).count()

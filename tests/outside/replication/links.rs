@@ -1,7 +1,7 @@
 //! Links that break, stall or need a password.
 
 use super::{assert_same_data, await_online, fill, follow, ostraca, replica_of, start};
-use ostraca_test_support::{Launch, wait_until};
+use ostraca_test_support::{Launch, keys_on_distinct_shards, wait_until};
 
 #[test]
 fn a_dropped_link_resumes_with_a_partial_resync() {
@@ -75,6 +75,28 @@ fn wait_counts_only_replicas_that_have_the_write() {
     assert_eq!(client.call(format!("CLIENT UNBLOCK {id}")).integer(), 1);
     assert_eq!(waiter.read().integer(), 1);
     assert_eq!(client.info_number("blocked_clients"), 0);
+}
+
+#[test]
+fn waits_in_a_transaction_answer_with_what_is_acknowledged() {
+    let primary = ostraca("--appendonly yes");
+    let replica = replica_of(&primary, Launch::ostraca().flags("--appendonly yes"));
+    let mut client = primary.client();
+    client.ok("SET key 1");
+    client.check("WAITAOF 1 1 0", "[1 1]");
+    replica.freeze();
+    let mut exec = |before: &str, inside: &str| {
+        let requests = [before, "MULTI", inside, "WAIT 2 0", "WAITAOF 0 2 0", "EXEC"];
+        let replies = client.pipeline(requests).pop().unwrap();
+        format!("{} {}", replies.items()[1], replies.items()[2])
+    };
+    assert_eq!(exec("PING", "GET key"), "1 [1 1]");
+    assert_eq!(exec("PING", "SET key 2"), "0 [0 0]");
+    replica.thaw();
+    for key in keys_on_distinct_shards("key") {
+        assert_eq!(primary.client().call("WAIT 1 0").integer(), 1);
+        assert_eq!(exec(&format!("SET {key} 1"), "PING"), "0 [0 0]");
+    }
 }
 
 #[test]

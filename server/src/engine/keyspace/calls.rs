@@ -7,6 +7,7 @@ use super::{Event, Keyspace, Origin};
 use crate::client::CallerFlags;
 use crate::commands::{CommandError, Flag, Registered};
 use crate::engine::effects::Effect;
+use crate::engine::plan::{Step, Work};
 use crate::messaging::Notice;
 use crate::observe::{self, Call};
 use ostraca_acl::Categories;
@@ -180,11 +181,31 @@ impl<'a> Keyspace<'a> {
         }
     }
 
+    /// Whether this connection may have made a write that the log and the stream do not have yet.
+    pub fn has_unretired_writes(&self) -> bool {
+        let may_write = |step: &Step| match step.work {
+            Work::Command(command) | Work::Scatter(command, _) => {
+                command.is(Flag::Write) || command.is(Flag::MayReplicate)
+            }
+            work => matches!(work, Work::Exec(..)),
+        };
+        // Earlier steps of its batch may not even have run, if they are on other shards.
+        let is_behind_write = self.own_step().is_some_and(|(round, index)| {
+            let is_own = |step: &&Step| step.batch == round.steps[index].batch;
+            round.steps[..index].iter().rev().take_while(is_own).any(may_write)
+        });
+        is_behind_write
+            || self.client().activity.last_write.get() > self.server.retirement.retired()
+    }
+
     /// Logs a command, beside whatever the running one logs.
     #[inline]
     pub fn record(&mut self, words: impl ExactSizeIterator<Item: AsRef<[u8]>>) {
         if self.is_recording() {
             let (lane, db) = (self.shards[0].lane, self.caller.db);
+            // Several shards may share this, so it is stored only once a round.
+            let (last, mark) = (self.client.map(|it| &it.activity.last_write), self.place.0 + 1);
+            last.filter(|last| last.get() != mark).inspect(|last| last.set(mark));
             self.emit(|effects| {
                 let start = effects.bytes.len();
                 encode_command(&mut effects.bytes, words);
