@@ -120,3 +120,16 @@ fn debug_is_off_unless_enabled() {
     client.ok("DEBUG SET-ACTIVE-EXPIRE 1");
     client.wait_for("DBSIZE", "3");
 }
+
+#[test]
+fn info_counts_the_keys_whose_removal_ends_a_wait() {
+    let server = Launch::ostraca().workers(4).start();
+    let [mut client, mut popper, mut reader] = [(); 3].map(|()| server.client());
+    client.ok("XGROUP CREATE stream group $ MKSTREAM");
+    popper.send("BLPOP one other 0");
+    reader.send("XREADGROUP GROUP group reader BLOCK 0 STREAMS stream >");
+    client.wait_for_info("total_blocking_keys", "3");
+    assert_eq!(client.info_number("total_blocking_keys_on_nokey"), 1);
+    client.check("DEL stream", "1");
+    assert_eq!(client.info_number("total_blocking_keys_on_nokey"), 0);
+}

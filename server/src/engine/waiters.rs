@@ -52,6 +52,11 @@ impl Waiters {
         self.queues.len()
     }
 
+    /// The number of keys whose removal would wake somebody.
+    pub fn len_waking_on_removal(&self) -> usize {
+        self.queues.values().filter(|queue| queue.waking_on_removal > 0).count()
+    }
+
     pub fn keys(&self, db: u32) -> impl Iterator<Item = &[u8]> {
         self.queues.keys(db)
     }

@@ -49,6 +49,10 @@ impl<T: Default> KeyMap<T> {
         }
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.values().flat_map(HashMap::values)
+    }
+
     pub fn keys(&self, db: u32) -> impl Iterator<Item = &[u8]> {
         self.0.get(&db).into_iter().flat_map(HashMap::keys).map(|key| &**key)
     }

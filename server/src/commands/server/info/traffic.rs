@@ -23,6 +23,8 @@ pub(super) fn clients(db: &mut Keyspace, report: &mut Report) {
     report.field("watching_clients", count(&|client| client.activity.watched_keys.get() > 0));
     report.field("total_watched_keys", db.shards().map(|it| it.watches.len()).sum::<usize>());
     report.field("total_blocking_keys", db.shards().map(|it| it.waiters.len()).sum::<usize>());
+    let on_removal = db.shards().map(|shard| shard.waiters.len_waking_on_removal());
+    report.field("total_blocking_keys_on_nokey", on_removal.sum::<usize>());
 }
 
 pub(super) fn stats(db: &mut Keyspace, report: &mut Report) {
@@ -33,6 +35,8 @@ pub(super) fn stats(db: &mut Keyspace, report: &mut Report) {
     report.field("instantaneous_input_kbps", format_args!("{:.2}", input / 1024.0));
     report.field("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
     report.field("rejected_connections", server.rejected_connections.get());
+    // MIGRATE closes its connection each time.
+    report.field("migrate_cached_sockets", 0);
     for (index, (name, _)) in db.stats.counters.iter().enumerate() {
         let counters = workers.clone().filter_map(|stats| stats.counters.iter().nth(index));
         report.field(name, counters.map(|(_, counter)| counter.get()).sum::<u64>());
