@@ -3,6 +3,9 @@
 //! Invariant: a match takes constant space, and time at most in proportion to the pattern's length
 //! times the text's. Every token but `*` takes one byte, so only the latest `*` is ever retried.
 
+/// Redis gives up on a pattern with more runs of stars than this before its last token.
+const MAX_STARS: usize = 1000;
+
 /// Matches `*`, `?`, `[a-z]`, `[^a]` and `\` escapes against the whole of `text`.
 ///
 /// As in Redis, only the empty pattern matches the empty text. KEYS and SCAN return an empty key
@@ -21,11 +24,15 @@ fn matches(mut pattern: &[u8], mut text: &[u8], fold: impl Fn(u8) -> u8 + Copy) 
         return pattern.is_empty();
     }
     // The pattern after the latest star, and the text it was last tried on.
-    let mut retry = None;
+    let (mut retry, mut stars) = (None, 0);
     while let [byte, later @ ..] = text {
         let (matched, rest) = match pattern {
             [b'*'] => return true,
             [b'*', rest @ ..] => {
+                stars += usize::from(rest[0] != b'*');
+                if stars > MAX_STARS {
+                    return false;
+                }
                 pattern = rest;
                 retry = Some((pattern, text));
                 continue;
@@ -108,6 +115,12 @@ mod tests {
     #[test]
     fn many_stars_take_neither_stack_nor_exponential_time() {
         let text = vec![b'a'; 100_000];
-        assert!(!glob_match(("a*".repeat(50_000) + "b").as_bytes(), &text));
+        assert!(!glob_match(("a*".repeat(900) + "b").as_bytes(), &text));
+    }
+
+    #[test]
+    fn over_a_thousand_runs_of_stars_match_nothing() {
+        let matches = |runs| glob_match(("**?".repeat(runs) + "**").as_bytes(), &[b'a'; 2000]);
+        assert!(matches(1000) && !matches(1001));
     }
 }
