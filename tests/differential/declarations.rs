@@ -6,22 +6,27 @@ use std::collections::BTreeMap;
 /// The groups of commands that stock Redis does not have.
 const OWN_GROUPS: &[&str] = &["bf", "cache"];
 /// The groups of Redis's commands that ostraca leaves out.
-const ABSENT_GROUPS: &[&str] = &["array", "cluster", "module"];
+const ABSENT_GROUPS: &[&str] = &["array"];
 /// What only Redis's own nodes and tests send each other, and the loading of modules.
 const ABSENT: &[&str] =
     &["module|load", "module|loadex", "module|unload", "restore-asking", "sflush", "trimslots"];
 
-/// Each command and subcommand, without its tips and its notes on keys.
+/// Each command and subcommand: its arity, flags, key positions, categories and key specifications.
 fn declarations(client: &mut Client) -> BTreeMap<String, String> {
     let mut commands = client.call("COMMAND").items().to_vec();
     let mut all = BTreeMap::new();
     while let Some(command) = commands.pop() {
-        let [head @ .., _tips, keys, subcommands] = command.items() else { panic!("{command}") };
+        let [name, arity, flags, first, last, step, categories, _tips, keys, subcommands] =
+            command.items()
+        else {
+            panic!("{command}")
+        };
+        let head = [name, arity, flags, first, last, step, categories];
         let search = |keys: &Reply| {
             ["flags", "begin_search", "find_keys"].map(|name| keys.field(name).clone())
         };
         let keys: Vec<_> = keys.items().iter().map(search).collect();
-        all.insert(head[0].text(), format!("{head:?} {keys:?}"));
+        all.insert(name.text(), format!("{head:?} {keys:?}"));
         commands.extend_from_slice(subcommands.items());
     }
     all
@@ -54,5 +59,5 @@ fn every_command_is_declared_as_in_redis() {
     };
     let missing: Vec<_> =
         theirs.keys().filter(|name| !ours.contains_key(*name)).filter(is_expected).collect();
-    println!("missing commands: {missing:?}");
+    assert!(missing.is_empty(), "missing commands: {missing:?}");
 }
