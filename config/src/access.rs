@@ -56,7 +56,9 @@ impl Config {
                 return Err(SetError::Unknown(spelling));
             };
             let name = spelling.to_ascii_lowercase();
-            let reason = if setting.is(Mark::Immutable) {
+            let is_restated =
+                setting.is(Mark::Restatable) && setting.value.show(self) == value.as_ref();
+            let reason = if setting.is(Mark::Immutable) && !is_restated {
                 "can't set immutable config"
             } else if setting.is(Mark::Protected) && !may_change_protected {
                 "can't set protected config"

@@ -13,6 +13,9 @@ pub(crate) static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(settings::all
 pub(crate) enum Mark {
     /// CONFIG SET refuses it.
     Immutable,
+    /// Although it is immutable, CONFIG SET takes the value that it has. A tool that writes back
+    /// what `CONFIG GET *` gave knows to skip only Redis's immutable settings.
+    Restatable,
     /// CONFIG SET refuses it unless `enable-protected-configs` allows.
     Protected,
     /// Its value stays out of logs, SLOWLOG and MONITOR.

@@ -35,6 +35,14 @@ fn every_name_is_unique_and_takes_its_own_value() {
 }
 
 #[test]
+fn an_immutable_setting_that_redis_lacks_takes_only_its_own_value() {
+    let config = Config::default();
+    let own = config.get(&["workers", "memcached-port", "metrics-port"]);
+    assert!(config.with_changes(&own, false).is_ok_and(|changed| changed == config));
+    assert!(refusal(&[("metrics-port", "1")]).ends_with("immutable config"));
+}
+
+#[test]
 fn values_come_back_in_canonical_form() {
     for (name, given, expected) in [
         ("maxmemory", "1GB", "1073741824"),

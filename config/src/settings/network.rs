@@ -16,7 +16,7 @@ topic! { network "Network"
     /// Seconds of silence before TCP probes a peer. 0 turns it off.
     tcp_keepalive: u64 = "300", Integer(0, INT);
     /// The port for memcached's text and meta protocols. 0 turns it off.
-    memcached_port: u16 = "0", PORT, Immutable;
+    memcached_port: u16 = "0", PORT, Immutable, Restatable;
     /// The largest item that the memcached port stores.
     memcached_max_item_size: usize = "1mb", Memory(1 << 10, 1 << 29);
 }

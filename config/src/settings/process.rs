@@ -2,7 +2,7 @@
 
 topic! { process "Process"
     /// Threads that serve clients, each with one shard. `auto` is the number of usable cores.
-    workers: usize = "auto", Workers, Immutable;
+    workers: usize = "auto", Workers, Immutable, Restatable;
     /// The number of databases that SELECT chooses from.
     databases: usize = "16", Integer(1, INT), Immutable;
     /// Detach from the terminal and run in the background.
@@ -35,7 +35,7 @@ topic! { logging "Logs and monitoring"
     /// The facility of syslog messages.
     syslog_facility: SyslogFacility = "local0", Choice, Immutable;
     /// The HTTP port for Prometheus metrics and readiness. 0 turns it off.
-    metrics_port: u16 = "0", PORT, Immutable;
+    metrics_port: u16 = "0", PORT, Immutable, Restatable;
     /// Microseconds from which a command enters SLOWLOG. -1 turns it off.
     slowlog_log_slower_than | "commandlog-execution-slower-than": i64 = "10000", Integer(-1, LONG);
     /// Entries that SLOWLOG keeps.
