@@ -2,7 +2,7 @@
 
 use crate::client::CallerFlags;
 use crate::commands::prelude::*;
-use crate::engine::Pause;
+use crate::engine::{Pause, housekeeping};
 
 pub(super) const CLIENT_REPLY: Command = Command {
     name: "reply",
@@ -108,6 +108,8 @@ pub(super) const CLIENT_UNPAUSE: Command = Command {
 
 fn client_unpause(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
     db.change_regime(|regime| regime.pause = None);
+    // The keys that expired meanwhile need not wait for the next period.
+    housekeeping::tick(db.server);
     reply.ok();
     Ok(())
 }
