@@ -191,6 +191,7 @@ impl Libraries {
             self.source_bytes += library.source.len();
             self.libraries.insert(library.name.clone(), library);
         }
+        self.vm.collect_some();
         Ok(())
     }
 

@@ -196,3 +196,19 @@ fn a_script_chooses_its_own_database_and_what_is_logged() {
     client.ok("SELECT 2");
     client.check("KEYS *", "[kept]");
 }
+
+#[test]
+fn script_flush_frees_the_lua_states_of_idle_workers() {
+    let server = Launch::ostraca().workers(4).start();
+    let mut clients = [(); 4].map(|()| server.client());
+    for client in &mut clients {
+        client.check(["EVAL", "return #string.rep('x', 1000000)", "0"], "1000000");
+    }
+    let [client, ..] = &mut clients;
+    assert!(client.info_number("used_memory_lua") > 1_000_000);
+    // Now and then another thread takes a worker's task, and the next flush makes up for it.
+    wait_until("the states are freed", || {
+        client.ok("SCRIPT FLUSH");
+        client.info_number("used_memory_lua") == 0
+    });
+}

@@ -108,6 +108,13 @@ impl Vm {
         self.context().limit.set(limit);
     }
 
+    /// Collects a little. Left alone, Lua waits until its memory has doubled.
+    pub fn collect_some(&mut self) {
+        let limit = self.context().limit.replace(usize::MAX);
+        self.protect(&mut |lua| lua.step_collector(2)).expect("collecting has no limit");
+        self.context().limit.set(limit);
+    }
+
     /// Runs `job` in protected mode, and returns the text of any error that it raised.
     pub fn enter(&mut self, host: Option<&mut dyn Host>, job: &mut Job<'_>) -> Result<(), Vec<u8>> {
         let context = self.context();

@@ -116,6 +116,8 @@ impl<'a> Lua<'a> {
         fn raise() -> ! = ffi::lua_error(state);
         /// Pushes the script's position, as in `user_script:1: `.
         fn push_position() = aux::luaL_where(state, 1);
+        /// Does the collector's work for so many kilobytes of allocation.
+        fn step_collector(kilobytes: i32) = { ffi::lua_gc(state, ffi::LUA_GCSTEP, kilobytes); };
         /// Undoes any tuning, and collects everything.
         fn reset_collector() = for (option, value) in [(ffi::LUA_GCSETPAUSE, 200), (ffi::LUA_GCSETSTEPMUL, 200), (ffi::LUA_GCCOLLECT, 0)] {
             ffi::lua_gc(state, option, value);

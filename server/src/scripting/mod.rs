@@ -11,7 +11,7 @@ mod run;
 
 pub use busy::Language;
 pub use functions::Functions;
-pub use run::{Invocation, compile, run_function, run_script};
+pub use run::{Invocation, compile, flush_scripts, run_function, run_script};
 #[cfg(test)]
 pub use {cache::forget_shortcuts, run::is_running};
 

@@ -8,6 +8,7 @@ use crate::client::CallerFlags;
 use crate::commands::{CommandError, Reach, Registered};
 use crate::engine::{Keyspace, recycle};
 use crate::server::Server;
+use ostraca_order::LaneSet;
 use ostraca_protocol::{ArgBuffer, Args, Protocol, Reply};
 use ostraca_scripting::{
     AclVerdict, Call, CommandKeys, DEFAULT_MEMORY_LIMIT, Flags, Host, Interpreter, LogLevel,
@@ -87,6 +88,22 @@ fn with_interpreter<T>(server: &Server, work: impl FnOnce(&mut Interpreter) -> T
         }
         result
     })
+}
+
+/// Forgets every script. A worker that runs none afterwards gives up its Lua state all the same.
+pub fn flush_scripts(server: &Server) {
+    server.scripts.cache.flush();
+    for lane in server.sharding.data().iter() {
+        server.run(LaneSet::of(lane), |db| drop_stale_engine(db.server));
+    }
+}
+
+fn drop_stale_engine(server: &Server) {
+    ENGINE.with_borrow_mut(|(engine, reported)| {
+        if engine.take_if(|engine| engine.flushes != server.scripts.cache.flushes()).is_some() {
+            server.scripts.interpreter_bytes.fetch_sub(std::mem::take(reported), Relaxed);
+        }
+    });
 }
 
 /// Makes a script of a text that compiles.

@@ -173,7 +173,7 @@ fn script_flush(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     if !is_flush_mode(args.from(2)) {
         return Err("ERR SCRIPT FLUSH only support SYNC|ASYNC option".into());
     }
-    db.server.scripts.cache.flush();
+    crate::scripting::flush_scripts(db.server);
     reply.ok();
     Ok(())
 }
