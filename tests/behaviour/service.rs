@@ -35,6 +35,13 @@ fn systemd_hears_ready_after_loading_and_stopping_after_saving() {
 }
 
 #[test]
+fn a_notify_socket_may_be_abstract() {
+    let systemd = NotifySocket::bind_abstract();
+    let _server = systemd.supervise(Launch::ostraca()).start();
+    systemd.wait_for("READY=1");
+}
+
+#[test]
 fn the_watchdog_is_fed_in_a_script_but_not_when_a_worker_hangs() {
     let systemd = NotifySocket::bind();
     let flags = "--enable-debug-command yes --busy-reply-threshold 1";

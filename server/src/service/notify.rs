@@ -7,6 +7,8 @@ use super::workers_answer;
 use crate::server::Server;
 use ostraca_config::{Config, Supervision};
 use sd_notify::NotifyState::{self, ExtendTimeoutUsec, Ready, Status, Stopping, Watchdog};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{env, io, thread};
@@ -38,10 +40,21 @@ impl Manager {
 
 fn tell(config: &Config, states: &[NotifyState<'_>]) {
     if Manager::of(config) == Some(Manager::Systemd)
-        && let Err(error) = sd_notify::notify(states)
+        && let Err(error) = send(states)
     {
         log::warn!("Cannot notify systemd: {error}");
     }
+}
+
+/// `sd_notify::notify` takes every address for a path, but one after `@` is an abstract name.
+fn send(states: &[NotifyState<'_>]) -> io::Result<()> {
+    let address = env::var_os("NOTIFY_SOCKET").unwrap_or_default();
+    let Some(name) = address.as_encoded_bytes().strip_prefix(b"@") else {
+        return sd_notify::notify(states);
+    };
+    let message: String = states.iter().map(|state| format!("{state}\n")).collect();
+    let address = SocketAddr::from_abstract_name(name)?;
+    UnixDatagram::unbound()?.send_to_addr(message.as_bytes(), &address).map(drop)
 }
 
 /// Reports to the manager from now on, if there is one. Loading must have begun.

@@ -2,7 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
-use std::os::unix::net::UnixDatagram;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -11,19 +12,29 @@ use crate::{Launch, PATIENCE, wait_until};
 
 pub struct NotifySocket {
     socket: UnixDatagram,
-    dir: TempDir,
+    /// As `NOTIFY_SOCKET` gives it.
+    address: String,
+    _dir: TempDir,
 }
 
 impl NotifySocket {
     pub fn bind() -> NotifySocket {
         let dir = TempDir::new().unwrap();
-        NotifySocket { socket: UnixDatagram::bind(dir.path().join("notify")).unwrap(), dir }
+        let address = format!("{}/notify", dir.path().display());
+        NotifySocket { socket: UnixDatagram::bind(&address).unwrap(), address, _dir: dir }
+    }
+
+    /// In the abstract namespace, where the folder only makes the name unique.
+    pub fn bind_abstract() -> NotifySocket {
+        let dir = TempDir::new().unwrap();
+        let name = dir.path().display().to_string();
+        let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap());
+        NotifySocket { socket: socket.unwrap(), address: format!("@{name}"), _dir: dir }
     }
 
     /// A shell command that sets the environment as systemd would, with a watchdog of a second.
     pub fn environment(&self) -> String {
-        let dir = self.dir.path().display();
-        format!("env NOTIFY_SOCKET={dir}/notify WATCHDOG_USEC=1000000 WATCHDOG_PID=$$")
+        format!("env NOTIFY_SOCKET={} WATCHDOG_USEC=1000000 WATCHDOG_PID=$$", self.address)
     }
 
     pub fn supervise(&self, launch: Launch) -> Launch {
