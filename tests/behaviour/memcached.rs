@@ -106,3 +106,36 @@ fn bad_input_is_refused_clearly() {
         assert!(String::from_utf8_lossy(&client.read_until_closed()).contains(farewell));
     }
 }
+
+#[test]
+fn a_key_in_base64_means_the_same_to_every_meta_command() {
+    let (server, mut memcached) = start("--memcached-max-item-size 1kb");
+    let redis = &mut server.client();
+    redis.ok("MSET z decoded eg== literal");
+    let opaque = "o".repeat(32);
+    exchange(&mut memcached, &format!("mg eg== b O{opaque}\r\n"), &format!("HD O{opaque}\r\n"));
+    let oversized = format!("ms eg== 2000 b\r\n{}\r\n", "x".repeat(2000));
+    exchange(&mut memcached, &oversized, "SERVER_ERROR object too large for cache\r\n");
+    redis.check("MGET z eg==", "[nil literal]");
+    redis.ok("SET z again");
+    exchange(&mut memcached, "me eg== b\r\n", "ME eg== exp=-1 ");
+}
+
+#[test]
+fn maxmemory_refuses_items_or_evicts_them() {
+    let (server, mut memcached) = start("");
+    let redis = &mut server.client();
+    let set = |number| format!("set key{number} 0 0 50000\r\n{}\r\n", "x".repeat(50_000));
+    exchange(&mut memcached, &set(0), "STORED\r\n");
+    redis.ok("CONFIG SET maxmemory 1");
+    let refusal = "SERVER_ERROR OOM command not allowed when used memory > 'maxmemory'.\r\n";
+    for request in [&set(1), "ms key 1\r\nx\r\n", "ma count N0\r\n"] {
+        exchange(&mut memcached, request, refusal);
+    }
+    exchange(&mut memcached, "mg key0 s\r\ndelete key0\r\n", "HD s50000\r\nDELETED\r\n");
+
+    let limit = redis.info_number("used_memory") + (4 << 20);
+    redis.ok(format!("CONFIG SET maxmemory {limit} maxmemory-policy allkeys-lru"));
+    (0..400).for_each(|number| exchange(&mut memcached, &set(number), "STORED\r\n"));
+    assert!(redis.info_number("evicted_keys") > 300);
+}

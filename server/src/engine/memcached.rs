@@ -40,7 +40,7 @@ impl Desk<'_> {
             }
             Frame::Request { end } => (end, 0, Translation::of(words)),
             Frame::Oversized { end, skip } => {
-                (end, skip, (Translation::oversized(), &words[words.len() - 1] == b"noreply"))
+                (end, skip, (Translation::oversized(words), &words[words.len() - 1] == b"noreply"))
             }
             Frame::Refused { end, reply } => (end, 0, (Translation::Answer(reply), false)),
             Frame::Incomplete => return Err(Stop::Drained),

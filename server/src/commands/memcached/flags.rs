@@ -13,6 +13,10 @@ pub fn of_request(words: Args) -> Args {
     if &words[0] == b"ms" { words.slice(3..words.len() - 1) } else { words.from(2) }
 }
 
+pub fn asks_for_base64(flags: Args) -> bool {
+    flags.iter().any(|flag| flag[0] == b'b')
+}
+
 #[derive(Clone, Copy)]
 pub struct Flags<'a>(Args<'a>);
 
@@ -38,7 +42,7 @@ impl<'a> Flags<'a> {
                 b'C' | b'D' | b'J' => (number::<u64>(token).is_some(), BAD_TOKEN),
                 b'F' => (number::<u32>(token).is_some(), BAD_FORMAT),
                 b'M' => (token.len() == 1, "CLIENT_ERROR incorrect length for M token\r\n"),
-                b'O' => (flag.len() <= MAX_OPAQUE, "CLIENT_ERROR opaque token too long\r\n"),
+                b'O' => (token.len() <= MAX_OPAQUE, "CLIENT_ERROR opaque token too long\r\n"),
                 b'h' => (false, "CLIENT_ERROR the h flag is not supported\r\n"),
                 _ => (b"bcfklqstuvILP".contains(&letter), "CLIENT_ERROR invalid flag\r\n"),
             };

@@ -1,13 +1,14 @@
 //! The meta commands. The right to recache an item (`W`) is the lease of CACHE.GET, and a stale
 //! item (`X`) is one past its freshness.
 
-use super::flags::{Facts, Flags};
+use super::flags::{self, Facts, Flags};
 use super::items::{
     self, Counted, Item, Mode, NOT_A_NUMBER, Store, Stored, write_number, write_value,
 };
 use crate::commands::cache::leases::{DEFAULT_LEASE, is_stale};
 use crate::commands::prelude::*;
 use crate::engine::Note;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ostraca_storage::Extension;
 
 /// A request whose flags are in order.
@@ -247,8 +248,9 @@ pub fn debug(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     };
     let (left, idle) = (seconds_left(db, entry.deadline()).unwrap_or(-1), db.idle_seconds(entry));
     let size = entry.block_size().max(value.len());
-    // A key that came in base64 may hold anything.
-    let key = args[1].escape_ascii().to_string().replace(' ', "\\x20");
-    reply.raw(format!("ME {key} exp={left} la={idle} cas={version} size={size}\r\n").as_bytes());
+    let is_encoded = flags::asks_for_base64(args.from(2));
+    let key = if is_encoded { BASE64_STANDARD.encode(&args[1]).into() } else { args[1].to_vec() };
+    reply.raw(&[b"ME ", key.as_slice()].concat());
+    reply.raw(format!(" exp={left} la={idle} cas={version} size={size}\r\n").as_bytes());
     Ok(())
 }

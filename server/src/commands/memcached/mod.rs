@@ -95,8 +95,10 @@ pub enum Translation {
 }
 
 impl Translation {
-    pub fn oversized() -> Self {
-        Self::Run(&COMMANDS.oversized)
+    /// `words` have no data after them.
+    pub fn oversized(words: Args) -> Self {
+        let flags = if &words[0] == b"ms" { words.from(3) } else { Args::default() };
+        Self::with_meta_key(&COMMANDS.oversized, &words[1], flags)
     }
 
     /// Until it has logged in, a connection's `set` carries a user and a password.
@@ -199,7 +201,11 @@ impl Translation {
         if words[1].len() > MAX_KEY {
             return Self::Answer(BAD_FORMAT);
         }
-        match flags.iter().any(|flag| flag[0] == b'b').then(|| BASE64_STANDARD.decode(&words[1])) {
+        Self::with_meta_key(command, &words[1], flags)
+    }
+
+    fn with_meta_key(command: &'static Registered, key: &[u8], flags: Args) -> Self {
+        match flags::asks_for_base64(flags).then(|| BASE64_STANDARD.decode(key)) {
             None => Self::Run(command),
             Some(Ok(key)) => Self::RunWithKey(command, key),
             Some(Err(_)) => Self::Answer("CLIENT_ERROR error decoding key\r\n"),
