@@ -1,9 +1,12 @@
-//! A disk that takes no more, and then has room again.
+//! A disk that takes no more or cannot sync, and then works again.
 
-use ostraca_test_support::Launch;
+use std::fs;
+use std::process::Command;
+
+use ostraca_test_support::{Launch, wait_until};
 
 use crate::history::History;
-use crate::{logging, wait_for_snapshots, write_ballast};
+use crate::{files, logging, wait_for_snapshots, write_ballast};
 
 #[test]
 fn a_full_disk_refuses_writes_and_keeps_every_promise() {
@@ -52,4 +55,33 @@ fn a_failed_snapshot_stops_writes_and_leaves_the_last_one() {
     server.restart();
     server.client().check("GET key", "new");
     server.client().check("DBSIZE", "5001");
+}
+
+/// The system may drop the pages that it failed to sync, so a later sync of that file proves nothing.
+#[test]
+fn after_a_failed_sync_the_data_is_written_anew() {
+    let dir = tempfile::tempdir().unwrap();
+    let (source, library) = (dir.path().join("failing_sync.c"), dir.path().join("failing_sync.so"));
+    fs::write(&source, include_str!("failing_sync.c")).unwrap();
+    let built =
+        Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status();
+    assert!(built.unwrap().success());
+    let preload = format!("env LD_PRELOAD={}", library.display());
+
+    let mut server = logging(4, "always").under(&preload).start();
+    let (mut client, mut history) = (server.client(), History::new(0));
+    assert!((0..20).all(|_| history.advance(&mut client)));
+    let (suspect, switch) = (files(&server, "aof"), server.dir().join("failing"));
+    fs::write(&switch, "").unwrap();
+    assert!(server.client().try_call("SET unsure 1").is_err(), "the write was answered");
+    client.wait_for_info("aof_last_write_status", "err");
+    wait_until("writes are refused", || client.call("PING").is_error());
+    client.fails("SET key value", "MISCONF");
+
+    fs::remove_file(switch).unwrap();
+    client.wait_for("SET key value", "OK");
+    wait_until("the old log is gone", || suspect.iter().all(|path| !path.exists()));
+    server.restart();
+    history.resume(&mut server.client(), history.acknowledged);
+    server.client().check("GET key", "value");
 }

@@ -44,21 +44,25 @@ pub fn serve(server: &Server, socket: TcpStream, is_denied: bool) -> io::Result<
         connections.push_back(Arc::downgrade(&socket));
         let thread = std::thread::Builder::new().name("metrics".into());
         thread.spawn(move || {
-            _ = converse(&server, &socket, is_denied);
+            _ = converse(&socket, is_denied, |method, target| route(&server, method, target));
             ostraca_storage::memory::publish();
         })?;
     }
     Ok(())
 }
 
-fn converse(server: &Server, mut socket: &TcpStream, is_denied: bool) -> io::Result<()> {
+fn converse(
+    mut socket: &TcpStream,
+    is_denied: bool,
+    route: impl FnOnce(&str, &str) -> Response,
+) -> io::Result<()> {
     socket.set_nonblocking(false)?;
     socket.set_read_timeout(Some(PEER_PATIENCE))?;
     socket.set_write_timeout(Some(PEER_PATIENCE))?;
     let request = read_request(socket)?;
     let (status, body) = match &request {
         _ if is_denied => ("403 Forbidden", "ostraca is running in protected mode\n".into()),
-        Some((method, target)) => route(server, method, target),
+        Some((method, target)) => route(method, target),
         None => ("400 Bad Request", "expected an HTTP request of at most 16 KiB\n".into()),
     };
     let is_head = request.is_some_and(|(method, _)| method == "HEAD");
@@ -101,5 +105,24 @@ fn route(server: &Server, method: &str, target: &str) -> Response {
         "/ready" if workers_answer(server, SHARD_PATIENCE) => (OK, "ready\n".into()),
         "/ready" => stalled(),
         _ => ("404 Not Found", "there are /metrics and /ready\n".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_that_protected_mode_keeps_out_learns_nothing() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        for (is_denied, status) in [(false, "HTTP/1.1 200 "), (true, "HTTP/1.1 403 ")] {
+            let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            peer.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
+            converse(&listener.accept().unwrap().0, is_denied, |_, _| (OK, "figures".into()))
+                .unwrap();
+            let response = io::read_to_string(peer).unwrap();
+            assert!(response.starts_with(status), "{response}");
+            assert_eq!(response.contains("figures"), !is_denied);
+        }
     }
 }

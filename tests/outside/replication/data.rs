@@ -255,7 +255,13 @@ fn a_command_that_cannot_be_applied_is_reported() {
     primary.client().call("LPUSH clash 1");
     client.wait_for_info("unexpected_error_replies", "1");
     assert!(client.info_field("ostraca_last_failed_command").contains("clash"));
-    assert!(replica.log().contains("WRONGTYPE"));
+    assert!(replica.log().contains("WRONGTYPE") && replica.log().contains("clash"));
+
+    client.ok("CONFIG SET hide-user-data-from-log yes");
+    client.ok("SET private local");
+    primary.client().call("LPUSH private 1");
+    client.wait_for_info("unexpected_error_replies", "2");
+    assert!(replica.log().contains("*redacted*") && !replica.log().contains("private"));
 }
 
 #[test]
