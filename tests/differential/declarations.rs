@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 /// The groups of commands that stock Redis does not have.
 const OWN_GROUPS: &[&str] = &["bf", "cache"];
 /// The groups of Redis's commands that ostraca leaves out.
-const ABSENT_GROUPS: &[&str] = &["array"];
+const ABSENT_GROUPS: &[&str] = &["array", "module"];
 /// What only Redis's own nodes and tests send each other, and the loading of modules.
 const ABSENT: &[&str] =
     &["module|load", "module|loadex", "module|unload", "restore-asking", "sflush", "trimslots"];

@@ -93,7 +93,7 @@ fn waits_in_a_transaction_answer_with_what_is_acknowledged() {
     assert_eq!(exec("PING", "GET key"), "1 [1 1]");
     assert_eq!(exec("PING", "SET key 2"), "0 [0 0]");
     replica.thaw();
-    for key in keys_on_distinct_shards("key") {
+    for key in keys_on_distinct_shards::<4>("key") {
         assert_eq!(primary.client().call("WAIT 1 0").integer(), 1);
         assert_eq!(exec(&format!("SET {key} 1"), "PING"), "0 [0 0]");
     }
