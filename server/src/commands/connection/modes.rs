@@ -110,6 +110,6 @@ fn client_unpause(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
     db.change_regime(|regime| regime.pause = None);
     // The keys that expired meanwhile need not wait for the next period.
     housekeeping::tick(db.server);
-    reply.ok();
+    db.answer_once_obeyed(reply, Reply::ok);
     Ok(())
 }
