@@ -71,6 +71,8 @@ pub struct Activity {
     pub watched_keys: Counter,
     /// 1 while it waits in a blocking command or for the end of a pause.
     pub blocked: Counter,
+    /// 1 once `maxmemory-clients` has had its worker told to close it.
+    pub is_evicted: Counter,
     /// One more than the ticket of its last recorded write, or 0. Shards set this one.
     pub last_write: Counter,
 }

@@ -19,7 +19,7 @@ pub(super) fn enforce_limit(db: &Keyspace<'_>) {
     let Some(limit) = db.config().maxmemory_clients.limit(db.config().maxmemory) else { return };
     let holder = |client: &Arc<Client>| {
         let bytes = buffered_bytes(client);
-        (bytes > 0).then(|| (bytes, Arc::clone(client)))
+        (bytes > 0 && client.activity.is_evicted.get() == 0).then(|| (bytes, Arc::clone(client)))
     };
     let mut holders: Vec<_> = db.server.clients.iter().filter_map(|it| holder(&it)).collect();
     let mut total: u64 = holders.iter().map(|(bytes, _)| bytes).sum();
@@ -29,6 +29,7 @@ pub(super) fn enforce_limit(db: &Keyspace<'_>) {
     {
         if !client.session().flags.intersects(SPARED) {
             log::info!("Evicting client {}, which holds {bytes} bytes", client.peer.address);
+            client.activity.is_evicted.set(1);
             db.server.disconnect(client.reference);
             db.stats.counters.evicted_clients.add(1);
             total -= bytes;
