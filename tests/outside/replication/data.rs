@@ -1,7 +1,7 @@
 //! What is written on a primary arrives on its replicas, whoever made either.
 
 use super::{assert_same_data, catch_up, fill, follow, ostraca, replica_of, start};
-use ostraca_test_support::workload::Workload;
+use ostraca_test_support::workload::{Step, Workload};
 use ostraca_test_support::{Client, Launch, Server, keys_on_distinct_shards, wait_until};
 use std::io::BufRead;
 use std::process::Command;
@@ -12,10 +12,20 @@ const GROUPS: &[&str] =
 const LIBRARY: &str = "#!lua name=kept\nredis.register_function{function_name='seven', \
     callback=function() return 7 end, flags={'no-writes'}}";
 
+fn has(step: &Step, word: &str) -> bool {
+    step.arguments.iter().any(|argument| argument.eq_ignore_ascii_case(word.as_bytes()))
+}
+
 fn run(client: &mut Client, group: &str, episode: u64) {
     let seed = std::env::var("DIFFERENTIAL_SEED").map_or(1, |seed| seed.parse().unwrap());
     let seed = 100 * seed + episode;
     let mut steps = Workload::load(group).generate(seed, 600);
+    // Redis keeps the sign of a score of -0 in one encoding only, and SORT changes the encoding.
+    steps.retain(|step| !(has(step, "ZADD") || has(step, "ZINCRBY")) || !has(step, "-0"));
+    if !client.call("INFO server").text().contains("ostraca_version") {
+        // Redis and Valkey do not pass on a BITFIELD that lengthens its string and then fails.
+        steps.retain(|step| !has(step, "BITFIELD") || !has(step, "FAIL"));
+    }
     if client.call("HELLO").field("server").text() == "valkey" {
         // Valkey takes some malformed requests on hashes, and deadlines that Redis cannot hold.
         let redis = Launch::redis().start();
