@@ -46,6 +46,20 @@ fn the_right_to_recache_is_the_lease() {
 }
 
 #[test]
+fn flush_all_ends_leases_and_absences_beside_keys_that_it_leaves() {
+    let (server, mut memcached) = start("");
+    let redis = &mut server.client();
+    redis.check("RPUSH queue job", "1");
+    let mut lease = |key| redis.call(format!("CACHE.GET {key} LEASE 600000")).items()[2].text();
+    let (row, absent) = (lease("row"), lease("absent"));
+    redis.check(format!("CACHE.ABSENT absent {absent} PX 600000"), "1");
+    exchange(&mut memcached, "mg item N600\r\nflush_all\r\n", "HD W\r\nOK\r\n");
+    exchange(&mut memcached, "mg item N600\r\n", "HD W\r\n");
+    redis.check(format!("CACHE.SET row {row} old EX 600"), "0");
+    assert_eq!(redis.call("CACHE.GET absent").items()[0].text(), "miss");
+}
+
+#[test]
 fn flags_survive_a_restart() {
     for appendonly in ["yes", "no"] {
         let (mut server, mut memcached) = start(&format!("--appendonly {appendonly}"));

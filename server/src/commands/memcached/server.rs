@@ -81,6 +81,7 @@ fn remove_strings(db: &mut Keyspace) {
         })
         .collect();
     strings.iter().flat_map(|keys| keys.args().iter()).for_each(|key| items::remove(db, key));
+    db.end_all_notes();
 }
 
 /// The figures are those of the whole server, both ports together.

@@ -86,6 +86,15 @@ impl Keyspace<'_> {
         }
     }
 
+    /// Removes every note of the selected database.
+    pub fn end_all_notes(&mut self) {
+        let db = self.caller.db as usize;
+        let tables = self.shards().filter_map(|shard| shard.databases.get(db)?.notes.as_deref());
+        let keys: Vec<ArgBuffer> =
+            tables.map(|notes| notes.iter().map(|entry| entry.key()).collect()).collect();
+        keys.iter().flat_map(|keys| keys.args().iter()).for_each(|key| self.end_note(key));
+    }
+
     /// Removes up to `most` of a shard's notes in the selected database, if memory is short.
     fn evict_notes(&mut self, shard: usize, most: usize) {
         /// So few notes are not worth the loads that losing them would cause.
