@@ -14,6 +14,8 @@ mod client;
 mod clock;
 mod commands;
 mod engine;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod logging;
 mod memory;
 mod messaging;

@@ -36,6 +36,16 @@ impl Reply {
         reply
     }
 
+    /// Parses any number of whole replies.
+    #[track_caller]
+    pub fn parse_all(mut raw: &[u8]) -> Vec<Reply> {
+        let mut replies = Vec::new();
+        while !raw.is_empty() {
+            replies.push(Reply::read(&mut raw, &mut Vec::new()).expect("a whole reply"));
+        }
+        replies
+    }
+
     /// Reads one reply, and appends its bytes to `raw`.
     pub fn read(input: &mut impl BufRead, raw: &mut Vec<u8>) -> io::Result<Reply> {
         let start = raw.len();
