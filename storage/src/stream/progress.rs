@@ -1,7 +1,8 @@
 //! How far a group has read, counted in entries.
 //!
 //! Identifiers do not say how many entries lie between them, so the count is known only at the
-//! stream's ends, or while no entry ahead of the group was deleted.
+//! stream's ends, or while no entry ahead of the group was deleted. A loaded stream may bring any
+//! counts, so they wrap, as they do in Redis.
 
 use super::{Group, Id, Stream};
 
@@ -17,8 +18,9 @@ impl Stream {
         }
         let has_gaps = counters.max_deleted_id != Id::ZERO && counters.max_deleted_id >= first;
         let behind_deletion = id != Id::ZERO && id < counters.max_deleted_id;
-        (id <= first && id < counters.last_id && !has_gaps && !behind_deletion)
-            .then(|| counters.entries_added.wrapping_sub(self.len()) + u64::from(id == first))
+        (id <= first && id < counters.last_id && !has_gaps && !behind_deletion).then(|| {
+            counters.entries_added.wrapping_sub(self.len()).wrapping_add((id == first).into())
+        })
     }
 
     /// The group's own count, unless a deletion or a trim has spoiled it.
@@ -31,7 +33,7 @@ impl Stream {
     /// A group's `entries_read` once it has gone on from `last_delivered` to the entry `id`.
     pub fn read_after(&self, last_delivered: Id, entries_read: Option<u64>, id: Id) -> Option<u64> {
         match self.trusted_count(last_delivered, entries_read) {
-            Some(count) => Some(count + 1),
+            Some(count) => Some(count.wrapping_add(1)),
             None => self.position(id),
         }
     }

@@ -147,3 +147,15 @@ fn content_ids_are_those_in_a_dump_from_redis() {
     assert_eq!(id(&[(b"ab", b"cdefg")]), 0xe73f8623892531a1a3974fa12c0e6a10);
     assert_eq!(id(&[(b"x", b"y"), (b"abc", b"defg")]), 0xac9942005fd96588f549493fc100fdad);
 }
+
+#[test]
+fn the_largest_counts_that_can_be_loaded_wrap() {
+    let mut stream = Stream::default();
+    assert!(stream.restore_counters(Counters { entries_added: u64::MAX, ..stream.counters() }));
+    let (first, second) = (Id::new(1, 0), Id::new(2, 0));
+    for id in [first, second] {
+        stream.append(id, [(&b"field"[..], &b"value"[..])].into_iter(), Default::default());
+    }
+    assert_eq!(stream.read_after(Id::ZERO, None, first), Some(0));
+    assert_eq!(stream.read_after(first, Some(u64::MAX), second), Some(0));
+}
