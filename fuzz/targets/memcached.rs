@@ -67,6 +67,7 @@ fn check(piece: usize, input: &[u8]) {
 
 fuzz_target!(init: seed(|| SEEDS.map(|seed| format!("\x02{seed}")).into()), |data: &[u8]| {
     if let [piece, input @ ..] = data {
-        check(usize::from(*piece) + 1, input);
+        // As in memcached, a longer line is refused only if it arrives in pieces.
+        check(usize::from(*piece) + 1, &input[..input.len().min(2048)]);
     }
 });

@@ -42,11 +42,21 @@ fn seeds() -> Vec<Vec<u8>> {
         let payload = call(&SERVER, &[b"DUMP", key.bytes()]).unwrap();
         seeds.push(payload.bytes()[..payload.bytes().len() - FOOTER_SIZE].into());
     }
+    seeds.extend(seeds.iter().flat_map(|seed| with_extremes(seed)).collect::<Vec<_>>());
     for name in ["ostraca-1-0.rdb", "ostraca-1-1.rdb"] {
         let file = fs::read(project_path("tests/durability/version-1").join(name)).unwrap();
         seeds.push(file[..file.len() - 8].into());
     }
     seeds
+}
+
+/// Each byte in turn as the start of the largest length, and of the earliest time.
+fn with_extremes(seed: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    (1..seed.len()).flat_map(|at| {
+        let (before, after_time) = (&seed[..at], seed.get(at + 8..).unwrap_or_default());
+        let length = [before, &[0x81], &[0xff; 8], &seed[at + 1..]].concat();
+        [length, [before, &i64::MIN.to_le_bytes(), after_time].concat()]
+    })
 }
 
 /// What to ask of a value, in the key `v`.
