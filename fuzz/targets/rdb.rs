@@ -112,8 +112,11 @@ fn check_payload(payload: &[u8]) -> bool {
     true
 }
 
-/// Each key with its attributes and its value, and a new file of them.
-fn read_file(file: &[u8]) -> Option<(Vec<(String, Vec<u8>)>, Vec<u8>)> {
+/// A key with its attributes, and its value.
+type Key = (String, Vec<u8>);
+
+/// The keys of a file, and a new file of them.
+fn read_file(file: &[u8]) -> Option<(Vec<Key>, Vec<u8>)> {
     let (mut keys, mut writer) = (Vec::new(), Writer::new(vec![], NEWEST_VERSION, true).unwrap());
     let mut input = Input::new("file", Box::new(file), 0);
     let read = Reader::read(&mut input, Limits::default(), |record, _| {
