@@ -10,6 +10,7 @@ use ostraca_fuzz::{grammar, seed};
 use ostraca_test_support::Reply;
 use ostraca_test_support::workload::Workload;
 use std::sync::LazyLock;
+use std::thread;
 
 const LARGE_ENCODINGS: usize = 1;
 const BUDGET: usize = 2;
@@ -64,12 +65,25 @@ fn check(settings: u8, lines: &[u8]) {
     let mentions = |words: &[&str]| words.iter().any(|word| lower_case.contains(word));
     // Only the budget bounds a Bloom filter.
     let settings = usize::from(settings % 8) | if mentions(&["bf."]) { BUDGET } else { 0 };
-    let own_server = mentions(&LASTING).then(|| Sandbox::new(config(settings)));
-    let server = own_server.as_ref().unwrap_or(&SERVERS[settings]);
-    server.resp(&SETUP);
+    let is_paired = !mentions(&UNPAIRED);
+    if !mentions(&LASTING) {
+        return converse(&SERVERS[settings], &requests, is_paired);
+    }
+    // A Lua state belongs to its thread, and reports its memory to one server.
+    thread::scope(|scope| {
+        let alone = || {
+            converse(&Sandbox::new(config(settings)), &requests, is_paired);
+            ostraca_storage::memory::publish();
+        };
+        let builder = thread::Builder::new().stack_size(ostraca_scripting::THREAD_STACK_BYTES);
+        builder.spawn_scoped(scope, alone).unwrap().join().unwrap();
+    });
+}
 
-    let (replies, is_whole) = run(server, &requests);
-    if is_whole && !mentions(&UNPAIRED) {
+fn converse(server: &Sandbox, requests: &[Request], is_paired: bool) {
+    server.resp(&SETUP);
+    let (replies, is_whole) = run(server, requests);
+    if is_whole && is_paired {
         let answers = replies.iter().filter(|reply| !matches!(reply, Reply::Push(_)));
         assert_eq!(answers.count(), requests.len(), "{replies:?}");
     }
