@@ -20,8 +20,6 @@ fn run(client: &mut Client, group: &str, episode: u64) {
     let seed = std::env::var("DIFFERENTIAL_SEED").map_or(1, |seed| seed.parse().unwrap());
     let seed = 100 * seed + episode;
     let mut steps = Workload::load(group).generate(seed, 600);
-    // Redis keeps the sign of a score of -0 in one encoding only, and SORT changes the encoding.
-    steps.retain(|step| !(has(step, "ZADD") || has(step, "ZINCRBY")) || !has(step, "-0"));
     if !client.call("INFO server").text().contains("ostraca_version") {
         // Redis and Valkey do not pass on a BITFIELD that lengthens its string and then fails.
         steps.retain(|step| !has(step, "BITFIELD") || !has(step, "FAIL"));

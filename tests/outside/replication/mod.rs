@@ -45,7 +45,8 @@ fn catch_up(primary: &Server, replica: &Server) {
 #[track_caller]
 fn assert_same_data(primary: &Server, replica: &Server) {
     catch_up(primary, replica);
-    let [original, copy] = [primary, replica].map(|server| Dataset::read(&mut server.client()));
+    let [original, copy] =
+        [primary, replica].map(|server| Dataset::read(&mut server.client()).with_unsigned_zeros());
     assert!(!original.is_empty());
     let differences = original.differences(&copy);
     assert!(differences.is_empty(), "{:.3000}", differences.join("\n"));

@@ -23,6 +23,21 @@ impl Dataset {
         Dataset(entries)
     }
 
+    /// Only the large encoding of a sorted set keeps the sign of a score of -0, and even between two
+    /// Redis servers a copy need not have the encoding of its original.
+    pub fn with_unsigned_zeros(mut self) -> Dataset {
+        for entry in self.0.values_mut() {
+            if let Reply::Array(parts) = entry
+                && let [kind, Reply::Array(pairs), ..] = parts.as_mut_slice()
+                && kind.text() == "zset"
+            {
+                let zeros = pairs.iter_mut().skip(1).step_by(2).filter(|it| it.bytes() == b"-0");
+                zeros.for_each(|score| *score = Reply::Bulk(b"0".into()));
+            }
+        }
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
