@@ -22,10 +22,18 @@ const MERGE_AT: usize = 256;
 const DEEPEST: u32 = 24;
 const VACANT: Slot = Slot { hash: 0, value: u32::MAX };
 
-/// The part of the process-wide hash that collections keep.
+/// The part of the process-wide hash that collections keep, bent so that low hashes are twice as
+/// common as high ones. Equally filled segments would all grow at once, and leave the allocator's
+/// size classes half empty behind them.
 #[inline]
 pub fn short_hash(bytes: &[u8]) -> u32 {
-    crate::hash(bytes) as u32
+    let even = crate::hash(bytes) >> 32;
+    ((2 * even + ((even * even) >> 32)) / 3) as u32
+}
+
+/// How many of `entries` hashes to expect below a fraction of the hash space.
+fn expected_below(entries: usize, fraction: f64) -> usize {
+    (entries as f64 * ((1.0 + 3.0 * fraction).sqrt() - 1.0)).round() as usize
 }
 
 /// What a segment's values refer to.
@@ -180,11 +188,14 @@ pub struct Index<S> {
 impl<S: Store> Index<S> {
     /// For a number of entries that the caller is about to insert.
     pub fn with_capacity(entries: usize) -> Self {
-        let count = entries.div_ceil(SPLIT_AT * 7 / 8).next_power_of_two().min(1 << DEEPEST);
+        // The first segment is the fullest, with half as many again as the mean.
+        let count =
+            (entries * 3 / 2).div_ceil(SPLIT_AT * 7 / 8).next_power_of_two().min(1 << DEEPEST);
+        let below = |i| expected_below(entries, i as f64 / count as f64);
         let depth = count.ilog2();
-        let segment = |i| Segment::new(((i << 32) >> depth) as u32, depth, entries / count);
+        let segment = |i| Segment::new(((i << 32) >> depth) as u32, depth, below(i + 1) - below(i));
         let segments: Vec<_> = (0..count as u64).map(|i| Arc::new(segment(i))).collect();
-        let widest = segments[0].slots.len();
+        let widest = segments.iter().map(|segment| segment.slots.len()).max().unwrap_or(0);
         Self { directory: (0..count as u32).collect(), segments, len: 0, widest }
     }
 

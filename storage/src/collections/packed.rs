@@ -151,8 +151,7 @@ impl Packed {
     /// The record that begins with `key`.
     #[inline]
     pub fn find<const N: usize>(&self, key: &[u8]) -> Option<(Range<usize>, [&[u8]; N])> {
-        // Keys tend to share their beginnings, so the last byte settles most comparisons.
-        self.records().find(|(_, record)| record[0].last() == key.last() && record[0] == key)
+        self.records().find(|(_, record)| is_keyed(record, key))
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -166,6 +165,12 @@ impl Packed {
         }
         0
     }
+}
+
+#[inline]
+pub fn is_keyed(record: &[&[u8]], key: &[u8]) -> bool {
+    // Keys tend to share their beginnings, so the last byte settles most comparisons.
+    record[0].last() == key.last() && record[0] == key
 }
 
 /// How many bytes spell this length.

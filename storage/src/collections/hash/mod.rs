@@ -4,6 +4,7 @@
 //! changes nothing by itself. Deadlines are absolute milliseconds below 2^53.
 
 mod large;
+mod pairs;
 mod small;
 #[cfg(test)]
 mod tests;

@@ -1,12 +1,12 @@
 //! The form of a small hash.
 //!
-//! Invariant: the payload is records of a name and a value, in order of insertion. Once a field
-//! has had a deadline, the tag is `TIMED` and each record has a third element: the deadline, or
-//! nothing. Fields with deadlines then come first, soonest first, as Redis shows them.
+//! Invariant: the payload is [`pairs`] of a name and a value, in order of insertion. Once a field
+//! has had a deadline, the tag is `TIMED` and each record is three elements, the last of them the
+//! deadline, or nothing. Fields with deadlines then come first, soonest first, as Redis shows them.
 
-use super::Field;
+use super::{Field, pairs};
 use crate::collections::chunks::Either;
-use crate::collections::packed::Packed;
+use crate::collections::packed::{Packed, is_keyed};
 use std::ops::Range;
 
 pub const TIMED: usize = 1;
@@ -23,7 +23,7 @@ fn timed((span, [name, value, time]): (Range<usize>, [&[u8]; 3])) -> (Range<usiz
 pub fn fields(packed: &Packed) -> impl Iterator<Item = (Range<usize>, Field<'_>)> {
     match packed.tag() {
         TIMED => Either::Large(packed.records().map(timed)),
-        _ => Either::Small(packed.records().map(plain)),
+        _ => Either::Small(pairs::records(packed).map(plain)),
     }
 }
 
@@ -31,15 +31,17 @@ pub fn fields(packed: &Packed) -> impl Iterator<Item = (Range<usize>, Field<'_>)
 pub fn find<'a>(packed: &'a Packed, name: &[u8]) -> Option<(Range<usize>, Field<'a>)> {
     match packed.tag() {
         TIMED => packed.find(name).map(timed),
-        _ => packed.find(name).map(plain),
+        _ => pairs::records(packed).find(|(_, pair)| is_keyed(pair, name)).map(plain),
     }
 }
 
 /// Writes a field over `span`, leaving the count alone.
 pub fn write(packed: &mut Packed, span: Range<usize>, field: Field<'_>) {
+    if packed.tag() != TIMED {
+        return pairs::write(packed, span, field.name, field.value);
+    }
     let time = field.deadline.map(u64::to_le_bytes);
-    let record = [field.name, field.value, time.as_ref().map_or(&[], |time| time)];
-    packed.replace(span, &record[..if packed.tag() == TIMED { 3 } else { 2 }]);
+    packed.replace(span, &[field.name, field.value, time.as_ref().map_or(&[], |time| time)]);
 }
 
 /// Adds an absent field in its place.

@@ -4,16 +4,17 @@
 //! take in a Redis listpack, the measure that `list-max-listpack-size` is stated in.
 //!
 //! ```text
-//! | start: u32 | weight: u32 | gap | length, bytes, length backwards | ... | spare |
+//! | start: u32 | weight: u32 | code of the last item | gap | items | spare |
 //! ```
 
 use super::End;
+use super::items::{Items, code, store, stored_size};
 use crate::collections::chunks::size_class;
 use crate::collections::member::as_integer;
 use crate::collections::packed::{self, Packed, length_size, read_u32, write_u32};
-use std::ops::Range;
 
-const PREFIX: usize = 8;
+const LAST_CODE: usize = 8;
+const PREFIX: usize = 9;
 
 #[derive(Clone, Default)]
 pub struct Block(pub Packed);
@@ -33,16 +34,6 @@ fn weigh(item: &[u8]) -> usize {
         (None, length) => 5 + length,
     };
     body + length_size(body)
-}
-
-#[inline]
-fn stored_size(item: &[u8]) -> usize {
-    item.len() + 2 * length_size(item.len())
-}
-
-#[inline]
-fn store(target: &mut [u8], item: &[u8]) {
-    packed::write_length(packed::write_element(target, item).iter_mut().rev(), item.len());
 }
 
 impl Block {
@@ -69,7 +60,14 @@ impl Block {
 
     #[inline]
     pub fn iter(&self) -> Items<'_> {
-        Items(&self.0.payload()[self.start()..])
+        let payload = self.0.payload();
+        let last = payload.get(LAST_CODE).copied().unwrap_or(0);
+        Items { bytes: &payload[self.start()..], before: 0, last }
+    }
+
+    /// The allocation that the items and one more would need.
+    pub fn size_with(&self, item: &[u8]) -> usize {
+        packed::HEADER + PREFIX + self.iter().bytes.len() + stored_size(item)
     }
 
     #[inline]
@@ -80,13 +78,21 @@ impl Block {
         self.0.label(len, 0);
     }
 
+    /// Tells what follows at `at` that the code before it has changed by these bits.
+    #[inline]
+    fn rejoin(&mut self, at: usize, change: u8) {
+        let at = if at == self.0.payload().len() { LAST_CODE } else { at };
+        self.0.room()[at] ^= change;
+    }
+
     /// Moves to a new allocation with `front` and `back` bytes free, and any rounding at `end`.
     fn relocate(&mut self, front: usize, back: usize, end: End) {
-        let items = self.iter().0;
+        let Items { bytes: items, last, .. } = self.iter();
         let mut moved = Self(Packed::with_capacity(PREFIX + front + items.len() + back));
         let room = moved.0.room();
         let start =
             if end == End::Front { room.len() - back - items.len() } else { PREFIX + front };
+        room[LAST_CODE] = last;
         room[start..][..items.len()].copy_from_slice(items);
         moved.describe(start, start + items.len(), self.len(), self.weight());
         *self = moved;
@@ -98,19 +104,20 @@ impl Block {
         let front = self.start().saturating_sub(PREFIX);
         let back = self.0.room().len() - self.0.payload().len();
         // Room at the far end means both ends are in use. Slack at both keeps moves rare.
-        let slack = |far: usize| if far > 0 { self.iter().0.len() / 8 } else { 0 };
+        let slack = |far: usize| if far > 0 { self.iter().bytes.len() / 8 } else { 0 };
         match end {
             End::Front if front < size => self.relocate(size + slack(back), slack(back), end),
             End::Back if back < size => self.relocate(slack(front), size + slack(front), end),
             _ => {}
         }
         let (start, stop) = (self.start(), self.0.payload().len());
-        let (at, start, stop) = match end {
-            End::Front => (start - size, start - size, stop),
-            End::Back => (stop, start, stop + size),
+        let (at, before, start, stop) = match end {
+            End::Front => (start - size, 0, start - size, stop),
+            End::Back => (stop, self.iter().last, start, stop + size),
         };
-        store(&mut self.0.room()[at..at + size], item);
+        store(&mut self.0.room()[at..at + size], before, item);
         self.describe(start, stop, self.len() + 1, self.weight() + weigh(item));
+        self.rejoin(at + size, before ^ code(item));
     }
 
     /// Removes `count` items, which must exist, showing each to `visit`.
@@ -121,9 +128,13 @@ impl Block {
             weight -= weigh(item);
             visit(item);
         }
-        let (left, start, stop) = (items.0.len(), self.start(), self.0.payload().len());
-        let start = if end == End::Front { stop - left } else { start };
+        let (left, start, stop) = (items.bytes.len(), self.start(), self.0.payload().len());
+        let (start, gap, change) = match end {
+            End::Front => (stop - left, stop - left, items.before),
+            End::Back => (start, start + left, items.last ^ self.iter().last),
+        };
         self.describe(start, start + left, self.len() - count, weight);
+        self.rejoin(gap, change);
         if left * 4 + 128 < self.0.heap_bytes() {
             self.relocate(0, 0, end);
         }
@@ -133,15 +144,26 @@ impl Block {
     pub fn remove(&mut self, item: &[u8], from: End, most: usize) -> usize {
         let (size, mut removed) = (stored_size(item), 0);
         let (mut start, mut stop) = (self.start(), self.0.payload().len());
+        let Items { mut before, mut last, .. } = self.iter();
         while removed < most {
-            let mut rest = Items(&self.0.payload()[start..stop]);
+            let mut rest = Items { bytes: &self.0.payload()[start..stop], before, last };
             if !std::iter::from_fn(|| from.next(&mut rest)).any(|other| other == item) {
                 break;
             }
-            let left = rest.0.len();
-            let at = if from == End::Front { stop - left - size } else { start + left };
+            let left = rest.bytes.len();
+            let (at, neighbour) = match from {
+                End::Front => {
+                    start = stop - left - size;
+                    before = self.0.payload()[start] ^ code(item);
+                    (start, before)
+                }
+                End::Back => {
+                    last = rest.last;
+                    (start + left, last)
+                }
+            };
             self.0.splice(at..at + size, 0);
-            start = if from == End::Front { at } else { start };
+            self.rejoin(at, neighbour ^ code(item));
             stop = start + left;
             removed += 1;
         }
@@ -154,7 +176,7 @@ impl Block {
 
     /// Gives up spare room, once no more pushes are expected.
     pub fn seal(&mut self) {
-        if size_class(packed::HEADER + PREFIX + self.iter().0.len()) < self.0.heap_bytes() {
+        if size_class(packed::HEADER + PREFIX + self.iter().bytes.len()) < self.0.heap_bytes() {
             self.relocate(0, 0, End::Back);
         }
     }
@@ -163,52 +185,13 @@ impl Block {
     pub fn put(&mut self, position: usize, item: &[u8], replace: bool) {
         let stop = self.0.payload().len();
         let mut rest = self.iter().slice(position..self.len(), self.len());
-        let from = stop - rest.0.len();
+        let (from, before) = (stop - rest.bytes.len(), rest.before);
         let old = if replace { rest.next().map_or(0, weigh) } else { 0 };
-        let (to, weight) = (stop - rest.0.len(), self.weight() - old + weigh(item));
-        store(self.0.splice(from..to, stored_size(item)), item);
+        let (to, change) = (stop - rest.bytes.len(), rest.before ^ code(item));
+        let weight = self.weight() - old + weigh(item);
+        store(self.0.splice(from..to, stored_size(item)), before, item);
+        self.rejoin(from + stored_size(item), change);
         let len = self.len() + usize::from(!replace);
         self.describe(self.start(), self.0.payload().len(), len, weight);
-    }
-}
-
-#[derive(Clone, Default)]
-pub struct Items<'a>(&'a [u8]);
-
-impl Items<'_> {
-    /// Narrows `len` items to `positions`, walking in from the nearer end.
-    pub fn slice(self, positions: Range<usize>, len: usize) -> Self {
-        Self(&self.0[self.offset(positions.start, len)..self.offset(positions.end, len)])
-    }
-
-    fn offset(&self, position: usize, len: usize) -> usize {
-        if position <= len / 2 {
-            self.clone().take(position).map(stored_size).sum()
-        } else {
-            self.0.len() - self.clone().rev().take(len - position).map(stored_size).sum::<usize>()
-        }
-    }
-}
-
-impl<'a> Iterator for Items<'a> {
-    type Item = &'a [u8];
-
-    #[inline]
-    fn next(&mut self) -> Option<&'a [u8]> {
-        self.0.first()?;
-        let item = packed::read_element(self.0, &mut 0);
-        self.0 = &self.0[stored_size(item)..];
-        Some(item)
-    }
-}
-
-impl DoubleEndedIterator for Items<'_> {
-    #[inline]
-    fn next_back(&mut self) -> Option<Self::Item> {
-        self.0.last()?;
-        let length = packed::read_length(self.0.iter().rev());
-        let (rest, last) = self.0.split_at(self.0.len() - length - 2 * length_size(length));
-        self.0 = rest;
-        Some(&last[length_size(length)..][..length])
     }
 }

@@ -43,6 +43,12 @@ impl Capacity {
     pub fn holds(self, block: &Block, items: usize, bytes: usize) -> bool {
         block.len() + items <= self.items && LISTPACK_FRAME + block.weight() + bytes <= self.bytes
     }
+
+    /// Whether the item fits as it is really stored. Items take less here than in a listpack, and
+    /// would leave the last eighth of the allocation empty.
+    fn stores(self, block: &Block, item: &[u8]) -> bool {
+        block.size_with(item) <= self.bytes / 8 * 7
+    }
 }
 
 #[derive(Clone, Default)]
@@ -80,7 +86,8 @@ impl Chain {
     pub fn push(&mut self, end: End, item: &[u8], capacity: Capacity) {
         self.len += 1;
         if let Some(block) = self.edge(end) {
-            if capacity.holds(block, 1, item.len() + ITEM_ALLOWANCE) {
+            if capacity.holds(block, 1, item.len() + ITEM_ALLOWANCE) && capacity.stores(block, item)
+            {
                 return Arc::make_mut(block).push(end, item);
             }
             if let Some(block) = Arc::get_mut(block) {

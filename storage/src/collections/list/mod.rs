@@ -5,12 +5,14 @@
 
 mod block;
 mod chain;
+mod items;
 #[cfg(test)]
 mod tests;
 
 use super::Limits;
-use block::{Block, Items};
+use block::Block;
 use chain::{Capacity, Chain};
+use items::Items;
 use std::ops::Range;
 use std::sync::Arc;
 
