@@ -88,7 +88,12 @@ impl Contender {
                 if workers.len() > 1 {
                     name += &format!(" --workers {count}");
                 }
-                all.push(Contender::start(name, &Launch::program(&program).workers(count)));
+                let launch = Launch::program(&program).workers(count);
+                all.push(Contender::start(name.clone(), &launch));
+                for flags in &options.variant {
+                    let launch = launch.clone().flags(flags);
+                    all.push(Contender::start(format!("{name} {flags}"), &launch));
+                }
             }
         }
         for peer in peers

@@ -46,6 +46,9 @@ pub struct Options {
     /// Workers for ostraca, instead of each suite's own number; commas compare several
     #[arg(long, value_delimiter = ',')]
     workers: Vec<usize>,
+    /// Also measure ostraca with these flags, such as "--io-uring no"; may be repeated
+    #[arg(long, allow_hyphen_values = true)]
+    variant: Vec<String>,
     /// Measure this running server, and start none; the names redis and valkey are the baseline
     #[arg(long, value_name = "NAME=HOST:PORT")]
     server: Vec<String>,
@@ -55,7 +58,7 @@ pub struct Options {
     /// Percentage of the usual number of keys, in the suites that have millions
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
     size: u32,
-    /// Length of each row of the soak suite
+    /// Length of each row of the soak suite, and half that of the endurance suite
     #[arg(long = "soak-seconds", default_value = "600", value_parser = seconds)]
     soak: Duration,
     /// Also draw the ratios in this SVG file

@@ -10,8 +10,8 @@ use crate::load::Load;
 use crate::report::Report;
 
 const KEYS: u32 = 1_000_000;
-const DATA: &[Load<'_>] = &[Load::fill(SET, 0..KEYS)];
-const MIX: Load<'_> = Load::random("GET key:##########", KEYS).mixed_with(10, SET);
+pub const DATA: &[Load<'_>] = &[Load::fill(SET, 0..KEYS)];
+pub const MIX: Load<'_> = Load::random("GET key:##########", KEYS).mixed_with(10, SET);
 
 const ROWS: &[Row] = &[
     Row::new("1 connection", DATA, MIX.shape(1, 1)),

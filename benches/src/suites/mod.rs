@@ -3,12 +3,15 @@
 //! With 4 workers, the hash tags `{a}`, `{b}`, `{c}` and `{d}` lie on four different shards.
 
 mod collections;
+mod endurance;
 mod eviction;
 mod expiry;
 mod features;
 mod getset;
+mod growth;
 mod memcached;
 mod memory;
+mod ordering;
 mod persistence;
 mod policies;
 mod replication;
@@ -39,6 +42,9 @@ pub enum Suite {
     Stalls,
     Persistence,
     Replication,
+    Ordering,
+    Growth,
+    Endurance,
 }
 
 impl Suite {
@@ -58,6 +64,9 @@ impl Suite {
             Suite::Stalls => stalls::run,
             Suite::Persistence => persistence::run,
             Suite::Replication => replication::run,
+            Suite::Ordering => ordering::run,
+            Suite::Growth => growth::run,
+            Suite::Endurance => endurance::run,
         };
         run(options, report)
     }

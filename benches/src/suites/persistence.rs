@@ -54,7 +54,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn save(server: &Contender) -> Result<()> {
+pub fn save(server: &Contender) -> Result<()> {
     in_background(server, "BGSAVE", "rdb_bgsave_in_progress", "rdb_last_bgsave_status")
 }
 

@@ -44,7 +44,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 /// A fresh replica that has all the keys, and how long that took it.
-fn attach(server: &Contender) -> Result<(Server, Duration)> {
+pub fn attach(server: &Contender) -> Result<(Server, Duration)> {
     let (replica, mut primary) = (server.process()?.launch().start(), server.client()?);
     primary.ok("CONFIG SET repl-diskless-sync-delay 0");
     let (mut client, start) = (replica.client(), Instant::now());
