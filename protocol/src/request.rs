@@ -77,42 +77,35 @@ fn parse_plain(input: &[u8], start: usize, spans: &mut Vec<Span>) -> Option<usiz
     let &[b'*', count @ b'1'..=b'9', b'\r', _] = input.get(start..)?.first_chunk()? else {
         return None;
     };
-    parse_plain_arguments(input, start + 4, count - b'0', spans)
+    let first = spans.len();
+    spans.resize(first + usize::from(count - b'0'), Span::default());
+    let end = parse_plain_arguments(input, start + 4, &mut spans[first..]);
+    if end.is_none() {
+        spans.truncate(first);
+    }
+    end
 }
 
-/// Adds `count` arguments from `at` on to the spans, if they are whole and of under a thousand
-/// bytes each. Returns their end.
+/// Fills `spans` with the arguments from `at` on, if they are whole and of under a thousand bytes
+/// each. Returns their end.
 #[inline(always)]
-pub fn parse_plain_arguments(
-    input: &[u8],
-    mut at: usize,
-    count: u8,
-    spans: &mut Vec<Span>,
-) -> Option<usize> {
-    let first_span = spans.len();
-    for _ in 0..count {
+pub fn parse_plain_arguments(input: &[u8], mut at: usize, spans: &mut [Span]) -> Option<usize> {
+    for span in spans {
         let digit = |byte: u8| usize::from(byte - b'0');
-        let (length, start) = match input.get(at..).and_then(<[u8]>::first_chunk) {
-            Some(&[b'$', a @ b'0'..=b'9', b'\r', _, _]) => (digit(a), at + 4),
-            Some(&[b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', _]) => {
+        let (length, start) = match *input.get(at..)?.first_chunk()? {
+            [b'$', a @ b'0'..=b'9', b'\r', _, _] => (digit(a), at + 4),
+            [b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', _] => {
                 (digit(a) * 10 + digit(b), at + 5)
             }
-            Some(&[b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r']) => {
+            [b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r'] => {
                 (digit(a) * 100 + digit(b) * 10 + digit(c), at + 6)
             }
-            _ => {
-                at = usize::MAX;
-                break;
-            }
+            _ => return None,
         };
-        spans.push(Span::new(start..start + length));
+        *span = Span::new(start..start + length);
         at = start + length + 2;
     }
-    if at > input.len() {
-        spans.truncate(first_span);
-        return None;
-    }
-    Some(at)
+    (at <= input.len()).then_some(at)
 }
 
 #[inline(never)]

@@ -15,5 +15,7 @@ mod value;
 
 pub use hashing::hash;
 pub use random::Random;
-pub use table::{CURSOR_BITS, Content, DefragCursor, Entry, Extension, Meta, Position, Table};
+pub use table::{
+    CURSOR_BITS, Content, DefragCursor, Entry, Extension, Guess, Meta, Position, Table,
+};
 pub use value::{Kind, LongString, Object, Value};

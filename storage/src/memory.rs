@@ -13,6 +13,8 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 const SLACK: isize = 16 * 1024;
 /// The smallest block that is worth a system call.
 const LARGE_BLOCK: usize = 16 * 1024;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+const SMALL_PAGED_BYTES: usize = 64 << 20;
 
 static USED: AtomicIsize = AtomicIsize::new(0);
 static IS_FRUGAL: AtomicBool = AtomicBool::new(false);
@@ -51,15 +53,30 @@ pub fn allocator_report() -> String {
 /// Returns free memory to the system. Unless `is_urgent`, mimalloc keeps what was freed in the last
 /// seconds, and splits no huge page.
 pub fn release_free(is_urgent: bool) {
-    crate::table::release_free_pages();
+    crate::table::release_free_pages(true);
     let least_kibibytes = if is_urgent { 64 } else { 0 };
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, least_kibibytes);
     mimalloc::collect(is_urgent);
 }
 
-/// Gives up the pages that this thread holds and others have emptied.
-pub fn collect_own() {
-    mimalloc::collect(false);
+/// Also returns the few free pages that a steady churn would soon need again.
+pub fn release_spares() {
+    crate::table::release_free_pages(false);
+}
+
+/// Gives up the pages that this thread holds and others have emptied. If `is_thorough`, also those
+/// that it keeps for reuse, and then waits while all that is free goes back to the system.
+pub fn collect_own(is_thorough: bool) {
+    mimalloc::collect(is_thorough);
+}
+
+/// Keeps huge pages out of the allocator's first memory. That is where the threads' buffers and a
+/// few blocks of each size lie, far apart, so huge pages there would be mostly empty.
+pub fn start_with_small_pages() {
+    let probe = std::hint::black_box(Box::new(0_u8));
+    let start = (&raw const *probe).cast_mut().map_addr(|address| address & !(HUGE_PAGE - 1));
+    // SAFETY: the advice changes no contents, whatever the range holds.
+    unsafe { libc::madvise(start.cast(), SMALL_PAGED_BYTES, libc::MADV_NOHUGEPAGE) };
 }
 
 /// Keeps the kernel from backing new memory with transparent huge pages, or lets it again.

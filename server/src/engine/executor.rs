@@ -38,6 +38,7 @@ pub struct Executor<'s> {
     worker: usize,
     bench: Workbench,
     errands: Errands<Plan>,
+    ahead: Lookahead,
     /// The last spell of work was long, so the next probably is.
     was_busy: bool,
 }
@@ -45,7 +46,8 @@ pub struct Executor<'s> {
 impl<'s> Executor<'s> {
     pub fn new(server: &'s Server, worker: usize) -> Self {
         let bench = Workbench::new(server);
-        Self { server, worker, bench, errands: Errands::default(), was_busy: false }
+        let (errands, ahead) = Default::default();
+        Self { server, worker, bench, errands, ahead, was_busy: false }
     }
 
     /// Visits the lanes, this worker's own first, and empties the list.
@@ -62,7 +64,7 @@ impl<'s> Executor<'s> {
             clock: started,
             help_after: if self.was_busy { Duration::ZERO } else { HELP_AFTER },
         };
-        let mut spell = Spell { bench: &mut self.bench, idle, pace };
+        let mut spell = Spell { bench: &mut self.bench, ahead: &mut self.ahead, idle, pace };
         self.server.sequencer.drive(&mut self.errands, &mut spell);
         if spell.pace.clock > started {
             self.was_busy = spell.pace.clock - started > 3 * HELP_AFTER;
@@ -73,6 +75,7 @@ impl<'s> Executor<'s> {
 /// One stretch of executing, between two looks at the sockets.
 struct Spell<'a> {
     bench: &'a mut Workbench,
+    ahead: &'a mut Lookahead,
     idle: &'a mut dyn Idle,
     pace: Pace<'a>,
 }
@@ -139,7 +142,7 @@ impl Spell<'_> {
             let mut db = Keyspace::new(server, stats, self.bench, effects, shards, round.time());
             db.idle = Some(&mut *self.idle);
             db.round = Some(round);
-            self.pace.run_all(round, steps, &mut db, replies, others);
+            self.pace.run_all(round, steps, self.ahead, &mut db, replies, others);
             if !effects.items.is_empty() {
                 round.note_effects();
             }
@@ -159,15 +162,15 @@ impl Pace<'_> {
         &mut self,
         round: &'a Round,
         steps: &[u32],
+        ahead: &mut Lookahead,
         db: &mut Keyspace<'a>,
         replies: &mut Replies,
         others: &[Lane],
     ) {
         self.call_for_help(others);
-        let mut ahead = Lookahead::start(round, steps, db.loan());
         let mut untimed = 0;
         for (position, index) in steps.iter().enumerate() {
-            let located = ahead.advance(position, db.loan());
+            let located = ahead.advance(position, round, steps, db.loan());
             let step = &round.steps[*index as usize];
             if step.is_brief & !db.regime().derived.times_each_command {
                 match step.work {
@@ -249,21 +252,21 @@ impl Pace<'_> {
 fn run_any<'a>(
     round: &'a Round,
     index: u32,
-    located: Located,
+    located: &Located,
     db: &mut Keyspace<'a>,
     replies: &mut Replies,
 ) -> bool {
     let step = &round.steps[index as usize];
     if db.loan().len() > 1 && !step.is_wide && !step.wakes {
-        let alone = Located { shard: 0, ..located };
-        return run_any(round, index, alone, &mut db.narrowed(located.shard), replies);
+        let alone = Located { shard: 0, ..*located };
+        return run_any(round, index, &alone, &mut db.narrowed(located.shard), replies);
     }
     db.is_rejected = false;
     match step.work {
         Work::Hint => return false,
         Work::Task(task) => {
             db.begin_step((round.ticket(), index), None, step.caller);
-            db.prime(None, located);
+            db.prime(None, *located);
             round.tasks[task as usize].run(db);
         }
         _ => {
@@ -292,12 +295,12 @@ fn begin_command<'a>(
     round: &'a Round,
     index: u32,
     step: &Step,
-    located: Located,
+    located: &Located,
     db: &mut Keyspace<'a>,
 ) -> &'a Batch {
     let batch = &round.batches[usize::from(step.batch)];
     db.begin_step((round.ticket(), index), Some(&batch.client), step.caller);
-    db.prime(step.key.map(|key| key.of(&round.input)), located);
+    db.prime(step.key.map(|key| key.of(&round.input)), *located);
     batch
 }
 

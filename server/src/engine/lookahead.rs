@@ -1,9 +1,13 @@
-//! Overlaps the cache misses of a part's steps with the work of those before them.
+//! Overlaps the cache misses of a part's steps with each other, and with the work before them.
 //!
 //! ```text
-//! step:   n               n + 8                n + 16
-//!         runs            prefetch its entry   hash its key, prefetch its bucket
+//! group of 8 steps:   n        n + 1                  n + 3
+//!                     runs     prefetch its entries   hash its keys, prefetch their buckets
 //! ```
+//!
+//! A prefetch holds the processor up until its address is translated, so a group's come together,
+//! and their translations overlap. A core drops prefetches beyond about two dozen misses under way,
+//! so groups are no larger, and buckets are fetched half a group after entries.
 //!
 //! Invariant: only a step's shard and hash must be right. Its position is a guess, which the steps
 //! in between may spoil.
@@ -11,65 +15,87 @@
 use super::Shard;
 use super::keyspace::Located;
 use super::plan::Round;
+use ostraca_storage::Guess;
 
-/// How many steps a load from memory is given to arrive.
-const DISTANCE: usize = 8;
-const RING: usize = 4 * DISTANCE;
-/// In place of a database, for a step without a key.
-const NO_KEY: u32 = u32::MAX;
+const GROUP: usize = 8;
+const GROUPS: usize = 4;
 
-pub(super) struct Lookahead<'a> {
-    round: &'a Round,
-    steps: &'a [u32],
-    /// Each with its database.
-    ring: [(Located, u32); RING],
+#[derive(Default)]
+pub(super) struct Lookahead([[Located; GROUP]; GROUPS]);
+
+impl Lookahead {
+    /// Returns where the key of the step at `position` is. Positions must come in order, from 0.
+    #[inline(always)]
+    pub fn advance(
+        &mut self,
+        position: usize,
+        round: &Round,
+        steps: &[u32],
+        shards: &[Box<Shard>],
+    ) -> &Located {
+        if position.is_multiple_of(GROUP / 2) {
+            self.fetch_beyond(position, round, steps, shards);
+        }
+        &self.0[position / GROUP % GROUPS][position % GROUP]
+    }
+
+    #[inline(never)]
+    fn fetch_beyond(
+        &mut self,
+        position: usize,
+        round: &Round,
+        steps: &[u32],
+        shards: &[Box<Shard>],
+    ) {
+        if position == 0 {
+            // Nothing has run before it to do its share.
+            (0..GROUPS - 1).for_each(|group| self.locate(group, round, steps, shards));
+            self.guess(0, steps, shards);
+        }
+        match position.is_multiple_of(GROUP) {
+            true => self.guess(position / GROUP + 1, steps, shards),
+            false => self.locate(position / GROUP + GROUPS - 1, round, steps, shards),
+        }
+    }
+
+    #[inline(always)]
+    fn locate(&mut self, group: usize, round: &Round, steps: &[u32], shards: &[Box<Shard>]) {
+        let Some(steps) = steps.chunks(GROUP).nth(group) else { return };
+        let keys = &mut self.0[group % GROUPS][..steps.len()];
+        for (located, index) in keys.iter_mut().zip(steps) {
+            let step = &round.steps[*index as usize];
+            let shard = match shards {
+                [_] => 0,
+                _ => shards.partition_point(|shard| shard.lane < step.lane.into()),
+            };
+            *located = match step.key {
+                Some(key) => Located::of(key.of(&round.input), shard, step.caller.db),
+                None => Located { shard, ..Located::default() },
+            };
+        }
+        fetch_buckets(keys, shards);
+    }
+
+    #[inline(always)]
+    fn guess(&mut self, group: usize, steps: &[u32], shards: &[Box<Shard>]) {
+        if let Some(steps) = steps.chunks(GROUP).nth(group) {
+            fetch_entries(&mut self.0[group % GROUPS][..steps.len()], shards);
+        }
+    }
 }
 
-impl<'a> Lookahead<'a> {
-    #[inline(always)]
-    pub fn start(round: &'a Round, steps: &'a [u32], shards: &[Box<Shard>]) -> Self {
-        let mut ahead = Self { round, steps, ring: [Default::default(); RING] };
-        (0..steps.len().min(2 * DISTANCE))
-            .for_each(|position| ahead.fetch_bucket(position, shards));
-        (0..steps.len().min(DISTANCE)).for_each(|position| ahead.fetch_entry(position, shards));
-        ahead
+#[inline(always)]
+pub(super) fn fetch_buckets(keys: &[Located], shards: &[Box<Shard>]) {
+    for key in keys {
+        shards[key.shard].table(key.database).inspect(|table| table.prefetch_bucket(key.hash));
     }
+}
 
-    /// Returns where the key of the step at `position` is. Positions must come in order.
-    #[inline(always)]
-    pub fn advance(&mut self, position: usize, shards: &[Box<Shard>]) -> Located {
-        if position + DISTANCE < self.steps.len() {
-            self.fetch_entry(position + DISTANCE, shards);
-            self.fetch_bucket(position + 2 * DISTANCE, shards);
-        }
-        self.ring[position % RING].0
+#[inline(always)]
+pub(super) fn fetch_entries(keys: &mut [Located], shards: &[Box<Shard>]) {
+    for key in &mut *keys {
+        let table = shards[key.shard].table(key.database);
+        key.guess = table.map_or_else(Guess::default, |table| table.guess(key.hash));
     }
-
-    #[inline(always)]
-    fn fetch_bucket(&mut self, position: usize, shards: &[Box<Shard>]) {
-        let Some(index) = self.steps.get(position) else { return };
-        let step = &self.round.steps[*index as usize];
-        let (located, db) = &mut self.ring[position % RING];
-        located.shard = match shards {
-            [_] => 0,
-            _ => shards.partition_point(|shard| shard.lane < step.lane.into()),
-        };
-        *db = NO_KEY;
-        if let Some(key) = step.key {
-            (located.hash, *db) =
-                (ostraca_storage::hash(key.of(&self.round.input)), step.caller.db);
-            if let Some(table) = shards[located.shard].table(*db) {
-                table.prefetch_bucket(located.hash);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn fetch_entry(&mut self, position: usize, shards: &[Box<Shard>]) {
-        let (located, db) = &mut self.ring[position % RING];
-        located.guess = match shards[located.shard].table(*db) {
-            Some(table) => table.prefetch_entry(located.hash),
-            None => None,
-        };
-    }
+    keys.iter().for_each(|key| key.guess.prefetch());
 }

@@ -7,6 +7,8 @@ use crate::lock;
 use ostraca_protocol::Reply;
 use std::ops::Range;
 
+const SHORT_REPLY: usize = 64;
+
 #[derive(Default)]
 struct Source {
     replies: Replies,
@@ -20,6 +22,18 @@ impl Source {
         let start = std::mem::replace(&mut self.offset, self.replies.ends[self.next]);
         self.next += 1;
         &self.replies.reply.bytes()[start..self.offset]
+    }
+
+    #[inline(always)]
+    fn copy_to(&mut self, out: &mut Reply) {
+        let start = self.offset;
+        let (length, end) = (self.take().len(), out.mark());
+        // A copy of a fixed size is a few moves, where one of any size is a call and a wrong guess.
+        match self.replies.reply.bytes()[start..].first_chunk::<SHORT_REPLY>() {
+            Some(chunk) if length <= SHORT_REPLY => out.raw(chunk),
+            _ => out.raw(&self.replies.reply.bytes()[start..self.offset]),
+        }
+        out.truncate(end + length);
     }
 }
 
@@ -104,7 +118,7 @@ impl Merger {
         steps
             .iter()
             .take_while(is_plain)
-            .map(|step| out.raw(sources[usize::from(step.part)].take()))
+            .map(|step| sources[usize::from(step.part)].copy_to(out))
             .count()
     }
 

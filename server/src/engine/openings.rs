@@ -13,6 +13,10 @@ use ostraca_protocol::{Span, parse_plain_arguments};
 use std::ops::Range;
 
 const REMEMBERED: usize = 64;
+/// The requests that are parsed before any is routed. Each of those loops is short enough for the
+/// processor to overlap its turns.
+const RUN: usize = 32;
+const MOST_WORDS: usize = 9;
 /// Where the name starts in `*2\r\n$3\r\nGET\r\n`.
 const NAME: usize = 8;
 
@@ -22,14 +26,14 @@ struct Opening {
     bytes: u128,
     mask: u128,
     name_end: u8,
-    /// After the name.
-    arguments: u8,
+    /// With the name.
+    words: u8,
     /// Unless the request is more than the routing of one key.
     command: Option<&'static Registered>,
 }
 
 impl Opening {
-    const NEVER: Self = Self { bytes: 1, mask: 0, name_end: 0, arguments: 0, command: None };
+    const NEVER: Self = Self { bytes: 1, mask: 0, name_end: 0, words: 0, command: None };
 
     #[cold]
     fn learn(server: &Server, start: &[u8; 16]) -> Self {
@@ -59,17 +63,30 @@ impl Opening {
             bytes: u128::from_le_bytes(*start) & mask,
             mask,
             name_end: name_end as u8,
-            arguments: count - 1,
+            words: count,
             command: server.commands.find(&start[NAME..name_end]).filter(is_plain),
         }
     }
 }
 
-pub(super) struct Openings([Opening; REMEMBERED]);
+/// A request that is parsed and has yet to be routed.
+#[derive(Clone, Copy)]
+struct Parsed {
+    command: &'static Registered,
+    /// In [`Openings::spans`].
+    first: u16,
+    end: u16,
+}
+
+pub(super) struct Openings {
+    known: [Opening; REMEMBERED],
+    requests: [Option<Parsed>; RUN],
+    spans: [Span; RUN * MOST_WORDS],
+}
 
 impl Default for Openings {
     fn default() -> Self {
-        Self([Opening::NEVER; REMEMBERED])
+        Self { known: [Opening::NEVER; _], requests: [None; _], spans: [Span::default(); _] }
     }
 }
 
@@ -86,34 +103,64 @@ impl Openings {
         window: Range<usize>,
         most_steps: usize,
     ) -> usize {
-        let (mut at, mut last) = (window.start, None);
-        while plan.steps.len() < most_steps {
-            let input = &plan.input[..window.end];
-            let Some(start) = input.get(at..).and_then(<[u8]>::first_chunk::<16>) else { break };
+        let is_simple = |command: &Registered| {
+            !admission::is_needed(regime, dialogue, command)
+                & !(regime.derived.has_budget & command.may_grow)
+        };
+        let mut at = window.start;
+        loop {
+            let most = most_steps.saturating_sub(plan.steps.len()).min(RUN);
+            let count = self.parse(server, &plan.input[..window.end], &mut at, most, is_simple);
+            let requests = &self.requests[..count];
+            let Some(&Some(last)) = requests.last() else { return at };
+            dialogue.client.activity.last_command.set(last.command.id as u64 + 1);
+
+            let (base, spans) = (plan.spans.len() as u32, &self.spans[..last.end.into()]);
+            plan.spans.extend_from_slice(spans);
+            let mut steps = std::mem::take(&mut plan.steps);
+            let mut wakes = false;
+            steps.extend(requests.iter().map(|request| {
+                let Parsed { command, first, end } = request.expect("it was counted");
+                let key = spans[usize::from(first) + 1];
+                let spans = base + u32::from(first)..base + u32::from(end);
+                wakes |= command.wakes;
+                plan.keyed_step(server, Request { command, spans, caller: dialogue.caller }, key)
+            }));
+            (plan.steps, plan.wakes) = (steps, plan.wakes | wakes);
+            if count < RUN {
+                return at;
+            }
+        }
+    }
+
+    /// Parses up to `most` requests from `at` on, and returns how many.
+    #[inline(always)]
+    fn parse(
+        &mut self,
+        server: &Server,
+        input: &[u8],
+        at: &mut usize,
+        most: usize,
+        is_simple: impl Fn(&Registered) -> bool,
+    ) -> usize {
+        let mut first = 0;
+        let mut parse_one = |request: &mut Option<Parsed>| {
+            let start = input.get(*at..)?.first_chunk::<16>()?;
             let key = u32::from_le_bytes([start[1], start[NAME], start[NAME + 1], start[NAME + 2]]);
-            let opening = &mut self.0[(key.wrapping_mul(0x9e37_79b1) >> 26) as usize % REMEMBERED];
+            let opening = &mut self.known[(key.wrapping_mul(0x9e37_79b1) >> 26) as usize];
             if u128::from_le_bytes(*start) & opening.mask != opening.bytes {
                 *opening = Opening::learn(server, start);
             }
-            let Some(command) = opening.command else { break };
-            if admission::is_needed(regime, dialogue, command)
-                | (regime.derived.has_budget & command.may_grow)
-            {
-                break;
-            }
-            let (first, name_end) = (plan.spans.len(), at + usize::from(opening.name_end));
-            plan.spans.push(Span::new(at + NAME..name_end));
-            let Some(end) =
-                parse_plain_arguments(input, name_end + 2, opening.arguments, &mut plan.spans)
-            else {
-                plan.spans.truncate(first);
-                break;
-            };
-            let spans = first as u32..plan.spans.len() as u32;
-            plan.route_by_first_key(server, Request { command, spans, caller: dialogue.caller });
-            (at, last) = (end, Some(command));
-        }
-        last.inspect(|command| dialogue.client.activity.last_command.set(command.id as u64 + 1));
-        at
+            let command = opening.command.filter(|command| is_simple(command))?;
+            let (name_end, end) =
+                (*at + usize::from(opening.name_end), first + usize::from(opening.words));
+            let (name, arguments) = self.spans[first..end].split_first_mut()?;
+            *name = Span::new(*at + NAME..name_end);
+            *at = parse_plain_arguments(input, name_end + 2, arguments)?;
+            *request = Some(Parsed { command, first: first as u16, end: end as u16 });
+            first = end;
+            Some(())
+        };
+        self.requests[..most].iter_mut().map_while(&mut parse_one).count()
     }
 }

@@ -56,17 +56,17 @@ impl Plan {
     /// Adds the steps that run a request.
     #[inline(always)]
     pub(super) fn route(&mut self, server: &Server, request: Request) {
-        match request.command.has_one_leading_key {
-            true => self.route_by_first_key(server, request),
-            false => self.route_by_reach(server, request),
+        if !request.command.has_one_leading_key {
+            return self.route_by_reach(server, request);
         }
+        let key = self.spans[request.spans.start as usize + 1];
+        self.add_step(self.keyed_step(server, request, key));
     }
 
+    /// The step for a request whose only key is `key`.
     #[inline(always)]
-    pub(super) fn route_by_first_key(&mut self, server: &Server, request: Request) {
-        let key = self.spans[request.spans.start as usize + 1];
-        let lane = server.sharding.lane(key.of(&self.input));
-        self.add_step(self.whole_step(request, Some(key), lane));
+    pub(super) fn keyed_step(&self, server: &Server, request: Request, key: Span) -> Step {
+        self.whole_step(request, Some(key), server.sharding.lane(key.of(&self.input)))
     }
 
     #[inline(never)]

@@ -17,7 +17,7 @@ mod victims;
 pub use budget::{OUT_OF_MEMORY, Outlook, make_room, outlook};
 pub use eviction::adopt_settings;
 pub use report::{Accounts, info};
-pub use resident::purge;
+pub use resident::{purge, rest};
 
 use crate::engine::Keyspace;
 use crate::server::Server;

@@ -25,6 +25,8 @@ const REST_FACTOR: i64 = 3;
 const SHORTEST_REST: i64 = 1000;
 /// Half-used huge pages take about ten megabytes, which is too much of a budget below this.
 const SMALL_BUDGET: usize = 256 << 20;
+/// Below this, what a thread keeps for reuse is much of the process, and is quick to return.
+const SMALL_PROCESS: usize = 64 << 20;
 /// The bytes of the budget that are held back for each that the process grows while in danger.
 const RESERVE_GAIN: usize = 8;
 
@@ -150,7 +152,7 @@ pub(super) fn note_eviction(server: &Server, bytes: usize, limit: usize) {
     let period = (limit / 128).max(1 << 20);
     let before = server.memory.evicted_bytes.fetch_add(bytes, Relaxed);
     if before % period + bytes >= period {
-        memory::collect_own();
+        memory::collect_own(false);
         release(server, limit);
     }
 }
@@ -158,4 +160,17 @@ pub(super) fn note_eviction(server: &Server, bytes: usize, limit: usize) {
 /// Returns all free memory to the system, soon.
 pub fn purge(server: &Server) {
     server.disposal.then(|| memory::release_free(true));
+}
+
+/// For a worker that has gone quiet: returns what its work left free, if that is worth splitting
+/// huge pages for.
+pub fn rest(server: &Server) {
+    memory::collect_own(server.memory.last_resident.load(Relaxed) < SMALL_PROCESS);
+    server.disposal.then(|| {
+        let used = memory::used();
+        if memory::resident() > used + used / 16 {
+            memory::release_spares();
+            memory::release_free(true);
+        }
+    });
 }

@@ -7,7 +7,8 @@ use crate::client::{CallerFlags, Client};
 use crate::engine::{Dialogue, Parked, Planner, Stop};
 use crate::stats::Counters;
 use ostraca_config::{Config, OutputLimit};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::os::fd::RawFd;
 use std::sync::Arc;
 
 /// Keeps every offset into a round below 4 GiB, whatever `client-query-buffer-limit` says.
@@ -41,6 +42,8 @@ pub struct Connection {
     pub is_readable: bool,
     /// The peer has finished sending, so the socket is read until it says so.
     pub is_half_closed: bool,
+    /// The length of the last read, which the next one is likely to have too.
+    pub last_read: usize,
     /// The kept input may hold a whole request.
     has_backlog: bool,
     /// It is in the worker's list of connections to attend to.
@@ -64,6 +67,7 @@ impl Connection {
             input: Input::default(),
             output: Output::default(),
             is_half_closed: false,
+            last_read: 0,
             has_backlog: false,
             is_listed: false,
             is_closing: false,
@@ -90,10 +94,25 @@ impl Connection {
         self.is_closing && self.output.is_empty() && matches!(self.state, State::Idle)
     }
 
-    /// Reads once, and plans the whole requests that there are, if the connection is idle.
+    /// The socket, if its next turn is sure to begin with a read that others may do for it.
+    #[inline]
+    pub fn reader(&self) -> Option<RawFd> {
+        let is_idle = matches!(self.state, State::Idle) && !self.is_closing;
+        self.stream.bare_socket().filter(|_| is_idle && self.is_readable && self.input.is_empty())
+    }
+
+    /// The socket, if its next replies go straight to it, in a write that others may do for it.
+    #[inline]
+    pub fn writer(&self) -> Option<RawFd> {
+        self.stream.bare_socket().filter(|_| self.output.is_empty() && !self.output.is_stalled)
+    }
+
+    /// Reads once, and plans the whole requests that there are, if the connection is idle. `ahead`
+    /// is the buffer and the result of that read, if it was done for a [`Self::reader`].
     #[inline]
     pub fn take_input(
         &mut self,
+        ahead: Option<(&[u8], io::Result<usize>)>,
         planner: &mut Planner<'_>,
         counters: &Counters,
         now: i64,
@@ -103,7 +122,14 @@ impl Connection {
             return Ok(());
         }
         if is_idle && self.input.is_empty() {
-            let length = self.read(planner.window(WINDOW), counters, now)?;
+            let length = match ahead {
+                Some((buffer, result)) => {
+                    let length = self.note_read(result, buffer.len(), counters, now)?;
+                    planner.window(length).copy_from_slice(&buffer[..length]);
+                    length
+                }
+                None => self.read(planner.window(WINDOW), counters, now)?,
+            };
             if length > 0 {
                 let left = self.plan(planner, length, now, |input, left| input.append(left));
                 if left > 0 || self.dialogue.transaction.is_open() {
@@ -172,7 +198,19 @@ impl Connection {
         if !self.is_readable {
             return Ok(0);
         }
-        let length = match self.stream.read(buffer) {
+        let result = self.stream.read(buffer);
+        self.note_read(result, buffer.len(), counters, now)
+    }
+
+    #[inline]
+    fn note_read(
+        &mut self,
+        result: io::Result<usize>,
+        room: usize,
+        counters: &Counters,
+        now: i64,
+    ) -> Result<usize, Hangup> {
+        let length = match result {
             Ok(0) if matches!(self.state, State::Idle) => {
                 self.is_closing = true;
                 0
@@ -183,7 +221,8 @@ impl Connection {
             Err(_) => return Err(Hangup("a read failed")),
         };
         // A short read has emptied the socket, which saves the call that would only say so.
-        self.is_readable = length == buffer.len() || length > 0 && self.is_half_closed;
+        self.is_readable = length == room || length > 0 && self.is_half_closed;
+        self.last_read = length;
         let activity = &self.dialogue.client.activity;
         activity.last_active.set(now as u64);
         activity.bytes_in.add(length as u64);
@@ -208,17 +247,19 @@ impl Connection {
         Err(Hangup("it sent too much"))
     }
 
-    /// Sends `fresh` after whatever is queued, and empties it.
+    /// Sends `fresh` after whatever is queued, and empties it. `done` is the result of that write,
+    /// if it was done for a [`Self::writer`].
     #[inline]
     pub fn send(
         &mut self,
         fresh: &mut Vec<u8>,
+        done: Option<io::Result<usize>>,
         config: &Config,
         counters: &Counters,
         now: i64,
     ) -> Result<(), Hangup> {
-        let written =
-            self.output.send(&mut self.stream, fresh).map_err(|_| Hangup("a write failed"))?;
+        let socket = |bytes: &[u8]| done.unwrap_or_else(|| self.stream.write(bytes));
+        let written = self.output.send(socket, fresh).map_err(|_| Hangup("a write failed"))?;
         let activity = &self.dialogue.client.activity;
         activity.unsent_bytes.set(self.output.len() as u64);
         if written > 0 {

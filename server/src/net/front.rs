@@ -3,7 +3,9 @@
 //! Invariant: a connection stays in the table while it has a batch in flight, and one that needs
 //! attention is in `listed`. Connections take turns there, one read each, so none starves another.
 
+use super::bulk::Bulk;
 use super::connection::{Connection, Hangup, State};
+use super::scheduling::Scheduling;
 use super::{Arrival, WAKER};
 use crate::client::{CallerFlags, Client, ClientRef};
 use crate::clock;
@@ -22,6 +24,10 @@ use std::time::Duration;
 
 /// Milliseconds between two checks of idle and stalled connections.
 const PATROL_PERIOD: i64 = 500;
+/// A worker that has read this many bytes, and then nothing for this many milliseconds, gives up
+/// the memory that the busy spell left behind.
+const BUSY_BYTES: u64 = 256 * 1024;
+const REST_AFTER: i64 = 100;
 
 pub struct Front<'s> {
     server: &'s Server,
@@ -34,10 +40,15 @@ pub struct Front<'s> {
     /// The deadlines of parked and postponed connections, with their slots.
     timers: BTreeSet<(i64, usize)>,
     next_patrol: i64,
+    next_rest: Option<i64>,
+    /// The count of bytes read, at the last rest.
+    rested_at: u64,
     /// Unix milliseconds at the end of the last wait.
     now: i64,
     planner: Planner<'s>,
     merger: Merger,
+    bulk: Bulk,
+    scheduling: Scheduling,
     /// One connection's replies, on their way to its socket.
     replies: Reply,
     mail: Vec<Mail>,
@@ -57,9 +68,13 @@ impl<'s> Front<'s> {
             listed: VecDeque::new(),
             timers: BTreeSet::new(),
             next_patrol: 0,
+            next_rest: None,
+            rested_at: 0,
             now: clock::now(),
             planner: Planner::new(server, worker),
             merger: Merger::default(),
+            bulk: Bulk::new(server.regime.get().config.io_uring),
+            scheduling: Scheduling::default(),
             replies: Reply::default(),
             mail: Vec::new(),
             lanes: Vec::new(),
@@ -71,8 +86,8 @@ impl<'s> Front<'s> {
         let has_work =
             !self.listed.is_empty() && !self.planner.is_throttled() || !self.lanes.is_empty();
         let patrol = (!self.connections.is_empty()).then_some(self.next_patrol);
-        let deadline =
-            patrol.into_iter().chain(self.timers.first().map(|(deadline, _)| *deadline)).min();
+        let timer = self.timers.first().map(|(deadline, _)| *deadline);
+        let deadline = [patrol, timer, self.next_rest].into_iter().flatten().min();
         let milliseconds = match () {
             () if has_work || !self.server.workers[self.worker].mailbox.park() => Some(0),
             // Retirement tells nobody that it has caught up.
@@ -108,31 +123,47 @@ impl<'s> Front<'s> {
             self.next_patrol = self.now + PATROL_PERIOD;
             self.patrol();
         }
+        if self.next_rest.take_if(|time| *time <= self.now).is_some() {
+            self.rest();
+        }
     }
 
     /// Gives connections their turns until the round is full, and submits it.
     pub fn fill_round(&mut self) {
         let turns = if self.planner.is_throttled() { 0 } else { self.listed.len() };
-        for _ in 0..turns {
-            let Some(slot) = self.listed.pop_front() else { break };
-            let Some(connection) = self.connections.get_mut(slot) else { continue };
-            connection.is_listed = false;
-            let was_idle = matches!(connection.state, State::Idle);
-            let result = connection.take_input(&mut self.planner, self.counters, self.now);
-            if let (true, State::Postponed(until)) = (was_idle, connection.state) {
-                connection.dialogue.client.activity.blocked.set(1);
-                self.timers.insert((until, slot));
+        let mut left = turns;
+        while left > 0 && !self.planner.is_full() {
+            let group = self.bulk.read(self.listed.range(..left).copied(), &self.connections);
+            for turn in 0..group {
+                let slot = self.listed.pop_front().expect("the group is listed");
+                self.take_turn(slot, turn);
             }
-            if result.is_ok() && !connection.output.is_empty() {
-                self.send(slot);
-            } else {
-                self.settle(slot, result);
-            }
-            if self.planner.is_full() {
-                break;
-            }
+            left -= group;
+        }
+        self.scheduling.note_turns(turns - left, self.now);
+        let bytes_read = self.counters.total_net_input_bytes.get();
+        if turns > 0 && bytes_read.abs_diff(self.rested_at) > BUSY_BYTES {
+            self.next_rest = Some(self.now + REST_AFTER);
         }
         self.submit();
+    }
+
+    #[inline]
+    fn take_turn(&mut self, slot: usize, turn: usize) {
+        let Some(connection) = self.connections.get_mut(slot) else { return };
+        connection.is_listed = false;
+        let was_idle = matches!(connection.state, State::Idle);
+        let ahead = self.bulk.input(turn);
+        let result = connection.take_input(ahead, &mut self.planner, self.counters, self.now);
+        if let (true, State::Postponed(until)) = (was_idle, connection.state) {
+            connection.dialogue.client.activity.blocked.set(1);
+            self.timers.insert((until, slot));
+        }
+        if result.is_ok() && !connection.output.is_empty() {
+            self.send(slot);
+        } else {
+            self.settle(slot, result);
+        }
     }
 
     fn submit(&mut self) {
@@ -164,6 +195,7 @@ impl<'s> Front<'s> {
                 Mail::Refused(client, replies) => {
                     self.replies.raw(&replies);
                     self.end_batch(client.slot as usize, None, 0);
+                    self.send_deferred();
                 }
                 Mail::Disconnect(client) => {
                     if self.connection(client).is_some() {
@@ -231,11 +263,12 @@ impl<'s> Front<'s> {
                 self.end_batch(batch.client.reference.slot as usize, Some(batch), round.ticket());
             }
         }
+        self.send_deferred();
         self.merger.end(&round);
         self.planner.recycle(round);
     }
 
-    /// `batch` is `None` if it was refused.
+    /// `batch` is `None` if it was refused. The caller must go on to [`Self::send_deferred`].
     #[inline]
     fn end_batch(&mut self, slot: usize, batch: Option<&Batch>, ticket: u64) {
         let connection = &mut self.connections[slot];
@@ -266,7 +299,11 @@ impl<'s> Front<'s> {
             crate::engine::recycle(self.replies.bytes_mut());
             return self.settle(slot, Err(hangup));
         }
-        self.send(slot);
+        if !self.bulk.defer(slot, connection, self.replies.bytes_mut()) {
+            self.send(slot);
+        } else if self.bulk.is_full() {
+            self.send_deferred();
+        }
     }
 
     /// The pushes leave at each connection's next turn, so that those of several rounds share a write.
@@ -325,10 +362,19 @@ impl<'s> Front<'s> {
     /// Sends what is in `replies`.
     #[inline]
     fn send(&mut self, slot: usize) {
-        let config = &self.planner.regime().config;
-        let result =
-            self.connections[slot].send(self.replies.bytes_mut(), config, self.counters, self.now);
+        let (config, replies) = (&self.planner.regime().config, self.replies.bytes_mut());
+        let result = self.connections[slot].send(replies, None, config, self.counters, self.now);
         self.settle(slot, result);
+    }
+
+    fn send_deferred(&mut self) {
+        for index in 0..self.bulk.write() {
+            let (slot, replies, done) = self.bulk.output(index);
+            let config = &self.planner.regime().config;
+            let result =
+                self.connections[slot].send(replies, done, config, self.counters, self.now);
+            self.settle(slot, result);
+        }
     }
 
     /// Closes the connection if it is through, and otherwise lists it if it has more to do.
@@ -366,6 +412,15 @@ impl<'s> Front<'s> {
         }
         self.server.clients.remove(&client.reference.id);
         self.server.connections.fetch_sub(1, Relaxed);
+    }
+
+    fn rest(&mut self) {
+        self.rested_at = self.counters.total_net_input_bytes.get();
+        self.planner.shrink();
+        self.bulk.shrink();
+        self.scheduling.relax();
+        (self.merger, self.replies) = Default::default();
+        crate::memory::rest(self.server);
     }
 
     fn patrol(&mut self) {

@@ -1,11 +1,14 @@
 //! Sockets: the listener thread, and each worker's event loop and connections.
 
+mod bulk;
 mod connection;
 mod front;
 mod input;
 mod listener;
 mod outbound;
 mod output;
+mod ring;
+mod scheduling;
 mod sockets;
 mod stream;
 mod tls;

@@ -2,7 +2,6 @@
 //!
 //! Usually there are none: replies go from the worker's own buffer straight to the socket.
 
-use super::Stream;
 use crate::replication::Charge;
 use std::io::{self, ErrorKind};
 
@@ -43,9 +42,13 @@ impl Output {
     /// Writes what is queued and then `fresh`, as far as the socket takes them, and queues the
     /// rest. Empties `fresh`, and returns the number of bytes written.
     #[inline]
-    pub fn send(&mut self, stream: &mut Stream, fresh: &mut Vec<u8>) -> io::Result<usize> {
+    pub fn send(
+        &mut self,
+        socket: impl FnOnce(&[u8]) -> io::Result<usize>,
+        fresh: &mut Vec<u8>,
+    ) -> io::Result<usize> {
         if self.is_empty() && fresh.len() <= TURN {
-            let written = write(stream, fresh, &mut self.is_stalled);
+            let written = write(socket, fresh, &mut self.is_stalled);
             if let Ok(written) = written
                 && written < fresh.len()
             {
@@ -60,7 +63,7 @@ impl Output {
         self.queue(fresh);
         crate::engine::recycle(fresh);
         let turn = &self.bytes[self.sent..][..self.len().min(TURN)];
-        let written = write(stream, turn, &mut self.is_stalled)?;
+        let written = write(socket, turn, &mut self.is_stalled)?;
         self.sent += written;
         if self.sent == self.bytes.len() {
             // A subscriber is written to often, and keeps a small buffer.
@@ -74,11 +77,15 @@ impl Output {
 }
 
 #[inline]
-fn write(stream: &mut Stream, bytes: &[u8], is_stalled: &mut bool) -> io::Result<usize> {
+fn write(
+    socket: impl FnOnce(&[u8]) -> io::Result<usize>,
+    bytes: &[u8],
+    is_stalled: &mut bool,
+) -> io::Result<usize> {
     if bytes.is_empty() || *is_stalled {
         return Ok(0);
     }
-    let written = match stream.write(bytes) {
+    let written = match socket(bytes) {
         Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
         written => written?,
     };

@@ -4,6 +4,7 @@ use super::tls::TlsStream;
 use mio::event::Source;
 use mio::net::{TcpStream, UnixStream};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
 
 pub enum Stream {
     Tcp(TcpStream),
@@ -23,6 +24,15 @@ impl Stream {
     /// Whether input may have come with a handshake, and so be announced by no event.
     pub fn may_hold_input(&self) -> bool {
         matches!(self, Self::Tls(_))
+    }
+
+    /// The descriptor of a plain TCP connection, to read or write together with others.
+    #[inline]
+    pub fn bare_socket(&self) -> Option<RawFd> {
+        match self {
+            Self::Tcp(stream) => Some(stream.as_raw_fd()),
+            Self::Unix(_) | Self::Tls(_) => None,
+        }
     }
 
     /// A read that does not fill the buffer must mean that nothing more has arrived.

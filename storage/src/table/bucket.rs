@@ -12,6 +12,8 @@ pub const SLOTS: usize = 8;
 pub struct Bucket(pub [Slot; SLOTS]);
 
 impl Bucket {
+    pub const EMPTY: Self = Self([Slot::EMPTY; SLOTS]);
+
     #[inline]
     pub fn is_full(&self) -> bool {
         !self.0[SLOTS - 1].is_empty()

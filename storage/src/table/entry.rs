@@ -171,6 +171,8 @@ impl<'a> Entry<'a> {
 pub struct Slot(u64, PhantomData<std::cell::Cell<()>>);
 
 impl Slot {
+    pub const EMPTY: Self = Self(0, PhantomData);
+
     /// A slot with neither tag nor mark.
     #[inline]
     pub fn new(slab: &mut Slab, key: &[u8], content: Content<'_>, meta: &Meta) -> Self {
@@ -348,6 +350,13 @@ impl Slot {
     pub fn entry(&self) -> Entry<'_> {
         let block = NonNull::new(ptr::with_exposed_provenance_mut(self.address()));
         Entry { block: block.expect("the slot is full"), slot: PhantomData }
+    }
+
+    /// The entry, if it lies at `address`. Reading it need not wait until the slot has been read.
+    #[inline(always)]
+    pub fn entry_if_at(&self, address: usize) -> Option<Entry<'_>> {
+        let block = NonNull::new(ptr::with_exposed_provenance_mut(address))?;
+        (self.address() == address).then_some(Entry { block, slot: PhantomData })
     }
 
     #[inline]

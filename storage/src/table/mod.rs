@@ -13,7 +13,9 @@
 //!
 //! Callers bring each key's [`crate::hash`]. The table keeps deadlines but reads no clock.
 
+mod blocks;
 mod bucket;
+mod buckets;
 mod entry;
 mod footprint;
 mod layout;
@@ -38,7 +40,7 @@ use slab::Slab;
 use std::sync::Arc;
 
 /// Where an entry is. Good until the next insertion or removal.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Position {
     segment: u32,
     bucket: u16,
@@ -54,6 +56,26 @@ impl Position {
     #[inline]
     fn place(self) -> Place {
         (self.bucket.into(), self.index.into())
+    }
+}
+
+/// Where a key probably is. It may be wrong or out of date.
+#[derive(Clone, Copy, Default)]
+pub struct Guess {
+    position: Position,
+    /// Of the entry, or 0.
+    address: usize,
+}
+
+impl Guess {
+    /// The last step of a lookup that is yet to come.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        // Hits and misses come in no order, and an unmapped address costs a walk of the page table.
+        let harmless = std::ptr::from_ref(self).addr();
+        let address = std::hint::select_unpredictable(self.address == 0, harmless, self.address);
+        bucket::prefetch(address);
+        bucket::prefetch(address + 63);
     }
 }
 
@@ -149,14 +171,13 @@ impl Table {
         self.segments[self.segment_of(hash)].prefetch_bucket(hash);
     }
 
-    /// The second step, once the bucket has had time to arrive. Returns where the key probably is.
+    /// The second step, once the bucket has had time to arrive.
     #[inline(always)]
-    pub fn prefetch_entry(&self, hash: u64) -> Option<Position> {
+    pub fn guess(&self, hash: u64) -> Guess {
         let segment = self.segment_of(hash);
-        let (place, slot) = self.segments[segment].find(hash, |_| true)?;
-        bucket::prefetch(slot.address());
-        bucket::prefetch(slot.address() + 63);
-        Some(Position::new(segment, place))
+        self.segments[segment].find(hash, |_| true).map_or_else(Guess::default, |(place, slot)| {
+            Guess { position: Position::new(segment, place), address: slot.address() }
+        })
     }
 
     #[inline(never)]
@@ -167,20 +188,15 @@ impl Table {
         Some((Position::new(segment, place), slot.entry()))
     }
 
-    /// Like [`Table::find`], but first tries a position that may be wrong or out of date.
+    /// Like [`Table::find`], but first tries a guess.
     #[inline(always)]
-    pub fn find_from(
-        &self,
-        guess: Option<Position>,
-        hash: u64,
-        key: &[u8],
-    ) -> Option<(Position, Entry<'_>)> {
-        if let Some(guess) = guess
-            && let Some(segment) = self.segments.get(guess.segment as usize)
-            && let Some(entry) = segment.full_slot(guess.place()).map(Slot::entry)
+    pub fn find_from(&self, guess: &Guess, hash: u64, key: &[u8]) -> Option<(Position, Entry<'_>)> {
+        if let Some(segment) = self.segments.get(guess.position.segment as usize)
+            && let Some(slot) = segment.any_slot(guess.position.place())
+            && let Some(entry) = slot.entry_if_at(guess.address)
             && are_equal(entry.key(), key)
         {
-            return Some((guess, entry));
+            return Some((guess.position, entry));
         }
         self.find(hash, key)
     }

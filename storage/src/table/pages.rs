@@ -1,4 +1,4 @@
-//! Aligned pages for the slabs, straight from the system.
+//! Aligned pages for entries and buckets, straight from the system.
 //!
 //! They come from huge-page chunks, since a random GET otherwise spends a TLB miss on each entry.
 //! Invariant: a [`Page`] is the only handle to its bytes, and chunks are never unmapped.
@@ -9,7 +9,7 @@ use std::ptr::{self, NonNull};
 use std::sync::{Mutex, MutexGuard};
 
 pub const PAGE_SIZE: usize = 32 * 1024;
-const CHUNK_SIZE: usize = 2 * 1024 * 1024;
+const CHUNK_SIZE: usize = crate::memory::HUGE_PAGE;
 /// Free pages that stay resident, so that a steady churn makes no system calls.
 const SPARE_PAGES: usize = CHUNK_SIZE / PAGE_SIZE;
 /// A slot keeps its tag above an address.
@@ -24,9 +24,11 @@ unsafe impl Send for Page {}
 struct Pool {
     resident: Vec<Page>,
     released: Vec<Page>,
+    is_used: bool,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { resident: Vec::new(), released: Vec::new() });
+static POOL: Mutex<Pool> =
+    Mutex::new(Pool { resident: Vec::new(), released: Vec::new(), is_used: false });
 
 fn pool() -> MutexGuard<'static, Pool> {
     POOL.lock().expect("a panic ends the process")
@@ -37,7 +39,8 @@ pub fn take() -> Page {
     if let Some(page) = pool.resident.pop().or_else(|| pool.released.pop()) {
         return page;
     }
-    let chunk = map_chunk();
+    // The first chunk has small pages, since a few keys would leave a huge one nearly empty.
+    let chunk = map_chunk(std::mem::replace(&mut pool.is_used, true));
     // SAFETY: each offset is below `CHUNK_SIZE`, so it lies in the new mapping.
     let page = |index: usize| Page(unsafe { chunk.add(index * PAGE_SIZE) });
     pool.resident.extend((1..CHUNK_SIZE / PAGE_SIZE).rev().map(page));
@@ -48,11 +51,11 @@ pub fn give_back(page: Page) {
     pool().resident.push(page);
 }
 
-/// Returns the memory of all but a few free pages to the system.
-pub fn release_free_pages() {
+/// Returns the memory of the free pages to the system, apart from a few if it `keeps_spares`.
+pub fn release_free_pages(keeps_spares: bool) {
     loop {
         let mut guard = pool();
-        if guard.resident.len() <= SPARE_PAGES {
+        if guard.resident.len() <= if keeps_spares { SPARE_PAGES } else { 0 } {
             return;
         }
         let page = guard.resident.pop().expect("more than the spare pages");
@@ -69,7 +72,7 @@ pub fn release_free_pages() {
     }
 }
 
-fn map_chunk() -> NonNull<u8> {
+fn map_chunk(is_huge: bool) -> NonNull<u8> {
     let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
     // SAFETY: a fresh anonymous mapping aliases nothing.
     let mapping = unsafe { libc::mmap(ptr::null_mut(), 2 * CHUNK_SIZE, access, kind, -1, 0) };
@@ -79,12 +82,13 @@ fn map_chunk() -> NonNull<u8> {
     // The highest aligned chunk, so that it adjoins the one before and the kernel merges them.
     let before = CHUNK_SIZE - mapping.addr() % CHUNK_SIZE;
     let chunk = mapping.wrapping_byte_add(before);
+    let advice = if is_huge { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
     // SAFETY: the three ranges partition the mapping, and only the middle one is kept. The last
     // may be empty, which `munmap` refuses harmlessly.
     unsafe {
         libc::munmap(mapping, before);
         libc::munmap(chunk.wrapping_byte_add(CHUNK_SIZE), CHUNK_SIZE - before);
-        libc::madvise(chunk, CHUNK_SIZE, libc::MADV_HUGEPAGE);
+        libc::madvise(chunk, CHUNK_SIZE, advice);
     }
     chunk.expose_provenance();
     NonNull::new(chunk.cast()).expect("a mapping is not null")

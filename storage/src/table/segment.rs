@@ -7,12 +7,11 @@
 //! is not. Removal keeps that true by moving slots back, so there are no tombstones.
 
 use super::bucket::{Bucket, SLOTS, prefetch};
+use super::buckets::{Buckets, MAX_BUCKETS};
 use super::entry::Slot;
 use std::ops::Range;
 
 pub const TAGS: usize = 1 << 16;
-/// A segment that would need more buckets splits.
-const MAX_BUCKETS: usize = 224;
 /// The highest bound of a stripe that has deadlines, so that it differs from one that has none.
 const LATEST: i64 = i64::MAX - 1;
 const STRIPES: usize = 64;
@@ -21,13 +20,15 @@ const STRIPE_TAGS: usize = TAGS / STRIPES;
 /// A bucket, and a slot in it.
 pub type Place = (usize, usize);
 
+/// What a lookup reads comes first, on one cache line.
+#[repr(C, align(64))]
 pub struct Segment {
-    buckets: Box<[Bucket]>,
-    /// The lowest hash that belongs here.
-    pub start: u64,
     /// The length of the prefix, in bits.
     pub depth: u32,
     len: u32,
+    buckets: Buckets,
+    /// The lowest hash that belongs here.
+    pub start: u64,
     /// No deadline here is earlier.
     pub earliest: i64,
     /// The same bound for each range of tags. This is the whole expiry index.
@@ -39,10 +40,8 @@ const fn capacity(buckets: usize) -> usize {
     buckets * SLOTS * 17 / 20
 }
 
-/// Sizes go up by quarters of a power of two, as the allocator's do, which keeps segments full.
-fn buckets_for(len: usize) -> usize {
-    let needed = (len * 20).div_ceil(17 * SLOTS).max(1);
-    needed.next_multiple_of((needed.next_power_of_two() / 8).max(1))
+const fn buckets_for(len: usize) -> usize {
+    (len * 20).div_ceil(17 * SLOTS)
 }
 
 impl Segment {
@@ -50,7 +49,8 @@ impl Segment {
     pub const MERGE_LEN: usize = capacity(MAX_BUCKETS) / 3;
 
     pub fn new(start: u64, depth: u32, len: usize) -> Self {
-        let buckets = (0..buckets_for(len)).map(|_| Bucket::default()).collect();
+        let mut buckets = Buckets::default();
+        buckets.resize(buckets_for(len));
         Self { buckets, start, depth, len: 0, earliest: i64::MAX, stripes: None }
     }
 
@@ -63,12 +63,13 @@ impl Segment {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.buckets) + self.stripes.as_deref().map_or(0, size_of_val)
+        self.buckets.allocated() * size_of::<Bucket>()
+            + self.stripes.as_deref().map_or(0, size_of_val)
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.len() >= capacity(self.buckets.len())
+        self.len() >= capacity(self.buckets.allocated())
     }
 
     pub fn must_split(&self) -> bool {
@@ -101,8 +102,8 @@ impl Segment {
     }
 
     #[inline]
-    pub fn full_slot(&self, (bucket, index): Place) -> Option<&Slot> {
-        Some(&self.buckets.get(bucket)?.0[index % SLOTS]).filter(|slot| !slot.is_empty())
+    pub fn any_slot(&self, (bucket, index): Place) -> Option<&Slot> {
+        Some(&self.buckets.get(bucket)?.0[index % SLOTS])
     }
 
     #[inline]
@@ -112,7 +113,7 @@ impl Segment {
 
     #[inline]
     pub fn prefetch_bucket(&self, hash: u64) {
-        let home = self.buckets.as_ptr().wrapping_add(self.home(self.tag(hash)));
+        let home = std::ptr::from_ref(&self.buckets[self.home(self.tag(hash))]);
         prefetch(home.addr());
         prefetch(home.wrapping_add(1).addr());
     }
@@ -166,16 +167,17 @@ impl Segment {
             }
         }
         self.len -= 1;
-        if self.len() < capacity(count) / 3 && count > 1 {
+        if self.len() < capacity(count) / 3 && self.buckets.can_shrink() {
             self.resize(self.len() * 3 / 2);
         }
         removed
     }
 
     pub fn resize(&mut self, len: usize) {
-        let mut resized = Self::new(self.start, self.depth, len);
-        self.take_slots().for_each(|slot| _ = resized.insert(slot));
-        (self.buckets, self.len) = (resized.buckets, resized.len);
+        let mut slots = Vec::with_capacity(self.len());
+        slots.extend(self.take_slots());
+        self.buckets.resize(buckets_for(len));
+        slots.into_iter().for_each(|slot| _ = self.insert(slot));
     }
 
     /// Empties the segment.

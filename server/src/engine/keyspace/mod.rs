@@ -32,7 +32,7 @@ use ostraca_config::{Config, KeyspaceEvents};
 use ostraca_order::{Lane, LaneSet};
 use ostraca_protocol::ArgBuffer;
 use ostraca_storage::collections::Limits;
-use ostraca_storage::{Entry, Object, Position, Random, Table};
+use ostraca_storage::{Entry, Guess, Object, Position, Random, Table};
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -68,24 +68,36 @@ impl Workbench {
 }
 
 /// Where a key belongs.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Located {
     /// An index into the loan.
     pub shard: usize,
     pub hash: u64,
-    /// Where the prefetch saw a likely entry.
-    pub guess: Option<Position>,
+    /// The database to prefetch from. By default there is none.
+    pub database: u32,
+    pub guess: Guess,
+}
+
+impl Default for Located {
+    fn default() -> Self {
+        Self { shard: 0, hash: 0, database: u32::MAX, guess: Guess::default() }
+    }
 }
 
 impl Located {
     #[inline(always)]
+    pub fn of(key: &[u8], shard: usize, database: u32) -> Self {
+        Self { shard, hash: ostraca_storage::hash(key), database, guess: Guess::default() }
+    }
+
+    #[inline(always)]
     fn find<'t>(
-        self,
+        &self,
         shards: &'t [Box<Shard>],
         db: u32,
         key: &[u8],
     ) -> Option<(Position, Entry<'t>)> {
-        shards[self.shard].table(db)?.find_from(self.guess, self.hash, key)
+        shards[self.shard].table(db)?.find_from(&self.guess, self.hash, key)
     }
 }
 
@@ -316,7 +328,7 @@ impl<'a> Keyspace<'a> {
         let lane = self.server.sharding.lane(key);
         let shard = self.shards.binary_search_by_key(&lane, |shard| shard.lane);
         let shard = shard.expect("a command touches only the keys that it declares");
-        Located { shard, hash: ostraca_storage::hash(key), guess: None }
+        Located::of(key, shard, self.caller.db)
     }
 
     #[inline(always)]
@@ -327,7 +339,18 @@ impl<'a> Keyspace<'a> {
     /// The key's entry, expired or not.
     #[inline(always)]
     fn stored(&self, db: u32, key: &[u8]) -> Option<Entry<'_>> {
-        self.locate(key).find(self.shards, db, key).map(|(_, entry)| entry)
+        let found = match &self.primed {
+            (Some(primed), located) if std::ptr::eq(*primed, key) => {
+                located.find(self.shards, db, key)
+            }
+            _ => self.find_anew(db, key),
+        };
+        found.map(|(_, entry)| entry)
+    }
+
+    #[inline(never)]
+    fn find_anew(&self, db: u32, key: &[u8]) -> Option<(Position, Entry<'_>)> {
+        self.locate_anew(key).find(self.shards, db, key)
     }
 
     /// Looks at a key without leaving a trace, as a write does before it decides.
@@ -387,11 +410,7 @@ impl<'a> Keyspace<'a> {
     #[inline(always)]
     pub fn touch(&self, entry: Entry<'_>) {
         if !self.caller.flags.contains(CallerFlags::NO_TOUCH) {
-            let usage = self.usage_after_read(entry.usage());
-            // A store would dirty the cache line even if it changed nothing.
-            if entry.usage() != usage {
-                entry.set_usage(usage);
-            }
+            entry.set_usage(self.usage_after_read(entry.usage()));
         }
     }
 

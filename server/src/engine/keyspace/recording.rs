@@ -6,6 +6,7 @@
 use super::{Keyspace, Located};
 use crate::client::{Caller, CallerFlags, Client};
 use crate::commands::Registered;
+use crate::engine::lookahead;
 use crate::engine::{Task, lanes_of};
 use crate::server::Server;
 use ostraca_order::LaneSet;
@@ -106,7 +107,7 @@ impl<'a> Keyspace<'a> {
                 let caller =
                     Caller { db: *database, flags: CallerFlags::REPLAY, ..Caller::default() };
                 self.begin_step(self.place, Some(source), caller);
-                self.primed = key.map_or_else(Default::default, |key| (args.get(1), key));
+                self.prime(args.get(1).filter(|_| command.has_one_leading_key), key);
                 if self.regime().derived.is_watched {
                     self.call(command, args, &mut reply);
                 } else {
@@ -122,25 +123,21 @@ impl<'a> Keyspace<'a> {
         }
     }
 
-    fn prefetch(&self, recording: &Recording, window: &[Step]) -> [Option<Located>; WINDOW] {
-        let mut keys = [None; WINDOW];
-        let table = |step: &Step, key: &Located| self.shards[key.shard].table(step.database);
-        for (step, located) in window.iter().zip(&mut keys) {
+    fn prefetch(&self, recording: &Recording, window: &[Step]) -> [Located; WINDOW] {
+        let mut all = [Located::default(); WINDOW];
+        let keys = &mut all[..window.len()];
+        for (step, located) in window.iter().zip(&mut *keys) {
             if step.command.has_one_leading_key {
                 let name = recording.args(&step.spans).at(1);
-                let key = located.insert(match self.shards.len() {
-                    1 => Located { hash: ostraca_storage::hash(name), ..Located::default() },
-                    _ => self.locate_anew(name),
-                });
-                table(step, key).inspect(|table| table.prefetch_bucket(key.hash));
+                *located = match self.shards.len() {
+                    1 => Located::of(name, 0, step.database),
+                    _ => Located { database: step.database, ..self.locate_anew(name) },
+                };
             }
         }
-        for (step, key) in window.iter().zip(&mut keys) {
-            if let Some(key) = key {
-                key.guess = table(step, key).and_then(|table| table.prefetch_entry(key.hash));
-            }
-        }
-        keys
+        lookahead::fetch_buckets(keys, self.shards);
+        lookahead::fetch_entries(keys, self.shards);
+        all
     }
 }
 

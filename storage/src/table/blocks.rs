@@ -1,0 +1,80 @@
+//! Blocks of buckets, cut from the same huge pages as the entries.
+//!
+//! With small pages, a random GET would walk the page table once more to find its bucket.
+//! Invariant: a [`Block`] is the only handle to its bytes. A page stays out of the pool while any
+//! of its blocks is in use, and is in `ROOMY` while any is not.
+#![allow(unsafe_code)]
+
+use super::bucket::Bucket;
+use super::pages::{self, PAGE_SIZE, Page};
+use crate::memory;
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::{Mutex, MutexGuard};
+
+pub const BLOCK: usize = 32;
+const BYTES: usize = size_of::<[Bucket; BLOCK]>();
+const ALL_FREE: u16 = u16::MAX;
+const _: () = assert!(PAGE_SIZE == BYTES * ALL_FREE.count_ones() as usize);
+
+/// By address, each with a bit for each free block. The lowest fills first, so the others drain.
+static ROOMY: Mutex<BTreeMap<usize, (Page, u16)>> = Mutex::new(BTreeMap::new());
+
+fn roomy() -> MutexGuard<'static, BTreeMap<usize, (Page, u16)>> {
+    ROOMY.lock().expect("a panic ends the process")
+}
+
+pub struct Block(NonNull<[Bucket; BLOCK]>);
+
+// SAFETY: a block owns its buckets as a box would, and they are `Send`.
+unsafe impl Send for Block {}
+
+impl Default for Block {
+    fn default() -> Self {
+        let mut roomy = roomy();
+        let (page, free) = roomy.pop_first().map_or_else(|| (pages::take(), ALL_FREE), |it| it.1);
+        // SAFETY: a set bit stands for a whole block inside the page.
+        let block = unsafe { page.0.add(free.trailing_zeros() as usize * BYTES) }.cast();
+        if !free.is_power_of_two() {
+            roomy.insert(page.0.addr().get(), (page, free & (free - 1)));
+        }
+        drop(roomy);
+        memory::count(BYTES as isize);
+        // SAFETY: the block is writable, aligned to its size, and nobody else's.
+        unsafe { block.write([Bucket::EMPTY; BLOCK]) };
+        Self(block)
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        memory::count(-(BYTES as isize));
+        let offset = self.0.addr().get() % PAGE_SIZE;
+        // SAFETY: the block lies `offset` bytes into its aligned page.
+        let page = Page(unsafe { self.0.cast::<u8>().sub(offset) });
+        let (address, mut roomy) = (page.0.addr().get(), roomy());
+        match roomy.remove(&address).map_or(0, |(_, free)| free) | 1 << (offset / BYTES) {
+            ALL_FREE => pages::give_back(page),
+            free => _ = roomy.insert(address, (page, free)),
+        }
+    }
+}
+
+impl Deref for Block {
+    type Target = [Bucket; BLOCK];
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        // SAFETY: the buckets were initialised, and change only through `&mut self`.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl DerefMut for Block {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        // SAFETY: as above, and the exclusive borrow rules out any other reference.
+        unsafe { self.0.as_mut() }
+    }
+}
