@@ -94,7 +94,9 @@ impl Draft {
     fn set(&mut self, setting: &Setting, value: &[u8]) {
         let (name, ending) = (setting.name.as_str(), self.ending);
         let (place, include) = (self.last(name), self.last("include"));
-        let mut text = match setting.value.is_list() && !value.is_empty() {
+        // A list of one word is read as a text to be split, so that word needs a text's quotes.
+        let is_several = || ostraca_text::split_words(value).is_ok_and(|words| words.len() > 1);
+        let mut text = match setting.value.is_list() && is_several() {
             true => format!("{name} {}", String::from_utf8_lossy(value)),
             false => format!("{name} {}", word(value)),
         };

@@ -161,3 +161,15 @@ fn a_broken_file_is_not_rewritten() {
     assert!(config.rewrite(&folder.path("main.conf"), &[]).is_err());
     assert_eq!(folder.text(), "prot 1");
 }
+
+#[test]
+fn a_rewritten_list_of_one_awkward_word_stays_one_word() {
+    for value in [r#""0\x0000""#, r#""two words""#, r#""it's""#, "plain"] {
+        let folder = Folder::with("");
+        let load = || load_command_line(&[folder.path("main.conf").into()]).unwrap().config;
+        let change = (b"oom-score-adj-values".as_slice(), value.as_bytes());
+        let config = load().with_changes(&[change], true).unwrap();
+        config.rewrite(&folder.path("main.conf"), &[]).unwrap();
+        assert_eq!(load().get(&["oom-score-adj-values"])[0].1, value.as_bytes());
+    }
+}
