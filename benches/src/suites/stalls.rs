@@ -65,12 +65,14 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 pub fn longest_wait_during(server: &Contender, event: impl FnOnce() -> Result<()>) -> Result<f64> {
     let mut client = server.client()?;
     client.ok(BYSTANDER);
-    let (under_way, ended) = mpsc::channel::<()>();
+    let ((under_way, ended), is_peer) = (mpsc::channel::<()>(), server.is_baseline);
     let bystander = thread::spawn(move || {
         let mut longest = Duration::ZERO;
         while ended.recv_timeout(BYSTANDER_PAUSE) == Err(RecvTimeoutError::Timeout) {
             let start = Instant::now();
-            client.ok(BYSTANDER);
+            let reply = client.call(BYSTANDER);
+            // Redis now and then refuses a write while it works off a lowered limit.
+            assert!(!reply.is_error() || is_peer && reply.to_string().contains("OOM"), "{reply}");
             longest = longest.max(start.elapsed());
         }
         longest

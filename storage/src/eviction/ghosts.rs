@@ -5,9 +5,15 @@
 
 use super::model::{WEIGHT, WEIGHT_BITS};
 
-/// Each slot is a fingerprint above a weight, or zero.
+const BLOCK: usize = 512;
+
+/// Each slot is a fingerprint above a weight, or zero. A block is allocated when eviction first
+/// reaches it, since all at once would be a stall, and a jump past the budget.
 #[derive(Default)]
-pub struct Ghosts(Box<[u16]>);
+pub struct Ghosts {
+    blocks: Box<[Option<Box<[u16; BLOCK]>>]>,
+    allocated: usize,
+}
 
 impl Ghosts {
     /// The slots for each key in the cache.
@@ -15,33 +21,39 @@ impl Ghosts {
 
     /// Starts afresh if the cache has grown or shrunk far from the size that this was made for.
     pub fn fit(&mut self, keys: usize) {
-        let wanted = keys * Self::SLOTS_PER_KEY;
-        if !(wanted / 2..=wanted * 2).contains(&self.0.len()) {
-            self.0 = vec![0; wanted].into();
+        let wanted = (keys * Self::SLOTS_PER_KEY).div_ceil(BLOCK);
+        if !(wanted.div_ceil(2)..=wanted * 2).contains(&self.blocks.len()) {
+            *self = Self { blocks: vec![None; wanted].into(), allocated: 0 };
         }
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.0)
+        size_of_val(&*self.blocks) + self.allocated * size_of::<[u16; BLOCK]>()
     }
 
-    /// Slots lie in order of hash, as the keys do that eviction passes.
+    /// A block, and a slot in it. They lie in order of hash, as the keys do that eviction passes.
     #[inline]
-    fn slot(&mut self, hash: u64) -> Option<&mut u16> {
-        self.0.get_mut(((u128::from(hash) * self.0.len() as u128) >> 64) as usize)
+    fn place(&self, hash: u64) -> (usize, usize) {
+        let slot = ((u128::from(hash) * (self.blocks.len() * BLOCK) as u128) >> 64) as usize;
+        (slot / BLOCK, slot % BLOCK)
     }
 
     #[inline]
     pub fn remember(&mut self, hash: u64, weight: u32) {
-        if let Some(slot) = self.slot(hash) {
-            *slot = (hash as u16) << WEIGHT_BITS | weight as u16;
+        let (block, slot) = self.place(hash);
+        if let Some(block) = self.blocks.get_mut(block) {
+            self.allocated += usize::from(block.is_none());
+            let block = block.get_or_insert_with(|| Box::new([0; BLOCK]));
+            block[slot] = (hash as u16) << WEIGHT_BITS | weight as u16;
         }
     }
 
     /// The weight that the key had when it was evicted, or zero.
     #[inline]
     pub fn recall(&mut self, hash: u64) -> u32 {
-        let slot = self.slot(hash).filter(|slot| **slot >> WEIGHT_BITS == hash as u16 & 0x3ff);
+        let (block, slot) = self.place(hash);
+        let slot = self.blocks.get_mut(block).and_then(|block| Some(&mut block.as_mut()?[slot]));
+        let slot = slot.filter(|slot| **slot >> WEIGHT_BITS == hash as u16 & 0x3ff);
         slot.map_or(0, |slot| u32::from(std::mem::take(slot)) & WEIGHT)
     }
 }

@@ -204,7 +204,6 @@ impl Adaptive {
     pub fn new(shape: Shape) -> Self {
         let mut ghosts = Ghosts::default();
         ghosts.fit(shape.capacity);
-        assert!(ghosts.bytes() <= shape.capacity * Self::METADATA_BYTES as usize);
         Self { model: Model::default(), tally: Tally::default(), ghosts, shape, inserted: 0 }
     }
 }
