@@ -101,6 +101,6 @@ fn patterns_skip_hidden_names_and_never_repeat_one() {
     let names = |patterns: &[&str]| -> Vec<_> {
         Config::default().get(patterns).into_iter().map(|pair| pair.0).collect()
     };
-    assert_eq!(names(&["Port", "por?", "IO-*"]), ["Port", "io-threads"]);
+    assert_eq!(names(&["Port", "por?", "IO-T*"]), ["Port", "io-threads"]);
     assert!(is_secret(b"RequirePass") && is_secret(b"primaryauth") && !is_secret(b"port"));
 }

@@ -93,3 +93,32 @@ fn hello_switches_protocol_in_the_middle_of_a_pipeline() {
         assert_eq!(replies[1].field("version").text(), "8.8.0");
     });
 }
+
+#[test]
+fn connections_that_are_ready_together_each_get_their_own_replies() {
+    for io_uring in ["yes", "no"] {
+        let server = Launch::ostraca().workers(1).flags(&format!("--io-uring {io_uring}")).start();
+        let mut clients: Vec<_> = (0..150).map(|_| server.client()).collect();
+        clients.iter_mut().for_each(|client| client.check("PING", "PONG"));
+        for turn in 0..3 {
+            // Around the sizes at which a read or a write no longer shares a system call.
+            let value = |number: usize| {
+                let length = [1, 8400, 8500, 30, 17_000, 5][(number + turn) % 6] + number;
+                format!("{number:0length$}")
+            };
+            server.freeze();
+            drop(clients.pop());
+            for (number, client) in clients.iter_mut().enumerate() {
+                let key = number.to_string();
+                client
+                    .write([encode(["SET", &key, &value(number)]), encode(["GET", &key])].concat());
+                client.write("*1\r\n$4\r\nPI");
+            }
+            server.thaw();
+            for (number, client) in clients.iter_mut().enumerate() {
+                client.write("NG\r\n");
+                ["OK", &value(number), "PONG"].iter().for_each(|reply| client.check_next(reply));
+            }
+        }
+    }
+}

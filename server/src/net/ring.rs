@@ -83,6 +83,7 @@ mod tests {
     use std::os::unix::net::UnixStream;
 
     #[test]
+    #[ignore = "containers often forbid io_uring, so only .ci/run asks for this"]
     fn each_socket_gets_what_a_plain_call_would() {
         let mut ring = Ring::new().expect("io_uring is allowed here");
         let [(ready, mut ready_peer), (quiet, _quiet_peer), (closed, _)] =

@@ -24,9 +24,9 @@ impl Scheduling {
     pub fn note_turns(&mut self, turns: usize, now: i64) {
         self.turns += turns;
         let periods = now.abs_diff(self.since) as usize / PERIOD as usize;
-        if periods > 0 {
+        if let Some(rate) = self.turns.checked_div(periods) {
             // Half the rate keeps it busy, so that it does not flap.
-            self.set_busy(self.turns / periods >= BUSY_TURNS >> u8::from(self.is_busy));
+            self.set_busy(rate >= BUSY_TURNS >> u8::from(self.is_busy));
             (self.since, self.turns) = (now, 0);
         }
     }
@@ -54,5 +54,24 @@ fn switch(from: libc::c_int, to: libc::c_int) -> bool {
     unsafe {
         libc::sched_getscheduler(0) == from
             && libc::sched_setscheduler(0, to, &std::mem::zeroed()) == 0
+    }
+}
+
+#[test]
+fn a_worker_is_a_batch_thread_only_while_it_is_busy() {
+    let policy = || {
+        let status = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
+        status.rsplit_once(") ").unwrap().1.split(' ').nth(38).unwrap().parse::<i32>().unwrap()
+    };
+    let (mut scheduling, mut now) = (Scheduling::default(), 0);
+    for (turns, expected) in [
+        (BUSY_TURNS - 1, libc::SCHED_OTHER),
+        (BUSY_TURNS, libc::SCHED_BATCH),
+        (BUSY_TURNS / 2, libc::SCHED_BATCH),
+        (BUSY_TURNS / 2 - 1, libc::SCHED_OTHER),
+    ] {
+        now += PERIOD;
+        scheduling.note_turns(turns, now);
+        assert_eq!(policy(), expected, "{turns} turns");
     }
 }
