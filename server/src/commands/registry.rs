@@ -46,6 +46,8 @@ pub struct Registered {
     /// It may add to a key that somebody is blocked on.
     pub wakes: bool,
     pub is_brief: bool,
+    /// It is a quick command on a collection, so it probably looks for one member.
+    pub visits_member: bool,
     /// The planner only has to route it.
     pub is_ordinary: bool,
     /// Admission may refuse it even on an unrestricted server.
@@ -84,6 +86,8 @@ impl Registered {
                 categories |= implied;
             }
         }
+        let collections =
+            Categories::HASH | Categories::SET | Categories::SORTEDSET | Categories::LIST;
         let awaited = Categories::LIST
             | Categories::SORTEDSET
             | Categories::STREAM
@@ -112,6 +116,7 @@ impl Registered {
                 && matches!(command.keys, [keys] if is_first_key(keys)),
             wakes: adds && categories.intersects(awaited | Categories::SCRIPTING),
             is_brief: any(&[Fast, Brief]) && !any(&[Blocking]),
+            visits_member: any(&[Fast]) && categories.intersects(collections),
             may_grow: any(&[DenyOom])
                 || matches!(command.reach, Reach::Transaction(super::Verb::Exec))
                 || categories.contains(Categories::SCRIPTING) && !command.keys.is_empty(),

@@ -7,7 +7,8 @@
 //!
 //! A prefetch holds the processor up until its address is translated, so a group's come together,
 //! and their translations overlap. A core drops prefetches beyond about two dozen misses under way,
-//! so groups are no larger, and buckets are fetched half a group after entries.
+//! so groups are no larger, and buckets are fetched half a group after entries. So is the rest of a
+//! long entry, and the member of a collection.
 //!
 //! Invariant: only a step's shard and hash must be right. Its position is a guess, which the steps
 //! in between may spoil.
@@ -15,7 +16,7 @@
 use super::Shard;
 use super::keyspace::Located;
 use super::plan::Round;
-use ostraca_storage::Guess;
+use ostraca_storage::{Kind, collections};
 
 const GROUP: usize = 8;
 const GROUPS: usize = 4;
@@ -33,7 +34,7 @@ impl Lookahead {
         steps: &[u32],
         shards: &[Box<Shard>],
     ) -> &Located {
-        if position.is_multiple_of(GROUP / 2) {
+        if position.is_multiple_of(GROUP / 2) || position == 1 {
             self.fetch_beyond(position, round, steps, shards);
         }
         &self.0[position / GROUP % GROUPS][position % GROUP]
@@ -47,14 +48,32 @@ impl Lookahead {
         steps: &[u32],
         shards: &[Box<Shard>],
     ) {
+        let group = position / GROUP;
         if position == 0 {
-            // Nothing has run before it to do its share.
+            // Nothing has run before it to do its share, and the first step waits for its entry.
             (0..GROUPS - 1).for_each(|group| self.locate(group, round, steps, shards));
             self.guess(0, steps, shards);
+        } else if position % GROUP == GROUP / 2 {
+            self.fetch_rest(group + 1, round, steps, shards);
+            self.locate(group + GROUPS - 1, round, steps, shards);
+        } else {
+            if position == 1 {
+                self.fetch_rest(0, round, steps, shards);
+            }
+            self.guess(group + 1, steps, shards);
         }
-        match position.is_multiple_of(GROUP) {
-            true => self.guess(position / GROUP + 1, steps, shards),
-            false => self.locate(position / GROUP + GROUPS - 1, round, steps, shards),
+    }
+
+    #[inline(always)]
+    fn fetch_rest(&self, group: usize, round: &Round, steps: &[u32], shards: &[Box<Shard>]) {
+        let Some(steps) = steps.chunks(GROUP).nth(group) else { return };
+        let keys = &self.0[group % GROUPS][..steps.len()];
+        if round.visits_members {
+            warm_members(keys, round, steps, shards);
+        }
+        let table = shards[keys[0].shard].table(keys[0].database);
+        if let Some(table) = table.filter(|table| table.has_long_entries()) {
+            keys.iter().for_each(|key| table.prefetch_rest(&key.guess));
         }
     }
 
@@ -85,17 +104,30 @@ impl Lookahead {
 }
 
 #[inline(always)]
-pub(super) fn fetch_buckets(keys: &[Located], shards: &[Box<Shard>]) {
+pub(super) fn fetch_buckets(keys: &mut [Located], shards: &[Box<Shard>]) {
     for key in keys {
-        shards[key.shard].table(key.database).inspect(|table| table.prefetch_bucket(key.hash));
+        if let Some(table) = shards[key.shard].table(key.database) {
+            key.guess = table.prefetch_bucket(key.hash);
+        }
     }
 }
 
 #[inline(always)]
 pub(super) fn fetch_entries(keys: &mut [Located], shards: &[Box<Shard>]) {
     for key in &mut *keys {
-        let table = shards[key.shard].table(key.database);
-        key.guess = table.map_or_else(Guess::default, |table| table.guess(key.hash));
+        shards[key.shard].table(key.database).inspect(|table| table.refine(&mut key.guess));
     }
-    keys.iter().for_each(|key| key.guess.prefetch());
+    keys.iter().for_each(|key| key.guess.prefetch_entry());
+}
+
+#[inline(never)]
+fn warm_members(keys: &[Located], round: &Round, steps: &[u32], shards: &[Box<Shard>]) {
+    collections::warm::<GROUP>(std::array::from_fn(|at| {
+        let (key, step) = (keys.get(at)?, &round.steps[steps[at] as usize]);
+        let args = Some(round.args(&step.spans)).filter(|_| step.visits_member)?;
+        let entry = shards[key.shard].table(key.database)?.guessed_entry(&key.guess)?;
+        // A score comes before its member, and a value after its field.
+        let member = if entry.kind() == Kind::SortedSet { args.len() - 1 } else { 2 };
+        Some((entry, args.get(member).unwrap_or_default()))
+    }));
 }

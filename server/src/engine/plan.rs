@@ -86,6 +86,8 @@ pub(super) struct Step {
     pub wakes: bool,
     /// Takes too little time to be worth timing alone.
     pub is_brief: bool,
+    /// Probably looks for one member of a collection.
+    pub visits_member: bool,
 }
 
 /// How a connection waits for a reply that its round did not bring.
@@ -187,6 +189,8 @@ pub struct Plan {
     pub(super) parts: Box<[Part]>,
     /// Whether any step `wakes`, and so depends on the links.
     pub(super) wakes: bool,
+    /// Whether any step `visits_member`. Set by sealing.
+    pub(super) visits_members: bool,
     /// What the wide steps need, before links are taken into account.
     needed: Rendezvous,
     lanes: LaneSet,
@@ -210,6 +214,7 @@ impl Plan {
             tasks: Vec::new(),
             parts: (0..lanes + 2).map(|_| Part::default()).collect(),
             wakes: false,
+            visits_members: false,
             needed: Rendezvous::default(),
             lanes: LaneSet::default(),
             gathered: LaneSet::default(),
@@ -315,11 +320,13 @@ impl Plan {
         let (rendezvous_part, planner_part) = (self.rendezvous_part(), self.planner_part());
         self.lanes = rendezvous.lanes;
         self.gathered = rendezvous.lanes;
+        let mut visits_members = false;
         for (index, step) in self.steps.iter_mut().enumerate() {
             let lane = Lane::from(step.lane);
             let joins = rendezvous.steps.contains(&index) && rendezvous.lanes.contains(lane);
             let part = if joins { rendezvous_part } else { lane };
             step.part = part as u16;
+            visits_members |= step.visits_member;
             if part != planner_part {
                 let steps = &mut self.parts[part].steps;
                 if steps.is_empty() {
@@ -328,6 +335,7 @@ impl Plan {
                 steps.push(index as u32);
             }
         }
+        self.visits_members = visits_members;
         if !unshared(&mut self.parts[planner_part].output).effects.items.is_empty() {
             self.note_effects();
         }

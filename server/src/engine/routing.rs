@@ -37,6 +37,7 @@ impl Plan {
             is_wide: false,
             wakes: false,
             is_brief: true,
+            visits_member: false,
         }
     }
 
@@ -49,6 +50,7 @@ impl Plan {
             key,
             wakes: command.wakes,
             is_brief,
+            visits_member: command.visits_member,
             ..self.step(Work::Command(command), lane, caller)
         }
     }

@@ -8,7 +8,8 @@
 
 use super::chunks::{LARGEST_MOVED, reserve, size_class};
 use super::packed::read_u32;
-use std::sync::Arc;
+use super::warming;
+use triomphe::Arc;
 
 const LONG: u8 = u8::MAX;
 const LONG_SIZE: usize = 5;
@@ -75,6 +76,11 @@ impl Arena {
         })
     }
 
+    #[inline]
+    pub fn prefetch(&self, offset: u32) {
+        self.bytes.get(offset as usize).inspect(|start| warming::prefetch(*start));
+    }
+
     /// Overwrites a record's last element, if the new one is short and has the same length.
     pub fn overwrite(&mut self, offset: u32, width: usize, element: &[u8]) -> bool {
         let at = (1..width).fold(offset as usize, |at, _| at + self.shape(at).1);
@@ -136,15 +142,14 @@ impl Arena {
     /// Moves the unshared long elements to fresh allocations.
     pub fn defragment(&mut self) {
         for element in self.long.iter_mut().flatten() {
-            if element.len() <= LARGEST_MOVED / 16 && Arc::strong_count(element) == 1 {
+            if element.len() <= LARGEST_MOVED / 16 && element.is_unique() {
                 *element = Arc::from(&**element);
             }
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let long: usize =
-            self.long.iter().flatten().map(|bytes| size_class(16 + bytes.len())).sum();
+        let long: usize = self.long.iter().flatten().map(|bytes| size_class(8 + bytes.len())).sum();
         self.bytes.capacity() + self.long.capacity() * size_of::<Arc<[u8]>>() + long
     }
 }

@@ -1,6 +1,9 @@
 //! What all chunked collections share: sizing allocations, weighing them and moving them.
+//!
+//! Chunks are counted by `triomphe::Arc`. It has no weak count, so a write finds out that it is the
+//! only holder without a locked instruction.
 
-use std::sync::Arc;
+use triomphe::Arc;
 
 /// Rounds up to what the allocator would hand out anyway: four classes to each doubling.
 pub fn size_class(bytes: usize) -> usize {
@@ -21,7 +24,7 @@ pub fn reserve<T>(items: &mut Vec<T>, more: usize) {
 
 /// The allocation behind an `Arc<T>`.
 pub fn shared_bytes<T>() -> usize {
-    size_class(2 * size_of::<usize>() + size_of::<T>())
+    size_class(size_of::<usize>() + size_of::<T>())
 }
 
 /// Estimates the sum of `weigh` over `0..count` from evenly spaced samples.

@@ -13,8 +13,9 @@
 //! the owner's business; it may refer to a `Store` that travels with the segment.
 
 use super::chunks::{self, size_class};
+use super::warming::prefetch;
 use crate::Random;
-use std::sync::Arc;
+use triomphe::Arc;
 
 const SPLIT_AT: usize = 800;
 const MERGE_AT: usize = 256;
@@ -222,6 +223,28 @@ impl<S: Store> Index<S> {
     pub fn segment_mut(&mut self, hash: u32) -> &mut Segment<S> {
         let number = self.number(hash);
         Arc::make_mut(&mut self.segments[number])
+    }
+
+    /// As [`super::warming::Warm::warm`]. `beyond` is given the likely value, and the levels past it.
+    #[inline]
+    pub fn warm(&self, hash: u32, level: u8, beyond: impl FnOnce(&S, u32, u8) -> bool) -> bool {
+        let segment = || self.segment(hash);
+        match level {
+            0 => {
+                prefetch(&self.directory[self.row(hash.into())]);
+                prefetch(self.segments.as_slice());
+            }
+            1 => {
+                prefetch(&segment().slots);
+                prefetch(&segment().store);
+            }
+            2 => prefetch(&segment().slots[segment().home(hash)]),
+            _ => {
+                let value = segment().find(hash, |_| true).map(|place| segment().value(place));
+                return value.is_some_and(|value| beyond(&segment().store, value, level - 3));
+            }
+        }
+        true
     }
 
     /// Adds a slot, even if there is an equal one.

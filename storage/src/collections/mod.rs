@@ -25,6 +25,7 @@ mod sorted_set;
 mod table;
 #[cfg(test)]
 mod testing;
+mod warming;
 
 pub(crate) use chunks::estimate;
 pub use hash::{Deadline, Field, Hash};
@@ -33,6 +34,7 @@ pub use list::{End, List};
 pub use member::Member;
 pub use set::{Members, Set};
 pub use sorted_set::{Aggregate, Ranking, SortedSet, Source};
+pub use warming::warm;
 
 const fn fits_an_entry<T: Default + Clone + Send + Sync>() -> bool {
     size_of::<T>() <= 16 && align_of::<T>() <= 8

@@ -10,6 +10,7 @@
 //! *elements*: a length, seven bits to a byte, and then that many bytes.
 
 use super::chunks::{LARGEST_MOVED, size_class};
+use super::warming::{Warm, prefetch};
 use std::ops::Range;
 
 pub const HEADER: usize = 8;
@@ -154,6 +155,11 @@ impl Packed {
         self.records().find(|(_, record)| is_keyed(record, key))
     }
 
+    #[inline]
+    pub fn prefetch_header(&self) {
+        prefetch(&*self.0);
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.0.len()
     }
@@ -220,4 +226,12 @@ pub fn read_element<'a>(source: &'a [u8], at: &mut usize) -> &'a [u8] {
     let start = *at + length_size(length);
     *at = start + length;
     &source[start..*at]
+}
+
+impl Warm for Packed {
+    #[inline]
+    fn warm(&self, _: u32, _: u8) -> bool {
+        self.0.iter().step_by(64).take(2).for_each(prefetch);
+        false
+    }
 }

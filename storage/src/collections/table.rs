@@ -8,6 +8,7 @@ use super::arena::Arena;
 use super::chunks;
 use super::index::{Index, Segment, Store};
 use super::sample;
+use super::warming::Warm;
 use crate::Random;
 
 #[derive(Clone, Default)]
@@ -123,5 +124,15 @@ impl<const N: usize> Table<N> {
 
     pub fn defragment(&mut self, cursor: u64) -> u64 {
         self.0.defragment(cursor)
+    }
+}
+
+impl<const N: usize> Warm for Table<N> {
+    #[inline]
+    fn warm(&self, hash: u32, level: u8) -> bool {
+        self.0.warm(hash, level, |store, offset, _| {
+            store.0.prefetch(offset);
+            false
+        })
     }
 }

@@ -10,7 +10,7 @@ use super::layout::{
     Extension, HEADER_SIZE, LONG_KEY, Layout, MAX_SHORT_STRING, Meta, USAGE_OFFSET,
 };
 use super::pages::ADDRESS_BITS;
-use super::slab::{self, Slab};
+use super::slab::{self, Era, Slab};
 use crate::value::{ForObject, Kind, LongString, Object, Value, WithObject};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
@@ -162,6 +162,29 @@ impl<'a> Entry<'a> {
     /// The bytes of the entry's own block.
     pub fn block_size(self) -> usize {
         slab::block_size(self.layout().size())
+    }
+}
+
+/// Where an entry was seen, which leads back to it without a look at its slot.
+#[derive(Clone, Copy, Default)]
+pub struct Sighting {
+    address: usize,
+    era: Era,
+}
+
+impl Sighting {
+    /// Or 0, if there was none.
+    #[inline(always)]
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    /// The entry, if it is this slab's and the slab has freed no block since. Then the block is
+    /// still handed out, and so a whole entry, which cannot change while the slab's table is borrowed.
+    #[inline(always)]
+    pub fn entry<'a>(&self, slab: &'a Slab) -> Option<Entry<'a>> {
+        let block = NonNull::new(ptr::with_exposed_provenance_mut(self.address))?;
+        (self.era == slab.era()).then_some(Entry { block, slot: PhantomData })
     }
 }
 
@@ -352,11 +375,9 @@ impl Slot {
         Entry { block: block.expect("the slot is full"), slot: PhantomData }
     }
 
-    /// The entry, if it lies at `address`. Reading it need not wait until the slot has been read.
     #[inline(always)]
-    pub fn entry_if_at(&self, address: usize) -> Option<Entry<'_>> {
-        let block = NonNull::new(ptr::with_exposed_provenance_mut(address))?;
-        (self.address() == address).then_some(Entry { block, slot: PhantomData })
+    pub fn sighting(&self, slab: &Slab) -> Sighting {
+        Sighting { address: self.address(), era: slab.era() }
     }
 
     #[inline]

@@ -18,6 +18,7 @@ mod bucket;
 mod buckets;
 mod entry;
 mod footprint;
+mod guess;
 mod layout;
 mod pages;
 mod segment;
@@ -26,8 +27,10 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use bucket::prefetch;
 pub use entry::{Content, Entry};
 pub use footprint::DefragCursor;
+pub use guess::Guess;
 pub use layout::{Extension, Meta};
 pub(crate) use pages::release_free_pages;
 pub use sweep::CURSOR_BITS;
@@ -56,26 +59,6 @@ impl Position {
     #[inline]
     fn place(self) -> Place {
         (self.bucket.into(), self.index.into())
-    }
-}
-
-/// Where a key probably is. It may be wrong or out of date.
-#[derive(Clone, Copy, Default)]
-pub struct Guess {
-    position: Position,
-    /// Of the entry, or 0.
-    address: usize,
-}
-
-impl Guess {
-    /// The last step of a lookup that is yet to come.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        // Hits and misses come in no order, and an unmapped address costs a walk of the page table.
-        let harmless = std::ptr::from_ref(self).addr();
-        let address = std::hint::select_unpredictable(self.address == 0, harmless, self.address);
-        bucket::prefetch(address);
-        bucket::prefetch(address + 63);
     }
 }
 
@@ -165,40 +148,12 @@ impl Table {
         (self.segments[position.segment as usize].slot_mut(position.place()), &mut self.slab)
     }
 
-    /// The first step of a lookup that is yet to come.
-    #[inline(always)]
-    pub fn prefetch_bucket(&self, hash: u64) {
-        self.segments[self.segment_of(hash)].prefetch_bucket(hash);
-    }
-
-    /// The second step, once the bucket has had time to arrive.
-    #[inline(always)]
-    pub fn guess(&self, hash: u64) -> Guess {
-        let segment = self.segment_of(hash);
-        self.segments[segment].find(hash, |_| true).map_or_else(Guess::default, |(place, slot)| {
-            Guess { position: Position::new(segment, place), address: slot.address() }
-        })
-    }
-
     #[inline(never)]
     pub fn find(&self, hash: u64, key: &[u8]) -> Option<(Position, Entry<'_>)> {
         let segment = self.segment_of(hash);
         let has_key = |slot: &Slot| are_equal(slot.entry().key(), key);
         let (place, slot) = self.segments[segment].find(hash, has_key)?;
         Some((Position::new(segment, place), slot.entry()))
-    }
-
-    /// Like [`Table::find`], but first tries a guess.
-    #[inline(always)]
-    pub fn find_from(&self, guess: &Guess, hash: u64, key: &[u8]) -> Option<(Position, Entry<'_>)> {
-        if let Some(segment) = self.segments.get(guess.position.segment as usize)
-            && let Some(slot) = segment.any_slot(guess.position.place())
-            && let Some(entry) = slot.entry_if_at(guess.address)
-            && are_equal(entry.key(), key)
-        {
-            return Some((guess.position, entry));
-        }
-        self.find(hash, key)
     }
 
     #[inline]

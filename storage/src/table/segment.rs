@@ -102,8 +102,8 @@ impl Segment {
     }
 
     #[inline]
-    pub fn any_slot(&self, (bucket, index): Place) -> Option<&Slot> {
-        Some(&self.buckets.get(bucket)?.0[index % SLOTS])
+    pub fn full_slot(&self, (bucket, index): Place) -> Option<&Slot> {
+        Some(&self.buckets.get(bucket)?.0[index % SLOTS]).filter(|slot| !slot.is_empty())
     }
 
     #[inline]
@@ -111,18 +111,32 @@ impl Segment {
         &mut self.buckets[bucket].0[index]
     }
 
-    #[inline]
-    pub fn prefetch_bucket(&self, hash: u64) {
-        let home = std::ptr::from_ref(&self.buckets[self.home(self.tag(hash))]);
-        prefetch(home.addr());
-        prefetch(home.wrapping_add(1).addr());
+    /// Returns the hash's home and tag.
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, hash: u64) -> (usize, u16) {
+        let tag = self.tag(hash);
+        let home = self.home(tag);
+        let bucket = std::ptr::from_ref(&self.buckets[home]);
+        prefetch(bucket.addr());
+        prefetch(bucket.wrapping_add(1).addr());
+        (home, tag)
     }
 
     /// The first slot with this hash's tag that `accept` takes.
     #[inline(always)]
-    pub fn find(&self, hash: u64, mut accept: impl FnMut(&Slot) -> bool) -> Option<(Place, &Slot)> {
+    pub fn find(&self, hash: u64, accept: impl FnMut(&Slot) -> bool) -> Option<(Place, &Slot)> {
         let tag = self.tag(hash);
-        let mut at = self.home(tag);
+        self.probe(self.home(tag), tag, accept)
+    }
+
+    /// The same, from the bucket `at` on.
+    #[inline(always)]
+    pub fn probe(
+        &self,
+        mut at: usize,
+        tag: u16,
+        mut accept: impl FnMut(&Slot) -> bool,
+    ) -> Option<(Place, &Slot)> {
         loop {
             let bucket = &self.buckets[at];
             if let Some(index) = bucket.matches(tag).find(|index| accept(&bucket.0[*index])) {

@@ -13,6 +13,7 @@ use super::pages::{self, ADDRESS_BITS, PAGE_SIZE, Page};
 use crate::memory;
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The first byte of a free block. No entry starts with it.
 pub const FREE: u8 = 0xff;
@@ -69,11 +70,27 @@ struct Class {
     free_blocks: usize,
 }
 
-#[derive(Default)]
+/// One slab, at a time between two frees. While it stays the same, every block stays handed out.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Era {
+    /// No two slabs have the same, and none has 0.
+    slab: u64,
+    frees: u64,
+}
+
 pub struct Slab {
+    era: Era,
     classes: Vec<Class>,
     pages: usize,
     live_bytes: usize,
+}
+
+impl Default for Slab {
+    fn default() -> Self {
+        static SLABS: AtomicU64 = AtomicU64::new(1);
+        let era = Era { slab: SLABS.fetch_add(1, Relaxed), frees: 0 };
+        Self { era, classes: Vec::new(), pages: 0, live_bytes: 0 }
+    }
 }
 
 /// # Safety
@@ -99,6 +116,11 @@ pub fn block_size(size: usize) -> usize {
 }
 
 impl Slab {
+    #[inline(always)]
+    pub fn era(&self) -> Era {
+        self.era
+    }
+
     /// The bytes of the blocks handed out.
     pub fn live_bytes(&self) -> usize {
         self.live_bytes
@@ -151,6 +173,7 @@ impl Slab {
     /// `size`, and must not be used again.
     #[inline]
     pub unsafe fn free(&mut self, block: NonNull<u8>, size: usize) {
+        self.era.frees += 1;
         let Some(&(class, block_size)) = CLASSES.get(size.div_ceil(4)) else {
             self.live_bytes -= size;
             // SAFETY: a block this large came from `allocate_large`, with this layout.

@@ -188,3 +188,26 @@ fn adjoining_ranges_fetch_each_entry_once() {
         }
     }
 }
+
+#[test]
+fn a_stale_or_foreign_guess_changes_no_answer() {
+    let (mut table, mut other) = (filled(3000), filled(3000));
+    let guesses = |table: &Table| {
+        let guess = |number| {
+            let mut guess = table.prefetch_bucket(hash(&key(number)));
+            table.refine(&mut guess);
+            guess
+        };
+        (0..3000).map(guess).collect::<Vec<_>>()
+    };
+    let guesses = guesses(&table);
+    (0..3000).for_each(|number| put(&mut other, &key(number), b"new", Meta::default()));
+    (0..3000).filter(|number| number % 10 > 0).for_each(|number| remove(&mut table, &key(number)));
+    for (number, guess) in guesses.iter().enumerate() {
+        let (key, kept) = (key(number), (number % 10 == 0).then_some(b"old".as_slice()));
+        assert_eq!(table.read_from(guess, hash(&key), &key).and_then(Entry::string), kept);
+        assert_eq!(table.find_from(guess, hash(&key), &key).and_then(|it| it.1.string()), kept);
+        let foreign = other.read_from(guess, hash(&key), &key);
+        assert_eq!(foreign.and_then(Entry::string), Some(b"new".as_slice()));
+    }
+}

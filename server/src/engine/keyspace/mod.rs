@@ -339,18 +339,18 @@ impl<'a> Keyspace<'a> {
     /// The key's entry, expired or not.
     #[inline(always)]
     fn stored(&self, db: u32, key: &[u8]) -> Option<Entry<'_>> {
-        let found = match &self.primed {
-            (Some(primed), located) if std::ptr::eq(*primed, key) => {
-                located.find(self.shards, db, key)
+        match &self.primed {
+            (Some(primed), Located { shard, hash, guess, .. }) if std::ptr::eq(*primed, key) => {
+                self.shards[*shard].table(db)?.read_from(guess, *hash, key)
             }
-            _ => self.find_anew(db, key),
-        };
-        found.map(|(_, entry)| entry)
+            _ => self.stored_anew(db, key),
+        }
     }
 
     #[inline(never)]
-    fn find_anew(&self, db: u32, key: &[u8]) -> Option<(Position, Entry<'_>)> {
-        self.locate_anew(key).find(self.shards, db, key)
+    fn stored_anew(&self, db: u32, key: &[u8]) -> Option<Entry<'_>> {
+        let Located { shard, hash, .. } = self.locate_anew(key);
+        self.shards[shard].table(db)?.find(hash, key).map(|(_, entry)| entry)
     }
 
     /// Looks at a key without leaving a trace, as a write does before it decides.

@@ -6,6 +6,7 @@
 use super::{Deadline, Field};
 use crate::collections::index::short_hash;
 use crate::collections::table::Table;
+use crate::collections::warming::Warm;
 use crate::collections::{Limits, SortedSet, chunks};
 
 #[derive(Clone)]
@@ -55,5 +56,12 @@ impl Large {
             |cursor| self.table.defragment(cursor),
             |cursor| self.deadlines.defragment(cursor),
         )
+    }
+}
+
+impl Warm for Large {
+    #[inline]
+    fn warm(&self, hash: u32, level: u8) -> bool {
+        self.table.warm(hash, level)
     }
 }

@@ -13,11 +13,12 @@ use super::chunks::Either;
 use super::index::short_hash;
 use super::packed::Packed;
 use super::table::Table;
+use super::warming::Warm;
 use super::{End, Limits, SortedSet, sample};
 use crate::Random;
 use large::Large;
 use std::ops::Bound;
-use std::sync::Arc;
+use triomphe::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field<'a> {
@@ -254,6 +255,16 @@ impl Hash {
         match &mut self.0 {
             Form::Small(packed) => packed.defragment(),
             Form::Large(large) => Arc::get_mut(large).map_or(0, |large| large.defragment(cursor)),
+        }
+    }
+}
+
+impl Warm for Hash {
+    #[inline]
+    fn warm(&self, hash: u32, level: u8) -> bool {
+        match &self.0 {
+            Form::Small(packed) => packed.warm(hash, level),
+            Form::Large(large) => large.warm(hash, level),
         }
     }
 }

@@ -9,7 +9,7 @@
 //! LONG_NAME     the name, as an element   | the value, as an element
 //! ```
 
-use crate::collections::packed::{Packed, length_size, read_element, write_element};
+use crate::collections::packed::{Packed, is_keyed, length_size, read_element, write_element};
 use std::ops::Range;
 
 const SHORT: u8 = 128;
@@ -17,22 +17,53 @@ const LONG_NAME: u8 = u8::MAX;
 /// Lengths below this are very short.
 const RADIX: u8 = 11;
 
-/// Each record, with the span it fills.
+type Record<'a> = (Range<usize>, [&'a [u8]; 2]);
+
+/// The record at `start`, with the span it fills.
+#[inline(always)]
+fn record(payload: &[u8], start: usize) -> Option<Record<'_>> {
+    let (first, mut at) = (*payload.get(start)?, start);
+    let pair = if (SHORT..LONG_NAME).contains(&first) {
+        let [name, value] = [(first - SHORT) / RADIX, (first - SHORT) % RADIX].map(usize::from);
+        at += 1 + name + value;
+        payload[start + 1..at].split_at(name).into()
+    } else {
+        at += usize::from(first == LONG_NAME);
+        [read_element(payload, &mut at), read_element(payload, &mut at)]
+    };
+    Some((start..at, pair))
+}
+
 #[inline]
-pub fn records(packed: &Packed) -> impl Iterator<Item = (Range<usize>, [&[u8]; 2])> {
+pub fn records(packed: &Packed) -> impl Iterator<Item = Record<'_>> {
+    let payload = packed.payload();
+    std::iter::successors(record(payload, 0), |(span, _)| record(payload, span.end))
+}
+
+pub fn find<'a>(packed: &'a Packed, wanted: &[u8]) -> Option<Record<'a>> {
     let (payload, mut at) = (packed.payload(), 0);
-    std::iter::from_fn(move || {
-        let (start, first) = (at, *payload.get(at)?);
-        let pair = if (SHORT..LONG_NAME).contains(&first) {
-            let [name, value] = [(first - SHORT) / RADIX, (first - SHORT) % RADIX].map(usize::from);
-            at += 1 + name + value;
-            payload[start + 1..at].split_at(name).into()
-        } else {
-            at += usize::from(first == LONG_NAME);
-            [read_element(payload, &mut at), read_element(payload, &mut at)]
-        };
-        Some((start..at, pair))
-    })
+    loop {
+        let (span, pair @ [name, value]) = record(payload, at)?;
+        if is_keyed(&pair, wanted) {
+            return Some((span, pair));
+        }
+        // Neighbours often have the same lengths. Stepping over them by those, and only checking,
+        // spares each step the wait for the one before.
+        let (size, first) = (span.len(), payload[at]);
+        let second = if first < SHORT { 1 + name.len() } else { 0 };
+        let lengths = (first, payload[at + second]);
+        at = span.end;
+        if first != LONG_NAME && value.len() < SHORT.into() {
+            let last = wanted.last().filter(|_| name.len() == wanted.len());
+            let is_passed = |other: &&[u8]| {
+                (other[0], other[second]) == lengths
+                    && (last != Some(&other[name.len()]) || other[1..][..name.len()] != *wanted)
+            };
+            while payload.get(at..at + size).filter(is_passed).is_some() {
+                at += size;
+            }
+        }
+    }
 }
 
 /// Writes a record over `span`.
@@ -51,14 +82,18 @@ pub fn write(packed: &mut Packed, span: Range<usize>, name: &[u8], value: &[u8])
 }
 
 #[test]
-fn every_form_reads_back() {
+fn every_form_reads_back_and_is_found() {
     let lengths = [0, 1, 10, 11, 127, 128, 255, 300];
-    let pairs =
-        lengths.iter().flat_map(|name| lengths.map(|value| [vec![255; *name], vec![128; value]]));
-    let (mut packed, pairs) = (Packed::default(), pairs.collect::<Vec<_>>());
-    for [name, value] in &pairs {
-        let end = packed.payload().len();
-        write(&mut packed, end..end, name, value);
+    for value_length in lengths {
+        let names = lengths.iter().flat_map(|length| [255, 128, 1].map(|byte| vec![byte; *length]));
+        let pairs: Vec<_> = names.skip(2).map(|name| [name, vec![128; value_length]]).collect();
+        let mut packed = Packed::default();
+        for [name, value] in &pairs {
+            assert_eq!(find(&packed, name), None);
+            let end = packed.payload().len();
+            write(&mut packed, end..end, name, value);
+        }
+        assert!(records(&packed).map(|(_, pair)| pair.map(<[u8]>::to_vec)).eq(pairs));
+        records(&packed).for_each(|it| assert_eq!(find(&packed, it.1[0]), Some(it)));
     }
-    assert!(records(&packed).map(|(_, pair)| pair.map(<[u8]>::to_vec)).eq(pairs));
 }

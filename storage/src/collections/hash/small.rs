@@ -6,7 +6,7 @@
 
 use super::{Field, pairs};
 use crate::collections::chunks::Either;
-use crate::collections::packed::{Packed, is_keyed};
+use crate::collections::packed::Packed;
 use std::ops::Range;
 
 pub const TIMED: usize = 1;
@@ -31,7 +31,7 @@ pub fn fields(packed: &Packed) -> impl Iterator<Item = (Range<usize>, Field<'_>)
 pub fn find<'a>(packed: &'a Packed, name: &[u8]) -> Option<(Range<usize>, Field<'a>)> {
     match packed.tag() {
         TIMED => packed.find(name).map(timed),
-        _ => pairs::records(packed).find(|(_, pair)| is_keyed(pair, name)).map(plain),
+        _ => pairs::find(packed, name).map(plain),
     }
 }
 

@@ -5,9 +5,10 @@
 
 use super::End;
 use super::block::Block;
+use crate::collections::warming::{Warm, prefetch};
 use crate::collections::{Limits, chunks};
 use std::collections::VecDeque;
-use std::sync::Arc;
+use triomphe::Arc;
 
 /// The bytes of a listpack that are not items.
 const LISTPACK_FRAME: usize = 7;
@@ -229,4 +230,20 @@ fn append(left: &mut Arc<Block>, right: &Block, capacity: Capacity) -> bool {
         right.iter().for_each(|item| left.push(End::Back, item));
     }
     fits
+}
+
+/// A list has no members to look for, so this approaches both its ends.
+impl Warm for Chain {
+    #[inline]
+    fn warm(&self, _: u32, level: u8) -> bool {
+        for block in [self.blocks.front(), self.blocks.back()].into_iter().flatten() {
+            match level {
+                0 => prefetch(block),
+                1 => prefetch(&**block),
+                2 => block.0.prefetch_header(),
+                _ => block.iter().bytes.first().into_iter().for_each(prefetch),
+            }
+        }
+        level < 3
+    }
 }

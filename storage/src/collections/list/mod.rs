@@ -10,11 +10,12 @@ mod items;
 mod tests;
 
 use super::Limits;
+use super::warming::Warm;
 use block::Block;
 use chain::{Capacity, Chain};
 use items::Items;
 use std::ops::Range;
-use std::sync::Arc;
+use triomphe::Arc;
 
 /// An end of a list or sorted set. The front is Redis's left, or the lowest score.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -227,4 +228,14 @@ impl List {
 
 fn slice(block: &Block, positions: Range<usize>) -> Items<'_> {
     block.iter().slice(positions, block.len())
+}
+
+impl Warm for List {
+    #[inline]
+    fn warm(&self, hash: u32, level: u8) -> bool {
+        match &self.0 {
+            Form::Small(block) => block.0.warm(hash, level),
+            Form::Large(chain) => chain.warm(hash, level),
+        }
+    }
 }

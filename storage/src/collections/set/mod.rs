@@ -14,9 +14,10 @@ use super::index::short_hash;
 use super::member::{Hashed, as_integer};
 use super::packed::Packed;
 use super::table::Table;
+use super::warming::Warm;
 use super::{Limits, Member, sample};
 use crate::Random;
-use std::sync::Arc;
+use triomphe::Arc;
 
 /// The tag of packed text. Lower tags are widths of integers.
 const TEXT: usize = 15;
@@ -271,6 +272,16 @@ impl Set {
         match &mut self.0 {
             Form::Small(packed) => packed.defragment(),
             Form::Large(table) => Arc::get_mut(table).map_or(0, |table| table.defragment(cursor)),
+        }
+    }
+}
+
+impl Warm for Set {
+    #[inline]
+    fn warm(&self, hash: u32, level: u8) -> bool {
+        match &self.0 {
+            Form::Small(packed) => packed.warm(hash, level),
+            Form::Large(large) => large.warm(hash, level),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::collections::gather::Gather;
 use crate::collections::member::Hashed;
 use crate::collections::packed::Packed;
 use crate::collections::{Limits, Set};
-use std::sync::Arc;
+use triomphe::Arc;
 
 /// An input. The members of a plain set score 1.
 #[derive(Clone, Copy)]

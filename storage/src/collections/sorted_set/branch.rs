@@ -3,7 +3,8 @@
 //! Invariant: all leaves are equally deep and none is empty. A child states how many members lie
 //! under it, and the first leaf and lowest score among them.
 
-use std::sync::Arc;
+use super::partition;
+use triomphe::Arc;
 
 const FANOUT: usize = 32;
 
@@ -70,10 +71,15 @@ impl Branch {
     }
 
     /// The last leaf that `begins_before` a point, or else the first, and the rank it begins at.
-    pub fn search(&self, begins_before: impl Fn(&Child) -> bool) -> Option<(u32, usize)> {
+    /// The point's `score`, if it has one, settles all but the ties.
+    pub fn search(
+        &self,
+        score: Option<f64>,
+        begins_before: impl Fn(&Child) -> bool,
+    ) -> Option<(u32, usize)> {
         let (mut children, mut base) = (&self.0, 0);
         loop {
-            let at = children.get(1..)?.partition_point(&begins_before);
+            let at = partition(children.get(1..)?, score, |child| child.score, &begins_before);
             base += children[..at].iter().map(|child| child.count).sum::<usize>();
             match &children[at].branch {
                 Some(branch) => children = &branch.0,

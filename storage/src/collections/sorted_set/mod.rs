@@ -19,13 +19,14 @@ use super::chunks::Either;
 use super::index::short_hash;
 use super::member::Hashed;
 use super::packed::Packed;
+use super::warming::Warm;
 use super::{End, Limits, sample};
 use crate::Random;
 use range::Entries;
 use std::cmp::Ordering;
 use std::ops::{Bound, Range};
-use std::sync::Arc;
 use tree::Tree;
+use triomphe::Arc;
 
 #[derive(Clone)]
 pub struct SortedSet(Form);
@@ -45,6 +46,21 @@ impl Default for SortedSet {
 #[inline]
 fn order(one: (&[u8], f64), other: (&[u8], f64)) -> Ordering {
     one.1.partial_cmp(&other.1).unwrap_or(Ordering::Equal).then_with(|| one.0.cmp(other.0))
+}
+
+/// How many of some sorted items come before a point, which may have a `score`.
+#[inline]
+fn partition<T>(
+    items: &[T],
+    score: Option<f64>,
+    score_of: impl Fn(&T) -> f64,
+    is_before: impl Fn(&T) -> bool,
+) -> usize {
+    let Some(score) = score else { return items.partition_point(is_before) };
+    // Counting fetches all the cache lines at once, where a search would wait for each in turn.
+    let lower = items.iter().filter(|item| score_of(item) < score).count();
+    let ties = items[lower..].iter().take_while(|item| score_of(item) == score).count();
+    lower + items[lower..lower + ties].partition_point(is_before)
 }
 
 /// A place between members: just before or after those that equal it in the parts it has.
@@ -320,6 +336,16 @@ impl SortedSet {
         match &mut self.0 {
             Form::Small(packed) => packed.defragment(),
             Form::Large(tree) => Arc::get_mut(tree).map_or(0, |tree| tree.defragment(cursor)),
+        }
+    }
+}
+
+impl Warm for SortedSet {
+    #[inline]
+    fn warm(&self, hash: u32, level: u8) -> bool {
+        match &self.0 {
+            Form::Small(packed) => packed.warm(hash, level),
+            Form::Large(large) => large.warm(hash, level),
         }
     }
 }

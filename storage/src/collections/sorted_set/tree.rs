@@ -12,13 +12,14 @@
 //! Leaves go by number so that copying one on write leaves the index as it is.
 
 use super::branch::{Branch, Child};
-use super::leaf::Leaf;
-use super::{Point, order};
+use super::leaf::{Entry, Leaf};
+use super::{Point, order, partition};
 use crate::collections::chunks;
 use crate::collections::index::Index;
 use crate::collections::member::Hashed;
+use crate::collections::warming::{Warm, prefetch};
 use std::ops::Range;
-use std::sync::Arc;
+use triomphe::Arc;
 
 #[derive(Clone)]
 pub struct Tree {
@@ -102,13 +103,15 @@ impl Tree {
 
     /// The leaf that a point falls in, and the rank that leaf begins at.
     fn search(&self, point: Point<'_>) -> Option<(u32, usize)> {
-        self.root
-            .search(|child: &Child| point.follows(child.score, || self.leaf(child.leaf).get(0).0))
+        self.root.search(point.score, |child: &Child| {
+            point.follows(child.score, || self.leaf(child.leaf).get(0).0)
+        })
     }
 
     fn position(&self, number: u32, point: Point<'_>) -> usize {
         let leaf = self.leaf(number);
-        leaf.entries.partition_point(|entry| point.follows(entry.score, || leaf.member(entry)))
+        let is_before = |entry: &Entry| point.follows(entry.score, || leaf.member(entry));
+        partition(&leaf.entries, point.score, |entry| entry.score, is_before)
     }
 
     /// How many members lie before a point.
@@ -306,5 +309,20 @@ impl Tree {
             })
         };
         chunks::defragment_both(cursor, leaves, |cursor| self.index.defragment(cursor))
+    }
+}
+
+impl Warm for Tree {
+    #[inline]
+    fn warm(&self, hash: u32, level: u8) -> bool {
+        self.index.warm(hash, level, |(), number, level| {
+            let leaf = || self.leaf(number);
+            match level {
+                0 => prefetch(&self.leaves[number as usize]),
+                1 => prefetch(leaf()),
+                _ => leaf().entries.iter().step_by(4).take(3).for_each(prefetch),
+            }
+            level < 2
+        })
     }
 }
