@@ -23,9 +23,9 @@ const COUNTERS: [&str; 5] =
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let servers = Contender::start_all(options, &[2, 8, 16, 64], &[])?;
     servers.iter().try_for_each(|server| DATA[0].complete(server).map(drop))?;
-    // Eight connections for each of the most workers, so that all of them can fill a round.
-    let load = MIX.shape(512, 64);
-    report.measure("512, pipeline 64", METRICS, &servers, options.rounds, |server| {
+    // Enough for each of the most workers to fill a round.
+    let load = MIX.shape(512, 256);
+    report.measure("512, pipeline 256", METRICS, &servers, options.rounds, |server| {
         let mut client = server.client()?;
         client.ok("CONFIG RESETSTAT");
         let before = server.cpu_seconds()?;

@@ -25,6 +25,8 @@ use std::time::Instant;
 /// A round takes no more connections once it has this many steps, or bytes of requests.
 const FULL_STEPS: usize = 512;
 const FULL_BYTES: usize = 128 * 1024;
+/// With many shards it takes this many steps for each, since a part has a cost of its own.
+const STEPS_PER_PART: usize = 32;
 /// With this many rounds unretired, workers stop reading.
 const MAX_UNRETIRED: u64 = 4096;
 const POOLED_ROUNDS: usize = 16;
@@ -173,7 +175,8 @@ impl<'s> Planner<'s> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.open.steps.len() >= FULL_STEPS || self.open.filled >= FULL_BYTES
+        let most_steps = FULL_STEPS.max(STEPS_PER_PART * self.desk.server.sharding.shards());
+        self.open.steps.len() >= most_steps || self.open.filled >= FULL_BYTES
     }
 
     /// Whether too many rounds are waiting to retire. SCRIPT KILL must be read all the same.

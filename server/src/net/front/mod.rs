@@ -43,8 +43,9 @@ pub struct Front<'s> {
     timers: BTreeSet<(i64, usize)>,
     next_patrol: i64,
     next_rest: Option<i64>,
-    /// The count of bytes read, at the last rest.
+    /// The count of bytes read, at the last rest and at the last patrol.
     rested_at: u64,
+    patrolled_at: u64,
     /// Unix milliseconds at the end of the last wait.
     now: i64,
     planner: Planner<'s>,
@@ -72,6 +73,7 @@ impl<'s> Front<'s> {
             next_patrol: 0,
             next_rest: None,
             rested_at: 0,
+            patrolled_at: 0,
             now: clock::now(),
             planner: Planner::new(server, worker),
             merger: Merger::default(),
@@ -305,7 +307,11 @@ impl<'s> Front<'s> {
     }
 
     fn patrol(&mut self) {
-        self.planner.shrink();
+        // A busy worker would only grow its buffers again.
+        let bytes_read = self.counters.total_net_input_bytes.get();
+        if bytes_read.abs_diff(std::mem::replace(&mut self.patrolled_at, bytes_read)) < BUSY_BYTES {
+            self.planner.shrink();
+        }
         let config = &self.planner.regime().config;
         let mut overdue = Vec::new();
         for (slot, connection) in &mut self.connections {
