@@ -43,6 +43,14 @@ impl Block {
         block
     }
 
+    /// Empty, and `size` bytes in all, for pushes at `end`.
+    pub fn of_size(size: usize, end: End) -> Self {
+        let (mut block, room) = (Self::default(), size - packed::HEADER - PREFIX);
+        let (front, back) = if end == End::Front { (room, 0) } else { (0, room) };
+        block.relocate(front, back, end);
+        block
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.0.count()

@@ -45,10 +45,10 @@ impl Capacity {
         block.len() + items <= self.items && LISTPACK_FRAME + block.weight() + bytes <= self.bytes
     }
 
-    /// Whether the item fits as it is really stored. Items take less here than in a listpack, and
-    /// would leave the last eighth of the allocation empty.
-    fn stores(self, block: &Block, item: &[u8]) -> bool {
-        block.size_with(item) <= self.bytes / 8 * 7
+    /// The allocation of a full block. Items take less here than in a listpack, and would leave the
+    /// last eighth of a listpack's size empty.
+    fn allocation(self) -> usize {
+        self.bytes / 8 * 7
     }
 }
 
@@ -87,7 +87,8 @@ impl Chain {
     pub fn push(&mut self, end: End, item: &[u8], capacity: Capacity) {
         self.len += 1;
         if let Some(block) = self.edge(end) {
-            if capacity.holds(block, 1, item.len() + ITEM_ALLOWANCE) && capacity.stores(block, item)
+            if capacity.holds(block, 1, item.len() + ITEM_ALLOWANCE)
+                && block.size_with(item) <= capacity.allocation()
             {
                 return Arc::make_mut(block).push(end, item);
             }
@@ -95,7 +96,12 @@ impl Chain {
                 block.seal();
             }
         }
-        let mut block = Block::default();
+        // Beside several full blocks, spare room costs less than growing into it by steps.
+        let is_long = self.blocks.len() >= 4 && capacity.items == usize::MAX;
+        let mut block = match is_long && item.len() < capacity.allocation() / 4 {
+            true => Block::of_size(capacity.allocation(), end),
+            false => Block::default(),
+        };
         block.push(end, item);
         match end {
             End::Front => self.blocks.push_front(Arc::new(block)),
