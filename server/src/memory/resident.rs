@@ -18,8 +18,10 @@ use std::sync::atomic::Ordering::Relaxed;
 const PAGES: usize = 4;
 /// The values, or parts of collections, that one slice moves.
 const MOVES: usize = 256;
-/// What the program, its stacks and the allocator's own tables may take.
-const FIXED_BYTES: usize = 24 << 20;
+/// About what the program, its stacks and the allocator's own tables take.
+const FIXED_BYTES: usize = 12 << 20;
+/// What they may take with many threads, before it costs any keys.
+const MOST_FIXED_BYTES: usize = 24 << 20;
 /// Milliseconds from the end of one pass over the values to the next, for each one that it took.
 const REST_FACTOR: i64 = 3;
 const SHORTEST_REST: i64 = 1000;
@@ -117,7 +119,7 @@ pub(super) fn choose_page_size(limit: usize) {
 
 /// The resident bytes past which the process is in danger, under a budget of `limit`.
 fn danger(limit: usize) -> usize {
-    limit.saturating_add(limit / 10 + FIXED_BYTES)
+    limit.saturating_add(limit / 10 + MOST_FIXED_BYTES)
 }
 
 /// Measures the waste, and has free memory returned to the system: all of it if there is much.
@@ -135,7 +137,8 @@ pub(super) fn release(server: &Server, limit: usize) {
     let relief = before.max(danger).saturating_sub(resident) + limit / 256;
     let reserve = (shared.reserve.load(Relaxed) + RESERVE_GAIN * growth).saturating_sub(relief);
     // A few megabytes are not worth any keys, even where they are much of a tiny budget.
-    let most = (waste.saturating_sub(FIXED_BYTES) * RESERVE_GAIN).min(limit / 4 * 3);
+    let most =
+        (resident.saturating_sub(used + 2 * MOST_FIXED_BYTES) * RESERVE_GAIN).min(limit / 4 * 3);
     shared.reserve.store(reserve.min(most), Relaxed);
 
     if !shared.is_releasing.swap(true, Relaxed) {
