@@ -26,7 +26,7 @@ topic! { logging "Logs and monitoring"
     loglevel: LogLevel = "notice", Choice;
     /// The file that the log is appended to. Empty means standard output.
     logfile: Option<PathBuf> = "", Text, Immutable;
-    /// Keep keys and values out of the log.
+    /// Keep keys and values out of the log, apart from the name of a key that stops a load.
     hide_user_data_from_log: bool = "no", Switch;
     /// Send the log to syslog too.
     syslog_enabled: bool = "no", Switch, Immutable;
