@@ -18,6 +18,7 @@ const SMALL_PAGED_BYTES: usize = 64 << 20;
 
 static USED: AtomicIsize = AtomicIsize::new(0);
 static IS_FRUGAL: AtomicBool = AtomicBool::new(false);
+static FORBIDS_HUGE_PAGES: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static UNPUBLISHED: Cell<isize> = const { Cell::new(0) };
@@ -54,7 +55,8 @@ pub fn allocator_report() -> String {
 /// seconds, and splits no huge page.
 pub fn release_free(is_urgent: bool) {
     crate::table::release_free_pages(true);
-    let least_kibibytes = if is_urgent { 64 } else { 0 };
+    let may_split = is_urgent || FORBIDS_HUGE_PAGES.load(Ordering::Relaxed);
+    let least_kibibytes = if may_split { 64 } else { 0 };
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, least_kibibytes);
     mimalloc::collect(is_urgent);
 }
@@ -81,8 +83,7 @@ pub fn start_with_small_pages() {
 
 /// Keeps the kernel from backing new memory with transparent huge pages, or lets it again.
 pub fn forbid_huge_pages(is_forbidden: bool) {
-    static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
-    if IS_FORBIDDEN.swap(is_forbidden, Ordering::Relaxed) != is_forbidden {
+    if FORBIDS_HUGE_PAGES.swap(is_forbidden, Ordering::Relaxed) != is_forbidden {
         let (flag, unused): (libc::c_ulong, libc::c_ulong) = (is_forbidden.into(), 0);
         // SAFETY: the call sets a flag of the process, and touches no memory.
         unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, flag, unused, unused, unused) };

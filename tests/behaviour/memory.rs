@@ -290,3 +290,20 @@ fn the_client_with_the_largest_buffers_is_evicted_unless_it_is_spared() {
     }
     assert_eq!(server.client().info_number("evicted_clients"), 1);
 }
+
+#[test]
+fn logging_evictions_does_not_cause_more_of_them() {
+    let flags = "--appendonly yes --auto-aof-rewrite-percentage 0 --maxmemory 12mb";
+    let server = Launch::ostraca().workers(2).flags(flags).flags("--maxmemory-policy allkeys-lru");
+    let server = server.start();
+    let (mut client, mut fewest) = (server.client(), i64::MAX);
+    for batch in 0..250 {
+        let keys = (0..2000).map(|key| format!("SET {} v", batch * 2000 + key));
+        assert!(!client.pipeline(keys).iter().any(|reply| reply.is_error()));
+        if client.info_number("evicted_keys") > 0 {
+            fewest = fewest.min(client.call("DBSIZE").integer());
+        }
+    }
+    // Each of these keys takes about 30 bytes, and the record of its eviction several times that.
+    assert!((100_000..500_000).contains(&fewest), "{fewest} keys");
+}

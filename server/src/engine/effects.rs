@@ -2,6 +2,7 @@
 
 use super::Event;
 use crate::client::ClientRef;
+use crate::memory::Uncounted;
 use crate::messaging::Notice;
 use crate::persistence::LogOrder;
 use ostraca_config::KeyspaceEvents;
@@ -57,6 +58,8 @@ pub struct Effects {
     pub bytes: Vec<u8>,
     /// Each with the index of its step, ascending.
     pub items: Vec<(u32, Effect)>,
+    /// What evictions have made the two grow by.
+    pub uncounted: Uncounted,
 }
 
 impl Effects {

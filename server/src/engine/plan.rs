@@ -378,6 +378,7 @@ impl Plan {
             output.replies.clear();
             recycle(&mut output.effects.bytes);
             recycle(&mut output.effects.items);
+            output.effects.uncounted = Default::default();
         }
         if self.input.capacity() > KEPT_BYTES {
             self.input = Vec::new();

@@ -151,7 +151,7 @@ impl State {
             round.used_parts().map(|part| lock(&round.parts[part].output)).collect();
         let mut effects = Vec::new();
         for output in &mut outputs {
-            let Effects { bytes, items } = &mut output.effects;
+            let Effects { bytes, items, .. } = &mut output.effects;
             let bytes = bytes.as_slice();
             effects.extend(items.drain(..).map(|(step, effect)| (step, effect, bytes)));
         }

@@ -8,7 +8,7 @@ use crate::engine::{Keyspace, Regime};
 use crate::server::Server;
 use ostraca_config::MaxmemoryPolicy;
 use ostraca_storage::memory;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 
@@ -44,11 +44,37 @@ impl Memory {
     }
 }
 
+static UNCOUNTED: AtomicUsize = AtomicUsize::new(0);
+
+/// Bytes that will soon be freed, and that the budget leaves out until this is dropped.
+#[derive(Default)]
+pub struct Uncounted(usize);
+
+impl Uncounted {
+    #[inline]
+    pub fn add(&mut self, bytes: usize) {
+        if bytes > 0 {
+            self.0 += bytes;
+            UNCOUNTED.fetch_add(bytes, Relaxed);
+        }
+    }
+}
+
+impl Drop for Uncounted {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0 > 0 {
+            UNCOUNTED.fetch_sub(self.0, Relaxed);
+        }
+    }
+}
+
 /// The bytes in use, without those that are about to be freed or wait for replicas.
 #[inline]
 pub(super) fn counted(server: &Server) -> usize {
     let pending = server.disposal.counts.pending_bytes.load(Relaxed) as usize;
-    memory::used().saturating_sub(pending + crate::replication::Charge::total())
+    memory::used()
+        .saturating_sub(pending + UNCOUNTED.load(Relaxed) + crate::replication::Charge::total())
 }
 
 /// The bytes past the budget, if there is one.

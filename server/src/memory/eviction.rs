@@ -17,6 +17,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// The keys that a background slice evicts: about a fifth of a millisecond's worth.
 const SLICE: usize = 512;
+/// Until its round retires, the record of an eviction for the log, the replicas or a subscriber may
+/// take as much memory as its key did. That is not counted, or evicting would never end, and a part
+/// stops at this many, or at its effort.
+const MOST_EFFECTS: usize = 4096;
 
 impl Memory {
     fn level(&self, lane: Lane) -> Score {
@@ -42,6 +46,7 @@ pub(super) fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize) 
     let (shared, limit) = (&server.memory, db.config().maxmemory as usize);
     // Past this, holding the limit comes before latency and before the choice of keys.
     let runaway = shared.grace.load(Relaxed) + (limit / 16).max(1 << 20);
+    let most_effects = effort.max(MOST_EFFECTS);
     let mut is_surveyed = !shared.has_supply(Supply::Flowing);
     if is_surveyed {
         survey(db, &judge);
@@ -74,7 +79,8 @@ pub(super) fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize) 
         shared.set_supply(Supply::Flowing);
         let is_runaway = excess > runaway && budget::excess(db) > runaway;
         let yields = is_spent && shared.level(shard.lane) < shared.threshold();
-        if excess <= tolerated || !is_runaway && (effort == 0 || yields) {
+        let is_backed_up = db.effect_count() >= most_effects;
+        if excess <= tolerated || is_backed_up || !is_runaway && (effort == 0 || yields) {
             if excess > tolerated {
                 start_slices(server);
             }
@@ -84,7 +90,7 @@ pub(super) fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize) 
             let floor = if is_runaway { 0 } else { shared.threshold() };
             move_hand(db, index, &judge, floor.saturating_sub(3 * STEP));
         }
-        evict_one(db, index, &judge);
+        db.with_uncounted_effects(|db| evict_one(db, index, &judge));
         effort = effort.saturating_sub(1);
     }
 }

@@ -14,7 +14,7 @@ mod report;
 mod resident;
 mod victims;
 
-pub use budget::{OUT_OF_MEMORY, Outlook, make_room, outlook};
+pub use budget::{OUT_OF_MEMORY, Outlook, Uncounted, make_room, outlook};
 pub use eviction::adopt_settings;
 pub use report::{Accounts, info};
 pub use resident::{purge, rest};

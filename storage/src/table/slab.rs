@@ -105,6 +105,17 @@ fn blocks_per_page(block_size: usize) -> usize {
     (PAGE_SIZE - FIRST_BLOCK) / block_size
 }
 
+/// The bytes of a page that its blocks leave over, which count as used while it is.
+fn overhead(block_size: u16) -> isize {
+    (PAGE_SIZE - blocks_per_page(block_size.into()) * usize::from(block_size)) as isize
+}
+
+fn give_back(page: Page) {
+    // SAFETY: the page has left its slab, so nobody else has its header.
+    memory::count(-overhead(unsafe { header(page.0) }.block_size));
+    pages::give_back(page);
+}
+
 fn large_layout(size: usize) -> Layout {
     Layout::from_size_align(size, 8).expect("an entry is far smaller than the address space")
 }
@@ -205,7 +216,7 @@ impl Slab {
             class.swap(position, class.roomy.len() - 1);
             class.free_blocks -= blocks_per_page(block_size.into());
             self.pages -= 1;
-            pages::give_back(class.roomy.pop().expect("more than one"));
+            give_back(class.roomy.pop().expect("more than one"));
         }
     }
 
@@ -235,7 +246,7 @@ impl Slab {
                 class.free_blocks -= blocks_per_page(header.block_size.into());
                 class.swap(0, class.roomy.len() - 1);
                 self.pages -= 1;
-                pages::give_back(class.roomy.pop().expect("it was just swapped there"));
+                give_back(class.roomy.pop().expect("it was just swapped there"));
                 return self.blocks_to_move();
             }
             let offsets = (FIRST_BLOCK..header.fresh.into()).step_by(header.block_size.into());
@@ -256,6 +267,7 @@ impl Slab {
         self.classes[class].roomy.push(page);
         self.classes[class].free_blocks += blocks_per_page(block_size.into());
         self.pages += 1;
+        memory::count(overhead(block_size));
     }
 
     #[cold]
@@ -283,7 +295,7 @@ impl Drop for Slab {
     fn drop(&mut self) {
         // A page with live blocks is leaked, never reused.
         if self.live_bytes == 0 {
-            self.classes.drain(..).flat_map(|class| class.roomy).for_each(pages::give_back);
+            self.classes.drain(..).flat_map(|class| class.roomy).for_each(give_back);
         }
     }
 }

@@ -267,6 +267,23 @@ impl<'a> Keyspace<'a> {
         self.effects.items.push((self.place.1, effect));
     }
 
+    /// Runs `work`, and keeps the memory that its effects take out of the budget.
+    #[inline]
+    pub fn with_uncounted_effects<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let size = |Effects { bytes, items, .. }: &Effects| {
+            bytes.capacity() + items.capacity() * size_of::<(u32, Effect)>()
+        };
+        let (before, result) = (size(self.effects), work(self));
+        let growth = size(self.effects) - before;
+        self.effects.uncounted.add(growth);
+        result
+    }
+
+    /// How many things this part has left for retirement so far.
+    pub fn effect_count(&self) -> usize {
+        self.effects.items.len()
+    }
+
     pub fn holds(&self, lanes: LaneSet) -> bool {
         lanes.iter().all(|lane| self.shards.binary_search_by_key(&lane, |shard| shard.lane).is_ok())
     }
