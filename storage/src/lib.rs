@@ -13,7 +13,7 @@ pub mod stream;
 mod table;
 mod value;
 
-pub use hashing::hash;
+pub use hashing::{TOGETHER, hash, hash_together};
 pub use random::Random;
 pub use table::{
     CURSOR_BITS, Content, DefragCursor, Entry, Extension, Guess, Meta, Position, Table,

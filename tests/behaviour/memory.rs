@@ -307,3 +307,19 @@ fn logging_evictions_does_not_cause_more_of_them() {
     // Each of these keys takes about 30 bytes, and the record of its eviction several times that.
     assert!((100_000..500_000).contains(&fewest), "{fewest} keys");
 }
+
+#[test]
+fn evicting_what_a_snapshot_still_needs_does_not_cause_more_evictions() {
+    let server =
+        Launch::ostraca().workers(2).flags("--maxmemory 40mb --maxmemory-policy allkeys-lru");
+    let server = server.start();
+    let (mut client, value) = (server.client(), "v".repeat(500_000));
+    (0..100).for_each(|key| client.ok(format!("SET {key} {value}")));
+    let before = client.call("DBSIZE").integer();
+    // A few bytes of requests, so that all share the round in which the snapshot begins.
+    let writes = (0..10).map(|key| format!("SETRANGE new{key} 499999 v"));
+    let replies = client.pipeline(["BGSAVE".to_owned()].into_iter().chain(writes));
+    assert!(!replies.iter().any(|reply| reply.is_error()), "{replies:?}");
+    let after = client.call("DBSIZE").integer();
+    assert!(before > 60 && after >= before - 5, "{before} keys, then {after}");
+}

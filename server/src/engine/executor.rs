@@ -145,6 +145,7 @@ impl Spell<'_> {
             self.pace.run_all(round, steps, self.ahead, &mut db, replies, others);
             if !effects.items.is_empty() {
                 round.note_effects();
+                effects.recount();
             }
         }
         if was_recording || self.bench.regime.recording {

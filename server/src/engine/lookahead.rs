@@ -1,8 +1,8 @@
 //! Overlaps the cache misses of a part's steps with each other, and with the work before them.
 //!
 //! ```text
-//! group of 8 steps:   n        n + 1                  n + 3
-//!                     runs     prefetch its entries   hash its keys, prefetch their buckets
+//! group of 8 steps:   n      n + 1                  n + 3
+//!                     runs   prefetch its entries   hash its keys, then prefetch their buckets
 //! ```
 //!
 //! A prefetch holds the processor up until its address is translated, so a group's come together,
@@ -16,9 +16,9 @@
 use super::Shard;
 use super::keyspace::Located;
 use super::plan::Round;
-use ostraca_storage::{Kind, collections};
+use ostraca_storage::{Guess, Kind, TOGETHER, collections, hash, hash_together};
 
-const GROUP: usize = 8;
+const GROUP: usize = TOGETHER;
 const GROUPS: usize = 4;
 
 #[derive(Default)]
@@ -51,17 +51,29 @@ impl Lookahead {
         let group = position / GROUP;
         if position == 0 {
             // Nothing has run before it to do its share, and the first step waits for its entry.
-            (0..GROUPS - 1).for_each(|group| self.locate(group, round, steps, shards));
-            self.guess(0, steps, shards);
+            for group in 0..GROUPS - 1 {
+                self.locate(group, round, steps, shards);
+                fetch_buckets(self.keys(group, steps), shards);
+            }
+            self.locate(GROUPS - 1, round, steps, shards);
+            fetch_entries(self.keys(0, steps), shards);
         } else if position % GROUP == GROUP / 2 {
             self.fetch_rest(group + 1, round, steps, shards);
-            self.locate(group + GROUPS - 1, round, steps, shards);
+            fetch_buckets(self.keys(group + GROUPS - 1, steps), shards);
         } else {
             if position == 1 {
                 self.fetch_rest(0, round, steps, shards);
             }
-            self.guess(group + 1, steps, shards);
+            fetch_entries(self.keys(group + 1, steps), shards);
+            if position > 1 {
+                self.locate(group + GROUPS - 1, round, steps, shards);
+            }
         }
+    }
+
+    #[inline(always)]
+    fn keys(&mut self, group: usize, steps: &[u32]) -> &mut [Located] {
+        &mut self.0[group % GROUPS][..steps.len().saturating_sub(group * GROUP).min(GROUP)]
     }
 
     #[inline(always)]
@@ -77,39 +89,42 @@ impl Lookahead {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn locate(&mut self, group: usize, round: &Round, steps: &[u32], shards: &[Box<Shard>]) {
         let Some(steps) = steps.chunks(GROUP).nth(group) else { return };
-        let keys = &mut self.0[group % GROUPS][..steps.len()];
-        for (located, index) in keys.iter_mut().zip(steps) {
+        let (keys, mut names) = (&mut self.0[group % GROUPS][..steps.len()], [&[][..]; GROUP]);
+        for ((located, name), index) in keys.iter_mut().zip(&mut names).zip(steps) {
             let step = &round.steps[*index as usize];
-            let shard = match shards {
+            located.shard = match shards {
                 [_] => 0,
                 _ => shards.partition_point(|shard| shard.lane < step.lane.into()),
             };
-            *located = match step.key {
-                Some(key) => Located::of(key.of(&round.input), shard, step.caller.db),
-                None => Located { shard, ..Located::default() },
+            (*name, located.database) = match step.key {
+                Some(key) => (key.of(&round.input), step.caller.db),
+                None => (&[][..], Located::NOWHERE),
             };
         }
-        fetch_buckets(keys, shards);
-    }
-
-    #[inline(always)]
-    fn guess(&mut self, group: usize, steps: &[u32], shards: &[Box<Shard>]) {
-        if let Some(steps) = steps.chunks(GROUP).nth(group) {
-            fetch_entries(&mut self.0[group % GROUPS][..steps.len()], shards);
+        if keys.len() <= GROUP / 2 {
+            return keys.iter_mut().zip(names).for_each(|(key, name)| key.hash = hash(name));
+        }
+        let filler = names[0];
+        names[keys.len()..].fill(filler);
+        // Nearly always, the others are in the same table.
+        let table = shards[keys[0].shard].table(keys[0].database);
+        for (key, hash) in keys.iter_mut().zip(hash_together(&names)) {
+            key.hash = hash;
+            table.inspect(|table| table.prefetch_segment(hash));
         }
     }
 }
 
 #[inline(always)]
 pub(super) fn fetch_buckets(keys: &mut [Located], shards: &[Box<Shard>]) {
-    for key in keys {
-        if let Some(table) = shards[key.shard].table(key.database) {
-            key.guess = table.prefetch_bucket(key.hash);
-        }
+    for key in &mut *keys {
+        let table = shards[key.shard].table(key.database);
+        key.guess = table.map_or_else(Guess::default, |table| table.aim(key.hash));
     }
+    keys.iter().for_each(|key| key.guess.prefetch_bucket());
 }
 
 #[inline(always)]

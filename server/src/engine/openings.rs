@@ -35,6 +35,11 @@ struct Opening {
 impl Opening {
     const NEVER: Self = Self { bytes: 1, mask: 0, name_end: 0, words: 0, command: None };
 
+    #[inline(always)]
+    fn begins(&self, start: &[u8; 16]) -> bool {
+        u128::from_le_bytes(*start) & self.mask == self.bytes
+    }
+
     #[cold]
     fn learn(server: &Server, start: &[u8; 16]) -> Self {
         let &[
@@ -143,15 +148,21 @@ impl Openings {
         most: usize,
         is_simple: impl Fn(&Registered) -> bool,
     ) -> usize {
-        let mut first = 0;
+        let (mut first, mut opening) = (0, Opening::NEVER);
         let mut parse_one = |request: &mut Option<Parsed>| {
             let start = input.get(*at..)?.first_chunk::<16>()?;
-            let key = u32::from_le_bytes([start[1], start[NAME], start[NAME + 1], start[NAME + 2]]);
-            let opening = &mut self.known[(key.wrapping_mul(0x9e37_79b1) >> 26) as usize];
-            if u128::from_le_bytes(*start) & opening.mask != opening.bytes {
-                *opening = Opening::learn(server, start);
+            // Most requests open as the last did, and a branch on that does not wait for a look-up.
+            if !opening.begins(start) {
+                let key = [start[1], start[NAME], start[NAME + 1], start[NAME + 2]];
+                let place = u32::from_le_bytes(key).wrapping_mul(0x9e37_79b1) >> 26;
+                let known = &mut self.known[place as usize];
+                if !known.begins(start) {
+                    *known = Opening::learn(server, start);
+                }
+                opening = *known;
+                opening.command.filter(|command| is_simple(command))?;
             }
-            let command = opening.command.filter(|command| is_simple(command))?;
+            let command = opening.command?;
             let (name_end, end) =
                 (*at + usize::from(opening.name_end), first + usize::from(opening.words));
             let (name, arguments) = self.spans[first..end].split_first_mut()?;

@@ -376,9 +376,7 @@ impl Plan {
             recycle(&mut part.steps);
             let output = unshared(&mut part.output);
             output.replies.clear();
-            recycle(&mut output.effects.bytes);
-            recycle(&mut output.effects.items);
-            output.effects.uncounted = Default::default();
+            output.effects.clear();
         }
         if self.input.capacity() > KEPT_BYTES {
             self.input = Vec::new();

@@ -51,11 +51,14 @@ static UNCOUNTED: AtomicUsize = AtomicUsize::new(0);
 pub struct Uncounted(usize);
 
 impl Uncounted {
+    pub fn bytes(&self) -> usize {
+        self.0
+    }
+
     #[inline]
-    pub fn add(&mut self, bytes: usize) {
-        if bytes > 0 {
-            self.0 += bytes;
-            UNCOUNTED.fetch_add(bytes, Relaxed);
+    pub fn raise_to(&mut self, bytes: usize) {
+        if bytes > self.0 {
+            UNCOUNTED.fetch_add(bytes - std::mem::replace(&mut self.0, bytes), Relaxed);
         }
     }
 }

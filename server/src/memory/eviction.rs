@@ -17,9 +17,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// The keys that a background slice evicts: about a fifth of a millisecond's worth.
 const SLICE: usize = 512;
-/// Until its round retires, the record of an eviction for the log, the replicas or a subscriber may
-/// take as much memory as its key did. That is not counted, or evicting would never end, and a part
-/// stops at this many, or at its effort.
+/// The records of evictions are not counted until their round retires, so a part stops at this many,
+/// or at its effort.
 const MOST_EFFECTS: usize = 4096;
 
 impl Memory {
@@ -90,7 +89,7 @@ pub(super) fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize) 
             let floor = if is_runaway { 0 } else { shared.threshold() };
             move_hand(db, index, &judge, floor.saturating_sub(3 * STEP));
         }
-        db.with_uncounted_effects(|db| evict_one(db, index, &judge));
+        evict_one(db, index, &judge);
         effort = effort.saturating_sub(1);
     }
 }

@@ -216,7 +216,7 @@ impl Batch {
             if databases.len() <= key.database {
                 databases.resize_with(key.database + 1, Database::default);
             }
-            databases[key.database].table.prefetch_bucket(key.hash);
+            databases[key.database].table.aim(key.hash).prefetch_bucket();
         }
         for Key { database, hash, name, end, object, meta } in self.keys.drain(..) {
             let Database { table, field_deadlines, .. } = &mut databases[database];

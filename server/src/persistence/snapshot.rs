@@ -9,6 +9,7 @@
 //! RDB writer, from one shard or from all.
 
 use crate::engine::{Database, Keyspace, Shard, usage};
+use crate::memory::Uncounted;
 use crate::server::Server;
 use crate::threads::receive;
 use ostraca_order::{Lane, LaneSet};
@@ -16,6 +17,7 @@ use ostraca_persistence::rdb::{Attributes, Chunk, NEWEST_VERSION, ValueRef, Writ
 use ostraca_storage::{Content, Entry, Position, Value};
 use ostraca_text::quote;
 use std::io::{self, Write};
+use std::mem::take;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 pub const STREAM_DATABASE: &str = "repl-stream-db";
@@ -42,6 +44,7 @@ struct Piece {
     large: Vec<(Box<[u8]>, Value, Attributes)>,
     /// The shard whose cursor made the piece, if it has more.
     unfinished: Option<Lane>,
+    _evicted: Uncounted,
 }
 
 /// How a snapshot writes keys.
@@ -74,6 +77,9 @@ pub struct Saving {
     style: Style,
     chunk: Chunk,
     large: Vec<(Box<[u8]>, Value, Attributes)>,
+    /// The size of the keys in those two that have been evicted. Were it counted, evicting them
+    /// would have freed nothing.
+    evicted: Uncounted,
     /// Flushed before they were saved.
     flushed: Vec<Database>,
     writer: SyncSender<Piece>,
@@ -99,12 +105,15 @@ impl Saving {
     }
 
     fn is_full(&self) -> bool {
-        self.chunk.size() >= PIECE_BYTES || self.large.len() >= PIECE_LARGE_VALUES
+        self.chunk.size() >= PIECE_BYTES
+            || self.large.len() >= PIECE_LARGE_VALUES
+            || self.evicted.bytes() >= PIECE_BYTES
     }
 
     fn send(&mut self, unfinished: Option<Lane>) {
         let bytes = self.chunk.take(PIECE_BYTES + PIECE_BYTES / 4);
-        let piece = Piece { bytes, large: std::mem::take(&mut self.large), unfinished };
+        let (large, _evicted) = (take(&mut self.large), take(&mut self.evicted));
+        let piece = Piece { bytes, large, unfinished, _evicted };
         self.writer.send(piece).expect("a source reads to the end");
     }
 
@@ -126,11 +135,24 @@ impl Shard {
     /// The door calls this before it changes an entry, while a snapshot runs.
     #[inline(never)]
     pub fn save_before_change(&mut self, db: u32, position: Position) {
+        self.save_early(db, position, false);
+    }
+
+    #[inline(never)]
+    pub fn save_before_eviction(&mut self, db: u32, position: Position) {
+        self.save_early(db, position, true);
+    }
+
+    #[inline]
+    fn save_early(&mut self, db: u32, position: Position, is_evicted: bool) {
         let database = &mut self.databases[db as usize];
         if let Some((saving, walk)) = self.saving.as_mut().zip(database.walk)
             && let Some(entry) = database.table.take_unsaved(position)
         {
             saving.save(walk.number, entry);
+            if is_evicted {
+                saving.evicted.raise_to(saving.evicted.bytes() + entry.total_bytes());
+            }
             if saving.is_full() {
                 saving.send(None);
             }
@@ -202,7 +224,8 @@ impl Source {
                 database.walk = Some(Walk { number, cursor: 0 });
             }
             let (chunk, writer) = (Chunk::new(style.compress), writer.clone());
-            let saving = Saving { style, chunk, large: Vec::new(), flushed: Vec::new(), writer };
+            let (large, evicted, flushed) = Default::default();
+            let saving = Saving { style, chunk, large, evicted, flushed, writer };
             assert!(shard.saving.replace(Box::new(saving)).is_none(), "one snapshot at a time");
         }
         let libraries = if lanes.contains(0) { function_libraries(db) } else { Vec::new() };
@@ -233,14 +256,14 @@ impl Source {
         self.drain(server, drop);
     }
 
-    fn drain(self, server: &Server, mut take: impl FnMut(Piece)) {
+    fn drain(self, server: &Server, mut consume: impl FnMut(Piece)) {
         let ask = |lane| server.run(LaneSet::of(lane), slice);
         (0..SLICES_AHEAD).for_each(|_| self.lanes.iter().for_each(ask));
         while let Some(piece) = receive(&self.pieces) {
             if let Some(lane) = piece.unfinished {
                 ask(lane);
             }
-            take(piece);
+            consume(piece);
         }
     }
 }

@@ -173,7 +173,13 @@ pub struct Sighting {
 }
 
 impl Sighting {
-    /// Or 0, if there was none.
+    /// An address to prefetch. It leads to no entry, since no slab has the default era.
+    #[inline(always)]
+    pub fn of_nothing(address: usize) -> Self {
+        Self { address, era: Era::default() }
+    }
+
+    /// By default 0.
     #[inline(always)]
     pub fn address(&self) -> usize {
         self.address

@@ -12,28 +12,47 @@ pub struct Guess {
     /// At first only its home bucket.
     position: Position,
     tag: u16,
+    /// At first only the address of that bucket.
     sighting: Sighting,
 }
 
 impl Guess {
+    /// The first step.
+    #[inline(always)]
+    pub fn prefetch_bucket(&self) {
+        self.prefetch(size_of::<bucket::Bucket>());
+    }
+
     /// The third step.
     #[inline(always)]
     pub fn prefetch_entry(&self) {
-        // Hits and misses come in no order, and an unmapped address costs a walk of the page table.
+        self.prefetch(63);
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, last: usize) {
+        // An unmapped address costs a walk of the page table.
         let (address, harmless) = (self.sighting.address(), std::ptr::from_ref(self).addr());
         let address = std::hint::select_unpredictable(address == 0, harmless, address);
         bucket::prefetch(address);
-        bucket::prefetch(address + 63);
+        bucket::prefetch(address + last);
     }
 }
 
 impl Table {
-    /// The first step.
+    /// Fetches what [`Table::aim`] reads.
     #[inline(always)]
-    pub fn prefetch_bucket(&self, hash: u64) -> Guess {
+    pub fn prefetch_segment(&self, hash: u64) {
+        bucket::prefetch(self.segments.as_ptr().wrapping_add(self.segment_of(hash)).addr());
+    }
+
+    /// Where to look for a key. Nothing is fetched yet.
+    #[inline(always)]
+    pub fn aim(&self, hash: u64) -> Guess {
         let segment = self.segment_of(hash);
-        let (home, tag) = self.segments[segment].prefetch_bucket(hash);
-        Guess { position: Position::new(segment, (home, 0)), tag, sighting: Sighting::default() }
+        let (home, tag, address) = self.segments[segment].aim(hash);
+        let position = Position::new(segment, (home, 0));
+        Guess { position, tag, sighting: Sighting::of_nothing(address) }
     }
 
     /// The second step, once the bucket has had time to arrive.

@@ -111,15 +111,12 @@ impl Segment {
         &mut self.buckets[bucket].0[index]
     }
 
-    /// Returns the hash's home and tag.
+    /// The hash's home, its tag, and the home's address.
     #[inline(always)]
-    pub fn prefetch_bucket(&self, hash: u64) -> (usize, u16) {
+    pub fn aim(&self, hash: u64) -> (usize, u16, usize) {
         let tag = self.tag(hash);
         let home = self.home(tag);
-        let bucket = std::ptr::from_ref(&self.buckets[home]);
-        prefetch(bucket.addr());
-        prefetch(bucket.wrapping_add(1).addr());
-        (home, tag)
+        (home, tag, std::ptr::from_ref(&self.buckets[home]).addr())
     }
 
     /// The first slot with this hash's tag that `accept` takes.

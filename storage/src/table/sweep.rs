@@ -155,7 +155,7 @@ impl Table {
     /// Empties one sparse page of entries, if that frees it. Returns whether it did.
     pub fn compact(&mut self) -> bool {
         let entries = entry::entries_to_move(&mut self.slab);
-        entries.iter().for_each(|(hash, _)| _ = self.prefetch_bucket(*hash));
+        entries.iter().for_each(|(hash, _)| self.aim(*hash).prefetch_bucket());
         for &(hash, address) in &entries {
             let segment = self.segment_of(hash);
             let found = self.segments[segment].find(hash, |slot| slot.address() == address);

@@ -194,7 +194,7 @@ fn a_stale_or_foreign_guess_changes_no_answer() {
     let (mut table, mut other) = (filled(3000), filled(3000));
     let guesses = |table: &Table| {
         let guess = |number| {
-            let mut guess = table.prefetch_bucket(hash(&key(number)));
+            let mut guess = table.aim(hash(&key(number)));
             table.refine(&mut guess);
             guess
         };

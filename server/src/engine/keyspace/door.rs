@@ -84,7 +84,13 @@ impl<'a> Keyspace<'a> {
         let mut open = self.open_as_stored(key);
         let verdict = judge(open.entry()?)?;
         open.db.stats.counters.evicted_keys.add(1);
+        let shard = &mut open.db.shards[open.located.shard];
+        if shard.saving.is_some() {
+            shard.save_before_eviction(open.db.caller.db, open.position?);
+        }
+        open.db.effects.begin_evicting();
         open.remove_unasked(Event::EVICTED);
+        open.db.effects.recount();
         Some((open.located.hash, verdict))
     }
 

@@ -80,11 +80,13 @@ pub(super) struct Located {
 
 impl Default for Located {
     fn default() -> Self {
-        Self { shard: 0, hash: 0, database: u32::MAX, guess: Guess::default() }
+        Self { shard: 0, hash: 0, database: Self::NOWHERE, guess: Guess::default() }
     }
 }
 
 impl Located {
+    pub const NOWHERE: u32 = u32::MAX;
+
     #[inline(always)]
     pub fn of(key: &[u8], shard: usize, database: u32) -> Self {
         Self { shard, hash: ostraca_storage::hash(key), database, guess: Guess::default() }
@@ -265,18 +267,6 @@ impl<'a> Keyspace<'a> {
     pub fn emit(&mut self, effect: impl FnOnce(&mut Effects) -> Effect) {
         let effect = effect(self.effects);
         self.effects.items.push((self.place.1, effect));
-    }
-
-    /// Runs `work`, and keeps the memory that its effects take out of the budget.
-    #[inline]
-    pub fn with_uncounted_effects<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let size = |Effects { bytes, items, .. }: &Effects| {
-            bytes.capacity() + items.capacity() * size_of::<(u32, Effect)>()
-        };
-        let (before, result) = (size(self.effects), work(self));
-        let growth = size(self.effects) - before;
-        self.effects.uncounted.add(growth);
-        result
     }
 
     /// How many things this part has left for retirement so far.

@@ -1,0 +1,95 @@
+//! Which lane a key belongs to: its Redis Cluster slot, modulo the number of shards.
+
+#[cfg(target_arch = "x86_64")]
+mod carryless;
+mod checksum;
+
+use checksum::crc16;
+use ostraca_order::{Lane, LaneSet};
+
+const SLOTS: usize = 16_384;
+
+#[inline(always)]
+fn slot(key: &[u8]) -> usize {
+    let (whole, has_brace) = crc16(key);
+    usize::from(if has_brace { tag_crc(key).unwrap_or(whole) } else { whole }) % SLOTS
+}
+
+#[inline(never)]
+fn tag_crc(key: &[u8]) -> Option<u16> {
+    tag(key).map(|tag| crc16(tag).0)
+}
+
+fn tag(key: &[u8]) -> Option<&[u8]> {
+    let rest = &key[memchr::memchr(b'{', key)? + 1..];
+    Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
+}
+
+/// Lanes `0..shards` hold keys. One more holds the control shard.
+pub struct Sharding {
+    shards: usize,
+    /// Turns the modulo into two multiplications.
+    reciprocal: u32,
+    data: LaneSet,
+}
+
+impl Sharding {
+    pub fn new(shards: usize) -> Self {
+        let reciprocal = (u32::MAX / shards as u32).wrapping_add(1);
+        Self { shards, reciprocal, data: (0..shards).collect() }
+    }
+
+    pub fn shards(&self) -> usize {
+        self.shards
+    }
+
+    #[inline(always)]
+    pub fn lane(&self, key: &[u8]) -> Lane {
+        if self.shards == 1 {
+            return 0;
+        }
+        let fraction = self.reciprocal.wrapping_mul(slot(key) as u32);
+        ((u64::from(fraction) * self.shards as u64) >> 32) as Lane
+    }
+
+    pub fn control(&self) -> Lane {
+        self.shards
+    }
+
+    /// The worker that drains a lane when nobody borrows it.
+    pub fn owner(&self, lane: Lane) -> usize {
+        lane % self.shards
+    }
+
+    pub fn data(&self) -> LaneSet {
+        self.data
+    }
+
+    pub fn everything(&self) -> LaneSet {
+        let mut lanes = self.data;
+        lanes.insert(self.control());
+        lanes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_are_those_of_redis_cluster() {
+        assert_eq!(slot(b"123456789"), 0x31c3);
+        assert_eq!(slot(b"a{123456789}b{c}"), 0x31c3);
+        assert_ne!(slot(b"{}{123456789}"), 0x31c3);
+    }
+
+    #[test]
+    fn a_lane_is_the_slot_modulo_the_shards() {
+        for shards in 1..=256 {
+            let sharding = Sharding::new(shards);
+            for key in (0..300u16).map(u16::to_be_bytes) {
+                assert_eq!(sharding.lane(&key), slot(&key) % shards);
+            }
+        }
+    }
+}
