@@ -216,21 +216,21 @@ impl Pace<'_> {
             self.stats.commands[id].record(calls, each, regime.config.latency_tracking)
         };
         // Most steps repeat the first command, and are counted together.
-        let (mut usual, mut repeats) = (None, 0);
-        for step in steps {
-            match round.steps[*step as usize].work {
+        let work = |step: &u32| &round.steps[*step as usize].work;
+        let usual =
+            if let Work::Command(command) = work(&steps[0]) { Some(*command) } else { None };
+        let (usual_address, mut repeats) = (usual.map_or(std::ptr::null(), std::ptr::from_ref), 0);
+        for work in steps.iter().map(work) {
+            match *work {
+                Work::Command(command) if std::ptr::eq(command, usual_address) => repeats += 1,
                 Work::Command(command) | Work::Scatter(command, _) | Work::Exec(command, _) => {
-                    if *usual.get_or_insert(command.id) == command.id {
-                        repeats += 1
-                    } else {
-                        record(command.id, 1)
-                    }
+                    record(command.id, 1)
                 }
                 Work::Piece(command) => self.stats.commands[command.id].nanoseconds.add(each),
                 Work::Task(_) | Work::Hint | Work::Answered => {}
             }
         }
-        usual.inspect(|id| record(*id, repeats));
+        usual.inspect(|command| record(command.id, repeats));
         timing::note(self.server, regime, round, steps, each);
     }
 

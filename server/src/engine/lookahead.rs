@@ -77,15 +77,18 @@ impl Lookahead {
     }
 
     #[inline(always)]
-    fn fetch_rest(&self, group: usize, round: &Round, steps: &[u32], shards: &[Box<Shard>]) {
+    fn fetch_rest(&mut self, group: usize, round: &Round, steps: &[u32], shards: &[Box<Shard>]) {
         let Some(steps) = steps.chunks(GROUP).nth(group) else { return };
-        let keys = &self.0[group % GROUPS][..steps.len()];
+        let keys = &mut self.0[group % GROUPS][..steps.len()];
         if round.visits_members {
             warm_members(keys, round, steps, shards);
         }
         let table = shards[keys[0].shard].table(keys[0].database);
         if let Some(table) = table.filter(|table| table.has_long_entries()) {
             keys.iter().for_each(|key| table.prefetch_rest(&key.guess));
+        }
+        for key in keys.iter_mut().filter(|key| key.guess.is_unfinished()) {
+            fetch_entries(std::slice::from_mut(key), shards);
         }
     }
 

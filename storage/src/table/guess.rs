@@ -11,7 +11,9 @@ use super::{Entry, Position, Table, are_equal, bucket};
 pub struct Guess {
     /// At first only its home bucket.
     position: Position,
-    tag: u16,
+    /// Sixteen bits. Any narrower, and loading it would overlap a store beside it, and wait for that.
+    tag: u32,
+    is_unfinished: bool,
     /// At first only the address of that bucket.
     sighting: Sighting,
 }
@@ -27,6 +29,12 @@ impl Guess {
     #[inline(always)]
     pub fn prefetch_entry(&self) {
         self.prefetch(63);
+    }
+
+    /// Whether the second and third steps are worth taking again.
+    #[inline(always)]
+    pub fn is_unfinished(&self) -> bool {
+        self.is_unfinished
     }
 
     #[inline(always)]
@@ -52,18 +60,37 @@ impl Table {
         let segment = self.segment_of(hash);
         let (home, tag, address) = self.segments[segment].aim(hash);
         let position = Position::new(segment, (home, 0));
-        Guess { position, tag, sighting: Sighting::of_nothing(address) }
+        let sighting = Sighting::of_nothing(address);
+        Guess { position, tag: tag.into(), is_unfinished: false, sighting }
     }
 
-    /// The second step, once the bucket has had time to arrive.
+    /// The second step, once the bucket has had time to arrive. It stops short of a bucket that was
+    /// not fetched, which the third step then fetches in place of an entry.
     #[inline(always)]
     pub fn refine(&self, guess: &mut Guess) {
-        let Position { segment, bucket, .. } = guess.position;
-        if let Some(found) = self.segments.get(segment as usize)
-            && let Some((place, slot)) = found.probe(bucket.into(), guess.tag, |_| true)
-        {
-            guess.position = Position::new(segment as usize, place);
-            guess.sighting = slot.sighting(&self.slab);
+        let number = guess.position.segment as usize;
+        let Some(segment) = self.segments.get(number) else { return };
+        let mut at = usize::from(guess.position.bucket);
+        guess.is_unfinished = false;
+        loop {
+            let bucket = segment.bucket(at);
+            let address = std::ptr::from_ref(bucket).addr();
+            if address.wrapping_sub(guess.sighting.address()) > size_of_val(bucket) {
+                guess.position = Position::new(number, (at, 0));
+                (guess.sighting, guess.is_unfinished) = (Sighting::of_nothing(address), true);
+                return;
+            }
+            let mut matches = bucket.matches(guess.tag as u16);
+            if let Some(index) = matches.next() {
+                guess.position = Position::new(number, (at, index));
+                guess.sighting = bucket.0[index].sighting(&self.slab);
+                // One key in a hundred has the tag of an earlier one.
+                return matches.for_each(|other| bucket::prefetch(bucket.0[other].address()));
+            }
+            if !bucket.is_full() {
+                return;
+            }
+            at = segment.after(at);
         }
     }
 
@@ -95,6 +122,7 @@ impl Table {
     pub fn find_from(&self, guess: &Guess, hash: u64, key: &[u8]) -> Option<(Position, Entry<'_>)> {
         if let Some(segment) = self.segments.get(guess.position.segment as usize)
             && let Some(slot) = segment.full_slot(guess.position.place())
+            && slot.tag() == guess.tag as u16
             && are_equal(slot.entry().key(), key)
         {
             return Some((guess.position, slot.entry()));

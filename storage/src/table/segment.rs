@@ -92,8 +92,13 @@ impl Segment {
     }
 
     #[inline]
-    fn after(&self, bucket: usize) -> usize {
+    pub fn after(&self, bucket: usize) -> usize {
         if bucket + 1 == self.buckets.len() { 0 } else { bucket + 1 }
+    }
+
+    #[inline]
+    pub fn bucket(&self, at: usize) -> &Bucket {
+        &self.buckets[at]
     }
 
     #[inline]
@@ -121,19 +126,9 @@ impl Segment {
 
     /// The first slot with this hash's tag that `accept` takes.
     #[inline(always)]
-    pub fn find(&self, hash: u64, accept: impl FnMut(&Slot) -> bool) -> Option<(Place, &Slot)> {
+    pub fn find(&self, hash: u64, mut accept: impl FnMut(&Slot) -> bool) -> Option<(Place, &Slot)> {
         let tag = self.tag(hash);
-        self.probe(self.home(tag), tag, accept)
-    }
-
-    /// The same, from the bucket `at` on.
-    #[inline(always)]
-    pub fn probe(
-        &self,
-        mut at: usize,
-        tag: u16,
-        mut accept: impl FnMut(&Slot) -> bool,
-    ) -> Option<(Place, &Slot)> {
+        let mut at = self.home(tag);
         loop {
             let bucket = &self.buckets[at];
             if let Some(index) = bucket.matches(tag).find(|index| accept(&bucket.0[*index])) {

@@ -39,6 +39,8 @@ pub struct Front<'s> {
     events: Events,
     connections: Slab<Connection>,
     listed: VecDeque<usize>,
+    /// How many of those were listed at the last look for events.
+    owed_turns: usize,
     /// The deadlines of parked and postponed connections, with their slots.
     timers: BTreeSet<(i64, usize)>,
     next_patrol: i64,
@@ -69,6 +71,7 @@ impl<'s> Front<'s> {
             events: Events::with_capacity(1024),
             connections: Slab::new(),
             listed: VecDeque::new(),
+            owed_turns: 0,
             timers: BTreeSet::new(),
             next_patrol: 0,
             next_rest: None,
@@ -87,8 +90,13 @@ impl<'s> Front<'s> {
 
     /// Looks for events, and sleeps until there is one if there is nothing else to do.
     pub fn wait(&mut self) {
-        let has_work =
-            !self.listed.is_empty() && !self.planner.is_throttled() || !self.lanes.is_empty();
+        let may_read = !self.listed.is_empty() && !self.planner.is_throttled();
+        if may_read && self.owed_turns > 0 {
+            // Whoever has become ready meanwhile would only queue behind these.
+            self.now = clock::now();
+            return self.keep_time();
+        }
+        let has_work = may_read || !self.lanes.is_empty();
         let patrol = (!self.connections.is_empty()).then_some(self.next_patrol);
         let timer = self.timers.first().map(|(deadline, _)| *deadline);
         let deadline = [patrol, timer, self.next_rest].into_iter().flatten().min();
@@ -119,6 +127,11 @@ impl<'s> Front<'s> {
             connection.output.is_stalled &= !(event.is_writable() || event.is_write_closed());
             enlist(&mut self.listed, slot, connection);
         }
+        self.owed_turns = self.listed.len();
+        self.keep_time();
+    }
+
+    fn keep_time(&mut self) {
         while self.timers.first().is_some_and(|(deadline, _)| *deadline <= self.now) {
             let (_, slot) = self.timers.pop_first().expect("just seen");
             self.end_wait(slot);
@@ -144,6 +157,7 @@ impl<'s> Front<'s> {
             }
             left -= group;
         }
+        self.owed_turns = self.owed_turns.saturating_sub(turns - left);
         self.scheduling.note_turns(turns - left, self.now);
         let bytes_read = self.counters.total_net_input_bytes.get();
         if turns > 0 && bytes_read.abs_diff(self.rested_at) > BUSY_BYTES {
