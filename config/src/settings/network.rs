@@ -16,7 +16,7 @@ topic! { network "Network"
     /// Seconds of silence before TCP probes a peer. 0 turns it off.
     tcp_keepalive: u64 = "300", Integer(0, INT);
     /// Read and write a round's sockets in one system call each, where the kernel allows io_uring.
-    io_uring: bool = "yes", Switch, Immutable;
+    io_uring: bool = "yes", Switch, Immutable, Restatable;
     /// The port for memcached's text and meta protocols. 0 turns it off.
     memcached_port: u16 = "0", PORT, Immutable, Restatable;
     /// The largest item that the memcached port stores.

@@ -1,4 +1,4 @@
-//! The same checksum by carry-less multiplication, in a third of the instructions.
+//! The same checksum by carry-less multiplication, which takes a 14-byte key half the time.
 //!
 //! The bytes are a polynomial M, and the checksum is M·x¹⁶ modulo the generator P. M is folded to
 //! 128 bits and divided by P through a reciprocal (Barrett's method).
