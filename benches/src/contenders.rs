@@ -8,6 +8,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use ostraca_test_support::{Client, Launch, Server};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::load::Protocol;
@@ -149,6 +150,14 @@ impl Contender {
 
     pub fn process(&self) -> Result<&Server> {
         self.process.as_ref().context("the server's process is not known")
+    }
+
+    /// Stops the process or lets it go on, if it is ours. Valkey's I/O threads may spin for seconds
+    /// after their last request, and would take a core from whoever comes next.
+    pub fn set_paused(&self, is_paused: bool) -> Result<()> {
+        let pid = self.process.as_ref().and_then(|server| Pid::from_raw(server.pid() as i32));
+        let signal = if is_paused { Signal::STOP } else { Signal::CONT };
+        Ok(pid.map_or(Ok(()), |pid| kill_process(pid, signal))?)
     }
 
     /// Of all threads, in user and kernel mode.

@@ -7,4 +7,6 @@ mod request;
 
 pub use args::{ArgBuffer, Args, Span};
 pub use reply::{Protocol, Reply, encode_command};
-pub use request::{Limits, Parsed, Progress, ProtocolError, parse, parse_plain_arguments};
+pub use request::{
+    Limits, Parsed, Progress, ProtocolError, parse, parse_plain_argument, parse_plain_arguments,
+};

@@ -78,34 +78,44 @@ fn parse_plain(input: &[u8], start: usize, spans: &mut Vec<Span>) -> Option<usiz
         return None;
     };
     let first = spans.len();
-    spans.resize(first + usize::from(count - b'0'), Span::default());
-    let end = parse_plain_arguments(input, start + 4, &mut spans[first..]);
+    let end = parse_plain_arguments(input, start + 4, (count - b'0').into(), spans);
     if end.is_none() {
         spans.truncate(first);
     }
     end
 }
 
-/// Fills `spans` with the arguments from `at` on, if they are whole and of under a thousand bytes
-/// each. Returns their end.
+/// Adds the `count` arguments from `at` on to `spans`, and returns their end, if they are whole and
+/// of under a thousand bytes each. Otherwise it may have added some.
 #[inline(always)]
-pub fn parse_plain_arguments(input: &[u8], mut at: usize, spans: &mut [Span]) -> Option<usize> {
-    for span in spans {
-        let digit = |byte: u8| usize::from(byte - b'0');
-        let (length, start) = match *input.get(at..)?.first_chunk()? {
-            [b'$', a @ b'0'..=b'9', b'\r', _, _] => (digit(a), at + 4),
-            [b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', _] => {
-                (digit(a) * 10 + digit(b), at + 5)
-            }
-            [b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r'] => {
-                (digit(a) * 100 + digit(b) * 10 + digit(c), at + 6)
-            }
-            _ => return None,
-        };
-        *span = Span::new(start..start + length);
-        at = start + length + 2;
+pub fn parse_plain_arguments(
+    input: &[u8],
+    mut at: usize,
+    count: usize,
+    spans: &mut Vec<Span>,
+) -> Option<usize> {
+    for _ in 0..count {
+        let span;
+        (span, at) = parse_plain_argument(input, at)?;
+        spans.push(span);
     }
-    (at <= input.len()).then_some(at)
+    Some(at)
+}
+
+/// One such argument, and its end.
+#[inline(always)]
+pub fn parse_plain_argument(input: &[u8], at: usize) -> Option<(Span, usize)> {
+    let digit = |byte: u8| usize::from(byte - b'0');
+    let (length, start) = match *input.get(at..at + 6)? {
+        [b'$', a @ b'0'..=b'9', b'\r', ..] => (digit(a), at + 4),
+        [b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', ..] => (digit(a) * 10 + digit(b), at + 5),
+        [b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r', ..] => {
+            (digit(a) * 100 + digit(b) * 10 + digit(c), at + 6)
+        }
+        _ => return None,
+    };
+    let end = start + length + 2;
+    (end <= input.len()).then(|| (Span::new(start..start + length), end))
 }
 
 #[inline(never)]

@@ -133,6 +133,7 @@ fn measure_rows(
             present = row.data;
         }
         report.measure(row.name, METRICS, servers, options.rounds, |server| {
+            servers.iter().try_for_each(|other| other.set_paused(!std::ptr::eq(other, server)))?;
             if let Driver::Draining(supply, _) = &row.driver {
                 supply.complete(server)?;
             }
@@ -147,6 +148,7 @@ fn measure_rows(
             let [p50, p99, p999] = outcome.p50_p99_p999.map(|nanoseconds| nanoseconds / 1e3);
             Ok([operations / outcome.seconds, operations / cpu, p50, p99, p999])
         })?;
+        servers.iter().try_for_each(|server| server.set_paused(false))?;
     }
     Ok(())
 }

@@ -4,17 +4,17 @@
 //! Once it has worked for a while, it calls the owners of the lanes that it has not reached.
 
 use super::Regime;
-use super::keyspace::{Keyspace, Located, Workbench};
+use super::keyspace::{Keyspace, Workbench};
 use super::lookahead::Lookahead;
-use super::plan::{Batch, Output, Plan, Replies, Round, Step, Work};
-use super::{Mail, Pushes, Shard, rationing, timing, vetting};
+use super::plan::{Output, Plan, Replies, Round, Work};
+use super::stepping::{run_any, run_brief, run_plain};
+use super::{Mail, Pushes, Shard, timing};
 use crate::clock::Instant;
+use crate::lock;
 use crate::server::Server;
 use crate::stats::Stats;
-use crate::{lock, observe};
 use ostraca_order::{Errands, Lane, Phase, Runner};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// The most brief steps between two readings of the clock.
@@ -23,9 +23,6 @@ const TIMED_TOGETHER: usize = 32;
 const HELP_AFTER: Duration = Duration::from_micros(60);
 /// After this much, the worker's own connections come first.
 const TIRED_AFTER: Duration = Duration::from_micros(500);
-/// A part's first bytes of replies are not charged to any allowance, which spares most rounds the
-/// atomic operations.
-const UNCHARGED_BYTES: usize = 64 * 1024;
 
 /// What a worker can still do while one of its steps takes very long.
 pub trait Idle {
@@ -169,38 +166,34 @@ impl Pace<'_> {
         others: &[Lane],
     ) {
         self.call_for_help(others);
-        let mut untimed = 0;
-        for (position, index) in steps.iter().enumerate() {
-            let located = ahead.advance(position, round, steps, db.loan());
-            let step = &round.steps[*index as usize];
-            if step.is_brief & !db.regime().derived.times_each_command {
-                match step.work {
-                    Work::Hint => {}
-                    // A step with a key cannot tell that it holds more shards than its own.
-                    _ if step.key.is_some()
-                        & !step.is_wide
-                        & (db.loan().len() == 1 || !db.regime().derived.has_budget) =>
-                    {
-                        let batch = begin_command(round, *index, step, located, db);
-                        run_command(round, batch, step, db, replies);
-                        db.serve_waiters();
-                    }
-                    _ => _ = run_any(round, *index, located, db, replies),
+        let (mut position, mut untimed) = (0, 0);
+        while let Some(&index) = steps.get(position) {
+            let (step, derived) = (&round.steps[index as usize], &db.regime().derived);
+            if step.is_brief & !derived.times_each_command {
+                if step.is_plain & !derived.announces_changes && db.loan().len() == 1 {
+                    let end = steps.len().min(untimed + TIMED_TOGETHER);
+                    position = run_plain(round, steps, position..end, ahead, db, replies);
+                } else {
+                    let located = ahead.advance(position, round, steps, db.loan());
+                    run_brief(round, index, step, located, db, replies);
+                    position += 1;
                 }
-                if position + 1 - untimed < TIMED_TOGETHER {
+                if position - untimed < TIMED_TOGETHER {
                     continue;
                 }
-                self.account(db.regime(), round, &steps[untimed..=position]);
+                self.account(db.regime(), round, &steps[untimed..position]);
             } else {
                 if untimed < position {
                     self.account(db.regime(), round, &steps[untimed..position]);
                 }
-                match run_any(round, *index, located, db, replies) {
+                let located = ahead.advance(position, round, steps, db.loan());
+                match run_any(round, index, located, db, replies) {
                     true => self.account(db.regime(), round, &steps[position..=position]),
                     false => self.clock = Instant::now(),
                 }
+                position += 1;
             }
-            untimed = position + 1;
+            untimed = position;
             self.call_for_help(others);
         }
         if untimed < steps.len() {
@@ -246,97 +239,4 @@ impl Pace<'_> {
             }
         }
     }
-}
-
-/// Runs a step of any kind over the shards that it should see. Returns whether it counts as a call.
-#[inline(never)]
-fn run_any<'a>(
-    round: &'a Round,
-    index: u32,
-    located: &Located,
-    db: &mut Keyspace<'a>,
-    replies: &mut Replies,
-) -> bool {
-    let step = &round.steps[index as usize];
-    if db.loan().len() > 1 && !step.is_wide && !step.wakes {
-        let alone = Located { shard: 0, ..*located };
-        return run_any(round, index, &alone, &mut db.narrowed(located.shard), replies);
-    }
-    db.is_rejected = false;
-    match step.work {
-        Work::Hint => return false,
-        Work::Task(task) => {
-            db.begin_step((round.ticket(), index), None, step.caller);
-            db.prime(None, *located);
-            round.tasks[task as usize].run(db);
-        }
-        _ => {
-            let batch = begin_command(round, index, step, located, db);
-            let mut run = |db: &mut Keyspace<'_>| {
-                let start = replies.reply.mark();
-                run_command(round, batch, step, db, replies);
-                replies.reply.mark() - start
-            };
-            if db.regime().derived.is_watched {
-                observe::watch(db, timing::call_of(round, step), run)
-            } else {
-                _ = run(db)
-            }
-        }
-    }
-    db.serve_waiters();
-    if step.is_wide {
-        rationing::settle(round, step, db);
-    }
-    !db.is_rejected && !timing::is_blocked(round, index)
-}
-
-#[inline(always)]
-fn begin_command<'a>(
-    round: &'a Round,
-    index: u32,
-    step: &Step,
-    located: &Located,
-    db: &mut Keyspace<'a>,
-) -> &'a Batch {
-    let batch = &round.batches[usize::from(step.batch)];
-    db.begin_step((round.ticket(), index), Some(&batch.client), step.caller);
-    db.prime(step.key.map(|key| key.of(&round.input)), *located);
-    batch
-}
-
-#[inline(always)]
-fn run_command(
-    round: &Round,
-    batch: &Batch,
-    step: &Step,
-    db: &mut Keyspace<'_>,
-    replies: &mut Replies,
-) {
-    if batch.is_refused() {
-        if let Work::Exec(_, exec) = step.work {
-            round.execs[exec as usize].abandon(db);
-        }
-        return replies.ends.push(replies.reply.mark());
-    }
-    let reply = &mut replies.reply;
-    let start = reply.begin(step.caller.protocol, batch.allowance.load(Relaxed).max(0) as usize);
-    match step.work {
-        _ if db.regime().derived.vets_steps && !vetting::admit(round, step, db, reply) => {}
-        Work::Command(command) | Work::Scatter(command, _) | Work::Piece(command) => {
-            db.invoke(command, round.args(&step.spans), reply);
-        }
-        Work::Exec(_, exec) => round.execs[exec as usize].run(round, db, reply),
-        Work::Task(_) | Work::Hint | Work::Answered => unreachable!("not a command"),
-    }
-    if let Some(parked) = db.take_parked() {
-        _ = batch.parked.set(parked);
-    }
-    if reply.is_full() {
-        reply.truncate(start);
-        batch.allowance.store(isize::MIN / 2, Relaxed);
-    } else if reply.mark() > UNCHARGED_BYTES {
-        batch.allowance.fetch_sub((reply.mark() - start) as isize, Relaxed);
-    }
-    replies.ends.push(reply.mark());
 }

@@ -16,7 +16,7 @@
 use super::Shard;
 use super::keyspace::Located;
 use super::plan::Round;
-use ostraca_storage::{Guess, Kind, TOGETHER, collections, hash, hash_together};
+use ostraca_storage::{Guess, Kind, TOGETHER, Table, collections, hash, hash_together};
 
 const GROUP: usize = TOGETHER;
 const GROUPS: usize = 4;
@@ -123,19 +123,36 @@ impl Lookahead {
 
 #[inline(always)]
 pub(super) fn fetch_buckets(keys: &mut [Located], shards: &[Box<Shard>]) {
-    for key in &mut *keys {
-        let table = shards[key.shard].table(key.database);
+    for_each_with_table(keys, shards, |key, table| {
         key.guess = table.map_or_else(Guess::default, |table| table.aim(key.hash));
-    }
+    });
     keys.iter().for_each(|key| key.guess.prefetch_bucket());
 }
 
 #[inline(always)]
 pub(super) fn fetch_entries(keys: &mut [Located], shards: &[Box<Shard>]) {
-    for key in &mut *keys {
-        shards[key.shard].table(key.database).inspect(|table| table.refine(&mut key.guess));
-    }
+    for_each_with_table(keys, shards, |key, table| {
+        table.inspect(|table| table.refine(&mut key.guess));
+    });
     keys.iter().for_each(|key| key.guess.prefetch_entry());
+}
+
+/// Looks a table up once for a run of keys that share it.
+#[inline(always)]
+fn for_each_with_table(
+    mut keys: &mut [Located],
+    shards: &[Box<Shard>],
+    visit: impl Fn(&mut Located, Option<&Table>),
+) {
+    while let Some(&Located { shard, database, .. }) = keys.first() {
+        let table = shards[shard].table(database);
+        while let Some(key) = keys.split_off_first_mut() {
+            visit(key, table);
+            if keys.first().is_none_or(|next| next.shard != shard || next.database != database) {
+                break;
+            }
+        }
+    }
 }
 
 #[inline(never)]

@@ -28,6 +28,7 @@ mod retirement;
 mod routing;
 mod shard;
 mod sharding;
+mod stepping;
 mod timing;
 mod transaction;
 pub mod usage;

@@ -4,19 +4,15 @@
 //! checked only once. Invariant: whatever is planned here gets exactly the step that
 //! [`super::desk`] would give it. Anything else is left to that module.
 
-use super::plan::Plan;
+use super::plan::{Plan, Step};
 use super::routing::Request;
 use super::{Dialogue, Regime, admission};
 use crate::commands::Registered;
 use crate::server::Server;
-use ostraca_protocol::{Span, parse_plain_arguments};
+use ostraca_protocol::{Span, parse_plain_argument, parse_plain_arguments};
 use std::ops::Range;
 
 const REMEMBERED: usize = 64;
-/// The requests that are parsed before any is routed. Each of those loops is short enough for the
-/// processor to overlap its turns.
-const RUN: usize = 32;
-const MOST_WORDS: usize = 9;
 /// Where the name starts in `*2\r\n$3\r\nGET\r\n`.
 const NAME: usize = 8;
 
@@ -74,24 +70,11 @@ impl Opening {
     }
 }
 
-/// A request that is parsed and has yet to be routed.
-#[derive(Clone, Copy)]
-struct Parsed {
-    command: &'static Registered,
-    /// In [`Openings::spans`].
-    first: u16,
-    end: u16,
-}
-
-pub(super) struct Openings {
-    known: [Opening; REMEMBERED],
-    requests: [Option<Parsed>; RUN],
-    spans: [Span; RUN * MOST_WORDS],
-}
+pub(super) struct Openings([Opening; REMEMBERED]);
 
 impl Default for Openings {
     fn default() -> Self {
-        Self { known: [Opening::NEVER; _], requests: [None; _], spans: [Span::default(); _] }
+        Self([Opening::NEVER; _])
     }
 }
 
@@ -108,70 +91,68 @@ impl Openings {
         window: Range<usize>,
         most_steps: usize,
     ) -> usize {
-        let is_simple = |command: &Registered| {
+        let is_simple = |command: &&Registered| {
             !admission::is_needed(regime, dialogue, command)
                 & !(regime.derived.has_budget & command.may_grow)
         };
         let mut at = window.start;
-        loop {
-            let most = most_steps.saturating_sub(plan.steps.len()).min(RUN);
-            let count = self.parse(server, &plan.input[..window.end], &mut at, most, is_simple);
-            let requests = &self.requests[..count];
-            let Some(&Some(last)) = requests.last() else { return at };
-            dialogue.client.activity.last_command.set(last.command.id as u64 + 1);
-
-            let (base, spans) = (plan.spans.len() as u32, &self.spans[..last.end.into()]);
-            plan.spans.extend_from_slice(spans);
-            let mut steps = std::mem::take(&mut plan.steps);
-            let mut wakes = false;
-            steps.extend(requests.iter().map(|request| {
-                let Parsed { command, first, end } = request.expect("it was counted");
-                let key = spans[usize::from(first) + 1];
-                let spans = base + u32::from(first)..base + u32::from(end);
-                wakes |= command.wakes;
-                plan.keyed_step(server, Request { command, spans, caller: dialogue.caller }, key)
-            }));
-            (plan.steps, plan.wakes) = (steps, plan.wakes | wakes);
-            if count < RUN {
-                return at;
+        while let Some(start) = plan.input[at..window.end].first_chunk()
+            && let opening = self.recognise(server, start)
+            && let Some(command) = opening.command.filter(is_simple)
+        {
+            let request =
+                Request { command, spans: 0..opening.words.into(), caller: dialogue.caller };
+            let model = plan.keyed_step(request, Span::default(), 0);
+            let end = plan.repeat(server, opening, &model, at..window.end, most_steps);
+            if std::mem::replace(&mut at, end) == end {
+                break;
             }
+            plan.wakes |= model.wakes;
+            dialogue.client.activity.last_command.set(command.id as u64 + 1);
         }
+        at
     }
 
-    /// Parses up to `most` requests from `at` on, and returns how many.
     #[inline(always)]
-    fn parse(
+    fn recognise(&mut self, server: &Server, start: &[u8; 16]) -> &Opening {
+        let key = u32::from_le_bytes([start[1], start[NAME], start[NAME + 1], start[NAME + 2]]);
+        let known = &mut self.0[(key.wrapping_mul(0x9e37_79b1) >> 26) as usize];
+        if !known.begins(start) {
+            *known = Opening::learn(server, start);
+        }
+        known
+    }
+}
+
+impl Plan {
+    /// Adds a step like `model` for each request, while they open alike. Returns where they end.
+    #[inline(always)]
+    fn repeat(
         &mut self,
         server: &Server,
-        input: &[u8],
-        at: &mut usize,
-        most: usize,
-        is_simple: impl Fn(&Registered) -> bool,
+        opening: &Opening,
+        model: &Step,
+        Range { start: mut at, end }: Range<usize>,
+        most_steps: usize,
     ) -> usize {
-        let (mut first, mut opening) = (0, Opening::NEVER);
-        let mut parse_one = |request: &mut Option<Parsed>| {
-            let start = input.get(*at..)?.first_chunk::<16>()?;
-            // Most requests open as the last did, and a branch on that does not wait for a look-up.
-            if !opening.begins(start) {
-                let key = [start[1], start[NAME], start[NAME + 1], start[NAME + 2]];
-                let place = u32::from_le_bytes(key).wrapping_mul(0x9e37_79b1) >> 26;
-                let known = &mut self.known[place as usize];
-                if !known.begins(start) {
-                    *known = Opening::learn(server, start);
-                }
-                opening = *known;
-                opening.command.filter(|command| is_simple(command))?;
-            }
-            let command = opening.command?;
-            let (name_end, end) =
-                (*at + usize::from(opening.name_end), first + usize::from(opening.words));
-            let (name, arguments) = self.spans[first..end].split_first_mut()?;
-            *name = Span::new(*at + NAME..name_end);
-            *at = parse_plain_arguments(input, name_end + 2, arguments)?;
-            *request = Some(Parsed { command, first: first as u16, end: end as u16 });
-            first = end;
-            Some(())
-        };
-        self.requests[..most].iter_mut().map_while(&mut parse_one).count()
+        let Self { input, spans, steps, .. } = self;
+        let (input, rest) = (&input[..end], usize::from(opening.words) - 2);
+        while steps.len() < most_steps
+            && input.get(at..at + 16).is_some_and(|it| opening.begins(it.try_into().expect("16")))
+            && let name_end = at + usize::from(opening.name_end)
+            && let Some((key, after)) = parse_plain_argument(input, name_end + 2)
+        {
+            let first = spans.len();
+            spans.extend_from_slice(&[Span::new(at + NAME..name_end), key]);
+            let Some(next) = parse_plain_arguments(input, after, rest, spans) else {
+                spans.truncate(first);
+                break;
+            };
+            let (spans, lane) =
+                (first as u32..spans.len() as u32, server.sharding.lane(key.of(input)));
+            steps.push(Step { spans, key: Some(key), lane: lane as u16, ..*model });
+            at = next;
+        }
+        at
     }
 }

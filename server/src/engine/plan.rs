@@ -86,6 +86,8 @@ pub(super) struct Step {
     pub wakes: bool,
     /// Takes too little time to be worth timing alone.
     pub is_brief: bool,
+    /// Is a brief command on one leading key, which is not wide and always answers at once.
+    pub is_plain: bool,
     /// Probably looks for one member of a collection.
     pub visits_member: bool,
 }
@@ -291,6 +293,7 @@ impl Plan {
         let step = &mut self.steps[index];
         if let Work::Command(_) | Work::Exec(..) = step.work {
             lanes.insert(step.lane.into());
+            step.is_plain = false;
             if lanes.len() > 1 {
                 step.is_wide = true;
                 self.needed.include(index, lanes);

@@ -37,6 +37,7 @@ impl Plan {
             is_wide: false,
             wakes: false,
             is_brief: true,
+            is_plain: false,
             visits_member: false,
         }
     }
@@ -62,13 +63,15 @@ impl Plan {
             return self.route_by_reach(server, request);
         }
         let key = self.spans[request.spans.start as usize + 1];
-        self.add_step(self.keyed_step(server, request, key));
+        self.add_step(self.keyed_step(request, key, server.sharding.lane(key.of(&self.input))));
     }
 
     /// The step for a request whose only key is `key`.
     #[inline(always)]
-    pub(super) fn keyed_step(&self, server: &Server, request: Request, key: Span) -> Step {
-        self.whole_step(request, Some(key), server.sharding.lane(key.of(&self.input)))
+    pub(super) fn keyed_step(&self, request: Request, key: Span, lane: Lane) -> Step {
+        let is_ordinary = request.command.is_ordinary;
+        let step = self.whole_step(request, Some(key), lane);
+        Step { is_plain: step.is_brief & is_ordinary, ..step }
     }
 
     #[inline(never)]

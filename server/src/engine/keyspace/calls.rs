@@ -24,20 +24,36 @@ impl<'a> Keyspace<'a> {
         args: Args<'_>,
         reply: &mut Reply,
     ) {
+        self.invoke_as::<false>(command, || args, reply);
+    }
+
+    /// The same. A plain command has one leading key, and no change or read of it is announced.
+    /// Finding the arguments again, where that is needed, costs less than keeping them.
+    #[inline(always)]
+    pub(in crate::engine) fn invoke_as<'r, const IS_PLAIN: bool>(
+        &mut self,
+        command: &'static Registered,
+        args: impl Fn() -> Args<'r>,
+        reply: &mut Reply,
+    ) {
         let start = reply.mark();
-        let outer = self.command.replace(command);
-        if self.is_recording() && command.is(Flag::Write) && !command.has_one_leading_key {
-            self.remove_expired(command, args);
+        let outer = self.command.replace(command).filter(|_| !IS_PLAIN);
+        if !IS_PLAIN
+            && self.is_recording()
+            && command.is(Flag::Write)
+            && !command.has_one_leading_key
+        {
+            self.remove_expired(command, args());
         }
-        if let Err(error) = (command.run)(self, args, reply) {
+        if let Err(error) = (command.run)(self, args(), reply) {
             self.fail(command, error, start, reply);
         }
         if self.is_dirty && !self.is_rewritten && self.is_logging_command() {
-            self.record(args.iter());
+            self.record(args().iter());
         }
         (self.command, self.is_dirty, self.is_rewritten) = (outer, false, false);
-        if self.regime().derived.announces_changes {
-            self.announce_reads(command, args);
+        if !IS_PLAIN && self.regime().derived.announces_changes {
+            self.announce_reads(command, args());
         }
     }
 

@@ -410,7 +410,11 @@ impl<'a> Keyspace<'a> {
     /// Reads a key that must be a string.
     #[inline(always)]
     pub fn string(&self, key: &[u8]) -> Result<Option<&[u8]>, CommandError> {
-        self.read(key).map(|entry| entry.string().ok_or(CommandError::WrongType)).transpose()
+        let Some(entry) = self.inspect(key) else { return Ok(None) };
+        // Before the header is written to, so that it need be decoded only once.
+        let string = entry.string();
+        self.touch(entry);
+        string.map(Some).ok_or(CommandError::WrongType)
     }
 
     /// Records a use of the key, for eviction.
