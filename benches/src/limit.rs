@@ -27,7 +27,12 @@ pub fn serve() -> Result<()> {
     let (mut input, mut events) = (vec![0; 1 << 16], [MaybeUninit::uninit(); 256]);
     let (mut answers, mut last_id) = (Answers::default(), LISTENER);
     loop {
-        for event in epoll::wait(&poller, &mut events, None)?.0 {
+        let (ready, _) = match epoll::wait(&poller, &mut events, None) {
+            // It is stopped during the others' turns.
+            Err(rustix::io::Errno::INTR) => continue,
+            result => result?,
+        };
+        for event in ready {
             let id = { event.data }.u64();
             let Some((socket, unparsed)) = connections.get_mut(&id) else {
                 let (socket, _) = listener.accept()?;

@@ -210,7 +210,11 @@ impl<'a> Generator<'a> {
         while in_flight > 0
             || delivered < self.issued * self.message_size * self.load.subscribers as u64
         {
-            let (ready, _) = epoll::wait(&poller, &mut events, Some(&patience))?;
+            let (ready, _) = match epoll::wait(&poller, &mut events, Some(&patience)) {
+                // By the signal that another server has stopped.
+                Err(rustix::io::Errno::INTR) => continue,
+                result => result?,
+            };
             ensure!(!ready.is_empty(), "the server stopped answering");
             for event in ready {
                 let index = { event.data }.u64() as usize;
