@@ -95,7 +95,7 @@ impl Openings {
             !admission::is_needed(regime, dialogue, command)
                 & !(regime.derived.has_budget & command.may_grow)
         };
-        let mut at = window.start;
+        let (mut at, first) = (window.start, plan.steps.len());
         while let Some(start) = plan.input[at..window.end].first_chunk()
             && let opening = self.recognise(server, start)
             && let Some(command) = opening.command.filter(is_simple)
@@ -103,13 +103,23 @@ impl Openings {
             let request =
                 Request { command, spans: 0..opening.words.into(), caller: dialogue.caller };
             let model = plan.keyed_step(request, Span::default(), 0);
-            let end = plan.repeat(server, opening, &model, at..window.end, most_steps);
+            let end = plan.repeat(opening, &model, at..window.end, most_steps);
             if std::mem::replace(&mut at, end) == end {
                 break;
             }
             plan.wakes |= model.wakes;
             dialogue.client.activity.last_command.set(command.id as u64 + 1);
         }
+        // In a loop of its own, which is short enough for the processor to overlap its turns.
+        let (steps, input) = (&mut plan.steps[first..], plan.input.as_slice());
+        server.sharding.in_bulk(
+            #[inline(always)]
+            move |sharding| {
+                for step in steps {
+                    step.lane = sharding.lane(step.key.unwrap_or_default().of(input)) as u16;
+                }
+            },
+        );
         at
     }
 
@@ -129,7 +139,6 @@ impl Plan {
     #[inline(always)]
     fn repeat(
         &mut self,
-        server: &Server,
         opening: &Opening,
         model: &Step,
         Range { start: mut at, end }: Range<usize>,
@@ -148,9 +157,7 @@ impl Plan {
                 spans.truncate(first);
                 break;
             };
-            let (spans, lane) =
-                (first as u32..spans.len() as u32, server.sharding.lane(key.of(input)));
-            steps.push(Step { spans, key: Some(key), lane: lane as u16, ..*model });
+            steps.push(Step { spans: first as u32..spans.len() as u32, key: Some(key), ..*model });
             at = next;
         }
         at

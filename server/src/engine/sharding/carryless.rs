@@ -24,13 +24,35 @@ const fn divide(power: u32) -> (u128, u32) {
 const RECIPROCAL: u128 = divide(128 + 16).0;
 const FOLD: u32 = divide(128).1;
 
-/// None for fewer than eight bytes, or if the processor cannot.
-#[inline(always)]
-pub fn crc16(bytes: &[u8]) -> Option<(u16, bool)> {
-    // SAFETY: the processor has the one feature that the function asks for.
-    (bytes.len() >= 8 && is_x86_feature_detected!("pclmulqdq")).then(|| unsafe { multiply(bytes) })
+/// Proof that the processor can.
+#[derive(Clone, Copy)]
+pub struct Multiplier(());
+
+impl Multiplier {
+    pub fn detect() -> Option<Self> {
+        is_x86_feature_detected!("pclmulqdq").then_some(Self(()))
+    }
+
+    /// Runs `work` where [`Self::crc16`] can be inlined into it.
+    #[inline(always)]
+    pub fn run(self, work: impl FnOnce()) {
+        #[target_feature(enable = "pclmulqdq")]
+        fn enabled(work: impl FnOnce()) {
+            work();
+        }
+        // SAFETY: `self` proves the one feature that the function asks for.
+        unsafe { enabled(work) }
+    }
+
+    /// None for fewer than eight bytes.
+    #[inline(always)]
+    pub fn crc16(self, bytes: &[u8]) -> Option<(u16, bool)> {
+        // SAFETY: as above.
+        (bytes.len() >= 8).then(|| unsafe { multiply(bytes) })
+    }
 }
 
+#[inline]
 #[target_feature(enable = "pclmulqdq")]
 fn multiply(bytes: &[u8]) -> (u16, bool) {
     let (Some(start), (head, [first, rest @ ..])) = (bytes.first_chunk(), bytes.as_rchunks())

@@ -30,14 +30,42 @@ fn word_crc(carry: u16, word: &[u8; CHUNK], length: usize) -> u16 {
     })
 }
 
-/// The checksum, and whether the bytes hold a `{`.
-#[inline(always)]
-pub fn crc16(bytes: &[u8]) -> (u16, bool) {
+/// The quickest way that this processor has.
+#[derive(Clone, Copy)]
+pub struct Checksum {
     #[cfg(target_arch = "x86_64")]
-    if let Some(found) = super::carryless::crc16(bytes) {
-        return found;
+    multiplier: Option<super::carryless::Multiplier>,
+}
+
+impl Checksum {
+    pub fn detect() -> Self {
+        Self {
+            #[cfg(target_arch = "x86_64")]
+            multiplier: super::carryless::Multiplier::detect(),
+        }
     }
-    from_tables(bytes)
+
+    /// Runs `work`, which should take many checksums, with the instructions for them.
+    #[inline(always)]
+    pub fn run(self, work: impl FnOnce()) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(multiplier) = self.multiplier {
+            return multiplier.run(work);
+        }
+        work();
+    }
+
+    /// The checksum, and whether the bytes hold a `{`.
+    #[inline(always)]
+    pub fn of(self, bytes: &[u8]) -> (u16, bool) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(multiplier) = self.multiplier
+            && let Some(found) = multiplier.crc16(bytes)
+        {
+            return found;
+        }
+        from_tables(bytes)
+    }
 }
 
 #[inline(never)]
@@ -68,6 +96,10 @@ fn every_way_agrees_with_the_definition() {
     for length in (0..70).cycle().take(20_000) {
         let bytes: Vec<u8> = (0..length).map(|_| random.u8(..)).collect();
         let expected = (bitwise(&bytes), bytes.contains(&b'{'));
-        assert_eq!([crc16(&bytes), from_tables(&bytes)], [expected; 2], "{bytes:?}");
+        assert_eq!(
+            [Checksum::detect().of(&bytes), from_tables(&bytes)],
+            [expected; 2],
+            "{bytes:?}"
+        );
     }
 }

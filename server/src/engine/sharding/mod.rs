@@ -4,20 +4,20 @@
 mod carryless;
 mod checksum;
 
-use checksum::crc16;
+use checksum::Checksum;
 use ostraca_order::{Lane, LaneSet};
 
 const SLOTS: usize = 16_384;
 
 #[inline(always)]
-fn slot(key: &[u8]) -> usize {
-    let (whole, has_brace) = crc16(key);
-    usize::from(if has_brace { tag_crc(key).unwrap_or(whole) } else { whole }) % SLOTS
+fn slot(checksum: Checksum, key: &[u8]) -> usize {
+    let (whole, has_brace) = checksum.of(key);
+    usize::from(if has_brace { tag_crc(checksum, key).unwrap_or(whole) } else { whole }) % SLOTS
 }
 
 #[inline(never)]
-fn tag_crc(key: &[u8]) -> Option<u16> {
-    tag(key).map(|tag| crc16(tag).0)
+fn tag_crc(checksum: Checksum, key: &[u8]) -> Option<u16> {
+    tag(key).map(|tag| checksum.of(tag).0)
 }
 
 fn tag(key: &[u8]) -> Option<&[u8]> {
@@ -26,17 +26,19 @@ fn tag(key: &[u8]) -> Option<&[u8]> {
 }
 
 /// Lanes `0..shards` hold keys. One more holds the control shard.
+#[derive(Clone, Copy)]
 pub struct Sharding {
     shards: usize,
     /// Turns the modulo into two multiplications.
     reciprocal: u32,
     data: LaneSet,
+    checksum: Checksum,
 }
 
 impl Sharding {
     pub fn new(shards: usize) -> Self {
         let reciprocal = (u32::MAX / shards as u32).wrapping_add(1);
-        Self { shards, reciprocal, data: (0..shards).collect() }
+        Self { shards, reciprocal, data: (0..shards).collect(), checksum: Checksum::detect() }
     }
 
     pub fn shards(&self) -> usize {
@@ -48,8 +50,18 @@ impl Sharding {
         if self.shards == 1 {
             return 0;
         }
-        let fraction = self.reciprocal.wrapping_mul(slot(key) as u32);
+        let fraction = self.reciprocal.wrapping_mul(slot(self.checksum, key) as u32);
         ((u64::from(fraction) * self.shards as u64) >> 32) as Lane
+    }
+
+    /// Runs `work`, which asks for many lanes, with the instructions that suit that.
+    #[inline(always)]
+    pub fn in_bulk(&self, work: impl FnOnce(&Self)) {
+        let local = *self;
+        self.checksum.run(
+            #[inline(always)]
+            move || work(&local),
+        );
     }
 
     pub fn control(&self) -> Lane {
@@ -75,6 +87,10 @@ impl Sharding {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn slot(key: &[u8]) -> usize {
+        super::slot(Checksum::detect(), key)
+    }
 
     #[test]
     fn slots_are_those_of_redis_cluster() {
