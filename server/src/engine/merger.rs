@@ -57,7 +57,12 @@ impl Merger {
     }
 
     pub fn end(&mut self, round: &Round) {
-        round.used_parts().for_each(|part| self.sources[part].replies.clear());
+        for part in round.used_parts() {
+            let replies = &mut self.sources[part].replies;
+            replies.clear();
+            // The round's next use finds the buffers in the cache.
+            std::mem::swap(replies, &mut lock(&round.parts[part].output).replies);
+        }
     }
 
     /// Appends a batch's replies to `out`, with each of the connection's pushes after its step.

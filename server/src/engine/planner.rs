@@ -23,7 +23,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 /// A round takes no more connections once it has this many steps, or bytes of requests.
-const FULL_STEPS: usize = 512;
+const FULL_STEPS: usize = 1024;
 const FULL_BYTES: usize = 128 * 1024;
 /// With many shards it takes this many steps for each, since a part has a cost of its own.
 const STEPS_PER_PART: usize = 32;
@@ -208,7 +208,7 @@ impl<'s> Planner<'s> {
         let limits = self.limits(dialogue);
         let is_skipping =
             |dialogue: &Dialogue| dialogue.caller.flags.contains(CallerFlags::SKIPPING);
-        let most_steps = if is_skipping(dialogue) { 0 } else { 2 * FULL_STEPS };
+        let most_steps = if is_skipping(dialogue) { 0 } else { FULL_STEPS };
         self.desk.now = now;
         let plan = plan_of(&mut self.open);
         let (mut at, end) = (plan.filled, plan.filled + length);
@@ -319,6 +319,10 @@ impl<'s> Planner<'s> {
     pub fn recycle(&mut self, mut round: Arc<Round>) {
         if let Some(unshared) = Arc::get_mut(&mut round) {
             unshared.plan.clear();
+            if self.open.steps.is_empty() && self.open.filled == 0 {
+                // Its buffers are still in the cache.
+                std::mem::swap(&mut self.open, &mut round);
+            }
             self.pool.push_front(round);
         } else {
             self.pool.push_back(round);
