@@ -149,15 +149,26 @@ fn start_workers(
     let wakers = polls.iter().map(|poll| Waker::new(poll.registry(), net::WAKER));
     let wakers = wakers.collect::<Result<_, _>>().map_err(cannot_poll)?;
     let server = Server::new(regime, file, commands, listeners, wakers);
-    for (index, poll) in polls.into_iter().enumerate() {
-        let server = Arc::clone(&server);
-        std::thread::Builder::new()
-            .name(format!("worker-{index}"))
-            .stack_size(WORKER_STACK)
-            .spawn(move || net::work(&server, index, poll))
-            .map_err(|error| format!("cannot start worker {index}: {error}"))?;
+    // Workers end only with the process.
+    let shared: &'static Server = Box::leak(Box::new(Arc::clone(&server)));
+    let mut polls = polls.into_iter().enumerate();
+    while let Some((index, poll)) = polls.next() {
+        let Some((second, second_poll)) = polls.next() else {
+            spawn_worker(index, move || net::work(shared, index, poll))?;
+            break;
+        };
+        let pair = net::Pair::new(shared, [index, second], second_poll).map_err(cannot_poll)?;
+        let pair: &'static _ = Box::leak(Box::new(pair));
+        spawn_worker(index, move || pair.work_as_first(poll))?;
+        spawn_worker(second, move || pair.work_as_second())?;
     }
     Ok(server)
+}
+
+fn spawn_worker(index: usize, work: impl FnOnce() + Send + 'static) -> Result<(), String> {
+    let thread = std::thread::Builder::new().name(format!("worker-{index}"));
+    let started = thread.stack_size(WORKER_STACK).spawn(work);
+    started.map(drop).map_err(|error| format!("cannot start worker {index}: {error}"))
 }
 
 /// A worker that unwound would keep its shard for ever, and the others would hang.

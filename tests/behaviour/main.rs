@@ -10,6 +10,7 @@ mod compat;
 mod connections;
 mod expiry;
 mod leases;
+mod lending;
 mod memcached;
 mod memory;
 mod metrics;

@@ -2,11 +2,13 @@
 
 mod bulk;
 mod connection;
+mod crowding;
 mod front;
 mod input;
 mod listener;
 mod outbound;
 mod output;
+mod pair;
 mod ring;
 mod scheduling;
 mod sockets;
@@ -16,6 +18,7 @@ mod worker;
 
 pub use listener::{Arrival, listen};
 pub use outbound::Outbound;
+pub use pair::Pair;
 pub use sockets::Listeners;
 pub use stream::Stream;
 pub use tls::Contexts;

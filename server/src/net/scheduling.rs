@@ -25,14 +25,10 @@ impl Scheduling {
         self.turns += turns;
         let periods = now.abs_diff(self.since) as usize / PERIOD as usize;
         if let Some(rate) = self.turns.checked_div(periods) {
-            // Half the rate keeps it busy, so that it does not flap.
-            self.set_busy(rate >= BUSY_TURNS >> u8::from(self.is_busy));
+            // Half the rate keeps it busy, so that it does not flap. A long silence ends that.
+            self.set_busy(periods < 4 && rate >= BUSY_TURNS >> u8::from(self.is_busy));
             (self.since, self.turns) = (now, 0);
         }
-    }
-
-    pub fn relax(&mut self) {
-        self.set_busy(false);
     }
 
     fn set_busy(&mut self, is_busy: bool) {
@@ -74,4 +70,6 @@ fn a_worker_is_a_batch_thread_only_while_it_is_busy() {
         scheduling.note_turns(turns, now);
         assert_eq!(policy(), expected, "{turns} turns");
     }
+    scheduling.note_turns(100 * BUSY_TURNS, now + 5 * PERIOD);
+    assert_eq!(policy(), libc::SCHED_OTHER, "after a burst and a silence");
 }

@@ -7,14 +7,13 @@ mod delivery;
 
 use super::bulk::Bulk;
 use super::connection::{Connection, Hangup, State};
-use super::scheduling::Scheduling;
 use super::{Arrival, WAKER};
 use crate::client::{Client, ClientRef};
 use crate::clock;
 use crate::engine::{Idle, Mail, Merger, Parked, Planner, Pushes, Task};
 use crate::server::Server;
 use crate::stats::Counters;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Interest, Poll, Registry, Token};
 use ostraca_order::{Lane, Plan};
 use ostraca_protocol::Reply;
 use slab::Slab;
@@ -53,7 +52,6 @@ pub struct Front<'s> {
     planner: Planner<'s>,
     merger: Merger,
     bulk: Bulk,
-    scheduling: Scheduling,
     /// One connection's replies, on their way to its socket.
     replies: Reply,
     mail: Vec<Mail>,
@@ -81,36 +79,59 @@ impl<'s> Front<'s> {
             planner: Planner::new(server, worker),
             merger: Merger::default(),
             bulk: Bulk::new(server.regime.get().config.io_uring),
-            scheduling: Scheduling::default(),
             replies: Reply::default(),
             mail: Vec::new(),
             lanes: Vec::new(),
         }
     }
 
+    /// Unix milliseconds at the last look for events.
+    pub fn now(&self) -> i64 {
+        self.now
+    }
+
+    /// Is readable when [`Self::look`] would find an event.
+    pub fn events(&self) -> &Registry {
+        self.poll.registry()
+    }
+
     /// Looks for events, and sleeps until there is one if there is nothing else to do.
     pub fn wait(&mut self) {
-        let may_read = !self.listed.is_empty() && !self.planner.is_throttled();
-        if may_read && self.owed_turns > 0 {
+        match self.park() {
+            Some(Duration::ZERO) => self.look(),
+            patience => self.poll_events(patience),
+        }
+    }
+
+    /// Looks for events, without sleeping.
+    pub fn look(&mut self) {
+        if self.may_read() && self.owed_turns > 0 {
             // Whoever has become ready meanwhile would only queue behind these.
             self.now = clock::now();
             return self.keep_time();
         }
-        let has_work = may_read || !self.lanes.is_empty();
+        self.poll_events(Some(Duration::ZERO));
+    }
+
+    /// Makes mail an event, and returns how long the front can wait for one. None is for ever.
+    pub fn park(&mut self) -> Option<Duration> {
+        let has_work = self.may_read() || !self.lanes.is_empty();
+        if has_work || !self.server.workers[self.worker].mailbox.park() {
+            return Some(Duration::ZERO);
+        }
+        if !self.listed.is_empty() {
+            // Retirement tells nobody that it has caught up.
+            return Some(Duration::from_millis(1));
+        }
         let patrol = (!self.connections.is_empty()).then_some(self.next_patrol);
         let timer = self.timers.first().map(|(deadline, _)| *deadline);
-        let deadline = [patrol, timer, self.next_rest].into_iter().flatten().min();
-        let milliseconds = match () {
-            () if has_work || !self.server.workers[self.worker].mailbox.park() => Some(0),
-            // Retirement tells nobody that it has caught up.
-            () if !self.listed.is_empty() => Some(1),
-            () => {
-                deadline.map(|deadline| deadline.saturating_sub(self.now).clamp(0, PATROL_PERIOD))
-            }
-        };
-        self.poll_events(
-            milliseconds.map(|milliseconds| Duration::from_millis(milliseconds as u64)),
-        );
+        let deadline = [patrol, timer, self.next_rest].into_iter().flatten().min()?;
+        let milliseconds = deadline.saturating_sub(self.now).clamp(0, PATROL_PERIOD);
+        Some(Duration::from_millis(milliseconds as u64))
+    }
+
+    fn may_read(&mut self) -> bool {
+        !self.listed.is_empty() && !self.planner.is_throttled()
     }
 
     fn poll_events(&mut self, timeout: Option<Duration>) {
@@ -145,8 +166,8 @@ impl<'s> Front<'s> {
         }
     }
 
-    /// Gives connections their turns until the round is full, and submits it.
-    pub fn fill_round(&mut self) {
+    /// Gives connections their turns until the round is full, and submits it. Returns how many.
+    pub fn fill_round(&mut self) -> usize {
         let turns = if self.planner.is_throttled() { 0 } else { self.listed.len() };
         let mut left = turns;
         while left > 0 && !self.planner.is_full() {
@@ -158,12 +179,12 @@ impl<'s> Front<'s> {
             left -= group;
         }
         self.owed_turns = self.owed_turns.saturating_sub(turns - left);
-        self.scheduling.note_turns(turns - left, self.now);
         let bytes_read = self.counters.total_net_input_bytes.get();
         if turns > 0 && bytes_read.abs_diff(self.rested_at) > BUSY_BYTES {
             self.next_rest = Some(self.now + REST_AFTER);
         }
         self.submit();
+        turns - left
     }
 
     #[inline]
@@ -315,7 +336,6 @@ impl<'s> Front<'s> {
         self.rested_at = self.counters.total_net_input_bytes.get();
         self.planner.shrink();
         self.bulk.shrink();
-        self.scheduling.relax();
         (self.merger, self.replies) = Default::default();
         crate::memory::rest(self.server);
     }
