@@ -23,8 +23,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 /// A round takes no more connections once it has this many steps, or bytes of requests.
-const FULL_STEPS: usize = 1024;
+const FULL_STEPS: usize = 2048;
 const FULL_BYTES: usize = 128 * 1024;
+/// One connection's batch ends at this many steps.
+const BATCH_STEPS: usize = 1024;
 /// With many shards it takes this many steps for each, since a part has a cost of its own.
 const STEPS_PER_PART: usize = 32;
 /// With this many rounds unretired, workers stop reading.
@@ -208,7 +210,7 @@ impl<'s> Planner<'s> {
         let limits = self.limits(dialogue);
         let is_skipping =
             |dialogue: &Dialogue| dialogue.caller.flags.contains(CallerFlags::SKIPPING);
-        let most_steps = if is_skipping(dialogue) { 0 } else { FULL_STEPS };
+        let most_steps = if is_skipping(dialogue) { 0 } else { BATCH_STEPS };
         self.desk.now = now;
         let plan = plan_of(&mut self.open);
         let (mut at, end) = (plan.filled, plan.filled + length);

@@ -12,7 +12,7 @@ use std::os::fd::RawFd;
 /// The room for one connection's input. It is no power of two, or all would share cache sets.
 const ROOM: usize = 8 * 1024 + 320;
 /// Connections are read together until their last reads add up to this, which is about a round.
-const EXPECTED_BYTES: usize = 40 * 1024;
+const EXPECTED_BYTES: usize = 64 * 1024;
 /// Past this, a system call is little of what a write costs.
 const LARGEST_WRITE: usize = 16 * 1024;
 
