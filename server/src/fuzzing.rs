@@ -14,7 +14,7 @@ use crate::server::Server;
 use crate::{access, clock};
 use mio::{Poll, Waker};
 use ostraca_config::{Config, Origin, Rename};
-use ostraca_order::{Lane, Plan};
+use ostraca_order::{LaneSet, Plan};
 use ostraca_protocol::{Reply, encode_command};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -88,7 +88,7 @@ struct Conversation<'s> {
     dialogue: Dialogue,
     planner: Planner<'s>,
     executor: Executor<'s>,
-    lanes: Vec<Lane>,
+    lanes: LaneSet,
     replies: Reply,
     is_closed: bool,
     /// The command that has yet to answer, with its round's ticket.
@@ -108,7 +108,7 @@ impl<'s> Conversation<'s> {
             dialogue: Dialogue::new(client),
             planner: Planner::new(server, 0),
             executor: Executor::new(server, 0),
-            lanes: Vec::new(),
+            lanes: LaneSet::default(),
             replies: Reply::default(),
             is_closed: false,
             parked: None,
@@ -164,12 +164,12 @@ impl<'s> Conversation<'s> {
     fn settle(&mut self) {
         loop {
             while let Some(round) = self.planner.submit(clock::now()) {
-                self.lanes.extend(round.lanes().iter());
+                self.lanes |= round.lanes();
                 if round.lanes().is_empty() {
                     self.deliver(round, &Pushes::default());
                 }
             }
-            self.executor.drive(&mut self.lanes, &mut Killer(self.server));
+            self.executor.drive(std::mem::take(&mut self.lanes), &mut Killer(self.server));
             let mut mail = Vec::new();
             for worker in &self.server.workers {
                 let mut letters = Vec::new();
@@ -188,7 +188,7 @@ impl<'s> Conversation<'s> {
         let own = self.dialogue.client.reference;
         match letter {
             Mail::Done(round, pushes) => self.deliver(round, &pushes),
-            Mail::Drain(lane) => self.lanes.push(lane),
+            Mail::Drain(lane) => self.lanes.insert(lane),
             Mail::Tasks(tasks) => tasks.into_iter().for_each(|task| self.planner.add_task(task)),
             Mail::Pushes(Pushes { bytes, items }) => {
                 let items = items.into_iter().filter(|push| push.client == own);

@@ -25,10 +25,11 @@ const OTHER: &str = "MULTI ; HSET hash:######## f:######## @16 ; INCR n:########
     ZADD zset:######## 1######## member ; LPUSH list:######## @16 ; LTRIM list:%%%%%%%% 0 9 ; \
     SADD set:######## a b c ; EVAL \"return redis.call('del', 'key:' .. ARGV[1])\" 0 ########";
 
-const METRICS: [Metric; 5] = [
+const METRICS: [Metric; 6] = [
     Metric::Cost("Resident, MB"),
     Metric::Cost("Descriptors beyond the load's"),
     Metric::Cost("Replica resident, MB"),
+    Metric::Gain("Keys held"),
     Metric::Cost("Keys evicted"),
     Metric::Cost("Full syncs"),
 ];
@@ -62,12 +63,13 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn look(server: &Contender, replica: &Server) -> Result<[f64; 5]> {
+fn look(server: &Contender, replica: &Server) -> Result<[f64; 6]> {
     let (process, mut client) = (server.process()?, server.client()?);
     Ok([
         process.memory("VmRSS") as f64 / 1e6,
         fs::read_dir(format!("/proc/{}/fd", process.pid()))?.count() as f64 - CONNECTIONS as f64,
         replica.memory("VmRSS") as f64 / 1e6,
+        client.call("DBSIZE").integer() as f64,
         client.info_number("evicted_keys") as f64,
         client.info_number("sync_full") as f64,
     ])

@@ -13,7 +13,7 @@ use crate::clock::Instant;
 use crate::lock;
 use crate::server::Server;
 use crate::stats::Stats;
-use ostraca_order::{Errands, Lane, Phase, Runner};
+use ostraca_order::{Errands, Lane, LaneSet, Phase, Runner};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,10 +47,11 @@ impl<'s> Executor<'s> {
         Self { server, worker, bench, errands, ahead, was_busy: false }
     }
 
-    /// Visits the lanes, this worker's own first, and empties the list.
-    pub fn drive(&mut self, lanes: &mut Vec<Lane>, idle: &mut dyn Idle) {
-        let own = lanes.contains(&self.worker).then_some(self.worker);
-        let others = lanes.drain(..).filter(|lane| *lane != self.worker);
+    /// Visits the lanes, this worker's own first. They are a set because one visit may ask for two
+    /// more, so that repeats would multiply.
+    pub fn drive(&mut self, lanes: LaneSet, idle: &mut dyn Idle) {
+        let own = lanes.contains(self.worker).then_some(self.worker);
+        let others = lanes.iter().filter(|lane| *lane != self.worker);
         others.chain(own).for_each(|lane| self.errands.add(lane));
         let started = Instant::now();
         let pace = Pace {

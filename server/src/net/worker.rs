@@ -8,7 +8,7 @@ use super::scheduling::Scheduling;
 use crate::engine::Executor;
 use crate::server::Server;
 use mio::Poll;
-use ostraca_order::Lane;
+use ostraca_order::LaneSet;
 
 /// The loop of a worker that is not one of a [`super::Pair`].
 pub fn work(server: &Server, index: usize, poll: Poll) {
@@ -23,7 +23,7 @@ pub fn work(server: &Server, index: usize, poll: Poll) {
 pub struct Worker<'s> {
     executor: Executor<'s>,
     scheduling: Scheduling,
-    lanes: Vec<Lane>,
+    lanes: LaneSet,
 }
 
 impl<'s> Worker<'s> {
@@ -47,7 +47,7 @@ impl<'s> Worker<'s> {
         front.read_mail();
         let turns = front.fill_round();
         self.scheduling.note_turns(turns, front.now());
-        self.lanes.append(&mut front.lanes);
+        self.lanes |= std::mem::take(&mut front.lanes);
         turns > 0 || !self.lanes.is_empty()
     }
 
@@ -55,7 +55,7 @@ impl<'s> Worker<'s> {
     pub fn execute(&mut self, own: &mut Front<'s>) -> bool {
         let has_lanes = !self.lanes.is_empty();
         if has_lanes {
-            self.executor.drive(&mut self.lanes, own);
+            self.executor.drive(std::mem::take(&mut self.lanes), own);
         }
         has_lanes
     }

@@ -14,7 +14,7 @@ use crate::engine::{Idle, Mail, Merger, Parked, Planner, Pushes, Task};
 use crate::server::Server;
 use crate::stats::Counters;
 use mio::{Events, Interest, Poll, Registry, Token};
-use ostraca_order::{Lane, Plan};
+use ostraca_order::{LaneSet, Plan};
 use ostraca_protocol::Reply;
 use slab::Slab;
 use std::collections::{BTreeSet, VecDeque};
@@ -56,7 +56,7 @@ pub struct Front<'s> {
     replies: Reply,
     mail: Vec<Mail>,
     /// The lanes that this worker is bound to visit.
-    pub lanes: Vec<Lane>,
+    pub lanes: LaneSet,
 }
 
 impl<'s> Front<'s> {
@@ -81,7 +81,7 @@ impl<'s> Front<'s> {
             bulk: Bulk::new(server.regime.get().config.io_uring),
             replies: Reply::default(),
             mail: Vec::new(),
-            lanes: Vec::new(),
+            lanes: LaneSet::default(),
         }
     }
 
@@ -209,7 +209,7 @@ impl<'s> Front<'s> {
         // Answering a round that needs no shard may close a connection, which adds a task.
         while let Some(round) = self.planner.submit(self.now) {
             let lanes = round.lanes();
-            self.lanes.extend(lanes.iter());
+            self.lanes |= lanes;
             if lanes.is_empty() {
                 self.deliver(round, &Pushes::default());
             }
@@ -222,7 +222,7 @@ impl<'s> Front<'s> {
         for letter in mail.drain(..) {
             match letter {
                 Mail::Done(round, pushes) => self.deliver(round, &pushes),
-                Mail::Drain(lane) => self.lanes.push(lane),
+                Mail::Drain(lane) => self.lanes.insert(lane),
                 Mail::Connection(arrival) => self.welcome(*arrival),
                 Mail::Tasks(tasks) => {
                     // A round of their own, so that no reply waits for them.
