@@ -1,6 +1,8 @@
 //! How connections are accepted, limited and closed.
 
-use ostraca_test_support::{Client, Launch, at_1_and_4_workers, wait_until};
+use ostraca_test_support::{Client, Launch, PATIENCE, at_1_and_4_workers, wait_until};
+use socket2::SockRef;
+use std::net::TcpStream;
 
 #[test]
 fn protected_mode_is_on_and_admits_loopback_and_the_unix_socket() {
@@ -59,6 +61,26 @@ fn quit_answers_what_came_before_and_runs_nothing_after() {
         client.write("SET before x\r\nQUIT\r\nSET after x\r\n");
         assert_eq!(client.read_until_closed(), b"+OK\r\n+OK\r\n");
         server.client().check("MGET before after", "[x nil]");
+    });
+}
+
+/// telnet sends such a byte at an interrupt. The kernel ends a read there.
+#[test]
+fn requests_behind_urgent_data_are_answered() {
+    at_1_and_4_workers(|launch| {
+        let server = launch.start();
+        let socket = TcpStream::connect(server.address()).unwrap();
+        socket.set_nodelay(true).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut client = Client::over(socket.try_clone().unwrap());
+        client.check("PING", "PONG");
+        server.freeze();
+        client.send("ECHO before");
+        SockRef::from(&socket).send_out_of_band(b"!").unwrap();
+        client.send("ECHO after");
+        server.thaw();
+        client.check_next("before");
+        client.check_next("after");
     });
 }
 

@@ -40,8 +40,9 @@ pub struct Connection {
     pub output: Output,
     /// The socket may have input that has not been read.
     pub is_readable: bool,
-    /// The peer has finished sending, so the socket is read until it says so.
-    pub is_half_closed: bool,
+    /// A read may stop short of what there is to find: the end of the input, or the bytes behind
+    /// urgent data. So the socket is read until it has nothing.
+    pub may_read_short: bool,
     /// The length of the last read, which the next one is likely to have too.
     pub last_read: usize,
     /// The kept input may hold a whole request.
@@ -66,7 +67,7 @@ impl Connection {
             state: State::Idle,
             input: Input::default(),
             output: Output::default(),
-            is_half_closed: false,
+            may_read_short: false,
             last_read: 0,
             has_backlog: false,
             is_listed: false,
@@ -221,7 +222,7 @@ impl Connection {
             Err(_) => return Err(Hangup("a read failed")),
         };
         // A short read has emptied the socket, which saves the call that would only say so.
-        self.is_readable = length == room || length > 0 && self.is_half_closed;
+        self.is_readable = length == room || length > 0 && self.may_read_short;
         self.last_read = length;
         let activity = &self.dialogue.client.activity;
         activity.last_active.set(now as u64);

@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, kill_process, prlimit, waitid,
+};
 use tempfile::TempDir;
 
 use crate::{Client, Reply, wait_until};
@@ -259,6 +261,9 @@ impl Server {
     /// SIGSTOP: the server keeps its connections but answers nothing.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
+        // Its threads may run on for a moment after the signal.
+        let until = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.child)), until).expect("a child");
     }
 
     pub fn thaw(&self) {

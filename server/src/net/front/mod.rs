@@ -143,7 +143,7 @@ impl<'s> Front<'s> {
             let Token(slot) = event.token();
             let Some(connection) = self.connections.get_mut(slot) else { continue };
             let has_ended = event.is_read_closed() || event.is_error();
-            connection.is_half_closed |= has_ended;
+            connection.may_read_short |= has_ended || event.is_priority();
             connection.is_readable |= has_ended || event.is_readable();
             connection.output.is_stalled &= !(event.is_writable() || event.is_write_closed());
             enlist(&mut self.listed, slot, connection);
@@ -261,7 +261,7 @@ impl<'s> Front<'s> {
 
     fn welcome(&mut self, Arrival { id, mut stream, peer, session }: Arrival) {
         let slot = self.connections.vacant_key();
-        let interest = Interest::READABLE | Interest::WRITABLE;
+        let interest = Interest::READABLE | Interest::WRITABLE | Interest::PRIORITY;
         if let Err(error) = self.poll.registry().register(stream.source(), Token(slot), interest) {
             log::warn!("Cannot serve client {}: {error}", peer.address);
             self.server.connections.fetch_sub(1, Relaxed);
