@@ -30,6 +30,25 @@ pub struct Block(NonNull<[Bucket; BLOCK]>);
 // SAFETY: a block owns its buckets as a box would, and they are `Send`.
 unsafe impl Send for Block {}
 
+/// Whether enough pages have free blocks for moving some to be worth it.
+pub fn are_scattered() -> bool {
+    roomy().len() > 16
+}
+
+impl Block {
+    /// Moves to a lower page, if there is room in one and its own is partly free.
+    pub fn sink(&mut self) {
+        let page = self.0.addr().get() & !(PAGE_SIZE - 1);
+        let roomy = roomy();
+        if roomy.contains_key(&page) && roomy.keys().next() != Some(&page) {
+            drop(roomy);
+            let mut lower = Self::default();
+            lower.swap_with_slice(&mut **self);
+            *self = lower;
+        }
+    }
+}
+
 impl Default for Block {
     fn default() -> Self {
         let mut roomy = roomy();

@@ -49,6 +49,11 @@ impl Buckets {
         self.len = (kept.len() * BLOCK).max(1);
     }
 
+    /// See [`Block::sink`].
+    pub fn sink(&mut self) {
+        self.blocks.iter_mut().flatten().for_each(Block::sink);
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> Option<&Bucket> {
         Some(&self.blocks.get(index / BLOCK)?.as_deref()?[index % BLOCK])

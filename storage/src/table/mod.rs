@@ -76,6 +76,8 @@ pub struct Table {
     earliest: i64,
     /// The segment at which the search for due keys goes on.
     due_cursor: usize,
+    /// The segment whose buckets were the last to be packed.
+    packing_cursor: usize,
     /// The mark of the entries that the current or last snapshot does not need.
     saved_mark: bool,
 }
@@ -92,6 +94,7 @@ impl Default for Table {
             volatile: 0,
             earliest: i64::MAX,
             due_cursor: 0,
+            packing_cursor: 0,
             saved_mark: false,
         }
     }
@@ -244,7 +247,11 @@ impl Table {
     /// Removes a key. Returns its value if that was an object, for the caller to keep or free.
     pub fn remove(&mut self, position: Position) -> Option<Value> {
         let segment = position.segment as usize;
+        let buckets = self.segments[segment].bucket_count();
         let slot = self.segments[segment].remove(position.place());
+        if self.segments[segment].bucket_count() < buckets {
+            self.pack_buckets();
+        }
         self.len -= 1;
         self.volatile -= usize::from(slot.is_volatile());
         if self.segments[segment].len() <= Segment::MERGE_LEN {
@@ -311,6 +318,20 @@ impl Table {
                     self.segments.iter().filter(|segment| segment.depth == self.depth).count();
                 self.segments.shrink_to_fit();
             }
+            self.pack_buckets();
+        }
+    }
+
+    /// A segment that shrinks leaves holes among the others' buckets, so it has a few of them move
+    /// together. Otherwise half of the buckets' memory would stay resident, and hold nothing.
+    #[cold]
+    fn pack_buckets(&mut self) {
+        const SEGMENTS: usize = 8;
+        if blocks::are_scattered() {
+            for _ in 0..SEGMENTS.min(self.segments.len()) {
+                self.packing_cursor = (self.packing_cursor + 1) % self.segments.len();
+                self.segments[self.packing_cursor].sink_buckets();
+            }
         }
     }
 
@@ -323,7 +344,7 @@ impl Table {
 
 /// Most keys are short enough for a call to `memcmp` to cost more than the comparison.
 #[inline(always)]
-fn are_equal(one: &[u8], other: &[u8]) -> bool {
+pub(crate) fn are_equal(one: &[u8], other: &[u8]) -> bool {
     fn ends_match<const N: usize>(one: &[u8], other: &[u8]) -> bool {
         (one.first_chunk::<N>() == other.first_chunk())
             & (one.last_chunk::<N>() == other.last_chunk())

@@ -186,6 +186,10 @@ impl Segment {
         slots.into_iter().for_each(|slot| _ = self.insert(slot));
     }
 
+    pub fn sink_buckets(&mut self) {
+        self.buckets.sink();
+    }
+
     /// Empties the segment.
     pub fn take_slots(&mut self) -> impl Iterator<Item = Slot> {
         self.len = 0;
