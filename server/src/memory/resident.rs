@@ -134,7 +134,9 @@ pub(super) fn release(server: &Server, limit: usize) {
     // Only growth is answered, so that a lowered budget costs no more keys than it must.
     let (before, danger) = (shared.last_resident.swap(resident, Relaxed), danger(limit));
     let growth = resident.saturating_sub(before.max(danger));
-    let relief = before.max(danger).saturating_sub(resident) + limit / 256;
+    // Well past the danger, the reserve must not fade faster than a slow creep would build it.
+    let fading = limit / if resident > danger.saturating_add(limit / 32) { 4096 } else { 256 };
+    let relief = before.max(danger).saturating_sub(resident) + fading;
     let reserve = (shared.reserve.load(Relaxed) + RESERVE_GAIN * growth).saturating_sub(relief);
     // A few megabytes are not worth any keys, even where they are much of a tiny budget.
     let most =
