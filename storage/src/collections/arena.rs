@@ -76,9 +76,12 @@ impl Arena {
         })
     }
 
+    /// Fetches as much as a short record takes, which may lie across two cache lines.
     #[inline]
     pub fn prefetch(&self, offset: u32) {
-        self.bytes.get(offset as usize).inspect(|start| warming::prefetch(*start));
+        for at in [offset as usize, offset as usize + 23] {
+            self.bytes.get(at).inspect(|byte| warming::prefetch(*byte));
+        }
     }
 
     /// Overwrites a record's last element, if the new one is short and has the same length.

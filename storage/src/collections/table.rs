@@ -10,6 +10,7 @@ use super::index::{Index, Segment, Store};
 use super::sample;
 use super::warming::Warm;
 use crate::Random;
+use crate::table::are_equal;
 
 #[derive(Clone, Default)]
 struct Records<const N: usize>(Arena);
@@ -31,7 +32,7 @@ impl<const N: usize> Store for Records<N> {
 impl<const N: usize> Segment<Records<N>> {
     #[inline]
     fn place(&self, hash: u32, key: &[u8]) -> Option<usize> {
-        self.find(hash, |offset| self.store.0.get(offset) == [key])
+        self.find(hash, |offset| are_equal(self.store.0.get::<1>(offset)[0], key))
     }
 
     fn release(&mut self, offset: u32) {
