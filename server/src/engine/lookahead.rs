@@ -157,7 +157,7 @@ fn for_each_with_table(
 
 #[inline(never)]
 fn warm_members(keys: &[Located], round: &Round, steps: &[u32], shards: &[Box<Shard>]) {
-    collections::warm(std::array::from_fn(|at| {
+    collections::warm::<GROUP>(std::array::from_fn(|at| {
         let (key, step) = (keys.get(at)?, &round.steps[steps[at] as usize]);
         let args = Some(round.args(&step.spans)).filter(|_| step.visits_member)?;
         let entry = shards[key.shard].table(key.database)?.guessed_entry(&key.guess)?;

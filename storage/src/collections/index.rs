@@ -28,12 +28,7 @@ const VACANT: Slot = Slot { hash: 0, value: u32::MAX };
 /// size classes half empty behind them.
 #[inline]
 pub fn short_hash(bytes: &[u8]) -> u32 {
-    shorten(crate::hash(bytes))
-}
-
-#[inline]
-pub fn shorten(hash: u64) -> u32 {
-    let even = hash >> 32;
+    let even = crate::hash(bytes) >> 32;
     ((2 * even + ((even * even) >> 32)) / 3) as u32
 }
 

@@ -5,9 +5,9 @@
 //!
 //! Invariant: nothing is changed, and a wrong member costs only time.
 
-use super::index::shorten;
+use super::index::short_hash;
 use super::{Hash, List, Set, SortedSet};
-use crate::{Entry, Kind, TOGETHER, hash_together};
+use crate::{Entry, Kind};
 
 /// A collection that can be approached a level at a time.
 pub(super) trait Warm {
@@ -33,7 +33,7 @@ impl<T: Warm> Warm for triomphe::Arc<T> {
 }
 
 /// Takes entries, each with the member that will probably be looked for in it.
-pub fn warm(visits: [Option<(Entry<'_>, &[u8])>; TOGETHER]) {
+pub fn warm<const N: usize>(visits: [Option<(Entry<'_>, &[u8])>; N]) {
     let step = |entry: Entry<'_>, hash, level| match entry.kind() {
         Kind::Hash => entry.object().is_some_and(|it: &Hash| it.warm(hash, level)),
         Kind::Set => entry.object().is_some_and(|it: &Set| it.warm(hash, level)),
@@ -42,14 +42,15 @@ pub fn warm(visits: [Option<(Entry<'_>, &[u8])>; TOGETHER]) {
         Kind::String | Kind::Stream | Kind::Bloom => false,
     };
     // The first level needs no hash, and a small collection has no other.
-    let mut visits = visits.map(|visit| visit.filter(|(entry, _)| step(*entry, 0, 0)));
-    let Some(&(_, filler)) = visits.iter().flatten().next() else { return };
-    let members = visits.map(|visit| visit.map_or(filler, |(_, member)| member));
-    let hashes = hash_together(&members).map(shorten);
+    let mut unfinished = visits.map(|visit| {
+        visit
+            .filter(|(entry, _)| step(*entry, 0, 0))
+            .map(|(entry, member)| (entry, short_hash(member)))
+    });
     let mut level = 1;
-    while visits.iter().any(Option::is_some) {
-        for (visit, hash) in visits.iter_mut().zip(hashes) {
-            visit.take_if(|(entry, _)| !step(*entry, hash, level));
+    while unfinished.iter().any(Option::is_some) {
+        for visit in &mut unfinished {
+            visit.take_if(|(entry, hash)| !step(*entry, *hash, level));
         }
         level += 1;
     }
