@@ -161,6 +161,8 @@ pub struct Stats {
     pub tally: Tally,
     /// By error code.
     pub errors: Mutex<BTreeMap<Vec<u8>, u64>>,
+    /// The epoch in which the script that this worker is running began, or 0 if it runs none.
+    pub script_epoch: Counter,
 }
 
 impl Stats {
@@ -173,6 +175,7 @@ impl Stats {
             commands: (0..commands).map(|_| CommandStats::default()).collect(),
             tally: Tally::default(),
             errors: Mutex::default(),
+            script_epoch: Counter::default(),
         }
     }
 

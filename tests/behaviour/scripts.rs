@@ -166,6 +166,57 @@ fn a_slow_function_is_shown_and_killed() {
     });
 }
 
+/// Starts `command`, which logs "begun" and then runs on. Returns its connection, and another.
+fn begin(server: &Server, command: &[&str]) -> (Client, Client) {
+    let (mut runner, other) = (server.client(), server.client());
+    runner.send(command.to_vec());
+    wait_until("the script runs", || server.log().contains("begun"));
+    (runner, other)
+}
+
+const BEGIN: &str = "redis.log(redis.LOG_WARNING, 'begun')";
+
+#[test]
+fn script_kill_before_the_threshold_waits_for_it() {
+    at_1_and_4_workers(|launch| {
+        let server = launch.flags("--busy-reply-threshold 500").start();
+        let source = format!("{BEGIN} {ENDLESS}");
+        let (mut runner, mut other) = begin(&server, &["EVAL", &source, "0"]);
+        other.ok("SCRIPT KILL");
+        assert!(runner.read().to_string().contains("killed by user"));
+        other.check("PING", "PONG");
+    });
+}
+
+#[test]
+fn function_stats_and_kill_before_the_threshold_wait_for_it() {
+    for asks_first in [true, false] {
+        let server = Launch::ostraca().workers(4).flags("--busy-reply-threshold 500").start();
+        let library =
+            format!("#!lua name=l\nredis.register_function('f', function() {BEGIN} {ENDLESS} end)");
+        server.client().check(["FUNCTION", "LOAD", &library], "l");
+        let (mut runner, mut other) = begin(&server, &["FCALL", "f", "0"]);
+        if asks_first {
+            assert_eq!(
+                other.call("FUNCTION STATS").field("running_script").field("name").text(),
+                "f"
+            );
+        }
+        other.ok("FUNCTION KILL");
+        assert!(runner.read().to_string().contains("killed by user"));
+    }
+}
+
+#[test]
+fn script_kill_spares_a_script_that_ends_before_the_threshold() {
+    let server = Launch::ostraca().workers(4).flags("--busy-reply-threshold 600000").start();
+    let source = format!("{BEGIN} for i = 1, 2e7 do end redis.log(redis.LOG_WARNING, 'through')");
+    let (mut runner, mut other) = begin(&server, &["EVAL", &source, "0"]);
+    other.fails("SCRIPT KILL", "NOTBUSY");
+    assert!(server.log().contains("through"));
+    assert_eq!(runner.read().to_string(), "nil");
+}
+
 #[test]
 fn functions_and_their_writes_survive_a_restart() {
     for (flags, last_words) in [("--appendonly yes", "ECHO OK"), ("", "SAVE")] {

@@ -8,6 +8,7 @@ use super::{Dialogue, Stop};
 use crate::client::{Caller, CallerFlags};
 use crate::commands::{CommandError, Flag, Reach, Registered, Verb};
 use crate::observe::{Call, monitor};
+use crate::scripting::ScriptWait;
 use crate::server::Server;
 use crate::stats::Stats;
 use crate::unshared;
@@ -142,6 +143,11 @@ impl Desk<'_> {
         }
         match command.reach {
             Reach::Transaction(verb) => self.plan_verb(plan, dialogue, verb, request),
+            Reach::Connection
+                if command.is(Flag::AwaitsScripts) && !dialogue.script_wait.is_over(server) =>
+            {
+                Next::Postpone(self.now + ScriptWait::RETRY_MILLISECONDS)
+            }
             Reach::Connection => self.run_here(plan, dialogue, request),
             _ if !(command.may_block)(args) => {
                 plan.route(server, request);

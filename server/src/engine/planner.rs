@@ -13,6 +13,7 @@ use super::plan::{Batch, Plan, Round, Task};
 use super::transaction::Transaction;
 use crate::client::{Caller, CallerFlags, Client};
 use crate::commands::{Reach, Registered, Verb};
+use crate::scripting::ScriptWait;
 use crate::server::Server;
 use ostraca_acl::User;
 use ostraca_order::{LaneSet, Plan as _};
@@ -48,6 +49,7 @@ pub struct Dialogue {
     pub link: Option<LinkHold>,
     /// The bytes still to come of a memcached item that was refused.
     pub skip: usize,
+    pub(super) script_wait: ScriptWait,
 }
 
 impl Dialogue {
@@ -61,6 +63,7 @@ impl Dialogue {
             transaction: Transaction::default(),
             link: None,
             skip: 0,
+            script_wait: ScriptWait::default(),
         }
     }
 

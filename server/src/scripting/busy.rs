@@ -8,6 +8,7 @@ use crate::engine::Keyspace;
 use crate::lock;
 use crate::server::Server;
 use ostraca_protocol::ArgBuffer;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
@@ -115,6 +116,47 @@ impl Overdue {
             idle.serve_connections();
         }
         script.is_killed()
+    }
+}
+
+/// Goes up with each [`ScriptWait`], which can so tell the scripts that began before it from later
+/// ones. A script only reads it, so that running one writes to no memory that threads share.
+#[derive(Default)]
+pub(super) struct Epoch(AtomicU64);
+
+impl Epoch {
+    /// Never 0.
+    pub fn current(&self) -> u64 {
+        self.0.load(Relaxed) + 1
+    }
+
+    /// Returns the epoch that it ends.
+    fn advance(&self) -> u64 {
+        self.0.fetch_add(1, Relaxed) + 1
+    }
+}
+
+/// A connection's SCRIPT KILL, FUNCTION KILL or FUNCTION STATS, waiting for the scripts that were
+/// running when it arrived. Redis would not read the command until those end or become overdue.
+/// Later scripts do not prolong the wait, so a stream of them cannot starve it.
+#[derive(Default)]
+pub struct ScriptWait {
+    /// The last epoch whose scripts it waits for.
+    epoch: Option<u64>,
+}
+
+impl ScriptWait {
+    /// How soon to ask again. Polling spares every script the cost of telling anyone that it ended.
+    pub const RETRY_MILLISECONDS: i64 = 2;
+
+    /// Whether the command may run now. The first call begins the wait.
+    pub fn is_over(&mut self, server: &Server) -> bool {
+        let epoch = self.epoch.take().unwrap_or_else(|| server.scripts.epoch.advance());
+        let is_running = server.stats().any(|it| (1..=epoch).contains(&it.script_epoch.get()));
+        if is_running && server.scripts.overdue.first().is_none() {
+            self.epoch = Some(epoch);
+        }
+        self.epoch.is_none()
     }
 }
 

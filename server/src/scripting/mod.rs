@@ -9,7 +9,7 @@ mod cache;
 mod functions;
 mod run;
 
-pub use busy::Language;
+pub use busy::{Language, ScriptWait};
 pub use functions::Functions;
 pub use run::{Invocation, compile, flush_scripts, run_function, run_script};
 #[cfg(test)]
@@ -25,6 +25,7 @@ use std::sync::atomic::AtomicUsize;
 pub struct Scripts {
     pub cache: cache::Cache,
     pub overdue: busy::Overdue,
+    epoch: busy::Epoch,
     pub functions: functions::Catalogue,
     /// The memory of all workers' Lua states for EVAL.
     pub interpreter_bytes: AtomicUsize,

@@ -180,6 +180,7 @@ fn run(
 
     let (caller, start) = (db.caller, reply.mark());
     db.caller.flags = (caller.flags - CallerFlags::SUBSCRIBED) | CallerFlags::SCRIPT;
+    db.stats.script_epoch.set(db.server.scripts.epoch.current());
     let outcome = BUFFERS.with_borrow_mut(|buffers| {
         let outcome = db.nested(|db| {
             execute(&call, &mut Bridge { db, run: &mut run, buffers }, reply.bytes_mut())
@@ -187,6 +188,7 @@ fn run(
         recycle(buffers.reply.bytes_mut());
         outcome
     });
+    db.stats.script_epoch.set(0);
     db.caller = caller;
 
     if let Some(script) = &run.overdue {

@@ -134,6 +134,8 @@ pub enum Flag {
     AnswersTimeout,
     /// Takes constant time, although Redis does not call it fast.
     Brief,
+    /// Needs no shard, but waits until the running scripts end or pass `busy-reply-threshold`.
+    AwaitsScripts,
 }
 
 /// Which shards a command needs.

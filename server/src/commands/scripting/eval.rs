@@ -182,7 +182,7 @@ const SCRIPT_KILL: Command = Command {
     name: "kill",
     summary: "Ends a script that has run too long, unless it has written.",
     arity: Exactly(2),
-    flags: &[NoScript, AllowBusy],
+    flags: &[NoScript, AllowBusy, AwaitsScripts],
     reach: Reach::Connection,
     run: script_kill,
     ..Command::DEFAULT

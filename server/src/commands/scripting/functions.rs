@@ -223,7 +223,7 @@ const FUNCTION_KILL: Command = Command {
     name: "kill",
     summary: "Ends a function that has run too long, unless it has written.",
     arity: Exactly(2),
-    flags: &[NoScript, AllowBusy],
+    flags: &[NoScript, AllowBusy, AwaitsScripts],
     reach: Reach::Connection,
     run: function_kill,
     ..Command::DEFAULT
@@ -239,7 +239,7 @@ const FUNCTION_STATS: Command = Command {
     name: "stats",
     summary: "Counts the functions, and shows one that has run too long.",
     arity: Exactly(2),
-    flags: &[NoScript, AllowBusy],
+    flags: &[NoScript, AllowBusy, AwaitsScripts],
     reach: Reach::Connection,
     run: function_stats,
     ..Command::DEFAULT
