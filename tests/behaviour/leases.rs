@@ -68,6 +68,78 @@ fn a_holder_that_dies_is_replaced_by_one_waiter_and_a_wait_can_run_out() {
     first.check(format!("CACHE.RELEASE key {token}"), "0");
 }
 
+/// Takes a lease, and returns its token once housekeeping has seen its deadline pass.
+fn lapsed_lease(client: &mut Client, key: &str) -> String {
+    let token = lease(client, &format!("{key} LEASE 1"), "miss");
+    // The tag puts both keys on one shard, and only housekeeping wakes a waiter at a deadline.
+    lease(client, &format!("{{{key}}}:clock LEASE 20"), "miss");
+    let clock = lease(client, &format!("{{{key}}}:clock WAIT 600000"), "miss");
+    client.check(format!("CACHE.RELEASE {{{key}}}:clock {clock}"), "1");
+    token
+}
+
+#[test]
+fn a_load_that_outlasts_its_lease_is_stored() {
+    at_1_and_4_workers(|launch| {
+        let server = launch.start();
+        let client = &mut server.client();
+        let token = lapsed_lease(client, "row");
+        client.check(format!("CACHE.SET row {token} slow EX 600"), "1");
+        client.check(format!("CACHE.SET row {token} again EX 600"), "0");
+        client.check("CACHE.GET row", "[hit slow nil]");
+
+        let token = lapsed_lease(client, "gone");
+        client.check(format!("CACHE.ABSENT gone {token} EX 600"), "1");
+        client.check("CACHE.GET gone", "[absent nil nil]");
+    });
+}
+
+#[test]
+fn a_late_load_overwrites_neither_an_invalidation_nor_a_takeover() {
+    let server = Launch::ostraca().workers(4).start();
+    let client = &mut server.client();
+    for event in ["DEL key", "UNLINK key", "SET key new", "FLUSHDB", "SWAPDB 0 1", "CACHE.GET key"]
+    {
+        client.call("DEL key");
+        let token = lapsed_lease(client, "key");
+        client.call(event);
+        client.check(format!("CACHE.SET key {token} old EX 9"), "0");
+        client.check(format!("CACHE.ABSENT key {token} EX 9"), "0");
+    }
+}
+
+#[test]
+fn a_user_who_cannot_store_a_key_takes_no_lease_on_it() {
+    let server = Launch::ostraca().workers(4).start();
+    let writer = &mut server.client();
+    for rules in ["~* +@read", "%R~* +@all", "%R~* +@read (~other:* +@write)"] {
+        writer.ok("FLUSHALL");
+        writer.ok(format!("ACL SETUSER reader reset on >pw {rules}"));
+        let reader = &mut server.client();
+        reader.ok("AUTH reader pw");
+        let void = lease(reader, "key LEASE 3600000", "miss");
+        writer.check(format!("CACHE.SET key {void} row EX 9"), "0");
+
+        let token = lease(writer, "key LEASE 600000", "miss");
+        reader.check("CACHE.GET key", "[busy nil nil]");
+        reader.check(format!("CACHE.RELEASE key {token}"), "0");
+        writer.check(format!("CACHE.SET key {token} row PX 1 STALE 600000"), "1");
+        reader.wait_for("CACHE.GET key LEASE 3600000", "[stale row nil]");
+        lease(writer, "key", "refresh");
+    }
+}
+
+#[test]
+fn a_read_only_replica_gives_no_lease() {
+    let primary = Launch::ostraca().start();
+    let replica = Launch::ostraca().flags(&format!("--replicaof 127.0.0.1 {}", primary.port()));
+    let replica = replica.start();
+    let client = &mut replica.client();
+    client.wait_for_info("master_link_status", "up");
+    lease(client, "key LEASE 3600000", "miss");
+    lease(client, "key", "miss");
+}
+
 #[test]
 fn any_write_ends_a_lease() {
     let server = Launch::ostraca().workers(4).start();

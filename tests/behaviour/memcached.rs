@@ -1,6 +1,6 @@
 //! What the memcached port shares with the Redis port. `outside` compares it with memcached.
 
-use std::io::Read;
+use std::io::{BufRead, Read};
 
 use ostraca_test_support::{Client, Launch, Server};
 
@@ -43,6 +43,41 @@ fn the_right_to_recache_is_the_lease() {
     exchange(&mut memcached, "ms key 1\r\nx\r\nmd key I\r\n", "HD\r\nHD\r\n");
     assert!(redis.call("CACHE.GET key LEASE 600000").to_string().starts_with("[refresh x"));
     exchange(&mut memcached, "mg key v\r\n", "VA 1 Z X\r\nx\r\n");
+}
+
+#[test]
+fn a_user_who_may_only_read_wins_no_right_to_recache() {
+    let (server, mut writer) = start("");
+    let redis = &mut server.client();
+    exchange(&mut writer, "ms old 1 T600\r\nx\r\nmd old I\r\n", "HD\r\nHD\r\n");
+    exchange(&mut writer, "ms due 1 T600\r\nx\r\n", "HD\r\n");
+    let requests = "mg key N99999\r\nmg old\r\nmg due R9999\r\n";
+    redis.ok("ACL SETUSER default -@write");
+    exchange(&mut writer, requests, "EN\r\nHD X\r\nHD\r\n");
+    redis.ok("ACL SETUSER default +@all");
+    exchange(&mut writer, requests, "HD W\r\nHD X W\r\nHD W\r\n");
+}
+
+#[test]
+fn an_item_is_stored_after_its_lease_has_run_out() {
+    let (_server, mut memcached) = start("");
+    memcached.write("mg key c N1\r\n");
+    let mut line = String::new();
+    memcached.reader().read_line(&mut line).unwrap();
+    let version = line.strip_prefix("HD c").and_then(|it| it.strip_suffix(" W\r\n")).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(1200));
+    exchange(&mut memcached, "mg key\r\n", "EN\r\n");
+    exchange(&mut memcached, &format!("ms key 1 C{version}\r\nx\r\n"), "HD\r\n");
+}
+
+#[test]
+fn a_touch_that_removes_an_item_ends_its_lease() {
+    let (server, mut memcached) = start("");
+    let redis = &mut server.client();
+    exchange(&mut memcached, "ms key 1\r\nx\r\nmd key I\r\n", "HD\r\nHD\r\n");
+    let token = redis.call("CACHE.GET key").items()[2].text();
+    exchange(&mut memcached, "touch key -1\r\n", "TOUCHED\r\n");
+    redis.check(format!("CACHE.SET key {token} old EX 9"), "0");
 }
 
 #[test]

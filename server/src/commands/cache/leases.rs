@@ -2,10 +2,12 @@
 //! use the old one.
 
 use super::{jitter, marks};
+use crate::access;
+use crate::commands::Registered;
 use crate::commands::keys::expiry::TimeForm;
 use crate::commands::prelude::*;
 use crate::commands::strings::{SET_EVENT, log_as_set};
-use crate::engine::{Note, Wait};
+use crate::engine::{Note, Wait, unique_number};
 use ostraca_storage::{Content, Entry, Extension, Kind};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -22,7 +24,17 @@ fn token(lease: u64) -> String {
 }
 
 fn holds_lease(db: &Keyspace, key: &[u8], given: &[u8]) -> bool {
-    matches!(db.note(key), Some((Note::Lease(lease), _)) if token(lease).as_bytes() == given)
+    db.last_lease(key).is_some_and(|lease| token(lease).as_bytes() == given)
+}
+
+/// Whether the caller could store a value at the key that is argument 1. A lease makes others wait
+/// for that value, so a caller who could not gets none.
+pub fn may_lease(db: &Keyspace, args: Args) -> bool {
+    static STORES: LazyLock<[Registered; 2]> = LazyLock::new(|| {
+        ["cache.set", "set"].map(|name| Registered::standing_for(name, &CACHE_SET))
+    });
+    !db.regime().is_read_only()
+        && STORES.iter().any(|command| access::would_allow(db, command, args.slice(0..2)))
 }
 
 pub fn is_stale(entry: Entry, now: i64) -> bool {
@@ -63,11 +75,12 @@ fn cache_get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let value = entry.map(|entry| entry.string().ok_or(CommandError::WrongType)).transpose()?;
     let is_fresh = entry.is_some_and(|entry| !is_stale(entry, db.now()));
     let note = if is_fresh { None } else { db.note(key).map(|(note, _)| note) };
+    let is_leased = !is_fresh && note.is_none() && may_lease(db, args);
     let counters = &db.stats.counters;
     let (status, counter) = match (value, note) {
         _ if is_fresh => ("hit", None),
-        (Some(_), None) => ("refresh", Some(&counters.cache_stale_answers)),
-        (Some(_), Some(_)) => ("stale", Some(&counters.cache_stale_answers)),
+        (Some(_), _) if is_leased => ("refresh", Some(&counters.cache_stale_answers)),
+        (Some(_), _) => ("stale", Some(&counters.cache_stale_answers)),
         (None, None) => ("miss", None),
         (None, Some(Note::Absent)) => ("absent", Some(&counters.cache_absent_answers)),
         (None, Some(Note::Lease(_))) => ("busy", Some(&counters.cache_busy_answers)),
@@ -91,9 +104,17 @@ fn cache_get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             return Ok(());
         }
     }
-    counter.inspect(|counter| counter.add(1));
-    reply
-        .bulk_or_null((!is_fresh && note.is_none()).then(|| token(db.grant_lease(key, lease_end))));
+    if let Some(counter) = counter {
+        counter.add(1);
+    }
+    if is_leased {
+        reply.bulk(token(db.grant_lease(key, lease_end)));
+    } else if status == "miss" {
+        // Callers load the value only if they get a token. This one stands for no lease.
+        reply.bulk(token(unique_number()));
+    } else {
+        reply.null();
+    }
     Ok(())
 }
 
@@ -182,7 +203,8 @@ const CACHE_RELEASE: Command = Command {
 };
 
 fn cache_release(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    let is_held = holds_lease(db, &args[1], &args[2]);
+    // A token is no secret: it can be guessed from an earlier one.
+    let is_held = holds_lease(db, &args[1], &args[2]) && may_lease(db, args);
     if is_held {
         db.end_note(&args[1]);
     }

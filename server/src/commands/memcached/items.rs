@@ -7,7 +7,7 @@ use crate::commands::cache::{jitter, marks};
 use crate::commands::keys::expiry::expire_at;
 use crate::commands::prelude::*;
 use crate::commands::strings::{SET_EVENT, log_as_set};
-use crate::engine::{Note, unique_number};
+use crate::engine::unique_number;
 use ostraca_protocol::memcached::number;
 use ostraca_storage::{Content, Entry, Extension};
 
@@ -87,10 +87,13 @@ pub fn remove(db: &mut Keyspace, name: &[u8]) {
     }
 }
 
-/// Gives an item a new time to live. A lease on it goes on, since its value stays.
+/// Gives an item a new time to live. A lease on it goes on, unless that time removes the item.
 pub fn touch(db: &mut Keyspace, name: &[u8], exptime: i64) -> bool {
     let exists = Item::of(db.peek(name)).is_some();
     let deadline = deadline(db, name, exptime);
+    if exists && matches!(deadline, Deadline::At(deadline) if db.has_passed(deadline)) {
+        db.end_note(name);
+    }
     let mut key = db.open_keeping_note(name);
     match deadline {
         Deadline::At(deadline) if exists => expire_at(&mut key, name, deadline),
@@ -143,7 +146,7 @@ pub fn store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
     match (store.if_version.filter(|_| store.mode != Mode::Add), item) {
         (None, _) => {}
         // The lease that `mg` gives for a missing item has a version too.
-        (Some(given), None) if db.note(key).is_some_and(|(note, _)| note == Note::Lease(given)) => {
+        (Some(given), None) if db.last_lease(key) == Some(given) => {
             write(db, key, store.value, deadline, marks);
             return Stored::Yes;
         }

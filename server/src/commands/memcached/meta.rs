@@ -5,7 +5,7 @@ use super::flags::{self, Facts, Flags};
 use super::items::{
     self, Counted, Item, Mode, NOT_A_NUMBER, Store, Stored, write_number, write_value,
 };
-use crate::commands::cache::leases::{DEFAULT_LEASE, is_stale};
+use crate::commands::cache::leases::{DEFAULT_LEASE, is_stale, may_lease};
 use crate::commands::prelude::*;
 use crate::engine::Note;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -71,7 +71,9 @@ fn seconds_left(db: &Keyspace, deadline: Option<i64>) -> Option<i64> {
 pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     with_flags(args, reply, |meta, reply| {
         let Meta { key, flags } = meta;
-        let Some(item) = Item::of(db.inspect(key)) else { return get_missing(db, &meta, reply) };
+        let Some(item) = Item::of(db.inspect(key)) else {
+            return get_missing(db, args, &meta, reply);
+        };
         let (now, idle_seconds, is_stale) =
             (db.now(), db.idle_seconds(item.entry), is_stale(item.entry, db.now()));
         let (old_deadline, new_time) = (item.entry.deadline(), flags.number(b'T'));
@@ -89,8 +91,9 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let states = match (db.note(key).is_some(), is_stale) {
             (true, true) => " Z X",
             (true, false) => " Z",
-            (false, true) => " X W",
-            (false, false) if is_due => " W",
+            (false, true) if may_lease(db, args) => " X W",
+            (false, true) => " X",
+            (false, false) if is_due && may_lease(db, args) => " W",
             (false, false) => "",
         };
         if states.ends_with('W') {
@@ -109,10 +112,15 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 /// A leased key shows as an empty item, which is how memcached holds the place.
-fn get_missing(db: &mut Keyspace, meta: &Meta, reply: &mut Reply) -> Result<(), Refusal> {
+fn get_missing(
+    db: &mut Keyspace,
+    args: Args,
+    meta: &Meta,
+    reply: &mut Reply,
+) -> Result<(), Refusal> {
     let (lease, deadline, state) = match (db.note(meta.key), meta.flags.number(b'N')) {
         (Some((Note::Lease(lease), deadline)), _) => (lease, deadline, " Z"),
-        (None, Some(exptime)) => {
+        (None, Some(exptime)) if may_lease(db, args) => {
             let deadline = items::time(db, exptime).unwrap_or(db.now() + DEFAULT_LEASE);
             (db.grant_lease(meta.key, deadline), deadline, " W")
         }
