@@ -151,16 +151,8 @@ fn start_workers(
     let server = Server::new(regime, file, commands, listeners, wakers);
     // Workers end only with the process.
     let shared: &'static Server = Box::leak(Box::new(Arc::clone(&server)));
-    let mut polls = polls.into_iter().enumerate();
-    while let Some((index, poll)) = polls.next() {
-        let Some((second, second_poll)) = polls.next() else {
-            spawn_worker(index, move || net::work(shared, index, poll))?;
-            break;
-        };
-        let pair = net::Pair::new(shared, [index, second], second_poll).map_err(cannot_poll)?;
-        let pair: &'static _ = Box::leak(Box::new(pair));
-        spawn_worker(index, move || pair.work_as_first(poll))?;
-        spawn_worker(second, move || pair.work_as_second())?;
+    for (index, poll) in polls.into_iter().enumerate() {
+        spawn_worker(index, move || net::work(shared, index, poll))?;
     }
     Ok(server)
 }

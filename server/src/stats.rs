@@ -77,8 +77,6 @@ counters! {
     ostraca_parts,
     ostraca_rendezvous,
     ostraca_wakeups,
-    /// Times that a worker has lent its connections to its partner.
-    ostraca_lendings,
     /// Time around the ticket lock, for one round in every 64.
     ostraca_ticket_sample_nanoseconds,
     ostraca_ticket_samples,

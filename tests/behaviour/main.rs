@@ -10,7 +10,6 @@ mod compat;
 mod connections;
 mod expiry;
 mod leases;
-mod lending;
 mod memcached;
 mod memory;
 mod metrics;

@@ -79,7 +79,6 @@ choices! {
     AppendFsync { EverySecond = "everysec", Always = "always", No = "no" }
     /// Which connections may do something dangerous.
     Allowed { No = "no", Yes = "yes", Local = "local" }
-    Lending { Auto = "auto", Always = "always", Never = "never" }
     PubsubDefault { AllChannels = "allchannels", ResetChannels = "resetchannels" }
     TlsAuthClients { No = "no", Yes = "yes", Optional = "optional" }
     TlsAuthUser { CommonName = "CN", Off = "off" }

@@ -17,8 +17,6 @@ topic! { network "Network"
     tcp_keepalive: u64 = "300", Integer(0, INT);
     /// Read and write a round's sockets in one system call each, where the kernel allows io_uring.
     io_uring: bool = "yes", Switch, Immutable, Restatable;
-    /// When one thread serves the connections of two workers. `auto` is while they compete for a core.
-    lend_connections: Lending = "auto", Choice;
     /// The port for memcached's text and meta protocols. 0 turns it off.
     memcached_port: u16 = "0", PORT, Immutable, Restatable;
     /// The largest item that the memcached port stores.

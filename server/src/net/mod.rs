@@ -2,15 +2,15 @@
 
 mod bulk;
 mod connection;
-mod crowding;
+
 mod front;
 mod input;
 mod listener;
 mod outbound;
 mod output;
-mod pair;
+
 mod ring;
-mod scheduling;
+
 mod sockets;
 mod stream;
 mod tls;
@@ -18,7 +18,7 @@ mod worker;
 
 pub use listener::{Arrival, listen};
 pub use outbound::Outbound;
-pub use pair::Pair;
+
 pub use sockets::Listeners;
 pub use stream::Stream;
 pub use tls::Contexts;

@@ -1,4 +1,4 @@
-//! The directives that tune only the insides of Redis or Valkey.
+//! The directives that tune only the insides of Redis, Valkey or an earlier ostraca.
 
 use super::*;
 
@@ -118,6 +118,7 @@ pub(super) fn unlisted() -> Vec<Setting> {
         "io-threads-always-active" = "no", Switch;
         "io-threads-do-reads" = "no", Switch;
         "key-load-delay" = "0", ANY_INTEGER;
+        "lend-connections" = "auto", OneOf(&["auto", "always", "never"]);
         "list-max-ziplist-entries" = "512", ANY_INTEGER;
         "list-max-ziplist-value" = "64", ANY_INTEGER;
         "loading-process-events-interval-bytes" = "2097152", Memory(0, LONG);

@@ -13,7 +13,7 @@ use crate::clock;
 use crate::engine::{Idle, Mail, Merger, Parked, Planner, Pushes, Task};
 use crate::server::Server;
 use crate::stats::Counters;
-use mio::{Events, Interest, Poll, Registry, Token};
+use mio::{Events, Interest, Poll, Token};
 use ostraca_order::{LaneSet, Plan};
 use ostraca_protocol::Reply;
 use slab::Slab;
@@ -85,16 +85,6 @@ impl<'s> Front<'s> {
         }
     }
 
-    /// Unix milliseconds at the last look for events.
-    pub fn now(&self) -> i64 {
-        self.now
-    }
-
-    /// Is readable when [`Self::look`] would find an event.
-    pub fn events(&self) -> &Registry {
-        self.poll.registry()
-    }
-
     /// Looks for events, and sleeps until there is one if there is nothing else to do.
     pub fn wait(&mut self) {
         match self.park() {
@@ -104,7 +94,7 @@ impl<'s> Front<'s> {
     }
 
     /// Looks for events, without sleeping.
-    pub fn look(&mut self) {
+    fn look(&mut self) {
         if self.may_read() && self.owed_turns > 0 {
             // Whoever has become ready meanwhile would only queue behind these.
             self.now = clock::now();
@@ -114,7 +104,7 @@ impl<'s> Front<'s> {
     }
 
     /// Makes mail an event, and returns how long the front can wait for one. None is for ever.
-    pub fn park(&mut self) -> Option<Duration> {
+    fn park(&mut self) -> Option<Duration> {
         let has_work = self.may_read() || !self.lanes.is_empty();
         if has_work || !self.server.workers[self.worker].mailbox.park() {
             return Some(Duration::ZERO);
@@ -166,8 +156,8 @@ impl<'s> Front<'s> {
         }
     }
 
-    /// Gives connections their turns until the round is full, and submits it. Returns how many.
-    pub fn fill_round(&mut self) -> usize {
+    /// Gives connections their turns until the round is full, and submits it.
+    pub fn fill_round(&mut self) {
         let turns = if self.planner.is_throttled() { 0 } else { self.listed.len() };
         let mut left = turns;
         while left > 0 && !self.planner.is_full() {
@@ -184,7 +174,6 @@ impl<'s> Front<'s> {
             self.next_rest = Some(self.now + REST_AFTER);
         }
         self.submit();
-        turns - left
     }
 
     #[inline]
