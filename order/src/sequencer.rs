@@ -59,7 +59,7 @@ impl<P: Plan> Round<P> {
         self.ticket.load(Ordering::Relaxed)
     }
 
-    /// The one time that every shard sees. Never earlier than that of an earlier ticket.
+    /// The one time that every shard sees.
     pub fn time(&self) -> i64 {
         self.time.load(Ordering::Relaxed)
     }
@@ -123,7 +123,6 @@ struct Queue<P: Plan> {
 
 struct Counter<G> {
     next_ticket: u64,
-    time: i64,
     gate: G,
 }
 
@@ -137,25 +136,23 @@ impl<P: Plan, G> Sequencer<P, G> {
     pub fn new(shards: impl IntoIterator<Item = P::Shard>, gate: G) -> Self {
         let queue = |shard| Queue { parts: VecDeque::new(), shard: Some(Box::new(shard)) };
         Self {
-            counter: Mutex::new(Counter { next_ticket: 0, time: i64::MIN, gate }).into(),
+            counter: Mutex::new(Counter { next_ticket: 0, gate }).into(),
             queues: shards.into_iter().map(|shard| Mutex::new(queue(shard)).into()).collect(),
         }
     }
 
     /// Gives the round its ticket and queues its parts, unless `admit` finds its plan stale.
-    /// The caller must then visit the round's lanes.
+    /// `admit` runs under the ticket lock, and returns the round's time. The caller must then visit
+    /// the round's lanes.
     pub fn submit<Stale>(
         &self,
         round: &Arc<Round<P>>,
-        now: i64,
-        admit: impl FnOnce(&mut G) -> Result<(), Stale>,
+        admit: impl FnOnce(&mut G) -> Result<i64, Stale>,
     ) -> Result<(), Stale> {
         let lanes = round.lanes();
         round.unfinished.store(lanes.len(), Ordering::Relaxed);
         let mut counter = lock(&self.counter);
-        admit(&mut counter.gate)?;
-        counter.time = counter.time.max(now);
-        round.time.store(counter.time, Ordering::Relaxed);
+        round.time.store(admit(&mut counter.gate)?, Ordering::Relaxed);
         round.ticket.store(counter.next_ticket, Ordering::Relaxed);
         counter.next_ticket += 1;
         for lane in lanes.iter() {

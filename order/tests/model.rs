@@ -133,7 +133,7 @@ impl Runner<Script> for Worker {
 
 fn work(world: Arc<World>, me: usize, script: Script, stamina: usize) {
     let mut errands = Errands::default();
-    world.sequencer.submit(&Arc::new(Round::new(script)), 0, |()| Ok::<_, ()>(())).unwrap();
+    world.sequencer.submit(&Arc::new(Round::new(script)), |()| Ok::<_, ()>(0)).unwrap();
     script.lanes.iter().for_each(|lane| errands.add(*lane));
     let (mailbox, bell) = &world.workers[me];
     loop {

@@ -88,7 +88,7 @@ impl Index<usize> for Args<'_> {
     }
 }
 
-/// Arguments that own their bytes.
+/// Arguments that own their bytes, which are fewer than 4 GiB. [`crate::Names`] has no such limit.
 #[derive(Clone, Debug, Default)]
 pub struct ArgBuffer {
     bytes: Vec<u8>,
@@ -100,6 +100,7 @@ impl ArgBuffer {
     pub fn push(&mut self, argument: &[u8]) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(argument);
+        assert!(u32::try_from(self.bytes.len()).is_ok(), "a request is smaller than 4 GiB");
         self.spans.push(Span::new(start..self.bytes.len()));
     }
 

@@ -35,7 +35,7 @@ pub struct Peer {
 pub struct Client {
     pub reference: ClientRef,
     pub peer: Peer,
-    /// Unix milliseconds.
+    /// Monotonic milliseconds.
     pub created: i64,
     pub activity: Activity,
     session: Mutex<Session>,
@@ -56,7 +56,7 @@ impl Client {
 /// Figures that the connection's worker publishes once a round.
 #[derive(Default)]
 pub struct Activity {
-    /// Unix milliseconds.
+    /// Monotonic milliseconds.
     pub last_active: Counter,
     /// One more than the id of the last command, or 0.
     pub last_command: Counter,

@@ -101,7 +101,7 @@ impl<'s> Conversation<'s> {
         let id = server.last_client_id.fetch_add(1, Relaxed) + 1;
         let peer = Peer { is_memcached, is_local: true, ..Peer::default() };
         let reference = ClientRef { id, worker: 0, slot: 0 };
-        let client = Arc::new(Client::new(reference, peer, Session::default(), clock::now()));
+        let client = Arc::new(Client::new(reference, peer, Session::default(), clock::monotonic()));
         server.clients.insert(id, Arc::clone(&client));
         Self {
             server,
@@ -119,7 +119,7 @@ impl<'s> Conversation<'s> {
     fn run(mut self, input: &[u8], piece: usize) -> Transcript {
         let (mut taken, mut arrived) = (0, piece.min(input.len()));
         while !self.is_closed {
-            let (window, now) = (&input[taken..arrived], clock::now());
+            let (window, now) = (&input[taken..arrived], clock::monotonic());
             self.planner.window(window.len()).copy_from_slice(window);
             let (_, left, stop) =
                 self.planner.add_batch(&mut self.dialogue, window.len(), ALLOWANCE, now);
@@ -163,7 +163,7 @@ impl<'s> Conversation<'s> {
     /// Works until no worker has anything left to do.
     fn settle(&mut self) {
         loop {
-            while let Some(round) = self.planner.submit(clock::now()) {
+            while let Some(round) = self.planner.submit(clock::monotonic()) {
                 self.lanes |= round.lanes();
                 if round.lanes().is_empty() {
                     self.deliver(round, &Pushes::default());

@@ -3,7 +3,7 @@
 use crate::client::{Client, ClientRef};
 use crate::commands::{Registered, Registry};
 use crate::engine::{
-    Disposal, Keyspace, Links, Mail, Plan, Published, Regime, Retirement, Shard, Sharding, Task,
+    Disposal, Gate, Keyspace, Mail, Plan, Published, Regime, Retirement, Shard, Sharding, Task,
 };
 use crate::memory::Memory;
 use crate::messaging;
@@ -32,7 +32,7 @@ pub struct Server {
     me: Weak<Server>,
     pub commands: Registry,
     pub sharding: Sharding,
-    pub sequencer: Sequencer<Plan, Links>,
+    pub sequencer: Sequencer<Plan, Gate>,
     pub retirement: CachePadded<Retirement>,
     pub regime: Published,
     pub workers: Box<[WorkerHandle]>,
@@ -68,7 +68,7 @@ impl Server {
         let sharding = Sharding::new(wakers.len());
         let regime = Arc::new(regime);
         let shards = sharding.everything().iter().map(|lane| Shard::new(lane, &sharding, &regime));
-        let sequencer = Sequencer::new(shards, Links::default());
+        let sequencer = Sequencer::new(shards, Gate::default());
         let handle = |waker| WorkerHandle {
             mailbox: CachePadded::default(),
             waker,

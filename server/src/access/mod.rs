@@ -12,8 +12,8 @@ pub use request::{Needs, exact_keys};
 use crate::client::{CallerFlags, Client, Session};
 use crate::commands::{CommandError, Registered, error};
 use crate::engine::{Keyspace, Regime};
-use crate::lock;
 use crate::server::Server;
+use crate::{clock, lock};
 use ostraca_acl::{Context, DEFAULT_USER, Denial, Event, Reason, User};
 use ostraca_protocol::Args;
 use std::sync::Arc;
@@ -64,7 +64,6 @@ pub struct Guard<'a> {
     pub server: &'a Server,
     pub regime: &'a Regime,
     pub client: &'a Client,
-    pub now: i64,
 }
 
 /// A command that its user may not run.
@@ -75,7 +74,7 @@ pub struct Denied {
 
 impl<'a> Guard<'a> {
     fn of(db: &'a Keyspace<'_>) -> Self {
-        Self { server: db.server, regime: db.regime(), client: db.client(), now: db.now() }
+        Self { server: db.server, regime: db.regime(), client: db.client() }
     }
 
     pub fn check(
@@ -98,9 +97,9 @@ impl<'a> Guard<'a> {
     }
 
     fn record(&self, event: Event) {
-        let client = self.client.describe(self.server, self.now);
+        let client = self.client.describe(self.server);
         let most = self.regime.config.acllog_max_len;
-        lock(&self.server.denials).record(event, client, self.now as u64, most);
+        lock(&self.server.denials).record(event, client, clock::now() as u64, most);
     }
 }
 

@@ -67,7 +67,7 @@ pub(super) fn admit(
     if caller.flags.contains(CallerFlags::LIMITED) {
         let context =
             if dialogue.transaction.is_open() { Context::Multi } else { Context::TopLevel };
-        let guard = Guard { server, regime, client: &dialogue.client, now };
+        let guard = Guard { server, regime, client: &dialogue.client };
         guard.check(dialogue.user.as_deref(), command, args, context).map_err(|it| it.error())?;
     }
     if let Some(refusal) = regime.disk_refusal()
@@ -107,7 +107,7 @@ pub(super) fn admit(
     {
         return Err("ERR Replica can't interact with the keyspace".into());
     }
-    if let Some(pause) = regime.pause_at(now)
+    if let Some(pause) = regime.pause_at(crate::clock::now())
         && !caller.flags.contains(CallerFlags::REPLICA)
     {
         let writes = |command: &Registered, args: Args<'_>| {
@@ -116,7 +116,7 @@ pub(super) fn admit(
                     && !server.scripts.promises_no_writes(command, args)
         };
         if !pause.writes_only || dialogue.transaction.any(command, args, writes) {
-            return Err(Refusal::Postponed(pause.until));
+            return Err(Refusal::Postponed(now.saturating_add(pause.until - crate::clock::now())));
         }
     }
     Ok(())

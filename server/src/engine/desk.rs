@@ -31,6 +31,7 @@ pub(super) struct Desk<'s> {
     pub server: &'s Server,
     pub stats: &'s Stats,
     pub bench: Workbench,
+    /// Monotonic milliseconds.
     pub now: i64,
 }
 
@@ -59,7 +60,7 @@ impl Plan {
 /// A web page can make a browser post to this port, and the body would run as commands.
 #[cold]
 fn is_http(args: Args<'_>, dialogue: &Dialogue, now: i64) -> bool {
-    static WARNED_IN_MINUTE: AtomicI64 = AtomicI64::new(0);
+    static WARNED_IN_MINUTE: AtomicI64 = AtomicI64::new(-1);
     let is_http = args[0].eq_ignore_ascii_case(b"post") || args[0].eq_ignore_ascii_case(b"host:");
     if is_http && WARNED_IN_MINUTE.swap(now / 60_000, Relaxed) != now / 60_000 {
         let address = &dialogue.client.peer.address;
@@ -141,6 +142,9 @@ impl Desk<'_> {
             plan.answer_with(request.caller, |reply| reply.raw(b"+QUEUED\r\n"));
             return Next::More;
         }
+        if dialogue.transaction.any_is(command, Flag::Identity) && plan.batch_has_work() {
+            return Next::Postpone(self.now);
+        }
         match command.reach {
             Reach::Transaction(verb) => self.plan_verb(plan, dialogue, verb, request),
             Reach::Connection
@@ -156,7 +160,7 @@ impl Desk<'_> {
             _ => {
                 if command.is(Flag::Blocking) {
                     let lanes = lanes_of(server, command, args);
-                    let link = || server.sequencer.with_gate(|links| links.hold(lanes));
+                    let link = || server.sequencer.with_gate(|gate| gate.links.hold(lanes));
                     dialogue.link = (lanes.len() > 1 && !command.keys.is_empty()).then(link);
                 }
                 plan.route(server, request);
@@ -233,8 +237,14 @@ impl Desk<'_> {
         write: impl FnOnce(&mut Keyspace<'_>, Args<'_>, &mut Reply),
     ) {
         plan.answer(caller, spans, |args, Output { replies, effects }, step| {
-            let mut db =
-                Keyspace::new(self.server, self.stats, &mut self.bench, effects, &mut [], self.now);
+            let mut db = Keyspace::new(
+                self.server,
+                self.stats,
+                &mut self.bench,
+                effects,
+                &mut [],
+                crate::clock::now(),
+            );
             db.begin_step((0, step), Some(&dialogue.client), caller);
             write(&mut db, args, &mut replies.reply);
         });

@@ -7,7 +7,7 @@ use crate::messaging::Notice;
 use crate::persistence::LogOrder;
 use ostraca_config::KeyspaceEvents;
 use ostraca_order::Lane;
-use ostraca_protocol::ArgBuffer;
+use ostraca_protocol::Names;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ pub enum Effect {
         event: Event,
         channels: KeyspaceEvents,
         key: Range<usize>,
-        fields: Option<Box<ArgBuffer>>,
+        fields: Option<Box<Names>>,
     },
     /// A key changed, or all did, which clients that cache it must hear.
     Changed {

@@ -6,7 +6,7 @@
 use super::{Keyspace, Mail, Task};
 use crate::server::Server;
 use ostraca_order::LaneSet;
-use ostraca_protocol::ArgBuffer;
+use ostraca_protocol::Names;
 use std::time::Duration;
 
 /// How often [`tick`] is called.
@@ -21,7 +21,7 @@ pub fn tick(server: &Server) {
         return;
     }
     crate::commands::memcached::flush_when_due(server);
-    server.sequencer.with_gate(super::Links::expire);
+    server.sequencer.with_gate(|gate| gate.links.expire());
     let start = |lane| {
         Task::new(LaneSet::of(lane), |db| {
             if !db.home().is_sweeping {
@@ -48,16 +48,24 @@ fn sweep(db: &mut Keyspace<'_>) {
     }
 }
 
+/// Removes all keys and hash fields of the home shard that are due, before time goes back.
+pub(super) fn expire_all(db: &mut Keyspace<'_>) {
+    if db.regime().may_remove_keys(db.now()) {
+        while expire(db) {}
+    }
+    while db.home().has_notes && db.sweep_notes() {}
+}
+
 /// Removes some of the keys and hash fields that are due. Returns whether more are.
 fn expire(db: &mut Keyspace<'_>) -> bool {
     let (now, mut effort) = (db.now(), EFFORT);
-    let mut due = ArgBuffer::default();
+    let mut due = Names::default();
     for number in 0..db.home().databases.len() {
         db.caller.db = number as u32;
         due.clear();
         db.home().databases[number].table.report_due(now, EFFORT, |key| due.push(key));
-        due.args().iter().for_each(|key| db.expire(key));
-        effort = effort.saturating_sub(due.args().len());
+        due.iter().for_each(|key| db.expire(key));
+        effort = effort.saturating_sub(due.len());
         while effort > 0
             && let Some(key) = db.home().databases[number].field_deadlines.first_due(now as u64)
         {

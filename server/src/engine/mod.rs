@@ -11,6 +11,7 @@ mod desk;
 mod disposal;
 mod effects;
 mod executor;
+mod gate;
 pub mod housekeeping;
 mod keyspace;
 mod links;
@@ -39,11 +40,12 @@ mod watches;
 pub use disposal::Disposal;
 pub use effects::Effect;
 pub use executor::{Executor, Idle};
+pub use gate::Gate;
 pub use keyspace::{
     Deadline, Edit, Editable, Event, Keyspace, OpenKey, Recording, Unblock, Wait, describe,
 };
 pub use keyspace::{Note, unique_number};
-pub use links::Links;
+use links::Links;
 pub use mail::{Mail, Pushes};
 pub use merger::Merger;
 pub use plan::{Batch, Parked, Plan, Round, Task, recycle};

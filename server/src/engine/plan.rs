@@ -97,8 +97,10 @@ pub(super) struct Step {
 pub struct Parked {
     /// The lanes of a command that is blocked on keys. Otherwise the reply was deferred.
     pub lanes: Option<LaneSet>,
-    /// Unix milliseconds.
+    /// Monotonic milliseconds.
     pub deadline: Option<i64>,
+    /// CLIENT REPLY has turned the reply off.
+    pub is_silent: bool,
 }
 
 /// One connection's run of steps.
@@ -176,6 +178,8 @@ impl Rendezvous {
 pub struct Plan {
     /// The worker that planned the round, and sends its replies.
     pub worker: usize,
+    /// Monotonic milliseconds. The timeouts of its commands count from here.
+    pub planned_at: i64,
     /// Requests, in the first `filled` bytes. The rest stays initialised, for the next read.
     pub(super) input: Vec<u8>,
     pub(super) filled: usize,
@@ -205,6 +209,7 @@ impl Plan {
     pub(super) fn new(worker: usize, lanes: usize) -> Self {
         Self {
             worker,
+            planned_at: 0,
             input: Vec::new(),
             filled: 0,
             spans: Vec::new(),

@@ -4,13 +4,14 @@
 //! outcome decides how the next is read or run, so all that a step needs of its connection is known
 //! when it is planned.
 
-use super::Regime;
 use super::desk::{Desk, Next};
+use super::gate::Stale;
 use super::keyspace::Workbench;
 use super::links::LinkHold;
 use super::openings::Openings;
 use super::plan::{Batch, Plan, Round, Task};
 use super::transaction::Transaction;
+use super::{Regime, housekeeping};
 use crate::client::{Caller, CallerFlags, Client};
 use crate::commands::{Reach, Registered, Verb};
 use crate::scripting::ScriptWait;
@@ -19,6 +20,7 @@ use ostraca_acl::User;
 use ostraca_order::{LaneSet, Plan as _};
 use ostraca_protocol::Limits;
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::atomic::AtomicIsize;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -26,6 +28,9 @@ use std::time::Instant;
 /// A round takes no more connections once it has this many steps, or bytes of requests.
 const FULL_STEPS: usize = 2048;
 const FULL_BYTES: usize = 128 * 1024;
+/// Connections that were read together may still join a full round, but not one of this size. One
+/// batch adds little over 2 GiB, so every offset into a round fits in 32 bits.
+const OVERFULL_BYTES: usize = 16 << 20;
 /// One connection's batch ends at this many steps.
 const BATCH_STEPS: usize = 1024;
 /// With many shards it takes this many steps for each, since a part has a cost of its own.
@@ -118,7 +123,7 @@ impl Dialogue {
 pub enum Stop {
     /// No whole request is left.
     Drained,
-    /// The rest may be planned once the batch is answered.
+    /// The rest may be planned in a later round, once the batch is answered.
     Paused,
     /// The next command must wait until this time, or until the regime changes.
     Postponed(i64),
@@ -217,6 +222,9 @@ impl<'s> Planner<'s> {
         self.desk.now = now;
         let plan = plan_of(&mut self.open);
         let (mut at, end) = (plan.filled, plan.filled + length);
+        if at > OVERFULL_BYTES {
+            return (false, &plan.input[at..end], Stop::Paused);
+        }
         plan.filled = end;
         let first_step = plan.steps.len();
         let was_listening = dialogue.caller.flags.intersects(CallerFlags::LISTENING);
@@ -261,6 +269,7 @@ impl<'s> Planner<'s> {
             break Stop::Paused;
         };
 
+        assert!(u32::try_from(plan.filled).is_ok(), "offsets into a round have 32 bits");
         dialogue.client.activity.commands.add(requests);
         if is_skipping(dialogue) && requests > 0 {
             dialogue.count_skipped();
@@ -288,7 +297,8 @@ impl<'s> Planner<'s> {
     }
 
     /// Closes the open round, if it has anything in it, and gives it its ticket. The caller must
-    /// visit its lanes; if it has none, it is done already.
+    /// visit its lanes; if it has none, it is done already. Another round may be returned first, so
+    /// the caller goes on until there is none. `now` is monotonic.
     pub fn submit(&mut self, now: i64) -> Option<Arc<Round>> {
         if self.open.steps.is_empty() {
             if self.open.filled > 0 {
@@ -297,14 +307,18 @@ impl<'s> Planner<'s> {
             return None;
         }
         let Desk { server, stats, .. } = self.desk;
-        plan_of(&mut self.open).seal(self.links);
+        let plan = plan_of(&mut self.open);
+        plan.planned_at = now;
+        plan.seal(self.links);
         if !self.open.lanes().is_empty() {
             let counters = &stats.counters;
             counters.ostraca_rounds.add(1);
             let sample = counters.ostraca_rounds.get().is_multiple_of(64).then(Instant::now);
-            while let Err(links) = server.sequencer.submit(&self.open, now, |links| {
-                if self.open.wakes && links.lanes != self.links { Err(links.lanes) } else { Ok(()) }
-            }) {
+            while let Err(stale) = server
+                .sequencer
+                .submit(&self.open, |gate| gate.admit(self.open.wakes.then_some(&self.links)))
+            {
+                let Stale::Links(links) = stale else { return Some(self.submit_expiry(now)) };
                 self.links = links;
                 plan_of(&mut self.open).seal(links);
             }
@@ -318,6 +332,23 @@ impl<'s> Planner<'s> {
         crate::simulation::note_round(&self.open);
         let next = self.spare_round();
         Some(std::mem::replace(&mut self.open, next))
+    }
+
+    /// Submits a round that removes every expired key, so that time may go back after it.
+    #[cold]
+    fn submit_expiry(&mut self, now: i64) -> Arc<Round> {
+        let server = self.desk.server;
+        let mut round = self.spare_round();
+        let plan = plan_of(&mut round);
+        for lane in server.sharding.data().iter() {
+            plan.add_task(Task::new(LaneSet::of(lane), housekeeping::expire_all));
+        }
+        plan.planned_at = now;
+        plan.seal(LaneSet::default());
+        let Ok(()) = server.sequencer.submit(&round, |gate| Ok::<_, Infallible>(gate.rewind()));
+        #[cfg(test)]
+        crate::simulation::note_round(&round);
+        round
     }
 
     /// Takes back a round that has been answered. Retirement may still have it for a while.
@@ -362,4 +393,45 @@ fn new_round(server: &Server, worker: usize) -> Arc<Round> {
 #[inline]
 fn plan_of(open: &mut Arc<Round>) -> &mut Plan {
     &mut Arc::get_mut(open).expect("a round is not shared before its ticket").plan
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::client::{ClientRef, Peer, Session};
+    use crate::commands::Registry;
+    use crate::net::{Listeners, WAKER};
+
+    fn add(planner: &mut Planner<'_>, dialogue: &mut Dialogue, input: &[u8]) -> usize {
+        planner.window(input.len()).copy_from_slice(input);
+        planner.add_batch(dialogue, input.len(), usize::MAX, 0).1.len()
+    }
+
+    #[test]
+    fn huge_transactions_do_not_share_a_round() {
+        let config = ostraca_config::Config::default();
+        let users = crate::access::load_users(&config, &[]).unwrap();
+        let waker = mio::Waker::new(mio::Poll::new().unwrap().registry(), WAKER).unwrap();
+        let (commands, listeners) = (Registry::new(&[]).unwrap(), Listeners::none().unwrap());
+        let server =
+            Server::new(Regime::new(config, users), None, commands, listeners, vec![waker]);
+        let mut planner = Planner::new(&server, 0);
+
+        let mut queued = b"MULTI\r\n".to_vec();
+        let value = vec![0; OVERFULL_BYTES];
+        ostraca_protocol::encode_command(&mut queued, [b"SET", &b"key"[..], &value].iter());
+        let [mut first, mut second] = [1, 2].map(|id| {
+            let reference = ClientRef { id, worker: 0, slot: id as u32 };
+            let client = Client::new(reference, Peer::default(), Session::default(), 0);
+            let mut dialogue = Dialogue::new(Arc::new(client));
+            assert_eq!(add(&mut planner, &mut dialogue, &queued), 0);
+            planner.submit(0);
+            dialogue
+        });
+
+        assert_eq!(add(&mut planner, &mut first, b"EXEC\r\n"), 0);
+        assert_eq!(add(&mut planner, &mut second, b"EXEC\r\n"), 6);
+        assert_eq!(planner.submit(0).unwrap().batches.len(), 1);
+        assert_eq!(add(&mut planner, &mut second, b"EXEC\r\n"), 0);
+    }
 }

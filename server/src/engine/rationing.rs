@@ -46,7 +46,7 @@ impl Desk<'_> {
 
 impl Plan {
     /// Whether the batch that is being planned has a command that is yet to run.
-    fn batch_has_work(&self) -> bool {
+    pub(super) fn batch_has_work(&self) -> bool {
         let is_own = |step: &&Step| usize::from(step.batch) == self.batches.len();
         let mut own = self.steps.iter().rev().take_while(is_own);
         own.any(|step| matches!(step.work, Work::Command(_) | Work::Scatter(..) | Work::Exec(..)))

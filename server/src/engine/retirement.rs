@@ -183,7 +183,7 @@ impl State {
                 Effect::Log(order) => log.obey(server, *order),
                 Effect::Notice(notice) => self.courier.obey(notice, bytes, post),
                 Effect::Event { db, event, channels, key, fields } => {
-                    let fields = fields.as_ref().map(|fields| fields.args()).unwrap_or_default();
+                    let fields = fields.as_deref();
                     let (event, key) = (event.name, &bytes[key]);
                     self.courier.notify(&Notification { channels, db, event, key, fields }, post);
                 }

@@ -10,7 +10,7 @@ use super::budget::is_volatile;
 use crate::engine::usage::{self, Meter};
 use crate::engine::{Database, Keyspace};
 use ostraca_config::MaxmemoryPolicy;
-use ostraca_protocol::ArgBuffer;
+use ostraca_protocol::Names;
 use ostraca_storage::eviction::{Model, Tally};
 use ostraca_storage::{Entry, Table};
 use std::cmp::Reverse;
@@ -139,14 +139,14 @@ pub struct Victim {
 #[derive(Default)]
 pub struct Victims {
     victims: Vec<Victim>,
-    keys: ArgBuffer,
+    keys: Names,
 }
 
 impl Victims {
     #[inline]
     pub fn pop(&mut self) -> Option<(Victim, &[u8])> {
         let victim = self.victims.pop()?;
-        self.keys.args().get(self.victims.len()).map(|key| (victim, key))
+        Some((victim, self.keys.at(self.victims.len())))
     }
 
     #[inline]
@@ -190,7 +190,7 @@ impl Hand {
         self.position = end;
         let Victims { victims, keys } = &mut self.victims;
         if keys.size() > KEPT_BYTES {
-            *keys = ArgBuffer::default();
+            *keys = Names::default();
         }
         victims.clear();
         keys.clear();

@@ -1,7 +1,7 @@
 //! The channels and messages of a keyspace event.
 
 use ostraca_config::KeyspaceEvents as Channels;
-use ostraca_protocol::Args;
+use ostraca_protocol::Names;
 
 pub struct Notification<'a> {
     /// The setting, at the event's place.
@@ -10,7 +10,7 @@ pub struct Notification<'a> {
     pub event: &'static str,
     pub key: &'a [u8],
     /// The fields of a hash that it concerns, if any.
-    pub fields: Args<'a>,
+    pub fields: Option<&'a Names>,
 }
 
 impl Notification<'_> {
@@ -31,9 +31,9 @@ impl Notification<'_> {
         };
         send(Channels::KEYSPACE, "keyspace", &[key], event);
         send(Channels::KEYEVENT, "keyevent", &[event], key);
-        if fields.is_empty() || !channels.intersects(SUBKEY_CHANNELS) {
-            return;
-        }
+        let is_wanted =
+            |fields: &&Names| !fields.is_empty() && channels.intersects(SUBKEY_CHANNELS);
+        let Some(fields) = fields.filter(is_wanted) else { return };
         let list = fields.iter().map(with_length).collect::<Vec<_>>().join(&b',');
         send(Channels::SUBKEYSPACE, "subkeyspace", &[key], &[event, &list].join(&b'|'));
         send(

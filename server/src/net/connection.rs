@@ -51,6 +51,8 @@ pub struct Connection {
     pub is_listed: bool,
     /// Nothing more is read, and it closes once its output is sent.
     pub is_closing: bool,
+    /// When the end of its input was read, if that was while it waited, but not on keys.
+    pub input_ended_at: Option<i64>,
     /// It closes as soon as its round is back.
     pub is_doomed: bool,
     /// The answer to a blocked command that overtook the round in which it blocked.
@@ -72,6 +74,7 @@ impl Connection {
             has_backlog: false,
             is_listed: false,
             is_closing: false,
+            input_ended_at: None,
             is_doomed: false,
             early_answer: None,
             over_soft_limit_since: None,
@@ -148,6 +151,12 @@ impl Connection {
             let length = self.read(window, counters, now)?;
             self.input.append(&window[..length]);
             self.check_input(planner, counters)?;
+            if self.input_ended_at.is_some()
+                && matches!(self.state, State::Postponed(_))
+                && planner.regime().pause_at(crate::clock::now()).is_some()
+            {
+                return Err(Hangup("it left during a pause"));
+            }
             plannable = if is_idle { self.input.plannable(&self.dialogue, planner) } else { None };
             self.has_backlog = !is_idle && !self.input.is_empty();
         }
@@ -216,9 +225,19 @@ impl Connection {
                 self.is_closing = true;
                 0
             }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            // Redis answers SAVE and its like at once, so the commands behind them must still run.
+            Ok(0) | Err(_)
+                if matches!(
+                    self.state,
+                    State::Parked(Parked { lanes: None, .. }, _) | State::Postponed(_)
+                ) =>
+            {
+                self.input_ended_at.get_or_insert(now);
+                0
+            }
             Ok(0) => return Err(Hangup("it left while it was waiting")),
             Ok(length) => length,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             Err(_) => return Err(Hangup("a read failed")),
         };
         // A short read has emptied the socket, which saves the call that would only say so.
@@ -260,7 +279,9 @@ impl Connection {
         now: i64,
     ) -> Result<(), Hangup> {
         let socket = |bytes: &[u8]| done.unwrap_or_else(|| self.stream.write(bytes));
-        let written = self.output.send(socket, fresh).map_err(|_| Hangup("a write failed"))?;
+        let Ok(written) = self.output.send(socket, fresh) else {
+            return self.discard_output(fresh);
+        };
         let activity = &self.dialogue.client.activity;
         activity.unsent_bytes.set(self.output.len() as u64);
         if written > 0 {
@@ -274,6 +295,18 @@ impl Connection {
             return Ok(());
         }
         self.check_output(config, counters, now)
+    }
+
+    /// The peer has gone. As in Redis, the commands that were read from it still run.
+    #[cold]
+    fn discard_output(&mut self, fresh: &mut Vec<u8>) -> Result<(), Hangup> {
+        if self.input.is_empty() || self.is_closing {
+            return Err(Hangup("a write failed"));
+        }
+        fresh.clear();
+        self.output = Output::default();
+        self.is_readable = true;
+        Ok(())
     }
 
     #[inline]
@@ -314,6 +347,19 @@ impl Connection {
             self.dialogue.client.peer.address
         );
         Hangup("it read too little")
+    }
+
+    /// Ends a wait, after which the end of its input must be read again.
+    pub fn resume(&mut self) {
+        self.state = State::Idle;
+        self.is_readable |= self.input_ended_at.take().is_some();
+    }
+
+    /// Whether it left at least `grace` milliseconds ago, and is blocked in WAIT or the like.
+    pub fn has_abandoned_wait(&self, now: i64, grace: i64) -> bool {
+        matches!(self.state, State::Parked(..))
+            && self.input_ended_at.is_some_and(|ended| now - ended >= grace)
+            && self.dialogue.client.activity.blocked.get() > 0
     }
 
     /// Whether `timeout` has run out. It spares those that wait, and those that only listen.

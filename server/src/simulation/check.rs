@@ -1,7 +1,7 @@
 //! Holds a history, and what was recovered after it, against the oracle.
 
 use super::data::Data;
-use super::history::{Connection, Event, History};
+use super::history::{Connection, Event, History, Submitted};
 use super::oracle::Oracle;
 use ostraca_test_support::Reply;
 
@@ -20,7 +20,7 @@ pub enum Promise {
 struct Progress {
     sent: usize,
     answered: usize,
-    /// The time of its last request.
+    /// The monotonic time of its last request.
     since: i64,
 }
 
@@ -32,7 +32,6 @@ struct Check<'h> {
     /// How many events have been played, and how many must survive the crash.
     played: usize,
     promised: usize,
-    now: i64,
 }
 
 /// Panics at the first difference. Returns whether the crash lost anything.
@@ -45,14 +44,18 @@ pub fn check(history: &History, recovered: &Data, promise: Promise) -> bool {
         connections: vec![Progress::default(); history.connections.len()],
         played: 0,
         promised: promised_events(history, promise),
-        now: start.time,
     };
     let mut survivors = start.becomes(recovered).then_some(0);
-    for (round, event) in history.events() {
-        check.play(history.rounds[round].ticket.map(|(_, time)| time), event);
-        let is_wanted = survivors < Some(check.promised) && check.played >= check.promised;
-        if is_wanted && check.oracle.data().becomes(recovered) {
-            survivors = Some(check.played);
+    for round in &history.rounds[history.rounds_before_start..] {
+        if let Some((_, time)) = round.ticket {
+            check.oracle.advance_to(time);
+        }
+        for event in &round.events {
+            check.play(round, event);
+            let is_wanted = survivors < Some(check.promised) && check.played >= check.promised;
+            if is_wanted && check.oracle.data().becomes(recovered) {
+                survivors = Some(check.played);
+            }
         }
     }
     let data = check.oracle.data();
@@ -89,34 +92,29 @@ fn promised_events(history: &History, promise: Promise) -> usize {
 }
 
 impl Check<'_> {
-    /// An event has a time if it has a ticket.
-    fn play(&mut self, time: Option<i64>, &Event { connection, request, .. }: &Event) {
+    fn play(&mut self, round: &Submitted, &Event { connection, request, .. }: &Event) {
         self.played += 1;
         let (number, client) = (self.played, connection + 1);
-        if let Some(time) = time {
-            assert!(time >= self.now, "event {number} goes back in time");
-            self.now = time;
-            self.oracle.advance_to(time);
-        }
+
         let Connection { requests, has_left, .. } = &self.history.connections[connection];
         let progress = &mut self.connections[connection];
         let is_blocked = progress.answered < progress.sent;
         if let Some(index) = request {
             assert!(index == progress.sent, "event {number} is out of its connection's order");
             assert!(!is_blocked, "at event {number}, client {client} should still be blocked");
-            (progress.sent, progress.since) = (index + 1, self.now);
+            (progress.sent, progress.since) = (index + 1, round.planned_at);
             self.oracle.run(connection, &requests[index]);
         } else {
             assert!(is_blocked, "by event {number}, client {client} should have been served");
             let deadline = requests[progress.answered].patience().map(|it| progress.since + it);
-            let is_due = *has_left || deadline.is_some_and(|it| it <= self.now);
+            let is_due = *has_left || deadline.is_some_and(|it| it <= round.planned_at);
             assert!(is_due, "event {number} ends a wait early");
             self.oracle.time_out(connection);
         }
         for (index, Connection { requests, .. }) in self.history.connections.iter().enumerate() {
             let Progress { sent, answered, .. } = self.connections[index];
             if answered < sent || sent > 0 && requests[0].name() == "PSUBSCRIBE" {
-                self.compare_replies(index, time.is_some());
+                self.compare_replies(index, round.ticket.is_some());
             }
         }
     }
@@ -160,13 +158,16 @@ impl Check<'_> {
                 "client {client} got {} from nowhere",
                 replies[answered]
             );
-            let Some(end) = &self.history.end else { continue };
+            if self.history.end.is_none() {
+                continue;
+            }
+            let end = self.history.rounds.last().map_or(0, |round| round.planned_at);
             let is_blocked = answered < sent;
             if *has_left {
                 assert!(!is_blocked, "client {client} has left, but is still blocked");
             } else if is_blocked {
                 let deadline = requests[answered].patience().map(|it| since + it);
-                assert!(deadline.is_none_or(|it| it + 1 >= end.time), "client {client} is overdue");
+                assert!(deadline.is_none_or(|it| it + 1 >= end), "client {client} is overdue");
             } else {
                 assert!(sent == requests.len(), "client {client} has requests that never ran");
             }

@@ -24,6 +24,7 @@ pub struct History {
     pub flags: String,
     /// What it had loaded, if it got that far.
     pub start: Option<Data>,
+    pub rounds_before_start: usize,
     /// A connection's index is one less than its id.
     pub connections: Vec<Connection>,
     /// In order of submission, which is that of their tickets.
@@ -34,6 +35,7 @@ pub struct History {
     /// So many rounds had retired a good second before the crash.
     pub old_rounds: usize,
     pub had_power_cut: bool,
+    pub clock_steps: usize,
 }
 
 #[derive(Default)]
@@ -49,6 +51,8 @@ pub struct Connection {
 pub struct Submitted {
     /// With its time. A round that needs no shard has none.
     pub ticket: Option<(u64, i64)>,
+    /// Monotonic milliseconds.
+    pub planned_at: i64,
     pub events: Vec<Event>,
 }
 
@@ -76,6 +80,11 @@ pub fn note_round(round: &Round) {
         if ticket.is_some() {
             assert_eq!(round.ticket(), history.tickets, "tickets count without gaps");
             history.tickets += 1;
+            let is_current = round.time() == crate::clock::now();
+            assert!(
+                is_current || round.batches.is_empty(),
+                "commands run at the time of the wall clock"
+            );
         }
         let mut events = Vec::new();
         for batch in &round.batches {
@@ -84,7 +93,7 @@ pub fn note_round(round: &Round) {
             let first = std::mem::replace(&mut history.connections[connection].planned, planned);
             events.extend((first..planned).map(|it| Event { step, connection, request: Some(it) }));
         }
-        history.rounds.push(Submitted { ticket, events });
+        history.rounds.push(Submitted { ticket, planned_at: round.planned_at, events });
     });
 }
 

@@ -32,6 +32,10 @@ struct Life {
     /// The crash comes a few turns after this ticket, unless the disk's fuse blows first.
     last_ticket: u64,
     turns_left: u8,
+    /// The wall clock steps by so many milliseconds after this ticket.
+    clock_step: Option<(u64, i64)>,
+    /// The latest that the wall clock showed before a step.
+    latest_time: Duration,
 }
 
 struct Crash;
@@ -60,16 +64,31 @@ pub fn live(
         born,
         last_ticket,
         turns_left: random.u8(..40),
+        clock_step: None,
+        latest_time: born,
     };
     history::record(Some(Rc::clone(history)));
     let clients = Clients::new(Arc::clone(&life.server), Rc::clone(history));
     if let (Ok(()), Some(workload)) = (life.load(), workload) {
         clients.start(workload, random);
+        if random.u8(..3) == 0 {
+            life.clock_step = Some(choose_clock_step(history.borrow().tickets, random));
+        }
         _ = life.serve(&clients, if random.u8(..4) == 0 { LONG_REST } else { SHORT_REST });
     }
     clients.receive_all();
     history::record(None);
-    clock::since_epoch()
+    // Otherwise a key whose removal was lost in the crash would come back to life, as in Redis.
+    clock::since_epoch().max(life.latest_time)
+}
+
+fn choose_clock_step(ticket: u64, random: &mut Rng) -> (u64, i64) {
+    let size = random.choice([-3_600_000, -50, -3, 3, 50, 3_600_000]).unwrap();
+    (ticket + random.u64(..25), size)
+}
+
+fn uptime() -> Duration {
+    scheduler::monotonic_time().expect("a scheduler exists")
 }
 
 impl Life {
@@ -81,7 +100,11 @@ impl Life {
                 scheduler::sleep(housekeeping::PERIOD);
             }
             let start = with_everything(&server, Data::read);
-            history.borrow_mut().start = Some(start);
+            {
+                let history = &mut *history.borrow_mut();
+                history.start = Some(start);
+                history.rounds_before_start = history.rounds.len();
+            }
             let mut reads_seen = None;
             loop {
                 housekeeping::tick(&server);
@@ -97,8 +120,8 @@ impl Life {
 
     fn serve(&mut self, clients: &Clients, rest: Duration) -> Result<(), Crash> {
         self.run_until(|_, is_idle| is_idle && clients.are_done())?;
-        let (rounds, end) = (self.history.borrow().rounds.len(), clock::since_epoch() + rest);
-        self.run_until(|_, is_idle| is_idle && clock::since_epoch() >= end)?;
+        let (rounds, end) = (self.history.borrow().rounds.len(), uptime() + rest);
+        self.run_until(|_, is_idle| is_idle && uptime() >= end)?;
         if rest == LONG_REST {
             self.history.borrow_mut().old_rounds = rounds;
         }
@@ -126,6 +149,7 @@ impl Life {
             if self.history.borrow().tickets > self.last_ticket {
                 self.turns_left = self.turns_left.checked_sub(1).ok_or(Crash)?;
             }
+            self.step_clock();
             if is_idle {
                 self.check_idleness();
             }
@@ -138,12 +162,27 @@ impl Life {
         }
     }
 
+    fn step_clock(&mut self) {
+        let mut history = self.history.borrow_mut();
+        let Some((_, size)) = self.clock_step.take_if(|(ticket, _)| history.tickets > *ticket)
+        else {
+            return;
+        };
+        self.latest_time = self.latest_time.max(clock::since_epoch());
+        self.scheduler.set_wall_clock(clock::now() + size);
+        history.clock_steps += 1;
+        let mut random = scheduler::random();
+        if random.bool() {
+            self.clock_step = Some(choose_clock_step(history.tickets, &mut random));
+        }
+    }
+
     /// Nothing may depend on a timer to get it going again.
     fn check_idleness(&self) {
         let (retired, tickets) = (self.server.retirement.retired(), self.history.borrow().tickets);
         assert!(retired == tickets, "every thread sleeps, but ticket {retired} has not retired");
         let has_no_mail = self.server.workers.iter().all(|worker| worker.mailbox.park());
         assert!(has_no_mail, "a worker sleeps with mail");
-        assert!(clock::since_epoch() < self.born + MAX_AGE, "the server hangs");
+        assert!(uptime() < self.born + MAX_AGE, "the server hangs");
     }
 }

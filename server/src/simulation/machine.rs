@@ -20,7 +20,15 @@ use std::sync::{Arc, LazyLock};
 const REPEATABLE: &str = "--slowlog-log-slower-than -1 --busy-reply-threshold 3600000 \
     --latency-tracking no --rdbcompression no";
 
-static USERS: LazyLock<Users> = LazyLock::new(|| load_users(&Config::default(), &[]).unwrap());
+/// `low` may touch only some of the keys.
+static USERS: LazyLock<Users> = LazyLock::new(|| {
+    let mut users = load_users(&Config::default(), &[]).unwrap();
+    for (name, rules) in [("low", "on nopass ~?0 &* +@all"), ("high", "on nopass ~* &* +@all")] {
+        let rules: Vec<Vec<u8>> = rules.split(' ').map(Vec::from).collect();
+        users.define(name.as_bytes(), &rules).unwrap();
+    }
+    users
+});
 
 /// Starts the workers. A scheduler must exist.
 pub fn start(flags: &str) -> Arc<Server> {

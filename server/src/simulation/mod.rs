@@ -27,7 +27,7 @@ mod workload;
 
 pub use disk::mounted_disk;
 pub use history::{note_round, note_unblocked};
-pub use scheduler::{Instant, time};
+pub use scheduler::{Instant, monotonic_time, time};
 
 use check::Promise;
 use fastrand::Rng;
@@ -45,6 +45,7 @@ const USUAL_SEEDS: Range<u64> = 0..100;
 struct Tally {
     requests: usize,
     ended_waits: usize,
+    clock_steps: usize,
     kills: usize,
     power_cuts: usize,
     crashes_while_loading: usize,
@@ -113,6 +114,7 @@ fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
         } else if crashes_left > 0 {
             tally.kills += 1;
         }
+        tally.clock_steps += history.borrow().clock_steps;
         for (_, event) in history.borrow().events() {
             *if event.request.is_some() { &mut tally.requests } else { &mut tally.ended_waits } +=
                 1;
@@ -157,7 +159,7 @@ fn every_history_is_serial_and_every_recovery_a_prefix() {
         }
     }
     println!("Seeds {seeds:?}: {tally:?}");
-    let rarest = tally.ended_waits.min(tally.crashes_while_loading);
+    let rarest = tally.ended_waits.min(tally.crashes_while_loading).min(tally.clock_steps);
     assert!(seeds != USUAL_SEEDS || rarest.min(tally.crashes_that_lost_writes) > 0, "{tally:?}");
 }
 

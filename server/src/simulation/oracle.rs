@@ -6,6 +6,7 @@ use super::history::History;
 use super::machine::{self, Socket};
 use super::scheduler::Scheduler;
 use super::workload::Request;
+use crate::clock;
 use crate::engine::Unblock;
 use crate::server::Server;
 use fastrand::Rng;
@@ -38,7 +39,11 @@ impl Oracle {
     }
 
     pub fn advance_to(&mut self, time: i64) {
-        self.scheduler.advance_to(milliseconds(time));
+        if time < clock::now() {
+            // The server had a round at the old time, by which keys expired for good.
+            self.data();
+        }
+        self.scheduler.set_wall_clock(time);
     }
 
     pub fn run(&mut self, connection: usize, request: &Request) {

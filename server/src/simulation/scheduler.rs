@@ -7,6 +7,7 @@ use super::fiber::{self, Fiber, Wait};
 use fastrand::Rng;
 use std::cell::RefCell;
 use std::ops::{Add, Sub};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 /// Far more chances to switch than any run needs.
@@ -14,8 +15,10 @@ const MAX_PAUSES: u32 = 5_000_000;
 
 struct World {
     random: Rng,
-    /// Nanoseconds since 1970.
+    /// Monotonic nanoseconds.
     now: u64,
+    /// The milliseconds by which the wall clock is ahead of that.
+    wall_offset: i64,
     /// A thread gives way at one chance in so many. Without it, none does and time stands still.
     switch_odds: Option<u32>,
     pauses: u32,
@@ -49,7 +52,14 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(random: Rng, now: Duration, switch_odds: Option<u32>) -> Self {
         let now = nanoseconds(now);
-        WORLD.set(Some(World { random, now, switch_odds, pauses: 0, spawned: Vec::new() }));
+        WORLD.set(Some(World {
+            random,
+            now,
+            wall_offset: 0,
+            switch_odds,
+            pauses: 0,
+            spawned: Vec::new(),
+        }));
         Self { threads: Vec::new(), progress: 0, ready: Vec::new() }
     }
 
@@ -94,9 +104,9 @@ impl Scheduler {
         world(|world| world.now = self.next_deadline());
     }
 
-    /// Never goes back.
-    pub fn advance_to(&mut self, time: Duration) {
-        world(|world| world.now = world.now.max(nanoseconds(time)));
+    /// Sets the wall clock, in Unix milliseconds. The monotonic clock goes on as it was.
+    pub fn set_wall_clock(&mut self, time: i64) {
+        world(|world| world.wall_offset = time - (world.now / 1_000_000) as i64);
     }
 
     /// Says that something was done from outside the threads, and runs them until they all wait.
@@ -128,6 +138,13 @@ fn after(duration: Duration) -> u64 {
 
 /// The time since 1970, if it is simulated.
 pub fn time() -> Option<Duration> {
+    WORLD.with_borrow(|world| {
+        let world = world.as_ref()?;
+        Some(Duration::from_nanos(world.now.strict_add_signed(world.wall_offset * 1_000_000)))
+    })
+}
+
+pub fn monotonic_time() -> Option<Duration> {
     WORLD.with_borrow(|world| Some(Duration::from_nanos(world.as_ref()?.now)))
 }
 
@@ -193,7 +210,8 @@ pub struct Instant(Duration);
 impl Instant {
     pub fn now() -> Self {
         pause();
-        Self(crate::clock::since_epoch())
+        static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
+        Self(monotonic_time().unwrap_or_else(|| START.elapsed()))
     }
 
     pub fn elapsed(&self) -> Duration {

@@ -54,6 +54,7 @@ const FAMILIES: &[(&str, &str)] = &[
         "EVAL $0 2 $l $l; EVAL $1 0 $s $l $v; EVAL $2 2 $s $s $v $t; EVALSHA #0 2 $l $l; \
          EVALSHA #1 0 $s $l $v; SCRIPT LOAD $1; RPUSH $l $v",
     ),
+    ("sl", "AUTH low -; AUTH high -; RESET; EVAL $1 0 $s $l $v; GET $s; LLEN $l"),
 ];
 
 /// The second touches keys that it does not declare.

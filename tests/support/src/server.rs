@@ -117,6 +117,17 @@ impl Launch {
         self
     }
 
+    /// Runs with this C source loaded ahead of the system's libraries.
+    pub fn preloading(self, source: &str) -> Launch {
+        let dir = TempDir::new().unwrap();
+        fs::write(dir.path().join("preload.c"), source).unwrap();
+        let mut compiler = Command::new("cc");
+        compiler.args("-shared -fPIC -o preload.so preload.c -ldl".split(' ')).current_dir(&dir);
+        assert!(compiler.status().expect("a C compiler").success());
+        let library = fs::read(dir.path().join("preload.so")).unwrap();
+        self.file("preload.so", library).under("env LD_PRELOAD=./preload.so")
+    }
+
     /// Starts the server and waits until it serves.
     #[track_caller]
     pub fn start(&self) -> Server {

@@ -78,7 +78,7 @@ const AUTH: Command = Command {
     syntax: "[username] password",
     summary: "Logs the connection in.",
     arity: AtLeast(2),
-    flags: &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy, Session],
+    flags: &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy, Session, Identity],
     reach: Reach::Connection,
     run: auth,
     ..Command::DEFAULT
@@ -104,7 +104,7 @@ const HELLO: Command = Command {
     syntax: "[protover [AUTH username password] [SETNAME clientname]]",
     summary: "Chooses the protocol, and describes the server.",
     arity: AtLeast(1),
-    flags: &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy, Session],
+    flags: &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy, Session, Identity],
     reach: Reach::Connection,
     run: hello,
     ..Command::DEFAULT
@@ -176,6 +176,7 @@ const RESET: Command = Command {
         NoAuth,
         AllowBusy,
         Session,
+        Identity,
         NeverQueued,
         WhileSubscribed,
     ],

@@ -69,7 +69,7 @@ const CLIENT_SETNAME: Command = Command {
     syntax: "connection-name",
     summary: "Names the connection.",
     arity: Exactly(3),
-    flags: &[NoScript, Loading, Stale, Session],
+    flags: &[NoScript, Loading, Stale, Session, Identity],
     reach: Reach::Connection,
     run: client_setname,
     ..Command::DEFAULT
@@ -96,7 +96,7 @@ const CLIENT_SETINFO: Command = Command {
     syntax: "<LIB-NAME libname | LIB-VER libver>",
     summary: "Records the name or version of the client library.",
     arity: Exactly(4),
-    flags: &[NoScript, Loading, Stale, Session],
+    flags: &[NoScript, Loading, Stale, Session, Identity],
     reach: Reach::Connection,
     run: client_setinfo,
     ..Command::DEFAULT

@@ -1,6 +1,7 @@
 //! CLIENT LIST, INFO and KILL: all connections, as seen from any one of them.
 
 use crate::client::{CallerFlags, Client};
+use crate::clock;
 use crate::commands::prelude::*;
 use crate::messaging::Mode;
 use crate::server::Server;
@@ -62,7 +63,8 @@ impl Keyspace<'_> {
 
 impl Client {
     /// Its line in CLIENT LIST, without the newline.
-    pub fn describe(&self, server: &Server, now: i64) -> Vec<u8> {
+    pub fn describe(&self, server: &Server) -> Vec<u8> {
+        let now = clock::monotonic();
         let (session, activity, peer) = (self.session(), &self.activity, &self.peer);
         let has = |flag| session.flags.contains(flag);
         let tracking = session.tracking.as_deref();
@@ -138,7 +140,7 @@ impl Client {
 }
 
 fn list(db: &Keyspace, clients: &[Arc<Client>], reply: &mut Reply) -> Outcome {
-    let lines = clients.iter().map(|client| client.describe(db.server, db.now()));
+    let lines = clients.iter().map(|client| client.describe(db.server));
     reply.verbatim(lines.flat_map(|line| line.into_iter().chain(*b"\n")).collect::<Vec<_>>());
     Ok(())
 }
@@ -231,7 +233,7 @@ impl<'a> Filter<'a> {
             && self.user.is_none_or(|user| user == client.session().user_name())
             && self.address.is_none_or(|it| it == client.peer.address.as_bytes())
             && self.local_address.is_none_or(|it| it == client.peer.local_address.as_bytes())
-            && self.least_age.is_none_or(|age| (db.now() - client.created) / 1000 >= age)
+            && self.least_age.is_none_or(|age| (clock::monotonic() - client.created) / 1000 >= age)
             && (self.includes_caller || client.reference != db.client().reference)
     }
 }

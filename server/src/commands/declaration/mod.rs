@@ -128,6 +128,9 @@ pub enum Flag {
     NeverQueued,
     /// Reads or changes its connection's session. If it runs on a shard, it ends its batch.
     Session,
+    /// Changes the connection's user or name, which earlier commands read when they run on their
+    /// shards. So it waits until those have run.
+    Identity,
     /// May defer its reply, or change how the next command is admitted.
     EndsBatch,
     /// When its wait times out, it runs once more, unable to block, to give its own answer.

@@ -6,7 +6,7 @@
 
 use super::{Keyspace, Origin};
 use crate::access;
-use crate::client::ClientRef;
+use crate::client::{CallerFlags, ClientRef};
 use crate::commands::Flag;
 use crate::engine::effects::Effect;
 use crate::engine::plan::Parked;
@@ -27,7 +27,7 @@ pub struct Wait<'r> {
     pub kind: Kind,
     /// Run it again also when a key goes away or changes its type.
     pub wakes_on_removal: bool,
-    /// Unix milliseconds. At the deadline, the reply is a null array.
+    /// Unix milliseconds, as of the round's time. At the deadline, the reply is a null array.
     pub deadline: Option<i64>,
 }
 
@@ -47,7 +47,10 @@ impl Keyspace<'_> {
         }
         let command = self.command.expect("only a command blocks");
         let lanes = lanes_of(self.server, command, wait.request);
-        self.bench.parked = Some(Box::new(Parked { lanes: Some(lanes), deadline: wait.deadline }));
+        let planned_at = self.round.map_or(0, |round| round.planned_at);
+        let deadline =
+            wait.deadline.map(|it| planned_at.saturating_add(it.saturating_sub(self.now)));
+        self.park(Some(lanes), deadline);
         if self.origin == Origin::Client {
             let waiter = Arc::new(Waiter {
                 place: self.place,
@@ -69,6 +72,11 @@ impl Keyspace<'_> {
         true
     }
 
+    fn park(&mut self, lanes: Option<LaneSet>, deadline: Option<i64>) {
+        let is_silent = self.caller.flags.contains(CallerFlags::SILENT);
+        self.bench.parked = Some(Box::new(Parked { lanes, deadline, is_silent }));
+    }
+
     /// Whether the running command has blocked before.
     pub fn is_retry(&self) -> bool {
         self.origin == Origin::Retry
@@ -78,7 +86,7 @@ impl Keyspace<'_> {
     /// The command needs the flag `EndsBatch` or `Blocking`.
     pub fn defer(&mut self) -> Option<ClientRef> {
         (self.origin == Origin::Client && !self.is_replay()).then(|| {
-            self.bench.parked = Some(Box::new(Parked { lanes: None, deadline: None }));
+            self.park(None, None);
             self.client().reference
         })
     }

@@ -8,7 +8,7 @@ use crate::commands::CommandError;
 use crate::engine::effects::Effect;
 use crate::engine::shard::Database;
 use crate::engine::usage;
-use ostraca_protocol::ArgBuffer;
+use ostraca_protocol::Names;
 use ostraca_storage::collections::{Hash, Limits};
 use ostraca_storage::{Content, Entry, Extension, Kind, LongString, Meta, Position, Value};
 use std::sync::Arc;
@@ -113,7 +113,7 @@ impl<'a> Keyspace<'a> {
     }
 
     #[cold]
-    fn emit_event(&mut self, key: &[u8], event: Event, fields: Option<Box<ArgBuffer>>) {
+    fn emit_event(&mut self, key: &[u8], event: Event, fields: Option<Box<Names>>) {
         self.announce_misses();
         let (db, channels) = (self.caller.db, self.regime().derived.events);
         self.emit(|effects| Effect::Event { db, event, channels, key: effects.keep(key), fields });
@@ -435,7 +435,7 @@ impl<'a> OpenKey<'_, 'a> {
     fn expire_fields(&mut self, most: usize) -> usize {
         self.before_change();
         let (key, now, position) = (self.key, self.db.now as u64, self.position);
-        let mut command: ArgBuffer = [b"HDEL", key].into_iter().collect();
+        let mut command: Names = [b"HDEL", key].into_iter().collect();
         let table = &mut self.database().table;
         let hash = position.and_then(|position| table.object_mut::<Hash>(position));
         let (removed, next_deadline, is_emptied) = hash.map_or((0, None, false), |hash| {
@@ -445,8 +445,8 @@ impl<'a> OpenKey<'_, 'a> {
         self.set_field_deadline(next_deadline);
         if removed > 0 {
             self.db.stats.counters.expired_subkeys.add(removed as u64);
-            self.db.record(command.args().iter());
-            self.notify_fields(Event::hash("hexpired"), command.args().from(2).iter());
+            self.db.record(command.iter());
+            self.notify_fields(Event::hash("hexpired"), command.iter().skip(2));
             if is_emptied {
                 self.discard();
             }

@@ -60,9 +60,13 @@ impl Front<'_> {
                 connection.state = State::Parked(**parked, ticket);
                 self.timers.extend(parked.deadline.map(|deadline| (deadline, slot)));
             }
-            (_, answer) => {
+            (parked, answer) => {
                 connection.dialogue.link = None;
-                answer.inspect(|answer| self.replies.raw(answer));
+                if let Some(answer) = answer
+                    && !parked.is_some_and(|parked| parked.is_silent)
+                {
+                    self.replies.raw(&answer);
+                }
             }
         }
         if connection.is_doomed || batch.is_some_and(Batch::overflowed) {
@@ -95,21 +99,21 @@ impl Front<'_> {
         }
     }
 
-    pub(super) fn answer(&mut self, client: ClientRef, mut reply: Vec<u8>) {
+    pub(super) fn answer(&mut self, client: ClientRef, reply: Vec<u8>) {
         let slot = client.slot as usize;
         let Some(connection) = self.connection(client) else { return };
         connection.dialogue.client.activity.blocked.set(0);
-        if connection.dialogue.caller.flags.contains(CallerFlags::SILENT) {
-            reply.clear();
-        }
-        let State::Parked(Parked { deadline, .. }, _) = connection.state else {
+
+        let State::Parked(Parked { deadline, is_silent, .. }, _) = connection.state else {
             connection.early_answer = Some(reply);
             return;
         };
-        connection.state = State::Idle;
+        connection.resume();
         connection.dialogue.link = None;
         deadline.map(|deadline| self.timers.remove(&(deadline, slot)));
-        self.replies.raw(&reply);
+        if !is_silent {
+            self.replies.raw(&reply);
+        }
         self.send(slot);
     }
 

@@ -40,14 +40,14 @@ pub struct Front<'s> {
     listed: VecDeque<usize>,
     /// How many of those were listed at the last look for events.
     owed_turns: usize,
-    /// The deadlines of parked and postponed connections, with their slots.
+    /// The monotonic deadlines of parked and postponed connections, with their slots.
     timers: BTreeSet<(i64, usize)>,
     next_patrol: i64,
     next_rest: Option<i64>,
     /// The count of bytes read, at the last rest and at the last patrol.
     rested_at: u64,
     patrolled_at: u64,
-    /// Unix milliseconds at the end of the last wait.
+    /// Monotonic milliseconds at the end of the last wait.
     now: i64,
     planner: Planner<'s>,
     merger: Merger,
@@ -75,7 +75,7 @@ impl<'s> Front<'s> {
             next_rest: None,
             rested_at: 0,
             patrolled_at: 0,
-            now: clock::now(),
+            now: clock::monotonic(),
             planner: Planner::new(server, worker),
             merger: Merger::default(),
             bulk: Bulk::new(server.regime.get().config.io_uring),
@@ -97,7 +97,7 @@ impl<'s> Front<'s> {
     fn look(&mut self) {
         if self.may_read() && self.owed_turns > 0 {
             // Whoever has become ready meanwhile would only queue behind these.
-            self.now = clock::now();
+            self.now = clock::monotonic();
             return self.keep_time();
         }
         self.poll_events(Some(Duration::ZERO));
@@ -128,7 +128,7 @@ impl<'s> Front<'s> {
         if let Err(error) = crate::threads::poll(&mut self.poll, &mut self.events, timeout) {
             assert_eq!(error.kind(), ErrorKind::Interrupted, "the event loop failed: {error}");
         }
-        self.now = clock::now();
+        self.now = clock::monotonic();
         for event in self.events.iter().filter(|event| event.token() != WAKER) {
             let Token(slot) = event.token();
             let Some(connection) = self.connections.get_mut(slot) else { continue };
@@ -147,7 +147,7 @@ impl<'s> Front<'s> {
             let (_, slot) = self.timers.pop_first().expect("just seen");
             self.end_wait(slot);
         }
-        if self.now.abs_diff(self.next_patrol - PATROL_PERIOD) >= PATROL_PERIOD as u64 {
+        if self.now >= self.next_patrol {
             self.next_patrol = self.now + PATROL_PERIOD;
             self.patrol();
         }
@@ -215,7 +215,7 @@ impl<'s> Front<'s> {
                 Mail::Connection(arrival) => self.welcome(*arrival),
                 Mail::Tasks(tasks) => {
                     // A round of their own, so that no reply waits for them.
-                    self.now = clock::now();
+                    self.now = clock::monotonic();
                     tasks.into_iter().for_each(|task| self.planner.add_task(task));
                 }
                 Mail::Pushes(pushes) => self.queue_pushes(&pushes, |_| true),
@@ -277,7 +277,7 @@ impl<'s> Front<'s> {
             }
             State::Postponed(_) => {
                 client.activity.blocked.set(0);
-                connection.state = State::Idle;
+                connection.resume();
                 enlist(&mut self.listed, slot, connection);
             }
             _ => {}
@@ -338,9 +338,12 @@ impl<'s> Front<'s> {
         let config = &self.planner.regime().config;
         let mut overdue = Vec::new();
         for (slot, connection) in &mut self.connections {
-            let result = match connection.has_timed_out(config, self.now) {
-                true => Err(Hangup("it was idle too long")),
-                false => connection.check_output(config, self.counters, self.now),
+            let result = if connection.has_timed_out(config, self.now) {
+                Err(Hangup("it was idle too long"))
+            } else if connection.has_abandoned_wait(self.now, PATROL_PERIOD) {
+                Err(Hangup("it left while it was waiting"))
+            } else {
+                connection.check_output(config, self.counters, self.now)
             };
             overdue.extend(result.err().map(|hangup| (slot, hangup)));
         }
