@@ -1,10 +1,11 @@
 //! The commands that rules can name.
 //!
-//! Invariant: a command's id is its index in the list that the catalogue was made from.
+//! Invariant: a command's id is its index in the list that the catalogue was made from. The
+//! commands that only other servers have come after those, in no category.
 
 use std::collections::HashMap;
 
-use crate::Categories;
+use crate::{Categories, absent};
 
 #[derive(Clone, Debug)]
 pub struct CommandInfo {
@@ -19,13 +20,30 @@ pub struct CommandInfo {
 
 pub struct Catalogue {
     pub(crate) commands: Vec<CommandInfo>,
+    /// How many of `commands` this server has.
+    pub(crate) present: usize,
     ids: HashMap<Vec<u8>, usize>,
 }
 
 impl Catalogue {
-    pub fn new(commands: Vec<CommandInfo>) -> Self {
-        let ids = commands.iter().map(|command| command.name.clone().into()).zip(0..).collect();
-        Self { commands, ids }
+    pub fn new(mut commands: Vec<CommandInfo>) -> Self {
+        let present = commands.len();
+        let mut ids: HashMap<Vec<u8>, usize> =
+            commands.iter().map(|command| command.name.clone().into()).zip(0..).collect();
+        for name in absent::COMMANDS.iter().flat_map(|names| names.split(' ')) {
+            if !ids.contains_key(name.as_bytes()) {
+                let parent = name.split_once('|').map(|(parent, _)| ids[parent.as_bytes()]);
+                ids.insert(name.into(), commands.len());
+                let categories = Categories::empty();
+                commands.push(CommandInfo {
+                    name: name.into(),
+                    categories,
+                    parent,
+                    no_auth: false,
+                });
+            }
+        }
+        Self { commands, present, ids }
     }
 
     /// The names for ACL CAT.

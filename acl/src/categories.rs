@@ -1,6 +1,6 @@
 //! The groups of commands that rules such as `+@read` name.
 //!
-//! Invariant: the bits rise in the order in which Redis lists the categories.
+//! Invariant: the flags are declared in the order of Redis's ACL CAT.
 
 bitflags::bitflags! {
     /// A set of categories. In a constant, join them with `union`.

@@ -1,7 +1,7 @@
 //! The ACL file.
 //!
-//! Invariant: a file is loaded whole or not at all, and replaced in one step, only by a text that
-//! loads as the same users.
+//! Invariant: ACL LOAD applies the whole file or none of it. ACL SAVE replaces the file atomically,
+//! and only after checking that the new text loads as the same users.
 
 use std::collections::HashSet;
 use std::fs;
@@ -14,27 +14,34 @@ use atomic_write_file::AtomicWriteFile;
 use crate::user::words;
 use crate::{Users, printable};
 
-/// Every fault of a file, on one line and without passwords.
+/// All the errors in a file, on one line and without passwords.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct FileError(String);
 
 impl Users {
-    /// The users of the file at `path`. If it has no default user, that one is as on a new server.
-    pub fn load(&self, path: &Path) -> Result<Self, FileError> {
+    /// The users of the file at `path`. If it has no default user, that one is as on a new server
+    /// with this `requirepass`. Redis drops the password there, and is then open to everybody.
+    pub fn load(&self, path: &Path, requirepass: Option<&[u8]>) -> Result<Self, FileError> {
         let name = path.display().to_string();
         let text = fs::read(path).map_err(|error| {
             FileError(format!("Error loading ACLs, opening file '{name}': {error}"))
         })?;
-        self.parse(&name, &text)
+        self.parse(&name, &text, requirepass)
     }
 
-    fn parse(&self, file: &str, text: &[u8]) -> Result<Self, FileError> {
+    fn parse(
+        &self,
+        file: &str,
+        text: &[u8],
+        requirepass: Option<&[u8]>,
+    ) -> Result<Self, FileError> {
         let mut users = Self::new(self.catalogue().clone(), self.all_channels_by_default);
+        users.require_password(requirepass);
         let mut seen = HashSet::new();
-        let mut faults = String::new();
+        let mut errors = String::new();
         for (line, number) in ostraca_text::lines(text).zip(1..) {
-            let fault = match &words(line).collect::<Vec<_>>()[..] {
+            let problem = match &words(line).collect::<Vec<_>>()[..] {
                 [] | [[b'#', ..], ..] => continue,
                 [keyword, name, rules @ ..] if keyword.eq_ignore_ascii_case(b"user") => {
                     if !seen.insert(*name) {
@@ -50,18 +57,18 @@ impl Users {
                     "{file}:{number} should start with user keyword followed by the username"
                 ),
             };
-            faults += &format!("{fault}. ");
+            errors += &format!("{problem}. ");
         }
         const UNCHANGED: &str = "WARNING: ACL errors detected, no change to the previously active ACL rules was performed";
-        if faults.is_empty() { Ok(users) } else { Err(FileError(faults + UNCHANGED)) }
+        if errors.is_empty() { Ok(users) } else { Err(FileError(errors + UNCHANGED)) }
     }
 
-    /// An existing file keeps its mode and owner, and a symbolic link its place.
+    /// An existing file keeps its mode and owner. If `path` is a symlink, its target is replaced.
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let text = self.text();
         // The format has no quoting, so it cannot hold an empty name, or a selector's pattern that
         // ends in a parenthesis.
-        if !self.parse("", &text).is_ok_and(|reread| reread.text() == text) {
+        if !self.parse("", &text, None).is_ok_and(|reread| reread.text() == text) {
             return Err(io::Error::other("a user's name or pattern would be misread from a file"));
         }
         let target = path.canonicalize().unwrap_or_else(|_| path.into());

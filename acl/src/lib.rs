@@ -5,6 +5,7 @@
 //! This crate knows no connection and no clock. It learns of commands from a [`Catalogue`], and of
 //! a request's keys and channels from its caller.
 
+mod absent;
 mod catalogue;
 mod categories;
 mod file;
@@ -25,12 +26,12 @@ pub use selector::{RuleError, Selector};
 pub use user::User;
 pub use users::{ChangeError, DEFAULT_USER, Users};
 
-/// Rules are stored parted by spaces, so no name or pattern may hold one.
+/// Spaces separate the rules in ACL LIST and in files, so no name or pattern may contain one.
 fn has_spaces(text: &[u8]) -> bool {
     text.iter().any(|byte| matches!(byte, 0 | b' ' | b'\t'..=b'\r'))
 }
 
-/// Users' text as part of an error reply, which must stay on one line.
+/// Makes a user's text safe for an error reply, which must stay on one line.
 fn printable(text: &[u8]) -> String {
     String::from_utf8_lossy(text).replace(char::is_control, " ")
 }

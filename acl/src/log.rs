@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-/// A repeat is looked for among this many entries, and within this time.
+/// An event is merged into an equal one if that is among this many newest entries, and this recent.
 const GROUPING_DEPTH: usize = 10;
 const GROUPING_MS: u64 = 60_000;
 
@@ -86,7 +86,7 @@ impl Log {
         self.entries.iter()
     }
 
-    /// ACL LOG RESET. Ids and totals go on.
+    /// ACL LOG RESET. It resets neither the entry ids nor INFO's totals.
     pub fn clear(&mut self) {
         self.entries.clear();
     }

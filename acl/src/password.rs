@@ -1,13 +1,15 @@
 //! Passwords, kept only as their SHA-256 hashes.
 //!
-//! Invariant: comparing two hashes takes the same time wherever they differ.
+//! Invariant: a login compares hashes in constant time.
+
+use std::collections::HashMap;
 
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::RuleError;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, std::hash::Hash)]
 pub(crate) struct Hash([u8; 32]);
 
 impl Hash {
@@ -21,15 +23,35 @@ impl Hash {
             && hex::decode_to_slice(text, &mut hash).is_ok();
         is_valid.then_some(Self(hash)).ok_or(RuleError::BadHash)
     }
-
-    pub fn to_hex(self) -> String {
-        hex::encode(self.0)
-    }
 }
 
-impl PartialEq for Hash {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.ct_eq(&other.0).into()
+/// A user's passwords.
+#[derive(Clone, Default)]
+pub(crate) struct Passwords {
+    /// Each with the value of `added` when it came, since ACL LIST shows the oldest first.
+    hashes: HashMap<Hash, u64>,
+    added: u64,
+}
+
+impl Passwords {
+    pub fn add(&mut self, hash: Hash) {
+        self.hashes.entry(hash).or_insert(self.added);
+        self.added += 1;
+    }
+
+    pub fn remove(&mut self, hash: Hash) -> Result<(), RuleError> {
+        self.hashes.remove(&hash).map(drop).ok_or(RuleError::NoSuchPassword)
+    }
+
+    /// The map's own lookup would not compare in constant time.
+    pub fn contains(&self, hash: Hash) -> bool {
+        self.hashes.keys().any(|known| known.0.ct_eq(&hash.0).into())
+    }
+
+    pub fn to_hex(&self) -> Vec<String> {
+        let mut hashes: Vec<_> = self.hashes.iter().collect();
+        hashes.sort_unstable_by_key(|(_, order)| **order);
+        hashes.into_iter().map(|(hash, _)| hex::encode(hash.0)).collect()
     }
 }
 

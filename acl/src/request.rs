@@ -1,6 +1,6 @@
-//! What a command is about to do, and why it may not.
+//! A request as the ACL check sees it, and the reasons for denying one.
 //!
-//! Invariant: a denial's index points into the request that it answers.
+//! Invariant: the index in a [`Denial`] points into the keys or channels of the denied request.
 
 use crate::{Catalogue, Reason, printable};
 
@@ -26,11 +26,12 @@ pub struct Request<'a> {
     pub command: usize,
     pub first_argument: Option<&'a [u8]>,
     pub keys: &'a [(&'a [u8], Access)],
-    /// Those published or subscribed to. Unsubscribing needs no permission.
+    /// The channels that it publishes or subscribes to. Unsubscribing needs no permission.
     pub channels: &'a [Channel<'a>],
 }
 
-/// Ordered by how far the request got: the furthest of a user's selectors is reported.
+/// Variants are in the order of the checks. If every selector denies a request, the greatest denial
+/// is reported, as in Redis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Denial {
     Command,

@@ -1,14 +1,16 @@
 //! One set of permissions: commands, keys and channels.
 //!
-//! Invariant: applying a selector's description to a new selector gives the same permissions.
+//! Invariant: the rules that ACL LIST shows for a selector give a new selector the same permissions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
+use indexmap::{IndexMap, IndexSet};
 use ostraca_text::glob_match;
 
-use crate::{Access, Catalogue, Categories, Channel, CommandInfo, Denial, Request, has_spaces};
+use crate::{Access, Catalogue, Categories, Channel, CommandInfo, Denial, Request};
+use crate::{absent, has_spaces};
 
-/// Why a rule is refused, in Redis's words.
+/// Why a rule is refused. The texts are Redis's, where it has the error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RuleError {
     #[error("Syntax error")]
@@ -29,21 +31,28 @@ pub enum RuleError {
          characters"
     )]
     BadHash,
+    /// Valkey's `db=` and `resetdbs`. To ignore one would give the user more than it was meant to have.
+    #[error(
+        "A user cannot be limited to some databases. Remove the 'db=' or 'resetdbs' rule to allow \
+         all of them, and limit the user by key patterns instead"
+    )]
+    DatabaseLimit,
 }
 
 #[derive(Clone)]
 pub struct Selector {
-    /// By command id.
+    /// Whether each command may run, indexed by command id.
     allowed: Vec<bool>,
-    /// The first arguments with which an otherwise forbidden command may run.
-    first_arguments: BTreeMap<usize, Vec<Vec<u8>>>,
+    /// The first arguments, in lower case, with which an otherwise forbidden command may run.
+    first_arguments: BTreeMap<usize, HashSet<Vec<u8>>>,
     /// Whether `command_rules` follow `+@all` or `-@all`.
     starts_with_all: bool,
+    /// As they were given, for ACL LIST.
     command_rules: Vec<Vec<u8>>,
     /// `None` allows every key.
-    keys: Option<Vec<(Vec<u8>, Access)>>,
+    keys: Option<IndexMap<Vec<u8>, Access>>,
     /// `None` allows every channel.
-    channels: Option<Vec<Vec<u8>>>,
+    channels: Option<IndexSet<Vec<u8>>>,
 }
 
 impl Selector {
@@ -53,19 +62,22 @@ impl Selector {
             first_arguments: BTreeMap::new(),
             starts_with_all: false,
             command_rules: Vec::new(),
-            keys: Some(Vec::new()),
-            channels: (!all_channels).then(Vec::new),
+            keys: Some(IndexMap::new()),
+            channels: (!all_channels).then(IndexSet::new),
         }
     }
 
     pub(crate) fn apply(&mut self, rule: &[u8], catalogue: &Catalogue) -> Result<(), RuleError> {
         match &rule.to_ascii_lowercase()[..] {
             b"allkeys" | b"~*" => self.keys = None,
-            b"resetkeys" => self.keys = Some(Vec::new()),
+            b"resetkeys" => self.keys = Some(IndexMap::new()),
             b"allchannels" | b"&*" => self.channels = None,
-            b"resetchannels" => self.channels = Some(Vec::new()),
-            b"allcommands" | b"+@all" => self.restart_commands(true, catalogue),
-            b"nocommands" | b"-@all" => self.restart_commands(false, catalogue),
+            b"resetchannels" => self.channels = Some(IndexSet::new()),
+            b"allcommands" | b"+@all" => self.reset_commands(true, catalogue),
+            b"nocommands" | b"-@all" => self.reset_commands(false, catalogue),
+            // Valkey 9.1 writes this for every user. It is not kept, since Redis would refuse it.
+            b"alldbs" => {}
+            b"resetdbs" | [b'd', b'b', b'=', ..] => return Err(RuleError::DatabaseLimit),
             [b'~' | b'%', ..] => self.add_keys(rule)?,
             [b'&', ..] => self.add_channels(&rule[1..])?,
             rule @ [b'+' | b'-', ..] => self.change_commands(rule, catalogue)?,
@@ -84,12 +96,10 @@ impl Selector {
             _ => return Err(RuleError::Syntax),
         };
         let pattern = without_spaces(halves.next().unwrap_or_default())?;
-        match keys.iter_mut().find(|known| known.0 == pattern) {
-            Some(known) => known.1 |= access,
-            None => keys.push((pattern.into(), access)),
-        }
-        // It would be described as `~*`, after which no pattern may come.
-        if keys.iter().any(|known| known.0 == b"*" && known.1.is_all()) {
+        let granted = keys.entry(pattern.into()).or_insert(access);
+        *granted |= access;
+        // ACL LIST would show this as `~*`, after which no other pattern is valid.
+        if pattern == b"*" && granted.is_all() {
             self.keys = None;
         }
         Ok(())
@@ -97,36 +107,51 @@ impl Selector {
 
     fn add_channels(&mut self, pattern: &[u8]) -> Result<(), RuleError> {
         let channels = self.channels.as_mut().ok_or(RuleError::AfterAll("channels", "channels"))?;
-        if !channels.iter().any(|known| known == pattern) {
-            channels.push(without_spaces(pattern)?.into());
-        }
+        channels.insert(without_spaces(pattern)?.into());
         Ok(())
     }
 
-    fn restart_commands(&mut self, allow: bool, catalogue: &Catalogue) {
+    fn reset_commands(&mut self, allow: bool, catalogue: &Catalogue) {
         self.starts_with_all = allow;
         self.command_rules.clear();
-        self.allow_where(allow, catalogue, |_, _| true);
+        self.set_allowed(allow, catalogue, |_, _| true);
     }
 
     /// `rule` is a sign and a name, in lower case.
     fn change_commands(&mut self, rule: &[u8], catalogue: &Catalogue) -> Result<(), RuleError> {
         let (allow, name) = (rule[0] == b'+', &rule[1..]);
         if let Some(category) = name.strip_prefix(b"@") {
-            let category = Categories::named(category).ok_or(RuleError::UnknownName)?;
-            self.allow_where(allow, catalogue, |_, it| it.categories.contains(category));
+            match Categories::named(category) {
+                Some(named) => {
+                    self.set_allowed(allow, catalogue, |_, it| it.categories.contains(named))
+                }
+                None if absent::is_category(category) => {}
+                None => return Err(RuleError::UnknownName),
+            }
         } else if let Some(named) = catalogue.find(name) {
-            self.allow_where(allow, catalogue, |id, it| id == named || it.parent == Some(named));
+            self.set_allowed(allow, catalogue, |id, it| id == named || it.parent == Some(named));
         } else {
-            let bar = name.iter().rposition(|&byte| byte == b'|').filter(|_| allow);
-            let bar = bar.ok_or(RuleError::UnknownName)?;
-            self.allow_first_argument(&name[..bar], &name[bar + 1..], catalogue)?;
+            let pipe = name.iter().rposition(|&byte| byte == b'|').filter(|_| allow);
+            let pipe = pipe.ok_or(RuleError::UnknownName)?;
+            self.allow_first_argument(&name[..pipe], &name[pipe + 1..], catalogue)?;
         }
-        // The new rule overrides earlier ones about the same name and its subcommands.
-        self.command_rules
-            .retain(|earlier| !matches!(earlier[1..].strip_prefix(name), Some([] | [b'|', ..])));
         self.command_rules.push(rule.into());
         Ok(())
+    }
+
+    /// Drops each command rule that a later one overrides, by naming the same thing or its parent
+    /// command. Called once, after the last rule of a change.
+    pub(crate) fn compact(&mut self) {
+        let mut later = HashSet::new();
+        let rules = std::mem::take(&mut self.command_rules);
+        for rule in rules.iter().rev() {
+            let name = &rule[1..];
+            let parent = name.split(|&byte| byte == b'|').next().unwrap_or(name);
+            if !later.contains(parent) && later.insert(name) {
+                self.command_rules.push(rule.clone());
+            }
+        }
+        self.command_rules.reverse();
     }
 
     fn allow_first_argument(
@@ -145,34 +170,33 @@ impl Selector {
         if catalogue.has_subcommands(id) {
             return Err(RuleError::UnknownName);
         }
-        let arguments = self.first_arguments.entry(id).or_default();
-        arguments.retain(|known| known != argument);
-        arguments.push(argument.into());
+        self.first_arguments.entry(id).or_default().insert(argument.into());
         Ok(())
     }
 
-    fn allow_where(
+    fn set_allowed(
         &mut self,
         allow: bool,
         catalogue: &Catalogue,
-        is_meant: impl Fn(usize, &CommandInfo) -> bool,
+        is_named: impl Fn(usize, &CommandInfo) -> bool,
     ) {
         for (id, command) in catalogue.commands.iter().enumerate() {
-            if is_meant(id, command) {
+            if is_named(id, command) {
                 self.allowed[id] = allow || command.no_auth;
                 self.first_arguments.remove(&id);
             }
         }
     }
 
-    pub(crate) fn is_unrestricted(&self) -> bool {
-        self.keys.is_none() && self.channels.is_none() && !self.allowed.contains(&false)
+    pub(crate) fn is_unrestricted(&self, catalogue: &Catalogue) -> bool {
+        let allows_every_command = !self.allowed[..catalogue.present].contains(&false);
+        self.keys.is_none() && self.channels.is_none() && allows_every_command
     }
 
     pub(crate) fn check(&self, request: &Request<'_>) -> Result<(), Denial> {
         let allows_argument = |argument: &[u8]| {
-            let mut known = self.first_arguments.get(&request.command).into_iter().flatten();
-            known.any(|known| known.eq_ignore_ascii_case(argument))
+            let allowed = self.first_arguments.get(&request.command);
+            allowed.is_some_and(|allowed| allowed.contains(&argument.to_ascii_lowercase()))
         };
         if !self.allowed[request.command] && !request.first_argument.is_some_and(allows_argument) {
             return Err(Denial::Command);
@@ -187,18 +211,22 @@ impl Selector {
         forbidden.map_or(Ok(()), |index| Err(Denial::Channel(index)))
     }
 
-    pub(crate) fn has_key_pattern(&self, need: Access, fits: impl Fn(&[u8]) -> bool) -> bool {
+    pub(crate) fn has_key_pattern(&self, need: Access, matches: impl Fn(&[u8]) -> bool) -> bool {
         self.keys.as_ref().is_none_or(|keys| {
-            keys.iter().any(|(pattern, access)| access.contains(need) && fits(pattern))
+            keys.iter().any(|(pattern, access)| access.contains(need) && matches(pattern))
         })
     }
 
     pub(crate) fn allows_channel(&self, channel: Channel<'_>) -> bool {
-        let fits = |pattern: &Vec<u8>| match channel {
-            Channel::Name(name) => glob_match(pattern, name),
-            Channel::Pattern(asked) => pattern == asked,
-        };
-        self.channels.as_ref().is_none_or(|patterns| patterns.iter().any(fits))
+        self.channels.as_ref().is_none_or(|patterns| match channel {
+            Channel::Name(name) => patterns.iter().any(|pattern| glob_match(pattern, name)),
+            Channel::Pattern(asked) => patterns.contains(asked),
+        })
+    }
+
+    /// `None` stands for every channel.
+    pub(crate) fn channel_patterns(&self) -> Option<&IndexSet<Vec<u8>>> {
+        self.channels.as_ref()
     }
 
     /// The `commands` field of ACL GETUSER.
@@ -210,7 +238,7 @@ impl Selector {
     /// The `keys` field of ACL GETUSER.
     pub fn keys(&self) -> Vec<u8> {
         let Some(keys) = &self.keys else { return b"~*".into() };
-        let rule = |(pattern, access): &(Vec<u8>, Access)| match *access {
+        let rule = |(pattern, access): (&Vec<u8>, &Access)| match *access {
             Access::READ => [b"%R~", &pattern[..]].concat(),
             Access::WRITE => [b"%W~", &pattern[..]].concat(),
             _ => [b"~", &pattern[..]].concat(),

@@ -2,9 +2,10 @@
 //!
 //! Invariant: a request is allowed only if a single selector allows all of it.
 
+use std::collections::HashSet;
 use std::iter;
 
-use crate::password::Hash;
+use crate::password::{Hash, Passwords};
 use crate::{Access, Catalogue, Channel, Denial, Request, RuleError, Selector};
 
 #[derive(Clone)]
@@ -12,9 +13,9 @@ pub struct User {
     name: Vec<u8>,
     enabled: bool,
     nopass: bool,
-    /// Only remembered, since every RESTORE payload is checked.
+    /// This flag is only shown: every RESTORE payload is checked, whatever it says.
     sanitize_payload: bool,
-    passwords: Vec<Hash>,
+    passwords: Passwords,
     root: Selector,
     selectors: Vec<Selector>,
     unrestricted: bool,
@@ -27,7 +28,7 @@ impl User {
             enabled: false,
             nopass: false,
             sanitize_payload: true,
-            passwords: Vec::new(),
+            passwords: Passwords::default(),
             root: Selector::new(catalogue, all_channels),
             selectors: Vec::new(),
             unrestricted: false,
@@ -46,42 +47,42 @@ impl User {
             b"off" => self.enabled = false,
             b"sanitize-payload" => self.sanitize_payload = true,
             b"skip-sanitize-payload" => self.sanitize_payload = false,
-            b"nopass" => (self.nopass, self.passwords) = (true, Vec::new()),
-            b"resetpass" => (self.nopass, self.passwords) = (false, Vec::new()),
+            word @ (b"nopass" | b"resetpass") => {
+                self.nopass = word == b"nopass";
+                self.passwords = Passwords::default();
+            }
             b"clearselectors" => self.selectors.clear(),
             b"reset" => *self = Self::new(&self.name, catalogue, all_channels),
             [b'>', ..] => self.add_password(Hash::of(&rule[1..])),
             [b'#', ..] => self.add_password(Hash::from_hex(&rule[1..])?),
-            [b'<', ..] => self.remove_password(Hash::of(&rule[1..]))?,
-            [b'!', ..] => self.remove_password(Hash::from_hex(&rule[1..])?)?,
+            [b'<', ..] => self.passwords.remove(Hash::of(&rule[1..]))?,
+            [b'!', ..] => self.passwords.remove(Hash::from_hex(&rule[1..])?)?,
             [b'(', .., b')'] => {
                 let mut selector = Selector::new(catalogue, all_channels);
                 for rule in words(&rule[1..rule.len() - 1]) {
                     selector.apply(rule, catalogue)?;
                 }
+                selector.compact();
                 self.selectors.push(selector);
             }
             _ => self.root.apply(rule, catalogue)?,
         }
-        self.unrestricted = self.root.is_unrestricted();
         Ok(())
+    }
+
+    /// Must follow the last [`Self::apply`] of a change.
+    pub(crate) fn finish(&mut self, catalogue: &Catalogue) {
+        self.root.compact();
+        self.unrestricted = self.root.is_unrestricted(catalogue);
     }
 
     fn add_password(&mut self, hash: Hash) {
         self.nopass = false;
-        if !self.passwords.contains(&hash) {
-            self.passwords.push(hash);
-        }
-    }
-
-    fn remove_password(&mut self, hash: Hash) -> Result<(), RuleError> {
-        let index = self.passwords.iter().position(|&known| known == hash);
-        self.passwords.remove(index.ok_or(RuleError::NoSuchPassword)?);
-        Ok(())
+        self.passwords.add(hash);
     }
 
     pub(crate) fn accepts(&self, hash: Hash) -> bool {
-        self.enabled && (self.nopass || self.passwords.contains(&hash))
+        self.enabled && (self.nopass || self.passwords.contains(hash))
     }
 
     pub fn name(&self) -> &[u8] {
@@ -92,7 +93,7 @@ impl User {
         self.enabled
     }
 
-    /// Whether any password will do.
+    /// Whether the user can log in with any password.
     pub fn is_nopass(&self) -> bool {
         self.nopass
     }
@@ -104,19 +105,19 @@ impl User {
     }
 
     pub fn check(&self, request: &Request<'_>) -> Result<(), Denial> {
-        let mut furthest = Denial::Command;
-        for selector in self.every_selector() {
+        let mut most_relevant = Denial::Command;
+        for selector in self.all_selectors() {
             match selector.check(request) {
                 Ok(()) => return Ok(()),
-                Err(denial) => furthest = furthest.max(denial),
+                Err(denial) => most_relevant = most_relevant.max(denial),
             }
         }
-        Err(furthest)
+        Err(most_relevant)
     }
 
     /// Whether a selector that allows `request` also reads every key, as SORT's BY and GET need.
     pub fn may_read_any_key(&self, request: &Request<'_>) -> bool {
-        self.every_selector().any(|selector| {
+        self.all_selectors().any(|selector| {
             selector.check(request).is_ok()
                 && selector.has_key_pattern(Access::READ, |pattern| pattern == b"*")
         })
@@ -124,10 +125,28 @@ impl User {
 
     /// Whether a subscription may stay after the user's rules have changed.
     pub fn may_keep(&self, subscription: Channel<'_>) -> bool {
-        self.every_selector().any(|selector| selector.allows_channel(subscription))
+        self.all_selectors().any(|selector| selector.allows_channel(subscription))
     }
 
-    fn every_selector(&self) -> impl Iterator<Item = &Selector> {
+    /// Whether every channel pattern of `old` is still allowed, so that no subscriber need be checked.
+    pub fn has_channels_of(&self, old: &Self) -> bool {
+        match (self.channel_patterns(), old.channel_patterns()) {
+            (None, _) => true,
+            (Some(_), None) => false,
+            (Some(new), Some(old)) => new.is_superset(&old),
+        }
+    }
+
+    /// `None` stands for every channel.
+    fn channel_patterns(&self) -> Option<HashSet<&Vec<u8>>> {
+        let mut patterns = HashSet::new();
+        for selector in self.all_selectors() {
+            patterns.extend(selector.channel_patterns()?);
+        }
+        Some(patterns)
+    }
+
+    fn all_selectors(&self) -> impl Iterator<Item = &Selector> {
         iter::once(&self.root).chain(&self.selectors)
     }
 
@@ -145,7 +164,7 @@ impl User {
 
     /// The `passwords` field of ACL GETUSER.
     pub fn password_hashes(&self) -> Vec<String> {
-        self.passwords.iter().map(|hash| hash.to_hex()).collect()
+        self.passwords.to_hex()
     }
 
     /// The permissions that were given outside parentheses.
@@ -157,7 +176,7 @@ impl User {
         &self.selectors
     }
 
-    /// The name, then rules that make this user again. A selector is one word.
+    /// The name, followed by rules that recreate this user. Each selector is a single item.
     pub fn definition(&self) -> Vec<Vec<u8>> {
         let mut all = vec![self.name.clone()];
         all.extend(self.flags().into_iter().map(Vec::from));

@@ -2,15 +2,16 @@
 //!
 //! Invariant: the default user exists, and a change that fails changes nothing.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use rpds::RedBlackTreeMapSync;
 
 use crate::password::Hash;
 use crate::{Catalogue, RuleError, User, has_spaces, printable};
 
 pub const DEFAULT_USER: &[u8] = b"default";
 
-/// It displays as what follows `ERR` in Redis's reply, which may repeat a password.
+/// Its text is Redis's error reply without `ERR`. That text may quote a password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ChangeError {
     #[error("Usernames can't contain spaces or null characters")]
@@ -24,7 +25,7 @@ pub enum ChangeError {
 }
 
 impl ChangeError {
-    /// The words for a fault in a file. They hold no password, and so may be logged.
+    /// The message for an error in a file. It never quotes a password, so it is safe to log.
     pub fn without_secrets(&self) -> String {
         match self {
             Self::UnmatchedParenthesis(_) => "Unmatched parenthesis in selector definition".into(),
@@ -37,19 +38,23 @@ impl ChangeError {
     }
 }
 
-/// A clone shares its users, so a changed user is one whose `Arc` is new.
+/// The server changes a clone, and then publishes it. The map is persistent, so a clone takes
+/// constant time, and a change copies only the path to its user.
 #[derive(Clone)]
 pub struct Users {
     catalogue: Arc<Catalogue>,
-    by_name: BTreeMap<Vec<u8>, Arc<User>>,
+    by_name: RedBlackTreeMapSync<Vec<u8>, Arc<User>>,
+    /// How many users may not do everything.
+    restricted: usize,
     /// Whether `acl-pubsub-default` gives new users and selectors every channel.
     pub all_channels_by_default: bool,
 }
 
 impl Users {
-    /// Only the default user, who needs no password and may do everything.
+    /// Starts with only the default user, who needs no password and may do everything.
     pub fn new(catalogue: Arc<Catalogue>, all_channels_by_default: bool) -> Self {
-        let mut users = Self { catalogue, by_name: BTreeMap::new(), all_channels_by_default };
+        let by_name = RedBlackTreeMapSync::new_sync();
+        let mut users = Self { catalogue, by_name, restricted: 0, all_channels_by_default };
         users.change_default(&[b"on", b"nopass", b"~*", b"&*", b"+@all"]);
         users
     }
@@ -66,18 +71,23 @@ impl Users {
         &self.by_name[DEFAULT_USER]
     }
 
-    /// In order of name.
+    /// If false, no command needs an ACL check.
+    pub fn has_restricted(&self) -> bool {
+        self.restricted > 0
+    }
+
+    /// The users, sorted by name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<User>> {
         self.by_name.values()
     }
 
     pub fn authenticate(&self, name: &[u8], password: &[u8]) -> Option<&Arc<User>> {
-        // Hashed first, so that the time taken does not tell which names exist.
+        // The password is hashed before the lookup, so that timing does not reveal which users exist.
         let hash = Hash::of(password);
         self.get(name).filter(|user| user.accepts(hash))
     }
 
-    /// `requirepass`: the default user's one password, or none at all.
+    /// Applies `requirepass`: the default user gets this one password, or `nopass`.
     pub fn require_password(&mut self, password: Option<&[u8]>) {
         match password {
             Some(password) => self.change_default(&[b"resetpass", &[b">", password].concat()]),
@@ -114,8 +124,16 @@ impl Users {
             user.apply(&rule, catalogue, all_channels)
                 .map_err(|error| ChangeError::Rule(printable(&rule), error))?;
         }
-        self.by_name.insert(name.into(), Arc::new(user));
+        user.finish(catalogue);
+        self.remove_one(name);
+        self.restricted += usize::from(!user.is_unrestricted());
+        self.by_name.insert_mut(name.into(), Arc::new(user));
         Ok(())
+    }
+
+    fn remove_one(&mut self, name: &[u8]) -> bool {
+        self.restricted -= usize::from(self.get(name).is_some_and(|user| !user.is_unrestricted()));
+        self.by_name.remove_mut(name)
     }
 
     /// ACL DELUSER. Returns how many of `names` existed.
@@ -123,11 +141,11 @@ impl Users {
         if names.iter().any(|name| name.as_ref() == DEFAULT_USER) {
             return Err(ChangeError::DefaultUser);
         }
-        Ok(names.iter().filter_map(|name| self.by_name.remove(name.as_ref())).count())
+        Ok(names.iter().filter(|name| self.remove_one(name.as_ref())).count())
     }
 }
 
-/// Makes one rule of each selector that came as several words.
+/// Joins the words of each parenthesised selector into one rule.
 fn join_selectors(words: &[impl AsRef<[u8]>]) -> Result<Vec<Vec<u8>>, ChangeError> {
     let mut rules = Vec::new();
     let mut words = words.iter().map(AsRef::as_ref);

@@ -115,16 +115,68 @@ fn a_file_is_loaded_and_saved_whole_or_not_at_all() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("users.acl");
     fs::write(&path, "\u{feff}# ours\r\n\r\n user u  on >a ~k* (+get ~b)\r\n").unwrap();
-    let mut loaded = users().load(&path).unwrap();
+    let mut loaded = users().load(&path, None).unwrap();
     loaded.save(&path).unwrap();
     loaded.set(b"odd", &["(~a) +get)"]).unwrap();
     assert!(loaded.save(&path).is_err());
-    let reloaded = users().load(&path).unwrap();
+    let reloaded = users().load(&path, None).unwrap();
     let expected = user("on >a ~k* (+get ~b)").unwrap().describe();
     assert_eq!(reloaded.get(b"u").unwrap().describe(), expected);
 
     fs::write(&path, "user a on\nuser b <secret\nuser a off\n").unwrap();
-    let error = users().load(&path).err().unwrap().to_string();
+    let error = users().load(&path, None).err().unwrap().to_string();
     assert!(error.contains("users.acl:2: The password") && !error.contains("secret"), "{error}");
     assert!(error.contains("Duplicate user 'a' found on line 3"), "{error}");
+}
+
+fn rules_of(user: &User) -> String {
+    String::from_utf8(user.root().commands()).unwrap()
+}
+
+#[test]
+fn rules_about_commands_of_other_servers_are_kept_and_typos_are_refused() {
+    let rules = "+@all -restore-asking -module|load +commandlog|get -@json +json.get +stralgo|lcs";
+    let user_with_rules = user(&format!("~* &* {rules}")).unwrap();
+    assert_eq!(rules_of(&user_with_rules), rules);
+    assert!(user_with_rules.is_unrestricted());
+    assert_eq!(rules_of(&user("-module|load +module").unwrap()), "-@all +module");
+    assert!(user("+@json +json.get +vadd").unwrap().check(&request("get")).is_err());
+    for typo in ["-restore-askin", "-module|lod", "+module|lod", "+json.gett", "-@jsn"] {
+        let error = ChangeError::Rule(typo.into(), RuleError::UnknownName);
+        assert_eq!(user(typo).err(), Some(error));
+    }
+}
+
+#[test]
+fn a_limit_to_some_databases_is_refused_and_not_dropped() {
+    let plain = user("+get (+set)").unwrap().describe();
+    assert_eq!(user("ALLDBS +get (alldbs +set)").unwrap().describe(), plain);
+    for rule in ["db=0,1", "DB=1", "resetdbs", "(db=1 +get)"] {
+        let error = ChangeError::Rule(rule.into(), RuleError::DatabaseLimit);
+        assert_eq!(user(rule).err(), Some(error));
+    }
+}
+
+#[test]
+fn restricted_users_are_counted_through_changes() {
+    let mut users = users();
+    let mut after = |name: &str, rules: &[&str]| {
+        match rules {
+            [] => drop(users.remove(&[name, name]).unwrap()),
+            _ => drop(users.set(name.as_bytes(), rules)),
+        }
+        users.has_restricted()
+    };
+    assert!(!after("a", &["~*", "&*", "+@all"]));
+    assert!(!after("a", &["-get", "typo"]));
+    assert!(after("a", &["-get"]) && after("a", &["-set"]) && after("b", &["on"]));
+    assert!(after("a", &["+@all"]));
+    assert!(!after("b", &[]));
+}
+
+#[test]
+fn passwords_are_listed_oldest_first() {
+    let hashes = |rules| user(rules).unwrap().password_hashes();
+    let expected = [">a", ">c", ">d", ">b"].map(hashes).concat();
+    assert_eq!(hashes(">a >b >c >a <b >d >b"), expected);
 }

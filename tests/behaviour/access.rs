@@ -178,6 +178,44 @@ fn users_survive_a_restart_in_the_configuration_or_the_acl_file() {
 }
 
 #[test]
+fn requirepass_holds_when_the_acl_file_has_no_default_user() {
+    let launch = Launch::ostraca().file("users.acl", "user admin on >pw ~* &* +@all\n");
+    let server = launch.flags("--aclfile users.acl --requirepass first").start();
+    let mut admin = server.client();
+    admin.fails("DBSIZE", "NOAUTH");
+    admin.ok("AUTH first");
+    admin.ok("CONFIG SET requirepass second");
+    admin.ok("ACL LOAD");
+    let mut late = server.client();
+    late.fails("DBSIZE", "NOAUTH");
+    late.fails("AUTH first", "WRONGPASS");
+    late.ok("AUTH second");
+
+    std::fs::write(server.dir().join("users.acl"), "user default on >third +@all\n").unwrap();
+    admin.ok("ACL LOAD");
+    late.fails("AUTH second", "WRONGPASS");
+    late.ok("AUTH third");
+}
+
+#[test]
+fn the_acl_files_of_other_servers_load_and_keep_their_rules() {
+    let rules = "+@all -flushall -restore-asking -module|load -commandlog|reset -stralgo -@search";
+    let text = format!("user app on nopass sanitize-payload ~* &* alldbs {rules}\n");
+    let server = Launch::ostraca().file("users.acl", text).flags("--aclfile users.acl").start();
+    let mut app = server.client();
+    app.ok("AUTH app any");
+    app.fails("FLUSHALL", "NOPERM");
+    app.ok("ACL SAVE");
+    let path = server.dir().join("users.acl");
+    let expected = format!("user app on nopass sanitize-payload ~* &* {rules}\n");
+    assert!(std::fs::read_to_string(&path).unwrap().starts_with(&expected));
+
+    std::fs::write(path, "\nuser app on nopass ~* db=1 +@all\n").unwrap();
+    app.fails("ACL LOAD", "users.acl:2: A user cannot be limited to some databases");
+    app.fails("FLUSHALL", "NOPERM");
+}
+
+#[test]
 fn a_faulty_user_stops_the_start_without_showing_its_password() {
     for (text, cause) in [
         ("user a on >hush +nonsense", "nonsense"),

@@ -13,7 +13,7 @@ fn gives_all_channels(config: &Config) -> bool {
     config.acl_pubsub_default == PubsubDefault::AllChannels
 }
 
-/// The users that a server starts with.
+/// The users that a server starts with, or has after ACL LOAD.
 pub fn load_users(config: &Config, directives: &[UserDirective]) -> Result<Users, String> {
     let mut users = Users::new(Registry::catalogue(), gives_all_channels(config));
     users.require_password(config.requirepass.as_deref());
@@ -25,10 +25,11 @@ pub fn load_users(config: &Config, directives: &[UserDirective]) -> Result<Users
         users.define(name, rules).map_err(|error| refusal(&error.without_secrets()))?;
     }
     if let Some(path) = &config.aclfile {
-        users = users.load(path).map_err(|error| error.to_string())?;
+        let loaded = users.load(path, config.requirepass.as_deref());
+        users = loaded.map_err(|error| error.to_string())?;
     }
     if config.requirepass.is_some() && users.default_user().is_nopass() {
-        log::warn!("requirepass has no effect: the ACL rules give the default user no password");
+        log::warn!("requirepass has no effect: the rules of the default user say nopass");
     }
     Ok(users)
 }

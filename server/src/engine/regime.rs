@@ -144,7 +144,7 @@ impl Regime {
             slow_from,
             is_surveyed,
             is_watched,
-            has_limited_users: self.users.iter().any(|user| !user.is_unrestricted()),
+            has_limited_users: self.users.has_restricted(),
         };
     }
 

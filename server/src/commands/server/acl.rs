@@ -1,10 +1,11 @@
 //! ACL: reading and changing the users.
 
-use crate::access::{Needs, replace_users};
+use crate::access::{Needs, load_users, replace_users};
 use crate::commands::prelude::*;
 use crate::lock;
 use ostraca_acl::{Selector, Users, generate_password};
 use std::path::Path;
+use std::sync::Arc;
 
 pub(super) const COMMANDS: &[Command] = &[ACL];
 
@@ -45,7 +46,11 @@ fn acl_setuser(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let mut users = Users::clone(&db.regime().users);
     let rules: Vec<_> = args.from(3).iter().collect();
     users.set(&args[2], &rules).map_err(|error| error!("ERR {error}"))?;
-    replace_users(db, users);
+    match (db.regime().users.get(&args[2]), users.get(&args[2])) {
+        (Some(old), Some(new)) if !new.has_channels_of(old) => replace_users(db, users),
+        // No subscriber can have lost a channel, so the connections need not be visited.
+        _ => db.change_regime(|regime| regime.users = Arc::new(users)),
+    }
     db.answer_once_obeyed(reply, Reply::ok);
     Ok(())
 }
@@ -303,7 +308,8 @@ const ACL_LOAD: Command = Command {
 };
 
 fn acl_load(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
-    let users = db.regime().users.load(acl_file(db)?).map_err(|error| error!("ERR {error}"))?;
+    acl_file(db)?;
+    let users = load_users(db.config(), &[]).map_err(|error| error!("ERR {error}"))?;
     replace_users(db, users);
     db.answer_once_obeyed(reply, Reply::ok);
     Ok(())

@@ -1,0 +1,43 @@
+//! The commands and categories that other servers have, and that an ACL file may therefore name.
+//!
+//! Invariant: a rule about one of these is kept and written back, and allows no request.
+
+/// A subcommand follows its command. A name that the server has after all is skipped.
+pub(crate) const COMMANDS: &[&str] = &[
+    // Redis 6.
+    "host: post stralgo",
+    // Redis 7 and 8.
+    "module module|load module|loadex module|unload restore-asking sflush trimslots",
+    "arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget \
+     armset arnext arop arring arscan arseek arset",
+    "vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim",
+    // Valkey 8 and 9.
+    "client client|capa client|import-source cluster cluster|cancelslotmigrations \
+     cluster|flushslot cluster|getslotmigrations cluster|migrateslots clusterscan commandlog \
+     commandlog|get commandlog|help commandlog|len commandlog|reset delifeq script script|show",
+    // The modules that Redis 8's packages load.
+    "bf.debug cf.add cf.addnx cf.compact cf.count cf.debug cf.del cf.exists cf.info cf.insert \
+     cf.insertnx cf.loadchunk cf.mexists cf.reserve cf.scandump",
+    "cms.incrby cms.info cms.initbydim cms.initbyprob cms.merge cms.query",
+    "topk.add topk.count topk.incrby topk.info topk.list topk.query topk.reserve",
+    "tdigest.add tdigest.byrank tdigest.byrevrank tdigest.cdf tdigest.create tdigest.info \
+     tdigest.max tdigest.merge tdigest.min tdigest.quantile tdigest.rank tdigest.reset \
+     tdigest.revrank tdigest.trimmed_mean",
+    "json.arrappend json.arrindex json.arrinsert json.arrlen json.arrpop json.arrtrim json.clear \
+     json.debug json.del json.forget json.get json.merge json.mget json.mset json.numincrby \
+     json.nummultby json.numpowby json.objkeys json.objlen json.resp json.set json.strappend \
+     json.strlen json.toggle json.type",
+    "ts.add ts.alter ts.create ts.createrule ts.decrby ts.del ts.deleterule ts.get ts.incrby \
+     ts.info ts.madd ts.mget ts.mrange ts.mrevrange ts.queryindex ts.range ts.revrange",
+    "ft._list ft.aggregate ft.aliasadd ft.aliasdel ft.aliasupdate ft.alter ft.config ft.create \
+     ft.cursor ft.dictadd ft.dictdel ft.dictdump ft.drop ft.dropindex ft.explain ft.explaincli \
+     ft.hybrid ft.info ft.profile ft.search ft.spellcheck ft.sugadd ft.sugdel ft.sugget ft.suglen \
+     ft.syndump ft.synupdate ft.tagvals",
+];
+
+/// Those of the same modules.
+const CATEGORIES: [&str; 7] = ["cms", "cuckoo", "json", "search", "tdigest", "timeseries", "topk"];
+
+pub(crate) fn is_category(lower_case_name: &[u8]) -> bool {
+    CATEGORIES.iter().any(|name| name.as_bytes() == lower_case_name)
+}
