@@ -1,4 +1,7 @@
-//! The log, in the line format of Redis's, which operators' tools already read.
+//! The server log, in the line format of Redis's, which operators' tools already read.
+//!
+//! Invariant: no message is lost for coming early. Until the settings say where the log goes,
+//! messages are held. If the program ends before that, they go to standard error.
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use ostraca_config::{Config, LogLevel, SyslogFacility};
@@ -7,11 +10,20 @@ use std::io::{self, Write};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 static HIDES_USER_DATA: AtomicBool = AtomicBool::new(false);
 static IS_REPLICA: AtomicBool = AtomicBool::new(false);
 
+static LOGGER: Logger = Logger { output: OnceLock::new(), held: Mutex::new(Vec::new()) };
+
 struct Logger {
+    output: OnceLock<Output>,
+    /// The messages from before there was an output, while there was only one thread.
+    held: Mutex<Vec<(Level, String)>>,
+}
+
+struct Output {
     file: Option<PathBuf>,
     syslog: Option<Syslog>,
 }
@@ -61,15 +73,32 @@ impl Log for Logger {
         if !self.enabled(record.metadata()) {
             return;
         }
-        let mark = match record.level() {
+        // A message may quote a user, who must not be able to forge a line.
+        let message = record.args().to_string().replace(char::is_control, " ");
+        match self.output.get() {
+            Some(output) => output.write(record.level(), &message),
+            None => self.held().push((record.level(), message)),
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+impl Logger {
+    fn held(&self) -> std::sync::MutexGuard<'_, Vec<(Level, String)>> {
+        self.held.lock().expect("a panic ends the process")
+    }
+}
+
+impl Output {
+    fn write(&self, level: Level, message: &str) {
+        let mark = match level {
             Level::Error | Level::Warn => '#',
             Level::Info => '*',
             Level::Debug => '-',
             Level::Trace => '.',
         };
         let time = chrono::Local::now().format("%d %b %Y %H:%M:%S%.3f");
-        // A message may quote a user, who must not be able to forge a line.
-        let message = record.args().to_string().replace(char::is_control, " ");
         let role = if IS_REPLICA.load(Relaxed) { 'S' } else { 'M' };
         let line = format!("{}:{role} {time} {mark} {message}\n", std::process::id());
         // Opening the file for each line lets it be rotated. A failure has nowhere to be reported.
@@ -78,25 +107,45 @@ impl Log for Logger {
             None => io::stdout().write_all(line.as_bytes()),
         };
         if let Some(syslog) = &self.syslog {
-            _ = syslog
-                .socket
-                .send_to(syslog.packet(record.level(), &message).as_bytes(), "/dev/log");
+            _ = syslog.socket.send_to(syslog.packet(level, message).as_bytes(), "/dev/log");
         }
     }
-
-    fn flush(&self) {}
 }
 
+/// Holds messages from now until [`start`].
+pub fn init() {
+    log::set_logger(&LOGGER).expect("there is no other logger");
+    log::set_max_level(LevelFilter::Info);
+}
+
+/// Opens the log that the settings name, and writes the held messages to it.
 pub fn start(config: &Config) -> Result<(), String> {
     if let Some(path) = &config.logfile {
         open(path).map_err(|error| format!("cannot open logfile {}: {error}", path.display()))?;
     }
     let syslog = config.syslog_enabled.then(|| Syslog::open(config)).transpose();
     let syslog = syslog.map_err(|error| format!("cannot open a socket for syslog: {error}"))?;
-    let logger = Logger { file: config.logfile.clone(), syslog };
-    log::set_logger(Box::leak(Box::new(logger))).map_err(|error| error.to_string())?;
+    let output = LOGGER.output.get_or_init(|| Output { file: config.logfile.clone(), syslog });
     set_level(config);
+    for (level, message) in LOGGER.held().drain(..) {
+        if level <= log::max_level() {
+            output.write(level, &message);
+        }
+    }
     Ok(())
+}
+
+/// Shows the messages that are still held, and the failure that ends the program, if any.
+pub fn finish(failure: Option<&str>) {
+    for (_, message) in LOGGER.held().drain(..) {
+        eprintln!("ostraca: {message}");
+    }
+    let Some(failure) = failure else { return };
+    eprintln!("ostraca: {failure}");
+    // A daemon has no standard error, and its operator looks in the log.
+    if LOGGER.output.get().is_some_and(|output| output.file.is_some() || output.syslog.is_some()) {
+        log::error!("{failure}");
+    }
 }
 
 /// A key or a value, as the log may show it.

@@ -39,6 +39,7 @@ Flags override the file. `-` in place of the file reads standard input.
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
+    logging::init();
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let result = match arguments.first().and_then(|first| first.to_str()) {
         Some("-h" | "--help") => print(&format!("{USAGE}\n{}", ostraca_config::flags_summary())),
@@ -48,9 +49,8 @@ pub fn main() -> ExitCode {
         Some("check") => persistence::check(&arguments[1..]).map_err(text_of),
         _ => serve(&arguments),
     };
-    let Err(problem) = result else { return ExitCode::SUCCESS };
-    eprintln!("ostraca: {problem}");
-    ExitCode::FAILURE
+    logging::finish(result.as_ref().err().map(String::as_str));
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 pub fn print(text: &str) -> Result<(), String> {

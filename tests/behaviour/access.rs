@@ -198,6 +198,26 @@ fn requirepass_holds_when_the_acl_file_has_no_default_user() {
 }
 
 #[test]
+fn a_warning_from_before_the_log_is_open_is_not_lost() {
+    const WARNING: &str = "requirepass has no effect";
+    let launch = Launch::ostraca().config_file("requirepass pw\nuser default on nopass +@all\n");
+    let server = launch.clone().flags("--logfile own.log").start();
+    let log = std::fs::read_to_string(server.dir().join("own.log")).unwrap();
+    assert!(log.contains(&format!(" # {WARNING}")), "{log}");
+    assert!(!launch.clone().flags("--loglevel nothing").start().log().contains(WARNING));
+    assert!(launch.flags("--logfile missing/own.log").refusal().contains(WARNING));
+}
+
+#[test]
+fn the_cause_of_a_failed_start_reaches_the_logfile() {
+    let first = Launch::ostraca().start();
+    let path = first.dir().join("second.log");
+    let flags = format!("--port {} --logfile {}", first.port(), path.display());
+    assert!(Launch::ostraca().flags(&flags).refusal().contains("in use"));
+    assert!(std::fs::read_to_string(path).unwrap().contains("in use"));
+}
+
+#[test]
 fn the_acl_files_of_other_servers_load_and_keep_their_rules() {
     let rules = "+@all -flushall -restore-asking -module|load -commandlog|reset -stralgo -@search";
     let text = format!("user app on nopass sanitize-payload ~* &* alldbs {rules}\n");
