@@ -235,29 +235,24 @@ impl Wordy for ShutdownOptions {
     }
 }
 
-/// The versions that `tls-protocols` names. Those before 1.2 may be named, but are never offered.
+/// The versions that `tls-protocols` names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TlsProtocols([bool; 4]);
 
 impl TlsProtocols {
     const WORDS: [&str; 4] = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
 
-    pub fn allows_1_2(self) -> bool {
-        self.0[2] || self == Self::default()
-    }
-
-    pub fn allows_1_3(self) -> bool {
-        self.0[3] || self == Self::default()
+    /// Whether each version is offered, from 1.0 to 1.3.
+    pub fn offered(self) -> [bool; 4] {
+        if self == Self::default() { [false, false, true, true] } else { self.0 }
     }
 }
 
 impl Wordy for TlsProtocols {
-    const SYNTAX: &str = "TLSv1.2, TLSv1.3 or both";
+    const SYNTAX: &str = "TLSv1, TLSv1.1, TLSv1.2, TLSv1.3 ...";
 
     fn from_words(words: &[Vec<u8>], _: &Self) -> Parsed<Self> {
-        Some(Self(chosen(Self::WORDS, words)?))
-            .filter(|versions| versions.allows_1_2() || versions.allows_1_3())
-            .ok_or_else(|| "only TLSv1.2 and TLSv1.3 are supported".into())
+        chosen(Self::WORDS, words).map(Self)
     }
 
     fn pieces(&self) -> Vec<String> {

@@ -24,10 +24,14 @@ topic! { tls "TLS"
     tls_cert_file: Option<PathBuf> = "", Text;
     /// Its private key, in PEM.
     tls_key_file: Option<PathBuf> = "", Text;
+    /// That key's passphrase, if it is encrypted.
+    tls_key_file_pass: Option<Vec<u8>> = "", Text, Secret;
     /// The certificate for connections that the server opens, if not the same.
     tls_client_cert_file: Option<PathBuf> = "", Text;
     /// Its private key.
     tls_client_key_file: Option<PathBuf> = "", Text;
+    /// That key's passphrase, if it is encrypted.
+    tls_client_key_file_pass: Option<Vec<u8>> = "", Text, Secret;
     /// The authorities that peers' certificates are checked against.
     tls_ca_cert_file: Option<PathBuf> = "", Text;
     /// A directory of such authorities.
@@ -38,12 +42,20 @@ topic! { tls "TLS"
     tls_auth_clients_user: TlsAuthUser = "off", Choice;
     /// Connect to the primary with TLS.
     tls_replication: bool = "no", Switch;
-    /// The versions to offer. Empty means both.
+    /// The versions to offer. Empty means TLSv1.2 and TLSv1.3.
     tls_protocols: TlsProtocols = "", Words;
+    /// The ciphers of TLS 1.2 and earlier, as an OpenSSL cipher list. Empty means OpenSSL's default.
+    tls_ciphers: Option<String> = "", Text;
+    /// Those of TLS 1.3, separated by colons.
+    tls_ciphersuites: Option<String> = "", Text;
+    /// Parameters for the DHE ciphers, in PEM. Without them, OpenSSL uses its own.
+    tls_dh_params_file: Option<PathBuf> = "", Text;
     /// Choose the cipher by the server's order, not the client's.
     tls_prefer_server_ciphers: bool = "no", Switch;
     /// Let clients resume sessions.
     tls_session_caching: bool = "yes", Switch;
-    /// Sessions kept for that.
-    tls_session_cache_size: usize = "20480", Integer(0, INT);
+    /// Sessions kept for clients that take no session ticket. 0 means no limit.
+    tls_session_cache_size: i32 = "20480", Integer(0, INT);
+    /// Seconds for which a session can be resumed.
+    tls_session_cache_timeout: i32 = "300", Integer(0, INT);
 }

@@ -2,19 +2,23 @@
 //!
 //! Invariant: every call here blocks, for at most the given time, so none is for a worker.
 
+use super::tls::describe_failure;
 use crate::server::Server;
-use rustls::ClientConnection;
-use rustls::pki_types::ServerName;
+use openssl::ssl::{Ssl, SslContext, SslStream};
 use socket2::{Domain, Socket, Type};
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub struct Outbound {
     /// For its timeouts, or to shut it down. Data must go through the `Outbound`.
-    pub socket: TcpStream,
-    session: Option<ClientConnection>,
+    pub socket: Arc<TcpStream>,
+    session: Option<SslStream<SharedSocket>>,
 }
+
+/// The socket under a TLS session. A signal must not interrupt it, as OpenSSL would not retry.
+struct SharedSocket(Arc<TcpStream>);
 
 impl Outbound {
     /// Speaks TLS if `tls-replication` says so. `timeout` also bounds each later read and write.
@@ -24,18 +28,32 @@ impl Outbound {
         for address in (host, port).to_socket_addrs()? {
             opened = opened.or_else(|_| open(address, config.bind_source_addr.as_deref(), timeout));
         }
-        let (mut socket, mut session) = (opened?, None);
+        let socket = Arc::new(opened?);
+        let mut session = None;
         if config.tls_replication {
             let contexts = server.listeners.tls().ok_or(ErrorKind::ConnectionAborted)?;
-            let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-            let new = ClientConnection::new(contexts.client, name).map_err(io::Error::other)?;
-            let session = session.insert(new);
-            while session.is_handshaking() {
-                session.complete_io(&mut socket)?;
-            }
+            session = Some(shake_hands(&contexts.client, host, &socket)?);
         }
         Ok(Self { socket, session })
     }
+}
+
+fn shake_hands(
+    context: &SslContext,
+    host: &str,
+    socket: &Arc<TcpStream>,
+) -> io::Result<SslStream<SharedSocket>> {
+    let mut ssl = Ssl::new(context)?;
+    // A proxy may route by this name (SNI), which must not be an address.
+    if host.parse::<IpAddr>().is_err() {
+        ssl.set_hostname(host)?;
+    }
+    let mut session = SslStream::new(ssl, SharedSocket(Arc::clone(socket)))?;
+    if let Err(error) = session.connect() {
+        let why = describe_failure(session.ssl(), &error);
+        return Err(io::Error::other(format!("the TLS handshake failed: {why}")));
+    }
+    Ok(session)
 }
 
 fn open(address: SocketAddr, source: Option<&str>, timeout: Duration) -> io::Result<TcpStream> {
@@ -51,11 +69,36 @@ fn open(address: SocketAddr, source: Option<&str>, timeout: Duration) -> io::Res
     Ok(socket.into())
 }
 
+fn uninterrupted(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
+impl Read for SharedSocket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        uninterrupted(|| self.0.as_ref().read(buffer))
+    }
+}
+
+impl Write for SharedSocket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        uninterrupted(|| self.0.as_ref().write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Read for Outbound {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match &mut self.session {
-            Some(session) => rustls::Stream::new(session, &mut self.socket).read(buffer),
-            None => self.socket.read(buffer),
+            Some(session) => session.read(buffer),
+            None => self.socket.as_ref().read(buffer),
         }
     }
 }
@@ -63,15 +106,13 @@ impl Read for Outbound {
 impl Write for Outbound {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.session {
-            Some(session) => rustls::Stream::new(session, &mut self.socket).write(bytes),
-            None => self.socket.write(bytes),
+            Some(session) => session.write(bytes),
+            None => self.socket.as_ref().write(bytes),
         }
     }
 
+    /// Neither the socket nor OpenSSL holds anything back.
     fn flush(&mut self) -> io::Result<()> {
-        match &mut self.session {
-            Some(session) => rustls::Stream::new(session, &mut self.socket).flush(),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }

@@ -17,7 +17,7 @@ impl Stream {
         match self {
             Self::Tcp(stream) => stream,
             Self::Unix(stream) => stream,
-            Self::Tls(stream) => &mut stream.socket,
+            Self::Tls(stream) => stream.socket(),
         }
     }
 

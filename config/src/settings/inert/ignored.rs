@@ -77,11 +77,7 @@ pub(super) fn of_redis() -> Vec<Setting> {
         "sanitize-dump-payload" = "no", OneOf(&["no", "yes", "clients"]);
         "server-cpulist" | "server_cpulist" = "", Text, Immutable;
         "set-proc-title" = "yes", Switch, Immutable;
-        "tls-ciphers" = "", Text;
-        "tls-ciphersuites" = "", Text;
         "tls-cluster" = "no", Switch;
-        "tls-dh-params-file" = "", Text;
-        "tls-session-cache-timeout" = "300", Integer(0, INT);
         "vset-force-single-threaded-execution" = "no", Switch;
     }
 }

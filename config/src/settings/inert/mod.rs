@@ -99,15 +99,11 @@ mod ignored;
 /// The name, the harmless values with the default first, the marks, and the reason.
 type Unsupported = (&'static str, &'static [&'static str], &'static [Mark], &'static str);
 
-const NO_ENCRYPTED_KEYS: &str = "encrypted private keys are not supported";
-
 #[rustfmt::skip]
 const UNSUPPORTED: &[Unsupported] = &[
     ("cluster-enabled", &["no"], &[Mark::Immutable], "cluster mode is not supported"),
     ("locale-collate", &["", "C", "POSIX", "C.UTF-8"], &[], "text is always sorted by its bytes"),
     ("socket-mark-id", &["0"], &[Mark::Immutable], "marking sockets is not supported"),
-    ("tls-key-file-pass", &[""], &[Mark::Secret], NO_ENCRYPTED_KEYS),
-    ("tls-client-key-file-pass", &[""], &[Mark::Secret], NO_ENCRYPTED_KEYS),
     ("client-default-resp", &["2"], &[Mark::Hidden], "connections always start in RESP2"),
     ("gopher-enabled", &["no"], &[Mark::Hidden], "the Gopher protocol is not supported"),
     ("import-mode", &["no"], &[Mark::Hidden], "import mode is not supported"),

@@ -1,31 +1,35 @@
-//! The `tls-*` settings and their files, read into what rustls needs.
+//! The `tls-*` settings and their files, read into OpenSSL's contexts.
 //!
-//! Invariant: the files are read only here. A connection keeps the context that it began with.
+//! Invariant: a connection keeps the context that it began with. The files are read only here,
+//! except those of `tls-ca-cert-dir`, which OpenSSL looks up during a handshake.
 
+use super::errors::describe;
+use super::ffi;
+use openssl::dh::Dh;
+use openssl::error::ErrorStack;
+use openssl::pkey::{PKey, Private};
+use openssl::ssl::{SslContext, SslContextBuilder, SslMethod, SslOptions};
+use openssl::ssl::{SslSessionCacheMode, SslVerifyMode};
+use openssl::x509::verify::X509VerifyFlags;
 use ostraca_config::{Config, TlsAuthClients};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::verify_server_cert_signed_by_trust_anchor;
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring};
-use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::{NoServerSessionStorage, ParsedCertificate};
-use rustls::server::{ServerSessionMemoryCache, WebPkiClientVerifier};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
 use std::fmt::Display;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-/// rustls reserves the whole session cache at once.
-const MAX_SESSIONS: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Contexts {
-    pub server: Arc<ServerConfig>,
-    pub client: Arc<ClientConfig>,
+    pub server: SslContext,
+    pub client: SslContext,
+}
+
+/// The settings that name one certificate and its key.
+#[derive(Clone, Copy)]
+struct Identity<'a> {
+    /// What the names of the settings begin with.
+    prefix: &'static str,
+    cert_file: &'a Option<PathBuf>,
+    key_file: &'a Option<PathBuf>,
+    passphrase: &'a Option<Vec<u8>>,
 }
 
 impl Contexts {
@@ -34,171 +38,185 @@ impl Contexts {
         if config.tls_port == 0 && !config.tls_replication {
             return Ok(None);
         }
-        let own = identity("tls", &config.tls_cert_file, &config.tls_key_file)?;
-        let as_client = match &config.tls_client_cert_file {
-            None => Arc::clone(&own),
-            file => identity("tls-client", file, &config.tls_client_key_file)?,
+        let own = Identity {
+            prefix: "tls",
+            cert_file: &config.tls_cert_file,
+            key_file: &config.tls_key_file,
+            passphrase: &config.tls_key_file_pass,
         };
-        let authorities = Arc::new(authorities(config)?);
-        let contexts = Self::build(config, own, as_client, authorities);
-        contexts.map(Some).map_err(|error| format!("cannot set up TLS: {error}"))
-    }
-
-    fn build(
-        config: &Config,
-        own: Arc<SingleCertAndKey>,
-        as_client: Arc<SingleCertAndKey>,
-        authorities: Arc<RootCertStore>,
-    ) -> Result<Self, Box<dyn std::error::Error>> {
-        let (provider, allowed) = (Arc::new(provider()), config.tls_protocols);
-        let versions =
-            [allowed.allows_1_3().then_some(&TLS13), allowed.allows_1_2().then_some(&TLS12)];
-        let versions: Vec<_> = versions.into_iter().flatten().collect();
-
-        let clients =
-            WebPkiClientVerifier::builder_with_provider(authorities.clone(), provider.clone());
-        let clients = match config.tls_auth_clients {
-            TlsAuthClients::No => WebPkiClientVerifier::no_client_auth(),
-            TlsAuthClients::Optional => clients.allow_unauthenticated().build()?,
-            TlsAuthClients::Yes => clients.build()?,
+        let as_client = Identity {
+            prefix: "tls-client",
+            cert_file: &config.tls_client_cert_file,
+            key_file: &config.tls_client_key_file,
+            passphrase: &config.tls_client_key_file_pass,
         };
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&versions)?
-            .with_client_cert_verifier(clients)
-            .with_cert_resolver(own);
-        server.ignore_client_order = config.tls_prefer_server_ciphers;
-        server.session_storage = match config.tls_session_cache_size {
-            _ if !config.tls_session_caching => Arc::new(NoServerSessionStorage {}),
-            0 => ServerSessionMemoryCache::new(MAX_SESSIONS),
-            size => ServerSessionMemoryCache::new(size.min(MAX_SESSIONS)),
+        let as_client = if as_client.cert_file.is_some() { as_client } else { own };
+        let server = server_context(config, own)?;
+        let mut client = context(config, as_client)?;
+        // As in Redis, the primary's name is not checked: Sentinel gives an address, which a
+        // certificate seldom holds.
+        client.set_verify(SslVerifyMode::PEER);
+        // A call that succeeds may leave errors in the thread's queue, and a worker's next read
+        // would take them for its own.
+        ErrorStack::get();
+        Ok(Some(Self { server, client: client.build() }))
+    }
+}
+
+fn server_context(config: &Config, identity: Identity) -> Result<SslContext, String> {
+    let mut context = context(config, identity)?;
+    context.set_verify(match config.tls_auth_clients {
+        TlsAuthClients::No => SslVerifyMode::NONE,
+        TlsAuthClients::Optional => SslVerifyMode::PEER,
+        TlsAuthClients::Yes => SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT,
+    });
+    if config.tls_prefer_server_ciphers {
+        context.set_options(SslOptions::CIPHER_SERVER_PREFERENCE);
+    }
+    // With it, one system call brings a record's header and its body, and any records behind them.
+    context.set_read_ahead(true);
+
+    context.set_session_id_context(b"ostraca").map_err(cannot_set_up)?;
+    if config.tls_session_caching {
+        context.set_session_cache_size(config.tls_session_cache_size);
+        ffi::set_session_timeout(&mut context, config.tls_session_cache_timeout);
+    } else {
+        context.set_session_cache_mode(SslSessionCacheMode::OFF);
+        context.set_options(SslOptions::NO_TICKET);
+        context.set_num_tickets(0).map_err(cannot_set_up)?;
+    }
+
+    if let Some(path) = &config.tls_dh_params_file {
+        let refusal = |why: String| unusable("tls-dh-params-file", path, why);
+        let pem = fs::read(path).map_err(|error| refusal(error.to_string()))?;
+        let set = Dh::params_from_pem(&pem).and_then(|params| context.set_tmp_dh(&params));
+        set.map_err(|errors| refusal(describe(&errors)))?;
+    } else {
+        ffi::set_dh_auto(&mut context);
+    }
+    Ok(context.build())
+}
+
+/// What the two ends have in common.
+fn context(config: &Config, identity: Identity) -> Result<SslContextBuilder, String> {
+    let mut context = SslContext::builder(SslMethod::tls()).map_err(cannot_set_up)?;
+    // Many peers close without `close_notify`. Requests say their own length, so a truncated one is
+    // never taken for whole.
+    context.set_options(SslOptions::IGNORE_UNEXPECTED_EOF);
+    context.set_options(SslOptions::NO_COMPRESSION | SslOptions::NO_RENEGOTIATION);
+    context.set_options(SslOptions::NO_SSLV3 | SslOptions::DONT_INSERT_EMPTY_FRAGMENTS);
+    let switches = [
+        SslOptions::NO_TLSV1,
+        SslOptions::NO_TLSV1_1,
+        SslOptions::NO_TLSV1_2,
+        SslOptions::NO_TLSV1_3,
+    ];
+    for (is_offered, switch) in config.tls_protocols.offered().into_iter().zip(switches) {
+        if !is_offered {
+            context.set_options(switch);
+        }
+    }
+    // The ciphers come before the certificate, since `@SECLEVEL` among them decides what it may be.
+    if let Some(list) = &config.tls_ciphers {
+        set_ciphers("tls-ciphers", list, |list| context.set_cipher_list(list))?;
+    }
+    if let Some(list) = &config.tls_ciphersuites {
+        set_ciphers("tls-ciphersuites", list, |list| context.set_ciphersuites(list))?;
+    }
+    identity.load_into(&mut context)?;
+    load_authorities(config, &mut context)?;
+    Ok(context)
+}
+
+fn set_ciphers(
+    setting: &str,
+    list: &str,
+    set: impl FnOnce(&str) -> Result<(), ErrorStack>,
+) -> Result<(), String> {
+    // The crate would panic at a NUL.
+    if list.contains('\0') {
+        return Err(format!("cannot use {setting}: it holds a NUL byte"));
+    }
+    set(list).map_err(|errors| format!("cannot use {setting}: {}", describe(&errors)))
+}
+
+impl Identity<'_> {
+    fn load_into(self, context: &mut SslContextBuilder) -> Result<(), String> {
+        let cert_setting = format!("{}-cert-file", self.prefix);
+        let key_setting = format!("{}-key-file", self.prefix);
+        let (Some(cert_path), Some(key_path)) = (self.cert_file, self.key_file) else {
+            return Err(format!("TLS needs both {cert_setting} and {key_setting}"));
         };
+        load_path(&cert_setting, cert_path, |path| context.set_certificate_chain_file(path))?;
+        let key = self.read_key(key_path).map_err(|why| unusable(&key_setting, key_path, why))?;
+        context.set_private_key(&key).and_then(|()| context.check_private_key()).map_err(|_| {
+            let why = format!(
+                "it is not the key of the first certificate in {cert_setting}. Name that \
+                certificate's key, or reissue the certificate for this one"
+            );
+            unusable(&key_setting, key_path, why)
+        })
+    }
 
-        let algorithms = provider.signature_verification_algorithms;
-        let client = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(&versions)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(AnyName { authorities, algorithms }))
-            .with_client_cert_resolver(as_client);
-        Ok(Self { server: Arc::new(server), client: Arc::new(client) })
+    fn read_key(self, path: &Path) -> Result<PKey<Private>, String> {
+        let pem = fs::read(path).map_err(|error| error.to_string())?;
+        let mut is_encrypted = false;
+        // Without a callback, OpenSSL would ask at the terminal.
+        let key = PKey::private_key_from_pem_callback(&pem, |buffer| {
+            is_encrypted = true;
+            let passphrase = self.passphrase.as_deref().unwrap_or_default();
+            let length = passphrase.len().min(buffer.len());
+            buffer[..length].copy_from_slice(&passphrase[..length]);
+            Ok(length)
+        });
+        let setting = format!("{}-key-file-pass", self.prefix);
+        key.map_err(|_| match (is_encrypted, self.passphrase) {
+            (true, Some(_)) => format!("{setting} does not decrypt it"),
+            (true, None) => format!("it is encrypted. Give its passphrase in {setting}"),
+            (false, _) => {
+                "it holds no private key in PEM. `openssl pkey -inform DER` converts one".into()
+            }
+        })
     }
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which the manual says")]
-fn provider() -> CryptoProvider {
-    ring::default_provider()
-}
-
-fn unusable(setting: &str, path: &Path, error: impl Display) -> String {
-    format!("cannot use {setting} {}: {error}", path.display())
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let found =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    match found.map_err(|error| error.to_string())? {
-        found if found.is_empty() => Err("it holds no certificate in PEM".into()),
-        found => Ok(found),
-    }
-}
-
-/// `prefix` begins the names of the two settings.
-fn identity(
-    prefix: &str,
-    chain: &Option<PathBuf>,
-    key: &Option<PathBuf>,
-) -> Result<Arc<SingleCertAndKey>, String> {
-    let (chain_setting, key_setting) =
-        (format!("{prefix}-cert-file"), format!("{prefix}-key-file"));
-    let (Some(chain_path), Some(key_path)) = (chain, key) else {
-        return Err(format!("TLS needs both {chain_setting} and {key_setting}"));
-    };
-    let chain =
-        certificates(chain_path).map_err(|why| unusable(&chain_setting, chain_path, why))?;
-    let key = PrivateKeyDer::from_pem_file(key_path).map_err(|why| {
-        unusable(&key_setting, key_path, format_args!("expected an unencrypted key in PEM: {why}"))
-    })?;
-    let pair = CertifiedKey::from_der(chain, key, &provider()).map_err(|why| {
-        unusable(&chain_setting, chain_path, format_args!("with this {key_setting}: {why}"))
-    })?;
-    Ok(Arc::new(pair.into()))
-}
-
-fn authorities(config: &Config) -> Result<RootCertStore, String> {
-    let mut store = RootCertStore::empty();
-    if let Some(path) = &config.tls_ca_cert_file {
-        let found = certificates(path).map_err(|why| unusable("tls-ca-cert-file", path, why))?;
-        store.add_parsable_certificates(found);
-    }
-    if let Some(path) = &config.tls_ca_cert_dir {
-        let entries = fs::read_dir(path).map_err(|why| unusable("tls-ca-cert-dir", path, why))?;
-        // As in OpenSSL, only the names that `openssl rehash` gives are trusted.
-        let files = entries.flatten().map(|entry| entry.path()).filter(|file| is_hashed(file));
-        store.add_parsable_certificates(files.flat_map(|file| certificates(&file)).flatten());
-    }
-    if store.is_empty() && (config.tls_auth_clients != TlsAuthClients::No || config.tls_replication)
-    {
+fn load_authorities(config: &Config, context: &mut SslContextBuilder) -> Result<(), String> {
+    let checks_peers = config.tls_auth_clients != TlsAuthClients::No || config.tls_replication;
+    if checks_peers && config.tls_ca_cert_file.is_none() && config.tls_ca_cert_dir.is_none() {
         return Err("tls-auth-clients and tls-replication need an authority in tls-ca-cert-file, \
             or in a tls-ca-cert-dir that `openssl rehash` has prepared"
             .into());
     }
-    Ok(store)
+    if let Some(path) = &config.tls_ca_cert_file {
+        load_path("tls-ca-cert-file", path, |path| {
+            context.load_verify_locations(Some(path), None)
+        })?;
+    }
+    if let Some(path) = &config.tls_ca_cert_dir {
+        load_path("tls-ca-cert-dir", path, |path| context.load_verify_locations(None, Some(path)))?;
+    }
+    // An intermediate authority that is listed is trusted without its root.
+    context.verify_param_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN).map_err(cannot_set_up)
 }
 
-/// Whether the name is like `9d66eef0.0`.
-fn is_hashed(file: &Path) -> bool {
-    let parts = file.file_name().and_then(|name| name.to_str()?.split_once('.'));
-    parts.is_some_and(|(hash, number)| {
-        hash.len() == 8 && u32::from_str_radix(hash, 16).is_ok() && number.parse::<u32>().is_ok()
-    })
+/// Calls `load`, which has OpenSSL open `path`. The crate panics at a path that holds a NUL or is
+/// not UTF-8, and gives no text for the system's errors, so those are caught first.
+fn load_path(
+    setting: &str,
+    path: &Path,
+    load: impl FnOnce(&Path) -> Result<(), ErrorStack>,
+) -> Result<(), String> {
+    File::open(path).map_err(|error| unusable(setting, path, error))?;
+    if path.to_str().is_none() {
+        return Err(unusable(setting, path, "its name is not UTF-8"));
+    }
+    load(path).map_err(|errors| unusable(setting, path, describe(&errors)))
 }
 
-/// Trusts a server that one of the authorities vouches for, whatever it is called. So does Redis,
-/// and Sentinel names primaries by addresses that their certificates seldom hold.
-#[derive(Debug)]
-struct AnyName {
-    authorities: Arc<RootCertStore>,
-    algorithms: WebPkiSupportedAlgorithms,
+fn unusable(setting: &str, path: &Path, why: impl Display) -> String {
+    format!("cannot use {setting} {}: {why}", path.display())
 }
 
-impl ServerCertVerifier for AnyName {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let (parsed, all) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
-        verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            &self.authorities,
-            intermediates,
-            now,
-            all,
-        )?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+fn cannot_set_up(errors: ErrorStack) -> String {
+    format!("cannot set up TLS: {}", describe(&errors))
 }

@@ -9,13 +9,12 @@ use crate::net::{Stream, WAKER};
 use crate::server::Server;
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token, Waker};
-use rustls::ServerConnection;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Connections that wait for the thread. Further ones are closed.
 const MAX_QUEUED: usize = 4096;
 /// This many go on even at `maxclients`, so that their clients can be told.
@@ -45,8 +44,8 @@ impl Handshakes {
     pub fn begin(&self, server: &Server, socket: TcpStream, peer: Peer) -> io::Result<()> {
         // CONFIG SET may have just turned TLS off.
         let Some(contexts) = server.listeners.tls() else { return Ok(()) };
-        let session = ServerConnection::new(contexts.server).map_err(io::Error::other)?;
-        let (stream, deadline) = (TlsStream::new(socket, session), Instant::now() + PATIENCE);
+        let stream = TlsStream::new(socket, &contexts.server)?;
+        let deadline = Instant::now() + TIMEOUT;
         if self.queue.try_send(Handshake { stream, peer, deadline }).is_err() {
             server.rejected_connections.add_shared(1);
         }
@@ -70,7 +69,7 @@ fn run(server: &Server, mut poll: Poll, arrivals: &Receiver<Handshake>) {
                 Ok(false) => _ = pending.insert(token, handshake),
                 Ok(true) => {
                     let Handshake { mut stream, peer, .. } = handshake;
-                    _ = poll.registry().deregister(&mut stream.socket);
+                    _ = poll.registry().deregister(stream.socket());
                     let name = stream.peer_name();
                     server.admit(Stream::Tls(Box::new(stream)), peer, name);
                 }
@@ -81,7 +80,7 @@ fn run(server: &Server, mut poll: Poll, arrivals: &Receiver<Handshake>) {
         }
         for (mut handshake, token) in arrivals.try_iter().take(MAX_QUEUED).zip(&mut tokens) {
             let interest = Interest::READABLE | Interest::WRITABLE;
-            if poll.registry().register(&mut handshake.stream.socket, token, interest).is_ok() {
+            if poll.registry().register(handshake.stream.socket(), token, interest).is_ok() {
                 pending.insert(token, handshake);
             }
         }

@@ -1,12 +1,14 @@
-//! TLS, by rustls: what the settings make of it, handshakes, and established connections.
+//! TLS, by the system's OpenSSL: the settings, handshakes, and established connections.
 //!
 //! Invariant: a worker only ever sees a connection whose handshake is over.
 
 mod contexts;
+mod errors;
+mod ffi;
 mod handshakes;
 mod stream;
-mod subject;
 
 pub use contexts::Contexts;
+pub use errors::describe_failure;
 pub use handshakes::Handshakes;
 pub use stream::TlsStream;

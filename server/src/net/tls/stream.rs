@@ -2,29 +2,42 @@
 //!
 //! Invariant: bytes count as written only once their records have all reached the socket. So the
 //! caller, who retries with the rest, is the one that flushes, and its limits see every byte.
+//!
+//! A small request costs one `recv`, and its reply one `send` straight from OpenSSL's buffer.
 
+use super::errors::{describe, describe_failure};
 use crate::net::sockets::unless_blocked;
 use mio::net::TcpStream;
-use rustls::Connection;
-use std::io::{self, ErrorKind, Read, Write};
+use openssl::nid::Nid;
+use openssl::ssl::{self, ErrorCode, Ssl, SslContext, SslStream};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 
-/// The most that is encrypted ahead of the socket.
-const CHUNK: usize = 64 * 1024;
+/// The most plaintext in one record.
+const RECORD: usize = 16 * 1024;
+/// The most that is encrypted ahead of the socket, and sent by one system call.
+const CHUNK: usize = 4 * RECORD;
+/// A peer that provokes alerts and never reads them is dropped at this backlog.
+const MAX_UNSENT: usize = 4 * CHUNK;
 
 pub struct TlsStream {
-    pub socket: TcpStream,
-    session: Connection,
+    session: SslStream<Transport>,
     /// How many bytes at the start of the caller's next write are encrypted already.
     encrypted: usize,
 }
 
-/// Notes a short read, which saves the call that would only say that the socket is empty.
-struct Intake<'a> {
-    socket: &'a mut TcpStream,
+/// The socket as OpenSSL sees it. A write never blocks, so OpenSSL never has one to repeat.
+struct Transport {
+    socket: TcpStream,
+    /// The last read was short, so another would only say that the socket is empty.
     is_drained: bool,
+    /// Records that the socket has not taken, from `sent` on.
+    unsent: Vec<u8>,
+    sent: usize,
+    /// More records follow at once, and this one should share their system call.
+    is_corked: bool,
 }
 
-impl Read for Intake<'_> {
+impl Read for Transport {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.is_drained {
             return Err(ErrorKind::WouldBlock.into());
@@ -35,53 +48,105 @@ impl Read for Intake<'_> {
     }
 }
 
+impl Write for Transport {
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        let backlog = &self.unsent[self.sent..];
+        if self.unsent.len() > MAX_UNSENT {
+            return Err(io::Error::other("the peer does not read"));
+        }
+        let result = if self.is_corked {
+            Ok(0)
+        } else if backlog.is_empty() {
+            self.socket.write(record)
+        } else {
+            self.socket.write_vectored(&[IoSlice::new(backlog), IoSlice::new(record)])
+        };
+        let taken = unless_blocked(result)?.unwrap_or(0);
+        let of_backlog = taken.min(backlog.len());
+        if of_backlog > 0 {
+            self.advance(of_backlog);
+        }
+        self.unsent.extend_from_slice(&record[taken - of_backlog..]);
+        Ok(record.len())
+    }
+
+    /// [`Self::send_backlog`] does this, since it can tell of a full socket without failing.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Transport {
+    /// Returns whether the socket took every record.
+    fn send_backlog(&mut self) -> io::Result<bool> {
+        while !self.unsent.is_empty() {
+            match unless_blocked(self.socket.write(&self.unsent[self.sent..]))? {
+                Some(length) => self.advance(length),
+                None => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    fn advance(&mut self, length: usize) {
+        self.sent += length;
+        if self.sent == self.unsent.len() {
+            // An idle connection keeps no buffer.
+            self.unsent = Vec::new();
+            self.sent = 0;
+        }
+    }
+}
+
 impl TlsStream {
-    pub fn new(socket: TcpStream, session: impl Into<Connection>) -> Self {
-        let mut session = session.into();
-        session.set_buffer_limit(None);
-        Self { socket, session, encrypted: 0 }
+    pub(super) fn new(socket: TcpStream, context: &SslContext) -> io::Result<Self> {
+        let transport =
+            Transport { socket, is_drained: false, unsent: Vec::new(), sent: 0, is_corked: false };
+        let session = Ssl::new(context).and_then(|ssl| SslStream::new(ssl, transport));
+        let session = session.map_err(|errors| io::Error::other(describe(&errors)))?;
+        Ok(Self { session, encrypted: 0 })
+    }
+
+    pub fn socket(&mut self) -> &mut TcpStream {
+        &mut self.session.get_mut().socket
     }
 
     /// Goes as far as the socket allows. Returns whether the handshake is over.
     pub(super) fn shake_hands(&mut self) -> io::Result<bool> {
-        while self.flush()? {
-            if !self.session.is_handshaking() {
-                return Ok(true);
+        while !self.session.ssl().is_init_finished() {
+            self.session.get_mut().is_drained = false;
+            let Err(error) = self.session.accept() else { break };
+            if error.code() != ErrorCode::WANT_READ {
+                return Err(io::Error::other(describe_failure(self.session.ssl(), &error)));
             }
-            match unless_blocked(self.session.read_tls(&mut self.socket))? {
-                None => break,
-                Some(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                Some(_) => _ = self.session.process_new_packets().map_err(io::Error::other)?,
+            // After a short read the socket is asked again, or its end might be missed.
+            if !self.session.get_ref().is_drained {
+                break;
             }
         }
-        Ok(false)
+        Ok(self.session.get_mut().send_backlog()? && self.session.ssl().is_init_finished())
     }
 
+    /// The first common name in the peer's certificate, which the handshake has verified.
     pub(super) fn peer_name(&self) -> Option<Vec<u8>> {
-        super::subject::common_name(self.session.peer_certificates()?.first()?)
+        let certificate = self.session.ssl().peer_certificate()?;
+        let name = certificate.subject_name().entries_by_nid(Nid::COMMONNAME).next()?;
+        Some(name.data().as_slice().to_vec())
     }
 
     #[inline(never)]
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut intake = Intake { socket: &mut self.socket, is_drained: false };
+        self.session.get_mut().is_drained = false;
         let mut filled = 0;
         while filled < buffer.len() {
-            match self.session.reader().read(&mut buffer[filled..]) {
-                Ok(length @ 1..) => filled += length,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    // With nothing to return, the end of the input must not be missed.
-                    intake.is_drained &= filled > 0;
-                    match unless_blocked(self.session.read_tls(&mut intake))? {
-                        None if filled == 0 => return Err(error),
-                        None => break,
-                        Some(_) => {
-                            _ = self.session.process_new_packets().map_err(io::Error::other)?
-                        }
-                    }
-                }
-                // Many clients leave without a goodbye. Requests say their own length, so a cut one
-                // is never taken for whole.
-                _ => break,
+            match self.session.ssl_read(&mut buffer[filled..]) {
+                Ok(length) => filled += length,
+                Err(error) if error.code() == ErrorCode::ZERO_RETURN => break,
+                Err(error) if error.code() != ErrorCode::WANT_READ => return Err(to_io(error)),
+                Err(_) if filled > 0 => break,
+                // With nothing to return, the end of the input must not be missed.
+                Err(_) if std::mem::take(&mut self.session.get_mut().is_drained) => {}
+                Err(_) => return Err(ErrorKind::WouldBlock.into()),
             }
         }
         Ok(filled)
@@ -90,32 +155,44 @@ impl TlsStream {
     #[inline(never)]
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut written = 0;
-        while self.flush()? {
+        while self.session.get_mut().send_backlog()? {
             written += std::mem::take(&mut self.encrypted).min(bytes.len() - written);
             if written == bytes.len() {
                 break;
             }
             let rest = &bytes[written..];
-            self.encrypted = self.session.writer().write(&rest[..rest.len().min(CHUNK)])?;
+            self.encrypt(&rest[..rest.len().min(CHUNK)])?;
         }
         Ok(written)
     }
 
-    /// Returns whether the socket took every record.
-    fn flush(&mut self) -> io::Result<bool> {
-        while self.session.wants_write() {
-            if unless_blocked(self.session.write_tls(&mut self.socket))?.is_none() {
-                return Ok(false);
-            }
+    /// Encrypts `chunk`, and offers its records to the socket in one system call.
+    fn encrypt(&mut self, chunk: &[u8]) -> io::Result<()> {
+        let (leading, last) = chunk.split_at((chunk.len() - 1) / RECORD * RECORD);
+        if !leading.is_empty() {
+            let transport = self.session.get_mut();
+            // A record's header, MAC and padding take less than this share.
+            transport.unsent.reserve(leading.len() + leading.len() / 64);
+            transport.is_corked = true;
+            let result = self.session.ssl_write(leading);
+            self.session.get_mut().is_corked = false;
+            self.encrypted += result.map_err(to_io)?;
         }
-        Ok(true)
+        self.encrypted += self.session.ssl_write(last).map_err(to_io)?;
+        Ok(())
     }
 }
 
+fn to_io(error: ssl::Error) -> io::Error {
+    error.into_io_error().unwrap_or_else(|error| match error.ssl_error() {
+        Some(errors) => io::Error::other(describe(errors)),
+        None => ErrorKind::UnexpectedEof.into(),
+    })
+}
+
 impl Drop for TlsStream {
-    /// Sends the goodbye, or the alert that says what went wrong, if there is room.
+    /// Sends `close_notify`, if there is room.
     fn drop(&mut self) {
-        self.session.send_close_notify();
-        _ = self.flush();
+        _ = self.session.shutdown();
     }
 }

@@ -1,26 +1,26 @@
-//! TLS, with certificates that OpenSSL makes, against redis-cli and a rustls client.
+//! TLS, with certificates that OpenSSL makes, against redis-cli and a client in this process.
 
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Arc;
 
+use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslStream};
 use ostraca_test_support::{Client, Launch, PATIENCE, Server, encode, free_port};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
 
 use crate::output_of;
+
+mod material;
+mod settings;
 
 /// The authority `ca` signs `server` and `app`. The authority `other-ca` signs `stranger`.
 pub struct Certificates(TempDir);
 
 impl Certificates {
     pub fn new() -> Self {
-        let dir = TempDir::new().unwrap();
+        let certificates = Self(TempDir::new().unwrap());
         for (name, signer) in [
             ("ca", ""),
             ("other-ca", ""),
@@ -38,9 +38,13 @@ impl Certificates {
                     -addext subjectAltName=IP:127.0.0.1"
                 );
             }
-            output_of(Command::new("openssl").args(words.split(' ')).current_dir(&dir), b"");
+            certificates.openssl(&words);
         }
-        Self(dir)
+        certificates
+    }
+
+    fn openssl(&self, words: &str) {
+        output_of(Command::new("openssl").args(words.split(' ')).current_dir(&self.0), b"");
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -68,16 +72,16 @@ impl Certificates {
         output.status.success().then(|| String::from_utf8(output.stdout).unwrap().trim().into())
     }
 
-    fn stream(&self, port: u16) -> StreamOwned<ClientConnection, TcpStream> {
-        let certificate = |name| CertificateDer::from_pem_file(self.path(name)).unwrap();
-        let key = PrivateKeyDer::from_pem_file(self.path("app.key")).unwrap();
-        let mut roots = RootCertStore::empty();
-        roots.add(certificate("ca.crt")).unwrap();
-        #[expect(deprecated, reason = "the server uses ring too")]
-        let config = ClientConfig::builder().with_root_certificates(roots);
-        let config = config.with_client_auth_cert(vec![certificate("app.crt")], key).unwrap();
-        let session = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap());
-        StreamOwned::new(session.unwrap(), connect(port))
+    fn connector(&self) -> SslConnector {
+        let mut connector = SslConnector::builder(SslMethod::tls()).unwrap();
+        connector.set_ca_file(self.path("ca.crt")).unwrap();
+        connector.set_certificate_chain_file(self.path("app.crt")).unwrap();
+        connector.set_private_key_file(self.path("app.key"), SslFiletype::PEM).unwrap();
+        connector.build()
+    }
+
+    fn stream(&self, port: u16) -> SslStream<TcpStream> {
+        self.connector().connect("127.0.0.1", connect(port)).unwrap()
     }
 }
 
@@ -110,12 +114,7 @@ fn client_certificates_are_checked_as_the_setting_says() {
                 "{setting} {protocol}"
             );
         }
-        let mut stream = certificates.stream(port);
-        stream.flush().unwrap();
-        assert_eq!(
-            stream.conn.protocol_version().unwrap().as_str().unwrap(),
-            protocol.replace('.', "_")
-        );
+        assert_eq!(certificates.stream(port).ssl().version_str(), protocol);
     }
 }
 
@@ -171,7 +170,7 @@ fn a_broken_or_stalled_connection_costs_only_itself() {
         let mut stream = certificates.stream(port);
         stream.write_all(b"PING\r\n").unwrap();
         stream.read_exact(&mut [0; 7]).unwrap();
-        stream.sock.write_all(ending).unwrap();
+        stream.get_mut().write_all(ending).unwrap();
     }
     client.wait_for_info("connected_clients", "1");
     server.client().check("PING", "PONG");
@@ -230,5 +229,46 @@ fn an_unusable_file_is_named_at_the_start() {
         let flags = format!("--{setting} {}", certificates.path(file).display());
         let output = launch.clone().flags(&flags).refusal();
         assert!(output.contains(setting), "{output}");
+    }
+}
+
+#[test]
+fn requests_before_a_half_close_are_answered() {
+    let certificates = Certificates::new();
+    let (_server, port) = certificates.start("");
+    for sends_close_notify in [false, true] {
+        let mut stream = certificates.stream(port);
+        stream.write_all(b"PING\r\nECHO last\r\n").unwrap();
+        if sends_close_notify {
+            stream.shutdown().unwrap();
+        }
+        stream.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(Client::over(stream).read_until_closed(), b"+PONG\r\n$4\r\nlast\r\n");
+    }
+}
+
+/// The server's reads and writes on TCP sockets for 100 GETs of a value of this length.
+fn socket_calls(certificates: &Certificates, length: usize) -> usize {
+    let (port, trace) = (free_port(), certificates.path("trace"));
+    let calls = "read,recvfrom,write,writev,sendto,sendmsg";
+    let strace = format!("strace -D -f -qq -yy -e trace={calls} -o {}", trace.display());
+    let launch = Launch::ostraca().workers(1).flags(&certificates.flags(port));
+    let _server = launch.under(&strace).start();
+    let mut client = Client::over(certificates.stream(port));
+    client.ok(format!("SET key {}", "x".repeat(length)));
+    let count = || fs::read_to_string(&trace).unwrap().matches("<TCP:").count();
+    let before = count();
+    for _ in 0..100 {
+        assert_eq!(client.call("GET key").bytes().len(), length);
+    }
+    count() - before
+}
+
+#[test]
+fn a_request_costs_one_read_and_a_reply_of_four_records_one_write() {
+    let certificates = Certificates::new();
+    for length in [10, 60_000] {
+        let calls = socket_calls(&certificates, length);
+        assert!((190..=220).contains(&calls), "{calls} calls for values of {length} bytes");
     }
 }
