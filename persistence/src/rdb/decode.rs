@@ -86,7 +86,11 @@ impl Decoder {
             kind::SORTED_SET | kind::SORTED_SET_TEXT => self.sorted_set(input, kind)?.into(),
             kind::SORTED_SET_ZIPLIST => self.packed_sorted_set(input, Ziplist)?.into(),
             kind::SORTED_SET_LISTPACK => self.packed_sorted_set(input, Listpack)?.into(),
-            kind::HASH | kind::TIMED_HASH => self.hash(input, kind)?.into(),
+            kind::HASH_ZIPMAP => self.packed_hash::<2>(input, Zipmap)?.into(),
+            kind::PRERELEASE_TIMED_HASH_LISTPACK => self.packed_hash::<3>(input, Listpack)?.into(),
+            kind::HASH | kind::TIMED_HASH | kind::PRERELEASE_TIMED_HASH => {
+                self.hash(input, kind)?.into()
+            }
             kind::HASH_ZIPLIST => self.packed_hash::<2>(input, Ziplist)?.into(),
             kind::HASH_LISTPACK => self.packed_hash::<2>(input, Listpack)?.into(),
             kind::TIMED_HASH_LISTPACK => {
@@ -204,17 +208,23 @@ impl Decoder {
     }
 
     fn hash(&mut self, input: &mut Input<'_>, kind: u8) -> Result<Hash, Fault> {
-        let earliest = if kind == kind::TIMED_HASH { input.time()? as u64 } else { 0 };
+        let is_valkey = self.version == VALKEY_VERSION;
+        // Deadlines count from the earliest, which is 1. A prerelease wrote them as they are.
+        let earliest = match kind {
+            kind::TIMED_HASH => Some(input.time()? as u64),
+            kind::PRERELEASE_TIMED_HASH if !is_valkey => Some(1),
+            _ => None,
+        };
         let (mut hash, count) = (Hash::default(), input.length()?);
         hash.reserve(count as usize, &self.limits);
         for _ in 0..count {
             let mut deadline = None;
-            if kind == kind::TIMED_HASH {
+            if let Some(earliest) = earliest {
                 deadline =
                     input.length()?.checked_sub(1).map(|later| earliest.saturating_add(later));
             }
             let (name, value) = (input.item(&mut self.first)?, input.item(&mut self.second)?);
-            if kind == kind::VALKEY_TIMED_HASH {
+            if kind == kind::VALKEY_TIMED_HASH && is_valkey {
                 // Valkey allows later deadlines than Redis: past the year 10,000.
                 deadline =
                     u64::try_from(input.time()?).ok().map(|time| time.min(MAX_FIELD_DEADLINE));

@@ -1,5 +1,6 @@
 //! Writes a value, a member at a time, in the oldest encoding that holds all of it.
 
+use super::Target;
 use super::format::kind;
 use super::primitives::Output;
 use ostraca_storage::bloom::Bloom;
@@ -53,7 +54,12 @@ impl<'a> From<&'a Value> for ValueRef<'a> {
 impl ValueRef<'_> {
     /// The oldest version of the format that holds the value.
     pub fn version(self) -> u16 {
-        kind::version(self.kind())
+        self.version_for(Target::NEWEST)
+    }
+
+    /// The version of the encoding that `target` gets.
+    pub fn version_for(self, target: Target) -> u16 {
+        kind::version(self.kind(target))
     }
 
     /// About the bytes that encoding the value goes through.
@@ -71,15 +77,16 @@ impl ValueRef<'_> {
     }
 
     #[inline]
-    pub(super) fn kind(self) -> u8 {
+    pub(super) fn kind(self, target: Target) -> u8 {
         match self {
             Self::String(_) => kind::STRING,
             Self::List(_) => kind::LIST,
             Self::Set(_) => kind::SET,
             Self::SortedSet(_) => kind::SORTED_SET,
-            Self::Hash(hash) if hash.next_deadline().is_some() => kind::TIMED_HASH,
-            Self::Hash(_) => kind::HASH,
-            Self::Stream(stream) => super::stream::kind_of(stream),
+            Self::Hash(hash) if hash.next_deadline().is_none() => kind::HASH,
+            Self::Hash(_) if matches!(target, Target::Valkey(_)) => kind::VALKEY_TIMED_HASH,
+            Self::Hash(_) => kind::TIMED_HASH,
+            Self::Stream(stream) => super::stream::kind_of(stream, target),
             Self::Bloom(_) => kind::BLOOM,
         }
     }
@@ -124,8 +131,20 @@ impl<W: Write> Output<W> {
         })
     }
 
+    fn valkey_timed_hash(&mut self, hash: &Hash) -> io::Result<()> {
+        self.count(hash.len())?;
+        hash.iter().try_for_each(|field| {
+            self.string(field.name)?;
+            self.string(field.value)?;
+            self.time(field.deadline.map_or(-1, |deadline| deadline as i64))
+        })
+    }
+
     fn hash(&mut self, hash: &Hash) -> io::Result<()> {
         let earliest = hash.next_deadline();
+        if earliest.is_some() && matches!(self.target, Target::Valkey(_)) {
+            return self.valkey_timed_hash(hash);
+        }
         earliest.map_or(Ok(()), |earliest| self.time(earliest as i64))?;
         self.count(hash.len())?;
         hash.iter().try_for_each(|field| {

@@ -38,6 +38,7 @@ pub mod kind {
     pub const SORTED_SET: u8 = 5;
     pub const PRERELEASE_MODULE: u8 = 6;
     pub const MODULE: u8 = 7;
+    pub const HASH_ZIPMAP: u8 = 9;
     pub const LIST_ZIPLIST: u8 = 10;
     pub const SET_INTEGERS: u8 = 11;
     pub const SORTED_SET_ZIPLIST: u8 = 12;
@@ -51,6 +52,9 @@ pub mod kind {
     pub const SET_LISTPACK: u8 = 20;
     pub const STREAM_3: u8 = 21;
     pub const VALKEY_TIMED_HASH: u8 = 22;
+    /// The release candidates of Redis 7.4 wrote these two, without the earliest deadline.
+    pub const PRERELEASE_TIMED_HASH: u8 = 22;
+    pub const PRERELEASE_TIMED_HASH_LISTPACK: u8 = 23;
     pub const TIMED_HASH: u8 = 24;
     pub const TIMED_HASH_LISTPACK: u8 = 25;
     pub const STREAM_4: u8 = 26;
@@ -67,6 +71,7 @@ pub mod kind {
             TIMED_HASH => 12,
             STREAM_4 => 13,
             STREAM_5 => 14,
+            VALKEY_TIMED_HASH => super::VALKEY_VERSION,
             _ => super::OLDEST_VERSION,
         }
     }

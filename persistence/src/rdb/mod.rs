@@ -3,7 +3,7 @@
 //! Invariant: whatever is written, stock Redis of the stated version loads. What Redis has no
 //! place for travels in auxiliary fields, which it skips.
 //!
-//! Every encoding of Redis 5 to 8.8 and Valkey 7 to 9.1 is read. Only the plain ones are written:
+//! Every encoding of Redis 2 to 8.8 and Valkey 7 to 9.1 is read. Only the plain ones are written:
 //! they are the quickest to make, and every version turns them into its own packed forms.
 
 mod decode;
@@ -15,12 +15,17 @@ mod payload;
 mod primitives;
 mod reader;
 mod stream;
+mod target;
 mod writer;
 
 pub use encode::ValueRef;
 pub use format::{FUNCTIONS_VERSION, NEWEST_VERSION, OLDEST_VERSION};
-pub use payload::{PayloadError, dump, dump_functions, restore, restore_functions};
+pub use payload::{
+    PayloadError, convert, convert_functions, dump, dump_functions, is_bloom_payload, restore,
+    restore_functions,
+};
 pub use reader::{Reader, Record};
+pub use target::{Feature, Release, Target};
 pub use writer::{Chunk, Writer};
 
 use ostraca_storage::Extension;

@@ -1,5 +1,6 @@
-//! Redis's packed runs of strings and integers: listpacks, ziplists and integer sets.
+//! Redis's packed runs of strings and integers: listpacks, ziplists, zipmaps and integer sets.
 
+use super::Target;
 use crate::Fault;
 use ostraca_storage::collections::Member;
 
@@ -33,6 +34,7 @@ impl<'a> Item<'a> {
 pub enum Packing {
     Listpack,
     Ziplist,
+    Zipmap,
     Integers,
 }
 
@@ -41,6 +43,7 @@ impl Packing {
         match self {
             Packing::Listpack => run(bytes, 0, listpack_item),
             Packing::Ziplist => run(bytes, 4, ziplist_item),
+            Packing::Zipmap => zipmap(bytes),
             Packing::Integers => integers(bytes),
         }
         .ok_or(Fault::Corrupt("a packed collection is damaged"))
@@ -80,15 +83,20 @@ fn run<'a>(
         .then_some(items)
 }
 
-/// How many bytes follow a listpack's item to give its size backwards.
-fn trailer_size(size: usize) -> usize {
-    match size {
-        ..128 => 1,
-        128..16_383 => 2,
-        16_383..2_097_151 => 3,
-        2_097_151..268_435_455 => 4,
-        _ => 5,
-    }
+/// The sizes of an item at which Redis 8.8 and Valkey 9.1 have a back-length one byte shorter than
+/// earlier releases, whose first byte is then zero. No bytes suit both kinds of reader.
+const DISPUTED_SIZES: [usize; 3] = [(1 << 14) - 1, (1 << 21) - 1, (1 << 28) - 1];
+/// What comes before a text of 4,096 bytes or more.
+const LONG_TEXT_HEAD: usize = 5;
+
+/// Whether a listpack that holds this text is read rightly by only some releases.
+pub fn is_disputed(text: &[u8]) -> bool {
+    DISPUTED_SIZES.contains(&(LONG_TEXT_HEAD + text.len()))
+}
+
+/// How many bytes follow a listpack's item to give its size backwards, seven bits to a byte.
+fn back_length_width(size: usize, is_long: bool) -> usize {
+    size.ilog2() as usize / 7 + 1 + usize::from(is_long && DISPUTED_SIZES.contains(&size))
 }
 
 fn listpack_item<'a>(bytes: &mut &'a [u8]) -> Option<Item<'a>> {
@@ -109,7 +117,7 @@ fn listpack_item<'a>(bytes: &mut &'a [u8]) -> Option<Item<'a>> {
         0xf4 => integer(bytes, 8)?,
         _ => return None,
     };
-    bytes.split_off(..trailer_size(before - bytes.len()))?;
+    bytes.split_off(..back_length_width(before - bytes.len(), bytes.first() == Some(&0)))?;
     Some(item)
 }
 
@@ -137,6 +145,28 @@ fn ziplist_item<'a>(bytes: &mut &'a [u8]) -> Option<Item<'a>> {
     }
 }
 
+/// A count, then names and values with their lengths. A value may be followed by unused bytes.
+fn zipmap(whole: &[u8]) -> Option<Vec<Item<'_>>> {
+    const LONG: u8 = 254;
+    fn length(bytes: &mut &[u8]) -> Option<u32> {
+        match take(bytes)? {
+            [END] => None,
+            [LONG] => take(bytes).map(u32::from_le_bytes),
+            [short] => Some(short.into()),
+        }
+    }
+    let bytes = &mut whole.strip_suffix(&[END])?;
+    let ([count], mut items) = (take(bytes)?, Vec::new());
+    while !bytes.is_empty() {
+        let name_length = length(bytes)?;
+        items.push(text(bytes, name_length)?);
+        let (value_length, [unused]) = (length(bytes)?, take(bytes)?);
+        items.push(text(bytes, value_length)?);
+        bytes.split_off(..usize::from(unused))?;
+    }
+    (count >= LONG || items.len() == 2 * usize::from(count)).then_some(items)
+}
+
 fn integers(mut bytes: &[u8]) -> Option<Vec<Item<'_>>> {
     let width = u32::from_le_bytes(take(&mut bytes)?) as usize;
     let count = u32::from_le_bytes(take(&mut bytes)?) as usize;
@@ -150,15 +180,18 @@ fn integers(mut bytes: &[u8]) -> Option<Vec<Item<'_>>> {
 pub struct Listpack {
     bytes: Vec<u8>,
     count: usize,
-}
-
-impl Default for Listpack {
-    fn default() -> Self {
-        Self { bytes: vec![0; 6], count: 0 }
-    }
+    has_long_back_lengths: bool,
 }
 
 impl Listpack {
+    pub fn new(target: Target) -> Self {
+        Self {
+            bytes: vec![0; 6],
+            count: 0,
+            has_long_back_lengths: !target.needs_short_back_lengths(),
+        }
+    }
+
     pub fn integer(&mut self, number: i64) {
         let bytes = number.to_le_bytes();
         match number {
@@ -185,7 +218,8 @@ impl Listpack {
         self.bytes.extend_from_slice(head);
         self.bytes.extend_from_slice(body);
         let size = head.len() + body.len();
-        let groups = (0..trailer_size(size)).rev().map(|group| (size >> (7 * group)) as u8 & 0x7f);
+        let width = back_length_width(size, self.has_long_back_lengths);
+        let groups = (0..width).rev().map(|group| (size >> (7 * group)) as u8 & 0x7f);
         self.bytes.extend(groups.enumerate().map(|(index, bits)| bits | u8::from(index > 0) << 7));
         self.count += 1;
     }

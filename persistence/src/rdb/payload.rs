@@ -1,13 +1,14 @@
 //! What DUMP and FUNCTION DUMP give: a body, the format's version and a checksum.
 
-use super::ValueRef;
 use super::decode::Decoder;
-use super::format::{FUNCTIONS_VERSION, is_known_version, opcode};
+use super::format::{FUNCTIONS_VERSION, is_known_version, kind, opcode};
 use super::primitives::Output;
+use super::{Feature, Target, ValueRef};
 use crate::Input;
 use crc_fast::{CrcAlgorithm, checksum};
 use ostraca_storage::collections::Limits;
 use ostraca_storage::{Content, Value};
+use std::borrow::Cow;
 use std::io;
 use std::sync::Arc;
 
@@ -18,12 +19,15 @@ pub enum PayloadError {
     Body,
 }
 
+const FOOTER_SIZE: usize = 10;
+
 fn seal(
+    target: Target,
     version: u16,
     compress: bool,
     body: impl FnOnce(&mut Output<Vec<u8>>) -> io::Result<()>,
 ) -> Vec<u8> {
-    let mut output = Output::new(Vec::new(), compress);
+    let mut output = Output::new(Vec::new(), compress, target);
     body(&mut output).expect("memory takes every byte");
     let mut payload = output.sink;
     payload.extend(version.to_le_bytes());
@@ -42,8 +46,8 @@ fn unseal(payload: &[u8]) -> Option<(Input<'_>, u16)> {
 
 /// States the oldest version that holds the value, so that the most servers accept it.
 pub fn dump(value: ValueRef<'_>, compress: bool) -> Vec<u8> {
-    seal(value.version(), compress, |output| {
-        output.bytes(&[value.kind()])?;
+    seal(Target::NEWEST, value.version(), compress, |output| {
+        output.bytes(&[value.kind(Target::NEWEST)])?;
         output.value(value)
     })
 }
@@ -58,8 +62,42 @@ pub fn restore(payload: &[u8], limits: Limits) -> Result<Value, PayloadError> {
     }
 }
 
+/// A payload of the same length that `target` takes, if the value has an encoding that fits. Redis
+/// and Valkey stop reading at the value's end, so zeros fill the rest.
+pub fn convert(payload: &[u8], target: Target) -> Option<Cow<'_, [u8]>> {
+    let version = u16::from_le_bytes(*payload.last_chunk::<FOOTER_SIZE>()?.first_chunk()?);
+    if version <= target.newest_redis_version() {
+        return Some(payload.into());
+    }
+    let value = restore(payload, Limits::default()).ok()?;
+    let value = ValueRef::from(&value);
+    if target.lacks(value).is_some() {
+        return None;
+    }
+    let converted = seal(target, value.version_for(target), true, |output| {
+        output.bytes(&[value.kind(target)])?;
+        output.value(value)?;
+        output.sink.resize(output.sink.len().max(payload.len() - FOOTER_SIZE), 0);
+        Ok(())
+    });
+    (converted.len() == payload.len()).then_some(converted.into())
+}
+
+/// The same for FUNCTION DUMP's payload, whose body is alike in every version.
+pub fn convert_functions(payload: &[u8], target: Target) -> Option<Vec<u8>> {
+    let body = &payload[..payload.len().checked_sub(FOOTER_SIZE)?];
+    target
+        .has(Feature::FUNCTIONS)
+        .then(|| seal(target, FUNCTIONS_VERSION, false, |output| output.bytes(body)))
+}
+
+/// Whether it holds a Bloom filter, which only ostraca restores.
+pub fn is_bloom_payload(payload: &[u8]) -> bool {
+    payload.first() == Some(&kind::BLOOM)
+}
+
 pub fn dump_functions(sources: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
-    seal(FUNCTIONS_VERSION, true, |output| {
+    seal(Target::NEWEST, FUNCTIONS_VERSION, true, |output| {
         sources.into_iter().try_for_each(|source| {
             output.bytes(&[opcode::FUNCTION])?;
             output.string(source.as_ref())

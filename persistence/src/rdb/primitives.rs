@@ -1,5 +1,6 @@
 //! Lengths, strings and times: the words of the format, read and written.
 
+use super::Target;
 use super::format::prefix::*;
 use super::lzf::{self, Compressor};
 use crate::error::ensure;
@@ -71,12 +72,13 @@ impl Input<'_> {
 
 pub struct Output<W> {
     pub sink: W,
+    pub target: Target,
     compressor: Option<Compressor>,
 }
 
 impl<W: Write> Output<W> {
-    pub fn new(sink: W, compress: bool) -> Self {
-        Self { sink, compressor: compress.then(Compressor::default) }
+    pub fn new(sink: W, compress: bool, target: Target) -> Self {
+        Self { sink, target, compressor: compress.then(Compressor::default) }
     }
 
     #[inline]

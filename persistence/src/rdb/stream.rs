@@ -6,8 +6,9 @@
 //! ```
 
 use super::format::kind::{STREAM_1, STREAM_2, STREAM_3, STREAM_4, STREAM_5};
-use super::packed::{Item, Listpack, Packing};
+use super::packed::{Item, Listpack, Packing, is_disputed};
 use super::primitives::Output;
+use super::{Feature, Target};
 use crate::error::ensure;
 use crate::{Fault, Input};
 use ostraca_storage::collections::Member;
@@ -20,27 +21,55 @@ const SHARES_NAMES: i64 = 2;
 const UNKNOWN_COUNT: u64 = u64::MAX;
 const DAMAGED: &str = "a stream is inconsistent";
 
-/// The oldest layout that holds all of a stream.
-pub fn kind_of(stream: &Stream) -> u8 {
+/// The oldest layout that holds all that `target` keeps of a stream.
+pub fn kind_of(stream: &Stream, target: Target) -> u8 {
     let groups = || stream.groups().map(|(_, group)| group);
     let settings =
         |of: &Producers| (of.duration_seconds(), of.max_size(), of.added, of.iter().len());
     let Counters { max_deleted_id, entries_added, .. } = stream.counters();
-    if groups().any(|group| group.released().next().is_some()) {
+    // The last layout came with short back-lengths. An older Redis refuses it, and so never misreads them.
+    let is_last_layout_safer =
+        matches!(target, Target::Redis(_)) && target.needs_short_back_lengths();
+    if has_released(stream) || is_last_layout_safer && has_disputed_text(stream) {
         STREAM_5
-    } else if settings(stream.producers()) != settings(&Producers::default()) {
+    } else if target.has(Feature::PRODUCERS)
+        && settings(stream.producers()) != settings(&Producers::default())
+    {
         STREAM_4
-    } else if groups().flat_map(Group::consumers).any(|(_, one)| one.active_at != one.seen_at) {
+    } else if target.has(Feature::ACTIVE_TIMES)
+        && groups().flat_map(Group::consumers).any(|(_, one)| one.active_at != one.seen_at)
+    {
         STREAM_3
-    } else if groups()
-        .any(|group| group.entries_read != implied_count(stream, group.last_delivered))
-        || max_deleted_id != Id::ZERO
-        || entries_added != stream.len()
+    } else if target.has(Feature::STREAM_COUNTERS)
+        && (groups().any(|group| group.entries_read != implied_count(stream, group.last_delivered))
+            || max_deleted_id != Id::ZERO
+            || entries_added != stream.len())
     {
         STREAM_2
     } else {
         STREAM_1
     }
+}
+
+/// See [`Target::lacks`].
+pub fn lacking(stream: &Stream, target: Target) -> Option<Feature> {
+    if !target.has(Feature::RELEASED_ENTRIES) && has_released(stream) {
+        Some(Feature::RELEASED_ENTRIES)
+    } else if !target.has(Feature::PRODUCERS) && stream.producers().iter().len() > 0 {
+        Some(Feature::PRODUCERS)
+    } else {
+        None
+    }
+}
+
+fn has_released(stream: &Stream) -> bool {
+    stream.groups().any(|(_, group)| group.released().next().is_some())
+}
+
+/// Deleted records count, since they are written too.
+fn has_disputed_text(stream: &Stream) -> bool {
+    let mut fields = stream.nodes().flat_map(Node::records).flat_map(|record| record.fields());
+    fields.any(|(name, value)| is_disputed(name) || is_disputed(value))
 }
 
 /// How many entries a group has read, as far as the first layout lets a reader tell.
@@ -58,11 +87,11 @@ impl<W: Write> Output<W> {
     }
 
     pub fn stream(&mut self, stream: &Stream) -> io::Result<()> {
-        let (kind, counters) = (kind_of(stream), stream.counters());
+        let (kind, counters) = (kind_of(stream, self.target), stream.counters());
         let nodes = || stream.nodes().filter(|node| node.live() > 0);
         self.count(nodes().count())?;
         for node in nodes() {
-            let (first_id, listpack) = pack(node);
+            let (first_id, listpack) = pack(node, self.target);
             self.string(&u128::from(first_id).to_be_bytes())?;
             self.string(&listpack)?;
         }
@@ -126,10 +155,10 @@ impl<W: Write> Output<W> {
     }
 }
 
-fn pack(node: &Node) -> (Id, Vec<u8>) {
+fn pack(node: &Node, target: Target) -> (Id, Vec<u8>) {
     let first = node.records().next().expect("a node has a record");
     let names = || first.fields().map(|(name, _)| name);
-    let mut listpack = Listpack::default();
+    let mut listpack = Listpack::new(target);
     for count in [node.live(), node.records().len() - node.live(), names().len()] {
         listpack.integer(count as i64);
     }

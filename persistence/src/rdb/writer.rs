@@ -1,8 +1,8 @@
 //! Writes whole files, and the chunks from which shards let others assemble them.
 
-use super::format::{BLOOM_FIELD, EXTENSION_FIELD, opcode};
+use super::format::{BLOOM_FIELD, EXTENSION_FIELD, VALKEY_VERSION, opcode};
 use super::primitives::Output;
-use super::{Attributes, Usage, ValueRef};
+use super::{Attributes, Target, Usage, ValueRef};
 use crc_fast::{CrcAlgorithm, Digest};
 use std::io::{self, BufWriter, Write};
 
@@ -15,8 +15,8 @@ struct Keys<W> {
 }
 
 impl<W: Write> Keys<W> {
-    fn new(sink: W, compress: bool) -> Self {
-        Self { output: Output::new(sink, compress), database: None }
+    fn new(sink: W, compress: bool, target: Target) -> Self {
+        Self { output: Output::new(sink, compress, target), database: None }
     }
 
     fn auxiliary(&mut self, name: &[u8], value: &[u8]) -> io::Result<()> {
@@ -54,7 +54,7 @@ impl<W: Write> Keys<W> {
                 output.length(seconds)?;
             }
         }
-        output.bytes(&[value.kind()])?;
+        output.bytes(&[value.kind(output.target)])?;
         output.string(key)?;
         output.value(value)
     }
@@ -65,7 +65,12 @@ pub struct Chunk(Keys<Vec<u8>>);
 
 impl Chunk {
     pub fn new(compress: bool) -> Self {
-        Self(Keys::new(Vec::new(), compress))
+        Self::for_target(Target::NEWEST, compress)
+    }
+
+    /// Its values must be ones that `target` does not [lack](Target::lacks).
+    pub fn for_target(target: Target, compress: bool) -> Self {
+        Self(Keys::new(Vec::new(), compress, target))
     }
 
     #[inline]
@@ -107,10 +112,18 @@ pub struct Writer<W: Write>(Keys<BufWriter<Summed<W>>>);
 impl<W: Write> Writer<W> {
     /// `version` must be at least that of every value, and of functions if there are any.
     pub fn new(sink: W, version: u16, compress: bool) -> io::Result<Self> {
+        Self::for_target(Target::NEWEST, sink, version, compress)
+    }
+
+    /// Its values must be ones that `target` does not [lack](Target::lacks).
+    pub fn for_target(target: Target, sink: W, version: u16, compress: bool) -> io::Result<Self> {
         let summed = Summed { sink, digest: Digest::new(CrcAlgorithm::Crc64Redis) };
         let mut buffered = BufWriter::with_capacity(BUFFER_SIZE, summed);
-        write!(buffered, "REDIS{version:04}")?;
-        Ok(Self(Keys::new(buffered, compress)))
+        match version {
+            VALKEY_VERSION => write!(buffered, "VALKEY{version:03}")?,
+            _ => write!(buffered, "REDIS{version:04}")?,
+        }
+        Ok(Self(Keys::new(buffered, compress, target)))
     }
 
     pub fn auxiliary(&mut self, name: &str, value: &[u8]) -> io::Result<()> {

@@ -144,3 +144,70 @@ fn a_damaged_payload_is_refused_or_gives_a_sound_value() {
     }
     assert!(accepted > 1000);
 }
+
+fn restored_hash(body: &[u8], version: u8) -> Vec<(String, usize, Option<u64>)> {
+    let Ok(Value::Hash(hash)) = restore_unsummed(body, version) else { panic!("no hash") };
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let mut fields: Vec<_> =
+        hash.iter().map(|it| (text(it.name), it.value.len(), it.deadline)).collect();
+    fields.sort();
+    fields
+}
+
+#[test]
+fn a_zipmap_is_read_with_its_long_and_padded_values() {
+    let payload = |count: u8| {
+        let long = [&b"\x01b\xfe\x2c\x01\0\0\0"[..], &[b'x'; 300]].concat();
+        let map = [&[count][..], b"\x01a\x02\x03vv---", &long, b"\xff"].concat();
+        [&[9, 0x40 | (map.len() >> 8) as u8, map.len() as u8][..], &map].concat()
+    };
+    // 254 stands for a count that was not kept.
+    for count in [2, 254] {
+        assert_eq!(
+            restored_hash(&payload(count), 3),
+            [("a".into(), 2, None), ("b".into(), 300, None)]
+        );
+    }
+    assert_eq!(restore_unsummed(&payload(3), 3).err(), Some(PayloadError::Body));
+}
+
+#[test]
+fn field_deadlines_of_a_prerelease_of_redis_7_4_are_read() {
+    let deadline = 4_000_000_000_000_u64;
+    let expected = [("a".into(), 1, Some(deadline)), ("b".into(), 1, None)];
+    let table = [&b"\x16\x02\x81"[..], &deadline.to_be_bytes(), b"\x01a\x01v\0\x01b\x01w"].concat();
+    assert_eq!(restored_hash(&table, 12), expected);
+    let start = b"\x17\x1f\x1f\0\0\0\x06\0\x81a\x02\x81v\x02\xf4";
+    let packed =
+        [&start[..], &deadline.to_le_bytes(), b"\x09\x81b\x02\x81w\x02\0\x01\xff"].concat();
+    assert_eq!(restored_hash(&packed, 12), expected);
+}
+
+#[test]
+fn both_widths_of_a_back_length_are_read() {
+    for (size, short) in [(16_383, &b"\x7f\xff"[..]), (2_097_151, b"\x7f\xff\xff")] {
+        let long = [&[0][..], &vec![0xff; short.len()]].concat();
+        for back_length in [short, &long] {
+            let text = vec![b'a'; size - 5];
+            let items = [
+                &[0xf0][..],
+                &(text.len() as u32).to_le_bytes(),
+                &text,
+                back_length,
+                b"\x81x\x02\xff",
+            ]
+            .concat();
+            let total = items.len() as u32 + 6;
+            let body = [
+                &b"\x12\x01\x02\x80"[..],
+                &total.to_be_bytes(),
+                &total.to_le_bytes(),
+                &[2, 0],
+                &items,
+            ]
+            .concat();
+            let Ok(Value::List(list)) = restore_unsummed(&body, 11) else { panic!("no list") };
+            assert!(list.iter().eq([&text[..], b"x"]));
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The server that will read what is written, and what each release of it can hold.
+//!
+//! Invariant: a value is written for a target whole, or [`Target::lacks`] says why it cannot be.
+//! Only bookkeeping that the target has no command to show is left out.
+
+use super::ValueRef;
+use super::format::VALKEY_VERSION;
+use std::fmt;
+
+/// A major and a minor version.
+pub type Release = (u16, u16);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// Any release of ostraca.
+    Ostraca,
+    Redis(Release),
+    Valkey(Release),
+}
+
+/// Something that came after Redis 6.2, with the first releases that have it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Feature {
+    pub name: &'static str,
+    pub redis: Release,
+    pub valkey: Option<Release>,
+}
+
+impl Feature {
+    pub const FUNCTIONS: Self = Self::new("functions", (7, 0), Some((7, 2)));
+    pub const STREAM_COUNTERS: Self = Self::new("a stream's counters", (7, 0), Some((7, 2)));
+    pub const ACTIVE_TIMES: Self = Self::new("consumers' active times", (7, 2), Some((7, 2)));
+    pub const FIELD_DEADLINES: Self = Self::new("deadlines of hash fields", (7, 4), Some((9, 0)));
+    pub const PRODUCERS: Self = Self::new("idempotent producers", (8, 6), None);
+    pub const RELEASED_ENTRIES: Self = Self::new("entries released by XNACK", (8, 8), None);
+    const SHORT_BACK_LENGTHS: Self = Self::new("short back-lengths", (8, 8), Some((9, 1)));
+
+    pub const fn new(name: &'static str, redis: Release, valkey: Option<Release>) -> Self {
+        Self { name, redis, valkey }
+    }
+}
+
+impl Target {
+    /// Stands for an unknown reader too. Each value then gets the oldest encoding that holds all of
+    /// it, so an older server either reads it rightly or refuses its type.
+    pub const NEWEST: Self = Self::Redis((8, 8));
+
+    /// Reads `redis-7.0` or `valkey-9.1.0`, in either case. A missing minor version is 0.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (server, version) = text.split_once('-')?;
+        let mut numbers = version.split('.').map(|number| number.parse().ok());
+        let release = (numbers.next()??, numbers.next().unwrap_or(Some(0))?);
+        match server.to_ascii_lowercase().as_str() {
+            "redis" if release >= (5, 0) => Some(Self::Redis(release)),
+            "valkey" if release >= (7, 2) => Some(Self::Valkey(release)),
+            _ => None,
+        }
+    }
+
+    pub fn has(self, feature: Feature) -> bool {
+        match self {
+            Self::Ostraca => true,
+            Self::Redis(release) => release >= feature.redis,
+            Self::Valkey(release) => feature.valkey.is_some_and(|first| release >= first),
+        }
+    }
+
+    /// What the value needs that this server does not have. A Bloom filter is not judged here: it
+    /// travels in an auxiliary field, which only ostraca reads.
+    #[inline]
+    pub fn lacks(self, value: ValueRef<'_>) -> Option<Feature> {
+        match value {
+            ValueRef::Hash(hash) if !self.has(Feature::FIELD_DEADLINES) => {
+                hash.next_deadline().map(|_| Feature::FIELD_DEADLINES)
+            }
+            ValueRef::Stream(stream) => super::stream::lacking(stream, self),
+            _ => None,
+        }
+    }
+
+    /// The newest version of the format that it loads, among Redis's numbers.
+    pub fn newest_redis_version(self) -> u16 {
+        match self {
+            Self::Ostraca => super::NEWEST_VERSION,
+            Self::Valkey(_) => 11,
+            Self::Redis(release) => {
+                let steps = [(7, 0), (7, 2), (7, 4), (8, 6), (8, 8)];
+                super::OLDEST_VERSION + steps.partition_point(|first| *first <= release) as u16
+            }
+        }
+    }
+
+    /// The version to state before the data is known. A reader goes by each value's own type, but
+    /// Valkey takes its own types only under its own version.
+    pub fn version_ahead(self) -> u16 {
+        match self {
+            Self::Valkey(_) if self.has(Feature::FIELD_DEADLINES) => VALKEY_VERSION,
+            _ => super::OLDEST_VERSION,
+        }
+    }
+
+    /// ostraca reads both widths now, but its first release reads only the long one.
+    pub(super) fn needs_short_back_lengths(self) -> bool {
+        self != Self::Ostraca && self.has(Feature::SHORT_BACK_LENGTHS)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ostraca => f.write_str("ostraca"),
+            Self::Redis((major, minor)) => write!(f, "Redis {major}.{minor}"),
+            Self::Valkey((major, minor)) => write!(f, "Valkey {major}.{minor}"),
+        }
+    }
+}
