@@ -89,6 +89,9 @@ fn restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         return Ok(());
     }
     let usage = usage::Saver::new(db.config(), db.now(), &db.server.memory.model).load(used);
+    // The payload may be of a release that a replica cannot read, although the value is an old one.
+    let feeds_replicas = db.regime().replication.feeds;
+    let oldest = feeds_replicas.then(|| rdb::dump((&value).into(), db.config().rdbcompression));
     let mut open = db.open(key);
     let content = match &value {
         ostraca_storage::Value::String(string) => Content::String(string),
@@ -96,9 +99,14 @@ fn restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     };
     open.set(content, deadline.map_or(Deadline::Clear, Deadline::At), Event::generic("restore"));
     open.entry().inspect(|entry| entry.set_usage(usage));
-    if let Some(deadline) = deadline.filter(|_| !is_absolute).map(|deadline| deadline.to_string()) {
-        let mut words: Vec<_> = args.iter().chain([b"ABSTTL".as_slice()]).collect();
-        words[2] = deadline.as_bytes();
+    if db.is_recording() {
+        let time = deadline.unwrap_or(0).to_string();
+        let mut words: Vec<_> = args.iter().collect();
+        words[2] = time.as_bytes();
+        words[3] = oldest.as_deref().unwrap_or(payload);
+        if deadline.is_some() && !is_absolute {
+            words.push(b"ABSTTL");
+        }
         db.propagate(words);
     }
     Ok(())

@@ -190,10 +190,17 @@ fn bitop(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let sources = args.from(3).iter().map(|key| Ok(db.string(key)?.unwrap_or_default()));
     let result = bitmap::combine(operator, &sources.collect::<Result<Vec<_>, CommandError>>()?);
     reply.count(result.len());
+    // Replicas before Redis 8.2 know only these four, so the others are logged as their result.
+    let is_classic = matches!(name, "AND" | "OR" | "XOR" | "NOT");
     let mut destination = db.open(&args[2]);
     if result.is_empty() {
-        destination.remove(Event::DEL);
+        if destination.remove(Event::DEL) {
+            destination.propagate([b"DEL", &args[2]]);
+        }
     } else {
+        if !is_classic {
+            destination.propagate([b"SET", &args[2], &result]);
+        }
         let content = Content::Value(Value::String(Arc::new(result)));
         destination.set(content, Deadline::Clear, Event::string("set"));
     }

@@ -2,6 +2,7 @@
 
 use super::{locate, meters_in, point, write_distance, write_point};
 use crate::commands::prelude::*;
+use crate::commands::sorted_sets::store_and_log_result;
 use ostraca_storage::collections::SortedSet;
 use ostraca_storage::geo::{Area, Point, Shape};
 use ostraca_text::parse_f64;
@@ -186,7 +187,8 @@ fn search(form: Form, db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outco
         }
         reply.count(result.len());
         let event = if form == Form::SearchStore { "geosearchstore" } else { "georadiusstore" };
-        db.store(destination, result, Event::sorted_set(event));
+        // Releases differ in the places that ANY picks, in rounding, and in how units may be spelled.
+        store_and_log_result(db, destination, result, Event::sorted_set(event));
         return Ok(());
     }
     reply.array(found.len());

@@ -4,7 +4,7 @@
 
 use super::field_list::{Expiry, Extended, plain_fields};
 use super::view::read;
-use super::writes::{announce, announce_as_hdel, set_pairs};
+use super::writes::{announce, announce_as_hdel, log_as_hset, set_pairs};
 use crate::commands::keys::expiry::TimeForm;
 use crate::commands::prelude::*;
 use crate::engine::Edit;
@@ -269,24 +269,20 @@ fn hsetex(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
         .is_none_or(|must_exist| names.clone().all(|name| hash.get(name).is_some() == must_exist));
     reply.flag(is_allowed);
     match deadline.unwrap_or(Deadline::Clear) {
-        _ if !is_allowed => {}
+        _ if !is_allowed => return Ok(()),
         Deadline::Clear => _ = set_pairs(&mut hash, fields, collections::Deadline::Clear),
         Deadline::Keep => _ = set_pairs(&mut hash, fields, collections::Deadline::Keep),
         Deadline::At(time) if hash.db().has_passed(time) => {
             set_pairs(&mut hash, fields, collections::Deadline::At(time as u64));
             let removed: Vec<_> = names.inspect(|name| _ = hash.remove(name)).collect();
             announce_as_hdel(&mut hash, key, &removed);
+            return Ok(());
         }
         Deadline::At(time) => {
             set_pairs(&mut hash, fields, collections::Deadline::At(time as u64));
             hash.changed_fields(SCHEDULED, names);
-            if hash.db().is_recording() {
-                let (time, count) = (time.to_string(), (fields.len() / 2).to_string());
-                let command =
-                    [b"HSETEX", key, b"PXAT", time.as_bytes(), b"FIELDS", count.as_bytes()];
-                hash.propagate(command.into_iter().chain(fields.iter()).collect::<Vec<_>>());
-            }
         }
     }
+    log_as_hset(&mut hash, key, fields.iter());
     Ok(())
 }

@@ -67,6 +67,31 @@ pub(super) fn set_pairs(
     new
 }
 
+/// Logs fields that were just set, given as names and values in turn, with the deadlines that they
+/// have now. Every replica knows HSET, and one that has deadlines of fields knows HPEXPIREAT.
+pub(super) fn log_as_hset<'w>(
+    hash: &mut Edit<'_, '_, Hash>,
+    key: &'w [u8],
+    pairs: impl Iterator<Item = &'w [u8]>,
+) {
+    if !hash.db().is_recording() {
+        return;
+    }
+    let words: Vec<_> = [b"HSET", key].into_iter().chain(pairs).collect();
+    hash.propagate(&words);
+    if hash.next_deadline().is_none() {
+        return;
+    }
+    let names = words[2..].iter().step_by(2);
+    let timed: Vec<_> = names.filter_map(|&name| Some((hash.get(name)?.deadline?, name))).collect();
+    for run in timed.chunk_by(|a, b| a.0 == b.0) {
+        let (time, count) = (run[0].0.to_string(), run.len().to_string());
+        let mut words = vec![b"HPEXPIREAT", key, time.as_bytes(), b"FIELDS", count.as_bytes()];
+        words.extend(run.iter().map(|(_, name)| name));
+        hash.propagate(words);
+    }
+}
+
 const HSETNX: Command = Command {
     name: "hsetnx",
     syntax: "key field value",
@@ -137,7 +162,7 @@ fn hincrbyfloat(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Out
     let new = new.to_string().into_bytes();
     hash.insert(name, &new, Deadline::Keep, &limits);
     hash.changed_fields(Event::hash("hincrbyfloat"), [name]);
-    hash.propagate([b"HSETEX", key, b"KEEPTTL", b"FIELDS", b"1", name, &new]);
+    log_as_hset(&mut hash, key, [name, &new].into_iter());
     reply.bulk(new);
     Ok(())
 }

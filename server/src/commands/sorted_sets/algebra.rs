@@ -1,6 +1,6 @@
 //! Union, intersection and difference. An input may be a plain set, and a missing key is empty.
 
-use super::reply_with_entries;
+use super::{reply_with_entries, store_and_log_result};
 use crate::commands::collections::cardinality_limit;
 use crate::commands::prelude::*;
 use ostraca_storage::collections::{Aggregate, Ranking, SortedSet, Source};
@@ -164,6 +164,7 @@ fn store(
     operation: Operation,
 ) -> Outcome {
     let ((keys, options), empty) = (keys(args, 2)?, SortedSet::default());
+    let options_given = options.rest();
     let (ranking, _) = combine(operation, &sources(db, keys, &empty)?, options, false)?;
     reply.count(ranking.len());
     let result = ranking.into_sorted_set(&db.limits());
@@ -172,7 +173,12 @@ fn store(
         Operation::Intersection => "zinterstore",
         Operation::Difference => "zdiffstore",
     };
-    db.store(&args[1], result, Event::sorted_set(event));
+    // Only Redis 8.8 knows AGGREGATE COUNT.
+    if options_given.iter().any(|word| is(word, "count")) {
+        store_and_log_result(db, &args[1], result, Event::sorted_set(event));
+    } else {
+        db.store(&args[1], result, Event::sorted_set(event));
+    }
     Ok(())
 }
 

@@ -8,12 +8,40 @@ mod ranges;
 
 use super::collections::picks::reply_with;
 use super::prelude::*;
+use ostraca_protocol::ArgBuffer;
+use ostraca_storage::collections::SortedSet;
+use ostraca_text::{FloatBuffer, format_f64};
 
 pub(super) const GROUP: Group = Group {
     name: "sorted-set",
     categories: Categories::SORTEDSET,
     files: &[members::COMMANDS, ranges::COMMANDS, pops::COMMANDS, algebra::COMMANDS],
 };
+
+/// Stores a result that a replica might not compute alike, and logs its members.
+pub(super) fn store_and_log_result(
+    db: &mut Keyspace<'_>,
+    key: &[u8],
+    result: SortedSet,
+    event: Event,
+) {
+    const MEMBERS_PER_COMMAND: usize = 1024;
+    let existed = db.open(key).exists();
+    if existed {
+        db.propagate([b"DEL", key]);
+    }
+    let mut members = result.iter().peekable();
+    while db.is_recording() && members.peek().is_some() {
+        let mut words = ArgBuffer::from_iter([b"ZADD", key]);
+        for (member, score) in members.by_ref().take(MEMBERS_PER_COMMAND) {
+            words.push(format_f64(score, &mut FloatBuffer::default()));
+            words.push(member);
+        }
+        db.propagate(words.args().iter());
+    }
+    drop(members);
+    db.store(key, result, event);
+}
 
 fn write_entry(reply: &mut Reply, (member, score): (&[u8], f64), with_score: bool) {
     reply.bulk(member);

@@ -2,7 +2,7 @@
 
 use super::ids::{self, Wanted};
 use super::initialise;
-use super::trim::{self, TrimOptions};
+use super::trim::{self, TrimOptions, Trimmed};
 use crate::commands::prelude::*;
 use ostraca_protocol::ArgBuffer;
 use ostraca_storage::stream::{
@@ -70,14 +70,16 @@ impl<'r> Addition<'r> {
     }
 
     /// The command that repeats this one, given the entry's identifier and the resulting stream.
-    fn logged(&self, key: &[u8], id: Id, stream: &Stream) -> ArgBuffer {
+    fn logged(&self, key: &[u8], id: Id, stream: &Stream, trimmed: Option<&Trimmed>) -> ArgBuffer {
         let mut words = ArgBuffer::from_iter([b"XADD", key]);
         match (self.producer, self.message) {
             (Some(producer), Some(message)) => words.extend([b"IDMP", producer, message]),
             (Some(producer), None) => words.extend([b"IDMPAUTO", producer]),
             (None, _) => {}
         }
-        self.trim.inspect(|trim| trim::push_exact(&mut words, stream, *trim));
+        if let Some(trimmed) = trimmed {
+            trimmed.push_exact(&mut words, stream);
+        }
         words.push(&ids::text(id));
         words.extend(self.fields.iter());
         words
@@ -124,6 +126,7 @@ fn xadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let sender = producer.zip(addition.message.or(content.as_ref().map(|id| &id[..])));
     let known =
         sender.and_then(|(producer, message)| stream.producers().find(producer, message, clock));
+    let mut trimmed = None;
     // A replay that names another entry shows that the original had forgotten this one.
     let id = match known.filter(|&id| [Wanted::Any, Wanted::Exactly(id)].contains(&addition.id)) {
         Some(id) => {
@@ -143,13 +146,16 @@ fn xadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
                 remember(stream.producers_mut(), producer, message, id)
             });
             stream.changed(Event::stream("xadd"));
-            addition.trim.map(|trim| trim::apply(&mut stream, trim));
+            trimmed = addition.trim.map(|trim| trim::apply(&mut stream, trim));
             id
         }
     };
     if stream.db().is_recording() {
-        let words = addition.logged(&args[1], id, &stream);
+        let words = addition.logged(&args[1], id, &stream, trimmed.as_ref());
         stream.propagate(words.args().iter());
+        if let Some(trimmed) = trimmed {
+            trimmed.log_rest(&mut stream, &args[1]);
+        }
     }
     ids::write(reply, id);
     Ok(())
@@ -250,22 +256,24 @@ const XSETID: Command = Command {
 
 fn xsetid(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let last_id = ids::exact(&args[2])?;
-    let (mut options, mut added, mut deleted) = (Options::new(args, 3), None, Id::ZERO);
+    let (mut options, mut added, mut deleted) = (Options::new(args, 3), None, None);
     while let Some(word) = options.word() {
         match (&*word, options.value()?) {
             (b"entriesadded", value) => {
                 added = Some(trim::natural(value, "ERR entries_added must be positive")?)
             }
-            (b"maxdeletedid", value) => deleted = ids::exact(value)?,
+            (b"maxdeletedid", value) => deleted = Some(ids::exact(value)?),
             _ => return Err(CommandError::Syntax),
         }
-        if last_id < deleted {
+        if Some(last_id) < deleted {
             return Err(
                 "ERR The ID specified in XSETID is smaller than the provided max_deleted_entry_id"
                     .into(),
             );
         }
     }
+    // From a client, 0-0 leaves the counter alone. A logged trim uses it to set the counter back.
+    let deleted = deleted.filter(|&id| id != Id::ZERO || db.is_replay() && added.is_none());
     let mut stream = db.edit::<Stream>(&args[1])?.ok_or(CommandError::NoSuchKey)?;
     let old = stream.counters();
     if last_id < old.max_deleted_id {
@@ -280,7 +288,7 @@ fn xsetid(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
                 .into(),
         );
     }
-    let max_deleted_id = if deleted == Id::ZERO { old.max_deleted_id } else { deleted };
+    let max_deleted_id = deleted.unwrap_or(old.max_deleted_id);
     if !stream.restore_counters(Counters {
         last_id,
         max_deleted_id,
@@ -291,6 +299,16 @@ fn xsetid(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         );
     }
     stream.changed_unwatched(Event::stream("xsetid"));
+    if stream.db().is_recording() {
+        let mut words = ArgBuffer::from_iter(args.iter().take(3));
+        if let Some(added) = added {
+            words.extend(["ENTRIESADDED", itoa::Buffer::new().format(added)]);
+        }
+        if let Some(deleted) = deleted {
+            words.extend([&b"MAXDELETEDID"[..], &ids::text(deleted)]);
+        }
+        stream.propagate(words.args().iter());
+    }
     reply.ok();
     Ok(())
 }

@@ -2,7 +2,9 @@
 
 use super::{StreamEdit, ids, trim};
 use crate::commands::prelude::*;
+use ostraca_protocol::ArgBuffer;
 use ostraca_storage::stream::{Id, References, Stream};
+use std::collections::BTreeMap;
 
 pub(super) const COMMANDS: &[Command] = &[XDEL, XDELEX, XACKDEL];
 
@@ -59,15 +61,64 @@ fn parse(mut options: Options<'_>) -> Result<(References, Args<'_>), CommandErro
     Ok((references.unwrap_or_default(), ids.ok_or("ERR IDS option is required")?))
 }
 
-fn delete(stream: &mut StreamEdit, id: Id, references: References) -> Fate {
+/// What a command has removed, to be logged in the commands that every replica knows.
+#[derive(Default)]
+pub struct Removals {
+    /// By group.
+    acknowledged: BTreeMap<Vec<u8>, Vec<Id>>,
+    pub deleted: Vec<Id>,
+}
+
+impl Removals {
+    pub fn note_acknowledged(&mut self, group: &[u8], id: Id) {
+        self.acknowledged.entry(group.into()).or_default().push(id);
+    }
+
+    pub fn log(&self, stream: &mut StreamEdit, key: &[u8]) {
+        let mut log = |start: &[&[u8]], removed: &[Id]| {
+            if !removed.is_empty() && stream.db().is_recording() {
+                let mut words = ArgBuffer::from_iter(start.iter().copied());
+                for &id in removed {
+                    words.push(&ids::text(id));
+                }
+                stream.propagate(words.args().iter());
+            }
+        };
+        for (group, acknowledged) in &self.acknowledged {
+            log(&[b"XACK", key, group], acknowledged);
+        }
+        log(&[b"XDEL", key], &self.deleted);
+    }
+}
+
+/// The names of the groups in which an entry is pending.
+pub fn holders(stream: &Stream, id: Id) -> impl Iterator<Item = &[u8]> {
+    stream.groups().filter(move |(_, group)| group.pending(id).is_some()).map(|(name, _)| name)
+}
+
+fn delete(
+    stream: &mut StreamEdit,
+    id: Id,
+    references: References,
+    removals: &mut Removals,
+) -> Fate {
     match references {
         References::Respect if stream.is_needed(id) => return Fate::StillNeeded,
-        References::Delete if stream.acknowledge_everywhere(id) => {
-            stream.changed_unwatched(Event::NONE)
+        References::Delete => {
+            for group in holders(stream, id) {
+                removals.note_acknowledged(group, id);
+            }
+            if stream.acknowledge_everywhere(id) {
+                stream.changed_unwatched(Event::NONE);
+            }
         }
         _ => {}
     }
-    if stream.delete(id) { Fate::Deleted } else { Fate::Unknown }
+    if !stream.delete(id) {
+        return Fate::Unknown;
+    }
+    removals.deleted.push(id);
+    Fate::Deleted
 }
 
 const XDELEX: Command = Command {
@@ -104,17 +155,18 @@ fn delete_each(acknowledges: bool, db: &mut Keyspace, args: Args, reply: &mut Re
         texts.iter().for_each(|_| reply.integer(Fate::Unknown as i64));
         return Ok(());
     }
-    let length = stream.len();
+    let mut removals = Removals::default();
     for id in ids::all(texts)? {
         let fate = match group
             .and_then(|group| stream.group_mut(group))
             .map(|group| group.acknowledge(id))
         {
-            None => delete(&mut stream, id, references),
+            None => delete(&mut stream, id, references, &mut removals),
             Some(false) => Fate::Unknown,
             Some(true) => {
+                removals.note_acknowledged(&args[2], id);
                 stream.changed_unwatched(Event::NONE);
-                match delete(&mut stream, id, references) {
+                match delete(&mut stream, id, references, &mut removals) {
                     Fate::Unknown => Fate::Deleted,
                     fate => fate,
                 }
@@ -122,8 +174,9 @@ fn delete_each(acknowledges: bool, db: &mut Keyspace, args: Args, reply: &mut Re
         };
         reply.integer(fate as i64);
     }
-    if stream.len() < length {
+    if !removals.deleted.is_empty() {
         stream.changed(DELETED);
     }
+    removals.log(&mut stream, &args[1]);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! XTRIM, and the options that XADD shares with it.
 
+use super::delete::{Removals, holders};
 use super::{StreamEdit, ids};
 use crate::commands::prelude::*;
 use ostraca_protocol::ArgBuffer;
@@ -90,28 +91,74 @@ pub fn natural(text: &[u8], error: &'static str) -> Result<u64, CommandError> {
     integer(text)?.try_into().map_err(|_| error.into())
 }
 
-pub fn apply(stream: &mut StreamEdit, trim: Trim) -> u64 {
+/// What a trim did. It is logged without DELREF and ACKED, which few replicas know.
+pub struct Trimmed {
+    threshold: Threshold,
+    pub removed: u64,
+    /// Its deleted entries are given only if they are not the oldest, so that no threshold names them.
+    removals: Removals,
+}
+
+pub fn apply(stream: &mut StreamEdit, trim: Trim) -> Trimmed {
+    let notes_entries = trim.references != References::Keep && stream.db().is_recording();
+    let mut candidates = if notes_entries { candidates(stream, trim) } else { Vec::new() };
+    let mut held = Vec::new();
+    for &id in &candidates {
+        held.extend(holders(stream, id).map(|group| (group.to_vec(), id)));
+    }
     let removed = stream.trim(trim);
     if removed > 0 {
         stream.changed(Event::stream("xtrim"));
     }
-    removed
+    candidates.truncate(removed as usize);
+    let mut removals = Removals::default();
+    if let Some(&last) = candidates.last() {
+        for (group, id) in held.iter().filter(|(_, id)| *id <= last) {
+            removals.note_acknowledged(group, *id);
+        }
+        if !stream.is_empty() && stream.first_id() < last {
+            removals.deleted = candidates;
+        }
+    }
+    Trimmed { threshold: trim.threshold, removed, removals }
 }
 
-/// Appends the options that leave a replay with the stream that `trim` left.
-pub fn push_exact(words: &mut ArgBuffer, stream: &Stream, trim: Trim) {
-    match trim.threshold {
-        // Entries that groups still need may precede removed ones, which no identifier can express.
-        Threshold::MinId(_) if trim.references != References::Respect => {
-            let first = if stream.is_empty() { Id::MAX } else { stream.first_id() };
-            words.extend([&b"MINID"[..], b"=", &ids::text(first)]);
+/// The entries that a trim may remove, in the order in which it would.
+fn candidates(stream: &Stream, trim: Trim) -> Vec<Id> {
+    let (most, end) = match trim.threshold {
+        Threshold::MaxLength(length) => (stream.len().saturating_sub(length), None),
+        Threshold::MinId(id) => (u64::MAX, Some(id)),
+    };
+    let most = if trim.limit == 0 { most } else { most.min(trim.limit) };
+    let old =
+        stream.entries().map(|entry| entry.id).take_while(|id| end.is_none_or(|end| *id < end));
+    old.filter(|&id| trim.references != References::Respect || !stream.is_needed(id))
+        .take(most as usize)
+        .collect()
+}
+
+impl Trimmed {
+    /// Appends the options that leave a replay with the same entries. Returns false if none do.
+    pub fn push_exact(&self, words: &mut ArgBuffer, stream: &Stream) -> bool {
+        match self.threshold {
+            _ if !self.removals.deleted.is_empty() => return false,
+            Threshold::MinId(_) if !stream.is_empty() => {
+                words.extend([&b"MINID"[..], b"=", &ids::text(stream.first_id())]);
+            }
+            _ => words.extend(["MAXLEN", "=", itoa::Buffer::new().format(stream.len())]),
         }
-        _ => words.extend(["MAXLEN", "=", itoa::Buffer::new().format(stream.len())]),
+        true
     }
-    match trim.references {
-        References::Keep => {}
-        References::Delete => words.push(b"DELREF"),
-        References::Respect => words.push(b"ACKED"),
+
+    /// Logs what those options leave undone.
+    pub fn log_rest(&self, stream: &mut StreamEdit, key: &[u8]) {
+        self.removals.log(stream, key);
+        if !self.removals.deleted.is_empty() {
+            // XDEL raises this counter, and a trim does not.
+            let counters = stream.counters();
+            let [last, deleted] = [counters.last_id, counters.max_deleted_id].map(ids::text);
+            stream.propagate([b"XSETID", key, &last, b"MAXDELETEDID", &deleted]);
+        }
     }
 }
 
@@ -135,12 +182,14 @@ fn xtrim(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     }
     let trim = trimming.finish(db, true)?.ok_or(CommandError::Syntax)?;
     let mut stream = db.edit_or_create::<Stream>(&args[1])?;
-    let removed = apply(&mut stream, trim);
-    if removed > 0 && trim.approximate {
+    let trimmed = apply(&mut stream, trim);
+    if trimmed.removed > 0 && stream.db().is_recording() {
         let mut words = ArgBuffer::from_iter(args.iter().take(2));
-        push_exact(&mut words, &stream, trim);
-        stream.propagate(words.args().iter());
+        if trimmed.push_exact(&mut words, &stream) {
+            stream.propagate(words.args().iter());
+        }
+        trimmed.log_rest(&mut stream, &args[1]);
     }
-    reply.integer(removed as i64);
+    reply.integer(trimmed.removed as i64);
     Ok(())
 }
