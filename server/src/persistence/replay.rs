@@ -1,10 +1,13 @@
 //! Runs logged commands through the engine, with expiry off.
+//!
+//! As in Redis, a command that is unknown stops the load, and one that fails is only reported.
 
 use super::{Outcome, load};
 use crate::commands::Flag;
 use crate::engine::{Keyspace, Mail, Recording, describe};
 use crate::server::Server;
 use crate::threads::receive;
+use ostraca_config::PropagationErrors;
 use ostraca_protocol::{Args, Limits, Parsed, parse};
 use ostraca_text::parse_i64;
 use std::collections::VecDeque;
@@ -61,12 +64,30 @@ impl<'s> Replay<'s> {
                     .ok_or_else(|| format!("{} needs `databases` raised", describe(args)))?
                     as u32;
             } else if !args.is_empty() {
-                let command = server.commands.resolve(args).ok();
-                let command = command.filter(|it| it.is(Flag::Write) || it.is(Flag::MayReplicate));
-                let command = command.ok_or_else(|| {
-                    format!("the log has {}, which is no write that ostraca knows", describe(args))
-                })?;
-                steps.push((command, self.database, spans));
+                let command = match server.commands.resolve(args) {
+                    Ok(command) => command,
+                    Err((Some(_), _)) => {
+                        self.report(format!(
+                            "replaying {} failed: wrong number of arguments",
+                            describe(args)
+                        ))?;
+                        continue;
+                    }
+                    Err((None, _)) => {
+                        return Err(format!(
+                            "the AOF has {}, which is no command that ostraca knows",
+                            describe(args)
+                        )
+                        .into());
+                    }
+                };
+                // Redis 5 and 6 log their cache of scripts, for EVALSHA. A read would change nothing.
+                if command.is(Flag::Write)
+                    || command.is(Flag::MayReplicate)
+                    || args[0].eq_ignore_ascii_case(b"script")
+                {
+                    steps.push((command, self.database, spans));
+                }
             }
         }
         let (mut recording, (failures, receiver)) =
@@ -82,13 +103,22 @@ impl<'s> Replay<'s> {
     }
 
     fn wait(&mut self, at_most: usize) -> Outcome {
-        let done = self.running.drain(..self.running.len().saturating_sub(at_most));
-        for failure in done.flat_map(|batch| std::iter::from_fn(move || receive(&batch))) {
-            if self.is_strict {
-                return Err(failure.into());
+        let excess = self.running.len().saturating_sub(at_most);
+        let done: Vec<_> = self.running.drain(..excess).collect();
+        for batch in done {
+            while let Some(failure) = receive(&batch) {
+                self.report(failure)?;
             }
-            log::error!("{failure}");
         }
+        Ok(())
+    }
+
+    fn report(&self, failure: String) -> Outcome {
+        let behavior = self.server.regime.get().config.propagation_error_behavior;
+        if self.is_strict || behavior == PropagationErrors::Panic {
+            return Err(failure.into());
+        }
+        log::error!("{failure}");
         Ok(())
     }
 }

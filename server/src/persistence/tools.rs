@@ -1,16 +1,14 @@
 //! `ostraca export` and `ostraca check`.
 
-use super::snapshot::{Source, function_libraries};
-use super::{Outcome, load, open_folder, with_everything};
-use crate::engine::Keyspace;
+mod export;
+
+use super::{Outcome, load, open_folder};
 use crate::startup;
-use ostraca_persistence::rdb::{FUNCTIONS_VERSION, OLDEST_VERSION, ValueRef};
+use export::{Destination, Written};
+use ostraca_persistence::rdb::Target;
 use ostraca_persistence::{MANIFEST, Saved};
-use ostraca_storage::Kind;
-use ostraca_text::quote;
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// How often to open a folder whose server may replace its files meanwhile.
 const ATTEMPTS: usize = 5;
@@ -39,43 +37,35 @@ fn open_saved(dir: &Path) -> Outcome<Saved> {
     (1..ATTEMPTS).fold(open(), |saved, _| saved.or_else(|_| open()))
 }
 
-/// Loads the folder into a server that nobody can reach, and takes one snapshot of all its shards.
+/// Takes `--for SERVER-VERSION` out of the arguments.
+fn take_target(arguments: &mut Vec<OsString>) -> Outcome<Option<Target>> {
+    let Some(at) = arguments.iter().position(|argument| argument == "--for") else {
+        return Ok(None);
+    };
+    let target = arguments.get(at + 1).and_then(|name| Target::parse(name.to_str()?));
+    let target =
+        target.ok_or("--for takes a server and its version, from redis-5.0 or valkey-7.2 on")?;
+    arguments.drain(at..at + 2);
+    Ok(Some(target))
+}
+
+/// Loads the folder into a server that nobody can reach, and writes all its shards as one file.
 pub fn export(arguments: &[OsString]) -> Outcome {
-    const USAGE: &str = "usage: ostraca export --dir DIR OUT.rdb";
-    let (dir, out) = parse(arguments, USAGE)?;
-    let out = PathBuf::from(out.ok_or(USAGE)?);
+    const USAGE: &str = "usage: ostraca export --dir DIR [--for SERVER-VERSION] OUT.rdb";
+    let mut arguments = arguments.to_vec();
+    let target = take_target(&mut arguments)?;
+    let (dir, out) = parse(&arguments, USAGE)?;
+    let out = Path::new(out.ok_or(USAGE)?);
+    let in_out = |error: &dyn std::fmt::Display| format!("{}: {error}", out.display());
+    let destination = Destination::of(out).map_err(|error| in_out(&error))?;
     let (saved, server) = (open_saved(dir)?, startup::offline_server()?);
     load::own(&server, saved, false)?;
-    let (source, (version, keys)) =
-        with_everything(&server, |db| (Source::begin(db, db.server.sharding.data()), survey(db)));
-    let unfinished = out.with_added_extension(format!("{}.part", std::process::id()));
-    let written = File::create_new(&unfinished)
-        .and_then(|file| source.write(&server, file, version)?.sync_all())
-        .and_then(|()| fs::rename(&unfinished, &out))
-        .and_then(|()| File::open(out.canonicalize()?.with_file_name(""))?.sync_all());
-    written
-        .inspect_err(|_| _ = fs::remove_file(&unfinished))
-        .map_err(|error| format!("{}: {error}", out.display()))?;
+    let Written { keys, version } =
+        export::write(&server, target, destination).map_err(|error| in_out(&error))?;
     Ok(startup::print(&format!(
         "Wrote {keys} keys to {}, in RDB version {version}\n",
         out.display()
     ))?)
-}
-
-/// The oldest version that holds the data, and the number of keys. Names what Redis will skip.
-fn survey(db: &mut Keyspace<'_>) -> (u16, usize) {
-    let mut version =
-        if function_libraries(db).is_empty() { OLDEST_VERSION } else { FUNCTIONS_VERSION };
-    let mut keys = 0;
-    for entry in
-        db.shards().flat_map(|shard| &shard.databases).flat_map(|database| database.table.iter())
-    {
-        (version, keys) = (version.max(ValueRef::from(entry).version()), keys + 1);
-        if entry.kind() == Kind::Bloom {
-            log::warn!("Only ostraca will load the Bloom filter {}", quote(entry.key()));
-        }
-    }
-    (version, keys)
 }
 
 pub fn check(arguments: &[OsString]) -> Outcome {
