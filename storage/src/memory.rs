@@ -8,6 +8,7 @@
 use mimalloc::MiMalloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 
 const SLACK: isize = 16 * 1024;
@@ -41,7 +42,8 @@ pub fn resident() -> usize {
     text.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0) * page_size()
 }
 
-fn page_size() -> usize {
+/// The size of the kernel's pages: 4 KiB on x86-64, and 4, 16 or 64 KiB on arm64.
+pub(crate) fn page_size() -> usize {
     // SAFETY: the call only reads a constant of the system.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
@@ -100,13 +102,18 @@ pub fn set_frugal(is_frugal: bool) {
 /// The caller must own the `size` bytes at `block`, and have no more use for their contents.
 #[cold]
 unsafe fn discard_contents(block: *mut u8, size: usize) {
-    let page = page_size();
-    let skipped = block.align_offset(page);
-    // SAFETY: the range is the whole pages within the block, which the call only zeroes.
-    unsafe {
-        let length = size.saturating_sub(skipped) / page * page;
-        libc::madvise(block.wrapping_add(skipped).cast(), length, libc::MADV_DONTNEED);
+    let pages = whole_pages(block.addr()..block.addr() + size, page_size());
+    if !pages.is_empty() {
+        // SAFETY: the range is the whole pages within the block, which the call only zeroes.
+        unsafe {
+            libc::madvise(block.with_addr(pages.start).cast(), pages.len(), libc::MADV_DONTNEED)
+        };
     }
+}
+
+/// The part of a range of addresses that is made of whole pages. It may be empty.
+fn whole_pages(addresses: Range<usize>, page_size: usize) -> Range<usize> {
+    addresses.start.next_multiple_of(page_size)..addresses.end / page_size * page_size
 }
 
 #[inline]
@@ -128,7 +135,7 @@ pub(crate) fn rounded(size: usize) -> usize {
             let step_mask = (1 << ((size - 1).ilog2() - 2)) - 1;
             (size + step_mask) & !step_mask
         }
-        _ => size.next_multiple_of(4096),
+        _ => size.next_multiple_of(page_size()),
     }
 }
 
@@ -169,4 +176,13 @@ unsafe impl GlobalAlloc for Allocator {
         // SAFETY: the block came from `MiMalloc`, through one of the methods here.
         unsafe { MiMalloc.realloc(block, layout, size) }
     }
+}
+
+#[test]
+fn only_the_whole_pages_of_a_freed_block_are_discarded() {
+    let block = 0x1_0800..0x3_8800;
+    assert_eq!(whole_pages(block.clone(), 4 << 10), 0x1_1000..0x3_8000);
+    assert_eq!(whole_pages(block.clone(), 16 << 10), 0x1_4000..0x3_8000);
+    assert_eq!(whole_pages(block, 64 << 10), 0x2_0000..0x3_0000);
+    assert!(whole_pages(0x1_0800..0x1_8800, 64 << 10).is_empty());
 }

@@ -54,9 +54,9 @@ impl Default for Block {
         let mut roomy = roomy();
         let (page, free) = roomy.pop_first().map_or_else(|| (pages::take(), ALL_FREE), |it| it.1);
         // SAFETY: a set bit stands for a whole block inside the page.
-        let block = unsafe { page.0.add(free.trailing_zeros() as usize * BYTES) }.cast();
+        let block = unsafe { page.start().add(free.trailing_zeros() as usize * BYTES) }.cast();
         if !free.is_power_of_two() {
-            roomy.insert(page.0.addr().get(), (page, free & (free - 1)));
+            roomy.insert(page.start().addr().get(), (page, free & (free - 1)));
         }
         drop(roomy);
         memory::count(BYTES as isize);
@@ -71,9 +71,13 @@ impl Drop for Block {
         memory::count(-(BYTES as isize));
         let offset = self.0.addr().get() % PAGE_SIZE;
         // SAFETY: the block lies `offset` bytes into its aligned page.
-        let page = Page(unsafe { self.0.cast::<u8>().sub(offset) });
-        let (address, mut roomy) = (page.0.addr().get(), roomy());
-        match roomy.remove(&address).map_or(0, |(_, free)| free) | 1 << (offset / BYTES) {
+        let start = unsafe { self.0.cast::<u8>().sub(offset) };
+        let (address, mut roomy) = (start.addr().get(), roomy());
+        // SAFETY: a page that is not in the map was full, and lost its handle when it filled. It is
+        // given back only once every block of it has been dropped.
+        let full = || (unsafe { Page::from_start(start) }, 0);
+        let (page, free) = roomy.remove(&address).unwrap_or_else(full);
+        match free | 1 << (offset / BYTES) {
             ALL_FREE => pages::give_back(page),
             free => _ = roomy.insert(address, (page, free)),
         }

@@ -1,49 +1,97 @@
 //! Aligned pages for entries and buckets, straight from the system.
 //!
 //! They come from huge-page chunks, since a random GET otherwise spends a TLB miss on each entry.
+//!
+//! The kernel takes memory back only in whole pages of its own, which on arm64 are often 64 KiB, and
+//! rounds a shorter range up. So pages are released in *groups*: all that share one kernel page.
+//! Where the kernel's pages are no larger than ours, a group is one page.
+//!
 //! Invariant: a [`Page`] is the only handle to its bytes, and chunks are never unmapped.
 #![allow(unsafe_code)]
 
+use crate::memory;
 use std::alloc::{Layout, handle_alloc_error};
+use std::collections::BTreeMap;
 use std::ptr::{self, NonNull};
 use std::sync::{Mutex, MutexGuard};
 
 pub const PAGE_SIZE: usize = 32 * 1024;
-const CHUNK_SIZE: usize = crate::memory::HUGE_PAGE;
+const CHUNK_SIZE: usize = memory::HUGE_PAGE;
 /// Free pages that stay resident, so that a steady churn makes no system calls.
 const SPARE_PAGES: usize = CHUNK_SIZE / PAGE_SIZE;
 /// A slot keeps its tag above an address.
 pub const ADDRESS_BITS: u32 = 48;
 
-/// [`PAGE_SIZE`] writable bytes, aligned to their size.
-pub struct Page(pub NonNull<u8>);
+/// [`PAGE_SIZE`] writable bytes of a chunk, aligned to their size. Dropping one leaks it.
+pub struct Page(NonNull<u8>);
 
 // SAFETY: a page is plain memory with one owner.
 unsafe impl Send for Page {}
 
+impl Page {
+    /// Makes a handle again for a page whose handle was dropped.
+    ///
+    /// # Safety
+    /// `start` must be the [`Page::start`] of a page that has no other handle. Nothing may use the
+    /// page's bytes once the handle is passed to [`give_back`].
+    pub unsafe fn from_start(start: NonNull<u8>) -> Self {
+        Self(start)
+    }
+
+    #[inline]
+    pub fn start(&self) -> NonNull<u8> {
+        self.0
+    }
+}
+
+/// The free pages.
 struct Pool {
     resident: Vec<Page>,
+    /// Those that cannot be released while another page of their group is in use, by the group's
+    /// address. No list here is empty.
+    partial: BTreeMap<usize, Vec<Page>>,
+    /// The first page of each released group, which stands for the whole group.
     released: Vec<Page>,
     is_used: bool,
 }
 
-static POOL: Mutex<Pool> =
-    Mutex::new(Pool { resident: Vec::new(), released: Vec::new(), is_used: false });
+static POOL: Mutex<Pool> = Mutex::new(Pool {
+    resident: Vec::new(),
+    partial: BTreeMap::new(),
+    released: Vec::new(),
+    is_used: false,
+});
 
 fn pool() -> MutexGuard<'static, Pool> {
     POOL.lock().expect("a panic ends the process")
 }
 
+/// The bytes of a group: a power of two that divides [`CHUNK_SIZE`].
+fn group_size() -> usize {
+    let size = memory::page_size().max(PAGE_SIZE);
+    assert!(CHUNK_SIZE.is_multiple_of(size), "the system's pages of {size} bytes are too large");
+    size
+}
+
 pub fn take() -> Page {
     let mut pool = pool();
-    if let Some(page) = pool.resident.pop().or_else(|| pool.released.pop()) {
+    if let Some(page) = pool.resident.pop() {
         return page;
     }
-    // The first chunk has small pages, since a few keys would leave a huge one nearly empty.
-    let chunk = map_chunk(std::mem::replace(&mut pool.is_used, true));
-    // SAFETY: each offset is below `CHUNK_SIZE`, so it lies in the new mapping.
-    let page = |index: usize| Page(unsafe { chunk.add(index * PAGE_SIZE) });
-    pool.resident.extend((1..CHUNK_SIZE / PAGE_SIZE).rev().map(page));
+    if let Some((_, mut pages)) = pool.partial.pop_first() {
+        let page = pages.pop().expect("no list is empty");
+        pool.resident.append(&mut pages);
+        return page;
+    }
+    let (start, size) = match pool.released.pop() {
+        Some(first) => (first.0, group_size()),
+        // The first chunk has small pages, since a few keys would leave a huge one nearly empty.
+        None => (map_chunk(std::mem::replace(&mut pool.is_used, true)), CHUNK_SIZE),
+    };
+    // SAFETY: each offset is below `size`, so it lies in the released group or the new mapping, of
+    // whose pages none has a handle.
+    let page = |index: usize| Page(unsafe { start.add(index * PAGE_SIZE) });
+    pool.resident.extend((1..size / PAGE_SIZE).rev().map(page));
     page(0)
 }
 
@@ -53,22 +101,38 @@ pub fn give_back(page: Page) {
 
 /// Returns the memory of the free pages to the system, apart from a few if it `keeps_spares`.
 pub fn release_free_pages(keeps_spares: bool) {
+    let (size, spares) = (group_size(), if keeps_spares { SPARE_PAGES } else { 0 });
     loop {
-        let mut guard = pool();
-        if guard.resident.len() <= if keeps_spares { SPARE_PAGES } else { 0 } {
-            return;
-        }
-        let page = guard.resident.pop().expect("more than the spare pages");
-        drop(guard);
-        let chunk = page.0.as_ptr().map_addr(|address| address & !(CHUNK_SIZE - 1));
-        // SAFETY: both ranges lie in a chunk of ours. The first call changes no contents: it keeps
-        // the kernel from filling the hole again with a huge page. The second zeroes a page that
-        // nobody else can reach. A failure only leaves the memory resident.
+        // The lock is not held across the system calls.
+        let Some(first) = pool().take_free_group(size, spares) else { return };
+        let chunk = first.0.as_ptr().map_addr(|address| address & !(CHUNK_SIZE - 1));
+        // SAFETY: both ranges lie in a chunk of ours, and are whole pages of the kernel's, so it
+        // rounds neither. The first call changes no contents: it keeps the kernel from filling the
+        // hole again with a huge page. The second zeroes a group whose pages were all free and
+        // have left the pool, so nobody else can reach them. A failure only leaves them resident.
         unsafe {
             libc::madvise(chunk.cast(), CHUNK_SIZE, libc::MADV_NOHUGEPAGE);
-            libc::madvise(page.0.as_ptr().cast(), PAGE_SIZE, libc::MADV_DONTNEED);
+            libc::madvise(first.0.as_ptr().cast(), size, libc::MADV_DONTNEED);
         }
-        pool().released.push(page);
+        pool().released.push(first);
+    }
+}
+
+impl Pool {
+    /// Takes out a group of `size` bytes whose pages are all free, and returns its first page. The
+    /// last `spares` resident pages are left alone.
+    fn take_free_group(&mut self, size: usize, spares: usize) -> Option<Page> {
+        while self.resident.len() > spares {
+            let page = self.resident.pop()?;
+            let group = page.0.addr().get() & !(size - 1);
+            let mut pages = self.partial.remove(&group).unwrap_or_default();
+            pages.push(page);
+            if pages.len() * PAGE_SIZE == size {
+                return pages.into_iter().min_by_key(Page::start);
+            }
+            self.partial.insert(group, pages);
+        }
+        None
     }
 }
 

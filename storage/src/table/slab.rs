@@ -112,7 +112,7 @@ fn overhead(block_size: u16) -> isize {
 
 fn give_back(page: Page) {
     // SAFETY: the page has left its slab, so nobody else has its header.
-    memory::count(-overhead(unsafe { header(page.0) }.block_size));
+    memory::count(-overhead(unsafe { header(page.start()) }.block_size));
     pages::give_back(page);
 }
 
@@ -154,7 +154,7 @@ impl Slab {
             self.add_page(class, block_size);
         }
         let class = &mut self.classes[class];
-        let page = class.roomy.last().expect("a page was just added").0;
+        let page = class.roomy.last().expect("a page was just added").start();
         // SAFETY: the page is this slab's, which is borrowed exclusively. It is roomy, so `free`
         // or else `fresh` is the offset of a whole block inside it, and `Slab::free` left the next
         // offset in the third and fourth bytes of each free block.
@@ -203,7 +203,9 @@ impl Slab {
         };
         if header.is_full() {
             header.position = class.roomy.len() as u32;
-            class.roomy.push(Page(page));
+            // SAFETY: the page lost its handle in `allocate`, when it filled. It is given back only
+            // once none of its blocks is handed out.
+            class.roomy.push(unsafe { Page::from_start(page) });
         }
         header.free = offset as u16;
         header.live -= 1;
@@ -225,7 +227,7 @@ impl Slab {
     pub fn blocks_to_move(&mut self) -> Vec<NonNull<u8>> {
         let spare_pages = |class: &Class| {
             // SAFETY: the page is this slab's, which is borrowed exclusively.
-            let size = class.roomy.first().map(|page| unsafe { header(page.0) }.block_size);
+            let size = class.roomy.first().map(|page| unsafe { header(page.start()) }.block_size);
             size.map_or(0, |size| class.free_blocks / blocks_per_page(size.into()))
         };
         let wasteful = self.classes.iter_mut().max_by_key(|class| spare_pages(class));
@@ -236,9 +238,9 @@ impl Slab {
         let sparsest = (class.free_blocks % stride..class.roomy.len())
             .step_by(stride)
             // SAFETY: as above.
-            .min_by_key(|position| unsafe { header(class.roomy[*position].0) }.live);
+            .min_by_key(|position| unsafe { header(class.roomy[*position].start()) }.live);
         class.swap(0, sparsest.expect("a class with free blocks has a roomy page"));
-        let page = class.roomy[0].0;
+        let page = class.roomy[0].start();
         // SAFETY: as above. Every block below `fresh` lies in the page and has its first byte set.
         unsafe {
             let header = header(page);
@@ -263,7 +265,7 @@ impl Slab {
         let header =
             Header { free: 0, fresh: FIRST_BLOCK as u16, live: 0, block_size, position: 0 };
         // SAFETY: the page is ours alone, writable and aligned.
-        unsafe { page.0.cast().write(header) };
+        unsafe { page.start().cast().write(header) };
         self.classes[class].roomy.push(page);
         self.classes[class].free_blocks += blocks_per_page(block_size.into());
         self.pages += 1;
@@ -286,7 +288,7 @@ impl Class {
         self.roomy.swap(one, other);
         for position in [one, other] {
             // SAFETY: the page is this class's, which is borrowed exclusively.
-            unsafe { header(self.roomy[position].0) }.position = position as u32;
+            unsafe { header(self.roomy[position].start()) }.position = position as u32;
         }
     }
 }
