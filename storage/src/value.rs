@@ -9,8 +9,9 @@ use std::sync::Arc;
 /// until the next write.
 pub type LongString = Arc<Vec<u8>>;
 
-/// A Rust value that an entry holds in place.
-pub trait Object: Default + Clone + Into<Value> + sealed::Sealed {
+/// A Rust value that an entry holds in place. A slot hides the type, and moves between threads with
+/// its table, so the type must be `Send`.
+pub trait Object: Default + Clone + Send + Into<Value> + sealed::Sealed {
     const KIND: Kind;
 }
 

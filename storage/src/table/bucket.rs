@@ -3,7 +3,7 @@
 //! Invariant: the full slots come first.
 #![allow(unsafe_code)]
 
-use super::entry::Slot;
+use super::slot::Slot;
 
 pub const SLOTS: usize = 8;
 

@@ -3,7 +3,7 @@
 //! Invariant: a guess may be wrong or out of date, or come from another table. That costs time,
 //! and never changes an answer.
 
-use super::entry::Sighting;
+use super::slot::Sighting;
 use super::{Entry, Position, Table, are_equal, bucket};
 
 /// Where a key probably is.
@@ -73,7 +73,8 @@ impl Table {
         let mut at = usize::from(guess.position.bucket);
         guess.is_unfinished = false;
         loop {
-            let bucket = segment.bucket(at);
+            let Some(view) = self.bucket_view(number, at) else { return };
+            let bucket = view.bucket();
             let address = std::ptr::from_ref(bucket).addr();
             if address.wrapping_sub(guess.sighting.address()) > size_of_val(bucket) {
                 guess.position = Position::new(number, (at, 0));
@@ -83,7 +84,7 @@ impl Table {
             let mut matches = bucket.matches(guess.tag as u16);
             if let Some(index) = matches.next() {
                 guess.position = Position::new(number, (at, index));
-                guess.sighting = bucket.0[index].sighting(&self.slab);
+                guess.sighting = view.sighting(index);
                 // One key in a hundred has the tag of an earlier one.
                 return matches.for_each(|other| bucket::prefetch(bucket.0[other].address()));
             }
@@ -97,7 +98,7 @@ impl Table {
     /// The entry that the second step saw, if it is still there. It may be another key's.
     #[inline(always)]
     pub fn guessed_entry(&self, guess: &Guess) -> Option<Entry<'_>> {
-        guess.sighting.entry(&self.slab)
+        self.sighted_entry(&guess.sighting)
     }
 
     /// Whether most entries are longer than what [`Guess::prefetch_entry`] fetches.

@@ -20,9 +20,11 @@ mod entry;
 mod footprint;
 mod guess;
 mod layout;
+mod ownership;
 mod pages;
 mod segment;
 mod slab;
+mod slot;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -36,13 +38,16 @@ pub(crate) use pages::release_free_pages;
 pub use sweep::CURSOR_BITS;
 
 use crate::value::{LongString, Object, Value};
-use entry::Slot;
 use layout::MAX_SHORT_STRING;
 use segment::{Place, Segment};
 use slab::Slab;
+use slot::Slot;
 use std::sync::Arc;
 
 /// Where an entry is. Good until the next insertion or removal.
+///
+/// A stale one, or another table's, is a bug but never unsafe: the method that is given it panics,
+/// or acts on whichever key lies there now.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Position {
     segment: u32,
@@ -146,11 +151,6 @@ impl Table {
         self.segments[position.segment as usize].slot(position.place())
     }
 
-    #[inline]
-    fn slot_mut(&mut self, position: Position) -> (&mut Slot, &mut Slab) {
-        (self.segments[position.segment as usize].slot_mut(position.place()), &mut self.slab)
-    }
-
     #[inline(never)]
     pub fn find(&self, hash: u64, key: &[u8]) -> Option<(Position, Entry<'_>)> {
         let segment = self.segment_of(hash);
@@ -166,10 +166,11 @@ impl Table {
 
     #[inline]
     pub fn object_mut<T: Object>(&mut self, position: Position) -> Option<&mut T> {
-        self.slot_mut(position).0.object_mut()
+        self.slot_mut(position).into_object()
     }
 
-    /// Adds a key that is not in the table.
+    /// Adds a key that is not in the table. A duplicate or a wrong hash is a bug but never unsafe:
+    /// the key may not be found again, and a later [`Table::compact`] may panic.
     #[inline]
     pub fn insert(&mut self, hash: u64, key: &[u8], content: Content<'_>, meta: &Meta) -> Position {
         if self.segments[self.segment_of(hash)].is_full() {
@@ -193,23 +194,17 @@ impl Table {
         content: Content<'_>,
         meta: &Meta,
     ) -> Option<Value> {
-        let (slot, slab) = self.slot_mut(position);
+        let mut slot = self.slot_mut(position);
         let was_volatile = slot.is_volatile();
-        let old = match content {
-            Content::String(string) if slot.overwrite_string(string, meta) => None,
-            content => {
-                let new = Slot::new(slab, slot.entry().key(), content, meta);
-                slot.exchange(new).free(slab)
-            }
-        };
+        let old = slot.replace(content, meta);
         self.note_deadline(position, was_volatile, meta);
         old
     }
 
     pub fn set_meta(&mut self, position: Position, meta: &Meta) {
-        let (slot, slab) = self.slot_mut(position);
+        let mut slot = self.slot_mut(position);
         let was_volatile = slot.is_volatile();
-        slot.set_meta(slab, meta);
+        slot.set_meta(meta);
         self.note_deadline(position, was_volatile, meta);
     }
 
@@ -217,26 +212,23 @@ impl Table {
     pub fn edit_string(&mut self, position: Position, length: usize) -> Option<&mut [u8]> {
         /// Spare room keeps repeated appends linear; the cap keeps it from doubling a huge value.
         const MAX_SPARE: usize = 1 << 20;
-        let (slot, slab) = self.slot_mut(position);
+        let mut slot = self.slot_mut(position);
         let entry = slot.entry();
         let string = entry.string()?;
         let length = length.max(string.len());
         if length <= MAX_SHORT_STRING {
             if length > string.len() || !entry.is_edited() {
-                let edited =
-                    Slot::with_string(slab, entry.key(), string, length, true, &entry.meta());
-                slot.exchange(edited).free(slab);
+                slot.pad_short_string(length);
             }
-            return slot.short_string_mut();
+            return slot.into_short_string();
         }
         if string.len() <= MAX_SHORT_STRING {
             let mut long = vec![0; length];
             long[..string.len()].copy_from_slice(string);
-            let long = Content::Value(Arc::new(long).into());
-            let long = Slot::new(slab, entry.key(), long, &entry.meta());
-            slot.exchange(long).free(slab);
+            let meta = entry.meta();
+            slot.replace(Content::Value(Arc::new(long).into()), &meta);
         }
-        let long = Arc::make_mut(slot.object_mut::<LongString>()?);
+        let long = Arc::make_mut(slot.into_object::<LongString>()?);
         if length > long.capacity() {
             long.reserve_exact(length - long.len() + length.min(MAX_SPARE).max(length / 16));
         }
@@ -247,17 +239,18 @@ impl Table {
     /// Removes a key. Returns its value if that was an object, for the caller to keep or free.
     pub fn remove(&mut self, position: Position) -> Option<Value> {
         let segment = position.segment as usize;
-        let buckets = self.segments[segment].bucket_count();
-        let slot = self.segments[segment].remove(position.place());
+        let (slot, buckets) = (self.slot(position), self.segments[segment].bucket_count());
+        assert!(!slot.is_empty(), "the position is stale");
+        self.volatile -= usize::from(slot.is_volatile());
+        let value = self.free_slot(position);
         if self.segments[segment].bucket_count() < buckets {
             self.pack_buckets();
         }
         self.len -= 1;
-        self.volatile -= usize::from(slot.is_volatile());
         if self.segments[segment].len() <= Segment::MERGE_LEN {
             self.merge(segment);
         }
-        slot.free(&mut self.slab)
+        value
     }
 
     #[inline]
@@ -354,13 +347,5 @@ pub(crate) fn are_equal(one: &[u8], other: &[u8]) -> bool {
         8..=16 => ends_match::<8>(one, other),
         17..=32 => ends_match::<16>(one, other),
         _ => one == other,
-    }
-}
-
-impl Drop for Table {
-    fn drop(&mut self) {
-        for segment in &mut self.segments {
-            segment.take_slots().for_each(|slot| drop(slot.free(&mut self.slab)));
-        }
     }
 }

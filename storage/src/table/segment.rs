@@ -8,7 +8,7 @@
 
 use super::bucket::{Bucket, SLOTS, prefetch};
 use super::buckets::{Buckets, MAX_BUCKETS};
-use super::entry::Slot;
+use super::slot::Slot;
 use std::ops::Range;
 
 pub const TAGS: usize = 1 << 16;

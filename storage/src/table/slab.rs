@@ -16,7 +16,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The first byte of a free block. No entry starts with it.
-pub const FREE: u8 = 0xff;
+const FREE: u8 = 0xff;
 const LARGEST: usize = 1344;
 const FIRST_BLOCK: usize = 16;
 /// How many pages [`Slab::blocks_to_move`] compares.
@@ -142,10 +142,13 @@ impl Slab {
         (self.pages * PAGE_SIZE).saturating_sub(self.live_bytes)
     }
 
-    /// A block of `size` bytes, aligned to four, or to eight if `size` is a multiple of eight. The
-    /// caller must write its first byte before the next call on this slab.
+    /// A block of `size` bytes, aligned to four, or to eight if `size` is a multiple of eight.
+    ///
+    /// # Safety
+    /// From the next call on this slab until the block is freed, its first byte must be initialised,
+    /// and not be [`FREE`]: [`Self::blocks_to_move`] reads it.
     #[inline]
-    pub fn allocate(&mut self, size: usize) -> NonNull<u8> {
+    pub unsafe fn allocate(&mut self, size: usize) -> NonNull<u8> {
         let Some(&(class, block_size)) = CLASSES.get(size.div_ceil(4)) else {
             return self.allocate_large(size);
         };

@@ -1,6 +1,6 @@
 //! Walks over a table in short steps: scans, samples, expiry, snapshots and compaction.
 
-use super::entry::{self, Entry};
+use super::entry::Entry;
 use super::segment::TAGS;
 use super::{Position, Table, bucket};
 use crate::Random;
@@ -124,7 +124,7 @@ impl Table {
     #[inline]
     pub fn take_unsaved(&mut self, position: Position) -> Option<Entry<'_>> {
         let saved = self.saved_mark;
-        let (slot, _) = self.slot_mut(position);
+        let slot = self.segments[position.segment as usize].slot_mut(position.place());
         (slot.mark() != saved).then(|| {
             slot.set_mark(saved);
             slot.entry()
@@ -154,14 +154,14 @@ impl Table {
 
     /// Empties one sparse page of entries, if that frees it. Returns whether it did.
     pub fn compact(&mut self) -> bool {
-        let entries = entry::entries_to_move(&mut self.slab);
+        let entries = self.entries_to_move();
         entries.iter().for_each(|(hash, _)| self.aim(*hash).prefetch_bucket());
         for &(hash, address) in &entries {
             let segment = self.segment_of(hash);
             let found = self.segments[segment].find(hash, |slot| slot.address() == address);
             let (place, _) = found.expect("a live block has a slot");
-            let (slot, slab) = self.slot_mut(Position::new(segment, place));
-            slot.relocate(slab, &slot.entry().meta());
+            let mut slot = self.slot_mut(Position::new(segment, place));
+            slot.relocate(&slot.entry().meta());
         }
         !entries.is_empty()
     }

@@ -211,3 +211,17 @@ fn a_stale_or_foreign_guess_changes_no_answer() {
         assert_eq!(foreign.and_then(Entry::string), Some(b"new".as_slice()));
     }
 }
+
+#[test]
+fn a_stale_or_foreign_position_panics_or_names_another_key() {
+    let large = filled(5000);
+    let positions = (0..5000).step_by(50).filter_map(|number| position(&large, &key(number)));
+    let (mut table, mut removed) = (filled(150), 0);
+    for position in positions {
+        let remove = std::panic::AssertUnwindSafe(|| drop(table.remove(position)));
+        removed += usize::from(std::panic::catch_unwind(remove).is_ok());
+    }
+    assert!((0..100).contains(&removed));
+    let left = (0..150).filter(|number| position(&table, &key(*number)).is_some()).count();
+    assert_eq!((left, table.len(), table.iter().count()), (150 - removed, left, left));
+}

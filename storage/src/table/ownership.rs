@@ -1,0 +1,85 @@
+//! The only places where a table brings its slots and its slab together.
+//!
+//! Invariant: the slots in a table's segments own exactly the blocks that its slab has handed out.
+//! The table makes a slot only in [`Table::insert`], from its own slab, and puts it in one of its
+//! own segments. Slots move only among those, and leave only here, to be freed. Neither a slot nor
+//! the slab is ever lent outside the table, so a borrow of the table is a borrow of all of them.
+#![allow(unsafe_code)]
+
+use super::bucket::Bucket;
+use super::entry::Entry;
+use super::slab::Slab;
+use super::slot::{Sighting, SlotMut};
+use super::{Position, Table};
+use crate::value::Value;
+
+/// A bucket with the slab of its table.
+pub(super) struct BucketView<'a> {
+    bucket: &'a Bucket,
+    slab: &'a Slab,
+}
+
+impl<'a> BucketView<'a> {
+    #[inline(always)]
+    pub fn bucket(&self) -> &'a Bucket {
+        self.bucket
+    }
+
+    #[inline(always)]
+    pub fn sighting(&self, index: usize) -> Sighting {
+        // SAFETY: `bucket_view` took both from one table, so the slot is empty or of this slab.
+        unsafe { self.bucket.0[index].sighting(self.slab) }
+    }
+}
+
+impl Table {
+    #[inline]
+    pub(super) fn slot_mut(&mut self, position: Position) -> SlotMut<'_> {
+        let slot = self.segments[position.segment as usize].slot_mut(position.place());
+        // SAFETY: the slot is in this table, so it is empty or its block is from this slab.
+        unsafe { SlotMut::new(slot, &mut self.slab) }
+    }
+
+    /// Takes a slot out of its segment and frees its block. Returns the object that it held, if any.
+    #[inline]
+    pub(super) fn free_slot(&mut self, position: Position) -> Option<Value> {
+        let slot = self.segments[position.segment as usize].remove(position.place());
+        // SAFETY: the slot was in this table, so its block is from this slab.
+        unsafe { slot.free(&mut self.slab) }
+    }
+
+    /// A bucket of one of the table's segments, if there is such a segment.
+    #[inline(always)]
+    pub(super) fn bucket_view(&self, segment: usize, at: usize) -> Option<BucketView<'_>> {
+        Some(BucketView { bucket: self.segments.get(segment)?.bucket(at), slab: &self.slab })
+    }
+
+    #[inline(always)]
+    pub(super) fn sighted_entry(&self, sighting: &Sighting) -> Option<Entry<'_>> {
+        // SAFETY: the result borrows the table, and so every slot with a block of its slab.
+        unsafe { sighting.entry(&self.slab) }
+    }
+
+    /// The key's hash and the address of each entry that is worth moving out of a sparse page.
+    pub(super) fn entries_to_move(&mut self) -> Vec<(u64, usize)> {
+        let mut entries = Vec::new();
+        for block in self.slab.blocks_to_move() {
+            // SAFETY: the block is handed out, so a slot of this table owns a whole entry there, and
+            // the table is borrowed exclusively.
+            let entry = unsafe { Entry::new(block) };
+            entries.push((crate::hash(entry.key()), block.addr().get()));
+        }
+        entries
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        for segment in &mut self.segments {
+            for slot in segment.take_slots() {
+                // SAFETY: the slot was in this table, so its block is from this slab.
+                drop(unsafe { slot.free(&mut self.slab) });
+            }
+        }
+    }
+}
