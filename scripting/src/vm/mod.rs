@@ -287,3 +287,29 @@ impl<'a> Lua<'a> {
         self.push(unsafe { &*self.context().text.get() });
     }
 }
+
+#[test]
+fn long_strings_that_differ_in_a_few_bytes_get_different_hashes() {
+    const RECORDS: usize = 20_000;
+    let mut hashes = std::collections::HashSet::new();
+    Vm::new(usize::MAX, |lua| {
+        let mut record = [b'x'; 340];
+        for number in 0..RECORDS {
+            let mut digits = itoa::Buffer::new();
+            let digits = digits.format(1_000_000 + number).as_bytes();
+            record[7..14].copy_from_slice(digits);
+            lua.push(record);
+            let bytes = lua.check_text(-1).as_ptr().addr();
+            // SAFETY: a string's header lies just before its bytes, and ends with a hash of four
+            // bytes and the length. `allocate` handed the block to C, which exposed it.
+            let (hash, length) = unsafe {
+                let length = ptr::with_exposed_provenance::<usize>(bytes).sub(1);
+                (length.cast::<u32>().sub(1).read(), length.read())
+            };
+            assert_eq!(length, record.len());
+            hashes.insert(hash);
+            lua.pop(1);
+        }
+    });
+    assert!(hashes.len() > RECORDS * 9 / 10, "{} hashes", hashes.len());
+}
