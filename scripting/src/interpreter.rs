@@ -1,8 +1,12 @@
 //! One thread's Lua state for EVAL.
 //!
 //! Invariant: what is cached changes only speed. Any `Script` can run here at any time.
+//!
+//! A script is compiled once, and stays compiled for as long as its `Script` exists, however many
+//! there are. Only when compiled scripts take a quarter of the memory limit are live ones dropped.
 
 use std::collections::HashMap;
+use std::sync::Weak;
 
 use crate::host::Host;
 use crate::run::{self, Call, Outcome};
@@ -11,13 +15,16 @@ use crate::to_resp::Writer;
 use crate::vm::{Slot, Vm};
 use crate::{api, sandbox};
 
-const MAX_CACHED_SCRIPTS: usize = 1000;
-const MAX_CACHED_SOURCE_BYTES: usize = 16 << 20;
+/// About what the smallest compiled script takes.
+const LEAST_SCRIPT_BYTES: usize = 256;
+/// The cache is not searched for dropped scripts while it is smaller than this.
+const LEAST_PRUNED_BYTES: usize = 256 << 10;
 
 struct Compiled {
     function: Slot,
-    source_bytes: usize,
-    last_use: u64,
+    /// An estimate of the Lua memory that it takes.
+    bytes: usize,
+    script: Weak<()>,
 }
 
 pub struct Interpreter {
@@ -25,8 +32,12 @@ pub struct Interpreter {
     globals: Slot,
     handler: Slot,
     cache: HashMap<Sha, Compiled>,
-    cached_source_bytes: usize,
-    uses: u64,
+    cached_bytes: usize,
+    max_cached_bytes: usize,
+    /// The cache is pruned when it has grown to this size.
+    prune_at: usize,
+    #[cfg(test)]
+    compilations: usize,
 }
 
 impl Interpreter {
@@ -36,7 +47,17 @@ impl Interpreter {
             globals = sandbox::install(lua, api::add_eval_functions);
             handler = run::keep_handler(lua);
         });
-        Self { vm, globals, handler, cache: HashMap::new(), cached_source_bytes: 0, uses: 0 }
+        Self {
+            vm,
+            globals,
+            handler,
+            cache: HashMap::new(),
+            cached_bytes: 0,
+            max_cached_bytes: memory_limit / 4,
+            prune_at: 0,
+            #[cfg(test)]
+            compilations: 0,
+        }
     }
 
     pub fn memory_used(&self) -> usize {
@@ -74,16 +95,15 @@ impl Interpreter {
     }
 
     fn function(&mut self, script: &Script) -> Result<Slot, Error> {
-        self.uses += 1;
-        if let Some(compiled) = self.cache.get_mut(script.sha()) {
-            compiled.last_use = self.uses;
+        if let Some(compiled) = self.cache.get(script.sha()) {
             return Ok(compiled.function);
         }
-        if self.cache.len() >= MAX_CACHED_SCRIPTS
-            || self.cached_source_bytes > MAX_CACHED_SOURCE_BYTES
-        {
-            self.forget_older_half();
+        if self.cached_bytes >= self.prune_at {
+            self.prune();
         }
+        #[cfg(test)]
+        (self.compilations += 1);
+        let used = self.vm.memory_used();
         let mut function = Slot::default();
         self.vm
             .enter(None, &mut |lua| {
@@ -95,18 +115,69 @@ impl Interpreter {
             .map_err(|message| {
                 Error::quoting("Error compiling script (new function): ", &message, "")
             })?;
-        let source_bytes = script.body().len();
-        self.cached_source_bytes += source_bytes;
-        self.cache.insert(*script.sha(), Compiled { function, source_bytes, last_use: self.uses });
+        // The collector may have freed more meanwhile than the script took.
+        let growth = self.vm.memory_used().saturating_sub(used);
+        let bytes = growth.max(script.body().len() + LEAST_SCRIPT_BYTES);
+        self.cached_bytes += bytes;
+        self.cache.insert(*script.sha(), Compiled { function, bytes, script: script.liveness() });
         Ok(function)
     }
 
-    fn forget_older_half(&mut self) {
-        let mut uses: Vec<u64> = self.cache.values().map(|compiled| compiled.last_use).collect();
-        let median = *uses.select_nth_unstable(self.cache.len() / 2).1;
-        for (_, compiled) in self.cache.extract_if(|_, compiled| compiled.last_use <= median) {
-            self.cached_source_bytes -= compiled.source_bytes;
+    /// Forgets the scripts that no longer exist, and others if the cache is nearly full.
+    fn prune(&mut self) {
+        for (_, compiled) in self.cache.extract_if(|_, it| it.script.strong_count() == 0) {
+            self.cached_bytes -= compiled.bytes;
             self.vm.release(compiled.function);
         }
+        // The map's order is random. Dropping the least recently used instead would miss every time
+        // on a rotation that is just too large.
+        let mut victims = self.cache.extract_if(|_, _| true);
+        while self.cached_bytes > self.max_cached_bytes / 8 * 7
+            && let Some((_, compiled)) = victims.next()
+        {
+            self.cached_bytes -= compiled.bytes;
+            self.vm.release(compiled.function);
+        }
+        self.prune_at = (2 * self.cached_bytes).max(LEAST_PRUNED_BYTES).min(self.max_cached_bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{CommandKeys, DEFAULT_MEMORY_LIMIT};
+
+    fn script(number: usize) -> Script {
+        let source = format!("return '{number:0500}'");
+        Script::new(source.as_bytes(), |_| CommandKeys::Other).unwrap()
+    }
+
+    #[test]
+    fn scripts_in_rotation_are_compiled_once() {
+        let mut interpreter = Interpreter::new(DEFAULT_MEMORY_LIMIT);
+        let scripts: Vec<_> = (0..15_000).map(script).collect();
+        for script in scripts.iter().cycle().take(3 * scripts.len()) {
+            interpreter.compile(script).unwrap();
+        }
+        assert_eq!(interpreter.compilations, scripts.len());
+    }
+
+    #[test]
+    fn dropped_scripts_do_not_pile_up() {
+        let mut interpreter = Interpreter::new(DEFAULT_MEMORY_LIMIT);
+        for number in 0..20_000 {
+            interpreter.compile(&script(number)).unwrap();
+        }
+        assert!(interpreter.memory_used() < 1 << 20, "{} bytes", interpreter.memory_used());
+    }
+
+    #[test]
+    fn more_scripts_than_fit_in_memory_still_compile() {
+        let mut interpreter = Interpreter::new(2 << 20);
+        let scripts: Vec<_> = (0..5000).map(script).collect();
+        for script in &scripts {
+            interpreter.compile(script).unwrap();
+        }
+        assert!((300..1000).contains(&interpreter.cache.len()), "{}", interpreter.cache.len());
     }
 }

@@ -3,6 +3,7 @@
 //! Invariant: a `Script` never changes, and its shebang is valid. Its Lua may not compile.
 
 use std::fmt;
+use std::sync::{Arc, Weak};
 
 use crate::declared_keys::{self, CommandKeys};
 
@@ -92,6 +93,8 @@ pub struct Script {
     sha: Sha,
     flags: Option<Flags>,
     touches_only_declared_keys: bool,
+    /// Dropped with the script, which tells every interpreter that its compiled copy may go.
+    liveness: Arc<()>,
 }
 
 impl Script {
@@ -115,6 +118,7 @@ impl Script {
             body_start,
             sha: sha1_hex(source),
             flags,
+            liveness: Arc::default(),
         })
     }
 
@@ -134,6 +138,10 @@ impl Script {
     /// True only if no run can name a key outside `KEYS`.
     pub fn touches_only_declared_keys(&self) -> bool {
         self.touches_only_declared_keys
+    }
+
+    pub(crate) fn liveness(&self) -> Weak<()> {
+        Arc::downgrade(&self.liveness)
     }
 
     pub(crate) fn body(&self) -> &[u8] {

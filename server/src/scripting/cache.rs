@@ -4,7 +4,8 @@
 //! one that its planner did not find holds every shard too. So loading and flushing have a place in
 //! the order. A plan never goes stale, since the shards that a script needs follow from its text.
 //!
-//! Each thread remembers the scripts that it has used, so that a hot one takes no lock.
+//! Each thread remembers the scripts that it has used, so that a hot one takes no lock. It has at
+//! most two such shortcuts for each cached script, and forgets them all when any script leaves.
 
 use crate::lock;
 use dashmap::DashMap;
@@ -12,14 +13,12 @@ use ostraca_scripting::{Script, Sha, sha1_hex};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// As in Redis, only so many of the scripts that EVAL brought are kept.
 const MAX_EVICTABLE: usize = 500;
-/// A thread forgets its shortcuts once it has this many.
-const MAX_SHORTCUTS: usize = 1024;
 
 pub struct Cached {
     pub script: Script,
@@ -37,6 +36,7 @@ pub struct Cache {
     clock: AtomicU64,
     removals: AtomicU64,
     flushes: AtomicU64,
+    source_bytes: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -51,8 +51,7 @@ thread_local! {
     static SHORTCUTS: RefCell<Shortcuts> = RefCell::default();
 }
 
-/// The shortcuts lead into one server's cache, and a simulation's thread serves many.
-#[cfg(test)]
+/// Lets go of the scripts that this thread has used, which its shortcuts keep alive.
 pub fn forget_shortcuts() {
     SHORTCUTS.take();
 }
@@ -77,7 +76,7 @@ impl Cache {
     ) -> Option<Handle> {
         SHORTCUTS.with_borrow_mut(|shortcuts| {
             let (removals, hash) = (self.removals.load(Relaxed), xxh3_64(name));
-            if shortcuts.removals != removals || shortcuts.scripts.len() > MAX_SHORTCUTS {
+            if shortcuts.removals != removals {
                 *shortcuts = Shortcuts { removals, scripts: HashMap::new() };
             }
             if let Some(known) = shortcuts.scripts.get(&hash).filter(|it| is_meant(&it.script)) {
@@ -100,6 +99,9 @@ impl Cache {
         let last_use = AtomicU64::new(self.clock.fetch_add(2, Relaxed) + 2);
         let cached = Arc::new(Cached { script, last_use });
         let is_new = self.scripts.insert(*cached.script.sha(), Arc::clone(&cached)).is_none();
+        if is_new {
+            self.source_bytes.fetch_add(cached.script.source().len(), Relaxed);
+        }
         if is_new && is_evictable {
             lock(&self.evictable).push(Arc::clone(&cached));
         }
@@ -112,7 +114,10 @@ impl Cache {
         let excess = evictable.len().saturating_sub(MAX_EVICTABLE);
         if excess > 0 {
             evictable.sort_by_cached_key(|cached| cached.last_use.load(Relaxed));
-            evictable.drain(..excess).for_each(|old| _ = self.scripts.remove(old.script.sha()));
+            for old in evictable.drain(..excess) {
+                self.scripts.remove(old.script.sha());
+                self.source_bytes.fetch_sub(old.script.source().len(), Relaxed);
+            }
             self.removals.fetch_add(1, Relaxed);
         }
         excess
@@ -120,6 +125,7 @@ impl Cache {
 
     pub fn flush(&self) {
         self.scripts.clear();
+        self.source_bytes.store(0, Relaxed);
         lock(&self.evictable).clear();
         self.removals.fetch_add(1, Relaxed);
         self.flushes.fetch_add(1, Relaxed);
@@ -134,6 +140,21 @@ impl Cache {
     }
 
     pub fn source_bytes(&self) -> usize {
-        self.scripts.iter().map(|cached| cached.script.source().len()).sum()
+        self.source_bytes.load(Relaxed)
     }
+}
+
+#[test]
+fn a_thread_keeps_its_shortcuts_however_many_scripts_it_uses() {
+    let cache = Cache::default();
+    let load = |number| {
+        let source = format!("return {number:05}");
+        let script = Script::new(source.as_bytes(), |_| ostraca_scripting::CommandKeys::Other);
+        let sha = *cache.insert(script.unwrap(), false).script.sha();
+        cache.by_sha(&sha).unwrap()
+    };
+    let handles: Vec<_> = (0..1500).map(load).collect();
+    let is_kept = |it: &&Handle| Rc::ptr_eq(it, &cache.by_sha(it.script.sha()).unwrap());
+    assert_eq!(handles.iter().filter(is_kept).count(), 1500);
+    assert_eq!(cache.source_bytes(), 1500 * 12);
 }

@@ -99,6 +99,7 @@ pub fn flush_scripts(server: &Server) {
 }
 
 fn drop_stale_engine(server: &Server) {
+    super::cache::forget_shortcuts();
     ENGINE.with_borrow_mut(|(engine, reported)| {
         if engine.take_if(|engine| engine.flushes != server.scripts.cache.flushes()).is_some() {
             server.scripts.interpreter_bytes.fetch_sub(std::mem::take(reported), Relaxed);
