@@ -4,6 +4,7 @@
 //! forms. Anything else is a no, which costs speed and never correctness.
 //!
 //! - Nothing reaches the globals by another way (`_G`, `load`, `loadstring`).
+//! - Nothing changes the settings of `cjson`, which all scripts share.
 //! - `KEYS` is only read, as `KEYS[...]` or `#KEYS`, so it holds declared keys for the whole run.
 //! - A command is a literal, and each of its keys is exactly `KEYS[n]` or an *alias*: a local
 //!   declared as `KEYS[n]`, whose name is never bound or assigned anywhere else. Outside its scope
@@ -109,6 +110,10 @@ impl<'a> Text<'a> {
                 (Symbol(b"."), Name(_)) => true,
                 _ => false,
             },
+            b"cjson" => matches!(
+                (self.at(at + 1), self.at(at + 2)),
+                (Symbol(b"."), Name(b"encode" | b"decode" | b"null" | b"new"))
+            ),
             _ => true,
         })
     }

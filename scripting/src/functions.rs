@@ -60,7 +60,7 @@ pub struct Libraries {
 impl Libraries {
     pub fn new(memory_limit: usize) -> Self {
         let (mut globals, mut loading_globals, mut handler) = Default::default();
-        let vm = Vm::new(memory_limit, |lua| {
+        let vm = Vm::new(memory_limit, Default::default(), |lua| {
             globals = sandbox::install(lua, |_| {});
             loading_globals = registration::keep_globals(lua);
             handler = run::keep_handler(lua);

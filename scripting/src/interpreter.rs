@@ -6,9 +6,10 @@
 //! there are. Only when compiled scripts take a quarter of the memory limit are live ones dropped.
 
 use std::collections::HashMap;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use crate::host::Host;
+use crate::libraries::cjson::JsonSettings;
 use crate::run::{self, Call, Outcome};
 use crate::script::{Error, Script, Sha};
 use crate::to_resp::Writer;
@@ -42,8 +43,13 @@ pub struct Interpreter {
 
 impl Interpreter {
     pub fn new(memory_limit: usize) -> Self {
+        Self::sharing(memory_limit, Arc::default())
+    }
+
+    /// An interpreter whose `cjson` has its settings in common with other threads'.
+    pub fn sharing(memory_limit: usize, json: Arc<JsonSettings>) -> Self {
         let (mut globals, mut handler) = Default::default();
-        let vm = Vm::new(memory_limit, |lua| {
+        let vm = Vm::new(memory_limit, json, |lua| {
             globals = sandbox::install(lua, api::add_eval_functions);
             handler = run::keep_handler(lua);
         });

@@ -25,6 +25,7 @@ pub use declared_keys::CommandKeys;
 pub use functions::{Function, Libraries, Library, RestorePolicy};
 pub use host::{AclVerdict, Host, LogLevel, Resp};
 pub use interpreter::Interpreter;
+pub use libraries::cjson::JsonSettings;
 pub use run::{Call, Outcome};
 pub use script::{Error, Flags, Script, Sha, sha1_hex};
 

@@ -1,14 +1,13 @@
 //! One run of a script or function, from its arguments to its reply.
 //!
 //! Invariant: a run appends exactly one whole reply, or nothing if that would pass its budget, and
-//! starts from the same settings whatever ran before.
+//! starts from the same [`RunState`] whatever ran before.
 
 use std::cell::Cell;
 
 use crate::api;
 use crate::from_resp::COUNTED;
 use crate::host::{Host, Resp};
-use crate::libraries::cjson::Settings;
 use crate::to_resp::Writer;
 use crate::vm::{Kind, Lua, Slot, Vm, native};
 
@@ -35,14 +34,13 @@ pub enum Outcome {
     TooLarge,
 }
 
-/// Everything that a script can set.
+/// What a script can set for the rest of its run.
 #[derive(Default)]
 pub struct RunState {
     pub resp: Cell<Resp>,
     pub killed: Cell<bool>,
     pub tuned_collector: Cell<bool>,
     pub random_state: Cell<Option<u64>>,
-    pub json: Cell<Settings>,
     /// The line at which the script failed, and whether a command counted the error.
     failure: Cell<(Option<i32>, bool)>,
 }
@@ -53,7 +51,6 @@ impl RunState {
         self.killed.take();
         self.tuned_collector.take();
         self.random_state.take();
-        self.json.take();
         self.failure.take();
     }
 }

@@ -135,7 +135,7 @@ impl Script {
         self.flags
     }
 
-    /// True only if no run can name a key outside `KEYS`.
+    /// True only if no run can name a key outside `KEYS`, or change a setting of `cjson`.
     pub fn touches_only_declared_keys(&self) -> bool {
         self.touches_only_declared_keys
     }

@@ -263,3 +263,23 @@ fn script_flush_frees_the_lua_states_of_idle_workers() {
         client.info_number("used_memory_lua") == 0
     });
 }
+
+#[test]
+fn the_settings_of_cjson_carry_over_on_every_worker_until_a_flush() {
+    let server = Launch::ostraca().workers(4).start();
+    let mut clients = [(); 4].map(|()| server.client());
+    let encode = "return cjson.encode(1.23456)";
+    let library = "#!lua name=l\nlocal is_set redis.register_function('f', function()
+        if not is_set then is_set = cjson.encode_number_precision(4) end
+        return cjson.encode(1.23456) end)";
+    clients[0].check(["FUNCTION", "LOAD", library], "l");
+    clients[0].check(["EVAL", "return cjson.encode_number_precision(3)", "0"], "3");
+    for (client, key) in clients.iter_mut().zip(keys_on_distinct_shards::<4>("key")) {
+        client.check("FCALL f 0", "1.235");
+        client.check(["EVAL", encode, "1", &key], "1.23");
+    }
+    clients[0].ok("SCRIPT FLUSH");
+    for client in &mut clients {
+        client.check(["EVAL", encode, "0"], "1.23456");
+    }
+}

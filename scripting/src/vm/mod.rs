@@ -15,11 +15,13 @@ use std::alloc::{self, Layout};
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::ffi::{c_int, c_void};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use mlua_sys as ffi;
 
 use crate::functions::Function;
 use crate::host::Host;
+use crate::libraries::cjson::JsonSettings;
 use crate::run::RunState;
 pub use stack::{GLOBALS, Kind, Lua, REGISTRY, Slot, upvalue};
 
@@ -51,6 +53,7 @@ type Job<'a> = dyn FnMut(Lua<'_>) + 'a;
 #[derive(Default)]
 pub struct Context {
     pub run: RunState,
+    pub json: Arc<JsonSettings>,
     /// The functions of the library being loaded, if one is.
     pub registered: RefCell<Option<Vec<Function>>>,
     used: Cell<usize>,
@@ -73,8 +76,12 @@ unsafe impl Send for Vm {}
 
 impl Vm {
     /// Creates a state and lets `set_up` fill it. The limit applies from then on.
-    pub fn new(memory_limit: usize, mut set_up: impl FnMut(Lua<'_>)) -> Self {
-        let context = NonNull::from(Box::leak(Box::<Context>::default()));
+    pub fn new(
+        memory_limit: usize,
+        json: Arc<JsonSettings>,
+        mut set_up: impl FnMut(Lua<'_>),
+    ) -> Self {
+        let context = NonNull::from(Box::leak(Box::new(Context { json, ..Context::default() })));
         // SAFETY: the context outlives the state (see `drop`). With no limit yet, these calls fail
         // only if the process is out of memory, and then abort it.
         let state = unsafe {
@@ -292,7 +299,7 @@ impl<'a> Lua<'a> {
 fn long_strings_that_differ_in_a_few_bytes_get_different_hashes() {
     const RECORDS: usize = 20_000;
     let mut hashes = std::collections::HashSet::new();
-    Vm::new(usize::MAX, |lua| {
+    Vm::new(usize::MAX, Arc::default(), |lua| {
         let mut record = [b'x'; 340];
         for number in 0..RECORDS {
             let mut digits = itoa::Buffer::new();

@@ -59,3 +59,14 @@ fn anything_doubtful_is_refused() {
         assert!(!script(source).touches_only_declared_keys(), "{source}");
     }
 }
+
+#[test]
+fn a_script_that_may_configure_cjson_runs_alone() {
+    for source in ["cjson.encode_max_depth(1)", "local c = cjson", "cjson[ARGV[1]](1)"] {
+        assert!(!script(source).touches_only_declared_keys(), "{source}");
+    }
+    for source in ["cjson.encode(cjson.decode('1'), cjson.null)", "cjson.new().encode_max_depth(1)"]
+    {
+        assert!(script(source).touches_only_declared_keys(), "{source}");
+    }
+}

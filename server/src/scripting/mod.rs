@@ -17,7 +17,8 @@ pub use {cache::forget_shortcuts, run::is_running};
 
 use crate::commands::{CommandError, Registered, error};
 use ostraca_protocol::Args;
-use ostraca_scripting::{CommandKeys, Flags, LogLevel, Script};
+use ostraca_scripting::{CommandKeys, Flags, JsonSettings, LogLevel, Script};
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 /// What all threads share about scripts.
@@ -26,6 +27,8 @@ pub struct Scripts {
     pub cache: cache::Cache,
     pub overdue: busy::Overdue,
     epoch: busy::Epoch,
+    /// The settings of `cjson` in all workers' Lua states for EVAL.
+    json: Arc<JsonSettings>,
     pub functions: functions::Catalogue,
     /// The memory of all workers' Lua states for EVAL.
     pub interpreter_bytes: AtomicUsize,

@@ -78,7 +78,10 @@ fn with_interpreter<T>(server: &Server, work: impl FnOnce(&mut Interpreter) -> T
     ENGINE.with_borrow_mut(|(engine, reported)| {
         let flushes = server.scripts.cache.flushes();
         engine.take_if(|engine| engine.flushes != flushes);
-        let create = || Engine { interpreter: Interpreter::new(DEFAULT_MEMORY_LIMIT), flushes };
+        let create = || {
+            let json = Arc::clone(&server.scripts.json);
+            Engine { interpreter: Interpreter::sharing(DEFAULT_MEMORY_LIMIT, json), flushes }
+        };
         let interpreter = &mut engine.get_or_insert_with(create).interpreter;
         let result = work(interpreter);
         let used = interpreter.memory_used();
@@ -93,6 +96,7 @@ fn with_interpreter<T>(server: &Server, work: impl FnOnce(&mut Interpreter) -> T
 /// Forgets every script. A worker that runs none afterwards gives up its Lua state all the same.
 pub fn flush_scripts(server: &Server) {
     server.scripts.cache.flush();
+    server.scripts.json.reset();
     for lane in server.sharding.data().iter() {
         server.run(LaneSet::of(lane), |db| drop_stale_engine(db.server));
     }

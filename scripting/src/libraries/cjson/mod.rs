@@ -1,12 +1,14 @@
 //! `cjson`: values to and from JSON, and the settings for both.
 //!
-//! Invariant: the shared library's settings last for one run. An instance from `cjson.new` keeps
-//! its own, in a table that is its functions' upvalue.
+//! Invariant: the settings of the global `cjson` are the [`JsonSettings`], and carry over to later
+//! scripts, as in Redis. An instance from `cjson.new` keeps its own, in a table that is its
+//! functions' upvalue.
 
 mod decode;
 mod encode;
 
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use crate::sandbox;
 use crate::vm::{Kind, Lua, Native, REGISTRY, native, upvalue};
@@ -29,9 +31,29 @@ enum Setting {
     MarkArrays,
 }
 
+/// The settings of the global `cjson`, which several Lua states may share. A script that could change
+/// them does not [touch only its declared keys](crate::Script::touches_only_declared_keys), so no
+/// other runs beside it.
+pub struct JsonSettings([AtomicI32; 10]);
+
+impl Default for JsonSettings {
+    fn default() -> Self {
+        Self(Settings::default().0.map(AtomicI32::new))
+    }
+}
+
+impl JsonSettings {
+    /// Restores the defaults, as SCRIPT FLUSH must.
+    pub fn reset(&self) {
+        for (setting, default) in self.0.iter().zip(Settings::default().0) {
+            setting.store(default, Relaxed);
+        }
+    }
+}
+
 /// A value for each [`Setting`], in order.
 #[derive(Clone, Copy)]
-pub struct Settings([i32; 10]);
+struct Settings([i32; 10]);
 
 impl Default for Settings {
     fn default() -> Self {
@@ -47,7 +69,7 @@ impl Settings {
     /// The settings of the instance whose function is running.
     fn current(lua: Lua) -> Self {
         if lua.kind(upvalue(1)) == Kind::Nil {
-            return lua.context().run.json.get();
+            return Self(lua.context().json.0.each_ref().map(|setting| setting.load(Relaxed)));
         }
         Self(std::array::from_fn(|position| {
             lua.get_item(upvalue(1), position as i32);
@@ -60,9 +82,7 @@ impl Settings {
 
     fn change(lua: Lua, setting: Setting, value: i32) {
         if lua.kind(upvalue(1)) == Kind::Nil {
-            let mut settings = Self::current(lua);
-            settings.0[setting as usize] = value;
-            lua.context().run.json.set(settings);
+            lua.context().json.0[setting as usize].store(value, Relaxed);
         } else {
             lua.push_number(value.into());
             lua.set_item(upvalue(1), setting as i32);
