@@ -59,7 +59,8 @@ fn agrees_with_redis(group: &str) {
         let version = redis.client().info_field("redis_version");
         assert!(version.starts_with("8.8."), "the reference must be Redis 8.8, not {version}");
         for workers in [1, 4] {
-            let ostraca = Launch::ostraca().workers(workers).flags(flags).start();
+            let ostraca =
+                Launch::ostraca().workers(workers).flags(flags).flags("--locale-collate C").start();
             for number in 0..setting("DIFFERENTIAL_EPISODES", 16) {
                 let protocol = 2 + number % 2;
                 let setup = format!(

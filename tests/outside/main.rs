@@ -2,6 +2,7 @@
 
 mod applications;
 mod deployment;
+mod locales;
 mod memcached;
 mod moving;
 mod protection;

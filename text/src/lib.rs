@@ -3,6 +3,7 @@
 //! Invariant: every function takes arbitrary bytes and never panics. Clients and configuration
 //! files depend on Redis's quirks, so these are kept, and named where they occur.
 
+mod collation;
 mod float;
 mod glob;
 mod integer;
@@ -10,6 +11,7 @@ mod lines;
 mod memory;
 mod words;
 
+pub use collation::{collation_key, is_locale, use_locale};
 pub use float::{
     FloatBuffer, LongDouble, format_f64, format_f64_17_digits, parse_f64, parse_f64_lax,
 };

@@ -280,6 +280,24 @@ impl<T: Textual> Kind<T> for Text {
     }
 }
 
+/// The name of a locale that is installed, or none for the environment's.
+pub(crate) struct LocaleName;
+
+impl Kind<String> for LocaleName {
+    fn parse(&self, text: &[u8], _: &String) -> Parsed<String> {
+        let name = str::from_utf8(text).ok().filter(|name| ostraca_text::is_locale(name));
+        Ok(name.ok_or("Invalid locale name")?.into())
+    }
+
+    fn show(&self, value: &String) -> Vec<u8> {
+        value.as_bytes().to_vec()
+    }
+
+    fn takes(&self) -> String {
+        "locale name".into()
+    }
+}
+
 /// A name inside `dir`. It holds the two errors: for no name, and for a path.
 pub(crate) struct FileName(pub &'static str, pub &'static str);
 

@@ -9,7 +9,8 @@ use crate::client::CallerFlags;
 use crate::server::Server;
 use ostraca_storage::Entry;
 use ostraca_storage::collections::{End, List, Member, Set, SortedSet};
-use ostraca_text::parse_f64;
+use ostraca_text::{collation_key, parse_f64, use_locale};
+use std::borrow::Cow;
 use std::cmp::Ordering;
 
 pub(super) const GROUP: Group =
@@ -185,18 +186,24 @@ impl<'a> Request<'a> {
         by: Pattern<'_>,
         elements: &[Member<'_>],
     ) -> Result<Vec<usize>, CommandError> {
+        // What is stored goes by bytes, so that a replica in another locale stores the same.
+        let is_collated = self.is_alphabetic
+            && self.destination.is_none()
+            && use_locale(&db.config().locale_collate);
         let mut weighed = Vec::with_capacity(elements.len());
         for (index, element) in elements.iter().enumerate() {
             let weight = by.find(db, element);
-            weighed.push(if self.is_alphabetic {
-                ((0.0, weight), index)
+            weighed.push(if is_collated {
+                ((0.0, weight.map(collation_key).map(Cow::Owned)), index)
+            } else if self.is_alphabetic {
+                ((0.0, weight.map(Cow::Borrowed)), index)
             } else {
                 let score = weight.map_or(Some(0.0), parse_f64);
                 let score = score.ok_or("ERR One or more scores can't be converted into double")?;
-                ((score, Some(&element[..])), index)
+                ((score, Some(Cow::Borrowed(&element[..]))), index)
             });
         }
-        let compare = |one: &((f64, Option<&[u8]>), usize), other: &(_, usize)| {
+        let compare = |one: &((f64, Option<Cow<[u8]>>), usize), other: &(_, usize)| {
             let ordering = one.0.partial_cmp(&other.0).unwrap_or(Ordering::Equal);
             self.directed(ordering).then(one.1.cmp(&other.1))
         };

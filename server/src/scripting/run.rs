@@ -183,6 +183,8 @@ fn run(
     let resp = if reply.is_resp3() { Resp::Three } else { Resp::Two };
     let call = Call { keys, args, resp, budget: reply.allowance() };
 
+    // Lua compares strings by the thread's locale.
+    ostraca_text::use_locale(&db.config().locale_collate);
     let (caller, start) = (db.caller, reply.mark());
     db.caller.flags = (caller.flags - CallerFlags::SUBSCRIBED) | CallerFlags::SCRIPT;
     db.stats.script_epoch.set(db.server.scripts.epoch.current());
