@@ -57,7 +57,7 @@ impl Users {
                     "{file}:{number} should start with user keyword followed by the username"
                 ),
             };
-            errors += &format!("{problem}. ");
+            errors += &format!("{problem}. {}", hint(line));
         }
         const UNCHANGED: &str = "WARNING: ACL errors detected, no change to the previously active ACL rules was performed";
         if errors.is_empty() { Ok(users) } else { Err(FileError(errors + UNCHANGED)) }
@@ -79,5 +79,24 @@ impl Users {
 
     fn text(&self) -> Vec<u8> {
         self.iter().flat_map(|user| user.describe().into_iter().chain(*b"\n")).collect()
+    }
+}
+
+/// A likely cause of a line's error, which may be invisible in an editor.
+fn hint(line: &[u8]) -> &'static str {
+    let text = String::from_utf8_lossy(line);
+    let is_invisible = |c: char| (c.is_control() || c.is_whitespace()) && !c.is_ascii_whitespace();
+    // `#` and hex digits are a password hash.
+    let is_comment = |word: &[u8]| matches!(word, [b'#', rest @ ..] if rest.is_empty() || !rest.iter().all(u8::is_ascii_hexdigit));
+    if line.contains(&0) {
+        "The line holds NUL bytes; if the file is UTF-16, save it as UTF-8. "
+    } else if text.contains(is_invisible) {
+        "The line holds a control character or a no-break space. "
+    } else if words(line).any(is_comment) {
+        "A comment needs a line of its own. "
+    } else if words(line).any(|word| matches!(word, [b'"' | b'\'', ..])) {
+        "Rules in an ACL file cannot be quoted. "
+    } else {
+        ""
     }
 }

@@ -18,8 +18,9 @@ pub enum ChangeError {
     BadName,
     #[error("Unmatched parenthesis in acl selector starting at '{0}'.")]
     UnmatchedParenthesis(String),
-    #[error("Error in ACL SETUSER modifier '{0}': {1}")]
-    Rule(String, RuleError),
+    /// `position` counts the user's rules from 1.
+    #[error("Error in ACL SETUSER modifier '{rule}': {error}")]
+    Rule { rule: String, position: usize, error: RuleError },
     #[error("The 'default' user cannot be removed")]
     DefaultUser,
 }
@@ -29,10 +30,13 @@ impl ChangeError {
     pub fn without_secrets(&self) -> String {
         match self {
             Self::UnmatchedParenthesis(_) => "Unmatched parenthesis in selector definition".into(),
-            Self::Rule(rule, error @ RuleError::UnknownName) if !rule.starts_with('(') => {
+            Self::Rule { rule, error: error @ RuleError::UnknownName, .. }
+                if !rule.starts_with('(') =>
+            {
                 format!("Error in applying operation '{rule}': {error}")
             }
-            Self::Rule(_, error) => error.to_string(),
+            // Any other rule may be a mistyped password.
+            Self::Rule { position, error, .. } => format!("{error} (rule {position} of this user)"),
             _ => self.to_string(),
         }
     }
@@ -120,9 +124,12 @@ impl Users {
         }
         let (catalogue, all_channels) = (&self.catalogue, self.all_channels_by_default);
         let mut user = base.unwrap_or_else(|| User::new(name, catalogue, all_channels));
-        for rule in join_selectors(rules)? {
-            user.apply(&rule, catalogue, all_channels)
-                .map_err(|error| ChangeError::Rule(printable(&rule), error))?;
+        for (rule, position) in join_selectors(rules)?.into_iter().zip(1..) {
+            user.apply(&rule, catalogue, all_channels).map_err(|error| ChangeError::Rule {
+                rule: printable(&rule),
+                position,
+                error,
+            })?;
         }
         user.finish(catalogue);
         self.remove_one(name);

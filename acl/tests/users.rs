@@ -142,7 +142,8 @@ fn rules_about_commands_of_other_servers_are_kept_and_typos_are_refused() {
     assert_eq!(rules_of(&user("-module|load +module").unwrap()), "-@all +module");
     assert!(user("+@json +json.get +vadd").unwrap().check(&request("get")).is_err());
     for typo in ["-restore-askin", "-module|lod", "+module|lod", "+json.gett", "-@jsn"] {
-        let error = ChangeError::Rule(typo.into(), RuleError::UnknownName);
+        let error =
+            ChangeError::Rule { rule: typo.into(), position: 1, error: RuleError::UnknownName };
         assert_eq!(user(typo).err(), Some(error));
     }
 }
@@ -152,7 +153,8 @@ fn a_limit_to_some_databases_is_refused_and_not_dropped() {
     let plain = user("+get (+set)").unwrap().describe();
     assert_eq!(user("ALLDBS +get (alldbs +set)").unwrap().describe(), plain);
     for rule in ["db=0,1", "DB=1", "resetdbs", "(db=1 +get)"] {
-        let error = ChangeError::Rule(rule.into(), RuleError::DatabaseLimit);
+        let error =
+            ChangeError::Rule { rule: rule.into(), position: 1, error: RuleError::DatabaseLimit };
         assert_eq!(user(rule).err(), Some(error));
     }
 }
@@ -179,4 +181,22 @@ fn passwords_are_listed_oldest_first() {
     let hashes = |rules| user(rules).unwrap().password_hashes();
     let expected = [">a", ">c", ">d", ">b"].map(hashes).concat();
     assert_eq!(hashes(">a >b >c >a <b >d >b"), expected);
+}
+
+#[test]
+fn an_error_in_a_file_names_its_cause_and_no_password() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("users.acl");
+    for (line, cause) in [
+        ("user a on (+get ~a) hush +get", ":1: Syntax error (rule 3 of this user)"),
+        ("user\u{a0}a on >hush", "a no-break space"),
+        ("\x1b[32muser a on >hush", "a control character"),
+        ("u\0s\0e\0r\0 \0a\0", "save it as UTF-8"),
+        ("user a on >hush # the web servers", "A comment needs a line of its own"),
+        ("user a on \">hush\"", "cannot be quoted"),
+    ] {
+        fs::write(&path, line).unwrap();
+        let error = users().load(&path, None).err().unwrap().to_string();
+        assert!(error.contains(cause) && !error.contains("hush"), "{error}");
+    }
 }
