@@ -72,7 +72,11 @@ def read_with_lease(database: Database, number: int) -> str | None:
 
 
 def read_with_filter(database: Database, number: int) -> str | None:
-    if not cache.execute_command("BF.EXISTS", database.key("ids"), number):
+    with cache.pipeline() as transaction:
+        transaction.exists(database.key("ids"))
+        transaction.execute_command("BF.EXISTS", database.key("ids"), number)
+        has_filter, may_exist = transaction.execute()
+    if has_filter and not may_exist:
         return None
     return read_with_lease(database, number)
 
@@ -97,6 +101,13 @@ def missing_rows(read: Reader, distinct: int) -> int:
     cache.expire(database.key("ids"), 60)
     for request in range(1000):
         assert read(database, ROWS + request % distinct) is None
+    return database.queries
+
+
+def lost_filter() -> int:
+    """The filter has been evicted, or a restart has lost it. The rows must still be found."""
+    database = Database()
+    assert read_with_filter(database, 7) == "product 7"
     return database.queries
 
 
@@ -125,6 +136,7 @@ def main() -> None:
     print("absence", missing_rows(read_plainly, 10), missing_rows(read_with_lease, 10))
     print("filter", missing_rows(read_with_lease, 1000), missing_rows(read_with_filter, 1000))
     print("jitter", avalanche(""), avalanche("example:* 50"))
+    print("Queries for a row after its filter is lost:", lost_filter())
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ fn each_cure_saves_most_queries() {
     assert_eq!(counts("absence"), [1000, 10]);
     assert!(matches!(counts("filter")[..], [1000, 0..30]), "{report}");
     assert!(matches!(counts("jitter")[..], [1000, 0..100]), "{report}");
+    assert_eq!(counts("Queries for a row after its filter is lost:"), [1]);
 }
 
 #[test]
