@@ -3,6 +3,7 @@
 //! Invariant: a line is applied, or reading stops with one line that says where and why. That line
 //! never repeats a value, which may be a password.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -108,6 +109,8 @@ pub(crate) fn words_of(line: &[u8]) -> Result<Vec<Vec<u8>>, UnbalancedQuotes> {
 pub(crate) struct Reader {
     pub loaded: Loaded,
     pub dir_origin: Origin,
+    /// Where each name is in `loaded.users`.
+    user_indexes: HashMap<Vec<u8>, usize>,
     has_seen_save: bool,
     depth: usize,
     includes: usize,
@@ -117,7 +120,14 @@ impl Reader {
     pub fn new(config: Config) -> Self {
         let loaded = Loaded { config, file: None, users: vec![], renames: vec![], ignored: vec![] };
         let dir_origin = Origin::CommandLine;
-        Self { loaded, dir_origin, has_seen_save: false, depth: 0, includes: 0 }
+        Self {
+            loaded,
+            dir_origin,
+            user_indexes: HashMap::new(),
+            has_seen_save: false,
+            depth: 0,
+            includes: 0,
+        }
     }
 
     pub fn read_file(&mut self, path: &Path) -> Result<(), Error> {
@@ -220,22 +230,20 @@ impl Reader {
         origin: &Origin,
     ) -> Result<(), &'static str> {
         let users = &mut self.loaded.users;
-        if let Some(index) = users.iter().position(|user| user.name == name) {
-            let is_same_source = match (&users.remove(index).origin, origin) {
-                (Origin::Line(earlier, _), Origin::Line(file, _)) => earlier == file,
-                (earlier, _) => earlier == origin,
-            };
-            if is_same_source {
-                return Err(
-                    "Duplicate user found. A user can only be defined once in config files",
-                );
-            }
+        let user = UserDirective { name: name.into(), rules: rules.into(), origin: origin.clone() };
+        let index = *self.user_indexes.entry(name.into()).or_insert(users.len());
+        let Some(earlier) = users.get_mut(index) else {
+            users.push(user);
+            return Ok(());
+        };
+        let is_same_source = match (&earlier.origin, origin) {
+            (Origin::Line(earlier, _), Origin::Line(file, _)) => earlier == file,
+            (earlier, _) => earlier == origin,
+        };
+        if is_same_source {
+            return Err("Duplicate user found. A user can only be defined once in config files");
         }
-        users.push(UserDirective {
-            name: name.into(),
-            rules: rules.into(),
-            origin: origin.clone(),
-        });
+        *earlier = user;
         Ok(())
     }
 
