@@ -15,7 +15,7 @@ mod setting;
 mod settings;
 
 pub use access::{SetError, is_secret};
-pub use arguments::{load, load_command_line};
+pub use arguments::{load, load_command_line, without_secrets};
 pub use kinds::choices::*;
 pub use kinds::events::KeyspaceEvents;
 pub use kinds::lists::{

@@ -63,6 +63,7 @@ fn text_of(error: impl ToString) -> String {
 
 /// Reads the settings, and all that can be judged without changing anything. Enters `dir`.
 fn prepare(arguments: &[OsString]) -> Result<(Loaded, Registry, Users), String> {
+    service::hide_secrets(arguments);
     let loaded = ostraca_config::load_command_line(arguments).map_err(text_of)?;
     let config = &loaded.config;
     if config.databases > MAX_DATABASES {

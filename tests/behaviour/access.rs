@@ -267,6 +267,28 @@ fn secrets_reach_neither_slowlog_nor_monitor_nor_the_log() {
 }
 
 #[test]
+fn no_secret_stays_in_the_process_list() {
+    let launch = Launch::ostraca()
+        .config_file("")
+        .flags("--RequirePass hush1 --maxclients 99 --masterauth=hush2 --primaryuser --hush3")
+        .arg("--tls-key-file-pass hush4")
+        .flags("--tls-client-key-file-pass hush5 --rename-command flushall hush6")
+        .flags("--timeout 77 --user app on >hush7 +@all");
+    let server = launch.start();
+    let shown = std::fs::read_to_string(format!("/proc/{}/cmdline", server.pid())).unwrap();
+    let shown = shown.trim_end_matches('\0').replace('\0', " ");
+    assert!(!shown.contains("hush"), "{shown}");
+    assert!(shown.contains(" --requirepass * --maxclients 99 --masterauth * "), "{shown}");
+    assert!(shown.ends_with(" --timeout 77 --user *"), "{shown}");
+
+    let mut client = server.client();
+    client.ok("AUTH hush1");
+    client.check("CONFIG GET masterauth", "[masterauth hush2]");
+    client.ok("AUTH app hush7");
+    client.ok("hush6");
+}
+
+#[test]
 fn an_http_request_is_dropped_before_its_body_runs() {
     let server = Launch::ostraca().start();
     for head in ["POST / HTTP/1.1", "PUT / HTTP/1.1\r\nHost: localhost"] {

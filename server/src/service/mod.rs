@@ -1,8 +1,10 @@
 //! The server as a process that something else looks after: a service manager, or an init script.
 
 mod notify;
+mod title;
 
 pub use notify::{during_final_save, supervise};
+pub use title::hide_secrets;
 
 use crate::server::Server;
 use ostraca_config::{Config, MaxmemoryPolicy};
