@@ -236,7 +236,8 @@ fn an_unusable_file_is_named_at_the_start() {
 fn requests_before_a_half_close_are_answered() {
     let certificates = Certificates::new();
     let (_server, port) = certificates.start("");
-    for sends_close_notify in [false, true] {
+    // Only some rounds have the request and the end arrive together with the handshake's last bytes.
+    for sends_close_notify in [false, true].repeat(50) {
         let mut stream = certificates.stream(port);
         stream.write_all(b"PING\r\nECHO last\r\n").unwrap();
         if sends_close_notify {

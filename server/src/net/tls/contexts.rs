@@ -100,8 +100,7 @@ fn server_context(config: &Config, identity: Identity) -> Result<SslContext, Str
 /// What the two ends have in common.
 fn context(config: &Config, identity: Identity) -> Result<SslContextBuilder, String> {
     let mut context = SslContext::builder(SslMethod::tls()).map_err(cannot_set_up)?;
-    // Many peers close without `close_notify`. Requests say their own length, so a truncated one is
-    // never taken for whole.
+    // A peer that half-closes without `close_notify` must still get its replies.
     context.set_options(SslOptions::IGNORE_UNEXPECTED_EOF);
     context.set_options(SslOptions::NO_COMPRESSION | SslOptions::NO_RENEGOTIATION);
     context.set_options(SslOptions::NO_SSLV3 | SslOptions::DONT_INSERT_EMPTY_FRAGMENTS);

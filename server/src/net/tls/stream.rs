@@ -141,7 +141,7 @@ impl TlsStream {
         while filled < buffer.len() {
             match self.session.ssl_read(&mut buffer[filled..]) {
                 Ok(length) => filled += length,
-                Err(error) if error.code() == ErrorCode::ZERO_RETURN => break,
+                Err(error) if is_end(&error) => break,
                 Err(error) if error.code() != ErrorCode::WANT_READ => return Err(to_io(error)),
                 Err(_) if filled > 0 => break,
                 // With nothing to return, the end of the input must not be missed.
@@ -181,6 +181,13 @@ impl TlsStream {
         self.encrypted += self.session.ssl_write(last).map_err(to_io)?;
         Ok(())
     }
+}
+
+/// Whether the peer has closed, with `close_notify` or without. Many clients leave it out. Requests
+/// say their own length, so a truncated one is never taken for whole.
+fn is_end(error: &ssl::Error) -> bool {
+    let is_bare_eof = error.code() == ErrorCode::SYSCALL && error.io_error().is_none();
+    error.code() == ErrorCode::ZERO_RETURN || is_bare_eof
 }
 
 fn to_io(error: ssl::Error) -> io::Error {
