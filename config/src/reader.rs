@@ -199,6 +199,8 @@ impl Reader {
         origin: &Origin,
     ) -> Result<(), String> {
         let text = match values {
+            // Where no shell removes the quotes of `--save ""`, as in a list of arguments in Compose.
+            [value] if setting.name == "save" && value == b"\"\"" => &Vec::new(),
             [value] => value,
             [] if setting.name == "save" => &Vec::new(),
             [_, ..] if setting.value.is_list() => &line_of(values).into_bytes(),

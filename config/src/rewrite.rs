@@ -2,7 +2,7 @@
 //!
 //! Invariant: the new file loads as the running configuration, and replaces the old one whole or
 //! not at all. Only users, and settings that the file gets wrong, are rewritten: every other line
-//! keeps its bytes.
+//! keeps its bytes. A setting of Redis's or Valkey's is written in a form that they read.
 
 use std::fs;
 use std::io::{self, Write};
@@ -38,8 +38,13 @@ impl Config {
         let mut draft = Draft::new(&old);
         for setting in SETTINGS.iter() {
             let value = setting.value.save(self);
-            if value != setting.value.save(&on_disk) {
-                draft.set(setting, &value);
+            if value == setting.value.save(&on_disk) {
+                continue;
+            }
+            if setting.name == "replicaof" && value.is_empty() && !draft.includes_a_primary(self) {
+                draft.remove("replicaof");
+            } else {
+                draft.set(setting, lines_of(setting, &value));
             }
         }
         draft.remove("user");
@@ -54,9 +59,30 @@ impl Config {
     }
 }
 
+/// What follows the setting's name on each of its lines.
+fn lines_of(setting: &Setting, value: &[u8]) -> Vec<String> {
+    let words = ostraca_text::split_words(value).unwrap_or_default();
+    match setting.name.as_str() {
+        // Redis 6 takes one rule, or one class, to a line.
+        "save" if !words.is_empty() => words.chunks(2).map(line_of).collect(),
+        "client-output-buffer-limit" => words.chunks(4).map(line_of).collect(),
+        "replicaof" if words.is_empty() => vec!["no one".into()],
+        // To Redis it is one text.
+        "tls-protocols" => vec![word(value)],
+        _ if setting.value.is_list() && words.len() > 1 => {
+            vec![String::from_utf8_lossy(value).into()]
+        }
+        // A list of one word is read as a text to be split, so that word needs a text's quotes too.
+        _ => vec![word(value)],
+    }
+}
+
+#[derive(Default)]
 struct Line {
     /// The current name of its directive; empty for a comment.
     directive: String,
+    /// Which of a setting's names the line has.
+    spelling: Option<&'static str>,
     text: Vec<u8>,
 }
 
@@ -75,7 +101,9 @@ impl Draft {
                 Some(setting) => setting.name.clone(),
                 None => String::from_utf8_lossy(&name).to_ascii_lowercase(),
             };
-            Line { directive, text: text.into() }
+            let is_given = |known: &&str| known.as_bytes().eq_ignore_ascii_case(&name);
+            let spelling = Setting::find(&name).and_then(|setting| setting.names().find(is_given));
+            Line { directive, spelling, text: text.into() }
         };
         let lines: Vec<_> = ostraca_text::lines(file).map(line).collect();
         let is_crlf = lines.first().is_some_and(|line| line.text.ends_with(b"\r\n"));
@@ -91,23 +119,30 @@ impl Draft {
         self.lines.retain(|line| line.directive != directive);
     }
 
-    fn set(&mut self, setting: &Setting, value: &[u8]) {
+    /// Whether the file would still name a primary without its own `replicaof` lines.
+    fn includes_a_primary(&self, config: &Config) -> bool {
+        let others = self.lines.iter().filter(|line| line.directive != "replicaof");
+        let text: Vec<u8> = others.flat_map(|line| line.text.iter().copied()).collect();
+        let mut reader = Reader::new(Config::starting_in(config.started_in.clone()));
+        reader.read("", &text[..]).is_err() || reader.loaded.config.replicaof.is_some()
+    }
+
+    fn set(&mut self, setting: &Setting, mut values: Vec<String>) {
         let (name, ending) = (setting.name.as_str(), self.ending);
         let (place, include) = (self.last(name), self.last("include"));
-        // A list of one word is read as a text to be split, so that word needs a text's quotes.
-        let is_several = || ostraca_text::split_words(value).is_ok_and(|words| words.len() > 1);
-        let mut text = match setting.value.is_list() && is_several() {
-            true => format!("{name} {}", String::from_utf8_lossy(value)),
-            false => format!("{name} {}", word(value)),
-        };
-        if name == "save" && include.is_some() && !value.is_empty() {
+        let no_rules = word(b"");
+        if name == "save" && include.is_some() && values[0] != no_rules {
             // Or these rules would add to those of an included file.
-            text = format!("save \"\"{ending}{text}");
+            values.insert(0, no_rules);
         }
+        // The server that the file came from may know the setting only by the name that it used.
+        let spelling = place.and_then(|place| self.lines[place].spelling).unwrap_or(name);
+        let lines: Vec<_> = values.iter().map(|value| format!("{spelling} {value}")).collect();
+        let text = lines.join(ending);
         // The line must follow every include, to override it and not to move where it is found.
         let place = place.filter(|&place| Some(place) > include);
         if let Some(place) = place {
-            self.lines[place] = Line { directive: String::new(), text: (text + ending).into() };
+            self.lines[place] = Line { text: (text + ending).into(), ..Line::default() };
         } else {
             self.append(&text);
         }
@@ -125,7 +160,7 @@ impl Draft {
         if !std::mem::replace(&mut self.has_heading, true) {
             self.append(HEADING);
         }
-        self.lines.push(Line { directive: String::new(), text: format!("{text}{ending}").into() });
+        self.lines.push(Line { text: format!("{text}{ending}").into(), ..Line::default() });
     }
 
     fn into_bytes(self) -> Vec<u8> {
