@@ -30,7 +30,7 @@ const IGNORING: &str = "Ignoring settings that tune only Redis's internals";
 const USAGE: &str = "\
 Usage: ostraca [FILE.conf] [--directive value ...] [--workers N]
        ostraca --check-config FILE.conf [--directive value ...]
-       ostraca export --dir DIR OUT.rdb
+       ostraca export --dir DIR [--for SERVER-VERSION] OUT.rdb
        ostraca check --dir DIR [--repair]
        ostraca --help | --version
 

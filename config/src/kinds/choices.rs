@@ -60,6 +60,11 @@ macro_rules! choices {
 }
 
 choices! {
+    /// The release of a replica that is Redis, which does not name its own.
+    RedisRelease {
+        Auto = "auto", V6_2 = "6.2", V7_0 = "7.0", V7_2 = "7.2", V7_4 = "7.4", V8_0 = "8.0",
+        V8_2 = "8.2", V8_4 = "8.4", V8_6 = "8.6", V8_8 = "8.8",
+    }
     LogLevel {
         Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning",
         Nothing = "nothing",

@@ -16,6 +16,8 @@ use std::sync::Arc;
 const MAX_COPIED_STRING: usize = 64 * 1024;
 /// The latest deadline that Redis lets a field have.
 const MAX_FIELD_DEADLINE: u64 = (1 << 48) - 1;
+/// The latest that its commands take.
+const MAX_COMMAND_DEADLINE: u64 = (1 << 46) - 1;
 const REPEATED: &str = "a collection repeats a member";
 const UNEVEN: Fault = Fault::Corrupt("a packed collection has an item left over");
 pub const BAD_BLOOM: Fault = Fault::Corrupt("a Bloom filter is damaged");
@@ -227,7 +229,7 @@ impl Decoder {
             if kind == kind::VALKEY_TIMED_HASH && is_valkey {
                 // Valkey allows later deadlines than Redis: past the year 10,000.
                 deadline =
-                    u64::try_from(input.time()?).ok().map(|time| time.min(MAX_FIELD_DEADLINE));
+                    u64::try_from(input.time()?).ok().map(|time| time.min(MAX_COMMAND_DEADLINE));
             }
             add_field(&mut hash, name, value, deadline, &self.limits)?;
         }

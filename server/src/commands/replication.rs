@@ -4,6 +4,7 @@ use super::prelude::*;
 use crate::client::CallerFlags;
 use crate::replication::{self, Failover, Resume, Takeover, Waiter};
 use ostraca_config::Primary;
+use ostraca_persistence::rdb::Target;
 use ostraca_text::parse_i64;
 use std::sync::Arc;
 
@@ -250,9 +251,13 @@ fn replconf(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
                 handshake.takes_end_mark |= is(value, "eof");
                 handshake.takes_new_id |= is(value, "psync2");
                 handshake.is_ostraca |= is(value, "ostraca");
+                handshake.is_redis_8 |= is(value, "rdb-channel-repl");
+            }
+            b"version" => {
+                handshake.valkey = Target::parse(&format!("valkey-{}", value.escape_ascii()))
             }
             // Wishes that a replica can do without.
-            b"version" | b"rdb-no-compress" | b"rdb-no-checksum" => {}
+            b"rdb-no-compress" | b"rdb-no-checksum" => {}
             _ => return Err(CommandError::quoting("ERR Unrecognized REPLCONF option: ", name, "")),
         }
     }

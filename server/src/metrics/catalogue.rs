@@ -55,6 +55,7 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("master_last_io_seconds_ago", "primary_silence_seconds", "Time since the primary spoke."),
     ("sync_full", "full_syncs_total", "Full syncs given to replicas."),
     ("unexpected_error_replies", "replication_errors_total", "A primary's commands that failed."),
+    ("ostraca_unfit_for_replica", "replication_refusals_total", "Data that a replica cannot take."),
 ];
 
 /// The metric, its help, and how a shard gives its figure.

@@ -45,7 +45,7 @@ pub fn import(server: &Server, Import { mut snapshot, is_log, logs, .. }: Import
     snapshots(server, snapshot.as_mut_slice(), is_log)?;
     let mut log = RedisLogReader::new(snapshot.filter(|_| is_log).into_iter().chain(logs));
     let start = log.offset();
-    Replay::new(server, true)
+    Replay::new(server, false)
         .run(|out| Ok(log.next_commands(out)?.then(|| log.offset() - start)))?;
     if let Some(file) = log.torn() {
         admit_torn(server, file)?;

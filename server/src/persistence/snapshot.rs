@@ -13,7 +13,7 @@ use crate::memory::Uncounted;
 use crate::server::Server;
 use crate::threads::receive;
 use ostraca_order::{Lane, LaneSet};
-use ostraca_persistence::rdb::{Attributes, Chunk, NEWEST_VERSION, ValueRef, Writer};
+use ostraca_persistence::rdb::{Attributes, Chunk, NEWEST_VERSION, Target, ValueRef, Writer};
 use ostraca_storage::{Content, Entry, Position, Value};
 use ostraca_text::quote;
 use std::io::{self, Write};
@@ -52,17 +52,21 @@ struct Piece {
 pub struct Style {
     pub compress: bool,
     usage: usage::Saver,
-    /// The reader will skip Bloom filters, so the log names them.
-    is_for_stock: bool,
+    /// The kind of replica that will read it, if it is for a full sync.
+    replica: Option<Target>,
 }
 
 impl Style {
     pub fn of(db: &Keyspace<'_>) -> Self {
         Self {
             compress: db.config().rdbcompression,
-            is_for_stock: false,
+            replica: None,
             usage: usage::Saver::new(db.config(), db.now(), &db.server.memory.model),
         }
+    }
+
+    fn target(self) -> Target {
+        self.replica.unwrap_or(Target::NEWEST)
     }
 
     #[inline]
@@ -89,11 +93,19 @@ impl Saving {
     #[inline]
     fn save(&mut self, database: usize, entry: Entry<'_>) {
         let (value, attributes) = (ValueRef::from(entry), self.style.attributes(database, entry));
-        if matches!(value, ValueRef::Bloom(_)) && self.style.is_for_stock {
-            log::warn!(
-                "Only ostraca replicas will load the Bloom filter {}",
-                crate::logging::user_data(quote(entry.key()))
-            );
+        if let Some(replica) = self.style.replica {
+            if matches!(value, ValueRef::Bloom(_)) && replica != Target::Ostraca {
+                log::warn!(
+                    "Only ostraca replicas will load the Bloom filter {}",
+                    crate::logging::user_data(quote(entry.key()))
+                );
+            }
+            // The writer's thread refuses the snapshot when it meets this value.
+            if replica.lacks(value).is_some()
+                && let Content::Value(value) = entry.content()
+            {
+                return self.large.push((entry.key().into(), value, attributes));
+            }
         }
         if value.weight() > LARGE
             && let Content::Value(value) = entry.content()
@@ -194,7 +206,7 @@ fn slice(db: &mut Keyspace<'_>) {
 pub struct Source {
     lanes: LaneSet,
     pieces: Receiver<Piece>,
-    compress: bool,
+    style: Style,
     /// Those of the whole server, in the source that has the first shard.
     libraries: Vec<Vec<u8>>,
     /// The database in which a replica's stream goes on. Retirement says, so it comes last.
@@ -209,10 +221,11 @@ impl Source {
 
     pub fn begin_for_replicas(
         db: &mut Keyspace<'_>,
-        is_for_stock: bool,
+        target: Target,
         stream_database: Receiver<u32>,
     ) -> Self {
-        let (lanes, style) = (db.server.sharding.data(), Style { is_for_stock, ..Style::of(db) });
+        let lanes = db.server.sharding.data();
+        let style = Style { replica: Some(target), ..Style::of(db) };
         Self { stream_database: Some(stream_database), ..Self::begin_in(db, lanes, style) }
     }
 
@@ -223,23 +236,29 @@ impl Source {
                 database.table.begin_snapshot();
                 database.walk = Some(Walk { number, cursor: 0 });
             }
-            let (chunk, writer) = (Chunk::new(style.compress), writer.clone());
+            let (chunk, writer) =
+                (Chunk::for_target(style.target(), style.compress), writer.clone());
             let (large, evicted, flushed) = Default::default();
             let saving = Saving { style, chunk, large, evicted, flushed, writer };
             assert!(shard.saving.replace(Box::new(saving)).is_none(), "one snapshot at a time");
         }
         let libraries = if lanes.contains(0) { function_libraries(db) } else { Vec::new() };
-        Self { lanes, pieces, compress: style.compress, libraries, stream_database: None }
+        Self { lanes, pieces, style, libraries, stream_database: None }
     }
 
-    /// Writes one whole RDB. Not for a worker to call.
+    /// Writes one whole RDB. Not for a worker to call. A key that its replica cannot hold is an error
+    /// of the kind `Unsupported`.
     pub fn write<W: Write>(mut self, server: &Server, sink: W, version: u16) -> io::Result<W> {
         let stream_database = self.stream_database.take();
-        let mut writer = start_file(sink, version, self.compress, &self.libraries);
+        let mut writer = start_file(sink, version, self.style, &self.libraries);
+        let target = self.style.target();
         self.drain(server, |Piece { bytes, large, .. }| {
             let Ok(file) = &mut writer else { return };
             let written = file.chunk(&bytes).and_then(|()| {
-                large.iter().try_for_each(|(key, value, rest)| file.key(key, value.into(), rest))
+                large.iter().try_for_each(|(key, value, rest)| {
+                    ensure_fit(target, key, value.into())?;
+                    file.key(key, value.into(), rest)
+                })
             });
             if let Err(error) = written {
                 writer = Err(error);
@@ -268,6 +287,13 @@ impl Source {
     }
 }
 
+fn ensure_fit(target: Target, key: &[u8], value: ValueRef<'_>) -> io::Result<()> {
+    let Some(feature) = target.lacks(value) else { return Ok(()) };
+    let key = crate::logging::user_data(quote(&key[..key.len().min(200)]));
+    let reason = format!("the key {key} has {}, which {target} lacks", feature.name);
+    Err(io::Error::new(io::ErrorKind::Unsupported, reason))
+}
+
 /// The source of each library of functions.
 pub fn function_libraries(db: &mut Keyspace<'_>) -> Vec<Vec<u8>> {
     db.control().functions.list().map(|library| library.source.clone()).collect()
@@ -276,10 +302,10 @@ pub fn function_libraries(db: &mut Keyspace<'_>) -> Vec<Vec<u8>> {
 fn start_file<W: Write>(
     sink: W,
     version: u16,
-    compress: bool,
+    style: Style,
     libraries: &[Vec<u8>],
 ) -> io::Result<Writer<W>> {
-    let mut writer = Writer::new(sink, version, compress)?;
+    let mut writer = Writer::for_target(style.target(), sink, version, style.compress)?;
     writer.auxiliary("ostraca-ver", crate::startup::VERSION.as_bytes())?;
     writer.auxiliary("ctime", crate::clock::since_epoch().as_secs().to_string().as_bytes())?;
     libraries.iter().try_for_each(|source| writer.function_library(source))?;
@@ -293,7 +319,7 @@ pub fn write_held<W: Write>(
     style: Style,
     libraries: &[Vec<u8>],
 ) -> io::Result<W> {
-    let mut writer = start_file(sink, NEWEST_VERSION, style.compress, libraries)?;
+    let mut writer = start_file(sink, NEWEST_VERSION, style, libraries)?;
     for (number, database) in shard.databases.iter().enumerate() {
         for entry in database.table.iter() {
             writer.key(entry.key(), entry.into(), &style.attributes(number, entry))?;

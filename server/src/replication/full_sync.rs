@@ -1,15 +1,15 @@
-//! Sends one snapshot to every replica that waits for one.
+//! Sends one snapshot to the replicas that wait for one and read the same encodings.
 //!
 //! Invariant: the snapshot goes to a nameless file as fast as the disk takes it, and each replica's
 //! thread follows that file at the replica's own pace. So no replica can delay a write.
 
 use super::history::random_id;
-use super::hub::{Handshake, Hub, Phase, send};
+use super::hub::{Handshake, Hub, Phase, Replica, send};
 use super::{output_limit, spawn};
 use crate::client::Client;
 use crate::persistence::{Source, with_everything};
 use crate::server::Server;
-use ostraca_persistence::rdb::OLDEST_VERSION;
+use ostraca_persistence::rdb::{FUNCTIONS_VERSION, Feature, Target};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -22,6 +22,8 @@ use std::time::{Duration, Instant};
 
 /// The most of a snapshot that waits in one connection's output.
 const WINDOW: u64 = 2 << 20;
+/// After a snapshot that its replicas cannot hold, the next waits so many times as long as it took.
+const BACKOFF: u32 = 10;
 const POLL_PERIOD: Duration = Duration::from_millis(1);
 
 struct Spool {
@@ -29,6 +31,8 @@ struct Spool {
     length: AtomicU64,
     /// Whether it is whole, once it has ended.
     outcome: OnceLock<bool>,
+    /// The keys that its replicas cannot hold, if that is why it is not.
+    unfit: OnceLock<String>,
 }
 
 impl Write for &Spool {
@@ -47,7 +51,12 @@ impl Write for &Spool {
 pub fn run(server: &Server) {
     let dir = &server.regime.get().config.dir;
     let spool = match tempfile::tempfile_in(dir) {
-        Ok(file) => Arc::new(Spool { file, length: 0.into(), outcome: OnceLock::new() }),
+        Ok(file) => Arc::new(Spool {
+            file,
+            length: 0.into(),
+            outcome: OnceLock::new(),
+            unfit: OnceLock::new(),
+        }),
         Err(error) => {
             log::warn!("Cannot spool a snapshot for replicas in {}: {error}", dir.display());
             let mut hub = server.replication.hub();
@@ -57,33 +66,67 @@ pub fn run(server: &Server) {
         }
     };
     let ((sender, stream_database), shared) = (channel(), Arc::clone(&spool));
-    let source = with_everything(server, |db| {
+    let started = Instant::now();
+    let begun = with_everything(server, |db| {
+        let has_functions = db.control().functions.list().next().is_some();
+        let target = choose_target(&mut db.server.replication.hub(), db.server, has_functions)?;
         let feeds = !db.regime().is_replica() || db.regime().replication.feeds;
         db.change_regime(|regime| regime.replication.feeds = feeds);
         db.at_retirement(move |hub, post| {
             if feeds {
                 hub.begin_feeding();
             }
-            begin_transfers(hub, post.server, &shared);
+            begin_transfers(hub, post.server, &shared, target);
             _ = sender.send(hub.history.database);
         });
-        let hub = db.server.replication.hub();
-        let mut waiting = hub.replicas.iter().filter(|replica| replica.phase == Phase::Waiting);
-        let is_for_stock = waiting.any(|replica| !replica.handshake.is_ostraca);
-        drop(hub);
-        Source::begin_for_replicas(db, is_for_stock, stream_database)
+        // What the values need is known only at the end, so their own types have to say it.
+        let version = target.version_ahead().max(if has_functions { FUNCTIONS_VERSION } else { 0 });
+        Some((Source::begin_for_replicas(db, target, stream_database), target, version))
     });
-    // What the data needs is known only at the end. A reader goes by each value's own type, so an
-    // old Redis refuses this file only if it really has a value that is too new for it.
-    let outcome = source.write(server, &*spool, OLDEST_VERSION);
-    let outcome =
-        outcome.inspect_err(|error| log::warn!("A snapshot for replicas failed: {error}"));
+    let Some((source, target, version)) = begun else { return };
+    let outcome = source.write(server, &*spool, version);
+    if let Err(error) = &outcome {
+        log::warn!("A snapshot for replicas failed: {error}");
+        if error.kind() == io::ErrorKind::Unsupported {
+            let next_attempt = Instant::now() + BACKOFF * started.elapsed();
+            server.replication.hub().patrol.next_attempts.insert(target, next_attempt);
+            _ = spool.unfit.set(error.to_string());
+        }
+    }
     _ = spool.outcome.set(outcome.is_ok());
 }
 
-fn begin_transfers(hub: &mut Hub, server: &Server, spool: &Arc<Spool>) {
+/// The target of the replica that has waited longest, of those that can hold the functions.
+fn choose_target(hub: &mut Hub, server: &Server, has_functions: bool) -> Option<Target> {
+    let mut unfit = Vec::new();
+    hub.replicas.retain_mut(|replica| {
+        if replica.phase != Phase::Waiting
+            || !has_functions
+            || replica.target.has(Feature::FUNCTIONS)
+        {
+            return true;
+        }
+        if replica.is_target_assumed {
+            // The snapshot's version settles it: a Redis without functions refuses that.
+            replica.target = Target::Redis(Feature::FUNCTIONS.redis);
+            return true;
+        }
+        unfit.push(replica.explain("Refusing", &format!("{} has no functions", replica.target)));
+        server.disconnect(replica.client.reference);
+        false
+    });
+    for message in unfit {
+        hub.note_unfit(message);
+    }
+    let target = hub.waiting().next().map(|replica| replica.target);
+    hub.patrol.is_sync_queued = target.is_some();
+    target
+}
+
+fn begin_transfers(hub: &mut Hub, server: &Server, spool: &Arc<Spool>, target: Target) {
     hub.patrol.is_sync_queued = false;
-    for replica in hub.replicas.iter_mut().filter(|replica| replica.phase == Phase::Waiting) {
+    let is_served = |it: &&mut Replica| it.phase == Phase::Waiting && it.target == target;
+    for replica in hub.replicas.iter_mut().filter(is_served) {
         replica.enter(server, Phase::Receiving);
         let (id, offset) = (&hub.history.id, hub.history.offset);
         let reply = replica.counts_offsets.then(|| format!("+FULLRESYNC {id} {offset}\r\n"));
@@ -93,7 +136,14 @@ fn begin_transfers(hub: &mut Hub, server: &Server, spool: &Arc<Spool>) {
             let mut transfer = Transfer::new(server, &client);
             transfer.send(reply.unwrap_or_default().into());
             if let Err(error) = transfer.run(&spool, &handshake) {
-                log::warn!("The full sync of {} failed: {error}", client.peer.address);
+                let mut hub = server.replication.hub();
+                match spool.unfit.get().zip(hub.replica(client.reference.id)) {
+                    Some((keys, replica)) => {
+                        let message = replica.explain("Refusing", keys);
+                        hub.note_unfit(message);
+                    }
+                    None => log::warn!("The full sync of {} failed: {error}", client.peer.address),
+                }
                 server.disconnect(client.reference);
             }
         });
@@ -164,6 +214,9 @@ impl<'a> Transfer<'a> {
                 spoke = Instant::now();
                 self.send(b"\n".into());
             }
+        }
+        if spool.outcome.get() == Some(&false) {
+            return Err(io::Error::other("its snapshot failed"));
         }
         Ok(spool.length.load(Acquire))
     }

@@ -7,11 +7,14 @@ use super::Charge;
 use super::framer::Framer;
 use super::history::{History, random_id};
 use super::link::LinkStatus;
-use super::mask::Mask;
+use super::mask::{Mask, REDIS_8};
 use crate::client::{Client, ClientRef};
 use crate::engine::{Mail, Pushes, recycle};
 use crate::messaging::Post;
 use crate::server::Server;
+use ostraca_config::Config;
+use ostraca_persistence::rdb::Target;
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -28,6 +31,33 @@ pub struct Handshake {
     pub takes_new_id: bool,
     pub is_ostraca: bool,
     pub wants_only_snapshot: bool,
+    /// Valkey names its version, from 8.0 on.
+    pub valkey: Option<Target>,
+    /// Redis never does, but from 8.0 on it offers a second channel for the snapshot.
+    pub is_redis_8: bool,
+}
+
+/// What a replica is taken for if nothing tells its version.
+const OLDEST_REPLICA: Target = Target::Redis((6, 2));
+
+impl Handshake {
+    /// The server that the replica is, and whether that is only the oldest that it may be.
+    fn target(&self, counts_offsets: bool, config: &Config) -> (Target, bool) {
+        let is_tool = self.wants_only_snapshot || !counts_offsets;
+        let declared = Target::parse(&format!("redis-{}", config.redis_replica_version.name()));
+        let known = match self.valkey {
+            _ if self.is_ostraca => Some(Target::Ostraca),
+            Some(valkey) => Some(valkey),
+            None if is_tool => Some(Target::NEWEST),
+            None if self.is_redis_8 => {
+                let is_possible =
+                    |it: &Target| matches!(it, Target::Redis(release) if *release >= REDIS_8);
+                declared.filter(is_possible).or(Some(Target::NEWEST))
+            }
+            None => declared,
+        };
+        (known.unwrap_or(OLDEST_REPLICA), known.is_none())
+    }
 }
 
 /// The arguments of PSYNC: a stream's ID, and one more than the bytes of it that the replica has.
@@ -49,6 +79,10 @@ pub enum Phase {
 pub struct Replica {
     pub client: Arc<Client>,
     pub handshake: Handshake,
+    /// Decides the encodings of its snapshot, and the commands of its stream.
+    pub target: Target,
+    /// It may be newer than `target`.
+    pub is_target_assumed: bool,
     /// It came by PSYNC. With SYNC, it knows no offsets and never acknowledges.
     pub counts_offsets: bool,
     pub phase: Phase,
@@ -73,6 +107,16 @@ impl Replica {
 
     pub fn name(&self) -> String {
         format!("{}:{}", self.host(), self.handshake.port)
+    }
+
+    /// Says why it cannot be given some data, and what to do if it was taken for too old a server.
+    pub fn explain(&self, action: &str, reason: &str) -> String {
+        let hint = if self.is_target_assumed {
+            ". If the replica is newer, give its version in redis-replica-version"
+        } else {
+            ""
+        };
+        format!("{action} replica {}: {reason}{hint}", self.name())
     }
 
     pub fn enter(&mut self, server: &Server, phase: Phase) {
@@ -106,6 +150,8 @@ pub struct Counts {
     pub partial_syncs: u64,
     pub refused_partial_syncs: u64,
     pub failed_commands: u64,
+    /// Links ended and full syncs refused, because a replica could not be given some data.
+    pub unfit_for_replica: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
 }
@@ -127,6 +173,8 @@ pub struct Hub {
     pub(super) waiters: Vec<(u64, Waiter)>,
     pub(super) patrol: super::patrol::Memory,
     pub(super) link: LinkStatus,
+    /// The reason for the latest of `counts.unfit_for_replica`.
+    pub(super) last_unfit: Option<String>,
     pub counts: Counts,
 }
 
@@ -155,21 +203,45 @@ impl Hub {
 
     pub(super) fn append(&mut self, bytes: &[u8], post: &mut Post<'_>) {
         self.history.append(bytes, self.backlog_size);
-        let mut masked = None;
-        for replica in &mut self.replicas {
+        // Once for each kind of stock replica. This allocates only if there is one.
+        let mut masked: Vec<(Target, Result<Cow<'_, [u8]>, String>)> = Vec::new();
+        let mut unfit = Vec::new();
+        self.replicas.retain_mut(|replica| {
             if replica.phase == Phase::Waiting || replica.handshake.wants_only_snapshot {
-                continue;
+                return true;
             }
-            let bytes = match replica.handshake.is_ostraca {
-                true => bytes,
-                false => masked.get_or_insert_with(|| self.mask.apply(bytes)),
-            };
-            self.counts.bytes_out += bytes.len() as u64;
+            let (target, mut fitted) = (replica.target, bytes);
+            if target != Target::Ostraca {
+                let index =
+                    masked.iter().position(|(known, _)| *known == target).unwrap_or_else(|| {
+                        masked.push((target, self.mask.apply(bytes, target)));
+                        masked.len() - 1
+                    });
+                match &masked[index].1 {
+                    Ok(masked) => fitted = masked,
+                    Err(reason) => {
+                        unfit.push(replica.explain("Dropping", reason));
+                        post.server.disconnect(replica.client.reference);
+                        return false;
+                    }
+                }
+            }
+            self.counts.bytes_out += fitted.len() as u64;
             match replica.phase {
-                Phase::Online => post.outbox.push(replica.client.reference, post.step, bytes),
-                _ => replica.charge.extend(&mut replica.held, bytes),
+                Phase::Online => post.outbox.push(replica.client.reference, post.step, fitted),
+                _ => replica.charge.extend(&mut replica.held, fitted),
             }
+            true
+        });
+        for message in unfit {
+            self.note_unfit(message);
         }
+    }
+
+    pub(super) fn note_unfit(&mut self, message: String) {
+        log::error!("{message}");
+        self.counts.unfit_for_replica += 1;
+        self.last_unfit = Some(message);
     }
 
     /// Lets this server's own writes into the stream, from a SELECT on.
@@ -188,9 +260,13 @@ impl Hub {
         resume: Option<Resume>,
         post: &mut Post<'_>,
     ) {
+        let (target, is_target_assumed) =
+            handshake.target(resume.is_some(), &post.server.regime.get().config);
         let mut replica = Replica {
             client,
             handshake,
+            target,
+            is_target_assumed,
             counts_offsets: resume.is_some(),
             phase: Phase::Waiting,
             held: Vec::new(),
@@ -205,11 +281,15 @@ impl Hub {
         let missing = resume.as_ref().and_then(|Resume { id, next }| {
             self.history.since(id, u64::try_from(*next).ok()?.checked_sub(1)?)
         });
-        if let Some(missing) = missing {
+        // A write that the stream cannot give it may still have a result that a snapshot can.
+        if let Some(missing) = missing.as_ref().and_then(|it| self.mask.apply(it, target).ok()) {
             log::info!("Replica {} resumes, {} bytes behind", replica.name(), missing.len());
-            let Handshake { takes_new_id, is_ostraca, .. } = replica.handshake;
-            let id = if takes_new_id { format!(" {}", self.history.id) } else { String::new() };
-            let missing = if is_ostraca { (&missing).into() } else { self.mask.apply(&missing) };
+            let id = if replica.handshake.takes_new_id {
+                format!(" {}", self.history.id)
+            } else {
+                String::new()
+            };
+
             let reply = [format!("+CONTINUE{id}\r\n").as_bytes(), &missing].concat();
             post.outbox.push(replica.client.reference, post.step, &reply);
             replica.phase = Phase::Online;

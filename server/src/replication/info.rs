@@ -40,6 +40,9 @@ pub fn info(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
     if let Some(failure) = &link.last_failed_command {
         field("ostraca_last_failed_command", failure);
     }
+    if let Some(reason) = &hub.last_unfit {
+        field("ostraca_last_unfit_for_replica", reason);
+    }
     field("connected_slaves", &hub.replicas.len());
     if config.min_replicas_to_write > 0 && config.min_replicas_max_lag > 0 {
         field("min_slaves_good_slaves", &db.regime().replication.healthy_replicas);
@@ -89,6 +92,7 @@ pub fn stats(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
     field("sync_partial_ok", &counts.partial_syncs);
     field("sync_partial_err", &counts.refused_partial_syncs);
     field("unexpected_error_replies", &counts.failed_commands);
+    field("ostraca_unfit_for_replica", &counts.unfit_for_replica);
 }
 
 pub fn role(db: &Keyspace<'_>, reply: &mut Reply) {

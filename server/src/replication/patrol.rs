@@ -6,6 +6,8 @@ use crate::persistence::Job;
 use crate::server::Server;
 use ostraca_config::{Config, OutputLimit};
 use ostraca_order::LaneSet;
+use ostraca_persistence::rdb::Target;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
@@ -17,6 +19,8 @@ pub struct Memory {
     alone_since: Option<Instant>,
     healthy_replicas: usize,
     pub is_sync_queued: bool,
+    /// When to try again, for each kind of replica that could not hold the last snapshot.
+    pub next_attempts: HashMap<Target, Instant>,
 }
 
 /// Whether `seconds` have passed since `last`, which then starts again.
@@ -125,9 +129,15 @@ impl Hub {
         self.online().filter(|replica| lag(replica) <= config.min_replicas_max_lag).count()
     }
 
+    /// Those that a snapshot may begin for, in the order in which they came.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &Replica> {
+        let is_due = |it: &Replica| !self.patrol.next_attempts.contains_key(&it.target);
+        self.replicas.iter().filter(move |it| it.phase == Phase::Waiting && is_due(it))
+    }
+
     pub(super) fn start_sync_if_due(&mut self, server: &Server) {
-        let waiting: Vec<_> =
-            self.replicas.iter().filter(|it| it.phase == Phase::Waiting).collect();
+        self.patrol.next_attempts.retain(|_, at| *at > Instant::now());
+        let waiting: Vec<_> = self.waiting().collect();
         let Some(first) = waiting.first().filter(|_| !self.patrol.is_sync_queued) else { return };
         let config = &server.regime.get().config;
         if !config.repl_diskless_sync

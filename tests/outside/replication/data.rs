@@ -7,12 +7,12 @@ use std::io::BufRead;
 use std::process::Command;
 use std::thread;
 
-const GROUPS: &[&str] =
+pub const GROUPS: &[&str] =
     &["data", "streams", "hyperloglog", "geo", "sort", "transactions", "scripts", "hashes"];
-const LIBRARY: &str = "#!lua name=kept\nredis.register_function{function_name='seven', \
+pub const LIBRARY: &str = "#!lua name=kept\nredis.register_function{function_name='seven', \
     callback=function() return 7 end, flags={'no-writes'}}";
 
-fn has(step: &Step, word: &str) -> bool {
+pub fn has(step: &Step, word: &str) -> bool {
     step.arguments.iter().any(|argument| argument.eq_ignore_ascii_case(word.as_bytes()))
 }
 
@@ -38,7 +38,7 @@ fn run(client: &mut Client, group: &str, episode: u64) {
 }
 
 /// What streams keep beside their entries, apart from times and the sizes of inner nodes.
-fn consumer_groups(server: &Server) -> Vec<String> {
+pub fn consumer_groups(server: &Server) -> Vec<String> {
     let mut client = server.client();
     let mut keys = client.scan("SCAN 0 TYPE stream", 1);
     keys.sort();
@@ -313,4 +313,19 @@ fn redis_cli_fetches_one_whole_snapshot() {
     let [ours, theirs] =
         [server, redis].map(|it| ostraca_test_support::Dataset::read(&mut it.client()));
     assert_eq!(ours, theirs);
+}
+
+#[test]
+fn a_field_of_valkeys_that_expires_after_4199_arrives() {
+    let primary = start(Launch::valkey());
+    let write = |field: &str| {
+        primary.client().check(format!("HSETEX h PXAT 900000000000000 FIELDS 1 {field} v"), "1")
+    };
+    write("saved");
+    let replica = replica_of(&primary, Launch::ostraca());
+    write("streamed");
+    catch_up(&primary, &replica);
+    replica
+        .client()
+        .check("HPEXPIRETIME h FIELDS 2 saved streamed", "[70368744177663 70368744177663]");
 }

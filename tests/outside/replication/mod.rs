@@ -2,8 +2,12 @@
 
 mod data;
 mod examples;
+mod export;
 mod links;
+mod older;
 mod roles;
+mod settings;
+mod widths;
 
 use ostraca_test_support::{Client, Dataset, Launch, Server, wait_until};
 
@@ -14,6 +18,11 @@ fn start(launch: Launch) -> Server {
 
 fn ostraca(flags: &str) -> Server {
     start(Launch::ostraca().workers(4).flags(flags))
+}
+
+/// An earlier release, such as "7.0".
+fn redis(release: &str) -> Launch {
+    Launch::program(format!("redis-server-{release}"))
 }
 
 /// Starts a replica, and waits until it follows.

@@ -128,7 +128,7 @@ const HPEXPIREAT: Command = Command {
 
 fn expire(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply, form: TimeForm) -> Outcome {
     let hash = db.edit_or_create::<Hash>(&args[1])?;
-    let Expiry { deadline, condition, names } = Expiry::parse(args, form, hash.db().now())?;
+    let Expiry { deadline, condition, names } = Expiry::parse(args, form, hash.db())?;
     let mut change = Rescheduling::new(hash, &args[1], Some(deadline));
     let allows = |old| condition.is_none_or(|condition| condition.holds(old, deadline as u64));
     reply.array(names.len());
@@ -234,7 +234,7 @@ const HGETEX: Command = Command {
 
 fn hgetex(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let hash = db.edit_or_create::<Hash>(&args[1])?;
-    let Extended { deadline, fields, .. } = Extended::parse(args, false, hash.db().now())?;
+    let Extended { deadline, fields, .. } = Extended::parse(args, false, hash.db())?;
     let time = if let Some(Deadline::At(time)) = deadline { Some(time) } else { None };
     let mut change = Rescheduling::new(hash, &args[1], time);
     reply.array(fields.len());
@@ -262,7 +262,7 @@ const HSETEX: Command = Command {
 
 fn hsetex(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let (key, Extended { deadline, must_exist, fields }) =
-        (&args[1], Extended::parse(args, true, db.now())?);
+        (&args[1], Extended::parse(args, true, db)?);
     let mut hash = db.edit_or_create::<Hash>(key)?;
     let names = fields.pairs().map(|(name, _)| name);
     let is_allowed = must_exist

@@ -24,14 +24,17 @@ pub fn plain_fields(args: Args<'_>) -> Result<Args<'_>, CommandError> {
     Ok(args.from(4))
 }
 
-fn deadline(form: TimeForm, text: &[u8], now: i64) -> Result<i64, CommandError> {
+fn deadline(db: &Keyspace<'_>, form: TimeForm, text: &[u8]) -> Result<i64, CommandError> {
     let time = integer(text)?;
     if time < 0 {
         return Err("ERR invalid expire time, must be >= 0".into());
     }
-    Some(form.deadline(time, now)?)
-        .filter(|&at| at <= LAST_DEADLINE)
-        .ok_or(CommandError::InvalidExpiry)
+    let at = form.deadline(time, db.now())?;
+    // Valkey allows later ones. A write of its own must not be lost for that.
+    if at > LAST_DEADLINE && !db.is_replay() {
+        return Err(CommandError::InvalidExpiry);
+    }
+    Ok(at.min(LAST_DEADLINE))
 }
 
 fn unknown(options: &Options<'_>) -> CommandError {
@@ -66,8 +69,8 @@ pub struct Expiry<'a> {
 }
 
 impl<'a> Expiry<'a> {
-    pub fn parse(args: Args<'a>, form: TimeForm, now: i64) -> Result<Self, CommandError> {
-        let deadline = deadline(form, &args[2], now)?;
+    pub fn parse(args: Args<'a>, form: TimeForm, db: &Keyspace<'_>) -> Result<Self, CommandError> {
+        let deadline = deadline(db, form, &args[2])?;
         let (mut options, mut condition, mut names) = (Options::new(args, 3), None, None);
         while let Some(word) = options.word() {
             let given = match &*word {
@@ -108,7 +111,11 @@ pub struct Extended<'a> {
 }
 
 impl<'a> Extended<'a> {
-    pub fn parse(args: Args<'a>, sets_values: bool, now: i64) -> Result<Self, CommandError> {
+    pub fn parse(
+        args: Args<'a>,
+        sets_values: bool,
+        db: &Keyspace<'_>,
+    ) -> Result<Self, CommandError> {
         let (timeless, meaning, width) = if sets_values {
             ("KEEPTTL", Deadline::Keep, 2)
         } else {
@@ -139,7 +146,7 @@ impl<'a> Extended<'a> {
                 (_, None) => change = Some(meaning),
                 (_, Some(form)) => {
                     let time = options.value().map_err(|_| "ERR missing expire time")?;
-                    change = Some(Deadline::At(deadline(form, time, now)?));
+                    change = Some(Deadline::At(deadline(db, form, time)?));
                 }
             }
         }

@@ -1,0 +1,73 @@
+//! Where `ostraca export` puts its file.
+
+use ostraca_test_support::{Launch, Server};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
+use std::path::Path;
+use std::process::Command;
+use tempfile::TempDir;
+
+fn saved() -> (Server, TempDir) {
+    let server = Launch::ostraca().flags("--appendonly yes").start();
+    server.client().pipeline(["SET key value", "BF.ADD filter a", "SAVE"]);
+    (server, TempDir::new().unwrap())
+}
+
+fn export(server: &Server, out: impl AsRef<Path>) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ostraca"));
+    command.args(["export", "--dir"]).arg(server.dir()).arg(out.as_ref());
+    command
+}
+
+#[track_caller]
+fn succeeds(command: &mut Command) -> Vec<u8> {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+#[track_caller]
+fn assert_is_only_the_data(file: Vec<u8>) {
+    assert_eq!(file[file.len() - 9], 0xff, "the checksum is last");
+    Launch::ostraca().file("dump.rdb", file).start().client().check("GET key", "value");
+}
+
+#[test]
+fn standard_output_gets_the_file_and_no_message() {
+    let (server, folder) = saved();
+    // The test's own link stands for /dev/stdout, which a fault here would replace.
+    let (link, file) = (folder.path().join("stdout"), folder.path().join("redirected"));
+    symlink("/proc/self/fd/1", &link).unwrap();
+    for name in [Path::new("-"), &link] {
+        assert_is_only_the_data(succeeds(export(&server, name).current_dir(&folder)));
+        succeeds(export(&server, name).current_dir(&folder).stdout(File::create(&file).unwrap()));
+        assert_is_only_the_data(fs::read(&file).unwrap());
+    }
+    assert!(link.is_symlink());
+}
+
+#[test]
+fn a_fifo_is_written_through() {
+    let (server, folder) = saved();
+    let fifo = folder.path().join("fifo");
+    succeeds(Command::new("mkfifo").arg(&fifo));
+    let path = fifo.clone();
+    let reader = std::thread::spawn(move || fs::read(path).unwrap());
+    succeeds(&mut export(&server, &fifo));
+    assert!(fs::metadata(&fifo).unwrap().file_type().is_fifo());
+    assert_is_only_the_data(reader.join().unwrap());
+}
+
+#[test]
+fn a_link_stays_and_its_file_keeps_its_mode() {
+    let (server, folder) = saved();
+    let (link, real) = (folder.path().join("latest"), folder.path().join("real"));
+    symlink("real", &link).unwrap();
+    succeeds(&mut export(&server, &link));
+    fs::set_permissions(&real, Permissions::from_mode(0o600)).unwrap();
+    succeeds(&mut export(&server, &link));
+    assert!(link.is_symlink());
+    assert_eq!(fs::metadata(&real).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_is_only_the_data(fs::read(real).unwrap());
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+}

@@ -1,0 +1,57 @@
+//! AOFs as older Redis wrote them, and commands that fail in them.
+
+use ostraca_test_support::{Launch, encode};
+
+const INCREMENT: &str = "return redis.call('incr', KEYS[1])";
+
+fn with_aof(commands: &[&[&str]]) -> Launch {
+    let aof: Vec<u8> = commands.iter().flat_map(encode).collect();
+    Launch::ostraca().workers(4).flags("--appendonly yes").file("appendonly.aof", aof)
+}
+
+#[test]
+fn scripts_that_redis_6_logged_run_again() {
+    let sha = Launch::ostraca().start().client().call(["SCRIPT", "LOAD", INCREMENT]).text();
+    let mut server = with_aof(&[
+        &["script", "load", INCREMENT],
+        &["EVALSHA", &sha, "1", "a"],
+        &["SELECT", "3"],
+        &["MULTI"],
+        &["EVAL", "redis.call('select', 0) redis.call('incrby', 'a', 10)", "0"],
+        &["EVALSHA", &sha, "1", "b"],
+        &["EXEC"],
+        &["SCRIPT", "FLUSH"],
+        &["EVAL", INCREMENT, "1", "b"],
+        &["EVALSHA", &sha, "1", "b"],
+    ])
+    .start();
+    for _ in 0..2 {
+        let mut client = server.client();
+        client.check("GET a", "11");
+        client.ok("SELECT 3");
+        client.check("GET b", "3");
+        server.restart();
+    }
+}
+
+#[test]
+fn a_command_that_fails_is_reported_and_the_load_goes_on() {
+    let launch = with_aof(&[
+        &["SET", "a", "1"],
+        &["LPUSH", "a", "x"],
+        &["PING"],
+        &["GET", "a"],
+        &["SET", "b", "2"],
+    ]);
+    let server = launch.start();
+    server.client().check("MGET a b", "[1 2]");
+    assert!(server.log().contains("WRONGTYPE"));
+    assert!(launch.flags("--propagation-error-behavior panic").refusal().contains("WRONGTYPE"));
+}
+
+#[test]
+fn an_unknown_command_stops_the_load() {
+    assert!(
+        with_aof(&[&["SET", "a", "1"], &["TS.ADD", "b", "1", "1"]]).refusal().contains("TS.ADD")
+    );
+}
