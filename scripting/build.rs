@@ -7,12 +7,14 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+const LAYOUT_CHECKS: &str = "src/vm/frame.c";
 const PATCHED_FILE: &str = "lstring.c";
 const SAMPLING: &str = "size_t step = (l>>5)+1;";
 const EVERY_BYTE: &str = "size_t step = 1;";
 
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
+    println!("cargo:rerun-if-changed={LAYOUT_CHECKS}");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let sources = find_sources(&out.join("probe"));
 
@@ -23,6 +25,7 @@ fn main() {
 
     let mut files = files_in(&sources, ".c");
     files.retain(|file| !file.ends_with(PATCHED_FILE));
+    files.push(LAYOUT_CHECKS.into());
     let mut build = cc::Build::new();
     build
         .files(files)

@@ -1,7 +1,7 @@
 //! Proof, from a script's text, that it touches only the keys it declares.
 //!
-//! Invariant: the answer is yes only if every use of `redis` and `KEYS` has one of a few known
-//! forms. Anything else is a no, which costs speed and never correctness.
+//! Invariant: a script passes only if every use of `redis` and `KEYS` has one of a few known
+//! forms. Any other script is run with every shard held, which is slower but always right.
 //!
 //! - Nothing reaches the globals by another way (`_G`, `load`, `loadstring`).
 //! - Nothing changes the settings of `cjson`, which all scripts share.
@@ -40,14 +40,17 @@ const COMMA: Token = Symbol(b",");
 const EQUALS: Token = Symbol(b"=");
 const KEYS: Token = Name(b"KEYS");
 
-pub fn suffice(source: &[u8], command_keys: &dyn Fn(&[u8]) -> CommandKeys) -> bool {
+pub fn touches_only_declared_keys(
+    source: &[u8],
+    command_keys: &dyn Fn(&[u8]) -> CommandKeys,
+) -> bool {
     source.len() <= MAX_SOURCE_BYTES
         && tokens::split(source)
-            .and_then(Text::new)
-            .is_some_and(|text| text.is_confined(command_keys))
+            .and_then(Tokens::new)
+            .is_some_and(|tokens| tokens.uses_only_known_forms(command_keys))
 }
 
-struct Text<'a> {
+struct Tokens<'a> {
     tokens: Vec<Token<'a>>,
     /// For each opening bracket, where it closes.
     closing: Vec<usize>,
@@ -60,7 +63,7 @@ fn is_keyword(name: &[u8]) -> bool {
     keywords.split(' ').any(|keyword| keyword.as_bytes() == name)
 }
 
-impl<'a> Text<'a> {
+impl<'a> Tokens<'a> {
     fn new(tokens: Vec<Token<'a>>) -> Option<Self> {
         let (mut closing, mut enclosing, mut open) =
             (vec![0; tokens.len()], Vec::new(), Vec::new());
@@ -76,7 +79,7 @@ impl<'a> Text<'a> {
         open.is_empty().then_some(Self { tokens, closing, enclosing })
     }
 
-    /// Past either end, the text reads as semicolons.
+    /// The token at a position. Past either end it is a semicolon, which matches no known form.
     fn at(&self, at: usize) -> Token<'a> {
         self.tokens.get(at).copied().unwrap_or(Symbol(b";"))
     }
@@ -93,7 +96,7 @@ impl<'a> Text<'a> {
         })
     }
 
-    fn is_confined(&self, command_keys: &dyn Fn(&[u8]) -> CommandKeys) -> bool {
+    fn uses_only_known_forms(&self, command_keys: &dyn Fn(&[u8]) -> CommandKeys) -> bool {
         let aliases = self.aliases();
         self.variables().all(|(at, name)| match name {
             b"_G" | b"load" | b"loadstring" | b"getfenv" | b"setfenv" => false,
@@ -104,7 +107,7 @@ impl<'a> Text<'a> {
             b"KEYS" => self.before(at) == Symbol(b"#") && self.at(at + 1) != Symbol(b"^"),
             b"redis" => match (self.at(at + 1), self.at(at + 2)) {
                 (Symbol(b"."), Name(b"call" | b"pcall")) => {
-                    self.is_confined_call(at + 3, &aliases, command_keys)
+                    self.is_call_on_declared_keys(at + 3, &aliases, command_keys)
                 }
                 // No other field of `redis` runs a command.
                 (Symbol(b"."), Name(_)) => true,
@@ -166,7 +169,7 @@ impl<'a> Text<'a> {
             }
         }
         for (at, name) in self.variables() {
-            // The few globals that exist would show through outside the local's scope.
+            // Outside the local's scope, the name of a real global would read that global, not fail.
             if declarations
                 .get(name)
                 .is_some_and(|&declared| name == b"_VERSION" || declared != at && self.may_bind(at))
@@ -202,7 +205,7 @@ impl<'a> Text<'a> {
             || self.may_be_assigned(at + 1)
     }
 
-    fn is_confined_call(
+    fn is_call_on_declared_keys(
         &self,
         open: usize,
         aliases: &HashSet<&[u8]>,

@@ -1,7 +1,8 @@
 //! Libraries of functions, in one Lua state.
 //!
 //! Invariant: function names are unique whatever their case, and a change that fails leaves every
-//! library as it was. New libraries are built aside, checked together, and only then installed.
+//! library as it was. New libraries are staged, checked for conflicts, and only then installed.
+#![allow(unsafe_code)]
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use crate::host::{AclVerdict, Host, LogLevel, Resp};
 use crate::run::{self, Call, Outcome};
 use crate::script::{Error, Flags, split_shebang};
 use crate::to_resp::Writer;
-use crate::vm::{Slot, Vm};
+use crate::vm::{Lua, Reference, Vm};
 use crate::{registration, sandbox};
 
 const LOAD_TIME_LIMIT: Duration = Duration::from_millis(500);
@@ -20,7 +21,7 @@ pub struct Function {
     pub name: String,
     pub description: Option<Vec<u8>>,
     pub flags: Flags,
-    pub(crate) callback: Slot,
+    pub(crate) callback: Reference,
 }
 
 #[derive(Debug)]
@@ -33,11 +34,11 @@ pub struct Library {
 /// What happens to the libraries that are already there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RestorePolicy {
-    /// They stay, and one of the same name is an error.
+    /// They are kept. Restoring a library with the name of one is an error.
     Append,
-    /// Those of the same name go.
+    /// Those with the name of a restored library are deleted.
     Replace,
-    /// They all go.
+    /// They are all deleted.
     Flush,
 }
 
@@ -49,9 +50,9 @@ type Log<'a> = &'a mut dyn FnMut(LogLevel, &[u8]);
 pub struct Libraries {
     vm: Vm,
     memory_limit: usize,
-    globals: Slot,
-    loading_globals: Slot,
-    handler: Slot,
+    globals: Reference,
+    loading_globals: Reference,
+    handler: Reference,
     libraries: BTreeMap<String, Library>,
     index: Index,
     source_bytes: usize,
@@ -60,11 +61,14 @@ pub struct Libraries {
 impl Libraries {
     pub fn new(memory_limit: usize) -> Self {
         let (mut globals, mut loading_globals, mut handler) = Default::default();
-        let vm = Vm::new(memory_limit, Default::default(), |lua| {
+        let set_up = |lua: &mut Lua| {
             globals = sandbox::install(lua, |_| {});
-            loading_globals = registration::keep_globals(lua);
-            handler = run::keep_handler(lua);
-        });
+            loading_globals = registration::install_loading_globals(lua);
+            handler = run::install_error_handler(lua);
+        };
+        // SAFETY: the sandbox and its natives own nothing. `register_function` makes its `Function`
+        // after its last call to Lua, and stores it in the context.
+        let vm = unsafe { Vm::new(memory_limit, Default::default(), set_up) };
         Self {
             vm,
             memory_limit,
@@ -148,16 +152,20 @@ impl Libraries {
         out: &mut Vec<u8>,
     ) -> Outcome {
         let Some(Function { name, callback, .. }) = find(&self.index, &self.libraries, name) else {
-            return Writer::refuse(&Error::new("Function not found"), call, out);
+            return Writer::write_error(&Error::new("Function not found"), call, out);
         };
         let globals = self.globals;
-        run::execute(&mut self.vm, self.handler, name.as_bytes(), call, host, out, |lua| {
+        let push_call = |lua: &mut Lua| {
             sandbox::use_globals(lua, globals);
-            lua.push_kept(*callback);
+            lua.push_referenced(*callback);
             run::push_strings(lua, call.keys);
             run::push_strings(lua, call.args);
             2
-        })
+        };
+        // SAFETY: `push_call` only borrows.
+        unsafe {
+            run::execute(&mut self.vm, self.handler, name.as_bytes(), call, host, out, push_call)
+        }
     }
 
     fn change(
@@ -170,11 +178,10 @@ impl Libraries {
         let mut staged = Vec::new();
         let built =
             sources.iter().try_for_each(|source| self.build(source, time_limit, log, &mut staged));
-        if let Err(error) = built.and_then(|()| self.check(&staged, policy)) {
-            staged
-                .iter()
-                .flat_map(|library| &library.functions)
-                .for_each(|function| self.vm.release(function.callback));
+        if let Err(error) = built.and_then(|()| self.check_conflicts(&staged, policy)) {
+            for function in staged.iter().flat_map(|library| &library.functions) {
+                self.vm.release(function.callback);
+            }
             return Err(error);
         }
         let outgoing: Vec<String> = match policy {
@@ -195,7 +202,8 @@ impl Libraries {
         Ok(())
     }
 
-    /// Runs a library's text. What it registered joins `staged` even on failure, to be released.
+    /// Runs a library's source, and adds the library to `staged`. It does so even on failure, so that
+    /// the caller can release the functions that were registered before the error.
     fn build(
         &mut self,
         source: &[u8],
@@ -207,7 +215,7 @@ impl Libraries {
         let mut loader = Loader { deadline: time_limit.map(|limit| Instant::now() + limit), log };
         let mut stage = "Error compiling function: ";
         self.vm.context().registered.replace(Some(Vec::new()));
-        let result = self.vm.enter(Some(&mut loader), &mut |lua| {
+        let job = &mut |lua: &mut Lua| {
             if !lua.compile(&source[body_start..], b"@user_function") {
                 lua.raise();
             }
@@ -217,7 +225,9 @@ impl Libraries {
                 run::push_error_text(lua, lua.top());
                 lua.raise();
             }
-        });
+        };
+        // SAFETY: the job only borrows.
+        let result = unsafe { self.vm.enter(Some(&mut loader), job) };
         let functions = self.vm.context().registered.take().unwrap_or_default();
         let is_empty = functions.is_empty();
         staged.push(Library { name, source: source.to_vec(), functions });
@@ -225,7 +235,7 @@ impl Libraries {
         if is_empty { Err(Error::new("No functions registered")) } else { Ok(()) }
     }
 
-    fn check(&self, staged: &[Library], policy: RestorePolicy) -> Result<(), Error> {
+    fn check_conflicts(&self, staged: &[Library], policy: RestorePolicy) -> Result<(), Error> {
         let mut libraries = HashSet::new();
         for Library { name, .. } in staged {
             if !libraries.insert(name)

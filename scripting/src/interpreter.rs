@@ -1,9 +1,10 @@
 //! One thread's Lua state for EVAL.
 //!
-//! Invariant: what is cached changes only speed. Any `Script` can run here at any time.
+//! Invariant: any `Script` can run here at any time. One that is not in the cache is compiled first.
 //!
 //! A script is compiled once, and stays compiled for as long as its `Script` exists, however many
 //! there are. Only when compiled scripts take a quarter of the memory limit are live ones dropped.
+#![allow(unsafe_code)]
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -13,7 +14,7 @@ use crate::libraries::cjson::JsonSettings;
 use crate::run::{self, Call, Outcome};
 use crate::script::{Error, Script, Sha};
 use crate::to_resp::Writer;
-use crate::vm::{Slot, Vm};
+use crate::vm::{Lua, Reference, Vm};
 use crate::{api, sandbox};
 
 /// About what the smallest compiled script takes.
@@ -22,7 +23,7 @@ const LEAST_SCRIPT_BYTES: usize = 256;
 const LEAST_PRUNED_BYTES: usize = 256 << 10;
 
 struct Compiled {
-    function: Slot,
+    function: Reference,
     /// An estimate of the Lua memory that it takes.
     bytes: usize,
     script: Weak<()>,
@@ -30,8 +31,8 @@ struct Compiled {
 
 pub struct Interpreter {
     vm: Vm,
-    globals: Slot,
-    handler: Slot,
+    globals: Reference,
+    handler: Reference,
     cache: HashMap<Sha, Compiled>,
     cached_bytes: usize,
     max_cached_bytes: usize,
@@ -49,10 +50,12 @@ impl Interpreter {
     /// An interpreter whose `cjson` has its settings in common with other threads'.
     pub fn sharing(memory_limit: usize, json: Arc<JsonSettings>) -> Self {
         let (mut globals, mut handler) = Default::default();
-        let vm = Vm::new(memory_limit, json, |lua| {
+        let set_up = |lua: &mut Lua| {
             globals = sandbox::install(lua, api::add_eval_functions);
-            handler = run::keep_handler(lua);
-        });
+            handler = run::install_error_handler(lua);
+        };
+        // SAFETY: the sandbox and its natives own nothing. They build strings in the scratch buffer.
+        let vm = unsafe { Vm::new(memory_limit, json, set_up) };
         Self {
             vm,
             globals,
@@ -85,22 +88,26 @@ impl Interpreter {
     ) -> Outcome {
         let function = match self.function(script) {
             Ok(function) => function,
-            Err(error) => return Writer::refuse(&error, call, out),
+            Err(error) => return Writer::write_error(&error, call, out),
         };
         let globals = self.globals;
-        run::execute(&mut self.vm, self.handler, script.sha(), call, host, out, |lua| {
-            lua.push_kept(globals);
+        let push_call = |lua: &mut Lua| {
+            lua.push_referenced(globals);
             for (name, strings) in [("KEYS", call.keys), ("ARGV", call.args)] {
                 lua.push(name);
                 run::push_strings(lua, strings);
                 lua.raw_set(-3);
             }
-            lua.push_kept(function);
+            lua.push_referenced(function);
             0
-        })
+        };
+        // SAFETY: `push_call` only borrows.
+        unsafe {
+            run::execute(&mut self.vm, self.handler, script.sha(), call, host, out, push_call)
+        }
     }
 
-    fn function(&mut self, script: &Script) -> Result<Slot, Error> {
+    fn function(&mut self, script: &Script) -> Result<Reference, Error> {
         if let Some(compiled) = self.cache.get(script.sha()) {
             return Ok(compiled.function);
         }
@@ -110,17 +117,17 @@ impl Interpreter {
         #[cfg(test)]
         (self.compilations += 1);
         let used = self.vm.memory_used();
-        let mut function = Slot::default();
-        self.vm
-            .enter(None, &mut |lua| {
-                if !lua.compile(script.body(), b"@user_script") {
-                    lua.raise();
-                }
-                function = lua.keep();
-            })
-            .map_err(|message| {
-                Error::quoting("Error compiling script (new function): ", &message, "")
-            })?;
+        let mut function = Reference::default();
+        let job = &mut |lua: &mut Lua| {
+            if !lua.compile(script.body(), b"@user_script") {
+                lua.raise();
+            }
+            function = lua.reference();
+        };
+        // SAFETY: the job only borrows.
+        unsafe { self.vm.enter(None, job) }.map_err(|message| {
+            Error::quoting("Error compiling script (new function): ", &message, "")
+        })?;
         // The collector may have freed more meanwhile than the script took.
         let growth = self.vm.memory_used().saturating_sub(used);
         let bytes = growth.max(script.body().len() + LEAST_SCRIPT_BYTES);

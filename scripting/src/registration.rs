@@ -4,7 +4,7 @@
 
 use crate::functions::Function;
 use crate::script::Flags;
-use crate::vm::{Kind, Lua, Slot, native};
+use crate::vm::{Kind, Lua, Reference, native};
 use crate::{api, sandbox};
 
 pub const INVALID_NAME: &str = "Library names can only contain letters, numbers, or underscores(_) and must be at least one character long";
@@ -18,28 +18,24 @@ pub fn valid_name(name: &[u8]) -> Option<&str> {
     str::from_utf8(name).ok().filter(|_| valid)
 }
 
-pub fn keep_globals(lua: Lua) -> Slot {
+pub fn install_loading_globals(lua: &mut Lua) -> Reference {
     lua.new_table(0, 1);
-    api::push_basics(lua);
+    api::push_common_functions(lua);
     lua.set_natives(&[("register_function", native!(register_function))]);
     sandbox::make_strict(lua);
-    sandbox::seal(lua);
+    sandbox::make_read_only(lua);
     lua.set(-2, "redis");
     sandbox::make_strict(lua);
-    lua.keep()
+    lua.reference()
 }
 
-fn require(lua: Lua, condition: bool, message: &str) {
+fn require(lua: &Lua, condition: bool, message: &str) {
     if !condition {
-        lua.start_text();
-        lua.append_display(format_args!("ERR {message}"));
-        lua.push_text();
-        api::push_error(lua, lua.check_text(-1));
-        lua.raise();
+        lua.raise_error_table(format_args!("ERR {message}"));
     }
 }
 
-fn register_function(lua: Lua) -> i32 {
+fn register_function(lua: &mut Lua) -> i32 {
     let registered = &lua.context().registered;
     let loading = registered.borrow().is_some();
     require(lua, loading, "redis.register_function can only be called on FUNCTION LOAD command");
@@ -49,7 +45,7 @@ fn register_function(lua: Lua) -> i32 {
         "wrong number of arguments to redis.register_function",
     );
     let flags = if lua.top() == 1 {
-        spread_named_arguments(lua)
+        unpack_named_arguments(lua)
     } else {
         require(
             lua,
@@ -63,16 +59,16 @@ fn register_function(lua: Lua) -> i32 {
         );
         Flags::default()
     };
-    let name = valid_name(lua.check_text(1)).unwrap_or_default();
+    let name = valid_name(lua.check_and_pin_text(1)).unwrap_or_default();
     require(lua, !name.is_empty(), INVALID_NAME);
     let is_new =
         registered.borrow().iter().flatten().all(|known| !known.name.eq_ignore_ascii_case(name));
     require(lua, is_new, "Function already exists in the library");
     let count = registered.borrow().as_ref().map_or(0, Vec::len);
     require(lua, count < MAX_FUNCTIONS_PER_LIBRARY, "Too many functions in the library");
-    let description = lua.text(3);
-    lua.copy(2);
-    let callback = lua.keep();
+    let description = lua.pin_text(3);
+    lua.push_copy(2);
+    let callback = lua.reference();
     let function = Function {
         name: name.to_owned(),
         description: description.map(<[u8]>::to_vec),
@@ -84,14 +80,14 @@ fn register_function(lua: Lua) -> i32 {
 }
 
 /// Leaves the name, the callback and the description as the first three values.
-fn spread_named_arguments(lua: Lua) -> Flags {
+fn unpack_named_arguments(lua: &mut Lua) -> Flags {
     require(
         lua,
         lua.kind(1) == Kind::Table,
         "calling redis.register_function with a single argument is only applicable to Lua table (representing named arguments).",
     );
     lua.set_top(3);
-    lua.copy(1);
+    lua.push_copy(1);
     lua.push_nil();
     lua.replace(1);
     let mut flags = Flags::default();
@@ -138,7 +134,7 @@ fn spread_named_arguments(lua: Lua) -> Flags {
     flags
 }
 
-fn pop_flags(lua: Lua) -> Flags {
+fn pop_flags(lua: &mut Lua) -> Flags {
     require(
         lua,
         lua.kind(-1) == Kind::Table,
@@ -153,7 +149,7 @@ fn pop_flags(lua: Lua) -> Flags {
         let name = lua.string(-1).unwrap_or_default();
         flags = flags
             .with(|known| known.eq_ignore_ascii_case(name))
-            .unwrap_or_else(|| api::raise(lua, "ERR unknown flag given"));
+            .unwrap_or_else(|| lua.raise_error_table("ERR unknown flag given"));
         lua.pop(1);
     }
     lua.pop(2);

@@ -5,11 +5,10 @@
 
 use std::cell::Cell;
 
-use crate::api;
-use crate::from_resp::COUNTED;
+use crate::from_resp::ALREADY_COUNTED;
 use crate::host::{Host, Resp};
 use crate::to_resp::Writer;
-use crate::vm::{Kind, Lua, Slot, Vm, native};
+use crate::vm::{Context, Kind, Lua, Reference, Vm, native};
 
 /// What a client asked for.
 #[derive(Clone, Copy)]
@@ -66,14 +65,14 @@ pub fn trim_line_ends(mut text: &[u8]) -> &[u8] {
     text
 }
 
-pub fn raise_killed(lua: Lua) -> ! {
-    let loading = lua.context().registered.borrow().is_some();
-    api::raise(lua, if loading { "ERR FUNCTION LOAD timeout" } else { KILLED })
+/// The error that ends a script which the host has interrupted.
+pub fn kill_message(context: &Context) -> &'static str {
+    if context.registered.borrow().is_some() { "ERR FUNCTION LOAD timeout" } else { KILLED }
 }
 
 const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
 
-pub fn push_strings(lua: Lua, strings: &[&[u8]]) {
+pub fn push_strings(lua: &mut Lua, strings: &[&[u8]]) {
     lua.new_table(i32::try_from(strings.len()).unwrap_or(0), 0);
     for (position, string) in (1..).zip(strings) {
         lua.push(string);
@@ -81,14 +80,14 @@ pub fn push_strings(lua: Lua, strings: &[&[u8]]) {
     }
 }
 
-/// Keeps the error handler that [`execute`] needs.
-pub fn keep_handler(lua: Lua) -> Slot {
-    lua.push_native(native!(describe_failure), 0);
-    lua.keep()
+/// Puts the error handler that [`execute`] needs in the registry.
+pub fn install_error_handler(lua: &mut Lua) -> Reference {
+    lua.push_native(native!(handle_error), 0);
+    lua.reference()
 }
 
 /// Pushes the text of the error value at this positive index, with its code.
-pub fn push_error_text(lua: Lua, index: i32) {
+pub fn push_error_text(lua: &mut Lua, index: i32) {
     if lua.kind(index) == Kind::Table {
         lua.get(index, "err");
         lua.push(lua.text(-1).map_or(&b"ERR unknown error"[..], until_nul));
@@ -100,12 +99,13 @@ pub fn push_error_text(lua: Lua, index: i32) {
         Kind::Boolean => lua.push(if lua.truthy(index) { "true" } else { "false" }),
         _ => lua.push(lua.text(index).map_or(lua.type_name(index).as_bytes(), until_nul)),
     }
-    lua.concat(2);
+    lua.concat();
 }
 
-/// Turns an error into `{text, chunk}` while the failing frame is still there to be seen.
-fn describe_failure(lua: Lua) -> i32 {
-    let counted = lua.kind(1) == Kind::Table && lua.get(1, COUNTED) == Kind::Boolean;
+/// The error handler. It turns an error into `{text, chunk}` before Lua unwinds the stack, while the
+/// failing chunk and line can still be read.
+fn handle_error(lua: &mut Lua) -> i32 {
+    let counted = lua.kind(1) == Kind::Table && lua.get(1, ALREADY_COUNTED) == Kind::Boolean;
     let site = lua.failure_site();
     lua.context().run.failure.set((site.map(|(_, line)| line), counted));
     lua.new_table(2, 0);
@@ -117,7 +117,7 @@ fn describe_failure(lua: Lua) -> i32 {
 }
 
 /// Raises the full text for the error on top of the stack.
-fn raise_failure(lua: Lua, name: &[u8]) -> ! {
+fn raise_failure(lua: &Lua, name: &[u8]) -> ! {
     let error = lua.top();
     lua.start_text();
     if lua.kind(error) != Kind::Table {
@@ -138,36 +138,43 @@ fn raise_failure(lua: Lua, name: &[u8]) -> ! {
 }
 
 /// Runs the function that `push_call` pushes, with as many arguments as it returns.
-pub fn execute(
+///
+/// # Safety
+/// `push_call` must keep the rule of [`Vm::enter`].
+#[allow(unsafe_code)]
+pub unsafe fn execute(
     vm: &mut Vm,
-    handler: Slot,
+    handler: Reference,
     name: &[u8],
     call: &Call<'_>,
     host: &mut dyn Host,
     out: &mut Vec<u8>,
-    push_call: impl Fn(Lua) -> i32,
+    push_call: impl Fn(&mut Lua) -> i32,
 ) -> Outcome {
     let start = out.len();
     let limit = start.saturating_add(call.budget);
     let mut writer = Writer { out, limit, resp: call.resp, outcome: Outcome::Value };
     let mut written = Ok(());
-    let mut described = false;
-    let result = vm.enter(Some(host), &mut |lua| {
-        lua.push_kept(handler);
-        if !lua.try_call(push_call(lua), 1, 1) {
-            described = lua.kind(-1) == Kind::Table;
+    let mut was_handled = false;
+    let job = &mut |lua: &mut Lua| {
+        lua.push_referenced(handler);
+        let arguments = push_call(lua);
+        if !lua.try_call(arguments, 1, 1) {
+            was_handled = lua.kind(-1) == Kind::Table;
             raise_failure(lua, name);
         }
         if lua.context().run.killed.get() {
-            // The kill struck in a coroutine, and the script ended before the next poll.
-            described = true;
+            // A coroutine was killed, and the script ended before the main thread ran the hook.
+            was_handled = true;
             lua.push(KILLED);
             lua.raise();
         }
         written = writer.value(lua, 0);
-    });
+    };
+    // SAFETY: the job only borrows: the reply grows in `out`. The caller vouches for `push_call`.
+    let result = unsafe { vm.enter(Some(host), job) };
     if let Err(mut message) = result {
-        if !described || message == b"not enough memory" {
+        if !was_handled || message == b"not enough memory" {
             message.splice(..0, *b"ERR ");
         }
         writer.out.truncate(start);

@@ -79,8 +79,8 @@ impl Flags {
     }
 }
 
-/// Splits a shebang into words, and finds the body. That starts at the line's end, so that line
-/// numbers hold.
+/// Splits a shebang into words, and finds the body. The body starts with the shebang's line break, so
+/// that errors give the line numbers of the whole source.
 pub(crate) fn split_shebang(source: &[u8]) -> Option<(Vec<Vec<u8>>, usize)> {
     let end = memchr::memchr(b'\n', source)?;
     Some((ostraca_text::split_words(&source[..end]).ok()?, end))
@@ -110,7 +110,7 @@ impl Script {
             (flags, body_start) = (Some(shebang_flags(&words)?), end);
         }
         Ok(Self {
-            touches_only_declared_keys: declared_keys::suffice(
+            touches_only_declared_keys: declared_keys::touches_only_declared_keys(
                 &source[body_start..],
                 &command_keys,
             ),

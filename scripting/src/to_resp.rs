@@ -5,7 +5,7 @@
 
 use ostraca_text::{FloatBuffer, format_f64};
 
-use crate::from_resp::COUNTED;
+use crate::from_resp::ALREADY_COUNTED;
 use crate::host::Resp;
 use crate::run::{Call, Outcome, trim_line_ends, until_nul};
 use crate::script::Error;
@@ -27,7 +27,7 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     /// Appends the reply for a run that could not start.
-    pub fn refuse(error: &Error, call: &Call<'_>, out: &mut Vec<u8>) -> Outcome {
+    pub fn write_error(error: &Error, call: &Call<'_>, out: &mut Vec<u8>) -> Outcome {
         let reply = format!("-{error}\r\n");
         if reply.len() > call.budget {
             return Outcome::TooLarge;
@@ -36,7 +36,7 @@ impl Writer<'_> {
         Outcome::Error { counted: false }
     }
 
-    fn put(&mut self, bytes: &[u8]) -> Written {
+    fn append(&mut self, bytes: &[u8]) -> Written {
         if self.out.len() + bytes.len() > self.limit {
             return Err(TooLarge);
         }
@@ -44,45 +44,45 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Writes text that must stay on one line.
-    fn put_flat(&mut self, text: &[u8]) -> Written {
+    /// Writes text and a line end, with spaces in place of any line breaks in the text.
+    fn append_line(&mut self, text: &[u8]) -> Written {
         let start = self.out.len();
-        self.put(text)?;
+        self.append(text)?;
         self.out[start..]
             .iter_mut()
             .filter(|byte| matches!(byte, b'\r' | b'\n'))
             .for_each(|byte| *byte = b' ');
-        self.put(b"\r\n")
+        self.append(b"\r\n")
     }
 
     pub fn line(&mut self, kind: u8, text: &[u8]) -> Written {
-        self.put(&[kind])?;
-        self.put_flat(text)
+        self.append(&[kind])?;
+        self.append_line(text)
     }
 
     fn header(&mut self, kind: u8, number: impl itoa::Integer) -> Written {
-        self.put(&[kind])?;
-        self.put(itoa::Buffer::new().format(number).as_bytes())?;
-        self.put(b"\r\n")
+        self.append(&[kind])?;
+        self.append(itoa::Buffer::new().format(number).as_bytes())?;
+        self.append(b"\r\n")
     }
 
     fn bulk(&mut self, bytes: &[u8]) -> Written {
         self.header(b'$', bytes.len())?;
-        self.put(bytes)?;
-        self.put(b"\r\n")
+        self.append(bytes)?;
+        self.append(b"\r\n")
     }
 
-    /// A line in RESP3, and a bulk string in RESP2.
+    /// Writes a double or a big number: as its own type in RESP3, and as a bulk string in RESP2.
     fn typed_line(&mut self, kind: u8, text: &[u8]) -> Written {
         if self.resp == Resp::Three {
             return self.line(kind, text);
         }
         self.header(b'$', text.len())?;
-        self.put_flat(text)
+        self.append_line(text)
     }
 
     /// Writes and pops the value on top of the stack.
-    pub fn value(&mut self, lua: Lua, depth: usize) -> Written {
+    pub fn value(&mut self, lua: &mut Lua, depth: usize) -> Written {
         let index = lua.top();
         let resp3 = self.resp == Resp::Three;
         match lua.kind(index) {
@@ -92,26 +92,29 @@ impl Writer<'_> {
                 true => self.line(b'#', if lua.truthy(index) { b"t" } else { b"f" }),
                 false => self.header(b':', u8::from(lua.truthy(index))),
             },
-            Kind::Boolean if lua.truthy(index) => self.put(b":1\r\n"),
+            Kind::Boolean if lua.truthy(index) => self.append(b":1\r\n"),
             Kind::Table if depth < MAX_DEPTH && lua.reserve(16) => self.table(lua, index, depth),
             Kind::Table => self.line(b'-', b"ERR reached lua stack limit"),
-            _ => self.put(if resp3 { b"_\r\n" } else { b"$-1\r\n" }),
+            _ => self.append(if resp3 { b"_\r\n" } else { b"$-1\r\n" }),
         }?;
         lua.set_top(index - 1);
         Ok(())
     }
 
-    fn table(&mut self, lua: Lua, table: i32, depth: usize) -> Written {
-        if let Some(written) = self.tagged(lua, table, depth) {
+    fn table(&mut self, lua: &mut Lua, table: i32, depth: usize) -> Written {
+        if let Some(written) = self.typed_table(lua, table, depth) {
             return written;
         }
-        let is_present = |position: &i32| {
-            lua.get_item(table, *position);
-            let kind = lua.kind(-1);
+        let mut length = 0;
+        while length < i32::MAX - 1 {
+            lua.get_item(table, length + 1);
+            let is_present = lua.kind(-1) != Kind::Nil;
             lua.pop(1);
-            kind != Kind::Nil
-        };
-        let length = (1..i32::MAX).take_while(is_present).last().unwrap_or(0);
+            if !is_present {
+                break;
+            }
+            length += 1;
+        }
         self.header(b'*', length)?;
         (1..=length).try_for_each(|position| {
             lua.get_item(table, position);
@@ -119,32 +122,33 @@ impl Writer<'_> {
         })
     }
 
-    /// Writes a table whose field names a reply type.
-    fn tagged(&mut self, lua: Lua, table: i32, depth: usize) -> Option<Written> {
-        let has = |name, kind| {
+    /// Writes a table such as `{err = ...}` or `{map = ...}`, or returns `None` for a plain array.
+    fn typed_table(&mut self, lua: &mut Lua, table: i32, depth: usize) -> Option<Written> {
+        let has = |lua: &mut Lua, name, kind| {
             lua.set_top(table);
             lua.get(table, name) == kind
         };
-        let written = if has("err", Kind::String) {
+        let written = if has(lua, "err", Kind::String) {
             let message = trim_line_ends(until_nul(lua.check_text(-1)));
             if depth == 0 {
-                self.outcome = Outcome::Error { counted: lua.get(table, COUNTED) == Kind::Boolean };
+                self.outcome =
+                    Outcome::Error { counted: lua.get(table, ALREADY_COUNTED) == Kind::Boolean };
             }
             self.line(b'-', message)
-        } else if has("ok", Kind::String) {
+        } else if has(lua, "ok", Kind::String) {
             self.line(b'+', until_nul(lua.check_text(-1)))
-        } else if has("double", Kind::Number) {
+        } else if has(lua, "double", Kind::Number) {
             self.typed_line(b',', format_f64(lua.number(-1), &mut FloatBuffer::default()).as_ref())
-        } else if has("big_number", Kind::String) {
+        } else if has(lua, "big_number", Kind::String) {
             self.typed_line(b'(', lua.check_text(-1))
-        } else if has("verbatim_string", Kind::Table)
+        } else if has(lua, "verbatim_string", Kind::Table)
             && lua.get(-1, "format") == Kind::String
             && lua.get(-2, "string") == Kind::String
         {
             self.verbatim(until_nul(lua.check_text(-2)), lua.check_text(-1))
-        } else if has("map", Kind::Table) {
+        } else if has(lua, "map", Kind::Table) {
             self.entries(lua, true, depth)
-        } else if has("set", Kind::Table) {
+        } else if has(lua, "set", Kind::Table) {
             self.entries(lua, false, depth)
         } else {
             lua.set_top(table);
@@ -160,10 +164,10 @@ impl Writer<'_> {
         let mut prefix = *b"   :";
         prefix[..3].iter_mut().zip(format).for_each(|(slot, byte)| *slot = *byte);
         self.header(b'=', text.len() + prefix.len())?;
-        [&prefix[..], text, b"\r\n"].iter().try_for_each(|part| self.put(part))
+        [&prefix[..], text, b"\r\n"].iter().try_for_each(|part| self.append(part))
     }
 
-    fn entries(&mut self, lua: Lua, is_map: bool, depth: usize) -> Written {
+    fn entries(&mut self, lua: &mut Lua, is_map: bool, depth: usize) -> Written {
         let table = lua.top();
         let count = lua.count_entries(table);
         match (self.resp, is_map) {
@@ -172,7 +176,7 @@ impl Writer<'_> {
         }?;
         lua.push_nil();
         while lua.next(table) {
-            lua.copy(-2);
+            lua.push_copy(-2);
             self.value(lua, depth + 1)?;
             if is_map { self.value(lua, depth + 1)? } else { lua.pop(1) }
         }
@@ -180,7 +184,7 @@ impl Writer<'_> {
     }
 }
 
-/// Out of range, Redis gives what x86's conversion does.
+/// Converts a number to an integer. One out of range becomes `i64::MIN`, as it does in Redis on x86.
 pub fn truncate(number: f64) -> i64 {
     if number < i64::MAX as f64 { number as i64 } else { i64::MIN }
 }

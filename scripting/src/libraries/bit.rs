@@ -4,12 +4,12 @@
 
 use crate::vm::{Lua, native};
 
-pub fn push_library(lua: Lua) {
+pub fn push_library(lua: &mut Lua) {
     lua.new_table(0, 12);
     lua.set_natives(&[
-        ("tobit", native!(|lua| answer(lua, bits(lua, 1)))),
-        ("bnot", native!(|lua| answer(lua, !bits(lua, 1)))),
-        ("bswap", native!(|lua| answer(lua, bits(lua, 1).swap_bytes()))),
+        ("tobit", native!(|lua| return_bits(lua, bits(lua, 1)))),
+        ("bnot", native!(|lua| return_bits(lua, !bits(lua, 1)))),
+        ("bswap", native!(|lua| return_bits(lua, bits(lua, 1).swap_bytes()))),
         ("band", native!(|lua| fold(lua, |left, right| left & right))),
         ("bor", native!(|lua| fold(lua, |left, right| left | right))),
         ("bxor", native!(|lua| fold(lua, |left, right| left ^ right))),
@@ -23,27 +23,27 @@ pub fn push_library(lua: Lua) {
 }
 
 /// Adding 2^52 + 2^51 rounds a number and leaves its low bits at the bottom of the mantissa.
-fn bits(lua: Lua, index: i32) -> u32 {
+fn bits(lua: &Lua, index: i32) -> u32 {
     (lua.check_number(index) + (3u64 << 51) as f64).to_bits() as u32
 }
 
-fn answer(lua: Lua, value: u32) -> i32 {
+fn return_bits(lua: &Lua, value: u32) -> i32 {
     lua.push_number((value as i32).into());
     1
 }
 
-fn fold(lua: Lua, combine: fn(u32, u32) -> u32) -> i32 {
-    answer(
+fn fold(lua: &Lua, combine: fn(u32, u32) -> u32) -> i32 {
+    return_bits(
         lua,
         (2..=lua.top()).rev().fold(bits(lua, 1), |value, index| combine(value, bits(lua, index))),
     )
 }
 
-fn shift(lua: Lua, operation: fn(u32, u32) -> u32) -> i32 {
-    answer(lua, operation(bits(lua, 1), bits(lua, 2)))
+fn shift(lua: &Lua, operation: fn(u32, u32) -> u32) -> i32 {
+    return_bits(lua, operation(bits(lua, 1), bits(lua, 2)))
 }
 
-fn tohex(lua: Lua) -> i32 {
+fn tohex(lua: &mut Lua) -> i32 {
     let value = bits(lua, 1);
     let width = if lua.top() < 2 { 8 } else { bits(lua, 2) as i32 };
     let alphabet = if width < 0 { b"0123456789ABCDEF" } else { b"0123456789abcdef" };

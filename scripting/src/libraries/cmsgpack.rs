@@ -9,7 +9,7 @@ use crate::vm::{Kind, Lua, native};
 const MAX_PACKED_DEPTH: i32 = 16;
 const NIL: u8 = 0xc0;
 
-pub fn push_library(lua: Lua) {
+pub fn push_library(lua: &mut Lua) {
     lua.new_table(0, 6);
     lua.set_natives(&[
         ("pack", native!(pack)),
@@ -26,7 +26,7 @@ pub fn push_library(lua: Lua) {
     }
 }
 
-fn pack(lua: Lua) -> i32 {
+fn pack(lua: &mut Lua) -> i32 {
     if lua.top() == 0 {
         lua.bad_argument(0, "MessagePack pack needs input.");
     }
@@ -35,7 +35,7 @@ fn pack(lua: Lua) -> i32 {
     }
     lua.start_text();
     for index in 1..=lua.top() {
-        lua.copy(index);
+        lua.push_copy(index);
         pack_value(lua, 0);
     }
     lua.push_text();
@@ -43,13 +43,13 @@ fn pack(lua: Lua) -> i32 {
 }
 
 /// Appends a tag and the low `size` bytes of `bits`.
-fn put(lua: Lua, tag: u8, bits: u64, size: usize) {
+fn put(lua: &Lua, tag: u8, bits: u64, size: usize) {
     lua.append(&[tag]);
     lua.append(&bits.to_be_bytes()[8 - size..]);
 }
 
 /// Appends a length in the short form, if it is under `short_limit`, or else in 16 or 32 bits.
-fn put_length(lua: Lua, length: usize, short_limit: usize, short_tag: u8, tag: u8) {
+fn put_length(lua: &Lua, length: usize, short_limit: usize, short_tag: u8, tag: u8) {
     match length {
         _ if length < short_limit => lua.append(&[short_tag | length as u8]),
         ..=0xffff => put(lua, tag, length as u64, 2),
@@ -58,7 +58,7 @@ fn put_length(lua: Lua, length: usize, short_limit: usize, short_tag: u8, tag: u
 }
 
 /// Appends and pops the value on top of the stack.
-fn pack_value(lua: Lua, depth: i32) {
+fn pack_value(lua: &mut Lua, depth: i32) {
     match lua.kind(-1) {
         Kind::Boolean => lua.append(&[0xc2 + u8::from(lua.truthy(-1))]),
         Kind::Number => pack_number(lua, lua.number(-1)),
@@ -76,7 +76,7 @@ fn pack_value(lua: Lua, depth: i32) {
     lua.pop(1);
 }
 
-fn pack_number(lua: Lua, number: f64) {
+fn pack_number(lua: &Lua, number: f64) {
     let integer = crate::to_resp::truncate(number);
     if integer as f64 != number {
         return match number as f32 {
@@ -98,9 +98,9 @@ fn pack_number(lua: Lua, number: f64) {
     put(lua, tag, integer as u64, size);
 }
 
-fn pack_table(lua: Lua, table: i32, depth: i32) {
+fn pack_table(lua: &mut Lua, table: i32, depth: i32) {
     let count = lua.count_entries(table);
-    if super::highest_position(lua, table) == Some(count) {
+    if super::max_array_index(lua, table) == Some(count) {
         put_length(lua, count, 16, 0x90, 0xdc);
         for position in 1..=count as i32 {
             lua.get_item(table, position);
@@ -111,15 +111,15 @@ fn pack_table(lua: Lua, table: i32, depth: i32) {
     put_length(lua, count, 16, 0x80, 0xde);
     lua.push_nil();
     while lua.next(table) {
-        lua.copy(-2);
+        lua.push_copy(-2);
         pack_value(lua, depth);
         pack_value(lua, depth);
     }
 }
 
 /// With no limit and no offset, returns every value. Otherwise the next offset comes first.
-fn unpack(lua: Lua, limit: i64, offset: i64) -> i32 {
-    let data = lua.check_text(1);
+fn unpack(lua: &mut Lua, limit: i64, offset: i64) -> i32 {
+    let data = lua.check_and_pin_text(1);
     let (limit, offset) = (limit as i32, offset as i32);
     if limit < 0 || offset < 0 {
         lua.fail(format_args!(
@@ -132,9 +132,9 @@ fn unpack(lua: Lua, limit: i64, offset: i64) -> i32 {
     };
     lua.set_top(1);
     let everything = limit == 0 && offset == 0;
-    let mut reader = Reader { lua, rest };
+    let mut reader = Reader { rest };
     while !reader.rest.is_empty() && (everything || lua.top() <= limit) {
-        reader.value(0);
+        reader.value(lua, 0);
     }
     if !everything {
         lua.push_number(if reader.rest.is_empty() {
@@ -148,62 +148,60 @@ fn unpack(lua: Lua, limit: i64, offset: i64) -> i32 {
 }
 
 struct Reader<'a> {
-    lua: Lua<'a>,
     rest: &'a [u8],
 }
 
 impl<'a> Reader<'a> {
-    fn take(&mut self, length: u64) -> &'a [u8] {
+    fn take(&mut self, lua: &Lua, length: u64) -> &'a [u8] {
         self.rest
             .split_off(..length as usize)
-            .unwrap_or_else(|| self.lua.fail("Missing bytes in input."))
+            .unwrap_or_else(|| lua.fail("Missing bytes in input."))
     }
 
-    fn unsigned(&mut self, size: u64) -> u64 {
-        self.take(size).iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+    fn unsigned(&mut self, lua: &Lua, size: u64) -> u64 {
+        self.take(lua, size).iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
     }
 
-    fn value(&mut self, depth: i32) {
-        let lua = self.lua;
+    fn value(&mut self, lua: &mut Lua, depth: i32) {
         if depth > MAX_DEPTH || !lua.reserve(3) {
             lua.fail("stack overflow (too many return values at once; use unpack_one or unpack_limit instead.)");
         }
-        match self.take(1)[0] {
+        match self.take(lua, 1)[0] {
             tag @ (..=0x7f | 0xe0..) => lua.push_number((tag as i8).into()),
             NIL => lua.push_nil(),
             tag @ (0xc2 | 0xc3) => lua.push_bool(tag == 0xc3),
-            0xca => lua.push_number(f32::from_bits(self.unsigned(4) as u32).into()),
-            0xcb => lua.push_number(f64::from_bits(self.unsigned(8))),
-            tag @ 0xcc..=0xcf => lua.push_number(self.unsigned(1 << (tag - 0xcc)) as f64),
+            0xca => lua.push_number(f32::from_bits(self.unsigned(lua, 4) as u32).into()),
+            0xcb => lua.push_number(f64::from_bits(self.unsigned(lua, 8))),
+            tag @ 0xcc..=0xcf => lua.push_number(self.unsigned(lua, 1 << (tag - 0xcc)) as f64),
             tag @ 0xd0..=0xd3 => {
                 let size = 1 << (tag - 0xd0);
                 let unused = 64 - 8 * size;
-                lua.push_number(((self.unsigned(size) << unused) as i64 >> unused) as f64);
+                lua.push_number(((self.unsigned(lua, size) << unused) as i64 >> unused) as f64);
             }
-            tag @ 0xa0..=0xbf => lua.push(self.take((tag & 0x1f).into())),
+            tag @ 0xa0..=0xbf => lua.push(self.take(lua, (tag & 0x1f).into())),
             tag @ 0xd9..=0xdb => {
-                let length = self.unsigned(1 << (tag - 0xd9));
-                lua.push(self.take(length));
+                let length = self.unsigned(lua, 1 << (tag - 0xd9));
+                lua.push(self.take(lua, length));
             }
-            tag @ 0x80..=0x9f => self.table((tag & 0xf).into(), tag < 0x90, depth),
+            tag @ 0x80..=0x9f => self.table(lua, (tag & 0xf).into(), tag < 0x90, depth),
             tag @ 0xdc..=0xdf => {
-                let count = self.unsigned(2 << (tag & 1));
-                self.table(count, tag >= 0xde, depth);
+                let count = self.unsigned(lua, 2 << (tag & 1));
+                self.table(lua, count, tag >= 0xde, depth);
             }
             _ => lua.fail("Bad data format in input."),
         }
     }
 
-    fn table(&mut self, count: u64, is_map: bool, depth: i32) {
-        self.lua.new_table(0, 0);
+    fn table(&mut self, lua: &mut Lua, count: u64, is_map: bool, depth: i32) {
+        lua.new_table(0, 0);
         for position in 1..=count {
             if is_map {
-                self.value(depth + 1)
+                self.value(lua, depth + 1)
             } else {
-                self.lua.push_number(position as f64)
+                lua.push_number(position as f64)
             }
-            self.value(depth + 1);
-            self.lua.raw_set(-3);
+            self.value(lua, depth + 1);
+            lua.raw_set(-3);
         }
     }
 }

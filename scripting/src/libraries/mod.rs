@@ -12,7 +12,7 @@ mod structs;
 use crate::vm::{Kind, Lua};
 
 /// Pushes a library's table.
-type Push = fn(Lua);
+type Push = fn(&mut Lua);
 
 pub const ALL: [(&str, Push); 4] = [
     ("bit", bit::push_library),
@@ -24,8 +24,8 @@ pub const ALL: [(&str, Push); 4] = [
 /// How deep encoders and decoders go, whatever a script configures.
 const MAX_DEPTH: i32 = 2000;
 
-/// The highest key of a table, if all of its keys are positive integers.
-fn highest_position(lua: Lua, table: i32) -> Option<usize> {
+/// Returns the highest key of a table, if all of its keys are positive integers.
+fn max_array_index(lua: &mut Lua, table: i32) -> Option<usize> {
     let mut highest = 0;
     lua.push_nil();
     while lua.next(table) {

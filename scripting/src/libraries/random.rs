@@ -11,7 +11,7 @@ const SEED_LOW_BITS: u64 = 0x330E;
 static SHARED_STATE: AtomicU64 = AtomicU64::new(0x1234_ABCD << 16 | SEED_LOW_BITS);
 
 /// Adds to the `math` table on top of the stack.
-pub fn install(lua: Lua) {
+pub fn install(lua: &mut Lua) {
     lua.set_natives(&[("random", native!(random)), ("randomseed", native!(randomseed))]);
 }
 
@@ -19,7 +19,7 @@ fn advance(state: u64) -> u64 {
     state.wrapping_mul(0x5_DEEC_E66D).wrapping_add(0xB) & ((1 << 48) - 1)
 }
 
-fn random(lua: Lua) -> i32 {
+fn random(lua: &mut Lua) -> i32 {
     let seeded = &lua.context().run.random_state;
     seeded.set(seeded.get().map(advance));
     let state =
@@ -42,7 +42,7 @@ fn random(lua: Lua) -> i32 {
     1
 }
 
-fn randomseed(lua: Lua) -> i32 {
+fn randomseed(lua: &mut Lua) -> i32 {
     let seed = u64::from(lua.check_integer(1) as u32);
     lua.context().run.random_state.set(Some(seed << 16 | SEED_LOW_BITS));
     0

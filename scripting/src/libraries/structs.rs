@@ -8,7 +8,7 @@ use crate::vm::{Lua, native};
 
 const MAX_INTEGER_BYTES: usize = 32;
 
-pub fn push_library(lua: Lua) {
+pub fn push_library(lua: &mut Lua) {
     lua.new_table(0, 3);
     lua.set_natives(&[
         ("pack", native!(pack)),
@@ -18,7 +18,6 @@ pub fn push_library(lua: Lua) {
 }
 
 struct Format<'a> {
-    lua: Lua<'a>,
     rest: &'a [u8],
     big_endian: bool,
     alignment: usize,
@@ -34,29 +33,28 @@ struct Field {
 }
 
 impl<'a> Format<'a> {
-    fn new(lua: Lua<'a>) -> Self {
+    fn new(lua: &mut Lua<'a>) -> Self {
         Self {
-            lua,
-            rest: until_nul(lua.check_text(1)),
+            rest: until_nul(lua.check_and_pin_text(1)),
             big_endian: cfg!(target_endian = "big"),
             alignment: 1,
             lenient: false,
         }
     }
 
-    fn number(&mut self, default: usize) -> usize {
+    fn number(&mut self, lua: &Lua, default: usize) -> usize {
         let (digits, rest) =
             self.rest.split_at(self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
         self.rest = rest;
         let value = digits.iter().try_fold(0i32, |value, digit| {
             value.checked_mul(10)?.checked_add((digit - b'0').into())
         });
-        let value = value.unwrap_or_else(|| self.lua.fail("integral size overflow"));
+        let value = value.unwrap_or_else(|| lua.fail("integral size overflow"));
         if digits.is_empty() { default } else { value as usize }
     }
 
     /// The next field, for a record that has reached `offset`.
-    fn next(&mut self, offset: usize) -> Option<Field> {
+    fn next(&mut self, lua: &Lua, offset: usize) -> Option<Field> {
         loop {
             let code = *self.rest.split_off_first()?;
             let size = match code {
@@ -65,15 +63,15 @@ impl<'a> Format<'a> {
                 b'f' => 4,
                 b'l' | b'L' | b'T' | b'd' => 8,
                 b's' => 0,
-                b'c' => self.number(1),
-                b'i' | b'I' => self.number(4),
+                b'c' => self.number(lua, 1),
+                b'i' | b'I' => self.number(lua, 4),
                 _ => {
-                    self.set_option(code);
+                    self.set_option(lua, code);
                     continue;
                 }
             };
             if code != b'c' && size > MAX_INTEGER_BYTES {
-                self.lua.fail(format_args!(
+                lua.fail(format_args!(
                     "integral size {size} is larger than limit of {MAX_INTEGER_BYTES}"
                 ));
             }
@@ -86,31 +84,29 @@ impl<'a> Format<'a> {
         }
     }
 
-    fn set_option(&mut self, code: u8) {
+    fn set_option(&mut self, lua: &Lua, code: u8) {
         match code {
             b' ' => {}
             _ if self.lenient && code.is_ascii_alphanumeric() => {}
             b'<' | b'>' => self.big_endian = code == b'>',
             b'!' => {
-                self.alignment = self.number(8);
+                self.alignment = self.number(lua, 8);
                 if !self.alignment.is_power_of_two() {
-                    self.lua.fail(format_args!("alignment {} is not a power of 2", self.alignment));
+                    lua.fail(format_args!("alignment {} is not a power of 2", self.alignment));
                 }
             }
-            _ => self
-                .lua
-                .bad_argument(1, format_args!("invalid format option '{}'", char::from(code))),
+            _ => lua.bad_argument(1, format_args!("invalid format option '{}'", char::from(code))),
         }
     }
 }
 
-fn pack(lua: Lua) -> i32 {
+fn pack(lua: &mut Lua) -> i32 {
     let mut format = Format::new(lua);
     let (mut offset, mut argument) = (0, 1);
-    // A missing argument reads as nil, and the first one ends the call.
+    // As in Redis, the error for a missing argument then says "got nil", not "got no value".
     lua.push_nil();
     lua.start_text();
-    while let Some(Field { code, mut size, padding }) = format.next(offset) {
+    while let Some(Field { code, mut size, padding }) = format.next(lua, offset) {
         lua.append(&[0; MAX_INTEGER_BYTES][..padding]);
         argument += i32::from(code != b'x');
         match code {
@@ -150,21 +146,21 @@ fn pack(lua: Lua) -> i32 {
     1
 }
 
-fn unpack(lua: Lua) -> i32 {
+fn unpack(lua: &mut Lua) -> i32 {
     let mut format = Format::new(lua);
-    let data = lua.check_text(2);
+    let data = lua.check_and_pin_text(2);
     let start = lua.optional_integer(3, 1) as usize;
     let mut offset =
         start.checked_sub(1).unwrap_or_else(|| lua.bad_argument(3, "offset must be 1 or greater"));
     lua.set_top(2);
-    let read = |offset: usize, size: usize| {
+    let read = |lua: &Lua, offset: usize, size: usize| {
         data.get(offset..)
             .and_then(|rest| rest.get(..size))
             .unwrap_or_else(|| lua.bad_argument(2, "data string too short"))
     };
-    while let Some(Field { code, mut size, padding }) = format.next(offset) {
+    while let Some(Field { code, mut size, padding }) = format.next(lua, offset) {
         offset = offset.saturating_add(padding);
-        let bytes = read(offset, size);
+        let bytes = read(lua, offset, size);
         if !lua.reserve(2) {
             lua.fail("stack overflow (too many results)");
         }
@@ -176,13 +172,13 @@ fn unpack(lua: Lua) -> i32 {
                 }
                 size = truncate(lua.number(-1)) as usize;
                 lua.pop(1);
-                lua.push(read(offset, size));
+                lua.push(read(lua, offset, size));
             }
             b'c' => lua.push(bytes),
             b's' => {
                 let length = memchr::memchr(0, &data[offset..])
                     .unwrap_or_else(|| lua.fail("unfinished string in data"));
-                lua.push(read(offset, length));
+                lua.push(read(lua, offset, length));
                 size = length + 1;
             }
             _ => lua.push_number(decode_number(code, bytes, format.big_endian)),
@@ -206,10 +202,10 @@ fn decode_number(code: u8, bytes: &[u8], big_endian: bool) -> f64 {
     }
 }
 
-fn size(lua: Lua) -> i32 {
+fn size(lua: &mut Lua) -> i32 {
     let mut format = Format { lenient: true, ..Format::new(lua) };
     let mut offset = 0;
-    while let Some(Field { code, size, padding }) = format.next(offset) {
+    while let Some(Field { code, size, padding }) = format.next(lua, offset) {
         match (code, size) {
             (b's', _) => lua.bad_argument(1, "option 's' has no fixed size"),
             (b'c', 0) => lua.bad_argument(1, "option 'c0' has no fixed size"),

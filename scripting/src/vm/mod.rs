@@ -1,15 +1,20 @@
 //! A Lua state: its memory, its protected entry point, and the way back to the host.
 //!
-//! Invariant: Lua raises errors with `longjmp`, and any operation on a [`Lua`] may raise one, if
-//! only for lack of memory. So code that holds a `Lua` owns nothing with a destructor and holds no
-//! `RefCell` borrow across such an operation. What it must build lives in the [`Context`], or
-//! outside [`Vm::enter`].
+//! All of the crate's calls to C are in this module. The methods of [`Lua`] check what those calls
+//! require, so they are safe. One rule cannot be checked, and it makes the two functions that hand
+//! out a `Lua` `unsafe`: see [`Vm::enter`].
 //!
 //! This is built on mlua's C bindings, because its safe layer pays for a protected call and a
 //! registry reference per value.
 #![allow(unsafe_code)]
 
+mod calls;
+mod errors;
+mod frame;
+mod scratch;
 mod stack;
+#[cfg(test)]
+mod tests;
 
 use std::alloc::{self, Layout};
 use std::cell::{Cell, RefCell, UnsafeCell};
@@ -23,31 +28,17 @@ use crate::functions::Function;
 use crate::host::Host;
 use crate::libraries::cjson::JsonSettings;
 use crate::run::RunState;
-pub use stack::{GLOBALS, Kind, Lua, REGISTRY, Slot, upvalue};
+pub use calls::Native;
+pub(crate) use calls::native;
+pub use stack::{GLOBALS, Kind, Lua, REGISTRY, Reference, upvalue};
 
-const INSTRUCTIONS_PER_POLL: c_int = 100_000;
+const INSTRUCTIONS_PER_HOOK: c_int = 100_000;
 const ALIGNMENT: usize = 8;
 const KEPT_TEXT_BYTES: usize = 1 << 20;
 
-/// A function that Lua can call.
-pub type Native = ffi::lua_CFunction;
 pub type RawState = *mut ffi::lua_State;
 
-/// Makes a [`Native`] of a `fn(Lua) -> i32`, which returns how many results it pushed.
-macro_rules! native {
-    ($function:expr) => {{
-        #[allow(unsafe_code)]
-        unsafe extern "C-unwind" fn entry(state: $crate::vm::RawState) -> i32 {
-            let function: fn($crate::vm::Lua<'_>) -> i32 = $function;
-            // SAFETY: only Lua calls this, in protected mode, with a thread of a `Vm`.
-            function(unsafe { $crate::vm::Lua::from_raw(state) })
-        }
-        entry as $crate::vm::Native
-    }};
-}
-pub(crate) use native;
-
-type Job<'a> = dyn FnMut(Lua<'_>) + 'a;
+type Job<'a> = dyn FnMut(&mut Lua<'_>) + 'a;
 
 /// The Rust side of a Lua state.
 #[derive(Default)]
@@ -60,7 +51,8 @@ pub struct Context {
     limit: Cell<usize>,
     out_of_memory: Cell<bool>,
     text: UnsafeCell<Vec<u8>>,
-    arguments: UnsafeCell<Vec<&'static [u8]>>,
+    /// Always empty: only its capacity is kept.
+    strings: Cell<Vec<&'static [u8]>>,
     host: Cell<Option<NonNull<dyn Host>>>,
     job: Cell<Option<NonNull<Job<'static>>>>,
 }
@@ -75,11 +67,15 @@ pub struct Vm {
 unsafe impl Send for Vm {}
 
 impl Vm {
-    /// Creates a state and lets `set_up` fill it. The limit applies from then on.
-    pub fn new(
+    /// Creates a state with the standard libraries, and lets `set_up` fill it. The limit applies from
+    /// then on.
+    ///
+    /// # Safety
+    /// `set_up` must keep the rule of [`Self::enter`].
+    pub unsafe fn new(
         memory_limit: usize,
         json: Arc<JsonSettings>,
-        mut set_up: impl FnMut(Lua<'_>),
+        mut set_up: impl FnMut(&mut Lua<'_>),
     ) -> Self {
         let context = NonNull::from(Box::leak(Box::new(Context { json, ..Context::default() })));
         // SAFETY: the context outlives the state (see `drop`). With no limit yet, these calls fail
@@ -90,11 +86,13 @@ impl Vm {
             assert!(!state.is_null(), "no memory for a Lua state");
             // The entry point stays at the bottom of the stack, so that entering allocates nothing.
             ffi::lua_pushcfunction(state, run_job);
-            ffi::lua_sethook(state, Some(poll), ffi::LUA_MASKCOUNT, INSTRUCTIONS_PER_POLL);
+            ffi::lua_sethook(state, Some(hook), ffi::LUA_MASKCOUNT, INSTRUCTIONS_PER_HOOK);
             state
         };
         let mut vm = Self { state, context };
-        vm.enter(None, &mut set_up).expect("setting up a Lua state cannot fail");
+        vm.run_unlimited(&mut |lua| lua.open_standard_libraries());
+        // SAFETY: the caller's promise.
+        unsafe { vm.enter(None, &mut set_up) }.expect("setting up a Lua state cannot fail");
         vm.context().limit.set(memory_limit.min(isize::MAX as usize / 2));
         vm
     }
@@ -108,22 +106,36 @@ impl Vm {
         self.context().used.get()
     }
 
-    /// Lets a kept value be collected.
-    pub fn release(&mut self, slot: Slot) {
-        let limit = self.context().limit.replace(usize::MAX);
-        self.protect(&mut |lua| lua.release(slot)).expect("releasing has no limit");
-        self.context().limit.set(limit);
+    /// Lets a referenced value be collected.
+    pub fn release(&mut self, reference: Reference) {
+        self.run_unlimited(&mut |lua| lua.release(reference));
     }
 
     /// Collects a little. Left alone, Lua waits until its memory has doubled.
     pub fn collect_some(&mut self) {
+        self.run_unlimited(&mut |lua| lua.step_collector(2));
+    }
+
+    /// Runs one of this module's own jobs, which can fail only for lack of memory.
+    fn run_unlimited(&self, job: &mut Job<'_>) {
         let limit = self.context().limit.replace(usize::MAX);
-        self.protect(&mut |lua| lua.step_collector(2)).expect("collecting has no limit");
+        self.protect(job).expect("there is no limit on memory");
         self.context().limit.set(limit);
     }
 
     /// Runs `job` in protected mode, and returns the text of any error that it raised.
-    pub fn enter(&mut self, host: Option<&mut dyn Host>, job: &mut Job<'_>) -> Result<(), Vec<u8>> {
+    ///
+    /// # Safety
+    /// Lua raises an error with `longjmp`, which runs no destructors, and any method of [`Lua`] may
+    /// raise one, if only for lack of memory. So `job`, and every native that it gives to the state,
+    /// must not own a value with a destructor, such as a `Vec` or a `RefCell`'s guard, during a call
+    /// that can raise. What they build belongs in the [`Context`], or outside `job`. Nor may they use
+    /// the `Lua` of another state.
+    pub unsafe fn enter(
+        &mut self,
+        host: Option<&mut dyn Host>,
+        job: &mut Job<'_>,
+    ) -> Result<(), Vec<u8>> {
         let context = self.context();
         context.run.reset();
         // SAFETY: only lifetimes are erased, and both pointers are cleared below.
@@ -135,14 +147,12 @@ impl Vm {
         if context.run.killed.get() {
             // SAFETY: the state is live, and setting a hook cannot raise.
             unsafe {
-                ffi::lua_sethook(self.state, Some(poll), ffi::LUA_MASKCOUNT, INSTRUCTIONS_PER_POLL)
+                ffi::lua_sethook(self.state, Some(hook), ffi::LUA_MASKCOUNT, INSTRUCTIONS_PER_HOOK)
             };
         }
         if context.out_of_memory.take() || context.run.tuned_collector.get() {
             // Lua 5.1 does not collect when an allocation fails. Collecting itself allocates.
-            let limit = context.limit.replace(usize::MAX);
-            self.protect(&mut |lua| lua.reset_collector()).expect("collecting has no limit");
-            context.limit.set(limit);
+            self.run_unlimited(&mut |lua| lua.reset_collector());
         }
         // SAFETY: no job is running, so nothing borrows the buffer.
         let text = unsafe { &mut *context.text.get() };
@@ -163,9 +173,14 @@ impl Vm {
                 return Ok(());
             }
             context.job.set(None);
-            let lua = Lua::from_raw(self.state);
-            let message = lua.string(-1).unwrap_or(b"unknown error").to_vec();
-            lua.pop(1);
+            let mut message = b"unknown error".as_slice();
+            if ffi::lua_type(self.state, -1) == ffi::LUA_TSTRING {
+                let mut length = 0;
+                let bytes = ffi::lua_tolstring(self.state, -1, &mut length);
+                message = std::slice::from_raw_parts(bytes.cast(), length);
+            }
+            let message = message.to_vec();
+            ffi::lua_pop(self.state, 1);
             Err(message)
         }
     }
@@ -182,25 +197,29 @@ impl Drop for Vm {
 }
 
 unsafe extern "C-unwind" fn run_job(state: RawState) -> c_int {
-    // SAFETY: only `protect` calls this, in protected mode, while the job it stored is borrowed.
+    // SAFETY: only `protect` has Lua call this, while the job that it stored is borrowed.
     unsafe {
-        let lua = Lua::from_raw(state);
-        if let Some(mut job) = lua.context().job.take() {
-            job.as_mut()(lua);
-        }
+        Lua::run_native(state, |lua| {
+            if let Some(mut job) = lua.context.job.take() {
+                job.as_mut()(lua);
+            }
+            0
+        })
     }
-    0
 }
 
-unsafe extern "C-unwind" fn poll(state: RawState, _: *mut ffi::lua_Debug) {
-    // SAFETY: hooks run only while Lua code does, which is inside `protect`.
-    let lua = unsafe { Lua::from_raw(state) };
-    let killed = &lua.context().run.killed;
-    if killed.get() || lua.with_host(0, |host, _| host.interrupted()) {
-        killed.set(true);
+/// Lua calls this every so many instructions, to let the host end the script.
+unsafe extern "C-unwind" fn hook(state: RawState, _: *mut ffi::lua_Debug) {
+    // SAFETY: hooks run only while Lua code does, which is inside `protect`. The frame is that code's,
+    // and the handle only reaches the host and raises.
+    let mut lua = unsafe { Lua::from_raw(state) };
+    let context = lua.context;
+    let is_interrupted = |lua: &mut Lua<'_>| lua.with_host(|_, host| host.interrupted());
+    if context.run.killed.get() || context.host.get().is_some() && is_interrupted(&mut lua) {
+        context.run.killed.set(true);
         // SAFETY: the thread is live. Failing at every instruction defeats any `pcall`.
-        unsafe { ffi::lua_sethook(state, Some(poll), ffi::LUA_MASKCOUNT, 1) };
-        crate::run::raise_killed(lua);
+        unsafe { ffi::lua_sethook(state, Some(hook), ffi::LUA_MASKCOUNT, 1) };
+        lua.raise_error_table(crate::run::kill_message(context));
     }
 }
 
@@ -238,85 +257,8 @@ unsafe extern "C" fn allocate(
 }
 
 impl<'a> Lua<'a> {
-    /// Lends the host and the first `count` values, which must be strings. `action` may push
-    /// values, but must not run Lua code or come back here.
-    pub fn with_host<T>(self, count: i32, action: impl FnOnce(&mut dyn Host, &[&[u8]]) -> T) -> T {
-        let context = self.context();
-        let Some(mut host) = context.host.get() else { self.fail("no script is running") };
-        // SAFETY: `enter` borrows the host for as long as the pointer is set. Pushing runs no Lua
-        // code, since scripts cannot create finalizers, so these are the only borrows. The strings
-        // stay on the stack during `action`, and stale slices are cleared unread.
-        unsafe {
-            let arguments = &mut *context.arguments.get();
-            arguments.clear();
-            for index in 1..=count {
-                arguments.push(&*ptr::from_ref(self.string(index).unwrap_or_default()));
-            }
-            action(host.as_mut(), arguments)
-        }
+    #[inline]
+    pub fn context(&self) -> &'a Context {
+        self.context
     }
-
-    /// Starts a new string in the state's one scratch buffer.
-    pub fn start_text(self) {
-        // SAFETY: no borrow of the buffer outlives a method of `Lua`.
-        unsafe { (*self.context().text.get()).clear() }
-    }
-
-    pub fn append(self, bytes: &[u8]) {
-        let context = self.context();
-        // SAFETY: as in `start_text`.
-        let text = unsafe { &mut *context.text.get() };
-        if text.len() + bytes.len() > context.limit.get() {
-            self.fail("not enough memory");
-        }
-        text.extend_from_slice(bytes);
-    }
-
-    /// Appends a number as C's `%.*g` prints it.
-    pub fn append_number(self, number: f64, precision: i32) {
-        let mut digits = [0u8; 40];
-        // SAFETY: the format matches its arguments, and `snprintf` stays within the size given.
-        let length = unsafe {
-            libc::snprintf(
-                digits.as_mut_ptr().cast(),
-                digits.len(),
-                c"%.*g".as_ptr(),
-                precision,
-                number,
-            )
-        };
-        self.append(&digits[..(length as usize).min(digits.len() - 1)]);
-    }
-
-    /// Pushes what was appended since `start_text`.
-    pub fn push_text(self) {
-        // SAFETY: as in `start_text`; pushing does not touch the buffer.
-        self.push(unsafe { &*self.context().text.get() });
-    }
-}
-
-#[test]
-fn long_strings_that_differ_in_a_few_bytes_get_different_hashes() {
-    const RECORDS: usize = 20_000;
-    let mut hashes = std::collections::HashSet::new();
-    Vm::new(usize::MAX, Arc::default(), |lua| {
-        let mut record = [b'x'; 340];
-        for number in 0..RECORDS {
-            let mut digits = itoa::Buffer::new();
-            let digits = digits.format(1_000_000 + number).as_bytes();
-            record[7..14].copy_from_slice(digits);
-            lua.push(record);
-            let bytes = lua.check_text(-1).as_ptr().addr();
-            // SAFETY: a string's header lies just before its bytes, and ends with a hash of four
-            // bytes and the length. `allocate` handed the block to C, which exposed it.
-            let (hash, length) = unsafe {
-                let length = ptr::with_exposed_provenance::<usize>(bytes).sub(1);
-                (length.cast::<u32>().sub(1).read(), length.read())
-            };
-            assert_eq!(length, record.len());
-            hashes.insert(hash);
-            lua.pop(1);
-        }
-    });
-    assert!(hashes.len() > RECORDS * 9 / 10, "{} hashes", hashes.len());
 }

@@ -1,31 +1,32 @@
-//! The stack of a running Lua thread.
+//! The stack frame of a Rust function that Lua has called.
 //!
-//! Invariant: a `Lua` exists only in protected mode, so raising an error is always possible.
+//! Lua's C API checks nothing. Each method here checks what its call requires, and panics on a bad
+//! index, a value of the wrong type or a pop from an empty frame. A push makes its own room.
 //!
-//! Its users keep Lua's stack discipline, which the types do not check: indices are valid, raw
-//! table operations are given tables, more than 20 slots are reserved first, and a string is read
-//! only while its value is on the stack. Debug builds of Lua assert the first three.
+//! A string's bytes live only while the string is on the stack. So a method that only reads or pushes
+//! takes `&self`, and one that can remove a value takes `&mut self`, which ends the borrow of any
+//! string. A string that must outlast such calls is *pinned*, and removing it then panics.
+//!
+//! Invariant: a `Lua` is the only handle to its frame, and exists only in protected mode, where
+//! raising an error is always possible.
 
 use std::ffi::{CStr, c_int};
-use std::marker::PhantomData;
-use std::{fmt, mem, ptr, slice};
+use std::{ptr, slice};
 
 use mlua_sys::lua51::{lauxlib as aux, lua as ffi};
 
-use super::{Context, Native, RawState};
+use super::{Context, Native, RawState, frame};
 
 pub const REGISTRY: i32 = ffi::LUA_REGISTRYINDEX;
 pub const GLOBALS: i32 = ffi::LUA_GLOBALSINDEX;
 
-/// Far below the 2 GiB at which the lexer's count of a long bracket's `=` signs overflows
-/// (CVE-2025-46819).
-const MAX_SOURCE_BYTES: usize = 64 << 20;
-
-pub const fn upvalue(number: i32) -> i32 {
-    ffi::lua_upvalueindex(number)
+/// The pseudo-index of one of the running function's upvalues, counted from 1.
+pub const fn upvalue(number: u8) -> i32 {
+    ffi::lua_upvalueindex(number as i32)
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// A value's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Nil,
     Boolean,
@@ -38,114 +39,98 @@ pub enum Kind {
     Thread,
 }
 
-/// A value kept in the registry.
+/// A key in the registry, which keeps a value from being collected. A stale one finds another value.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Slot(c_int);
+pub struct Reference(c_int);
 
-#[derive(Clone, Copy)]
+/// An index counts from 1 at the bottom of the frame, or from -1 at its top. Methods that only read
+/// also take a pseudo-index, or a positive one past the top, where they find nil.
 pub struct Lua<'a> {
-    state: RawState,
-    frame: PhantomData<&'a Context>,
+    pub(super) state: RawState,
+    pub(super) context: &'a Context,
+    /// So many values at the bottom of the frame may not be removed or replaced.
+    pub(super) pinned: i32,
+    /// While it is, no Lua code may run: that could borrow the host again.
+    pub(super) is_host_borrowed: bool,
 }
 
-/// Declares methods that are one call to the C API.
-macro_rules! forward {
-    ($state:ident; $($(#[$doc:meta])* fn $name:ident($($argument:ident: $kind:ty),*) $(-> $result:ty)? = $call:expr;)*) => {
-        $($(#[$doc])*
-        #[inline]
-        pub fn $name(self, $($argument: $kind),*) $(-> $result)? {
-            let $state = self.state;
-            // SAFETY: the thread is live and protected, and callers keep the module's discipline.
-            unsafe { $call }
-        })*
-    };
-}
-
-impl<'a> Lua<'a> {
-    /// # Safety
-    /// `state` must be a thread of a `Vm` that lives for `'a`, and be in protected mode.
-    pub unsafe fn from_raw(state: RawState) -> Self {
-        Self { state, frame: PhantomData }
+/// The checks.
+impl Lua<'_> {
+    /// How many values the frame holds, which is also the index of the last.
+    #[inline]
+    pub fn top(&self) -> i32 {
+        // SAFETY: the thread is live while it has a handle.
+        unsafe { frame::len(self.state) }
     }
 
-    forward! { state;
-        fn top() -> i32 = ffi::lua_gettop(state);
-        fn set_top(index: i32) = ffi::lua_settop(state, index);
-        fn pop(count: i32) = ffi::lua_pop(state, count);
-        fn copy(index: i32) = ffi::lua_pushvalue(state, index);
-        fn insert(index: i32) = ffi::lua_insert(state, index);
-        fn replace(index: i32) = ffi::lua_replace(state, index);
-        fn remove(index: i32) = ffi::lua_remove(state, index);
-        fn reserve(count: i32) -> bool = ffi::lua_checkstack(state, count) != 0;
-        fn push_nil() = ffi::lua_pushnil(state);
-        fn push_null() = ffi::lua_pushlightuserdata(state, ptr::null_mut());
-        fn push_bool(value: bool) = ffi::lua_pushboolean(state, value.into());
-        fn push_number(value: f64) = ffi::lua_pushnumber(state, value);
-        fn push_bytes(bytes: &[u8]) = ffi::lua_pushlstring_(state, if bytes.is_empty() { c"".as_ptr() } else { bytes.as_ptr().cast() }, bytes.len());
-        /// Pops `upvalues` values into a new closure.
-        fn push_native(function: Native, upvalues: i32) = ffi::lua_pushcclosure(state, function, upvalues);
-        fn new_table(items: i32, fields: i32) = ffi::lua_createtable(state, items, fields);
-        fn truthy(index: i32) -> bool = ffi::lua_toboolean(state, index) != 0;
-        fn same(left: i32, right: i32) -> bool = ffi::lua_rawequal(state, left, right) != 0;
-        fn is_numeric(index: i32) -> bool = ffi::lua_isnumber(state, index) != 0;
-        fn number(index: i32) -> f64 = ffi::lua_tonumber(state, index);
-        fn length(index: i32) -> usize = ffi::lua_objlen(state, index);
-        fn type_name(index: i32) -> &'static str = CStr::from_ptr(aux::luaL_typename(state, index)).to_str().unwrap_or("?");
-        fn raw_get(table: i32) = ffi::lua_rawget_(state, table);
-        fn raw_set(table: i32) = ffi::lua_rawset(state, table);
-        fn get_item(table: i32, position: i32) = ffi::lua_rawgeti_(state, table, position);
-        fn set_item(table: i32, position: i32) = ffi::lua_rawseti_(state, table, position);
-        fn next(table: i32) -> bool = ffi::lua_next(state, table) != 0;
-        fn push_metatable(index: i32) -> bool = ffi::lua_getmetatable(state, index) != 0;
-        fn set_metatable(index: i32) = { ffi::lua_setmetatable(state, index); };
-        fn concat(count: i32) = ffi::lua_concat(state, count);
-        fn call(arguments: i32, results: i32) = ffi::lua_call(state, arguments, results);
-        /// Calls in protected mode. -1 keeps all results, and a handler of 0 is none.
-        fn try_call(arguments: i32, results: i32, handler: i32) -> bool = ffi::lua_pcall(state, arguments, results, handler) == 0;
-        fn check_any(index: i32) = aux::luaL_checkany(state, index);
-        fn check_table(index: i32) = aux::luaL_checktype(state, index, ffi::LUA_TTABLE);
-        fn check_function(index: i32) = aux::luaL_checktype(state, index, ffi::LUA_TFUNCTION);
-        fn check_number(index: i32) -> f64 = aux::luaL_checknumber(state, index);
-        fn check_integer(index: i32) -> i64 = aux::luaL_checkinteger(state, index);
-        fn optional_integer(index: i32, default: i64) -> i64 = aux::luaL_optinteger(state, index, default);
-        /// Pops a value into the registry.
-        fn keep() -> Slot = Slot(aux::luaL_ref(state, REGISTRY));
-        fn push_kept(slot: Slot) = ffi::lua_rawgeti_(state, REGISTRY, slot.0);
-        fn release(slot: Slot) = aux::luaL_unref(state, REGISTRY, slot.0);
-        /// Raises the value on top of the stack.
-        fn raise() -> ! = ffi::lua_error(state);
-        /// Pushes the script's position, as in `user_script:1: `.
-        fn push_position() = aux::luaL_where(state, 1);
-        /// Does the collector's work for so many kilobytes of allocation.
-        fn step_collector(kilobytes: i32) = { ffi::lua_gc(state, ffi::LUA_GCSTEP, kilobytes); };
-        /// Undoes any tuning, and collects everything.
-        fn reset_collector() = for (option, value) in [(ffi::LUA_GCSETPAUSE, 200), (ffi::LUA_GCSETSTEPMUL, 200), (ffi::LUA_GCCOLLECT, 0)] {
-            ffi::lua_gc(state, option, value);
-        };
-        /// Opens the base, coroutine, table, string, math and os libraries, unrestricted.
-        fn open_standard_libraries() = for open in [mlua_sys::luaopen_base, mlua_sys::luaopen_table, mlua_sys::luaopen_string, mlua_sys::luaopen_math, mlua_sys::luaopen_os] {
-            ffi::lua_pushcfunction(state, open);
-            ffi::lua_call(state, 0, 0);
-        };
-        /// Runs the C function in upvalue 1, which has no upvalues itself, in the current frame.
-        fn delegate() -> i32 = ffi::lua_tocfunction(state, upvalue(1)).map_or(0, |function| function(state));
+    /// Returns a positive index or a pseudo-index, for which Lua reads within bounds.
+    #[inline]
+    pub(super) fn absolute(&self, index: i32) -> i32 {
+        if index > 0 || index <= REGISTRY {
+            return index;
+        }
+        let absolute = self.top() + index + 1;
+        assert!(index != 0 && absolute > 0, "the index is outside the frame");
+        absolute
+    }
+
+    /// Returns the absolute index of a table.
+    #[inline]
+    fn table(&self, index: i32) -> i32 {
+        let index = self.absolute(index);
+        assert!(self.kind(index) == Kind::Table, "the value is not a table");
+        index
+    }
+
+    /// Returns the positive index of a value that may be moved or replaced, as may all above it.
+    #[inline]
+    fn unpinned(&self, index: i32) -> i32 {
+        let index = self.absolute(index);
+        assert!(index > self.pinned && index <= self.top(), "the value is pinned or absent");
+        index
     }
 
     #[inline]
-    pub fn context(self) -> &'a Context {
-        let mut context = ptr::null_mut();
-        // SAFETY: every `Vm` gives its context to its allocator, and outlives `'a`.
-        unsafe {
-            ffi::lua_getallocf(self.state, &mut context);
-            &*context.cast()
+    pub(super) fn assert_removable(&self, count: i32) {
+        assert!(count >= 0 && count <= self.top() - self.pinned, "the values are pinned or absent");
+    }
+
+    /// Raises an error if the frame cannot take `count` more values.
+    #[inline]
+    pub(super) fn make_room(&self, count: i32) {
+        // SAFETY: the thread is live.
+        if unsafe { frame::room(self.state) } < count {
+            self.grow(count);
         }
     }
 
-    /// A missing argument counts as nil.
+    #[cold]
+    fn grow(&self, count: i32) {
+        if !self.reserve(count) {
+            self.fail("stack overflow");
+        }
+    }
+
+    /// Makes room for `count` more values, or returns false if the frame would pass Lua's limit.
     #[inline]
-    pub fn kind(self, index: i32) -> Kind {
-        // SAFETY: the thread is live.
-        match unsafe { ffi::lua_type(self.state, index) } {
+    pub fn reserve(&self, count: i32) -> bool {
+        // SAFETY: the call takes any count. It may move the stack, into which nothing here points.
+        unsafe { ffi::lua_checkstack(self.state, count) != 0 }
+    }
+}
+
+/// Reading.
+impl<'a> Lua<'a> {
+    #[inline]
+    pub fn kind(&self, index: i32) -> Kind {
+        let tag = match self.absolute(index) {
+            // SAFETY: it is a pseudo-index, and a C function is running, whose upvalues Lua counts.
+            index @ ..0 => unsafe { ffi::lua_type(self.state, index) },
+            index if index > self.top() => ffi::LUA_TNONE,
+            // SAFETY: the index is in the frame.
+            index => unsafe { frame::type_tag(self.state, index) },
+        };
+        match tag {
             ffi::LUA_TBOOLEAN => Kind::Boolean,
             ffi::LUA_TLIGHTUSERDATA => Kind::Null,
             ffi::LUA_TNUMBER => Kind::Number,
@@ -157,65 +142,265 @@ impl<'a> Lua<'a> {
         }
     }
 
+    #[inline]
+    pub fn truthy(&self, index: i32) -> bool {
+        // SAFETY: the call takes a value of any type, and the index is checked.
+        unsafe { ffi::lua_toboolean(self.state, self.absolute(index)) != 0 }
+    }
+
+    pub fn raw_equal(&self, left: i32, right: i32) -> bool {
+        // SAFETY: as in `truthy`.
+        unsafe { ffi::lua_rawequal(self.state, self.absolute(left), self.absolute(right)) != 0 }
+    }
+
+    /// Whether the value is a number, or a string that reads as one.
+    pub fn is_numeric(&self, index: i32) -> bool {
+        // SAFETY: as in `truthy`.
+        unsafe { ffi::lua_isnumber(self.state, self.absolute(index)) != 0 }
+    }
+
+    /// 0 unless the value is numeric.
+    #[inline]
+    pub fn number(&self, index: i32) -> f64 {
+        // SAFETY: as in `truthy`.
+        unsafe { ffi::lua_tonumber(self.state, self.absolute(index)) }
+    }
+
+    /// What `#` gives, without metamethods.
+    pub fn length(&self, index: i32) -> usize {
+        // SAFETY: as in `truthy`.
+        unsafe { ffi::lua_objlen(self.state, self.absolute(index)) }
+    }
+
+    pub fn type_name(&self, index: i32) -> &'static str {
+        // SAFETY: as in `truthy`, and the names are static C strings.
+        let name = unsafe { CStr::from_ptr(aux::luaL_typename(self.state, self.absolute(index))) };
+        name.to_str().unwrap_or("?")
+    }
+
     /// Reads a string, or a number after turning it into one in place.
     #[inline]
-    pub fn text(self, index: i32) -> Option<&'a [u8]> {
+    pub fn text(&self, index: i32) -> Option<&[u8]> {
+        // SAFETY: the string stays where it is until a method takes `&mut self`, or one that never
+        // returns clears the frame. No method replaces an upvalue.
+        unsafe { self.unbounded_text(index) }
+    }
+
+    /// Like [`Self::text`], but the bytes last as long as the frame: the value and all below it can no
+    /// longer be removed.
+    #[inline]
+    pub fn pin_text(&mut self, index: i32) -> Option<&'a [u8]> {
+        // SAFETY: the string is pinned below, and `'a` ends before the frame does.
+        let text = unsafe { self.unbounded_text(index) }?;
+        self.pinned = self.pinned.max(self.absolute(index));
+        Some(text)
+    }
+
+    /// # Safety
+    /// The value must stay on the stack while the bytes are used.
+    #[inline]
+    unsafe fn unbounded_text<'any>(&self, index: i32) -> Option<&'any [u8]> {
         let mut length = 0;
-        // SAFETY: Lua returns null, or `length` bytes that live while the value is on the stack.
+        // SAFETY: the index is checked. Lua returns null, or `length` bytes that it never changes or
+        // moves, and frees only once the string is unreachable.
         unsafe {
-            let bytes = ffi::lua_tolstring(self.state, index, &mut length);
+            let bytes = ffi::lua_tolstring(self.state, self.absolute(index), &mut length);
             (!bytes.is_null()).then(|| slice::from_raw_parts(bytes.cast(), length))
         }
     }
 
+    /// Reads a string, but not a number.
     #[inline]
-    pub fn string(self, index: i32) -> Option<&'a [u8]> {
+    pub fn string(&self, index: i32) -> Option<&[u8]> {
         if self.kind(index) == Kind::String { self.text(index) } else { None }
     }
 
-    pub fn check_text(self, index: i32) -> &'a [u8] {
-        self.text(index).unwrap_or_else(|| {
-            self.bad_argument(index, format_args!("string expected, got {}", self.type_name(index)))
-        })
-    }
-
     /// Reads a number as C's `strtod` does, from `offset` in a string, and counts its bytes.
-    pub fn parse_number(self, index: i32, offset: usize) -> (f64, usize) {
+    pub fn parse_number(&self, index: i32, offset: usize) -> (f64, usize) {
         let start = self.check_text(index)[offset..].as_ptr().cast();
         let mut end = ptr::null_mut();
         // SAFETY: Lua ends every string with a NUL, where `strtod` stops at the latest.
         let number = unsafe { libc::strtod(start, &mut end) };
         (number, end.addr() - start.addr())
     }
+}
+
+/// Pushing. Any push may run the collector, but never Lua code: there are no finalizers.
+impl Lua<'_> {
+    #[inline]
+    pub fn push_nil(&self) {
+        self.make_room(1);
+        // SAFETY: there is room.
+        unsafe { ffi::lua_pushnil(self.state) }
+    }
 
     #[inline]
-    pub fn push(self, bytes: impl AsRef<[u8]>) {
-        self.push_bytes(bytes.as_ref());
+    pub fn push_null(&self) {
+        self.make_room(1);
+        // SAFETY: there is room, and Lua never follows a light userdata's pointer.
+        unsafe { ffi::lua_pushlightuserdata(self.state, ptr::null_mut()) }
     }
 
-    fn absolute(self, index: i32) -> i32 {
-        if index < 0 && index > REGISTRY { self.top() + index + 1 } else { index }
+    #[inline]
+    pub fn push_bool(&self, value: bool) {
+        self.make_room(1);
+        // SAFETY: there is room.
+        unsafe { ffi::lua_pushboolean(self.state, value.into()) }
     }
 
-    /// Pushes a table's field, ignoring metamethods.
-    pub fn get(self, table: i32, name: &str) -> Kind {
-        let table = self.absolute(table);
+    #[inline]
+    pub fn push_number(&self, value: f64) {
+        self.make_room(1);
+        // SAFETY: there is room.
+        unsafe { ffi::lua_pushnumber(self.state, value) }
+    }
+
+    /// Pushes a string.
+    #[inline]
+    pub fn push(&self, bytes: impl AsRef<[u8]> + Copy) {
+        let bytes = bytes.as_ref();
+        // C does not allow the dangling pointer of an empty slice.
+        let start = if bytes.is_empty() { c"".as_ptr() } else { bytes.as_ptr().cast() };
+        self.make_room(1);
+        // SAFETY: there is room, and Lua copies the bytes.
+        unsafe { ffi::lua_pushlstring_(self.state, start, bytes.len()) }
+    }
+
+    #[inline]
+    pub fn push_copy(&self, index: i32) {
+        let index = self.absolute(index);
+        self.make_room(1);
+        // SAFETY: there is room, and the index is checked.
+        unsafe { ffi::lua_pushvalue(self.state, index) }
+    }
+
+    /// Pushes an empty table, with space for so many array items and other fields.
+    #[inline]
+    pub fn new_table(&self, items: i32, fields: i32) {
+        self.make_room(1);
+        // SAFETY: there is room, and the sizes are not negative.
+        unsafe { ffi::lua_createtable(self.state, items.max(0), fields.max(0)) }
+    }
+
+    /// Pops `upvalues` values into a new closure, and pushes that.
+    pub fn push_native(&mut self, function: Native, upvalues: u8) {
+        self.assert_removable(upvalues.into());
+        self.make_room(1);
+        // SAFETY: the upvalues and the room are there, and a `Native` is safe for Lua to call.
+        unsafe { ffi::lua_pushcclosure(self.state, function.0, upvalues.into()) }
+    }
+}
+
+/// Removing and moving.
+impl Lua<'_> {
+    #[inline]
+    pub fn pop(&mut self, count: i32) {
+        self.assert_removable(count);
+        // SAFETY: the values are there, and not pinned.
+        unsafe { ffi::lua_pop(self.state, count) }
+    }
+
+    /// Pops values, or pushes nils, until the frame holds `count`.
+    #[inline]
+    pub fn set_top(&mut self, count: i32) {
+        assert!(count >= self.pinned, "the values are pinned or absent");
+        self.make_room(count - self.top());
+        // SAFETY: the count is not negative, there is room, and no pinned value goes.
+        unsafe { ffi::lua_settop(self.state, count) }
+    }
+
+    /// Moves the top value down to `index`.
+    #[inline]
+    pub fn insert(&mut self, index: i32) {
+        // SAFETY: the index is in the frame, and no pinned value moves.
+        unsafe { ffi::lua_insert(self.state, self.unpinned(index)) }
+    }
+
+    /// Pops the top value into `index`.
+    #[inline]
+    pub fn replace(&mut self, index: i32) {
+        // SAFETY: as in `insert`.
+        unsafe { ffi::lua_replace(self.state, self.unpinned(index)) }
+    }
+
+    #[inline]
+    pub fn remove(&mut self, index: i32) {
+        // SAFETY: as in `insert`.
+        unsafe { ffi::lua_remove(self.state, self.unpinned(index)) }
+    }
+
+    /// Pops a table, and makes it this thread's globals.
+    pub fn replace_globals(&mut self) {
+        self.unpinned(self.table(-1));
+        // SAFETY: the top value is a table, as the globals must be, and is not pinned.
+        unsafe { ffi::lua_replace(self.state, GLOBALS) }
+    }
+}
+
+/// Tables. No method here calls a metamethod.
+impl Lua<'_> {
+    /// Replaces the key on top of the stack with its value.
+    #[inline]
+    pub fn raw_get(&mut self, table: i32) {
+        self.assert_removable(1);
+        // SAFETY: the table is checked, and so is the key's presence.
+        unsafe { ffi::lua_rawget_(self.state, self.table(table)) }
+    }
+
+    /// Pops a value, and then its key, into a table.
+    #[inline]
+    pub fn raw_set(&mut self, table: i32) {
+        self.assert_removable(2);
+        // SAFETY: the table is checked, and so is the presence of the key and the value.
+        unsafe { ffi::lua_rawset(self.state, self.table(table)) }
+    }
+
+    /// Pushes a table's field.
+    pub fn get(&self, table: i32, name: &str) -> Kind {
+        let table = self.table(table);
         self.push(name);
-        self.raw_get(table);
+        // SAFETY: the table is checked, and only the key that was just pushed is replaced.
+        unsafe { ffi::lua_rawget_(self.state, table) };
         self.kind(-1)
     }
 
-    /// Pops a value into a table's field, ignoring metamethods.
-    pub fn set(self, table: i32, name: &str) {
+    /// Pops a value into a table's field.
+    pub fn set(&mut self, table: i32, name: &str) {
         let table = self.absolute(table);
         self.push(name);
         self.insert(-2);
         self.raw_set(table);
     }
 
-    /// Counts the keys of the table at this positive index.
-    pub fn count_entries(self, table: i32) -> usize {
-        let mut count = 0;
+    /// Pushes a table's item.
+    #[inline]
+    pub fn get_item(&self, table: i32, position: i32) {
+        let table = self.table(table);
+        self.make_room(1);
+        // SAFETY: the table is checked, and there is room.
+        unsafe { ffi::lua_rawgeti_(self.state, table, position) }
+    }
+
+    /// Pops a value into a table's item.
+    #[inline]
+    pub fn set_item(&mut self, table: i32, position: i32) {
+        self.assert_removable(1);
+        // SAFETY: the table is checked, and so is the value's presence.
+        unsafe { ffi::lua_rawseti_(self.state, self.table(table), position) }
+    }
+
+    /// Pops a key, and pushes the next with its value. Returns false after the last.
+    #[inline]
+    pub fn next(&mut self, table: i32) -> bool {
+        self.assert_removable(1);
+        self.make_room(1);
+        // SAFETY: the table is checked, the key is there, and there is room for the value.
+        unsafe { ffi::lua_next(self.state, self.table(table)) != 0 }
+    }
+
+    /// Counts a table's keys.
+    pub fn count_entries(&mut self, table: i32) -> usize {
+        let (table, mut count) = (self.absolute(table), 0);
         self.push_nil();
         while self.next(table) {
             self.pop(1);
@@ -225,87 +410,46 @@ impl<'a> Lua<'a> {
     }
 
     /// Adds functions to the table on top of the stack.
-    pub fn set_natives(self, functions: &[(&str, Native)]) {
+    pub fn set_natives(&mut self, functions: &[(&str, Native)]) {
         for &(name, function) in functions {
             self.push_native(function, 0);
             self.set(-2, name);
         }
     }
 
-    pub fn append_display(self, value: impl fmt::Display) {
-        struct Text<'a>(Lua<'a>);
-        impl fmt::Write for Text<'_> {
-            fn write_str(&mut self, text: &str) -> fmt::Result {
-                self.0.append(text.as_bytes());
-                Ok(())
-            }
-        }
-        // `Text` reports failure by raising, never through the result.
-        let _ = fmt::write(&mut Text(self), format_args!("{value}"));
+    /// Pushes a value's metatable, or returns false if it has none.
+    pub fn push_metatable(&self, index: i32) -> bool {
+        let index = self.absolute(index);
+        self.make_room(1);
+        // SAFETY: the index is checked, and there is room.
+        unsafe { ffi::lua_getmetatable(self.state, index) != 0 }
     }
 
-    /// Raises a message that starts with the script's position.
-    pub fn fail(self, message: impl fmt::Display) -> ! {
-        self.start_text();
-        self.append_display(message);
-        self.fail_with_text()
+    /// Pops a table, and makes it the metatable of another.
+    pub fn set_metatable(&mut self, table: i32) {
+        self.unpinned(self.table(-1));
+        // SAFETY: both values are tables, and the one that goes is not pinned.
+        unsafe { ffi::lua_setmetatable(self.state, self.table(table)) };
     }
 
-    /// Like `fail`, for the message in the scratch buffer.
-    pub fn fail_with_text(self) -> ! {
-        self.set_top(0);
-        self.push_position();
-        self.push_text();
-        self.concat(2);
-        self.raise()
+    /// Pops a value into the registry.
+    pub fn reference(&mut self) -> Reference {
+        self.assert_removable(1);
+        self.make_room(1);
+        // SAFETY: the value is there, with room for the one that the call pushes meanwhile.
+        Reference(unsafe { aux::luaL_ref(self.state, REGISTRY) })
     }
 
-    pub fn bad_argument(self, index: i32, message: impl fmt::Display) -> ! {
-        self.start_text();
-        self.append_display(message);
-        self.set_top(0);
-        self.push_text();
-        // SAFETY: the message is a NUL-terminated string on the stack.
-        unsafe { aux::luaL_argerror(self.state, index, ffi::lua_tostring(self.state, -1)) };
-        unreachable!("luaL_argerror raises")
+    #[inline]
+    pub fn push_referenced(&self, reference: Reference) {
+        self.make_room(1);
+        // SAFETY: the registry is a table, and there is room.
+        unsafe { ffi::lua_rawgeti_(self.state, REGISTRY, reference.0) }
     }
 
-    /// From an error handler: the chunk and line that failed, or that called the failing native.
-    pub fn failure_site(self) -> Option<(&'a [u8], i32)> {
-        // SAFETY: all zeroes is a valid `lua_Debug`. `lua_getinfo` fills `what` and `source` with C
-        // strings that live as long as the function, which is on the call stack.
-        unsafe {
-            let mut frame: ffi::lua_Debug = mem::zeroed();
-            for level in 1..=2 {
-                if ffi::lua_getstack(self.state, level, &mut frame) == 0 {
-                    return None;
-                }
-                ffi::lua_getinfo(self.state, c"Sl".as_ptr(), &mut frame);
-                if CStr::from_ptr(frame.what) != c"C" {
-                    break;
-                }
-            }
-            Some((CStr::from_ptr(frame.source).to_bytes(), frame.currentline))
-        }
-    }
-
-    /// Compiles text, never bytecode. Pushes the function, or returns false and pushes the error.
-    pub fn compile(self, source: &[u8], name: &[u8]) -> bool {
-        if source.len() > MAX_SOURCE_BYTES {
-            self.push("script is longer than 64 MiB");
-            return false;
-        }
-        // After a space, the mark of bytecode is one more syntax error.
-        let source = if source.first() == Some(&0x1b) { b" \x1b" } else { source };
-        // The parser interns the name but hides it from the collector (CVE-2025-49844). The same
-        // string on the stack keeps it alive.
-        self.push(crate::run::until_nul(name));
-        // SAFETY: the source is a valid slice, and the name a NUL-terminated string on the stack.
-        let status = unsafe {
-            let name = ffi::lua_tostring(self.state, -1);
-            aux::luaL_loadbuffer(self.state, source.as_ptr().cast(), source.len(), name)
-        };
-        self.remove(-2);
-        status == 0
+    pub(super) fn release(&self, reference: Reference) {
+        self.make_room(1);
+        // SAFETY: the call only reads and writes items of the registry, with one value of its own.
+        unsafe { aux::luaL_unref(self.state, REGISTRY, reference.0) }
     }
 }

@@ -37,26 +37,24 @@ impl Token {
     }
 }
 
-pub fn decode(lua: Lua) -> i32 {
+pub fn decode(lua: &mut Lua) -> i32 {
     if lua.top() != 1 {
         lua.bad_argument(1, "expected 1 argument");
     }
-    let text = lua.check_text(1);
+    let text = lua.check_and_pin_text(1);
     if let [0, _, ..] | [_, 0, ..] = text {
         lua.fail("JSON parser does not support UTF-16 or UTF-32");
     }
-    let mut decoder =
-        Decoder { lua, settings: Settings::current(lua), text, at: 0, token_start: 0 };
-    let token = decoder.token();
-    decoder.value(token, 0);
-    match decoder.token() {
+    let mut decoder = Decoder { settings: Settings::current(lua), text, at: 0, token_start: 0 };
+    let token = decoder.token(lua);
+    decoder.value(lua, token, 0);
+    match decoder.token(lua) {
         Token::End => 1,
-        token => decoder.unexpected(token, "the end"),
+        token => decoder.unexpected(lua, token, "the end"),
     }
 }
 
 struct Decoder<'a> {
-    lua: Lua<'a>,
     settings: Settings,
     text: &'a [u8],
     at: usize,
@@ -64,15 +62,15 @@ struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
-    fn unexpected(&self, token: Token, expected: &str) -> ! {
-        self.lua.fail(format_args!(
+    fn unexpected(&self, lua: &Lua, token: Token, expected: &str) -> ! {
+        lua.fail(format_args!(
             "Expected {expected} but found {} at character {}",
             token.name(),
             self.token_start + 1
         ))
     }
 
-    fn token(&mut self) -> Token {
+    fn token(&mut self, lua: &Lua) -> Token {
         while let Some(b' ' | b'\t' | b'\n' | b'\r') = self.text.get(self.at) {
             self.at += 1;
         }
@@ -83,17 +81,17 @@ impl Decoder<'_> {
             [byte @ (b'{' | b'}' | b'[' | b']' | b':' | b','), ..] => {
                 (Token::Punctuation(*byte), 1)
             }
-            [b'"', ..] => return self.string(),
+            [b'"', ..] => return self.string(lua),
             _ if rest.starts_with(b"true") => (Token::Boolean(true), 4),
             _ if rest.starts_with(b"false") => (Token::Boolean(false), 5),
             _ if rest.starts_with(b"null") => (Token::Null, 4),
-            _ => self.number(rest),
+            _ => self.number(lua, rest),
         };
         self.at += length;
         token
     }
 
-    fn number(&self, rest: &[u8]) -> (Token, usize) {
+    fn number(&self, lua: &Lua, rest: &[u8]) -> (Token, usize) {
         let unsigned = rest.strip_prefix(b"-").unwrap_or(rest);
         let is_word = unsigned.get(..3).is_some_and(|word| {
             word.eq_ignore_ascii_case(b"inf") || word.eq_ignore_ascii_case(b"nan")
@@ -104,14 +102,13 @@ impl Decoder<'_> {
         if !matches!(rest[0], b'-' | b'0'..=b'9') && (is_refused || !is_beyond_json) {
             return (Token::Invalid("invalid token"), 0);
         }
-        match self.lua.parse_number(1, self.at) {
+        match lua.parse_number(1, self.at) {
             (number, length @ 1..) if !is_refused => (Token::Number(number), length),
             _ => (Token::Invalid("invalid number"), 0),
         }
     }
 
-    fn string(&mut self) -> Token {
-        let lua = self.lua;
+    fn string(&mut self, lua: &Lua) -> Token {
         self.at += 1;
         lua.start_text();
         let reason = loop {
@@ -148,19 +145,20 @@ impl Decoder<'_> {
         Token::Invalid(reason)
     }
 
-    fn value(&mut self, token: Token, depth: i32) {
+    fn value(&mut self, lua: &mut Lua, token: Token, depth: i32) {
         match token {
             Token::String => {}
-            Token::Number(number) => self.lua.push_number(number),
-            Token::Boolean(value) => self.lua.push_bool(value),
-            Token::Null => self.lua.push_null(),
-            Token::Punctuation(opening @ (b'{' | b'[')) => self.table(opening == b'{', depth + 1),
-            _ => self.unexpected(token, "value"),
+            Token::Number(number) => lua.push_number(number),
+            Token::Boolean(value) => lua.push_bool(value),
+            Token::Null => lua.push_null(),
+            Token::Punctuation(opening @ (b'{' | b'[')) => {
+                self.table(lua, opening == b'{', depth + 1)
+            }
+            _ => self.unexpected(lua, token, "value"),
         }
     }
 
-    fn table(&mut self, is_object: bool, depth: i32) {
-        let lua = self.lua;
+    fn table(&mut self, lua: &mut Lua, is_object: bool, depth: i32) {
         if depth > self.settings.get(Setting::DecodeMaxDepth).min(MAX_DEPTH) || !lua.reserve(4) {
             lua.fail(format_args!(
                 "Found too many nested data structures ({depth}) at character {}",
@@ -173,21 +171,22 @@ impl Decoder<'_> {
             lua.set_metatable(-2);
         }
         let closing = Token::Punctuation(if is_object { b'}' } else { b']' });
-        let mut token = self.token();
+        let mut token = self.token(lua);
         if token == closing {
             return;
         }
         for position in 1.. {
             if is_object {
-                self.member(token, depth);
+                self.member(lua, token, depth);
             } else {
-                self.value(token, depth);
+                self.value(lua, token, depth);
                 lua.set_item(-2, position);
             }
-            token = match self.token() {
-                Token::Punctuation(b',') => self.token(),
+            token = match self.token(lua) {
+                Token::Punctuation(b',') => self.token(lua),
                 token if token == closing => return,
                 token => self.unexpected(
+                    lua,
                     token,
                     if is_object { "comma or object end" } else { "comma or array end" },
                 ),
@@ -195,16 +194,16 @@ impl Decoder<'_> {
         }
     }
 
-    fn member(&mut self, key: Token, depth: i32) {
+    fn member(&mut self, lua: &mut Lua, key: Token, depth: i32) {
         if key != Token::String {
-            self.unexpected(key, "object key string");
+            self.unexpected(lua, key, "object key string");
         }
-        let token = match self.token() {
-            Token::Punctuation(b':') => self.token(),
-            token => self.unexpected(token, "colon"),
+        let token = match self.token(lua) {
+            Token::Punctuation(b':') => self.token(lua),
+            token => self.unexpected(lua, token, "colon"),
         };
-        self.value(token, depth);
-        self.lua.raw_set(-3);
+        self.value(lua, token, depth);
+        lua.raw_set(-3);
     }
 }
 

@@ -67,7 +67,7 @@ impl Settings {
     }
 
     /// The settings of the instance whose function is running.
-    fn current(lua: Lua) -> Self {
+    fn current(lua: &mut Lua) -> Self {
         if lua.kind(upvalue(1)) == Kind::Nil {
             return Self(lua.context().json.0.each_ref().map(|setting| setting.load(Relaxed)));
         }
@@ -80,7 +80,7 @@ impl Settings {
         }))
     }
 
-    fn change(lua: Lua, setting: Setting, value: i32) {
+    fn change(lua: &mut Lua, setting: Setting, value: i32) {
         if lua.kind(upvalue(1)) == Kind::Nil {
             lua.context().json.0[setting as usize].store(value, Relaxed);
         } else {
@@ -90,7 +90,7 @@ impl Settings {
     }
 }
 
-/// The values that a setting takes.
+/// The values that a setting accepts.
 enum Values {
     Integers(RangeInclusive<i32>),
     /// A boolean, or one of these words. The first two mean false and true.
@@ -101,18 +101,18 @@ const SWITCH: Values = Values::Words(&["off", "on"]);
 const NATURAL: Values = Values::Integers(0..=i32::MAX);
 const POSITIVE: Values = Values::Integers(1..=i32::MAX);
 
-pub fn push_library(lua: Lua) {
+pub fn push_library(lua: &mut Lua) {
     lua.new_table(0, 1);
     lua.push_bool(true);
     lua.set(-2, ARRAY_MARK);
-    sandbox::seal(lua);
+    sandbox::make_read_only(lua);
     lua.set(REGISTRY, ARRAY_MARK);
     lua.push_nil();
     make_instance(lua);
 }
 
 /// Replaces the settings table on top of the stack, or nil for the shared ones, with a library.
-fn make_instance(lua: Lua) {
+fn make_instance(lua: &mut Lua) {
     use Setting::*;
     let functions: [(&str, Native); 11] = [
         ("encode", native!(encode::encode)),
@@ -147,7 +147,7 @@ fn make_instance(lua: Lua) {
     ];
     lua.new_table(0, 14);
     for (name, function) in functions {
-        lua.copy(-2);
+        lua.push_copy(-2);
         lua.push_native(function, 1);
         lua.set(-2, name);
     }
@@ -160,14 +160,14 @@ fn make_instance(lua: Lua) {
     lua.remove(-2);
 }
 
-fn new(lua: Lua) -> i32 {
+fn new(lua: &mut Lua) -> i32 {
     lua.new_table(0, 0);
     make_instance(lua);
     1
 }
 
 /// Sets each setting whose argument is not nil, and returns them all.
-fn configure(lua: Lua, settings: &[(Setting, Values)]) -> i32 {
+fn configure(lua: &mut Lua, settings: &[(Setting, Values)]) -> i32 {
     let count = settings.len() as i32;
     if lua.top() > count {
         lua.bad_argument(count + 1, "found too many arguments");
@@ -175,7 +175,8 @@ fn configure(lua: Lua, settings: &[(Setting, Values)]) -> i32 {
     lua.set_top(count);
     for (index, (setting, values)) in (1..).zip(settings) {
         if lua.kind(index) != Kind::Nil {
-            Settings::change(lua, *setting, read_value(lua, index, values));
+            let value = read_value(lua, index, values);
+            Settings::change(lua, *setting, value);
         }
         match (values, Settings::current(lua).get(*setting)) {
             (Values::Integers(_), value) => lua.push_number(value.into()),
@@ -186,7 +187,7 @@ fn configure(lua: Lua, settings: &[(Setting, Values)]) -> i32 {
     count
 }
 
-fn read_value(lua: Lua, index: i32, values: &Values) -> i32 {
+fn read_value(lua: &Lua, index: i32, values: &Values) -> i32 {
     match values {
         Values::Integers(range) => {
             let value = lua.check_integer(index) as i32;
