@@ -33,7 +33,7 @@ pub enum CommandKeys {
 /// Longer scripts are not examined. With the nesting limit, this bounds the work.
 const MAX_SOURCE_BYTES: usize = 64 << 10;
 const MAX_NESTING: usize = 32;
-/// Longer lists of names are taken to be assigned.
+/// A longer list of names is not followed to its end: it counts as an assignment.
 const MAX_LIST: usize = 64;
 
 const COMMA: Token = Symbol(b",");
@@ -147,7 +147,7 @@ impl<'a> Tokens<'a> {
     fn aliases(&self) -> HashSet<&'a [u8]> {
         let mut declarations = HashMap::new();
         for (at, _) in self.variables().filter(|(_, name)| *name == b"local") {
-            // `local a, b = KEYS[1], KEYS[2]`, for as long as the values are keys.
+            // In `local a, b = KEYS[1], KEYS[2]`, the names are aliases up to the first other value.
             let mut last = at + 1;
             while self.at(last + 1) == COMMA {
                 last += 2;
@@ -177,7 +177,7 @@ impl<'a> Tokens<'a> {
                 declarations.remove(name);
             }
         }
-        // Methods and vararg functions bind these without naming them.
+        // Methods bind `self`, and vararg functions `arg`, with no declaration to be found.
         declarations.into_keys().filter(|name| !matches!(*name, b"self" | b"arg")).collect()
     }
 

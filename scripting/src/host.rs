@@ -35,11 +35,11 @@ pub trait Host {
     /// Says whether the script's user may run this command.
     fn acl_check_cmd(&mut self, args: &[&[u8]]) -> AclVerdict;
 
-    /// Chooses where the rest of this run's writes are propagated. A run starts with both on.
-    fn set_repl(&mut self, to_log: bool, to_replicas: bool);
+    /// Chooses whether this run's later writes go to the AOF and to replicas. A run starts with both on.
+    fn set_repl(&mut self, to_aof: bool, to_replicas: bool);
 
     fn log(&mut self, level: LogLevel, message: &[u8]);
 
-    /// Polled every 100,000 Lua instructions. `true` ends the script, whatever it does to catch it.
+    /// Called every 100,000 Lua instructions. `true` ends the script, even inside `pcall`.
     fn interrupted(&mut self) -> bool;
 }

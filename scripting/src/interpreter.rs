@@ -17,7 +17,7 @@ use crate::to_resp::Writer;
 use crate::vm::{Lua, Reference, Vm};
 use crate::{api, sandbox};
 
-/// About what the smallest compiled script takes.
+/// The memory of the smallest compiled script, roughly.
 const LEAST_SCRIPT_BYTES: usize = 256;
 /// The cache is not searched for dropped scripts while it is smaller than this.
 const LEAST_PRUNED_BYTES: usize = 256 << 10;

@@ -9,7 +9,7 @@ use crate::{api, sandbox};
 
 pub const INVALID_NAME: &str = "Library names can only contain letters, numbers, or underscores(_) and must be at least one character long";
 
-/// Keeps the search for a duplicate name, which is linear, quick.
+/// Each new name is compared with all earlier ones, so their number needs a limit.
 const MAX_FUNCTIONS_PER_LIBRARY: usize = 10_000;
 
 pub fn valid_name(name: &[u8]) -> Option<&str> {

@@ -10,7 +10,7 @@ use crate::host::{Host, Resp};
 use crate::to_resp::Writer;
 use crate::vm::{Context, Kind, Lua, Reference, Vm, native};
 
-/// What a client asked for.
+/// The arguments of an EVAL or FCALL, and the form that its reply must take.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub keys: &'a [&'a [u8]],
@@ -21,11 +21,12 @@ pub struct Call<'a> {
     pub budget: usize,
 }
 
-/// What a run appended.
+/// The kind of reply that a run appended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Value,
-    /// An error reply. It is `counted` if it passes on an error from [`Host::call`].
+    /// An error reply. It is `counted` if it repeats an error from [`Host::call`], which is already in
+    /// the server's statistics.
     Error {
         counted: bool,
     },

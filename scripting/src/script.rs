@@ -70,7 +70,7 @@ impl Flags {
         Self::NAMED.into_iter().filter(move |(_, flag)| self.contains(*flag)).map(|(name, _)| name)
     }
 
-    /// Adds the flag whose name `matches`.
+    /// Adds the flag whose name `matches` accepts, or returns `None` if there is no such flag.
     pub(crate) fn with(self, matches: impl Fn(&[u8]) -> bool) -> Option<Self> {
         Self::NAMED
             .iter()
@@ -130,7 +130,7 @@ impl Script {
         &self.sha
     }
 
-    /// `None` without a shebang, where Redis applies its older, laxer rules.
+    /// `None` without a shebang, where Redis applies its older rules: it checks each command, not the script.
     pub fn flags(&self) -> Option<Flags> {
         self.flags
     }

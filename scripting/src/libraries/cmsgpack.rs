@@ -1,6 +1,6 @@
 //! `cmsgpack`: values to and from MessagePack.
 //!
-//! Invariant: no length read from the input is trusted before the bytes behind it are seen.
+//! Invariant: nothing is allocated for a length in the input until that many bytes are there.
 
 use super::MAX_DEPTH;
 use crate::vm::{Kind, Lua, native};
@@ -117,7 +117,8 @@ fn pack_table(lua: &mut Lua, table: i32, depth: i32) {
     }
 }
 
-/// With no limit and no offset, returns every value. Otherwise the next offset comes first.
+/// With no limit and no offset, returns every value. Otherwise returns the offset at which to go on,
+/// or -1 at the end, and then up to `limit` values.
 fn unpack(lua: &mut Lua, limit: i64, offset: i64) -> i32 {
     let data = lua.check_and_pin_text(1);
     let (limit, offset) = (limit as i32, offset as i32);

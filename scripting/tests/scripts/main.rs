@@ -29,8 +29,8 @@ impl Host for Mock {
         if args[0] == b"get" { AclVerdict::Allowed } else { AclVerdict::Denied }
     }
 
-    fn set_repl(&mut self, to_log: bool, to_replicas: bool) {
-        self.events.push(format!("repl {to_log} {to_replicas}"));
+    fn set_repl(&mut self, to_aof: bool, to_replicas: bool) {
+        self.events.push(format!("repl {to_aof} {to_replicas}"));
     }
 
     fn log(&mut self, level: LogLevel, message: &[u8]) {

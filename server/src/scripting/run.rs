@@ -294,8 +294,8 @@ impl Host for Bridge<'_, '_, '_> {
     }
 
     /// The log and the replicas get one stream, so a write goes to both or to neither.
-    fn set_repl(&mut self, to_log: bool, to_replicas: bool) {
-        self.db.caller.flags.set(CallerFlags::UNLOGGED, !to_log && !to_replicas);
+    fn set_repl(&mut self, to_aof: bool, to_replicas: bool) {
+        self.db.caller.flags.set(CallerFlags::UNLOGGED, !to_aof && !to_replicas);
     }
 
     fn log(&mut self, level: LogLevel, message: &[u8]) {

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use crate::sandbox;
 use crate::vm::{Kind, Lua, Native, REGISTRY, native, upvalue};
 
-/// A table whose metatable has this field is an array, even when empty. It is also the registry's
-/// name for such a metatable.
+/// A table whose metatable has this field is encoded as an array, even when empty. The registry holds
+/// such a metatable under the same name.
 const ARRAY_MARK: &str = "__is_cjson_array";
 
 #[derive(Clone, Copy)]
@@ -111,7 +111,7 @@ pub fn push_library(lua: &mut Lua) {
     make_instance(lua);
 }
 
-/// Replaces the settings table on top of the stack, or nil for the shared ones, with a library.
+/// Pops a table for an instance's settings, or nil for the shared ones, and pushes a `cjson` table.
 fn make_instance(lua: &mut Lua) {
     use Setting::*;
     let functions: [(&str, Native); 11] = [
