@@ -1,7 +1,7 @@
 //! A data folder in memory, written as one string of bytes: `~name~contents~name~contents`.
 
 use crc_fast::crc32_iscsi;
-use ostraca_persistence::{Disk, DiskFile, MANIFEST};
+use ostraca_persistence::{Disk, DiskFile, Lock};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -29,8 +29,8 @@ impl MemoryDisk {
             let (name, mut bytes) = (String::from_utf8_lossy(name).into_owned(), bytes.to_vec());
             match () {
                 () if packed.starts_with(b"!") => {}
-                () if name == MANIFEST => mend_manifest(&mut bytes),
-                () if name.starts_with("ostraca-") => mend_frames(&mut bytes),
+                () if name.ends_with("ostraca.manifest") => mend_manifest(&mut bytes),
+                () if name.contains("ostraca-") => mend_frames(&mut bytes),
                 () => {}
             }
             disk.files().insert(name, bytes);
@@ -48,7 +48,7 @@ impl MemoryDisk {
 fn mend_manifest(text: &mut Vec<u8>) {
     let lines = String::from_utf8_lossy(text);
     let lines = lines.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let logs: Vec<_> = lines.filter(|words| words.first() == Some(&"log")).collect();
+    let logs: Vec<_> = lines.filter(|words| matches!(words.first(), Some(&("log" | "aof")))).collect();
     let is_ordered = logs.is_sorted_by(|one, next| one.len() == 4 && one.get(1) < next.get(1));
     if is_ordered && let Some(end) = text.windows(9).position(|window| window == b"checksum ") {
         text.truncate(end);
@@ -82,15 +82,29 @@ impl Read for Trickle {
 }
 
 impl Disk for MemoryDisk {
-    fn list(&self) -> io::Result<Vec<String>> {
-        let top = |path: &String| path.split('/').next().unwrap_or_default().to_owned();
-        Ok(self.files().keys().map(top).collect())
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        let entry = |path: &String| Some(path.strip_prefix(&prefix)?.split('/').next()?.to_owned());
+        Ok(self.files().keys().filter_map(entry).collect())
     }
 
-    fn open(&self, name: &str) -> io::Result<(Box<dyn Read + Send>, u64)> {
-        let bytes = self.files().get(name).ok_or(ErrorKind::NotFound)?.clone();
-        let size = bytes.len() as u64;
-        Ok((Box::new(Trickle(io::Cursor::new(bytes), self.piece)), size))
+    fn open(&self, name: &str, offset: u64) -> io::Result<(Box<dyn Read + Send>, u64)> {
+        let mut bytes = io::Cursor::new(self.files().get(name).ok_or(ErrorKind::NotFound)?.clone());
+        bytes.set_position(offset);
+        let size = bytes.get_ref().len() as u64;
+        Ok((Box::new(Trickle(bytes, self.piece)), size))
+    }
+
+    fn create_folder(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn link(&self, _: &str, _: &str) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    fn lock(&self, _: &str) -> io::Result<Lock> {
+        Ok(Box::new(()))
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
@@ -113,7 +127,7 @@ impl Disk for MemoryDisk {
         self.files().remove(name).map(drop).ok_or(ErrorKind::NotFound.into())
     }
 
-    fn sync(&self) -> io::Result<()> {
+    fn sync(&self, _: &str) -> io::Result<()> {
         Ok(())
     }
 }

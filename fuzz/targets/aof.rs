@@ -4,9 +4,9 @@
 use libfuzzer_sys::fuzz_target;
 use ostraca_fuzz::folder::{MemoryDisk, pack};
 use ostraca_fuzz::{project_path, seed};
-use ostraca_persistence::log::{Ending, RedisLogReader};
+use ostraca_persistence::aof::{Ending, RedisAofReader};
 use ostraca_persistence::rdb::Reader;
-use ostraca_persistence::{Error, Folder, Import, RedisNames, repair};
+use ostraca_persistence::{Data, DataDir, Error, Import, Names, Origin, Store};
 use ostraca_protocol::{Limits, Parsed, parse};
 use std::fs;
 use std::sync::Arc;
@@ -15,20 +15,26 @@ const COMMANDS: &[u8] = b"*2\r\n$6\r\nSELECT\r\n$1\r\n1\r\n#TS:1\r\n*1\r\n$5\r\n
     *2\r\n$4\r\nINCR\r\n$1\r\nn\r\n*1\r\n$4\r\nEXEC\r\n";
 const EMPTY_RDB: &[u8] = b"REDIS0009\xff\0\0\0\0\0\0\0\0";
 
-fn seeds() -> Vec<Vec<u8>> {
-    let entries = fs::read_dir(project_path("tests/durability/version-1")).unwrap();
-    let mut own = Vec::new();
-    for entry in entries.map(Result::unwrap) {
+/// The manifest and the AOFs of a store, under the names of version 1.
+fn pack_folder(path: &str, prefix: &str) -> Vec<u8> {
+    let mut packed = Vec::new();
+    for entry in fs::read_dir(project_path(path)).unwrap().map(Result::unwrap) {
         let name = entry.file_name().into_string().unwrap();
         let bytes =
             if name.ends_with("rdb") { Vec::new() } else { fs::read(entry.path()).unwrap() };
-        own.extend(pack([(&*name, &*bytes)]));
+        packed.extend(pack([(name.trim_start_matches(prefix), &*bytes)]));
     }
+    packed
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let own = pack_folder("tests/durability/version-1", "");
+    let newer = pack_folder("tests/durability/version-2/appendonlydir", "appendonly.aof.");
     let list = b"file base seq 1 type b\nfile \"old\" seq 1 type h\nfile 2 seq 2 type i\n";
     let parts = [("log.manifest", &list[..]), ("base", EMPTY_RDB), ("2", COMMANDS)];
     let parts = parts.map(|(name, bytes)| pack([(&*format!("logs/{name}"), bytes)]));
     let with_preamble = pack([("log", &*[EMPTY_RDB, COMMANDS].concat())]);
-    vec![[b"!", &*own].concat(), own, parts.concat(), with_preamble, pack([("log", COMMANDS)])]
+    vec![[b"!", &*own].concat(), own, newer, parts.concat(), with_preamble, pack([("log", COMMANDS)])]
 }
 
 /// The commands that a folder gave, and the error that ended them.
@@ -52,20 +58,28 @@ fn drain(mut next: impl FnMut(&mut Vec<u8>) -> Result<bool, Error>) -> Reading {
     }
 }
 
+fn open(disk: &MemoryDisk) -> Option<Store> {
+    let mut store = Store::of_version_1(Arc::new(disk.clone()));
+    store.read().ok().map(|()| store)
+}
+
 fn read_own(disk: &MemoryDisk) -> Option<(Reading, Ending)> {
-    let mut log = Folder::open(Arc::new(disk.clone())).ok()?.saved().ok()?.log;
-    Some((drain(|out| log.next_round(out)), log.ending()))
+    let mut aof = open(disk)?.saved().ok()?.aof;
+    Some((drain(|out| aof.next_round(out)), aof.ending()))
 }
 
 fn read_redis(disk: &MemoryDisk) -> Option<Reading> {
-    let names =
-        RedisNames { snapshot: "dump".into(), log_folder: "logs".into(), log: "log".into() };
-    let import = Folder::open(Arc::new(disk.clone())).ok()?.import(&names, true).ok()??;
-    let Import { mut snapshot, is_log, logs, .. } = import;
+    let [dbfilename, appenddirname, appendfilename] = ["dump", "logs", "log"].map(String::from);
+    let names = Names { dbfilename, appenddirname, appendfilename };
+    let mut dir = DataDir::new(Arc::new(disk.clone()), names);
+    let origin = dir.choose(true).ok().map(|it| it.origin).filter(|it| *it != Origin::Version1)?;
+    let Data::Import(Import { mut snapshot, is_aof, aofs }) = dir.open(origin).ok()? else {
+        return None;
+    };
     if let Some(input) = &mut snapshot {
         Reader::read(input, Default::default(), |_, _| Ok(())).ok()?;
     }
-    let mut log = RedisLogReader::new(snapshot.filter(|_| is_log).into_iter().chain(logs));
+    let mut log = RedisAofReader::new(snapshot.filter(|_| is_aof).into_iter().chain(aofs));
     Some(drain(|out| log.next_commands(out)))
 }
 
@@ -75,7 +89,7 @@ fn check(packed: &[u8]) {
     let Some((reading, ending)) = read_own(&whole) else { return };
     assert_eq!(read_own(&trickled).unwrap().0, reading);
 
-    repair(&mut Folder::open(Arc::new(whole.clone())).unwrap(), &ending).unwrap();
+    open(&whole).unwrap().close_aof(&ending).unwrap();
     assert_eq!(read_own(&whole).unwrap().0, (reading.0, None), "a repair keeps the sound part");
 }
 

@@ -24,6 +24,8 @@ pub enum Error {
     At { file: String, offset: u64, fault: Fault },
     #[error("{0}")]
     Refused(String),
+    #[error("another ostraca is using {0}")]
+    Locked(String),
 }
 
 /// Adds a file's name to a failure of the disk.
@@ -34,6 +36,14 @@ pub(crate) trait InFile<T> {
 impl<T> InFile<T> for io::Result<T> {
     fn in_file(self, file: &str) -> Result<T, Error> {
         self.map_err(|source| Error::Io { file: file.to_owned(), source })
+    }
+}
+
+/// Turns the absence of a file into `None`.
+pub(crate) fn if_present<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
     }
 }
 

@@ -1,81 +1,49 @@
-//! Finds the files that Redis or Valkey left in a folder.
+//! Opens the files of Redis or Valkey. They are only ever read.
 
-use crate::error::InFile;
-use crate::{Disk, Error, Fault, Input};
+use crate::error::{InFile, if_present};
+use crate::fingerprint::Fingerprint;
+use crate::store::{join, read_text};
+use crate::{Disk, Error, Fault, Input, Names};
 use ostraca_text::split_words;
-use std::io::Read;
-
-/// The settings `dbfilename`, `appenddirname` and `appendfilename`.
-#[derive(Clone, Debug)]
-pub struct RedisNames {
-    pub snapshot: String,
-    pub log_folder: String,
-    pub log: String,
-}
-
-impl RedisNames {
-    pub(crate) fn present(&self, disk: &dyn Disk) -> Result<Vec<String>, Error> {
-        let mut names = disk.list().in_file(".")?;
-        names.retain(|name| [&self.snapshot, &self.log_folder, &self.log].contains(&name));
-        Ok(names)
-    }
-}
 
 pub struct Import {
     /// An RDB, which commands may follow.
     pub snapshot: Option<Input<'static>>,
-    /// Whether the snapshot is the start of a log.
-    pub is_log: bool,
+    /// Whether the snapshot is the start of an AOF.
+    pub is_aof: bool,
     /// Commands, in order.
-    pub logs: Vec<Input<'static>>,
-    /// Every name of Redis's in the folder, loaded or not.
-    pub originals: Vec<String>,
+    pub aofs: Vec<Input<'static>>,
 }
 
 impl Import {
-    /// As in Redis, `appendonly` decides between a snapshot and a log. Where Redis would start
-    /// empty because only the other is there, that one is loaded.
-    pub(crate) fn choose(
-        disk: &dyn Disk,
-        names: &RedisNames,
-        originals: Vec<String>,
-        prefers_log: bool,
-    ) -> Result<Option<Self>, Error> {
-        let has_snapshot = originals.contains(&names.snapshot);
-        let mut files = Vec::new();
-        if prefers_log || !has_snapshot {
-            if originals.contains(&names.log_folder) {
-                files = listed_files(disk, names, originals.contains(&names.log))?;
-            }
-            if files.is_empty() && originals.contains(&names.log) {
-                files.push(Input::open(disk, &names.log)?);
-            }
-        }
-        let is_log = !files.is_empty();
-        let snapshot = match files.first_mut().map(Input::is_at_rdb) {
-            Some(true) => Some(files.remove(0)),
-            None if has_snapshot => Some(Input::open(disk, &names.snapshot)?),
-            _ => None,
-        };
-        Ok((!originals.is_empty()).then_some(Self { snapshot, is_log, logs: files, originals }))
+    pub(crate) fn of_rdb(disk: &dyn Disk, name: &str) -> Result<Self, Error> {
+        Ok(Self { snapshot: Some(Input::open(disk, name)?), is_aof: false, aofs: Vec::new() })
+    }
+
+    pub(crate) fn of_aof(disk: &dyn Disk, names: &Names) -> Result<Self, Error> {
+        let files = aof_files(disk, names)?;
+        let aofs = files.iter().map(|name| Input::open(disk, name));
+        let mut aofs = aofs.collect::<Result<Vec<_>, _>>()?;
+        let snapshot = aofs.first_mut().is_some_and(Input::is_at_rdb).then(|| aofs.remove(0));
+        Ok(Self { snapshot, is_aof: true, aofs })
     }
 }
 
-/// The base and then the increments that Redis's own manifest lists.
-fn listed_files(
+/// That of Redis's append-only files, if there are any.
+pub(crate) fn aof_fingerprint(
     disk: &dyn Disk,
-    names: &RedisNames,
-    has_old_log: bool,
-) -> Result<Vec<Input<'static>>, Error> {
-    let manifest = format!("{}/{}.manifest", names.log_folder, names.log);
-    let mut text = Vec::new();
-    match disk.open(&manifest) {
-        // Redis makes the folder before it moves an old log in.
-        Err(_) if has_old_log => return Ok(Vec::new()),
-        opened => {
-            opened.and_then(|(mut file, _)| file.read_to_end(&mut text)).in_file(&manifest)?
-        }
-    };
+    names: &Names,
+) -> Result<Option<Fingerprint>, Error> {
+    let files = aof_files(disk, names)?;
+    if files.is_empty() { Ok(None) } else { Fingerprint::of_aof(disk, &files).map(Some) }
+}
+
+/// The base and then the increments that Redis's manifest lists, or else the one file of Redis 6.
+fn aof_files(disk: &dyn Disk, names: &Names) -> Result<Vec<String>, Error> {
+    let Names { appenddirname, appendfilename, .. } = names;
+    let exists = |name: &str| if_present(disk.open(name, 0).in_file(name)).map(|it| it.is_some());
+    let manifest = join(appenddirname, &format!("{appendfilename}.manifest"));
+    let text = read_text(disk, &manifest)?.unwrap_or_default();
     let (mut files, mut offset) = (Vec::new(), 0);
     for line in text.split_inclusive(|&byte| byte == b'\n') {
         let start = offset;
@@ -93,15 +61,19 @@ fn listed_files(
             let fault = Fault::Corrupt("the line names no file and type");
             return Err(Error::At { file: manifest, offset: start, fault });
         };
-        let open = || match Input::open(disk, &format!("{}/{name}", names.log_folder)) {
-            Err(_) if has_old_log && name == names.log => Input::open(disk, name),
-            opened => opened,
-        };
+        let mut path = join(appenddirname, name);
+        // Redis 7 lists an old file before it moves it into the folder.
+        if name == appendfilename && !exists(&path)? {
+            path = name.into();
+        }
         match kind {
-            "b" => files.insert(0, open()?),
-            "i" => files.push(open()?),
+            "b" => files.insert(0, path),
+            "i" => files.push(path),
             _ => {}
         }
+    }
+    if files.is_empty() && exists(appendfilename)? {
+        files.push(appendfilename.clone());
     }
     Ok(files)
 }

@@ -40,7 +40,7 @@ impl<'a> Input<'a> {
 
     /// What a running server appends later is not read, or reading might never catch up.
     pub(crate) fn open(disk: &dyn Disk, name: &str) -> Result<Self, Error> {
-        let (source, size) = disk.open(name).in_file(name)?;
+        let (source, size) = disk.open(name, 0).in_file(name)?;
         Ok(Self::new(name, Box::new(source.take(size)), size))
     }
 

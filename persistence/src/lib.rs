@@ -1,28 +1,42 @@
 //! The files that outlive a process. Knows nothing of sockets, threads or what commands mean.
 //!
 //! ```text
-//! ostraca.manifest ──▶ one snapshot:   ostraca-7-0.rdb  ostraca-7-1.rdb  ...
-//!                  └─▶ logs, in order: ostraca-7-0.aof  ostraca-7-1.aof  ...
-//!                                      ostraca-8-0.aof  ...
+//! dump.rdb                                 one RDB, merged from the snapshot's files
+//! dump.rdb.ostraca.manifest ─────────────▶ dump.rdb.ostraca-7-0.rdb  -7-1.rdb  ...
+//! appendonlydir/
+//!   appendonly.aof.ostraca.manifest ──┬──▶ base: appendonly.aof.ostraca-3-0.rdb  -3-1.rdb  ...
+//!                                     └──▶ AOFs: appendonly.aof.ostraca-3-0.aof  -3-1.aof  ...
 //! ```
+//!
+//! A [`Store`] is one manifest with its files. A [`DataDir`] holds an instance's stores, and
+//! chooses between them and Redis's files at start.
 //!
 //! Invariant: no bytes, however damaged, make a reader panic, reserve memory for data that has not
 //! arrived, or yield a value that breaks its type's rules.
 
+pub mod aof;
 mod check;
+mod choice;
+mod data_dir;
+mod discover;
 mod disk;
 mod error;
-mod folder;
+mod fingerprint;
 mod import;
 mod input;
-pub mod log;
 mod manifest;
+mod merge;
 pub mod rdb;
+mod store;
 
-pub use check::{Report, check, repair};
-pub use disk::{Disk, DiskFile, LocalDisk};
+pub use check::{Report, check, check_rdb};
+pub use choice::{Choice, Data, Origin};
+pub use data_dir::{AofState, DataDir, Names, Published};
+pub use discover::{Selection, discover};
+pub use disk::{Disk, DiskFile, LocalDisk, Lock};
 pub use error::{Error, Fault};
-pub use folder::{Folder, Saved};
-pub use import::{Import, RedisNames};
+pub use import::Import;
 pub use input::Input;
-pub use manifest::{FileSet, MANIFEST};
+pub use manifest::FileSet;
+pub use merge::{Merge, Merged};
+pub use store::{Saved, Store, is_store_file};

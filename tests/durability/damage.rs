@@ -5,7 +5,13 @@ use std::process::Command;
 
 use ostraca_test_support::{Dataset, Launch, Server, wait_until};
 
-use crate::{assert_holds, contents, cut, files, logging, size, tool, write_variety};
+use crate::{
+    assert_holds, contents, cut, files, logging, size, tool, wait_for_snapshots, write_ballast,
+    write_variety,
+};
+
+/// The length of an AOF's first line.
+const SIGNATURE: u64 = 16;
 
 /// A stopped server, whose one log holds the keys `a`, `b` and `c` in three frames of one size.
 fn three_writes() -> Server {
@@ -19,14 +25,19 @@ fn three_writes() -> Server {
 fn a_torn_tail_is_cut_with_a_warning_unless_that_is_forbidden() {
     let mut server = three_writes();
     let log = files(&server, "aof").remove(0);
-    let whole = size(&log);
+    let (whole, bytes) = (size(&log), fs::read(&log).unwrap());
     cut(&log, whole - 1);
     assert!(!server.try_restart_as(logging(1, "always").flags("--aof-load-truncated no")));
     assert_eq!(size(&log), whole - 1);
     assert!(server.try_restart_as(logging(1, "always")));
     server.client().check("MGET a b c", "[1 2 nil]");
-    assert_eq!(size(&log), whole / 3 * 2);
-    assert!(server.log().contains("Cutting"));
+    let kept = whole - (whole - SIGNATURE) / 3;
+    assert_eq!(size(&log), kept);
+    assert_eq!(
+        fs::read(&files(&server, "removed")[0]).unwrap(),
+        bytes[kept as usize..whole as usize - 1]
+    );
+    assert!(server.log().contains("The rest is kept in"));
 }
 
 #[test]
@@ -35,8 +46,9 @@ fn damage_in_a_log_is_refused_until_it_is_repaired() {
     assert!(tool(&server, "check", &[]).0);
     let log = files(&server, "aof").remove(0);
     let mut bytes = fs::read(&log).unwrap();
-    let frame = bytes.len() / 3;
-    bytes[2 * frame - 3] ^= 1;
+    let length = (bytes.len() - SIGNATURE as usize) / 3;
+    let frame = SIGNATURE as usize + length;
+    bytes[frame + length - 3] ^= 1;
     fs::write(&log, &bytes).unwrap();
     let (before, place) =
         (contents(&server), format!("{}, at byte {frame}", log.file_name().unwrap().display()));
@@ -51,25 +63,68 @@ fn damage_in_a_log_is_refused_until_it_is_repaired() {
 }
 
 #[test]
-fn a_damaged_or_missing_snapshot_is_refused() {
+fn an_emptied_aof_is_reported_and_the_other_shards_bytes_are_kept() {
+    for workers in [1, 4] {
+        let mut server = logging(workers, "always").start();
+        write_ballast(&mut server.client(), 100);
+        server.kill();
+        let mut aofs = files(&server, "aof");
+        let emptied = aofs.remove(0);
+        cut(&emptied, 0);
+        let written: u64 = aofs.iter().map(|path| size(path) - SIGNATURE).sum();
+        let (is_sound, report) = tool(&server, "check", &[]);
+        let complaint = format!("{} has been emptied", emptied.file_name().unwrap().display());
+        assert!(!is_sound && report.contains(&complaint), "{report}");
+        assert!(!server.try_restart_as(logging(1, "no").flags("--aof-load-truncated no")));
+        assert!(server.try_restart_as(logging(1, "no")));
+        assert!(server.log().contains(&complaint));
+        assert_eq!(files(&server, "removed").iter().map(|path| size(path)).sum::<u64>(), written);
+        assert!(tool(&server, "check", &[]).0);
+    }
+}
+
+#[test]
+fn the_rdb_stands_in_for_a_damaged_or_missing_file_of_a_shard() {
     let mut server = Launch::ostraca().workers(2).start();
     write_variety(&mut server.client(), 1);
     server.client().ok("SAVE");
-    let file = files(&server, "rdb").remove(1);
+    let expected = Dataset::read(&mut server.client());
+    let file = files(&server, "rdb").remove(2);
     let name = file.file_name().unwrap().display();
     cut(&file, size(&file) - 1);
-    assert!(!server.try_restart_as(Launch::ostraca()));
+    server.restart();
+    assert_holds(&server, &expected);
     assert!(server.log().contains(&format!("{name}, at byte")));
     assert!(!tool(&server, "check", &["--repair"]).0);
     fs::remove_file(&file).unwrap();
-    assert!(!server.try_restart_as(Launch::ostraca()));
-    assert!(server.log().contains(&format!("{name}: No such file")));
+    server.restart();
+    assert_holds(&server, &expected);
+}
+
+#[test]
+fn a_damaged_rdb_or_base_is_refused() {
+    for (appendonly, command) in [("no", "SAVE"), ("yes", "BGREWRITEAOF")] {
+        let launch = Launch::ostraca().workers(2).flags(&format!("--appendonly {appendonly}"));
+        let mut server = launch.start();
+        write_variety(&mut server.client(), 1);
+        server.client().call(command);
+        wait_for_snapshots(&mut server.client());
+        let file = files(&server, "rdb").remove(0);
+        cut(&file, size(&file) - 1);
+        let before = contents(&server);
+        assert!(!server.try_restart_as(launch));
+        assert!(
+            server.log().contains(&format!("{}, at byte", file.file_name().unwrap().display()))
+        );
+        assert!(!tool(&server, "check", &[]).0);
+        assert_eq!(contents(&server), before);
+    }
 }
 
 #[test]
 fn data_files_without_their_manifest_are_refused_and_kept() {
     let mut server = three_writes();
-    fs::remove_file(server.dir().join("ostraca.manifest")).unwrap();
+    fs::remove_file(&files(&server, "manifest")[0]).unwrap();
     let before = contents(&server);
     assert!(!server.try_restart_as(logging(1, "always")));
     assert!(server.log().contains("ostraca.manifest is not"));
@@ -81,7 +136,7 @@ fn data_files_without_their_manifest_are_refused_and_kept() {
 fn a_loading_server_says_so_and_shuts_down_without_saving() {
     let mut server = Launch::ostraca().workers(1).arg("--save").arg("3600 1").start();
     server.client().ok("SAVE");
-    let (file, manifest) = (files(&server, "rdb").remove(0), server.dir().join("ostraca.manifest"));
+    let (file, manifest) = (files(&server, "rdb").remove(1), files(&server, "manifest").remove(0));
     let before = fs::read(&manifest).unwrap();
     fs::remove_file(&file).unwrap();
     assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
@@ -94,7 +149,7 @@ fn a_loading_server_says_so_and_shuts_down_without_saving() {
 }
 
 #[test]
-fn two_servers_cannot_share_a_folder() {
+fn two_servers_cannot_share_an_aof() {
     let server = logging(1, "no").start();
     let refusal = logging(1, "no").arg("--dir").arg(server.dir().to_str().unwrap()).refusal();
     assert!(refusal.contains("another ostraca"), "{refusal}");
@@ -102,7 +157,7 @@ fn two_servers_cannot_share_a_folder() {
 }
 
 #[test]
-fn an_export_beside_a_running_server_restores_by_import_and_only_once() {
+fn an_export_beside_a_running_server_restores() {
     let server = logging(4, "no").start();
     write_variety(&mut server.client(), 1);
     server.client().ok("SAVE");
@@ -113,13 +168,10 @@ fn an_export_beside_a_running_server_restores_by_import_and_only_once() {
     let launch = Launch::ostraca().workers(3).file("dump.rdb", &*backup).file("notes.rdb", "mine");
     let (mut restored, expected) = (launch.start(), Dataset::read(&mut server.client()));
     assert_holds(&restored, &expected);
-    assert_eq!(fs::read(restored.dir().join("dump.rdb.imported")).unwrap(), backup);
+    restored.client().ok("SAVE");
     restored.restart();
     assert_holds(&restored, &expected);
     assert!(restored.dir().join("notes.rdb").exists());
-    fs::write(restored.dir().join("dump.rdb"), backup).unwrap();
-    assert!(!restored.try_restart_as(launch));
-    assert!(restored.log().contains("move dump.rdb away"));
 }
 
 #[test]

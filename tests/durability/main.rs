@@ -3,9 +3,12 @@
 mod commands;
 mod crashes;
 mod damage;
+mod folder;
+mod formats;
 mod full_disk;
 mod history;
 mod snapshots;
+mod switching;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -19,13 +22,53 @@ fn logging(workers: usize, policy: &str) -> Launch {
     Launch::ostraca().workers(workers).flags(&format!("--appendonly yes --appendfsync {policy}"))
 }
 
-/// The files of one kind, in order of name.
+fn saving(workers: usize) -> Launch {
+    Launch::ostraca().workers(workers).arg("--save").arg("3600 1")
+}
+
+/// The files of one kind in `dir` and `appendonlydir`, in order of name.
 fn files(server: &Server, extension: &str) -> Vec<PathBuf> {
-    let paths = fs::read_dir(server.dir()).unwrap().map(|entry| entry.unwrap().path());
+    let folders = [server.dir().to_owned(), server.dir().join("appendonlydir")];
+    let entries = folders.into_iter().flat_map(fs::read_dir).flatten();
+    let paths = entries.map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> =
         paths.filter(|path| path.extension() == Some(extension.as_ref())).collect();
     paths.sort();
     paths
+}
+
+/// An RDB as Redis writes it under `rdbchecksum no`, in which `key` has this value.
+fn foreign_rdb(value: &str) -> Vec<u8> {
+    [b"REDIS0009\0\x03key", &[value.len() as u8][..], value.as_bytes(), b"\xff", &[0; 8]].concat()
+}
+
+/// The value of `key` in an RDB.
+fn key_in(rdb: impl Into<Vec<u8>>) -> String {
+    Launch::ostraca().file("dump.rdb", rdb).start().client().call("GET key").to_string()
+}
+
+/// The value of `key` in a folder that was set aside.
+fn key_in_displaced(server: &Server, folder: &str) -> String {
+    let mut export = Command::new(env!("CARGO_BIN_EXE_ostraca"));
+    export.args(["export", "--dir", folder, "displaced.out"]).current_dir(server.dir());
+    let output = export.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    key_in(read(server, "displaced.out"))
+}
+
+fn read(server: &Server, name: &str) -> Vec<u8> {
+    fs::read(server.dir().join(name)).unwrap()
+}
+
+/// A wrapper for `Launch::under` that preloads `failing_disk.c`. It lasts as long as the folder.
+fn failing_disk() -> (tempfile::TempDir, String) {
+    let dir = tempfile::tempdir().unwrap();
+    let (source, library) = (dir.path().join("failing_disk.c"), dir.path().join("failing_disk.so"));
+    fs::write(&source, include_str!("failing_disk.c")).unwrap();
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-fPIC", "-o"]).args([&library, &source]);
+    assert!(compiler.status().unwrap().success());
+    (dir, format!("env LD_PRELOAD={}", library.display()))
 }
 
 fn size(path: &Path) -> u64 {

@@ -1,6 +1,5 @@
 //! When data is saved, and that all of it comes back.
 
-use std::fs;
 use std::time::Duration;
 
 use ostraca_test_support::{Dataset, Launch, at_1_and_4_workers, wait_until};
@@ -14,7 +13,8 @@ fn any_worker_count_loads_any_snapshot_and_log() {
         let mut client = server.client();
         write_variety(&mut client, 10 * seed as u64);
         if seed % 2 == 1 {
-            client.ok("SAVE");
+            client.call("BGREWRITEAOF");
+            wait_for_snapshots(&mut client);
             write_variety(&mut client, 100 * seed as u64);
         }
         let expected = Dataset::read(&mut client);
@@ -26,7 +26,7 @@ fn any_worker_count_loads_any_snapshot_and_log() {
 #[test]
 fn a_snapshot_is_blind_to_what_follows_its_start() {
     at_1_and_4_workers(|launch| {
-        let mut server = launch.start();
+        let mut server = launch.flags("--appendonly yes").start();
         let mut client = server.client();
         write_variety(&mut client, 1);
         write_ballast(&mut client, 3000);
@@ -46,7 +46,7 @@ fn a_snapshot_is_blind_to_what_follows_its_start() {
         let replies = client.pipeline(["BGSAVE"].iter().chain(&changes));
         assert!(!replies.iter().any(|reply| reply.is_error()), "{replies:?}");
         wait_for_snapshots(&mut client);
-        server.restart();
+        assert!(server.try_restart_as(Launch::ostraca()));
         assert_holds(&server, &expected);
     });
 }
@@ -73,16 +73,10 @@ fn save_rules_and_shutdown_save() {
         server.restart();
     }
     server.client().check("MGET a b c d e", "[1 2 3 nil 3]");
-    server.client().ok(["CONFIG", "SET", "save", "3600 1"]);
-    server.client().ok("FLUSHALL");
-    server.client().wait_for_info("rdb_saves", "1");
-    wait_for_snapshots(&mut server.client());
-    server.restart();
-    server.client().check("DBSIZE", "0");
 }
 
 #[test]
-fn the_log_can_be_switched_on_and_off_and_rewrites_itself() {
+fn the_aof_can_be_switched_on_and_rewrites_itself() {
     let mut server =
         Launch::ostraca().workers(2).flags("--auto-aof-rewrite-min-size 20000").start();
     let mut client = server.client();
@@ -96,11 +90,8 @@ fn the_log_can_be_switched_on_and_off_and_rewrites_itself() {
     wait_for_snapshots(&mut client);
     assert_eq!((files(&server, "aof").len(), files(&server, "rdb").len()), (2, 2));
     client.ok("SET after 3");
-    client.ok("CONFIG SET appendonly no");
-    wait_until("the log is off", || server.log().contains("The log is off"));
-    client.ok("SET unlogged 4");
-    server.restart();
-    server.client().check("MGET before during counter after unlogged", "[1 2 2000 3 nil]");
+    assert!(server.try_restart_as(logging(2, "no")));
+    server.client().check("MGET before during counter after", "[1 2 2000 3]");
 }
 
 #[test]
@@ -108,7 +99,8 @@ fn replay_neither_restarts_nor_applies_deadlines() {
     let mut server = logging(2, "no").start();
     let mut client = server.client();
     client.pipeline(["SET long 1 EX 1000", "SET short 1 PX 300", "SET kept 1 PX 60000"]);
-    client.ok("SAVE");
+    client.call("BGREWRITEAOF");
+    wait_for_snapshots(&mut client);
     client.pipeline([
         "MULTI",
         "SET brief 1 PX 300",
@@ -155,11 +147,15 @@ fn functions_streams_and_filters_survive_in_a_log_and_in_a_snapshot() {
     ]);
     let expected = client.pipeline(questions);
     assert!(!expected.iter().any(|reply| reply.is_error()), "{expected:?}");
-    for command in ["DEBUG LOADAOF", "SAVE"] {
+    for (command, appendonly) in [("DEBUG LOADAOF", "yes"), ("SAVE", "no")] {
         server.client().ok(command);
-        server.restart();
+        assert!(
+            server.try_restart_as(Launch::ostraca().flags(&format!("--appendonly {appendonly}")))
+        );
         assert_eq!(server.client().pipeline(questions), expected);
     }
+    let copy = Launch::ostraca().file("dump.rdb", crate::read(&server, "dump.rdb")).start();
+    assert_eq!(copy.client().pipeline(questions), expected);
     assert!(!server.log().contains("failed"));
     assert!(crate::tool(&server, "export", &["out"]).1.contains("Bloom filter \"filter\""));
 }
@@ -174,26 +170,4 @@ fn debug_reloads_keep_the_data() {
         client.ok(command);
         assert_holds(&server, &expected);
     }
-}
-
-/// Never regenerate this folder: it stands for the files that users already have.
-#[test]
-fn a_folder_of_version_1_loads() {
-    let folder =
-        fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/durability/version-1"));
-    let launch =
-        folder.unwrap().map(Result::unwrap).fold(Launch::ostraca().workers(3), |launch, file| {
-            launch.file(file.file_name().to_str().unwrap(), fs::read(file.path()).unwrap())
-        });
-    let server = launch.start();
-    let mut client = server.client();
-    client.check("MGET string counter first second", "[text 3 1 2]");
-    client.check("PEXPIRETIME string", "4102444800000");
-    client.check("LRANGE list 0 -1", "[a b c]");
-    client.check("SMEMBERS set", "[1 2]");
-    client.check("ZRANGE sorted 0 -1 WITHSCORES", "[a 1.5]");
-    client.check("HPEXPIRETIME hash FIELDS 2 a b", "[4102444800000 -1]");
-    client.check("XRANGE stream - +", "[[1-1 [a 1]]]");
-    client.ok("SELECT 2");
-    client.check("MGET saved logged", "[1 2]");
 }

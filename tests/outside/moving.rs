@@ -84,7 +84,10 @@ fn snapshots_move_in_and_back_to_redis() {
         let expected = read_everything(&server);
         assert!(server.try_restart_as(Launch::ostraca().workers(3)));
         assert_holds(&server, &expected);
-        assert!(server.dir().join("dump.rdb.imported").exists());
+        server.client().ok("SAVE");
+        let saved = fs::read(server.dir().join("dump.rdb")).unwrap();
+        let copy = Launch::redis().flags("--sanitize-dump-payload yes").file("dump.rdb", saved);
+        assert_holds(&copy.start(), &expected);
         let back =
             Launch::redis().flags("--sanitize-dump-payload yes").file("dump.rdb", export(&server));
         assert_holds(&back.start(), &expected);
@@ -114,7 +117,7 @@ fn logs_move_in_and_win_over_a_snapshot() {
         server.restart();
         let expected = read_everything(&server);
         assert!(server.try_restart_as(Launch::ostraca().workers(4).flags("--appendonly yes")));
-        assert!(server.dir().join("appendonlydir.imported").exists());
+
         server.restart();
         assert_holds(&server, &expected);
     }
@@ -166,4 +169,50 @@ fn an_export_has_the_oldest_version_that_holds_its_data() {
     Launch::valkey().file("dump.rdb", plain).start().client().check("DBSIZE", "3");
     server.client().call("HEXPIRE hash 90000 FIELDS 1 a");
     assert!(export(&server).starts_with(b"REDIS0012"));
+}
+
+#[test]
+fn a_live_redis_keeps_its_files_beside_ostraca() {
+    let mut redis = Launch::redis().flags("--appendonly yes --appendfsync always").start();
+    redis.client().pipeline(["SET key before", "SAVE"]);
+    let launch = Launch::ostraca().flags("--appendonly yes --dir");
+    let mut ostraca = launch.arg(redis.dir().to_str().unwrap()).start();
+    ostraca.client().check("SET key ostraca GET", "before");
+    redis.client().pipeline(["SET key redis", "SAVE"]);
+    let theirs = fs::read(redis.dir().join("dump.rdb")).unwrap();
+    ostraca.client().pipeline(["SAVE", "BGREWRITEAOF"]);
+    ostraca.client().wait_for_info("aof_rewrite_in_progress", "0");
+    assert!(ostraca.terminate().success());
+    assert_eq!(fs::read(redis.dir().join("dump.rdb")).unwrap(), theirs);
+    ostraca.restart();
+    ostraca.client().check("GET key", "ostraca");
+    redis.restart();
+    redis.client().check("GET key", "redis");
+}
+
+/// Each follows the steps in `docs/persistence.md`.
+#[test]
+fn a_folder_goes_to_redis_or_valkey_and_comes_back() {
+    for peer in [Launch::redis(), Launch::valkey()] {
+        for appendonly in ["no", "yes"] {
+            let flags = format!("--appendonly {appendonly}");
+            let ostraca = Launch::ostraca().workers(4).flags(&flags);
+            let mut server = ostraca.start();
+            server.client().pipeline(["SET key ostraca", "BF.ADD filter a"]);
+            assert!(server.client().try_call("SHUTDOWN SAVE").is_err());
+            _ = fs::rename(server.dir().join("appendonlydir"), server.dir().join("aside"));
+
+            assert!(server.try_restart_as(peer.clone()));
+            let mut client = server.client();
+            client.ok(["CONFIG", "SET", "appendonly", appendonly]);
+            client.wait_for_info("aof_rewrite_in_progress", "0");
+            client.check("SET key peer GET", "ostraca");
+            let shutdown = if appendonly == "yes" { "SHUTDOWN NOSAVE" } else { "SHUTDOWN SAVE" };
+            assert!(client.try_call(shutdown).is_err());
+            server.wait_for_exit();
+
+            assert!(server.try_restart_as(ostraca));
+            server.client().check("GET key", "peer");
+        }
+    }
 }

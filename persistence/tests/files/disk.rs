@@ -1,4 +1,4 @@
-use ostraca_persistence::{Disk, DiskFile};
+use ostraca_persistence::{Disk, DiskFile, Lock};
 use std::collections::BTreeMap;
 use std::io::{self, Cursor, Read};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -24,6 +24,10 @@ struct State {
 pub struct MemoryDisk(Arc<Mutex<State>>);
 
 struct File(MemoryDisk, usize);
+
+fn folder_of(name: &str) -> &str {
+    name.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
 
 impl MemoryDisk {
     fn state(&self) -> MutexGuard<'_, State> {
@@ -52,7 +56,7 @@ impl MemoryDisk {
         let mut state = self.state();
         state.contents.last_mut().unwrap().bytes = bytes.into();
         drop(state);
-        file.sync().and_then(|()| self.sync()).unwrap();
+        file.sync().and_then(|()| self.sync(folder_of(name))).unwrap();
     }
 
     /// What might be there after a power cut.
@@ -88,18 +92,35 @@ impl State {
 }
 
 impl Disk for MemoryDisk {
-    fn list(&self) -> io::Result<Vec<String>> {
-        let mut names: Vec<String> =
-            self.state().names.keys().map(|name| name.split('/').next().unwrap().into()).collect();
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        let entry = |name: &String| Some(name.strip_prefix(&prefix)?.split('/').next()?.to_owned());
+        let mut names: Vec<_> = self.state().names.keys().filter_map(entry).collect();
         names.dedup();
         Ok(names)
     }
 
-    fn open(&self, name: &str) -> io::Result<(Box<dyn Read + Send>, u64)> {
+    fn open(&self, name: &str, offset: u64) -> io::Result<(Box<dyn Read + Send>, u64)> {
         self.state().index(name)?;
-        let bytes = self.read(name);
-        let size = bytes.len() as u64;
-        Ok((Box::new(Cursor::new(bytes)), size))
+        let mut bytes = Cursor::new(self.read(name));
+        bytes.set_position(offset);
+        let size = bytes.get_ref().len() as u64;
+        Ok((Box::new(bytes), size))
+    }
+
+    /// A folder is only a prefix of names here.
+    fn create_folder(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn link(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut state = self.change()?;
+        state.index(from).map(|index| state.rename(None, Some(to), index))
+    }
+
+    /// One process uses the disk at a time.
+    fn lock(&self, _: &str) -> io::Result<Lock> {
+        Ok(Box::new(()))
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
@@ -128,10 +149,15 @@ impl Disk for MemoryDisk {
         state.index(name).map(|index| state.rename(Some(name), None, index))
     }
 
-    fn sync(&self) -> io::Result<()> {
-        let mut state = self.change()?;
-        state.synced_names = state.names.clone();
-        state.renames.clear();
+    fn sync(&self, folder: &str) -> io::Result<()> {
+        let State { renames, synced_names, .. } = &mut *self.change()?;
+        let is_here = |name: &Option<String>| name.as_deref().map(folder_of) == Some(folder);
+        for (from, to, index) in
+            renames.extract_if(.., |(from, to, _)| is_here(from) || is_here(to))
+        {
+            from.map(|from| synced_names.remove(&from));
+            to.map(|to| synced_names.insert(to, index));
+        }
         Ok(())
     }
 }

@@ -1,8 +1,8 @@
-//! Snapshots and the log, on request.
+//! Snapshots and the AOF, on request.
 
 use super::prelude::*;
 use crate::engine::Effect;
-use crate::persistence::{Job, LogOrder, Purpose, SyncWaiter, begin_save};
+use crate::persistence::{Job, LogOrder, Purpose, Reload, SyncWaiter, begin_save};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -93,7 +93,7 @@ fn lastsave(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
 
 const BGREWRITEAOF: Command = Command {
     name: "bgrewriteaof",
-    summary: "Replaces the log with a snapshot, in the background.",
+    summary: "Rewrites the AOF from the current data, in the background.",
     arity: Exactly(1),
     flags: &[Admin, NoScript, NoAsyncLoading],
     reach: Reach::Everything,
@@ -108,7 +108,7 @@ fn bgrewriteaof(db: &mut Keyspace, _: Args, reply: &mut Reply) -> Outcome {
     }
     if !db.is_nested() && status.claim(Purpose::Rewrite) {
         drop(status);
-        begin_save(db, None);
+        db.server.persistence.send(Job::Rewrite);
         reply.status("Background append only file rewriting started");
     } else {
         status.is_rewrite_scheduled = true;
@@ -164,9 +164,10 @@ fn waitaof(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
 
 /// DEBUG RELOAD and DEBUG LOADAOF. The step must hold everything, and end its batch.
 pub(super) fn debug_reload(db: &mut Keyspace, args: Args, _: &mut Reply) -> Outcome {
-    let saves_first = match args.from(2).get(0) {
-        None => is(&args[1], "reload"),
-        Some(option) if is(option, "nosave") && args.len() == 3 => false,
+    let kind = match args.from(2).get(0) {
+        None if is(&args[1], "reload") => Reload::AfterSave,
+        None => Reload::Aof,
+        Some(option) if is(option, "nosave") && args.len() == 3 => Reload::Rdb,
         Some(_) => return Err("ERR DEBUG RELOAD only supports the NOSAVE option.".into()),
     };
     if db.regime().loading {
@@ -174,6 +175,6 @@ pub(super) fn debug_reload(db: &mut Keyspace, args: Args, _: &mut Reply) -> Outc
     }
     let waiting = db.defer().ok_or("ERR Command not allowed inside a transaction")?;
     db.change_regime(|regime| regime.loading = true);
-    db.server.persistence.send(Job::Reload { saves_first, waiting });
+    db.server.persistence.send(Job::Reload { kind, waiting });
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! A primary's snapshot, loaded beside the data that it is to replace.
 //!
-//! Invariant: no write after the swap joins a log that began before it.
+//! Invariant: no write after the swap joins an AOF that began before it.
 
-use super::saving::stop_log;
+use super::rewrite::stop_aof;
 use super::{Outcome, load};
 use crate::client::CallerFlags;
 use crate::engine::{Database, Keyspace};
@@ -31,9 +31,9 @@ impl Aside {
         outcome.map(|()| Self { shards, libraries, stream_database })
     }
 
-    /// Ends the log. The keeper begins another, with a snapshot, once it is free.
+    /// Ends the AOF. The snapshotter begins another, with a new base, once it is free.
     pub fn prepare(server: &Server) {
-        stop_log(server);
+        stop_aof(server);
     }
 
     /// The step must hold everything, and no snapshot may be running.

@@ -10,9 +10,9 @@ use super::{Outcome, in_parallel, with_everything};
 use crate::engine::{Database, usage};
 use crate::server::Server;
 use crate::{clock, lock};
-use ostraca_persistence::log::{Ending, FileEnding, RedisLogReader};
+use ostraca_persistence::aof::{Ending, RedisAofReader};
 use ostraca_persistence::rdb::{Reader, Record};
-use ostraca_persistence::{Fault, Import, Input, Saved};
+use ostraca_persistence::{Data, Fault, Import, Input, Saved};
 use ostraca_protocol::encode_command;
 use ostraca_storage::{Content, Meta, Value, hash};
 use ostraca_text::{parse_i64, quote};
@@ -24,38 +24,55 @@ const BATCH: usize = 64;
 /// Progress is published after this many bytes.
 const PROGRESS_STEP: u64 = 1 << 20;
 
-/// Loads a snapshot and its logs. `will_log` says that a log is to go on from them.
-pub fn own(
-    server: &Server,
-    Saved { mut snapshot, mut log }: Saved,
-    will_log: bool,
-) -> Outcome<Ending> {
-    begin(server, snapshot.iter().map(Input::size).sum::<u64>() + log.size());
-    // A log removes expired keys itself, and until then may rely on their being there.
-    snapshots(server, &mut snapshot, will_log || log.size() > 0)?;
-    let hint = |error| format!("{error}. `ostraca check --repair` can cut the log there");
-    Replay::new(server, false)
-        .run(|out| Ok(log.next_round(out).map_err(hint)?.then(|| log.offset())))?;
-    end(server);
-    Ok(log.ending())
+/// Returns where ostraca's own AOF ended. `resumes_aof` says that an AOF is to go on from there.
+pub fn data(server: &Server, data: Data, resumes_aof: bool) -> Outcome<Ending> {
+    match data {
+        Data::Own(saved) => own(server, saved, resumes_aof),
+        Data::Import(files) => import(server, files).map(|()| Ending::default()),
+        Data::Nothing => Ok(Ending::default()),
+    }
 }
 
-pub fn import(server: &Server, Import { mut snapshot, is_log, logs, .. }: Import) -> Outcome {
-    begin(server, snapshot.iter().chain(&logs).map(Input::size).sum());
-    snapshots(server, snapshot.as_mut_slice(), is_log)?;
-    let mut log = RedisLogReader::new(snapshot.filter(|_| is_log).into_iter().chain(logs));
-    let start = log.offset();
+fn own(
+    server: &Server,
+    Saved { mut snapshot, mut aof }: Saved,
+    resumes_aof: bool,
+) -> Outcome<Ending> {
+    begin(server, snapshot.iter().map(Input::size).sum::<u64>() + aof.size());
+    // An AOF removes expired keys itself, and until then may rely on their being there.
+    snapshots(server, &mut snapshot, resumes_aof || aof.size() > 0)?;
+    let hint = |error| format!("{error}. `ostraca check --repair` can cut the AOF there");
     Replay::new(server, false)
-        .run(|out| Ok(log.next_commands(out)?.then(|| log.offset() - start)))?;
-    if let Some(file) = log.torn() {
-        admit_torn(server, file)?;
+        .run(|out| Ok(aof.next_round(out).map_err(hint)?.then(|| aof.offset())))?;
+    let ending = aof.ending();
+    for name in &ending.emptied {
+        admit_torn(server, name, 0)?;
+        log::warn!("{name} has been emptied, so the AOF is loaded only up to its first write");
+    }
+    for file in ending.torn() {
+        admit_torn(server, &file.name, file.kept)?;
+        log::warn!("Leaving out what follows byte {} of {}", file.kept, file.name);
+    }
+    end(server);
+    Ok(ending)
+}
+
+fn import(server: &Server, Import { mut snapshot, is_aof, aofs }: Import) -> Outcome {
+    begin(server, snapshot.iter().chain(&aofs).map(Input::size).sum());
+    snapshots(server, snapshot.as_mut_slice(), is_aof)?;
+    let mut aof = RedisAofReader::new(snapshot.filter(|_| is_aof).into_iter().chain(aofs));
+    let start = aof.offset();
+    Replay::new(server, false)
+        .run(|out| Ok(aof.next_commands(out)?.then(|| aof.offset() - start)))?;
+    if let Some(file) = aof.torn() {
+        admit_torn(server, &file.name, file.kept)?;
         log::warn!("Leaving out the unfinished command at byte {} of {}", file.kept, file.name);
     }
     end(server);
     Ok(())
 }
 
-pub fn admit_torn(server: &Server, FileEnding { name, kept, .. }: &FileEnding) -> Outcome {
+fn admit_torn(server: &Server, name: &str, kept: u64) -> Outcome {
     if server.regime.get().config.aof_load_truncated {
         return Ok(());
     }

@@ -1,40 +1,47 @@
-//! Snapshots, the log and loading, joined to the engine. `docs/persistence.md` has the promises.
+//! Snapshots, the AOF and loading, joined to the engine. `docs/persistence.md` has the promises.
 //!
 //! ```text
-//! shards ──pieces──▶ a thread for each file ──▶ snapshot ─┐
-//! retirement ──frames──▶ log ◀── syncer                   ├──▶ manifest
-//! commands and the clock ──jobs──▶ keeper ────────────────┘
+//! shards ──pieces──▶ a thread for each file ──▶ snapshot or AOF base ─┐
+//! retirement ──frames──▶ AOF ◀── aof_fsync                            ├──▶ manifest
+//! commands and the clock ──jobs──▶ snapshotter ───────────────────────┘
 //! ```
 //!
-//! Invariant: one snapshot runs at a time, claimed in [`Status`]. The keeper waits for shards, so
-//! it never does so with a lock that a step may want.
+//! Invariant: one snapshot runs at a time, claimed in [`Status`]. The snapshotter waits for shards,
+//! so it never does so with a lock that a step may want, nor without that claim: a snapshot that a
+//! command began could hold a shard up until the snapshotter writes it.
 
+mod aof;
+mod aof_fsync;
 mod aside;
-mod keeper;
+mod check;
+mod files;
+mod instance;
 mod load;
-mod log;
+mod recovery;
 mod replay;
+mod rewrite;
 mod saving;
 mod snapshot;
+mod snapshotter;
 mod status;
-mod syncer;
 mod tools;
 
+pub use aof::{Clearance, Log, LogOrder, SyncWaiter};
 pub use aside::Aside;
-pub use keeper::{Job, start};
-pub use log::{Clearance, Log, LogOrder, SyncWaiter};
-pub use saving::{before_exit, begin_save};
+pub use check::check;
+pub use recovery::Reload;
+pub use saving::{before_exit, begin_save, save_after_flush};
 pub use snapshot::{Saving, Source, Walk};
+pub use snapshotter::{Job, start};
 pub use status::{Purpose, Status, info};
-pub use tools::{check, export};
+pub use tools::export;
 
 use crate::client::{CallerFlags, Client, ClientRef, Peer, Session};
 use crate::engine::Keyspace;
 use crate::lock;
 use crate::server::Server;
 use crate::threads::{Signal, in_parallel, receive};
-use ostraca_persistence::{Folder, LocalDisk};
-use std::path::{Path, PathBuf};
+use files::Files;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -42,12 +49,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 pub struct Persistence {
-    /// Locked against other servers, from the first need of it.
-    folder: Mutex<Option<(PathBuf, Folder)>>,
+    /// Set when loading begins.
+    files: Mutex<Option<Files>>,
     log: Mutex<Log>,
-    /// The syncer has something to do with the log.
+    /// The aof_fsync thread has work.
     sync_wanted: Signal,
-    /// Held while a log's files are being synced.
+    /// Held while an AOF's files are being synced.
     syncing: Mutex<()>,
     status: Mutex<Status>,
     jobs: Sender<Job>,
@@ -62,7 +69,7 @@ impl Default for Persistence {
         let reference = ClientRef { id: u64::MAX, worker: 0, slot: u32::MAX };
         let session = Session { flags: CallerFlags::REPLAY, ..Session::default() };
         Self {
-            folder: Mutex::default(),
+            files: Mutex::default(),
             log: Mutex::default(),
             sync_wanted: Signal::default(),
             syncing: Mutex::default(),
@@ -84,39 +91,19 @@ impl Persistence {
     }
 
     pub fn send(&self, job: Job) {
-        self.jobs.send(job).expect("the keeper lives as long as the server");
+        self.jobs.send(job).expect("the snapshotter lives as long as the server");
     }
 
-    /// Takes the folder `dir`, unless it is taken already. Returns whether it was.
-    fn enter(&self, dir: &Path) -> Outcome<bool> {
-        let mut folder = lock(&self.folder);
-        let was_there = folder.as_ref().is_some_and(|(path, _)| path == dir);
-        if !was_there {
-            *folder = Some((dir.into(), open_folder(dir, true)?));
-        }
-        Ok(was_there)
-    }
-
-    fn with_folder<T>(&self, work: impl FnOnce(&mut Folder) -> T) -> T {
-        work(&mut lock(&self.folder).as_mut().expect("the folder was entered").1)
+    fn with_files<T>(&self, work: impl FnOnce(&mut Files) -> T) -> T {
+        let mut guard = lock(&self.files);
+        let files = guard.as_mut().expect("loading has begun");
+        let result = work(files);
+        files.log_notices();
+        result
     }
 }
 
-fn open_folder(dir: &Path, to_write: bool) -> Outcome<Folder> {
-    #[cfg(test)]
-    if let Some(disk) = crate::simulation::mounted_disk() {
-        return Ok(Folder::open(disk)?);
-    }
-    let disk = LocalDisk::new(dir).and_then(|disk| {
-        if to_write {
-            disk.lock()?;
-        }
-        Ok(disk)
-    });
-    Ok(Folder::open(Arc::new(disk.map_err(|error| format!("{}: {error}", dir.display()))?))?)
-}
-
-/// Runs `work` with every shard on loan, and waits for it. Not for a worker to call.
+/// Runs `work` with every shard held, and waits for it. Not for a worker to call.
 pub fn with_everything<T: Send + 'static>(
     server: &Server,
     work: impl FnOnce(&mut Keyspace<'_>) -> T + Send + 'static,

@@ -1,232 +1,218 @@
-//! Takes a snapshot from its first ticket to the manifest, and switches the log at that ticket.
+//! Saves a snapshot: the shards' files, and then `dbfilename` merged from them.
 //!
-//! Invariant: a failure at any point leaves the folder as loadable as it was. While the log is on,
-//! the moment of a snapshot cannot be observed, so the keeper picks one when the files are ready.
+//! Invariant: a failure at any point leaves the last snapshot loadable, and no snapshot replaces a
+//! later one. A save never touches the AOF's data.
 
-use super::log::{LogOrder, Standing};
-use super::snapshot::{Source, Style, function_libraries, write_held};
+use super::aof::Standing;
+use super::files::Files;
+use super::rewrite::{
+    is_aof_active, mark_aof_off, note_redis_aof, suspend_fsync, sync_aof, sync_retired, tidy,
+};
+use super::snapshot::{NeededVersion, Source, Style, write_held};
 use super::status::{Purpose, total_changes};
-use super::{Job, Outcome, in_parallel, syncer, with_everything};
+use super::{Job, Outcome, in_parallel, with_everything};
 use crate::client::ClientRef;
-use crate::engine::{Effect, Keyspace};
+use crate::engine::{Keyspace, Shard};
 use crate::lock;
 use crate::server::Server;
-use crate::threads::receive;
 use ostraca_config::ShutdownOptions;
 use ostraca_order::LaneSet;
-use ostraca_persistence::log::LogWriter;
 use ostraca_persistence::rdb::NEWEST_VERSION;
-use ostraca_persistence::{DiskFile, FileSet};
-use std::sync::mpsc::{Receiver, channel};
+use ostraca_persistence::{AofState, DiskFile, Merged, Published};
 
 /// A snapshot that has begun.
 pub struct Capture {
     /// One for each shard.
-    sources: Vec<Source>,
+    pub(super) sources: Vec<Source>,
     changes: u64,
+    flush_saves: u64,
+    aof: AofState,
+}
+
+fn aof_state(db: &Keyspace<'_>) -> AofState {
+    if db.regime().recording { AofState::On } else { AofState::Off }
 }
 
 impl Capture {
-    fn begin(db: &mut Keyspace<'_>) -> Self {
+    pub(super) fn begin(db: &mut Keyspace<'_>) -> Self {
         let lanes = db.server.sharding.data().iter();
         let sources = lanes.map(|lane| Source::begin(db, LaneSet::of(lane))).collect();
-        Self { sources, changes: total_changes(db) }
+        let flush_saves = db.server.persistence.status().flush_saves;
+        Self { sources, changes: total_changes(db), flush_saves, aof: aof_state(db) }
     }
 }
 
 /// For a command that holds everything, and has claimed the snapshot.
 pub fn begin_save(db: &mut Keyspace<'_>, waiting: Option<ClientRef>) {
-    let is_logging = db.server.persistence.log().writer.is_some();
-    let capture = (!is_logging).then(|| Capture::begin(db));
+    let capture = Capture::begin(db);
     db.server.persistence.send(Job::Save { capture, waiting });
 }
 
 /// Takes the snapshot that has been claimed, and gives the claim up.
-pub fn save(server: &Server, mut capture: Option<Capture>, imported: &[String]) -> Outcome {
-    let persistence = &server.persistence;
-    let outcome = write_and_commit(server, &mut capture, imported);
-    capture
-        .into_iter()
-        .flat_map(|capture| capture.sources)
-        .for_each(|source| source.discard(server));
-    persistence.log().is_sync_suspended = false;
-    tidy(server);
-    match &outcome {
-        Ok(_) => log::info!("The snapshot is on disk"),
-        Err(error) => log::warn!("The snapshot failed: {error}"),
+pub fn save(server: &Server, capture: Option<Capture>) -> Outcome {
+    let mut capture = capture.unwrap_or_else(|| with_everything(server, Capture::begin));
+    suspend_fsync(server);
+    let mut outcome = write_and_commit(server, &mut capture);
+    server.persistence.log().is_sync_suspended = false;
+
+    for source in capture.sources {
+        source.discard(server);
     }
-    let changes = outcome.as_ref().ok().copied();
+    // FLUSHALL has saved a later snapshot, and removed this one's files.
+    if server.persistence.status().flush_saves != capture.flush_saves {
+        outcome = Ok(());
+    }
+    tidy(server);
+    if let Err(error) = &outcome {
+        log::warn!("The snapshot failed: {error}");
+    }
+    let has_succeeded = outcome.is_ok();
     with_everything(server, move |db| {
-        let purpose = db.server.persistence.status().finish(changes);
+        let purpose = db.server.persistence.status().finish(has_succeeded);
         let has_failed =
-            changes.is_none() && (purpose == Purpose::BackgroundSave || db.regime().save_failed);
+            !has_succeeded && (purpose == Purpose::BackgroundSave || db.regime().save_failed);
         if has_failed != db.regime().save_failed {
             db.change_regime(|regime| regime.save_failed = has_failed);
         }
     });
-    outcome.map(drop)
+    outcome
 }
 
-/// Removes the files that nothing needs, and notes the size of those that stay.
-pub fn tidy(server: &Server) {
-    let persistence = &server.persistence;
-    let (set, log_size) = {
-        let log = persistence.log();
-        (log.set(), log.writer.as_ref().map_or(0, LogWriter::size))
-    };
-    let found = lock(&persistence.folder)
-        .as_ref()
-        .map(|(_, it)| (it.leftovers(set), it.sizes(), it.log_count()));
-    if let Some((remove_leftovers, (snapshot, logs), count)) = found {
-        remove_leftovers();
-        persistence.status().note_files(snapshot, logs.saturating_sub(log_size), count);
-    }
+pub(super) fn write_shard(server: &Server, source: Source, file: Box<dyn DiskFile>) -> Outcome {
+    Ok(source.write(server, &*file, NEWEST_VERSION)?.sync()?)
 }
 
-/// Returns how many changes the snapshot holds.
-fn write_and_commit(
-    server: &Server,
-    capture: &mut Option<Capture>,
-    imported: &[String],
-) -> Outcome<u64> {
+fn write_and_commit(server: &Server, capture: &mut Capture) -> Outcome {
     let (persistence, regime) = (&server.persistence, server.regime.get());
-    let is_same_folder = persistence.enter(&regime.config.dir)?;
-    let has_log = capture.is_none() && regime.config.appendonly;
-    if !has_log {
-        stop_log(server);
-    }
-    let (set, files, next_log) = persistence.with_folder(|folder| -> Outcome<_> {
-        let set = folder.next_set(server.sharding.shards());
-        Ok((
-            set,
-            folder.create_snapshot(set)?,
-            has_log.then(|| folder.create_log(set)).transpose()?,
-        ))
+    let (shard_files, merge) = persistence.with_files(|files| -> Outcome<_> {
+        Ok(files.for_snapshot(&regime.config)?.begin_snapshot(server.sharding.shards())?)
     })?;
-    // Writes wait while the old log is closed, so most of it is synced beforehand.
-    let continues = is_same_folder && sync_log(server).is_ok() && persistence.log().is_whole();
-    let (Capture { sources, changes }, previous) = match capture.take() {
-        Some(capture) => (capture, None),
-        None => with_everything(server, move |db| {
-            let standing = if continues { Standing::Switching } else { Standing::Starting };
-            (Capture::begin(db), next_log.map(|next| switch_log(db, Some(next), standing)))
-        }),
-    };
-    let write = |(source, file): (Source, Box<dyn DiskFile>)| -> Outcome {
-        Ok(source.write(server, &*file, NEWEST_VERSION)?.sync()?)
-    };
-    in_parallel(sources.into_iter().zip(files), write, || {
-        if let Some(previous) = previous {
-            close_log(server, &previous, Some(set).filter(|_| continues));
-            persistence.log().is_sync_suspended = regime.config.no_appendfsync_on_rewrite;
+    let versions: Vec<_> = capture.sources.iter().map(|source| source.version.clone()).collect();
+    let write = |(source, file)| write_shard(server, source, file);
+    in_parallel(capture.sources.drain(..).zip(shard_files), write, || Ok(()))?;
+    let merged = merge.run(versions.iter().map(NeededVersion::get).fold(0, u16::max))?;
+    if capture.aof == AofState::On {
+        // A restart loads the AOF, so it must not be behind. A failure has writes refused.
+        _ = sync_retired(server);
+    }
+    persistence.with_files(|files| {
+        if persistence.status().flush_saves != capture.flush_saves {
+            return Ok(());
         }
-        Ok(())
-    })?;
-    persistence.with_folder(|folder| folder.commit(set, has_log, imported))?;
-    settle(server);
-    Ok(changes)
+        commit(server, files, merged, capture.aof, capture.changes)
+    })
 }
 
-/// Sends later writes to `next`. The step must hold everything.
-pub fn switch_log(
+fn commit(
+    server: &Server,
+    files: &mut Files,
+    merged: Merged,
+    aof: AofState,
+    changes: u64,
+) -> Outcome {
+    let published = files.data.commit_snapshot(merged, aof)?;
+    files.log_notices();
+    let name = &files.data.names().dbfilename;
+    match published {
+        Published::Yes => log::info!("The snapshot is on disk, in {name}"),
+        Published::RdbIsForeign => log::warn!(
+            "Someone else has changed {name}, so it was not replaced: only the shards' files were \
+             saved. A restart without an AOF loads {name}. To go on with this server's data, move \
+             {name} to another folder and save again"
+        ),
+    }
+    server.persistence.status().note_save(changes, published);
+    Ok(())
+}
+
+/// Saves the data shards that the step holds, in `file_count` files, while nothing else runs.
+fn save_held(
     db: &mut Keyspace<'_>,
-    next: Option<LogWriter>,
-    standing: Standing,
-) -> Receiver<Option<LogWriter>> {
-    let (previous, receiver) = channel();
-    db.change_regime(|regime| regime.recording = next.is_some());
-    db.emit(|_| Effect::Log(Box::new(LogOrder::Switch { next, standing, previous })));
-    receiver
-}
-
-/// Makes the log that was switched from durable, and names `next` as its sequel. Without one, or
-/// after a failure, it is the snapshot that lets the next log count.
-fn close_log(server: &Server, previous: &Receiver<Option<LogWriter>>, next: Option<FileSet>) {
-    let persistence = &server.persistence;
-    let Some(writer) = receive(previous).expect("every round retires") else { return };
-    let turn = lock(&persistence.syncing);
-    let synced = syncer::sync(writer.files());
-    drop(turn);
-    let Some(next) = next.filter(|_| persistence.log().breakage.is_none()) else { return };
-    match synced.and_then(|()| {
-        Ok(persistence.with_folder(|folder| folder.continue_log(writer.rounds(), next))?)
-    }) {
-        Ok(()) => settle(server),
-        Err(error) => persistence.log().break_down(server, &error),
-    }
-}
-
-fn settle(server: &Server) {
-    server.persistence.log().settle(server);
-    server.retirement.release(server);
-}
-
-pub fn stop_log(server: &Server) {
-    if server.persistence.log().writer.is_some() {
-        let previous = with_everything(server, |db| switch_log(db, None, Standing::Switching));
-        close_log(server, &previous, None);
-        settle(server);
-        log::info!("The log is off");
-    }
-}
-
-/// Forces every retired write to disk.
-pub fn sync_log(server: &Server) -> Outcome {
-    let persistence = &server.persistence;
-    let _turn = lock(&persistence.syncing);
-    let mut log = persistence.log();
-    log.flush(server);
-    let Some(files) = log.writer.as_ref().map(|writer| writer.files().clone()) else {
-        return Ok(());
+    files: &mut Files,
+    file_count: usize,
+    aof: AofState,
+) -> Outcome {
+    let (server, style, changes) = (db.server, Style::of(db), total_changes(db));
+    // FLUSHALL does not hold the control shard.
+    let libraries = server.scripts.functions.sources();
+    let version = NeededVersion::new(&libraries);
+    let (shard_files, merge) = files.for_snapshot(db.config())?.begin_snapshot(file_count)?;
+    let mut shards: Vec<_> = db.shards_mut().take(server.sharding.shards()).collect();
+    let groups = shards.chunks_mut(server.sharding.shards() / file_count);
+    let write = |(shards, file): (&mut [&mut Shard], Box<dyn DiskFile>)| -> Outcome {
+        let libraries = if shards[0].lane == 0 { &libraries[..] } else { &[] };
+        Ok(write_held(shards, &*file, style, libraries, &version)?.sync()?)
     };
-    drop(log);
-    syncer::sync(&files).inspect_err(|error| persistence.log().break_down(server, error))
+    let mut groups = groups.zip(shard_files);
+    let first = groups.next().expect("there is a shard");
+    in_parallel(groups, write, || write(first))?;
+    commit(server, files, merge.run(version.get())?, aof, changes)
+}
+
+/// Saves before FLUSHALL is answered. As in Redis, a failure does not fail the command. The step
+/// holds every data shard.
+pub fn save_after_flush(db: &mut Keyspace<'_>) {
+    let persistence = &db.server.persistence;
+
+    let mut guard = lock(&persistence.files);
+    // A server that only runs commands for a tool or a test has no files.
+    let Some(files) = guard.as_mut() else { return };
+    match save_held(db, files, 1, aof_state(db)) {
+        Ok(()) => {
+            persistence.status().flush_saves += 1;
+            files.data.snapshot_leftovers()();
+        }
+        Err(error) => {
+            log::warn!("The snapshot after FLUSHALL failed: {error}");
+            persistence.status().is_save_scheduled = true;
+        }
+    }
 }
 
 /// Saves what a shutdown must. Returns whether the process may exit. The step holds everything.
 pub fn before_exit(db: &mut Keyspace<'_>, options: ShutdownOptions) -> bool {
-    let server = db.server;
-    let is_log_lacking = db.config().appendonly && {
-        let log = server.persistence.log();
-        log.writer.is_none() || log.standing == Standing::Starting
-    };
-    let wants_snapshot = options.save.unwrap_or(!db.config().save.is_empty() || is_log_lacking);
-    if let Err(error) = sync_log(server) {
-        log::warn!("The log could not be synced: {error}");
+    let (server, appendonly) = (db.server, db.config().appendonly);
+    if let Err(error) = sync_aof(server) {
+        log::warn!("The AOF could not be synced: {error}");
     }
-    if !wants_snapshot || db.regime().loading {
+    if db.regime().loading {
         return true;
     }
-    log::info!("Saving the final snapshot");
-    let outcome = save_held(db);
-    outcome.inspect_err(|error| log::warn!("The final snapshot failed: {error}")).is_ok()
-        || options.force
-}
-
-/// Keeps the folder to itself once it has succeeded, so that the keeper commits nothing older.
-fn save_held(db: &mut Keyspace<'_>) -> Outcome {
-    let (server, style, libraries) = (db.server, Style::of(db), function_libraries(db));
-    server.persistence.enter(&db.config().dir)?;
-    let mut guard = lock(&server.persistence.folder);
-    let (_, folder) = guard.as_mut().expect("just entered");
-    let set = folder.next_set(server.sharding.shards());
-    let files = folder.create_snapshot(set)?;
-    let write = |(shard, file): (&mut crate::engine::Shard, Box<dyn DiskFile>)| {
-        let libraries = if shard.lane == 0 { &libraries[..] } else { &[] };
-        Ok(write_held(shard, &*file, style, libraries)?.sync()?)
+    note_redis_aof(server);
+    let (is_unfinished, is_whole, is_refusing) = {
+        let aof = server.persistence.log();
+        let is_unfinished = aof.writer.is_none() || aof.standing == Standing::Starting;
+        (is_unfinished, aof.is_whole(), aof.failure().is_some())
     };
-    if let Err(error) = in_parallel(db.shards_mut().zip(files), write, || Ok(())) {
-        folder.abandon_snapshot(set);
-        return Err(error);
-    }
-    folder.commit(set, false, &[]).inspect_err(|error| {
-        // The new manifest may be in place, and it names no log.
-        let mut log = server.persistence.log();
-        if log.writer.is_some() {
-            log.break_down(server, error);
+    // An AOF that has no base yet holds nothing, so a snapshot must keep the writes it accepted.
+    let needs_snapshot = appendonly && is_unfinished && !is_refusing;
+    if !options.save.unwrap_or(!db.config().save.is_empty() || needs_snapshot) {
+        if !appendonly && is_aof_active(server) && db.config().save.is_empty() {
+            mark_aof_off(server);
         }
-    })?;
-    folder.leftovers(None)();
+        return true;
+    }
+    let aof = if !appendonly || is_unfinished {
+        AofState::Off
+    } else if is_whole && !is_refusing {
+        AofState::Final
+    } else {
+        AofState::On
+    };
+    log::info!("Saving the final snapshot");
+    let mut guard = lock(&server.persistence.files);
+    let files = guard.as_mut().expect("loading is over");
+    if needs_snapshot {
+        // Whatever AOF lies there from before must not win over the snapshot at the next start.
+        _ = files.for_rewrite(db.config()).map(|data| data.begin_rewrite().is_ok());
+    }
+    let outcome = save_held(db, files, server.sharding.shards(), aof);
+    files.data.snapshot_leftovers()();
+    if let Err(error) = outcome {
+        log::warn!("The final snapshot failed: {error}");
+        return options.force;
+    }
+    // The files stay locked, so that the snapshotter commits nothing older.
     std::mem::forget(guard);
-    Ok(())
+    true
 }

@@ -13,11 +13,15 @@ use crate::memory::Uncounted;
 use crate::server::Server;
 use crate::threads::receive;
 use ostraca_order::{Lane, LaneSet};
-use ostraca_persistence::rdb::{Attributes, Chunk, NEWEST_VERSION, Target, ValueRef, Writer};
+use ostraca_persistence::rdb::{
+    Attributes, Chunk, FUNCTIONS_VERSION, NEWEST_VERSION, OLDEST_VERSION, Target, ValueRef, Writer,
+};
 use ostraca_storage::{Content, Entry, Position, Value};
 use ostraca_text::quote;
 use std::io::{self, Write};
 use std::mem::take;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 pub const STREAM_DATABASE: &str = "repl-stream-db";
@@ -76,8 +80,31 @@ impl Style {
     }
 }
 
+/// The oldest RDB version that holds everything written so far.
+#[derive(Clone)]
+pub struct NeededVersion(Arc<AtomicU16>);
+
+impl NeededVersion {
+    pub fn new(libraries: &[Vec<u8>]) -> Self {
+        Self(Arc::new(if libraries.is_empty() { OLDEST_VERSION } else { FUNCTIONS_VERSION }.into()))
+    }
+
+    #[inline]
+    fn admit(&self, value: ValueRef<'_>) {
+        let version = value.version();
+        if version > self.get() {
+            self.0.fetch_max(version, Relaxed);
+        }
+    }
+
+    pub fn get(&self) -> u16 {
+        self.0.load(Relaxed)
+    }
+}
+
 /// A shard's side of the running snapshot.
 pub struct Saving {
+    version: NeededVersion,
     style: Style,
     chunk: Chunk,
     large: Vec<(Box<[u8]>, Value, Attributes)>,
@@ -107,6 +134,7 @@ impl Saving {
                 return self.large.push((entry.key().into(), value, attributes));
             }
         }
+        self.version.admit(value);
         if value.weight() > LARGE
             && let Content::Value(value) = entry.content()
         {
@@ -204,6 +232,7 @@ fn slice(db: &mut Keyspace<'_>) {
 /// The keys of some shards, as they were at one place in the order. It must be drained, by
 /// [`Source::write`] or [`Source::discard`], before another snapshot begins.
 pub struct Source {
+    pub version: NeededVersion,
     lanes: LaneSet,
     pieces: Receiver<Piece>,
     style: Style,
@@ -231,6 +260,8 @@ impl Source {
 
     fn begin_in(db: &mut Keyspace<'_>, lanes: LaneSet, style: Style) -> Self {
         let (writer, pieces) = sync_channel(BACKLOG * lanes.len());
+        let libraries = if lanes.contains(0) { function_libraries(db) } else { Vec::new() };
+        let version = NeededVersion::new(&libraries);
         for shard in db.shards_mut().filter(|shard| lanes.contains(shard.lane)) {
             for (number, database) in shard.databases.iter_mut().enumerate() {
                 database.table.begin_snapshot();
@@ -239,11 +270,11 @@ impl Source {
             let (chunk, writer) =
                 (Chunk::for_target(style.target(), style.compress), writer.clone());
             let (large, evicted, flushed) = Default::default();
-            let saving = Saving { style, chunk, large, evicted, flushed, writer };
+            let saving =
+                Saving { version: version.clone(), style, chunk, large, evicted, flushed, writer };
             assert!(shard.saving.replace(Box::new(saving)).is_none(), "one snapshot at a time");
         }
-        let libraries = if lanes.contains(0) { function_libraries(db) } else { Vec::new() };
-        Self { lanes, pieces, style, libraries, stream_database: None }
+        Self { version, lanes, pieces, style, libraries, stream_database: None }
     }
 
     /// Writes one whole RDB. Not for a worker to call. A key that its replica cannot hold is an error
@@ -312,16 +343,18 @@ fn start_file<W: Write>(
     Ok(writer)
 }
 
-/// Writes a shard that nothing can change meanwhile. Another snapshot may be running on it.
+/// Writes shards that nothing can change meanwhile. Another snapshot may be running on them.
 pub fn write_held<W: Write>(
-    shard: &Shard,
+    shards: &[&mut Shard],
     sink: W,
     style: Style,
     libraries: &[Vec<u8>],
+    version: &NeededVersion,
 ) -> io::Result<W> {
     let mut writer = start_file(sink, NEWEST_VERSION, style, libraries)?;
-    for (number, database) in shard.databases.iter().enumerate() {
+    for (number, database) in shards.iter().flat_map(|shard| shard.databases.iter().enumerate()) {
         for entry in database.table.iter() {
+            version.admit(entry.into());
             writer.key(entry.key(), entry.into(), &style.attributes(number, entry))?;
         }
     }

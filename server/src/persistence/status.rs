@@ -3,28 +3,30 @@
 use crate::clock::{self, Instant};
 use crate::engine::Keyspace;
 use ostraca_config::Config;
+use ostraca_persistence::Published;
 use std::fmt::Display;
 use std::time::Duration;
 
 /// After a failure, nothing starts unasked for this long.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
-/// Each start adds a log. With more than this, a rewrite is due whatever their size.
-const MAX_LOGS: usize = 8;
+/// Each start adds an AOF. With more than this, a rewrite is due whatever their size.
+const MAX_AOFS: usize = 8;
 
-/// Every snapshot is the same. This only says under which name it is reported.
+/// What the one running snapshot is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Save,
     BackgroundSave,
     Rewrite,
-    /// A full sync, in either direction. It saves nothing.
-    Replication,
+    /// Work that saves nothing, such as a full sync in either direction.
+    Other,
 }
 
 #[derive(Default)]
 struct Record {
     started: u64,
     failures_in_a_row: u64,
+    last_failure: Option<Instant>,
     last_duration: Option<Duration>,
 }
 
@@ -46,12 +48,17 @@ pub struct Status {
     /// Unix seconds.
     pub last_save: i64,
     pub(super) saved_changes: u64,
-    last_failure: Option<Instant>,
+    /// Where `save` rules count from, in Unix seconds. It also moves when `dbfilename` is left alone.
+    last_snapshot: i64,
+    /// The last save left `dbfilename` alone, because someone else had changed it.
+    is_rdb_foreign: bool,
+    /// How many snapshots FLUSHALL has saved. One that began before such a save is out of date.
+    pub(super) flush_saves: u64,
     saves: Record,
     rewrites: Record,
-    snapshot_size: u64,
-    closed_logs_size: u64,
-    logs: usize,
+    base_size: u64,
+    closed_aofs_size: u64,
+    aofs: usize,
     pub(super) loading: Loading,
 }
 
@@ -63,12 +70,14 @@ impl Default for Status {
             is_rewrite_scheduled: false,
             last_save: clock::now() / 1000,
             saved_changes: 0,
-            last_failure: None,
+            last_snapshot: clock::now() / 1000,
+            is_rdb_foreign: false,
+            flush_saves: 0,
             saves: Record::default(),
             rewrites: Record::default(),
-            snapshot_size: 0,
-            closed_logs_size: 0,
-            logs: 0,
+            base_size: 0,
+            closed_aofs_size: 0,
+            aofs: 0,
             loading: Loading::default(),
         }
     }
@@ -90,7 +99,7 @@ impl Status {
         }
         self.running = Some((purpose, Instant::now()));
         match purpose {
-            Purpose::Replication => return true,
+            Purpose::Other => return true,
             Purpose::Rewrite => self.is_rewrite_scheduled = false,
             _ => self.is_save_scheduled = false,
         }
@@ -107,39 +116,45 @@ impl Status {
         if purpose == Purpose::Rewrite { &mut self.rewrites } else { &mut self.saves }
     }
 
-    /// `changes` are those that the snapshot holds, if it succeeded.
-    pub(super) fn finish(&mut self, changes: Option<u64>) -> Purpose {
+    pub(super) fn finish(&mut self, has_succeeded: bool) -> Purpose {
         let (purpose, started) = self.running.take().expect("the snapshot was claimed");
         let record = self.record(purpose);
         record.last_duration = Some(started.elapsed());
-        record.failures_in_a_row = if changes.is_some() { 0 } else { record.failures_in_a_row + 1 };
-        self.last_failure = changes.is_none().then(Instant::now);
-        if let Some(changes) = changes {
-            (self.saved_changes, self.last_save) = (changes, clock::now() / 1000);
-        }
+        record.failures_in_a_row = if has_succeeded { 0 } else { record.failures_in_a_row + 1 };
+        record.last_failure = (!has_succeeded).then(Instant::now);
         purpose
     }
 
-    pub(super) fn note_files(&mut self, snapshot_size: u64, closed_logs_size: u64, logs: usize) {
-        (self.snapshot_size, self.closed_logs_size, self.logs) =
-            (snapshot_size, closed_logs_size, logs);
+    /// Backup jobs copy `dbfilename` once LASTSAVE has moved, so it moves only with that file.
+    pub(super) fn note_save(&mut self, changes: u64, published: Published) {
+        self.saved_changes = changes;
+        self.last_snapshot = clock::now() / 1000;
+        self.is_rdb_foreign = published == Published::RdbIsForeign;
+        if !self.is_rdb_foreign {
+            self.last_save = self.last_snapshot;
+        }
     }
 
-    pub(super) fn may_retry(&self) -> bool {
-        self.last_failure.is_none_or(|failure| failure.elapsed() >= RETRY_DELAY)
+    pub(super) fn note_files(&mut self, base_size: u64, closed_aofs_size: u64, aofs: usize) {
+        (self.base_size, self.closed_aofs_size, self.aofs) = (base_size, closed_aofs_size, aofs);
     }
 
-    pub(super) fn has_outgrown(&self, config: &Config, log_size: u64) -> bool {
-        let (logs, percentage) =
-            (self.closed_logs_size + log_size, config.auto_aof_rewrite_percentage);
-        let is_large = self.snapshot_size + logs > config.auto_aof_rewrite_min_size
-            && logs * 100 / self.snapshot_size.max(1) >= percentage;
-        percentage > 0 && (is_large || self.logs > MAX_LOGS)
+    pub(super) fn may_retry(&self, purpose: Purpose) -> bool {
+        let record = if purpose == Purpose::Rewrite { &self.rewrites } else { &self.saves };
+        record.last_failure.is_none_or(|failure| failure.elapsed() >= RETRY_DELAY)
+    }
+
+    pub(super) fn has_outgrown(&self, config: &Config, aof_size: u64) -> bool {
+        let (aofs, percentage) =
+            (self.closed_aofs_size + aof_size, config.auto_aof_rewrite_percentage);
+        let is_large = self.base_size + aofs > config.auto_aof_rewrite_min_size
+            && aofs * 100 / self.base_size.max(1) >= percentage;
+        percentage > 0 && (is_large || self.aofs > MAX_AOFS)
     }
 
     /// The fewest changes for which a `save` rule is due by now.
     pub(super) fn changes_to_save(&self, config: &Config) -> Option<u64> {
-        let seconds = (clock::now() / 1000 - self.last_save).max(0) as u64;
+        let seconds = (clock::now() / 1000 - self.last_snapshot).max(0) as u64;
         let due = config.save.iter().filter(|rule| seconds > rule.seconds);
         due.map(|rule| self.saved_changes.saturating_add(rule.changes)).min()
     }
@@ -153,7 +168,7 @@ pub fn total_changes(db: &Keyspace<'_>) -> u64 {
 /// Writes the fields of INFO's section. The step must hold every shard.
 pub fn info(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
     let (persistence, regime) = (&db.server.persistence, db.regime());
-    let (is_log_whole, log_size, buffered) = {
+    let (is_aof_whole, aof_size, buffered) = {
         let log = persistence.log();
         let (size, buffered) = log.writer.as_ref().map_or((0, 0), |it| (it.size(), it.buffered()));
         (log.is_whole(), size, buffered)
@@ -165,7 +180,7 @@ pub fn info(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
         |purpose| status.running.filter(|it| it.0 == purpose).map(|it| it.1.elapsed());
     let (saving, rewriting) = (running_for(Purpose::BackgroundSave), running_for(Purpose::Rewrite));
     let health = |has_failed: bool| if has_failed { "err" } else { "ok" };
-    let is_log_pending = regime.config.appendonly && !is_log_whole && status.running.is_none();
+    let is_aof_pending = regime.config.appendonly && !is_aof_whole && status.running.is_none();
 
     field("loading", &u8::from(regime.loading));
     field("async_loading", &0);
@@ -179,9 +194,10 @@ pub fn info(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
     field("rdb_saves_consecutive_failures", &status.saves.failures_in_a_row);
     field("rdb_last_load_keys_expired", &status.loading.expired_keys);
     field("rdb_last_load_keys_loaded", &status.loading.keys);
+    field("ostraca_rdb_changed_by_others", &u8::from(status.is_rdb_foreign));
     field("aof_enabled", &u8::from(regime.config.appendonly));
     field("aof_rewrite_in_progress", &u8::from(rewriting.is_some()));
-    field("aof_rewrite_scheduled", &u8::from(status.is_rewrite_scheduled || is_log_pending));
+    field("aof_rewrite_scheduled", &u8::from(status.is_rewrite_scheduled || is_aof_pending));
     field("aof_last_rewrite_time_sec", &seconds(status.rewrites.last_duration));
     field("aof_current_rewrite_time_sec", &seconds(rewriting));
     field("aof_last_bgrewrite_status", &health(status.rewrites.failures_in_a_row > 0));
@@ -189,8 +205,8 @@ pub fn info(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
     field("aof_rewrites_consecutive_failures", &status.rewrites.failures_in_a_row);
     field("aof_last_write_status", &health(regime.log_failure.is_some()));
     if regime.config.appendonly {
-        field("aof_current_size", &(status.snapshot_size + status.closed_logs_size + log_size));
-        field("aof_base_size", &status.snapshot_size);
+        field("aof_current_size", &(status.base_size + status.closed_aofs_size + aof_size));
+        field("aof_base_size", &status.base_size);
         field("aof_pending_rewrite", &u8::from(status.is_rewrite_scheduled));
         field("aof_buffer_length", &buffered);
     }

@@ -5,7 +5,7 @@
 use crate::engine::Keyspace;
 use crate::lock;
 use ostraca_scripting::{DEFAULT_MEMORY_LIMIT, Error, Flags, Libraries, Library, RestorePolicy};
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Mutex, MutexGuard};
 
 /// Has no Lua state until a library is loaded, nor while a function runs.
@@ -25,6 +25,8 @@ pub struct Summary {
     pub lua_bytes: usize,
     /// The names of the `no-writes` functions, in lower case, and of some that are gone.
     pub(super) read_only: HashSet<Vec<u8>>,
+    /// The source of each library, by its name.
+    sources: BTreeMap<String, Vec<u8>>,
 }
 
 impl Catalogue {
@@ -32,7 +34,12 @@ impl Catalogue {
         lock(&self.0)
     }
 
-    fn note_flags(&self, library: &Library) {
+    pub fn sources(&self) -> Vec<Vec<u8>> {
+        self.summary().sources.values().cloned().collect()
+    }
+
+    fn note_library(&self, library: &Library) {
+        self.summary().sources.insert(library.name.clone(), library.source.clone());
         let read_only = &mut self.summary().read_only;
         for function in &library.functions {
             let name = function.name.to_ascii_lowercase().into_bytes();
@@ -54,7 +61,7 @@ impl Functions {
         let is_trusted = db.is_replay();
         Self::change(db, |libraries, catalogue| {
             let name = libraries.load(source, replace, is_trusted, &mut super::log)?;
-            libraries.library(&name).inspect(|library| catalogue.note_flags(library));
+            libraries.library(&name).inspect(|library| catalogue.note_library(library));
             Ok(name)
         })
     }
@@ -69,7 +76,7 @@ impl Functions {
         let is_trusted = db.is_replay();
         Self::change(db, |libraries, catalogue| {
             libraries.restore(&sources, policy, is_trusted, &mut super::log)?;
-            libraries.list().for_each(|library| catalogue.note_flags(library));
+            libraries.list().for_each(|library| catalogue.note_library(library));
             Ok(())
         })
     }
@@ -97,6 +104,9 @@ impl Functions {
         summary.functions = libraries.function_count();
         summary.source_bytes = libraries.source_bytes();
         summary.lua_bytes = libraries.memory_used();
+        if summary.sources.len() > summary.libraries {
+            summary.sources.retain(|name, _| libraries.library(name).is_some());
+        }
         if summary.read_only.len() > 2 * summary.functions {
             summary.read_only.retain(|name| libraries.function(name).is_some());
         }

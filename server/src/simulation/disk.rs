@@ -2,7 +2,7 @@
 
 use super::memory_disk::MemoryDisk;
 use super::scheduler;
-use ostraca_persistence::{Disk, DiskFile};
+use ostraca_persistence::{Disk, DiskFile, Lock};
 use std::cell::RefCell;
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
@@ -69,12 +69,24 @@ impl SlowDisk {
 }
 
 impl Disk for SlowDisk {
-    fn list(&self) -> io::Result<Vec<String>> {
-        self.memory.list()
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.memory.list(folder)
     }
 
-    fn open(&self, name: &str) -> io::Result<(Box<dyn Read + Send>, u64)> {
-        self.memory.open(name)
+    fn open(&self, name: &str, offset: u64) -> io::Result<(Box<dyn Read + Send>, u64)> {
+        self.memory.open(name, offset)
+    }
+
+    fn create_folder(&self, folder: &str) -> io::Result<()> {
+        self.memory.create_folder(folder)
+    }
+
+    fn link(&self, from: &str, to: &str) -> io::Result<()> {
+        self.slowly(|| self.memory.link(from, to))
+    }
+
+    fn lock(&self, name: &str) -> io::Result<Lock> {
+        self.memory.lock(name)
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
@@ -100,8 +112,8 @@ impl Disk for SlowDisk {
         self.slowly(|| self.memory.remove(name))
     }
 
-    fn sync(&self) -> io::Result<()> {
-        self.slowly(|| self.memory.sync())
+    fn sync(&self, folder: &str) -> io::Result<()> {
+        self.slowly(|| self.memory.sync(folder))
     }
 }
 

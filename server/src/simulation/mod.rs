@@ -52,12 +52,23 @@ struct Tally {
     crashes_that_lost_writes: usize,
 }
 
-fn flags(random: &mut Rng) -> String {
+/// `appendonly` says which files a start loads, so it is the same in every life. A workload that
+/// switches the AOF off has a `save` rule, so that a snapshot takes its place.
+fn lasting_flags(workload: &Workload, random: &mut Rng) -> &'static str {
+    if workload.switches_log {
+        "--appendonly yes --save 3600 1"
+    } else if random.u8(..4) == 0 {
+        "--appendonly no"
+    } else {
+        "--appendonly yes"
+    }
+}
+
+fn flags(lasting: &str, random: &mut Rng) -> String {
     let mut one_of = |choices: &[&'static str]| *random.choice(choices).unwrap();
     let mut flags = format!(
-        "--workers {} --appendonly {} --appendfsync {}",
+        "--workers {} {lasting} --appendfsync {}",
         one_of(&["1", "2", "2", "3", "3", "4", "5"]),
-        one_of(&["yes", "yes", "yes", "no"]),
         one_of(&["always", "everysec", "no"]),
     );
     for sometimes in [
@@ -85,12 +96,14 @@ fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
     fastrand::seed(seed);
     let mut random = Rng::with_seed(seed).fork();
     let mut workload = Workload::new(random.fork());
+    let lasting = lasting_flags(&workload, &mut random);
     let (mut disk, mut now) = (MemoryDisk::default(), Duration::from_secs(1_800_000_000));
     // The last life that got to serve, and whether the power has failed since it did.
     let mut unchecked: Option<(Shared, bool)> = None;
     for crashes_left in (0..=random.choice([1, 1, 2, 2, 3]).unwrap()).rev() {
-        let history =
-            Shared::new(History { flags: flags(&mut random), ..History::default() }.into());
+        let history = Shared::new(
+            History { flags: flags(lasting, &mut random), ..History::default() }.into(),
+        );
         lives.push(history.clone());
         let load = (crashes_left > 0).then_some(&mut workload);
         now = life::live(&history, &disk, load, now, &mut random);

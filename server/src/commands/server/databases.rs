@@ -52,11 +52,11 @@ fn flush(db: &mut Keyspace, args: Args, reply: &mut Reply, only: Option<u32>) ->
         (2, Some(b"async")) => false,
         _ => return Err(CommandError::Syntax),
     };
-    if only.is_none() && !db.config().save.is_empty() && !db.regime().loading {
-        db.server.persistence.status().is_save_scheduled = true;
-    }
-    // With a log, the reply must wait for retirement, which a deferred one would not.
+    // With an AOF, the reply must wait for retirement, which a deferred one would not.
     let waits = db.flush(only) > 0 && waits && !db.is_recording();
+    if only.is_none() && !db.config().save.is_empty() && !db.regime().loading {
+        db.save_before_reply();
+    }
     match waits.then(|| db.defer()).flatten() {
         Some(client) => {
             let server = db.server.share();

@@ -105,7 +105,25 @@ impl<'a> Keyspace<'a> {
         let outer = std::mem::replace(&mut self.origin, Origin::Nested);
         let result = body(self);
         self.origin = outer;
+        if self.owes_save {
+            self.save_before_reply();
+        }
         result
+    }
+
+    /// Has a FLUSHALL saved. In a transaction or a script that happens at its end, so that no snapshot
+    /// holds half of one. Nobody waits for a primary's FLUSHALL, so it is saved in the background.
+    #[cold]
+    pub fn save_before_reply(&mut self) {
+        self.owes_save = self.is_nested();
+        if self.owes_save {
+            return;
+        }
+        if self.is_replay() {
+            self.server.persistence.status().is_save_scheduled = true;
+        } else {
+            crate::persistence::save_after_flush(self);
+        }
     }
 
     pub fn is_nested(&self) -> bool {

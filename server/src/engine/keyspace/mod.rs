@@ -140,6 +140,8 @@ pub struct Keyspace<'a> {
     is_dirty: bool,
     /// The running command has said how it is to be logged.
     is_rewritten: bool,
+    /// The running transaction or script has run FLUSHALL, under `save` rules.
+    owes_save: bool,
 }
 
 impl<'a> Keyspace<'a> {
@@ -171,6 +173,7 @@ impl<'a> Keyspace<'a> {
             origin: Origin::Client,
             is_dirty: false,
             is_rewritten: false,
+            owes_save: false,
         }
     }
 

@@ -1,23 +1,26 @@
-//! Merges the files of a folder's logs into one stream of commands.
+//! Merges the files of a folder's AOFs into one stream of commands.
 //!
-//! A crash can leave each file of the open log short, or ending in zeroes, at a point of its own.
+//! A crash can leave each file of the open AOF short, or ending in zeroes, at a point of its own.
 //! That is a torn tail: reading stops before the first round that it touches. Anything else that
-//! is wrong, and anything at all in a closed log, is damage.
+//! is wrong, and anything at all in a closed AOF, is damage.
 
+use super::SIGNATURE;
 use super::frame::{HEADER_SIZE, Header, parse_runs};
 use crate::error::ensure;
-use crate::manifest::Log;
-use crate::{Disk, Error, Fault, FileSet, Input};
+use crate::manifest::Aof;
+use crate::{Error, Fault, FileSet, Input, Store};
 use crc_fast::crc32_iscsi;
 use ostraca_protocol::encode_command;
 use std::collections::VecDeque;
 
-/// Where reading stopped, in the last log that it reached.
+/// Where reading stopped, in the last AOF that it reached.
 #[derive(Clone, Debug, Default)]
 pub struct Ending {
     pub(crate) set: Option<FileSet>,
     pub(crate) rounds: u64,
     pub(crate) files: Vec<FileEnding>,
+    /// The files of the open AOF that have lost even their first line.
+    pub emptied: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,9 +52,22 @@ struct File {
     kept: u64,
     next: Next,
     body: Vec<u8>,
+    is_emptied: bool,
 }
 
 impl File {
+    fn new(mut input: Input<'static>, aof: Aof) -> Self {
+        let (mut next, mut is_emptied) = (Next::Unread, false);
+        if aof.has_signature {
+            match input.peek(SIGNATURE.len()) {
+                Ok(start) if start.starts_with(SIGNATURE) => input.consume(SIGNATURE.len()),
+                Ok(_) => is_emptied = aof.rounds.is_none(),
+                Err(fault) => next = Next::Damaged(fault),
+            }
+        }
+        Self { kept: input.offset(), input, next, body: Vec::new(), is_emptied }
+    }
+
     fn look_ahead(&mut self) {
         if let Next::Unread = self.next {
             self.next = match self.read_frame() {
@@ -97,13 +113,13 @@ impl File {
     }
 }
 
-struct OpenLog {
-    log: Log,
+struct OpenAof {
+    listed: Aof,
     files: Vec<File>,
     rounds_read: u64,
 }
 
-impl OpenLog {
+impl OpenAof {
     fn next_round(&mut self, database: &mut u64, out: &mut Vec<u8>) -> Result<bool, Error> {
         let round = self.rounds_read + 1;
         self.files.iter_mut().for_each(File::look_ahead);
@@ -143,7 +159,7 @@ impl OpenLog {
         }
         let ended = self.files.iter().filter(|file| matches!(file.next, Next::End));
         let shortest = ended.min_by_key(|file| (file.kept == file.input.size(), file.kept));
-        let is_whole = self.log.rounds.is_none_or(|rounds| {
+        let is_whole = self.listed.rounds.is_none_or(|rounds| {
             rounds == self.rounds_read
                 && self.files.iter().all(|file| file.kept == file.input.size())
         });
@@ -153,25 +169,25 @@ impl OpenLog {
     }
 }
 
-pub struct LogReader {
+pub struct AofReader {
     /// The last stays when it ends.
-    logs: VecDeque<OpenLog>,
+    aofs: VecDeque<OpenAof>,
     database: u64,
     size: u64,
     passed: u64,
 }
 
-impl LogReader {
-    pub(crate) fn open(disk: &dyn Disk, logs: &[Log]) -> Result<Self, Error> {
-        let mut reader = Self { logs: VecDeque::new(), database: 0, size: 0, passed: 0 };
-        for &log in logs {
+impl AofReader {
+    pub(crate) fn open(store: &Store, aofs: &[Aof]) -> Result<Self, Error> {
+        let mut reader = Self { aofs: VecDeque::new(), database: 0, size: 0, passed: 0 };
+        for &aof in aofs {
             let mut files = Vec::new();
-            for name in log.set.log_names() {
-                let input = Input::open(disk, &name)?;
+            for name in store.aof_names(aof.set) {
+                let input = Input::open(&*store.disk, &name)?;
                 reader.size += input.size();
-                files.push(File { input, kept: 0, next: Next::Unread, body: Vec::new() });
+                files.push(File::new(input, aof));
             }
-            reader.logs.push_back(OpenLog { log, files, rounds_read: 0 });
+            reader.aofs.push_back(OpenAof { listed: aof, files, rounds_read: 0 });
         }
         Ok(reader)
     }
@@ -183,31 +199,37 @@ impl LogReader {
 
     /// How many of them have been read.
     pub fn offset(&self) -> u64 {
-        let files = self.logs.front().into_iter().flat_map(|log| &log.files);
+        let files = self.aofs.front().into_iter().flat_map(|aof| &aof.files);
         self.passed + files.map(|file| file.kept).sum::<u64>()
     }
 
     /// Appends a round's commands, for a client that began in database 0. Returns false at the end.
     pub fn next_round(&mut self, out: &mut Vec<u8>) -> Result<bool, Error> {
-        while let Some(log) = self.logs.front_mut() {
-            if log.next_round(&mut self.database, out)? {
+        while let Some(aof) = self.aofs.front_mut() {
+            if aof.next_round(&mut self.database, out)? {
                 return Ok(true);
-            } else if self.logs.len() == 1 {
+            } else if self.aofs.len() == 1 {
                 break;
             }
             self.passed = self.offset();
-            self.logs.pop_front();
+            self.aofs.pop_front();
         }
         Ok(false)
     }
 
     pub fn ending(&self) -> Ending {
-        let Some(log) = self.logs.front() else { return Ending::default() };
-        let files = log.files.iter().map(|File { input, kept, .. }| FileEnding {
+        let Some(aof) = self.aofs.front() else { return Ending::default() };
+        let files = aof.files.iter().map(|File { input, kept, .. }| FileEnding {
             name: input.name().to_owned(),
             kept: *kept,
             size: input.size(),
         });
-        Ending { set: Some(log.log.set), rounds: log.rounds_read, files: files.collect() }
+        let emptied = aof.files.iter().filter(|file| file.is_emptied);
+        Ending {
+            set: Some(aof.listed.set),
+            rounds: aof.rounds_read,
+            files: files.collect(),
+            emptied: emptied.map(|file| file.input.name().to_owned()).collect(),
+        }
     }
 }

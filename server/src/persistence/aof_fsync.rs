@@ -2,13 +2,13 @@
 //!
 //! One sync serves every round that arrived during the one before.
 
-use super::log::Standing;
+use super::aof::Standing;
 use super::{Log, Outcome, in_parallel};
 use crate::clock::{self, Instant};
 use crate::lock;
 use crate::server::Server;
 use ostraca_config::AppendFsync;
-use ostraca_persistence::log::LogFiles;
+use ostraca_persistence::aof::AofFiles;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -61,7 +61,7 @@ pub fn run(server: &Server) {
 }
 
 /// Syncs the files side by side, so that they share the file system's commit.
-pub fn sync(files: &LogFiles) -> Outcome {
+pub fn sync(files: &AofFiles) -> Outcome {
     let mut dirty = files.dirty();
     let (first, sync) = (dirty.next(), |shard| Ok(files.sync(shard)?));
     in_parallel(dirty, sync, || first.map_or(Ok(()), sync))

@@ -3,6 +3,7 @@
 //! Invariant: a file holds a prefix of its frames. What a failed write leaves over is kept, and
 //! the next goes on from the very byte.
 
+use super::SIGNATURE;
 use super::frame::{HEADER_SIZE, Header, push_run};
 use crate::{DiskFile, FileSet};
 use crc_fast::crc32_iscsi;
@@ -18,11 +19,11 @@ struct File {
     is_dirty: AtomicBool,
 }
 
-/// A log's files, for other threads to sync while it is being written.
+/// An AOF's files, for other threads to sync while it is being written.
 #[derive(Clone)]
-pub struct LogFiles(Arc<[File]>);
+pub struct AofFiles(Arc<[File]>);
 
-impl LogFiles {
+impl AofFiles {
     /// Makes what was flushed to one file before this call durable. A file has one caller at a
     /// time. After a failure the system may have dropped those bytes, so it cannot be tried again.
     pub fn sync(&self, shard: usize) -> io::Result<()> {
@@ -43,9 +44,9 @@ struct Buffer {
     open_frame: Option<usize>,
 }
 
-pub struct LogWriter {
+pub struct AofWriter {
     set: FileSet,
-    files: LogFiles,
+    files: AofFiles,
     buffers: Vec<Buffer>,
     /// The shards on which the current round has a frame.
     open: Vec<usize>,
@@ -53,17 +54,18 @@ pub struct LogWriter {
     size: u64,
 }
 
-impl LogWriter {
+impl AofWriter {
+    /// The files hold their signature already.
     pub(crate) fn new(set: FileSet, files: Vec<Box<dyn DiskFile>>) -> Self {
         let buffers = files.iter().map(|_| Buffer::default()).collect();
         let files = files.into_iter().map(|disk_file| File { disk_file, is_dirty: false.into() });
         Self {
             set,
-            files: LogFiles(files.collect()),
+            files: AofFiles(files.collect()),
             buffers,
             open: Vec::new(),
             rounds: 0,
-            size: 0,
+            size: (set.files * SIGNATURE.len()) as u64,
         }
     }
 
@@ -71,7 +73,7 @@ impl LogWriter {
         self.set
     }
 
-    pub fn files(&self) -> &LogFiles {
+    pub fn files(&self) -> &AofFiles {
         &self.files
     }
 

@@ -8,7 +8,7 @@ use crate::server::Server;
 use ostraca_config::AppendFsync;
 use ostraca_order::Lane;
 use ostraca_persistence::FileSet;
-use ostraca_persistence::log::LogWriter;
+use ostraca_persistence::aof::AofWriter;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
@@ -16,9 +16,9 @@ use std::sync::mpsc::Sender;
 pub enum LogOrder {
     /// Later writes go to `next`. The log so far, if there is one, is sent back.
     Switch {
-        next: Option<LogWriter>,
+        next: Option<AofWriter>,
         standing: Standing,
-        previous: Sender<Option<LogWriter>>,
+        previous: Sender<Option<AofWriter>>,
     },
     AwaitSync(SyncWaiter),
     /// Is dropped once the log has every earlier write.
@@ -56,7 +56,7 @@ pub struct Clearance {
 
 #[derive(Default)]
 pub struct Log {
-    pub(super) writer: Option<LogWriter>,
+    pub(super) writer: Option<AofWriter>,
     pub(super) standing: Standing,
     pub(super) written: u64,
     pub(super) flushed: u64,
@@ -93,7 +93,7 @@ impl Log {
     }
 
     pub fn end_round(&mut self) {
-        self.writer.as_mut().map(LogWriter::end_round);
+        self.writer.as_mut().map(AofWriter::end_round);
     }
 
     pub fn obey(&mut self, server: &Server, order: LogOrder) {
@@ -171,7 +171,7 @@ impl Log {
     }
 
     pub(super) fn set(&self) -> Option<FileSet> {
-        self.writer.as_ref().map(LogWriter::set)
+        self.writer.as_ref().map(AofWriter::set)
     }
 
     /// Whether the folder holds all that came before the log's next write, or will once synced.

@@ -1,4 +1,4 @@
-//! The append-only log: one file for each shard, which together hold one order.
+//! The AOF: one file for each shard, which together hold one order.
 //!
 //! Each round of commands that wrote something has the next number, from 1, and a frame in the
 //! file of each shard that logged a write. Every frame says how many its round has, so an idle
@@ -11,12 +11,16 @@ mod reader;
 mod redis;
 mod writer;
 
-pub use reader::{Ending, FileEnding, LogReader};
-pub use redis::RedisLogReader;
-pub use writer::{LogFiles, LogWriter};
+pub use reader::{AofReader, Ending, FileEnding};
+pub use redis::RedisAofReader;
+pub use writer::{AofFiles, AofWriter};
 
 use crate::Fault;
 use ostraca_protocol::{Limits, Progress};
+
+/// The first line of every file. It is synced before a manifest names the file, so a crash cannot
+/// explain its absence. Files of format version 1 have none.
+pub(crate) const SIGNATURE: &[u8] = b"#ostraca-aof 2\r\n";
 
 /// The length of the command that `bytes` start with, if all of it is there.
 fn command_length(progress: &mut Progress, bytes: &[u8]) -> Result<Option<usize>, Fault> {

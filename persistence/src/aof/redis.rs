@@ -1,4 +1,4 @@
-//! Reads the commands of a log that Redis or Valkey wrote.
+//! Reads the commands of an AOF that Redis or Valkey wrote.
 
 use super::{FileEnding, command_length};
 use crate::{Error, Fault, Input};
@@ -8,13 +8,13 @@ use std::collections::VecDeque;
 const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
 const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
 
-pub struct RedisLogReader {
+pub struct RedisAofReader {
     files: VecDeque<Input<'static>>,
     passed: u64,
     torn: Option<FileEnding>,
 }
 
-impl RedisLogReader {
+impl RedisAofReader {
     pub fn new(files: impl IntoIterator<Item = Input<'static>>) -> Self {
         Self { files: files.into_iter().collect(), passed: 0, torn: None }
     }
