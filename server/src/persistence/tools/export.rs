@@ -36,15 +36,11 @@ pub fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
 
 impl Destination {
     /// If it is standard output, messages go to standard error from now on.
-    #[allow(unsafe_code)]
     pub fn of(path: &Path) -> io::Result<Self> {
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let (existing, ours) = (fs::metadata(path).ok(), stdout.metadata()?);
         if path == "-" || existing.as_ref().is_some_and(|it| is_same_file(it, &ours)) {
-            // SAFETY: dup2 touches no memory, and descriptor 1 stays open for those who write to it.
-            if unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) } < 0 {
-                return Err(io::Error::last_os_error());
-            }
+            rustix::stdio::dup2_stdout(io::stderr())?;
             return Ok(Self::Stdout(stdout));
         }
         match existing {
