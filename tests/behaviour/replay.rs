@@ -55,3 +55,13 @@ fn an_unknown_command_stops_the_load() {
         with_aof(&[&["SET", "a", "1"], &["TS.ADD", "b", "1", "1"]]).refusal().contains("TS.ADD")
     );
 }
+
+#[test]
+fn every_script_of_a_long_aof_stays_cached() {
+    let scripts: Vec<_> = (0..600).map(|number| format!("{INCREMENT} -- {number}")).collect();
+    let first = Launch::ostraca().start().client().call(["SCRIPT", "LOAD", &scripts[0]]).text();
+    let mut commands: Vec<_> = scripts.iter().map(|script| ["EVAL", script, "1", "n"]).collect();
+    commands.push(["EVALSHA", &first, "1", "n"]);
+    let commands: Vec<_> = commands.iter().map(|command| &command[..]).collect();
+    with_aof(&commands).start().client().check("GET n", "601");
+}

@@ -60,7 +60,8 @@ fn eval<const READ_ONLY: bool>(db: &mut Keyspace, args: Args, reply: &mut Reply)
             cached
         }
         None => {
-            let cached = cache.insert(compile(db.server, &args[1])?, true);
+            // Redis 6 evicts no script, so its AOF and its stream may name any earlier one.
+            let cached = cache.insert(compile(db.server, &args[1])?, !db.is_replay());
             if db.holds_everything() {
                 db.stats.counters.evicted_scripts.add(cache.trim() as u64);
             }
