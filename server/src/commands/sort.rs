@@ -7,6 +7,7 @@ use super::hashes::view::View;
 use super::prelude::*;
 use crate::client::CallerFlags;
 use crate::server::Server;
+use ostraca_protocol::ArgBuffer;
 use ostraca_storage::Entry;
 use ostraca_storage::collections::{End, List, Member, Set, SortedSet};
 use ostraca_text::{collation_key, parse_f64, use_locale};
@@ -132,18 +133,6 @@ impl<'a> Request<'a> {
 
     fn lookups(&self) -> impl Iterator<Item = Pattern<'a>> {
         self.by.iter().chain(&self.gets).copied().filter(Pattern::is_key)
-    }
-
-    /// Removes whatever has expired among the keys that the request reads, or a replay would find
-    /// it alive.
-    fn remove_expired(&self, db: &mut Keyspace<'_>) {
-        db.open(self.key);
-        for pattern in self.lookups() {
-            let elements =
-                db.peek(self.key).and_then(|entry| elements(entry).ok()).unwrap_or_default();
-            let keys: Vec<_> = elements.iter().filter_map(|element| pattern.key(element)).collect();
-            keys.iter().for_each(|key| _ = db.open(key));
-        }
     }
 
     /// The elements within the LIMIT, in order.
@@ -287,14 +276,29 @@ const SORT: Command = Command {
 fn sort(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let request = Request::parse(args, true)?.permitted(db, args)?;
     let Some(destination) = request.destination else { return show(db, &request, reply) };
-    request.remove_expired(db);
+
     let (mut list, limits) = (List::default(), db.limits());
     for value in request.values(db, &request.select(db)?) {
         list.push(End::Back, value.unwrap_or_default(), &limits);
     }
     reply.count(list.len());
+    log_result(db, destination, &list);
     db.store(destination, list, Event::list("sortstore"));
     Ok(())
+}
+
+/// A replica might sort otherwise: its locale may differ, and so may the numbers that it reads.
+fn log_result(db: &mut Keyspace<'_>, key: &[u8], list: &List) {
+    const ITEMS_PER_COMMAND: usize = 1024;
+    if db.open(key).exists() {
+        db.propagate([b"DEL", key]);
+    }
+    let mut items = list.iter().peekable();
+    while db.is_recording() && items.peek().is_some() {
+        let mut words = ArgBuffer::from_iter([b"RPUSH", key]);
+        words.extend(items.by_ref().take(ITEMS_PER_COMMAND));
+        db.propagate(words.args().iter());
+    }
 }
 
 const SORT_RO: Command = Command {

@@ -21,6 +21,7 @@ pub const REDIS_8: Release = (8, 0);
 
 const SHARD_CHANNELS: Feature = Feature::new("shard channels", (7, 0), Some((7, 2)));
 const PAYLOAD: Feature = Feature::new("the value's encoding", (8, 8), None);
+const C_NUMBERS: Feature = Feature::new("scores in hexadecimal or after spaces", (5, 0), None);
 // These come only in a stream that is passed on from a stock primary.
 const HSETEX: Feature = Feature::new("HSETEX and HGETEX", (8, 0), Some((9, 0)));
 const HGETDEL: Feature = Feature::new("HGETDEL", (8, 0), Some((9, 1)));
@@ -121,6 +122,7 @@ impl Mask {
                 let creates = args.from(5).iter().find(|word| is_any(word, &["mkstream"]));
                 command(args.iter().take(5).chain(creates))
             }
+            _ if !target.has(C_NUMBERS) && has_c_number(name, args) => return Err(C_NUMBERS),
             _ => {
                 if let Some(feature) = feature_of(name, args) {
                     self.require(feature, target)?;
@@ -200,13 +202,36 @@ fn feature_of(name: &[u8], args: Args<'_>) -> Option<Feature> {
         b"delex" => Some(DELEX),
         b"increx" => Some(INCREX),
         b"zunionstore" | b"zinterstore" => {
-            let keys = usize::try_from(ostraca_text::parse_i64(args.get(2)?)?).ok()?;
-            args.iter()
-                .skip(keys.saturating_add(3))
-                .any(|word| is_any(word, &["count"]))
-                .then_some(AGGREGATE_COUNT)
+            after_keys(args).any(|word| is_any(word, &["count"])).then_some(AGGREGATE_COUNT)
         }
         _ => None,
+    }
+}
+
+/// The options of ZUNIONSTORE or ZINTERSTORE.
+fn after_keys<'a>(args: Args<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let keys = args.get(2).and_then(ostraca_text::parse_u64).unwrap_or(0) as usize;
+    args.iter().skip(keys.saturating_add(3))
+}
+
+/// Whether a score is in a form that C's `strtod` reads and Valkey does not.
+fn has_c_number(name: &[u8], args: Args<'_>) -> bool {
+    let is_odd = |text: &[u8]| {
+        let start = text.iter().position(|byte| !b"(+-".contains(byte)).unwrap_or(0);
+        matches!(text[start..], [b'0', b'x' | b'X', ..] | [b' ' | b'\t'..=b'\r', ..])
+    };
+    let is_option = |word: &&[u8]| is_any(word, &["nx", "xx", "gt", "lt", "ch", "incr"]);
+    let mut rest = args.iter().skip(2).skip_while(is_option);
+    match name {
+        b"zadd" | b"zincrby" => rest.step_by(2).any(is_odd),
+        b"geoadd" => rest.enumerate().any(|(index, word)| index % 3 < 2 && is_odd(word)),
+        b"zremrangebyscore" => rest.any(is_odd),
+        b"zrangestore" => {
+            args.iter().skip(3).take(2).any(is_odd)
+                && args.iter().skip(5).any(|word| is_any(word, &["byscore"]))
+        }
+        b"zunionstore" | b"zinterstore" => after_keys(args).any(is_odd),
+        _ => false,
     }
 }
 

@@ -10,7 +10,10 @@ fn is_too_new(step: &Step, has_field_deadlines: bool) -> bool {
     let says = |words: &[&str]| words.iter().any(|word| has(step, word));
     let sets_deadlines = says(&["HEXPIRE", "HPEXPIRE", "HEXPIREAT", "HPEXPIREAT"])
         || says(&["HSETEX", "HGETEX"]) && says(&["EX", "PX", "EXAT", "PXAT"]);
-    says(&["XNACK", "IDMP", "IDMPAUTO", "XIDMPRECORD", "FUNCTION"])
+    // Valkey gets a score in hexadecimal only by a full sync.
+    let has_hexadecimal = step.arguments.iter().any(|word| word.ends_with(b"0x1p4"));
+    has_hexadecimal
+        || says(&["XNACK", "IDMP", "IDMPAUTO", "XIDMPRECORD", "FUNCTION"])
         || sets_deadlines && !has_field_deadlines
 }
 
@@ -35,6 +38,7 @@ fn follows_every_write(replica: Launch, flags: &str, has_field_deadlines: bool) 
     let run = |client: &mut Client, group: &str, seed: u64| {
         let mut steps = Workload::load(group).generate(seed, 700);
         steps.retain(|step| !is_too_new(step, has_field_deadlines));
+
         for steps in steps.chunks(50) {
             client.pipeline(steps.iter().cloned());
         }
@@ -54,6 +58,11 @@ fn follows_every_write(replica: Launch, flags: &str, has_field_deadlines: bool) 
 }
 
 #[test]
+fn redis_6_2_follows_every_write() {
+    follows_every_write(redis("6.2"), "", false);
+}
+
+#[test]
 fn redis_7_0_follows_every_write() {
     follows_every_write(redis("7.0"), "--redis-replica-version 7.0", false);
 }
@@ -61,6 +70,11 @@ fn redis_7_0_follows_every_write() {
 #[test]
 fn redis_7_4_follows_every_write() {
     follows_every_write(redis("7.4"), "--redis-replica-version 7.4", true);
+}
+
+#[test]
+fn valkey_follows_every_write() {
+    follows_every_write(Launch::valkey(), "", true);
 }
 
 #[test]
@@ -198,4 +212,40 @@ fn a_newer_primarys_command_is_not_passed_on_to_an_older_replica() {
     first.client().call("HINCRBYFLOAT h a 1.5");
     third.client().wait_for("HGET h a", "1.5");
     assert_eq!(third.client().info_number("unexpected_error_replies"), 0);
+}
+
+#[test]
+fn a_score_that_valkey_cannot_read_reaches_it_by_a_full_sync() {
+    let primary = ostraca("");
+    let replica = replica_of(&primary, Launch::valkey());
+    let mut client = primary.client();
+    client.call("ZADD z CH 1 0x20");
+    assert_same_data(&primary, &replica);
+    assert_eq!(client.info_number("sync_full"), 1);
+    client.call("ZINCRBY z 0x10 0x20");
+    replica.client().wait_for("ZSCORE z 0x20", "17");
+}
+
+#[test]
+fn a_sort_that_redis_7_0_would_refuse_reaches_it_as_its_result() {
+    let primary = ostraca("");
+    let replica = replica_of(&primary, redis("7.0"));
+    primary.client().pipeline([
+        "RPUSH sorted old",
+        "RPUSH list 1 5e-324",
+        "SORT list STORE sorted",
+    ]);
+    catch_up(&primary, &replica);
+    replica.client().check("LRANGE sorted 0 -1", "[5e-324 1]");
+}
+
+#[test]
+fn a_range_after_a_negative_offset_is_empty_on_valkey_too() {
+    let primary = ostraca("");
+    let replica = replica_of(&primary, Launch::valkey());
+    let mut client = primary.client();
+    client.pipeline((0..200).map(|number| format!("ZADD large 0 m{number}")));
+    client.pipeline(["SET range old", "ZRANGESTORE range large [m20 + BYLEX LIMIT -5 -4"]);
+    catch_up(&primary, &replica);
+    replica.client().check("EXISTS range", "0");
 }

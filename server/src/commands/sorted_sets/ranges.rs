@@ -181,7 +181,13 @@ fn zrangestore(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outc
         SortedSet::from_pairs(set.range(query.ranks(set)), &db.limits())
     });
     reply.count(result.len());
-    db.store(&args[1], result, Event::sorted_set("zrangestore"));
+    let event = Event::sorted_set("zrangestore");
+    if result.is_empty() {
+        // After a negative offset, Valkey would find members where Redis finds none.
+        super::store_and_log_result(db, &args[1], result, event);
+    } else {
+        db.store(&args[1], result, event);
+    }
     Ok(())
 }
 

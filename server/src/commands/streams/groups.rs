@@ -2,6 +2,7 @@
 
 use super::{StreamEdit, ids, initialise, named_group};
 use crate::commands::prelude::*;
+use ostraca_protocol::ArgBuffer;
 use ostraca_storage::stream::{Group as ConsumerGroup, Stream};
 
 pub(super) const COMMANDS: &[Command] = &[XGROUP];
@@ -73,6 +74,20 @@ fn xgroup_create(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         stream.changed(Event::NONE);
     }
     stream.changed_unwatched(Event::stream("xgroup-create"));
+    if stream.db().is_recording() {
+        // Each option once, so that an older replica can be given the command without ENTRIESREAD.
+        let mut words = ArgBuffer::from_iter(args.iter().take(5));
+        if creates {
+            words.push(b"MKSTREAM");
+        }
+        if let Some(read) = entries_read {
+            words.extend([
+                "ENTRIESREAD",
+                itoa::Buffer::new().format(read.min(counters.entries_added)),
+            ]);
+        }
+        stream.propagate(words.args().iter());
+    }
     reply.ok();
     Ok(())
 }
