@@ -65,3 +65,17 @@ fn every_script_of_a_long_aof_stays_cached() {
     let commands: Vec<_> = commands.iter().map(|command| &command[..]).collect();
     with_aof(&commands).start().client().check("GET n", "601");
 }
+
+#[test]
+fn without_a_dbfilename_only_the_aof_keeps_data() {
+    let launch = Launch::ostraca().arg("--dbfilename").arg("");
+    let cache = launch.start();
+    cache.client().check("DBSIZE", "0");
+    assert!(cache.client().call("SAVE").is_error());
+
+    let mut server = launch.flags("--appendonly yes").start();
+    server.client().ok("SET key 1");
+    assert!(server.terminate().success());
+    server.restart();
+    server.client().check("GET key", "1");
+}

@@ -298,13 +298,17 @@ impl Kind<String> for LocaleName {
     }
 }
 
-/// A name inside `dir`. It holds the two errors: for no name, and for a path.
-pub(crate) struct FileName(pub &'static str, pub &'static str);
+/// A name inside `dir`. It holds the errors for no name, unless that is allowed, and for a path.
+pub(crate) struct FileName(pub Option<&'static str>, pub &'static str);
 
 impl Kind<String> for FileName {
     fn parse(&self, text: &[u8], _: &String) -> Parsed<String> {
         match String::from_bytes(text)? {
-            name if name.is_empty() => Err(self.0.into()),
+            name if name.is_empty()
+                && let Some(error) = self.0 =>
+            {
+                Err(error.into())
+            }
             name if name.contains(['/', '\\']) || name == ".." => Err(self.1.into()),
             name => Ok(name),
         }

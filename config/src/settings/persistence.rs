@@ -7,7 +7,7 @@ topic! { persistence "Persistence"
     save: Vec<SaveRule> = "3600 1 300 100 60 10000", Words;
     /// The RDB file that snapshots are saved to and loaded from.
     dbfilename: String = "dump.rdb",
-        FileName("dbfilename can't be empty", "dbfilename can't be a path, just a filename"),
+        FileName(None, "dbfilename can't be a path, just a filename"),
         Protected;
     /// Refuse writes while snapshots fail.
     stop_writes_on_bgsave_error: bool = "yes", Switch;
@@ -19,11 +19,11 @@ topic! { persistence "Persistence"
     appendfsync: AppendFsync = "everysec", Choice;
     /// The start of the names of the AOF's files.
     appendfilename: String = "appendonly.aof",
-        FileName("appendfilename can't be empty", "appendfilename can't be a path, just a filename"),
+        FileName(Some("appendfilename can't be empty"), "appendfilename can't be a path, just a filename"),
         Immutable;
     /// The directory, inside `dir`, that holds those files.
     appenddirname: String = "appendonlydir",
-        FileName("appenddirname can't be empty", "appenddirname can't be a path, just a dirname"),
+        FileName(Some("appenddirname can't be empty"), "appenddirname can't be a path, just a dirname"),
         Immutable;
     /// Do not force the AOF to disk while a snapshot or its base is being written.
     no_appendfsync_on_rewrite: bool = "no", Switch;
