@@ -3,7 +3,7 @@
 use ostraca_test_support::{Launch, Server};
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
@@ -70,4 +70,37 @@ fn a_link_stays_and_its_file_keeps_its_mode() {
     assert_eq!(fs::metadata(&real).unwrap().permissions().mode() & 0o777, 0o600);
     assert_is_only_the_data(fs::read(real).unwrap());
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+}
+
+fn files_in(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut files = Vec::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            files.extend(files_in(&path));
+        } else if !path.ends_with("output.log") {
+            files.push((path.clone(), fs::read(path).unwrap()));
+        }
+    }
+    files.sort();
+    files
+}
+
+#[test]
+fn no_file_of_the_server_is_overwritten() {
+    let (mut server, folder) = saved();
+    server.terminate();
+    let before = files_in(server.dir());
+    assert!(before.len() >= 5);
+    for (index, (path, _)) in before.iter().enumerate() {
+        let link = folder.path().join(index.to_string());
+        symlink(path, &link).unwrap();
+        for name in [path, &link] {
+            let output = export(&server, name).output().unwrap();
+            assert!(!output.status.success(), "{path:?}");
+            assert!(String::from_utf8_lossy(&output.stderr).contains("the server's own files"));
+        }
+    }
+    assert!(files_in(server.dir()) == before);
+    succeeds(&mut export(&server, server.dir().join("backup.rdb")));
+    succeeds(&mut export(&server, folder.path().join("dump.rdb")));
 }

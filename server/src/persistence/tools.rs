@@ -2,12 +2,13 @@
 
 mod export;
 
-use super::instance::Instance;
+use super::instance::{Instance, with_retries};
 use super::{Outcome, load};
 use crate::startup;
-use export::{Destination, Written};
+use export::{Destination, Written, is_same_file};
 use ostraca_persistence::rdb::Target;
-use std::ffi::OsString;
+use ostraca_persistence::{Names, is_store_file};
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 /// Takes `--for SERVER-VERSION` out of the arguments.
@@ -22,6 +23,25 @@ fn take_target(arguments: &mut Vec<OsString>) -> Outcome<Option<Target>> {
     Ok(Some(target))
 }
 
+/// Whether a server in this folder reads or writes that file, which need not exist yet.
+fn is_live_file(instance: &Instance, path: &Path) -> Outcome<bool> {
+    let (Some(folder), Some(name)) = (path.parent(), path.file_name().and_then(OsStr::to_str))
+    else {
+        return Ok(false);
+    };
+    let is_in = |known: &Path| {
+        let [known, folder] = [known, folder].map(|it| it.metadata().ok());
+        known.zip(folder).is_some_and(|(known, folder)| is_same_file(&known, &folder))
+    };
+    let (files, _) = with_retries(|| instance.files())?;
+    let Names { dbfilename, appenddirname, appendfilename } = files.names();
+    let is_another_instances = folder.join(format!("{name}.ostraca.manifest")).exists();
+    Ok(is_store_file(name)
+        || is_another_instances
+        || is_in(&instance.dir) && (name == dbfilename || name == appendfilename)
+        || is_in(&instance.dir.join(appenddirname)))
+}
+
 /// Loads the folder into a server that nobody can reach, and writes all its shards as one file.
 pub fn export(arguments: &[OsString]) -> Outcome {
     const USAGE: &str =
@@ -32,6 +52,14 @@ pub fn export(arguments: &[OsString]) -> Outcome {
     let out = Path::new(out);
     let in_out = |error: &dyn std::fmt::Display| format!("{}: {error}", out.display());
     let destination = Destination::of(out).map_err(|error| in_out(&error))?;
+    if let Destination::Regular(path) = &destination
+        && is_live_file(&instance, path)?
+    {
+        return Err(in_out(
+            &"it is one of the server's own files; export to another name or folder",
+        )
+        .into());
+    }
     let (data, server) = (instance.data()?, startup::offline_server()?);
     load::data(&server, data, false)?;
     let Written { keys, version } =
