@@ -52,6 +52,7 @@ impl Peer {
         let protocol = if self == Peer::Memcached { Protocol::Memcached } else { Protocol::Resp };
         Contender {
             is_baseline: BASELINE.contains(&self),
+            is_peer: self != Peer::Limit,
             protocol,
             ..Contender::start(name, &launch)
         }
@@ -61,6 +62,8 @@ impl Peer {
 pub struct Contender {
     pub name: String,
     pub is_baseline: bool,
+    /// A real server other than ostraca.
+    pub is_peer: bool,
     pub address: SocketAddr,
     pub protocol: Protocol,
     /// `None` for a server that someone else started.
@@ -114,6 +117,7 @@ impl Contender {
         Contender {
             name,
             is_baseline: false,
+            is_peer: false,
             address: server.address(),
             protocol: Protocol::Resp,
             process: Some(server),
@@ -138,6 +142,7 @@ impl Contender {
         Ok(Contender {
             name: name.to_owned(),
             is_baseline,
+            is_peer: is_baseline,
             address,
             protocol: Protocol::Resp,
             process: None,
@@ -152,15 +157,15 @@ impl Contender {
         self.process.as_ref().context("the server's process is not known")
     }
 
-    /// Stops the process or lets it go on, if it is ours. Valkey's I/O threads may spin for seconds
-    /// after their last request, and would take a core from whoever comes next.
+    /// Sends SIGSTOP or SIGCONT to a server that we started. Valkey's I/O threads may spin for
+    /// seconds after their last request, and would take a core from the next server's turn.
     pub fn set_paused(&self, is_paused: bool) -> Result<()> {
         let pid = self.process.as_ref().and_then(|server| Pid::from_raw(server.pid() as i32));
         let signal = if is_paused { Signal::STOP } else { Signal::CONT };
         Ok(pid.map_or(Ok(()), |pid| kill_process(pid, signal))?)
     }
 
-    /// Of all threads, in user and kernel mode.
+    /// The CPU time of all the server's threads, in user and kernel mode.
     pub fn cpu_seconds(&self) -> Result<f64> {
         let Some(server) = &self.process else {
             let mut client = self.client()?;

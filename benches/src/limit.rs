@@ -28,7 +28,7 @@ pub fn serve() -> Result<()> {
     let (mut answers, mut last_id) = (Answers::default(), LISTENER);
     loop {
         let (ready, _) = match epoll::wait(&poller, &mut events, None) {
-            // It is stopped during the others' turns.
+            // SIGSTOP and SIGCONT, around the other servers' turns, interrupt the wait.
             Err(rustix::io::Errno::INTR) => continue,
             result => result?,
         };

@@ -1,15 +1,19 @@
 //! Compares ostraca with its peers.
 //!
-//! Invariant: every figure is a median of rounds in which the servers took turns, so a slow spell
-//! of the machine falls on all of them.
+//! Invariant: every speed is a median of rounds in which the servers took turns, so a period in
+//! which the machine is slow affects all of them.
 
 mod chart;
 mod contenders;
 mod limit;
 mod load;
 mod memtier;
+mod processes;
+mod publish;
 mod report;
+mod results;
 mod suites;
+mod tables;
 mod traces;
 
 use std::path::PathBuf;
@@ -25,9 +29,23 @@ use suites::Suite;
 
 /// Compares ostraca with the peers found on PATH, and prints Markdown tables.
 #[derive(Parser)]
+#[command(args_override_self = true)]
 pub struct Options {
-    #[arg(default_value = "getset")]
+    /// [default: getset, or with --publish every published suite]
     suites: Vec<Suite>,
+    /// Run the suites with their published arguments, and rewrite the figures in README.md,
+    /// docs/performance.md and docs/getset.svg
+    #[arg(long, conflicts_with_all = SUITE_OPTIONS)]
+    publish: bool,
+    /// Time limit of --publish, which leaves out the suites that do not fit
+    #[arg(long = "minutes", default_value = "11", value_parser = minutes, requires = "publish")]
+    time_limit: Duration,
+    /// More arguments for each suite of --publish
+    #[arg(last = true, requires = "publish")]
+    suite_arguments: Vec<String>,
+    /// Rewrite the published figures from benches/results.json, and measure nothing
+    #[arg(long, exclusive = true)]
+    rewrite: bool,
     /// Turns that each server gets at each row
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -64,7 +82,26 @@ pub struct Options {
     /// Also draw the ratios in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Also write each row, with the figures of every round, to this file as a line of JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
 }
+
+/// The options that `--publish` sets for each suite, and would otherwise ignore.
+const SUITE_OPTIONS: [&str; 12] = [
+    "rounds",
+    "turn",
+    "rows",
+    "peers",
+    "workers",
+    "variant",
+    "server",
+    "client_threads",
+    "size",
+    "soak",
+    "chart",
+    "json",
+];
 
 impl Options {
     fn wants(&self, row: &str) -> bool {
@@ -80,15 +117,30 @@ fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
+fn minutes(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse::<f64>()? * 60.0)?)
+}
+
 fn main() -> Result<()> {
     if env::args().any(|argument| argument == limit::FLAG) {
         return limit::serve();
     }
     let mut options = Options::parse();
+    if options.rewrite {
+        return publish::rewrite();
+    }
+    processes::kill_children_on_panic();
     if options.binary.is_empty() && options.server.is_empty() {
         options.binary.push(contenders::build_ostraca()?);
     }
-    let mut report = Report::default();
+    if options.publish {
+        return publish::run(&options);
+    }
+    if options.suites.is_empty() {
+        options.suites.push(Suite::Getset);
+    }
+    let json = options.json.as_ref().map(fs::File::create).transpose();
+    let mut report = Report::new(json.context("cannot create the --json file")?);
     for suite in &options.suites {
         suite.run(&options, &mut report)?;
     }

@@ -1,10 +1,15 @@
-//! Interleaves rounds, and prints their medians and ratios as Markdown.
+//! Interleaves the servers' turns, and reports each row as soon as it is measured.
 
-use anyhow::Result;
+use std::fs::File;
+use std::io::Write;
+
+use anyhow::{Result, ensure};
 
 use crate::contenders::Contender;
+use crate::results::{Column, Measured, Series};
+use crate::tables;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Metric {
     /// More is better.
     Gain(&'static str),
@@ -13,34 +18,27 @@ pub enum Metric {
 }
 
 impl Metric {
-    pub fn title(self) -> &'static str {
+    pub fn column(self) -> Column {
         let (Metric::Gain(title) | Metric::Cost(title)) = self;
-        title
+        Column { title: title.into(), more_is_better: matches!(self, Metric::Gain(_)) }
     }
 }
 
-pub struct Measured {
-    pub name: String,
-    pub metrics: Vec<Metric>,
-    pub servers: Vec<(String, Vec<Figure>)>,
-}
-
-pub struct Figure {
-    pub median: f64,
-    /// To the best of the baseline servers, if any took part.
-    pub ratio: Option<f64>,
-}
-
-#[derive(Default)]
 pub struct Report {
     pub rows: Vec<Measured>,
-    open_table: Vec<Metric>,
+    /// Gets each row as a line of JSON, so that a later failure does not lose it.
+    json: Option<File>,
+    last_header: String,
 }
 
 impl Report {
+    pub fn new(json: Option<File>) -> Report {
+        Report { rows: Vec::new(), json, last_header: String::new() }
+    }
+
     pub fn heading(&mut self, title: &str) {
         println!("\n## {title}");
-        self.open_table.clear();
+        self.last_header.clear();
     }
 
     /// Gives each server `rounds` turns, and prints the row.
@@ -52,72 +50,41 @@ impl Report {
         rounds: u16,
         mut turn: impl FnMut(&Contender) -> Result<[f64; N]>,
     ) -> Result<()> {
-        let mut samples = vec![Vec::new(); servers.len()];
+        let series = |server: &Contender| Series {
+            name: server.name.clone(),
+            is_baseline: server.is_baseline,
+            is_peer: server.is_peer,
+            rounds: Vec::new(),
+        };
+        let mut all: Vec<_> = servers.iter().map(series).collect();
         for round in 0..usize::from(rounds) {
             eprintln!("{name}: round {} of {rounds}", round + 1);
-            // Each round starts with another server, so none always follows the same one.
+            // Each round starts with the next server, so that none is always first.
             for index in (0..servers.len()).map(|place| (place + round) % servers.len()) {
-                samples[index].push(turn(&servers[index])?);
+                let figures = turn(&servers[index])?;
+                ensure!(
+                    figures.iter().all(|figure| figure.is_finite()),
+                    "{name}: the turn was too short to measure {}",
+                    servers[index].name
+                );
+                all[index].rounds.push(figures.to_vec());
             }
         }
-        let medians: Vec<[f64; N]> = samples
-            .iter()
-            .map(|turns| {
-                std::array::from_fn(|metric| median(turns.iter().map(|turn| turn[metric])))
-            })
-            .collect();
-        let figure = |metric: usize, median: f64| {
-            let baseline = servers.iter().zip(&medians).filter(|(server, _)| server.is_baseline);
-            let better = if let Metric::Gain(_) = metrics[metric] { f64::max } else { f64::min };
-            let best = baseline.map(|(_, medians)| medians[metric]).reduce(better);
-            Figure { median, ratio: best.filter(|&best| best > 0.0).map(|best| median / best) }
-        };
-        let lines = servers.iter().zip(&medians).map(|(server, medians)| {
-            (server.name.clone(), (0..N).map(|metric| figure(metric, medians[metric])).collect())
-        });
-        self.print(Measured {
-            name: name.to_owned(),
-            metrics: metrics.to_vec(),
-            servers: lines.collect(),
-        });
-        Ok(())
+        let columns = metrics.map(Metric::column).to_vec();
+        self.add(Measured { name: name.to_owned(), columns, servers: all })
     }
 
-    pub fn print(&mut self, row: Measured) {
-        if self.open_table != row.metrics {
-            let titles: Vec<_> = row.metrics.iter().map(|metric| metric.title()).collect();
-            println!(
-                "\n| Load | Server | {} |\n| --- | --- |{}",
-                titles.join(" | "),
-                " ---: |".repeat(titles.len())
-            );
-            self.open_table.clone_from(&row.metrics);
+    pub fn add(&mut self, row: Measured) -> Result<()> {
+        let header = tables::header(&row);
+        if self.last_header != header {
+            print!("\n{header}");
+            self.last_header = header;
         }
-        for (index, (server, figures)) in row.servers.iter().enumerate() {
-            let cells: Vec<_> = figures.iter().map(cell).collect();
-            println!(
-                "| {} | {server} | {} |",
-                if index == 0 { &row.name } else { "" },
-                cells.join(" | ")
-            );
+        print!("{}", tables::lines(&row));
+        if let Some(file) = &mut self.json {
+            file.write_all((serde_json::to_string(&row)? + "\n").as_bytes())?;
         }
         self.rows.push(row);
+        Ok(())
     }
-}
-
-fn median(samples: impl Iterator<Item = f64>) -> f64 {
-    let mut samples: Vec<_> = samples.collect();
-    samples.sort_by(f64::total_cmp);
-    f64::midpoint(samples[(samples.len() - 1) / 2], samples[samples.len() / 2])
-}
-
-fn cell(figure: &Figure) -> String {
-    let value = match figure.median {
-        value @ 1e6.. => format!("{:.2}M", value / 1e6),
-        value @ 1e4.. => format!("{:.1}k", value / 1e3),
-        value @ 100.0.. => format!("{value:.0}"),
-        value @ 10.0.. => format!("{value:.1}"),
-        value => format!("{value:.2}"),
-    };
-    figure.ratio.map_or(value.clone(), |ratio| format!("{value} ({ratio:.2})"))
 }

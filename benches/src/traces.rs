@@ -41,8 +41,8 @@ pub fn hash(key: u32) -> u64 {
     Rng::with_seed(key.into()).u64(..)
 }
 
-/// Zipf 0.9. After each `keys` reads, a quarter of the ranks pass to new keys, and a scan reads half
-/// a cache of keys that nobody else wants.
+/// Zipf 0.9. After each `keys` reads, a quarter of the keys are replaced by new ones of the same
+/// popularity, and a scan reads enough one-time keys to fill half the cache.
 fn skewed(keys: u32, rng: &mut Rng) -> Vec<u32> {
     let mut sum = 0.0;
     let add = |rank| {
@@ -67,8 +67,8 @@ fn looping(keys: u32, _: &mut Rng) -> Vec<u32> {
     (0..READS * keys).map(|read| read % (keys / 4)).collect()
 }
 
-/// One read in five is of a new key. The others go back an exponential distance, on average a
-/// third of the cache, so how often a key has been read says nothing of its future.
+/// One read in five is of a new key. The others pick an earlier key, with exponentially
+/// distributed age (on average a third of the cache), so frequency does not predict reads.
 fn recent(keys: u32, rng: &mut Rng) -> Vec<u32> {
     let read = |read: u32| {
         let distance = -(1.0 - rng.f64()).ln() * f64::from(keys / 18);

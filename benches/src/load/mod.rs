@@ -136,7 +136,7 @@ struct Generator<'a> {
     issued: u64,
     rng: fastrand::Rng,
     out: Vec<u8>,
-    /// Those that send, then the subscribers.
+    /// The connections that send come first, and the subscribers after them.
     connections: Vec<Connection>,
     senders: usize,
     message_size: u64,
@@ -183,7 +183,7 @@ impl<'a> Generator<'a> {
             let mut client = ostraca_test_support::Client::over(subscriber.socket.try_clone()?);
             client.check(["SUBSCRIBE", channel], &format!("[subscribe {channel} 1]"));
         }
-        // A delivery is as long as its request, since "message" is as long as "PUBLISH".
+        // A delivered message has as many bytes as its request: "message" and "PUBLISH" both have 7.
         self.templates[0].append_to(&mut self.out, || 0);
         self.message_size = self.out.len() as u64;
         ensure!(self.out[4..].starts_with(&encode("PUBLISH")[4..]), "nothing is published");
@@ -211,7 +211,7 @@ impl<'a> Generator<'a> {
             || delivered < self.issued * self.message_size * self.load.subscribers as u64
         {
             let (ready, _) = match epoll::wait(&poller, &mut events, Some(&patience)) {
-                // By the signal that another server has stopped.
+                // SIGCHLD, from a server that we paused, can interrupt the wait.
                 Err(rustix::io::Errno::INTR) => continue,
                 result => result?,
             };

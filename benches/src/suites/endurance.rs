@@ -1,4 +1,4 @@
-//! Ten thousand connections under a mixed load, with the log, a replica and eviction on. Memory and
+//! Ten thousand connections under a mixed load, with the AOF, a replica and eviction on. Memory and
 //! descriptors should stay flat.
 
 use std::time::Instant;

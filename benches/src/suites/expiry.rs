@@ -35,7 +35,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     )
 }
 
-/// Gives `keys` keys one deadline, and returns it just before it comes.
+/// Gives `keys` keys one deadline, sleeps until just before it, and returns it.
 pub fn fill_until_due(server: &Contender, keys: u32) -> Result<SystemTime> {
     let mut client = server.client()?;
     client.ok("FLUSHALL SYNC");

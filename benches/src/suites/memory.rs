@@ -1,5 +1,5 @@
-//! Resident memory per item, on fresh servers, at several counts so that no table sits at a lucky
-//! fill.
+//! Resident memory per item, on fresh servers, at several counts, since the figure depends on how
+//! full a hash table happens to be.
 
 use std::thread;
 use std::time::Duration;
@@ -30,11 +30,20 @@ const ROWS: &[(&str, u32, &str)] = &[
     ("12-byte items of one list", 1_000_000, "RPUSH list i###########"),
 ];
 
-/// Together they span a doubling.
+/// Shares of the usual count. They span most of the range between two doublings of a hash table.
 const PERCENTAGES: [u32; 3] = [75, 100, 125];
 
 /// Lets a server finish moving to a larger table, and free the old one.
 const SETTLING: Duration = Duration::from_millis(300);
+
+/// The names of the rows that the README shows: small strings, without and with a TTL.
+pub fn headline_rows() -> [String; 2] {
+    [ROWS[0], ROWS[1]].map(|(name, count, _)| row_name(count, name))
+}
+
+fn row_name(count: u32, name: &str) -> String {
+    format!("{count} {name}")
+}
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     for &(name, usual_count, template) in ROWS.iter().filter(|row| options.wants(row.0)) {
@@ -51,7 +60,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
             // A single round visits the servers in order.
             let mut empty = empty.iter();
             report.measure(
-                &format!("{count} {name}"),
+                &row_name(count, name),
                 [Metric::Cost("Bytes per item")],
                 &servers,
                 1,

@@ -2,15 +2,17 @@
 //!
 //! With 4 workers, the hash tags `{a}`, `{b}`, `{c}` and `{d}` lie on four different shards.
 
+pub mod aof;
 mod collections;
 mod endurance;
 mod eviction;
 mod expiry;
 mod features;
-mod getset;
+pub mod getset;
 mod growth;
 mod memcached;
-mod memory;
+pub mod memory;
+mod misses;
 mod ordering;
 mod persistence;
 mod policies;
@@ -27,15 +29,18 @@ use crate::load::Load;
 use crate::report::{Metric, Report};
 use crate::{Options, memtier};
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Suite {
     Getset,
+    Memtier,
+    Aof,
     Scaling,
     Expiry,
     Collections,
     Memory,
     Memcached,
     Policies,
+    Misses,
     Eviction,
     Soak,
     Features,
@@ -48,10 +53,17 @@ pub enum Suite {
 }
 
 impl Suite {
+    pub fn name(self) -> String {
+        self.to_possible_value().unwrap().get_name().to_owned()
+    }
+
     pub fn run(self, options: &Options, report: &mut Report) -> Result<()> {
-        report.heading(self.to_possible_value().unwrap().get_name());
+        report.heading(&self.name());
         let run = match self {
             Suite::Getset => getset::run,
+            Suite::Memtier => getset::run_memtier,
+            Suite::Aof => aof::run,
+            Suite::Misses => misses::run,
             Suite::Scaling => scaling::run,
             Suite::Expiry => expiry::run,
             Suite::Collections => collections::run,
@@ -77,14 +89,14 @@ const SET: &str = "SET key:########## @32";
 
 struct Row {
     name: &'static str,
-    /// Runs once, unless the previous row had the same.
+    /// Fills each server before the first round, unless the previous row had the same data.
     data: &'static [Load<'static>],
     driver: Driver,
 }
 
 enum Driver {
     Own(Load<'static>),
-    /// The second load uses up what the first puts there before each turn.
+    /// The first load adds items before each turn, and the second, which is timed, removes them.
     Draining(Load<'static>, Load<'static>),
     Memtier(&'static str),
 }

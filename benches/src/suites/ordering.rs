@@ -1,6 +1,7 @@
-//! What keeping one order costs as the workers multiply, from ostraca's own counters.
+//! The cost of ordering commands across shards as workers are added, from ostraca's own counters.
 //!
-//! With more workers than cores, throughput says nothing of scaling. These costs still do.
+//! With more workers than cores, throughput says nothing of scaling. These costs still show
+//! what would limit it.
 
 use anyhow::Result;
 
@@ -23,7 +24,7 @@ const COUNTERS: [&str; 5] =
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let servers = Contender::start_all(options, &[2, 8, 16, 64], &[])?;
     servers.iter().try_for_each(|server| DATA[0].complete(server).map(drop))?;
-    // Enough for each of the most workers to fill a round.
+    // Enough requests in flight for each of 64 workers to fill its rounds.
     let load = MIX.shape(512, 256);
     report.measure("512, pipeline 256", METRICS, &servers, options.rounds, |server| {
         let mut client = server.client()?;

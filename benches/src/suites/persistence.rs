@@ -1,21 +1,18 @@
-//! Saving and loading five million keys, memory while saving, and SET with the log on.
+//! Saving and loading five million keys, and memory while saving.
 
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 
+use super::SET;
 use super::stalls::{fill, in_background};
-use super::{Row, SET, measure_rows};
-use crate::Options;
 use crate::contenders::{BASELINE, Contender};
 use crate::load::Load;
 use crate::report::{Metric, Report};
+use crate::{Options, processes};
 
 const SAMPLING_PAUSE: Duration = Duration::from_millis(50);
-const LOGGED_KEYS: u32 = 1_000_000;
-const LOGGED: &[(&str, &str)] =
-    &[("SET, 50, pipeline 16, everysec", "everysec"), ("SET, 50, pipeline 16, always", "always")];
 
 type Measurement = fn(&Contender, u32) -> Result<f64>;
 
@@ -34,23 +31,6 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
             Ok([measure(server, keys)?])
         })?;
     }
-    for &(name, policy) in LOGGED.iter().filter(|row| options.wants(row.0)) {
-        let servers = Contender::start_all(options, &[2], BASELINE)?;
-        for server in &servers {
-            let mut client = server.client()?;
-            // One server's rewrite would run on into the next one's turn.
-            client.ok("CONFIG SET auto-aof-rewrite-percentage 0");
-            client.ok(format!("CONFIG SET appendfsync {policy} appendonly yes"));
-            client.wait_for_info("aof_rewrite_in_progress", "0");
-        }
-        const DATA: &[Load<'_>] = &[Load::fill(SET, 0..LOGGED_KEYS)];
-        measure_rows(
-            options,
-            report,
-            &servers,
-            &[Row::new(name, DATA, Load::random(SET, LOGGED_KEYS))],
-        )?;
-    }
     Ok(())
 }
 
@@ -64,7 +44,7 @@ fn saving(server: &Contender, keys: u32) -> Result<f64> {
     Ok(f64::from(keys) / start.elapsed().as_secs_f64())
 }
 
-/// A second process of the same kind starts on links to the server's files.
+/// Times the start of a second process of the same program, on hard links to the server's files.
 fn loading(server: &Contender, keys: u32) -> Result<f64> {
     save(server)?;
     let process = server.process()?;
@@ -100,11 +80,11 @@ fn peak_memory(server: &Contender, keys: u32) -> Result<f64> {
     })
 }
 
-/// In kilobytes. A page that a fork shares counts once, and a process that has ended as nothing.
+/// The PSS of a process and its forks, in kilobytes, so a page that they share counts once.
+/// A process that has ended counts as 0.
 fn memory_with_children(pid: u32) -> u64 {
-    let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    let (totals, children) = (read("smaps_rollup"), read(&format!("task/{pid}/children")));
+    let totals = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
     let own = totals.split_whitespace().skip_while(|word| *word != "Pss:").nth(1);
-    let children = children.split_whitespace().flat_map(str::parse).map(memory_with_children);
+    let children = processes::children(pid).into_iter().map(memory_with_children);
     own.and_then(|size| size.parse().ok()).unwrap_or(0) + children.sum::<u64>()
 }

@@ -43,7 +43,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// A fresh replica that has all the keys, and how long that took it.
+/// Starts a replica, and returns it after its full sync, with the time that the sync took.
 pub fn attach(server: &Contender) -> Result<(Server, Duration)> {
     let (replica, mut primary) = (server.process()?.launch().start(), server.client()?);
     primary.ok("CONFIG SET repl-diskless-sync-delay 0");
@@ -56,7 +56,7 @@ pub fn attach(server: &Contender) -> Result<(Server, Duration)> {
     Ok((replica, time))
 }
 
-/// The time runs until the replica has every write, so that a lag cannot pass for speed.
+/// The time runs until the replica has every write, so a primary gains nothing by letting it lag.
 fn stream(
     server: &Contender,
     replica: &Server,

@@ -1,4 +1,6 @@
-//! What a second worker adds on work that leaves the client idle, and what idle workers cost.
+//! The gain from a second worker, and the CPU use of an idle server.
+//!
+//! LCS is slow enough that the load generator needs little CPU, which leaves a core for each worker.
 
 use std::thread;
 

@@ -9,7 +9,7 @@ use crate::contenders::Contender;
 use crate::load::Load;
 use crate::report::{Metric, Report};
 
-/// Each gets an equal share of the time: up by steps, down at once, up at once, down by steps.
+/// Value sizes, each written for an equal time. They rise and fall both by steps and at once.
 const SIZES: [u64; 10] = [50, 500, 5000, 50_000, 50, 50_000, 5000, 500, 50, 50];
 
 /// A name, a policy, and what each key starts with.
@@ -29,7 +29,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let budget = u64::from(options.sized(1 << 30));
     let phase = options.soak / SIZES.len() as u32;
     for (name, policy, prefix) in ROWS.iter().filter(|row| options.wants(row.0)) {
-        // A peer takes as long again, so it runs only if `--peers` names it.
+        // Each peer adds the same long time, so it runs only if `--peers` names it.
         let peers = options.peers.as_deref().unwrap_or_default();
         let servers = Contender::start_all(options, &[2], peers)?;
         report.measure(name, METRICS, &servers, 1, |server| {

@@ -1,4 +1,6 @@
 //! The longest that a bystander waits while a server with five million keys does housekeeping.
+//!
+//! The bystander is a connection that sends one small write after another, and times each.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -17,7 +19,7 @@ pub const BYSTANDER_KEYS: i64 = 4;
 /// Writes to every shard, so a stall on any of them shows.
 const BYSTANDER: &str = "MSET {a}bystander x {b}bystander x {c}bystander x {d}bystander x";
 const BYSTANDER_PAUSE: Duration = Duration::from_micros(200);
-/// Work that a server puts off must be seen too.
+/// The bystander goes on this long after the event, to catch work that the server defers.
 const AFTERMATH: Duration = Duration::from_millis(200);
 
 type Action = fn(&Contender, u32) -> Result<()>;
@@ -30,7 +32,7 @@ const ROWS: &[(&str, Action, Action)] = &[
     ("BGSAVE", fill, |server, _| {
         in_background(server, "BGSAVE", "rdb_bgsave_in_progress", "rdb_last_bgsave_status")
     }),
-    ("Log rewrite", fill, |server, _| {
+    ("AOF rewrite", fill, |server, _| {
         in_background(
             server,
             "BGREWRITEAOF",
@@ -61,7 +63,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// In milliseconds.
+/// The bystander's longest wait while `event` runs, in milliseconds.
 pub fn longest_wait_during(server: &Contender, event: impl FnOnce() -> Result<()>) -> Result<f64> {
     let mut client = server.client()?;
     client.ok(BYSTANDER);
@@ -71,7 +73,7 @@ pub fn longest_wait_during(server: &Contender, event: impl FnOnce() -> Result<()
         while ended.recv_timeout(BYSTANDER_PAUSE) == Err(RecvTimeoutError::Timeout) {
             let start = Instant::now();
             let reply = client.call(BYSTANDER);
-            // Redis now and then refuses a write while it works off a lowered limit.
+            // Redis sometimes refuses a write while it evicts down to a lowered limit.
             assert!(!reply.is_error() || is_peer && reply.to_string().contains("OOM"), "{reply}");
             longest = longest.max(start.elapsed());
         }
@@ -95,7 +97,7 @@ pub fn fill(server: &Contender, keys: u32) -> Result<()> {
     Ok(())
 }
 
-/// Two million members beside five million keys.
+/// Adds a set of two million members to the five million keys.
 fn fill_with_huge_set(server: &Contender, keys: u32) -> Result<()> {
     fill(server, keys)?;
     let members = "SADD huge a:######## b:%%%%%%%% c:%%%%%%%% d:%%%%%%%%";

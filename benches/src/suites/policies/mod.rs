@@ -1,4 +1,4 @@
-//! Compares eviction policies in a simulated cache. Each pays for its metadata out of one budget.
+//! Compares eviction policies in a simulated cache. A policy's metadata counts as used memory.
 //!
 //! Nothing here is timed, and the results are the same on every run.
 
@@ -8,7 +8,8 @@ mod sampled;
 use anyhow::Result;
 
 use crate::Options;
-use crate::report::{Figure, Measured, Metric, Report};
+use crate::report::{Metric, Report};
+use crate::results::{Measured, Series};
 use crate::traces::{KEYS, TRACES, VALUE_BYTES};
 use queues::{S3Fifo, Sieve};
 use sampled::{Adaptive, Lfu, Lru, Sampled, TinyLfu};
@@ -18,7 +19,7 @@ const ENTRY_BYTES: u32 = 30;
 
 /// Keys are small numbers, so that plain vectors can stand in for the table.
 trait Policy {
-    /// What it needs for each cached key, beyond the 24 bits that every entry has.
+    /// The bytes that the policy needs for each cached key, beyond the 24 bits that every entry has.
     fn metadata_bytes(&self) -> u32;
     fn hit(&mut self, key: u32);
     fn insert(&mut self, key: u32, bytes: u32);
@@ -27,7 +28,7 @@ trait Policy {
 
 #[derive(Clone, Copy)]
 struct Shape {
-    /// Above every key.
+    /// Every key is a number below this.
     universe: usize,
     budget: usize,
     /// About how many keys fit.
@@ -59,12 +60,17 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         let misses = POLICIES.map(|(_, start)| {
             simulate(&mut *start(shape), shape, &reads, |key| trace.value_bytes(key))
         });
-        let lines = POLICIES.iter().zip(misses).map(|((name, _), median)| {
-            let ratio = Some(median / misses[0].min(misses[1]));
-            (name.to_string(), vec![Figure { median, ratio }])
-        });
-        let metrics = vec![Metric::Cost("Misses, %")];
-        report.print(Measured { name: trace.name.into(), metrics, servers: lines.collect() });
+        let series = |(index, misses): (usize, f64)| Series {
+            name: POLICIES[index].0.into(),
+            is_baseline: index < 2,
+            is_peer: false,
+            rounds: vec![vec![misses]],
+        };
+        report.add(Measured {
+            name: trace.name.into(),
+            columns: vec![Metric::Cost("Misses, %").column()],
+            servers: misses.into_iter().enumerate().map(series).collect(),
+        })?;
     }
     Ok(())
 }

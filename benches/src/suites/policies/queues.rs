@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 
 use super::{Policy, Shape};
 
-/// New keys wait in a small queue. Those that are read there, or return as ghosts, join the main one.
+/// New keys wait in a small queue. A key joins the main queue if it is read there, or if it returns
+/// while it is a ghost: a key that was evicted recently.
 pub struct S3Fifo {
     small: VecDeque<(u32, u32)>,
     small_bytes: usize,
     main: VecDeque<u32>,
     reads: Vec<u8>,
-    /// For each key, how many ghosts had been made when it became one.
+    /// For each key, its serial number among the ghosts, which tells how long ago it was evicted.
     ghost_numbers: Vec<usize>,
     ghosts: usize,
     budget: usize,
@@ -70,7 +71,7 @@ impl Policy for S3Fifo {
     }
 }
 
-/// A hand goes from the oldest key to the newest, and evicts those unread since it last came by.
+/// A clock hand moves from the oldest key to the newest, and evicts those unread since its last pass.
 pub struct Sieve {
     behind: VecDeque<u32>,
     ahead: VecDeque<u32>,

@@ -1,5 +1,5 @@
-//! The policies that score keys. As in the server, a hand passes a batch of keys in order of their
-//! hashes, and takes the coldest eighth.
+//! The policies that score keys. As in the server, a clock hand scans a batch of keys in order of
+//! their hashes, and evicts the coldest eighth.
 
 use std::collections::BTreeSet;
 use std::iter::once;
@@ -18,21 +18,21 @@ pub struct Entry {
     hash: u64,
     bytes: u32,
     usage: u32,
-    /// The reads of all keys since this one's last. It is more exact than 24 bits could be.
+    /// How many reads of any key came after this key's last. A real 24-bit clock is less exact.
     idle: u32,
 }
 
 pub trait Scorer {
     const METADATA_BYTES: u32 = 0;
 
-    /// The usage of a key that has just been read, given that before if it was cached.
+    /// Returns the new usage of a key that was just read. `usage` is the old one, if it was cached.
     fn read(&mut self, _hash: u64, _usage: Option<u32>) -> u32 {
         0
     }
 
     fn coldness(&self, entry: Entry) -> f64;
 
-    /// Is shown about one key at random for each that is evicted.
+    /// Called with about one random key per eviction, so that the policy can learn from it.
     fn observe(&mut self, _entry: Entry) {}
 
     fn evicted(&mut self, _entry: Entry) {}
@@ -40,13 +40,13 @@ pub trait Scorer {
 
 pub struct Sampled<S> {
     scorer: S,
-    /// With the time of each key's last read.
+    /// The cached keys, each with the time of its last read.
     entries: Vec<(Entry, u32)>,
     cached: BTreeSet<(u64, u32)>,
     now: u32,
     hand: u64,
     moves: usize,
-    /// Coldest last, each with the time of its last read.
+    /// The keys to evict next, coldest last, each with the time of its last read.
     victims: Vec<(u32, u32)>,
 }
 
@@ -146,7 +146,7 @@ impl Scorer for Lfu {
     }
 }
 
-/// Evicts the key that a count-min sketch of all reads knows least, but for a window of new ones.
+/// Evicts the key with the fewest reads in a count-min sketch, but spares a window of new keys.
 pub struct TinyLfu {
     /// Four bits each.
     counters: Vec<u8>,
@@ -191,7 +191,7 @@ impl Scorer for TinyLfu {
     }
 }
 
-/// The server's own model and ghosts.
+/// `allkeys-adaptive`, with the server's own code for its model and its record of evicted keys.
 pub struct Adaptive {
     model: Model,
     tally: Tally,

@@ -1,0 +1,134 @@
+//! The text of the generated sections, and their replacement between markers.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+
+use super::plan::{Entry, PLAN};
+use super::record::Record;
+use crate::suites::{Suite, aof, getset, memory};
+use crate::tables::{heading, tables, with_spread};
+use crate::traces::TRACES;
+
+const PENDING: &str = "These figures have yet to be generated.\n";
+const END: &str = "<!-- end of generated -->";
+
+/// A section's name, and its text.
+pub type Section = (String, String);
+
+pub fn performance_page(record: &Record) -> Vec<Section> {
+    let mut sections = vec![("setup".into(), setup(record)), ("wins".into(), wins(record))];
+    sections.extend(PLAN.iter().map(|entry| (entry.suite.name(), suite(record, entry))));
+    sections
+}
+
+pub fn readme(record: &Record) -> Vec<Section> {
+    vec![("headline".into(), headline(record))]
+}
+
+/// Replaces what lies between each section's markers, and nothing else.
+pub fn replace(page: &str, sections: &[Section]) -> Result<String> {
+    let mut page = page.to_owned();
+    for (name, text) in sections {
+        let marker = format!("<!-- generated: {name} -->");
+        ensure!(page.matches(&marker).count() == 1, "{marker} must appear once");
+        let (before, rest) = page.split_once(&marker).expect("it was counted");
+        let section = rest.split_once(END).filter(|(old, _)| !old.contains("<!-- generated:"));
+        let (_, after) = section.with_context(|| format!("{marker} has no {END}"))?;
+        page = format!("{before}{marker}\n\n{text}\n{END}{after}");
+    }
+    Ok(page)
+}
+
+fn setup(record: &Record) -> String {
+    let Some(setup) = &record.setup else { return PENDING.into() };
+    let mut runs = BTreeMap::<_, Vec<_>>::new();
+    for (name, run) in &record.suites {
+        runs.entry(&run.started).or_default().push(format!("`{name}`"));
+    }
+    let mut text = format!("- Measured on {}.\n- Programs: {}.\n", setup.machine, setup.programs);
+    for (started, names) in &runs {
+        let names = if runs.len() == 1 { "every figure".into() } else { names.join(", ") };
+        text += &format!("- The run of {started} gave {names}.\n");
+    }
+    text
+}
+
+fn suite(record: &Record, entry: &Entry) -> String {
+    let run = record.get(entry.suite);
+    let command = run.map_or_else(|| entry.command(&[]), |run| run.command.clone());
+    let quote = |word: String| if word.contains(' ') { format!("\"{word}\"") } else { word };
+    let command: Vec<_> = command.into_iter().map(quote).collect();
+    let mut text =
+        format!("```sh\ncargo run --release -p ostraca-bench -- {}\n```\n\n", command.join(" "));
+    match run {
+        None if record.setup.is_none() => text += PENDING,
+        None => text += "The published run left this suite out.\n",
+        Some(run) if run.is_complete => text += &tables(&run.rows),
+        Some(run) => {
+            text += "The suite did not finish, so rows are missing.\n\n";
+            text += &tables(&run.rows);
+        }
+    }
+    text
+}
+
+fn wins(record: &Record) -> String {
+    if record.setup.is_none() {
+        return PENDING.into();
+    }
+    let mut lines = String::new();
+    for entry in PLAN {
+        for row in record.rows(entry.suite) {
+            for (index, column) in row.columns.iter().enumerate() {
+                let Some(peer) = row.winning_peer(index) else { continue };
+                let [own, other] =
+                    [&row.servers[0], peer].map(|server| with_spread(server, server.figure(index)));
+                let (suite, load, title) = (entry.suite.name(), &row.name, &column.title);
+                lines += &format!(
+                    "| `{suite}` | {load} | {title} | {} | {other} | {own} |\n",
+                    peer.name
+                );
+            }
+        }
+    }
+    if lines.is_empty() {
+        return "No peer has a better median in the tables below.\n".into();
+    }
+    heading(&["Suite", "Load", "Measure", "Best peer"], ["Its figure", "ostraca's"]) + &lines
+}
+
+fn headline(record: &Record) -> String {
+    let Some(setup) = &record.setup else { return PENDING.into() };
+    let ratio = |suite: Suite, name: &str, column: usize| {
+        let row = record.rows(suite).iter().find(|row| row.name == name);
+        let ratio = row.and_then(|row| {
+            Some(with_spread(&row.servers[0], row.ratio(&row.servers[0], column)?))
+        });
+        ratio.unwrap_or_else(|| "not measured".into())
+    };
+    let mut text = heading(&["Speed"], ["Throughput", "Per server CPU-second"]);
+    for (label, suite, name) in [
+        ("GET and SET", Suite::Getset, getset::UNPIPELINED),
+        ("GET and SET, pipeline 16", Suite::Getset, getset::PIPELINE_16),
+        ("GET and SET, pipeline 64", Suite::Getset, getset::PIPELINE_64),
+        ("SET with the AOF, pipeline 16", Suite::Aof, aof::EVERYSEC),
+    ] {
+        text += &format!("| {label} | {} | {} |\n", ratio(suite, name, 0), ratio(suite, name, 1));
+    }
+    text += "\n";
+    text += &heading(&["Cost"], ["Less is better"]);
+    let [plain, with_ttl] = memory::headline_rows();
+    for (label, suite, name) in [
+        ("Memory for a small string", Suite::Memory, &*plain),
+        ("The same with a TTL", Suite::Memory, &with_ttl),
+        (
+            "Misses of `allkeys-adaptive` on skewed reads, to Redis's LRU or LFU",
+            Suite::Misses,
+            TRACES[0].name,
+        ),
+    ] {
+        text += &format!("| {label} | {} |\n", ratio(suite, name, 0));
+    }
+    text + &format!("\nMeasured on {}.\n", setup.machine)
+}
