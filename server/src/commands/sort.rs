@@ -17,6 +17,9 @@ use std::cmp::Ordering;
 pub(super) const GROUP: Group =
     Group { name: "generic", categories: Categories::empty(), files: &[&[SORT, SORT_RO]] };
 
+/// An element's score, and then the text that decides between equal scores.
+type SortKey<'a> = (f64, Option<Cow<'a, [u8]>>);
+
 /// Names a value for each element: `*` stands for the element, and `->` leads to a hash's field.
 #[derive(Clone, Copy)]
 enum Pattern<'a> {
@@ -192,7 +195,7 @@ impl<'a> Request<'a> {
                 ((score, Some(Cow::Borrowed(&element[..]))), index)
             });
         }
-        let compare = |one: &((f64, Option<Cow<[u8]>>), usize), other: &(_, usize)| {
+        let compare = |one: &(SortKey, usize), other: &(_, usize)| {
             let ordering = one.0.partial_cmp(&other.0).unwrap_or(Ordering::Equal);
             self.directed(ordering).then(one.1.cmp(&other.1))
         };
