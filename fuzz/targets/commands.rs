@@ -75,7 +75,7 @@ fn check(settings: u8, lines: &[u8]) {
             converse(&Sandbox::new(config(settings)), &requests, is_paired);
             ostraca_storage::memory::publish();
         };
-        let builder = thread::Builder::new().stack_size(ostraca_scripting::THREAD_STACK_BYTES);
+        let builder = thread::Builder::new().stack_size(ostraca_lua::THREAD_STACK_BYTES);
         builder.spawn_scoped(scope, alone).unwrap().join().unwrap();
     });
 }

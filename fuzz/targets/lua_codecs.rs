@@ -3,7 +3,7 @@
 
 use libfuzzer_sys::fuzz_target;
 use ostraca_fuzz::{seed, split_once};
-use ostraca_scripting::{AclVerdict, Call, CommandKeys, Host, Interpreter, LogLevel, Resp, Script};
+use ostraca_lua::{AclVerdict, Call, CommandKeys, Host, Interpreter, LogLevel, Resp, Script};
 use std::cell::RefCell;
 
 const CHECKS: [&str; 5] = ["cjson", "settings", "cmsgpack", "struct", "bit"];

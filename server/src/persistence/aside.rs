@@ -9,8 +9,8 @@ use crate::engine::{Database, Keyspace};
 use crate::scripting::Functions;
 use crate::server::Server;
 use crate::unshared;
+use ostraca_lua::RestorePolicy;
 use ostraca_persistence::Input;
-use ostraca_scripting::RestorePolicy;
 use std::sync::Mutex;
 
 pub struct Aside {

@@ -7,8 +7,8 @@ use crate::engine::{Keyspace, lanes_of};
 use crate::memory::OUT_OF_MEMORY;
 use crate::replication::STALE;
 use ostraca_acl::Context;
+use ostraca_lua::Flags;
 use ostraca_protocol::Args;
-use ostraca_scripting::Flags;
 
 /// `flags` is `None` for a script without a shebang. Returns whether the run may not write.
 pub(super) fn admit_script(

@@ -9,7 +9,7 @@
 
 use crate::lock;
 use dashmap::DashMap;
-use ostraca_scripting::{Script, Sha, sha1_hex};
+use ostraca_lua::{Script, Sha, sha1_hex};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -149,7 +149,7 @@ fn a_thread_keeps_its_shortcuts_however_many_scripts_it_uses() {
     let cache = Cache::default();
     let load = |number| {
         let source = format!("return {number:05}");
-        let script = Script::new(source.as_bytes(), |_| ostraca_scripting::CommandKeys::Other);
+        let script = Script::new(source.as_bytes(), |_| ostraca_lua::CommandKeys::Other);
         let sha = *cache.insert(script.unwrap(), false).script.sha();
         cache.by_sha(&sha).unwrap()
     };

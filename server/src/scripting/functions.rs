@@ -4,7 +4,7 @@
 
 use crate::engine::Keyspace;
 use crate::lock;
-use ostraca_scripting::{DEFAULT_MEMORY_LIMIT, Error, Flags, Libraries, Library, RestorePolicy};
+use ostraca_lua::{DEFAULT_MEMORY_LIMIT, Error, Flags, Libraries, Library, RestorePolicy};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Mutex, MutexGuard};
 

@@ -1,4 +1,4 @@
-//! Scripts and functions, as commands of the engine. The Lua itself is in `ostraca_scripting`.
+//! Scripts and functions, as commands of the engine. The Lua itself is in `ostraca_lua`.
 //!
 //! Invariant: a script is one step. It starts only through [`admission::admit_script`], and each
 //! of its commands runs only through [`admission::admit_call`].
@@ -16,8 +16,8 @@ pub use run::{Invocation, compile, flush_scripts, run_function, run_script};
 pub use {cache::forget_shortcuts, run::is_running};
 
 use crate::commands::{CommandError, Registered, error};
+use ostraca_lua::{CommandKeys, Flags, JsonSettings, LogLevel, Script};
 use ostraca_protocol::Args;
-use ostraca_scripting::{CommandKeys, Flags, JsonSettings, LogLevel, Script};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
@@ -48,8 +48,8 @@ impl Scripts {
     }
 }
 
-impl From<ostraca_scripting::Error> for CommandError {
-    fn from(error: ostraca_scripting::Error) -> Self {
+impl From<ostraca_lua::Error> for CommandError {
+    fn from(error: ostraca_lua::Error) -> Self {
         error!("{error}")
     }
 }

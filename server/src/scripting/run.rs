@@ -8,12 +8,12 @@ use crate::client::CallerFlags;
 use crate::commands::{CommandError, Reach, Registered};
 use crate::engine::{Keyspace, recycle};
 use crate::server::Server;
-use ostraca_order::LaneSet;
-use ostraca_protocol::{ArgBuffer, Args, Protocol, Reply};
-use ostraca_scripting::{
+use ostraca_lua::{
     AclVerdict, Call, CommandKeys, DEFAULT_MEMORY_LIMIT, Flags, Host, Interpreter, LogLevel,
     Outcome, Resp, Script,
 };
+use ostraca_order::LaneSet;
+use ostraca_protocol::{ArgBuffer, Args, Protocol, Reply};
 use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::sync::Arc;

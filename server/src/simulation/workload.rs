@@ -4,8 +4,8 @@
 //! random, or counts keys that have expired.
 
 use fastrand::Rng;
+use ostraca_lua::sha1_hex;
 use ostraca_protocol::encode_command;
-use ostraca_scripting::sha1_hex;
 use std::fmt;
 
 /// In a form, `$s`, `$l`, `$e`, `$z`, `$h` and `$x` are keys meant for a string, list, set, sorted

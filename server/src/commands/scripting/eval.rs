@@ -4,7 +4,7 @@ use super::{invocation, is_flush_mode};
 use crate::commands::prelude::*;
 use crate::scripting::{Language, compile, run_script};
 use crate::server::Server;
-use ostraca_scripting::{Script, Sha};
+use ostraca_lua::{Script, Sha};
 
 pub(super) const COMMANDS: &[Command] = &[EVAL, EVAL_RO, EVALSHA, EVALSHA_RO, SCRIPT];
 

@@ -3,8 +3,8 @@
 use super::{invocation, is_flush_mode};
 use crate::commands::prelude::*;
 use crate::scripting::{Functions, Language, run_function};
+use ostraca_lua::{Library, RestorePolicy};
 use ostraca_persistence::rdb::{PayloadError, dump_functions, restore_functions};
-use ostraca_scripting::{Library, RestorePolicy};
 use ostraca_text::glob_match_ignoring_case;
 
 pub(super) const COMMANDS: &[Command] = &[FCALL, FCALL_RO, FUNCTION];

@@ -5,7 +5,7 @@ mod functions;
 mod replies;
 mod sandbox;
 
-use ostraca_scripting::*;
+use ostraca_lua::*;
 
 /// ECHO returns its argument, and RAW answers with its argument as the whole reply.
 #[derive(Default)]
