@@ -2,6 +2,7 @@
 //!
 //! Invariant: choosing changes no file, so a server starts from a folder that it cannot write to.
 
+use crate::error::if_present;
 use crate::fingerprint::Fingerprint;
 use crate::{DataDir, Error, Import, Input, Names, Saved, Store, import};
 
@@ -17,6 +18,7 @@ pub enum Origin {
     Nothing,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a start makes one")]
 pub enum Data {
     Own(Saved),
     Import(Import),
@@ -55,7 +57,8 @@ impl DataDir {
             self.aof.read()?;
         }
         let mut version_1 = Store::of_version_1(disk);
-        if !self.snapshots.manifest.has_data() && !self.aof.manifest.has_data() {
+        let is_new = !self.snapshots.manifest.has_data() && !self.aof.manifest.has_data();
+        if is_new {
             version_1.read()?;
         }
         let owner = version_1.manifest.owner.as_ref();
@@ -70,7 +73,7 @@ impl DataDir {
         };
         match choice.origin {
             Origin::Version1 => self.version_1 = Some(version_1),
-            Origin::Nothing if !self.snapshots.has_manifest => lost_manifest(&version_1)?,
+            Origin::Nothing if is_new && !self.snapshots.has_manifest => lost_manifest(&version_1)?,
             _ => {}
         }
         self.is_aof_ours = choice.origin == Origin::Aof;
@@ -106,7 +109,7 @@ impl DataDir {
     ) -> Result<Choice, Error> {
         let (name, aof) = (&self.names.dbfilename, &self.aof.manifest);
         if let Some(old) = version_1.map(|store| &store.manifest)
-            && (rdb.is_none() || old.imported.contains(name) || appendonly && !old.aofs.is_empty())
+            && (rdb.is_none() || old.imported.contains(name) || appendonly)
         {
             let reason = "Loading the files of ostraca.manifest: they are of format version 1";
             return chosen(Origin::Version1, reason.into());
@@ -187,6 +190,6 @@ impl DataDir {
         if name.is_empty() {
             return Ok(None);
         }
-        crate::error::if_present(Input::open(&*self.snapshots.disk, name))
+        if_present(Input::open(&*self.snapshots.disk, name))
     }
 }

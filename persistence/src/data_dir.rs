@@ -217,10 +217,18 @@ impl DataDir {
     }
 
     /// Makes a snapshot the current one, and renames its merged RDB to `dbfilename`.
-    ///
+    pub fn commit_snapshot(&mut self, merged: Merged, aof: AofState) -> Result<Published, Error> {
+        let published = self.publish(merged, aof)?;
+        if aof == AofState::Off && self.aof.is_locked() {
+            self.mark_aof_off(None)?;
+        }
+        self.remove_version_1()?;
+        Ok(published)
+    }
+
     /// The manifest goes first. If the rename never happens, the merged file is still there, and
     /// tells the next start that the old `dbfilename` is not a restored backup.
-    pub fn commit_snapshot(&mut self, merged: Merged, aof: AofState) -> Result<Published, Error> {
+    fn publish(&mut self, merged: Merged, aof: AofState) -> Result<Published, Error> {
         let (disk, name) = (self.snapshots.disk.clone(), self.names.dbfilename.clone());
         let found = Fingerprint::of_rdb(&*disk, &name)?;
         if found.is_some() && found != self.known_rdb {
@@ -247,10 +255,6 @@ impl DataDir {
         disk.rename(&self.snapshots.merged_name(merged.set), &name).in_file(&name)?;
         self.known_rdb = Some(merged.fingerprint);
         self.snapshots.sync()?;
-        if aof == AofState::Off && self.aof.is_locked() {
-            self.mark_aof_off(None)?;
-        }
-        self.remove_version_1()?;
         Ok(Published::Yes)
     }
 

@@ -51,6 +51,20 @@ fn a_snapshot_takes_the_place_of_an_aof_that_was_switched_off() {
 }
 
 #[test]
+fn an_aof_is_also_off_after_a_save_of_the_shards_files_only() {
+    let mut server = saving(2).flags("--appendonly yes").start();
+    let (mut client, rdb) = (server.client(), server.dir().join("dump.rdb"));
+    std::fs::write(&rdb, crate::foreign_rdb("theirs")).unwrap();
+    client.pipeline(["SET key old", "CONFIG SET appendonly no"]);
+    wait_until("the AOF is off", || server.log().contains("The AOF is off"));
+    client.ok("SET key new");
+    client.wait_for("SAVE", "OK");
+    std::fs::remove_file(rdb).unwrap();
+    server.restart();
+    server.client().check("GET key", "new");
+}
+
+#[test]
 fn a_time_without_appendonly_is_not_undone_by_the_old_aof() {
     let with_aof = saving(2).flags("--appendonly yes");
     let mut server = with_aof.start();

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::engine::Effect;
-use crate::persistence::{Job, LogOrder, Purpose, Reload, SyncWaiter, begin_save};
+use crate::persistence::{AofControl, Job, Purpose, Reload, SyncWaiter, begin_save};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -149,11 +149,11 @@ fn waitaof(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         db.at_retirement(move |hub, post| {
             offset.store(hub.ask_for_acknowledgements(post), Relaxed)
         });
-        db.emit(|_| Effect::Log(Box::new(LogOrder::AwaitSync(waiter))));
+        db.emit(|_| Effect::Aof(Box::new(AofControl::AwaitSync(waiter))));
     } else {
         let is_retired = !db.has_unretired_writes();
-        let log = db.server.persistence.log();
-        let is_durable = log.position().is_some_and(|position| log.is_durable(position));
+        let aof = db.server.persistence.aof();
+        let is_durable = aof.position().is_some_and(|position| aof.is_durable(position));
         let replicas = db.server.replication.hub().replicas_with_every_write_durable();
         reply.array(2);
         reply.count((is_retired && is_durable).into());

@@ -4,7 +4,7 @@ use super::{Event, recycle};
 use crate::client::ClientRef;
 use crate::memory::Uncounted;
 use crate::messaging::Notice;
-use crate::persistence::LogOrder;
+use crate::persistence::AofControl;
 use ostraca_config::KeyspaceEvents;
 use ostraca_order::Lane;
 use ostraca_protocol::Names;
@@ -27,7 +27,7 @@ pub enum Effect {
         db: u32,
         command: Range<usize>,
     },
-    Log(Box<LogOrder>),
+    Aof(Box<AofControl>),
     Stream(crate::replication::Order),
     Notice(Notice),
     /// A blocked connection's reply.

@@ -10,7 +10,7 @@ use super::plan::Work;
 use crate::client::ClientRef;
 use crate::lock;
 use crate::messaging::{Courier, Notification, Post};
-use crate::persistence::Clearance;
+use crate::persistence::AckPosition;
 use crate::server::Server;
 use ostraca_order::InOrder;
 use std::collections::{HashMap, VecDeque};
@@ -123,7 +123,7 @@ impl Retirement {
         if state.waiting.is_empty() {
             return;
         }
-        let Clearance { position, is_failing } = server.persistence.log().clearance(server);
+        let AckPosition { position, is_failing } = server.persistence.aof().ack_position(server);
         while let Some((last_write, round, mut outbox)) = state
             .waiting
             .pop_front_if(|(last_write, ..)| is_failing || *last_write <= Some(position))
@@ -156,7 +156,7 @@ impl State {
             effects.extend(items.drain(..).map(|(step, effect)| (step, effect, bytes)));
         }
         effects.sort_by_key(|(step, ..)| *step);
-        let (mut log, mut position) = (server.persistence.log(), None);
+        let (mut aof, mut position) = (server.persistence.aof(), None);
         let (mut hub, last_step) = (server.replication.hub(), effects.last().map_or(0, |it| it.0));
         for (step, effect, bytes) in effects {
             let post = &mut Post { server, outbox: &mut self.outbox, step };
@@ -164,7 +164,7 @@ impl State {
                 Effect::Answer { client, reply } => self.outbox.answers.push((client, step, reply)),
                 Effect::Write { lane, db, command } => {
                     hub.push(|| round.request_of(step), db, &bytes[command.clone()]);
-                    position = log.push(lane, step, db, &bytes[command]).or(position);
+                    position = aof.push(lane, step, db, &bytes[command]).or(position);
                     let step = &round.steps[step as usize];
                     if !matches!(step.work, Work::Task(_)) {
                         round.batches[usize::from(step.batch)].is_logged.store(true, Relaxed);
@@ -180,7 +180,7 @@ impl State {
                     hub.flush(post);
                     order(&mut hub, post);
                 }
-                Effect::Log(order) => log.obey(server, *order),
+                Effect::Aof(order) => aof.apply(server, *order),
                 Effect::Notice(notice) => self.courier.obey(notice, bytes, post),
                 Effect::Event { db, event, channels, key, fields } => {
                     let fields = fields.as_deref();
@@ -194,7 +194,7 @@ impl State {
         }
         hub.flush(&mut Post { server, outbox: &mut self.outbox, step: last_step });
         drop(hub);
-        log.end_round();
+        aof.end_round();
         self.courier.end_round(server, &mut self.outbox);
         position
     }

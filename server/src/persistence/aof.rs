@@ -1,7 +1,7 @@
-//! The log as retirement sees it: writes go in, and leave to answer comes out.
+//! The AOF buffer. Retirement appends writes here, then asks up to which position replies may be sent.
 //!
-//! Invariant: while the log is named by the manifest, a write is cleared only once the system has
-//! it, or under `appendfsync always` the disk. A *position* counts the writes logged so far.
+//! Invariant: while the manifest names the AOF, a write is acknowledged only once the kernel has it,
+//! or under `appendfsync always` the disk. A *position* counts the writes appended so far.
 
 use crate::client::ClientRef;
 use crate::server::Server;
@@ -12,16 +12,16 @@ use ostraca_persistence::aof::AofWriter;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-/// What a step asks of the log, at its place in the order.
-pub enum LogOrder {
-    /// Later writes go to `next`. The log so far, if there is one, is sent back.
+/// What a step asks of the AOF, at its place in the order.
+pub enum AofControl {
+    /// Later writes go to `next`. The AOF so far, if there is one, is sent back.
     Switch {
         next: Option<AofWriter>,
-        standing: Standing,
+        phase: AofPhase,
         previous: Sender<Option<AofWriter>>,
     },
     AwaitSync(SyncWaiter),
-    /// Is dropped once the log has every earlier write.
+    /// Is dropped once the AOF has every earlier write.
     Signal(Sender<()>),
 }
 
@@ -30,54 +30,54 @@ pub struct SyncWaiter {
     pub client: ClientRef,
     pub needs_disk: bool,
     pub replicas: i64,
-    /// How much of the stream they must have. Retirement says.
+    /// The replication offset that they must reach. Retirement fills it in.
     pub offset: Arc<std::sync::atomic::AtomicU64>,
     /// Unix milliseconds.
     pub deadline: Option<i64>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Standing {
-    /// The manifest names the log, if there is one.
+pub enum AofPhase {
+    /// The manifest names the AOF, if there is one.
     #[default]
     Settled,
-    /// The log before is being closed, and then this one is named. Its writes wait for that.
+    /// The AOF before is being closed, and then this one is named. Its writes wait for that.
     Switching,
-    /// The log counts only once its snapshot is done, and promises nothing until then.
+    /// The AOF counts only once its base is committed, and promises nothing until then.
     Starting,
 }
 
-pub struct Clearance {
+pub struct AckPosition {
     /// Writes up to this position may be answered.
     pub position: u64,
-    /// Later ones must not wait, and so cannot be answered at all.
+    /// The AOF is failing, so later writes get no answer: their connections are closed.
     pub is_failing: bool,
 }
 
 #[derive(Default)]
-pub struct Log {
+pub struct Aof {
     pub(super) writer: Option<AofWriter>,
-    pub(super) standing: Standing,
+    pub(super) phase: AofPhase,
     pub(super) written: u64,
     pub(super) flushed: u64,
     pub(super) synced: u64,
     /// The position at which the writer began.
     start: u64,
-    /// The last flush failed, and the next may not.
+    /// Why the last flush failed. The next may succeed.
     write_failure: Option<Arc<str>>,
-    /// The files may lack a write for good, so only a rewrite helps.
+    /// Why the files may have lost a write. Only a rewrite mends that.
     pub(super) breakage: Option<Arc<str>>,
     /// Each with the position that it waits for.
     pub(super) waiters: Vec<(u64, SyncWaiter)>,
-    /// As of `epoch` of the regime.
+    /// `appendfsync`, cached until the settings leave `epoch`.
     policy: Option<AppendFsync>,
     epoch: u64,
     /// `no-appendfsync-on-rewrite` is in effect.
     pub(super) is_sync_suspended: bool,
 }
 
-impl Log {
-    /// Returns the write's position, if the log is on.
+impl Aof {
+    /// Returns the write's position, if the AOF is on.
     #[inline]
     pub fn push(&mut self, lane: Lane, step: u32, db: u32, command: &[u8]) -> Option<u64> {
         let writer = self.writer.as_mut()?;
@@ -87,7 +87,7 @@ impl Log {
         Some(self.written)
     }
 
-    /// That of the last write, if the log is on.
+    /// The position of the last write, if the AOF is on.
     pub fn position(&self) -> Option<u64> {
         self.writer.as_ref().map(|_| self.written)
     }
@@ -96,17 +96,17 @@ impl Log {
         self.writer.as_mut().map(AofWriter::end_round);
     }
 
-    pub fn obey(&mut self, server: &Server, order: LogOrder) {
-        match order {
-            LogOrder::Switch { next, standing, previous } => {
+    pub fn apply(&mut self, server: &Server, control: AofControl) {
+        match control {
+            AofControl::Switch { next, phase, previous } => {
                 self.end_round();
                 self.flush(server);
                 _ = previous.send(std::mem::replace(&mut self.writer, next));
-                (self.standing, self.start) = (standing, self.written);
+                (self.phase, self.start) = (phase, self.written);
                 self.breakage = self.breakage.take().or(self.write_failure.take());
             }
-            LogOrder::Signal(sender) => drop(sender),
-            LogOrder::AwaitSync(waiter) => {
+            AofControl::Signal(sender) => drop(sender),
+            AofControl::AwaitSync(waiter) => {
                 server.note_blocked(waiter.client);
                 self.waiters.push((self.written, waiter));
             }
@@ -127,10 +127,10 @@ impl Log {
         true
     }
 
-    /// Hands what is buffered to the system or to the syncer, and says what may be answered.
-    pub fn clearance(&mut self, server: &Server) -> Clearance {
+    /// Hands what is buffered to the system or to the fsync thread, and says what may be answered.
+    pub fn ack_position(&mut self, server: &Server) -> AckPosition {
         let syncs_first =
-            self.policy(server) == AppendFsync::Always && self.standing != Standing::Starting;
+            self.policy(server) == AppendFsync::Always && self.phase != AofPhase::Starting;
         if syncs_first {
             if self.synced < self.written {
                 server.persistence.sync_wanted.notify_one();
@@ -139,10 +139,10 @@ impl Log {
             self.flush(server);
         }
         let mut position = if syncs_first { self.synced } else { self.flushed };
-        if self.standing == Standing::Switching {
+        if self.phase == AofPhase::Switching {
             position = position.min(self.start);
         }
-        Clearance { position, is_failing: self.failure().is_some() }
+        AckPosition { position, is_failing: self.failure().is_some() }
     }
 
     pub(super) fn policy(&mut self, server: &Server) -> AppendFsync {
@@ -174,14 +174,14 @@ impl Log {
         self.writer.as_ref().map(AofWriter::set)
     }
 
-    /// Whether the folder holds all that came before the log's next write, or will once synced.
+    /// Whether the folder holds all that came before the AOF's next write, or will once synced.
     pub(super) fn is_whole(&self) -> bool {
-        self.writer.is_some() && self.standing == Standing::Settled && self.breakage.is_none()
+        self.writer.is_some() && self.phase == AofPhase::Settled && self.breakage.is_none()
     }
 
     /// Whether every write up to `position` would survive a power cut.
     pub fn is_durable(&self, position: u64) -> bool {
-        self.writer.is_some() && self.standing != Standing::Starting && self.synced >= position
+        self.writer.is_some() && self.phase != AofPhase::Starting && self.synced >= position
     }
 
     pub(super) fn break_down(&mut self, server: &Server, cause: &dyn std::fmt::Display) {
@@ -189,9 +189,9 @@ impl Log {
         self.report(server);
     }
 
-    /// Everything before this log is durable, and the manifest names it, or it is off.
+    /// Everything before this AOF is durable, and the manifest names it, or it is off.
     pub(super) fn settle(&mut self, server: &Server) {
-        if std::mem::take(&mut self.standing) != Standing::Settled {
+        if std::mem::take(&mut self.phase) != AofPhase::Settled {
             (self.flushed, self.synced) =
                 (self.flushed.max(self.start), self.synced.max(self.start));
             if self.breakage.take().is_some() {
@@ -201,15 +201,15 @@ impl Log {
         }
     }
 
-    /// Has writes refused, or admitted again.
+    /// Tells the shards to refuse writes, or to accept them again.
     fn report(&self, server: &Server) {
         match self.failure() {
-            Some(cause) => log::warn!("Refusing writes, since the log cannot be written: {cause}"),
-            None => log::warn!("The log can be written again"),
+            Some(cause) => log::warn!("Refusing writes, since the AOF cannot be written: {cause}"),
+            None => log::warn!("The AOF can be written again"),
         }
         server.persistence.sync_wanted.notify_one();
         server.run(server.sharding.everything(), |db| {
-            let failure = db.server.persistence.log().failure();
+            let failure = db.server.persistence.aof().failure();
             db.change_regime(|regime| regime.log_failure = failure);
         });
     }

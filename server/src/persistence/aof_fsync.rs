@@ -1,9 +1,9 @@
-//! The thread that forces the log to disk, retries failed writes, and answers WAITAOF.
+//! The thread that forces the AOF to disk, retries failed writes, and answers WAITAOF.
 //!
 //! One sync serves every round that arrived during the one before.
 
-use super::aof::Standing;
-use super::{Log, Outcome, in_parallel};
+use super::aof::AofPhase;
+use super::{Aof, Outcome, in_parallel};
 use crate::clock::{self, Instant};
 use crate::lock;
 use crate::server::Server;
@@ -17,45 +17,45 @@ const RETRY_PERIOD: Duration = Duration::from_millis(100);
 
 pub fn run(server: &Server) {
     let (persistence, mut last_sync) = (&server.persistence, Instant::now());
-    let mut log = persistence.log();
+    let mut aof = persistence.aof();
     loop {
-        let is_due = match log.policy(server) {
+        let is_due = match aof.policy(server) {
             AppendFsync::Always => true,
             AppendFsync::EverySecond => last_sync.elapsed() >= SYNC_PERIOD,
             AppendFsync::No => false,
         };
-        let is_awaited = log
+        let is_awaited = aof
             .waiters
             .iter()
-            .any(|(position, waiter)| waiter.needs_disk && *position > log.synced);
-        let must_sync = (is_due || is_awaited) && log.is_whole() && log.synced < log.written;
-        if must_sync || log.failure().is_some() {
-            log.flush(server);
-            let (set, position) = (log.set(), log.flushed);
+            .any(|(position, waiter)| waiter.needs_disk && *position > aof.synced);
+        let must_sync = (is_due || is_awaited) && aof.is_whole() && aof.synced < aof.written;
+        if must_sync || aof.failure().is_some() {
+            aof.flush(server);
+            let (set, position) = (aof.set(), aof.flushed);
             let files =
-                log.writer.as_ref().filter(|_| must_sync).map(|writer| writer.files().clone());
-            drop(log);
+                aof.writer.as_ref().filter(|_| must_sync).map(|writer| writer.files().clone());
+            drop(aof);
             if let Some(files) = files {
                 last_sync = Instant::now();
                 let _turn = lock(&persistence.syncing);
                 let outcome = sync(&files);
-                let mut log = persistence.log();
+                let mut aof = persistence.aof();
                 match outcome {
-                    Ok(()) if log.breakage.is_some() => {}
-                    Ok(()) => log.synced = log.synced.max(position),
-                    // A log that is starting owes nothing to the one before.
-                    Err(_) if log.set() != set && log.standing == Standing::Starting => {}
-                    Err(error) => log.break_down(server, &error),
+                    Ok(()) if aof.breakage.is_some() => {}
+                    Ok(()) => aof.synced = aof.synced.max(position),
+                    // An AOF that is starting owes nothing to the one before.
+                    Err(_) if aof.set() != set && aof.phase == AofPhase::Starting => {}
+                    Err(error) => aof.break_down(server, &error),
                 }
             }
             server.retirement.release(server);
-            log = persistence.log();
+            aof = persistence.aof();
         }
-        let pause = answer_waiters(server, &mut log);
-        if !must_sync || log.failure().is_some() {
+        let pause = answer_waiters(server, &mut aof);
+        if !must_sync || aof.failure().is_some() {
             let pause =
-                if log.writer.is_some() || !log.waiters.is_empty() { pause } else { Duration::MAX };
-            log = persistence.sync_wanted.wait(&persistence.log, log, pause);
+                if aof.writer.is_some() || !aof.waiters.is_empty() { pause } else { Duration::MAX };
+            aof = persistence.sync_wanted.wait(&persistence.aof, aof, pause);
         }
     }
 }
@@ -68,10 +68,10 @@ pub fn sync(files: &AofFiles) -> Outcome {
 }
 
 /// Returns how long the thread may sleep.
-fn answer_waiters(server: &Server, log: &mut Log) -> Duration {
+fn answer_waiters(server: &Server, aof: &mut Aof) -> Duration {
     let (now, mut pause) = (clock::now(), RETRY_PERIOD);
-    for (position, waiter) in std::mem::take(&mut log.waiters) {
-        let is_durable = log.is_durable(position);
+    for (position, waiter) in std::mem::take(&mut aof.waiters) {
+        let is_durable = aof.is_durable(position);
         let left = waiter.deadline.map_or(i64::MAX, |deadline| deadline - now);
         let replicas = server.replication.hub().replicas_with_durable(waiter.offset.load(Relaxed));
         if left <= 0 || (is_durable || !waiter.needs_disk) && replicas as i64 >= waiter.replicas {
@@ -79,7 +79,7 @@ fn answer_waiters(server: &Server, log: &mut Log) -> Duration {
             server.answer(waiter.client, reply.into());
         } else if server.clients.contains_key(&waiter.client.id) {
             pause = pause.min(Duration::from_millis(left as u64));
-            log.waiters.push((position, waiter));
+            aof.waiters.push((position, waiter));
         }
     }
     pause

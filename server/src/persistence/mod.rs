@@ -26,7 +26,7 @@ mod snapshotter;
 mod status;
 mod tools;
 
-pub use aof::{Clearance, Log, LogOrder, SyncWaiter};
+pub use aof::{AckPosition, Aof, AofControl, SyncWaiter};
 pub use aside::Aside;
 pub use check::check;
 pub use recovery::Reload;
@@ -51,7 +51,7 @@ pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 pub struct Persistence {
     /// Set when loading begins.
     files: Mutex<Option<Files>>,
-    log: Mutex<Log>,
+    aof: Mutex<Aof>,
     /// The aof_fsync thread has work.
     sync_wanted: Signal,
     /// Held while an AOF's files are being synced.
@@ -70,7 +70,7 @@ impl Default for Persistence {
         let session = Session { flags: CallerFlags::REPLAY, ..Session::default() };
         Self {
             files: Mutex::default(),
-            log: Mutex::default(),
+            aof: Mutex::default(),
             sync_wanted: Signal::default(),
             syncing: Mutex::default(),
             status: Mutex::default(),
@@ -82,8 +82,8 @@ impl Default for Persistence {
 }
 
 impl Persistence {
-    pub fn log(&self) -> MutexGuard<'_, Log> {
-        lock(&self.log)
+    pub fn aof(&self) -> MutexGuard<'_, Aof> {
+        lock(&self.aof)
     }
 
     pub fn status(&self) -> MutexGuard<'_, Status> {

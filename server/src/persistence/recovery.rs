@@ -3,7 +3,7 @@
 //! Invariant: only a failure to read ends the process. If the folder cannot be written, the server
 //! serves reads, and refuses writes for as long as the AOF cannot take them.
 
-use super::aof::Standing;
+use super::aof::AofPhase;
 use super::files::Files;
 use super::rewrite::{rewrite, stop_aof, switch_aof, sync_retired, tidy};
 use super::saving::save;
@@ -48,7 +48,7 @@ pub fn recover(server: &Server) -> Outcome {
     }
     if config.appendonly {
         if let Err(error) = start_aof(server, origin) {
-            persistence.log().break_down(server, &error);
+            persistence.aof().break_down(server, &error);
         }
         // The files of version 1 were also the last snapshot.
         persistence.status().is_save_scheduled =
@@ -86,7 +86,7 @@ fn start_aof(server: &Server, origin: Origin) -> Outcome {
         return rewrite(server);
     }
     let writer = persistence.with_files(|files| files.data.resume_aof(server.sharding.shards()))?;
-    receive(&with_everything(server, |db| switch_aof(db, Some(writer), Standing::Settled)));
+    receive(&with_everything(server, |db| switch_aof(db, Some(writer), AofPhase::Settled)));
     Ok(())
 }
 
@@ -122,7 +122,7 @@ fn try_reload(server: &Server, kind: Reload) -> Outcome {
         })?,
         Reload::Aof => {
             sync_retired(server)?;
-            if !persistence.log().is_whole() {
+            if !persistence.aof().is_whole() {
                 return Err("the AOF is not being written".into());
             }
             Origin::Aof

@@ -3,7 +3,7 @@
 //! Invariant: a failure at any point leaves the AOF as loadable as it was. The moment of a rewrite
 //! cannot be observed, so the snapshotter picks one when the files are ready.
 
-use super::aof::{LogOrder, Standing};
+use super::aof::{AofControl, AofPhase};
 use super::saving::{Capture, write_shard};
 use super::{Outcome, aof_fsync, in_parallel, with_everything};
 use crate::engine::{Effect, Keyspace};
@@ -17,7 +17,7 @@ use std::sync::mpsc::{Receiver, channel};
 /// Runs the rewrite that has been claimed, and gives the claim up.
 pub fn rewrite(server: &Server) -> Outcome {
     let outcome = write_and_commit(server);
-    server.persistence.log().is_sync_suspended = false;
+    server.persistence.aof().is_sync_suspended = false;
     tidy(server);
     match &outcome {
         Ok(()) => log::info!("The AOF has been rewritten"),
@@ -33,7 +33,7 @@ fn write_and_commit(server: &Server) -> Outcome {
     if !has_aof {
         stop_aof(server);
     }
-    let current = persistence.log().set();
+    let current = persistence.aof().set();
     let (set, base, next, is_listed) = persistence.with_files(|files| -> Outcome<_> {
         let store = files.for_rewrite(&regime.config)?.begin_rewrite()?;
         let is_listed = current.is_some_and(|current| store.is_appending_to(current));
@@ -42,10 +42,10 @@ fn write_and_commit(server: &Server) -> Outcome {
         Ok((set, base, has_aof.then(|| store.create_aof(set)).transpose()?, is_listed))
     })?;
     // Writes wait while the old AOF is closed, so most of it is synced beforehand.
-    let continues = is_listed && sync_aof(server).is_ok() && persistence.log().is_whole();
-    let standing = if continues { Standing::Switching } else { Standing::Starting };
+    let continues = is_listed && sync_aof(server).is_ok() && persistence.aof().is_whole();
+    let phase = if continues { AofPhase::Switching } else { AofPhase::Starting };
     let (capture, previous) = with_everything(server, move |db| {
-        (Capture::begin(db), next.map(|next| switch_aof(db, Some(next), standing)))
+        (Capture::begin(db), next.map(|next| switch_aof(db, Some(next), phase)))
     });
     let write = |(source, file)| write_shard(server, source, file);
     in_parallel(capture.sources.into_iter().zip(base), write, || {
@@ -64,7 +64,7 @@ fn write_and_commit(server: &Server) -> Outcome {
 pub fn tidy(server: &Server) {
     let persistence = &server.persistence;
     let (set, open_size) = {
-        let aof = persistence.log();
+        let aof = persistence.aof();
         (aof.set(), aof.writer.as_ref().map_or(0, AofWriter::size))
     };
     let (remove_snapshots, remove_aofs, (base, aofs), count) = persistence.with_files(|files| {
@@ -80,11 +80,11 @@ pub fn tidy(server: &Server) {
 pub fn switch_aof(
     db: &mut Keyspace<'_>,
     next: Option<AofWriter>,
-    standing: Standing,
+    phase: AofPhase,
 ) -> Receiver<Option<AofWriter>> {
     let (previous, receiver) = channel();
     db.change_regime(|regime| regime.recording = next.is_some());
-    db.emit(|_| Effect::Log(Box::new(LogOrder::Switch { next, standing, previous })));
+    db.emit(|_| Effect::Aof(Box::new(AofControl::Switch { next, phase, previous })));
     receiver
 }
 
@@ -96,38 +96,38 @@ fn close_aof(server: &Server, previous: &Receiver<Option<AofWriter>>, next: Opti
     let turn = lock(&persistence.syncing);
     let synced = aof_fsync::sync(writer.files());
     drop(turn);
-    let Some(next) = next.filter(|_| persistence.log().breakage.is_none()) else { return };
+    let Some(next) = next.filter(|_| persistence.aof().breakage.is_none()) else { return };
     let listed = synced.and_then(|()| {
         Ok(persistence.with_files(|files| files.data.continue_aof(writer.rounds(), next))?)
     });
     match listed {
         Ok(()) => settle(server),
-        Err(error) => persistence.log().break_down(server, &error),
+        Err(error) => persistence.aof().break_down(server, &error),
     }
 }
 
 /// Applies `no-appendfsync-on-rewrite`. Replies that waited for an fsync then need not.
 pub fn suspend_fsync(server: &Server) {
     if server.regime.get().config.no_appendfsync_on_rewrite {
-        server.persistence.log().is_sync_suspended = true;
+        server.persistence.aof().is_sync_suspended = true;
         server.retirement.release(server);
     }
 }
 
 fn settle(server: &Server) {
-    server.persistence.log().settle(server);
+    server.persistence.aof().settle(server);
     server.retirement.release(server);
 }
 
 /// Whether there is an AOF to stop. One that could not be opened counts: it has writes refused.
 pub fn is_aof_active(server: &Server) -> bool {
-    let aof = server.persistence.log();
+    let aof = server.persistence.aof();
     aof.writer.is_some() || aof.breakage.is_some()
 }
 
 pub fn stop_aof(server: &Server) {
     if is_aof_active(server) {
-        let previous = with_everything(server, |db| switch_aof(db, None, Standing::Switching));
+        let previous = with_everything(server, |db| switch_aof(db, None, AofPhase::Switching));
         close_aof(server, &previous, None);
         settle(server);
     }
@@ -154,7 +154,7 @@ pub fn mark_aof_off(server: &Server) {
 
 /// So that a Redis that runs beside this server is not taken for a restore at the next start.
 pub fn note_redis_aof(server: &Server) {
-    if server.persistence.log().is_whole()
+    if server.persistence.aof().is_whole()
         && let Err(error) = server.persistence.with_files(|files| files.data.note_redis_aof())
     {
         log::debug!("Cannot record the state of Redis's append-only files: {error}");
@@ -165,19 +165,19 @@ pub fn note_redis_aof(server: &Server) {
 pub fn sync_aof(server: &Server) -> Outcome {
     let persistence = &server.persistence;
     let _turn = lock(&persistence.syncing);
-    let mut aof = persistence.log();
+    let mut aof = persistence.aof();
     aof.flush(server);
     let Some(files) = aof.writer.as_ref().map(|writer| writer.files().clone()) else {
         return Ok(());
     };
     drop(aof);
-    aof_fsync::sync(&files).inspect_err(|error| persistence.log().break_down(server, error))
+    aof_fsync::sync(&files).inspect_err(|error| persistence.aof().break_down(server, error))
 }
 
 /// Waits for the writes that are under way to reach the AOF, and syncs it.
 pub fn sync_retired(server: &Server) -> Outcome {
     let (retired, wait) = channel::<()>();
-    with_everything(server, |db| db.emit(|_| Effect::Log(Box::new(LogOrder::Signal(retired)))));
+    with_everything(server, |db| db.emit(|_| Effect::Aof(Box::new(AofControl::Signal(retired)))));
     receive(&wait);
     sync_aof(server)
 }

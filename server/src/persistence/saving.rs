@@ -3,7 +3,7 @@
 //! Invariant: a failure at any point leaves the last snapshot loadable, and no snapshot replaces a
 //! later one. A save never touches the AOF's data.
 
-use super::aof::Standing;
+use super::aof::AofPhase;
 use super::files::Files;
 use super::rewrite::{
     is_aof_active, mark_aof_off, note_redis_aof, suspend_fsync, sync_aof, sync_retired, tidy,
@@ -53,7 +53,7 @@ pub fn save(server: &Server, capture: Option<Capture>) -> Outcome {
     let mut capture = capture.unwrap_or_else(|| with_everything(server, Capture::begin));
     suspend_fsync(server);
     let mut outcome = write_and_commit(server, &mut capture);
-    server.persistence.log().is_sync_suspended = false;
+    server.persistence.aof().is_sync_suspended = false;
 
     for source in capture.sources {
         source.discard(server);
@@ -180,8 +180,8 @@ pub fn before_exit(db: &mut Keyspace<'_>, options: ShutdownOptions) -> bool {
     }
     note_redis_aof(server);
     let (is_unfinished, is_whole, is_refusing) = {
-        let aof = server.persistence.log();
-        let is_unfinished = aof.writer.is_none() || aof.standing == Standing::Starting;
+        let aof = server.persistence.aof();
+        let is_unfinished = aof.writer.is_none() || aof.phase == AofPhase::Starting;
         (is_unfinished, aof.is_whole(), aof.failure().is_some())
     };
     // An AOF that has no base yet holds nothing, so a snapshot must keep the writes it accepted.
@@ -207,7 +207,10 @@ pub fn before_exit(db: &mut Keyspace<'_>, options: ShutdownOptions) -> bool {
         _ = files.for_rewrite(db.config()).map(|data| data.begin_rewrite().is_ok());
     }
     let outcome = save_held(db, files, server.sharding.shards(), aof);
-    files.data.snapshot_leftovers()();
+    // After a failure the server goes on, and a running save still needs its files.
+    if outcome.is_ok() || server.persistence.status().running().is_none() {
+        files.data.snapshot_leftovers()();
+    }
     if let Err(error) = outcome {
         log::warn!("The final snapshot failed: {error}");
         return options.force;

@@ -110,7 +110,7 @@ fn cron(server: &Server) {
 
 fn is_rewrite_due(server: &Server) -> bool {
     let (persistence, regime) = (&server.persistence, server.regime.get());
-    let aof = persistence.log();
+    let aof = persistence.aof();
     let size = aof.writer.as_ref().filter(|_| aof.is_whole()).map(|writer| writer.size());
     drop(aof);
     let status = persistence.status();

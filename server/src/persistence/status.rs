@@ -169,9 +169,9 @@ pub fn total_changes(db: &Keyspace<'_>) -> u64 {
 pub fn info(db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
     let (persistence, regime) = (&db.server.persistence, db.regime());
     let (is_aof_whole, aof_size, buffered) = {
-        let log = persistence.log();
-        let (size, buffered) = log.writer.as_ref().map_or((0, 0), |it| (it.size(), it.buffered()));
-        (log.is_whole(), size, buffered)
+        let aof = persistence.aof();
+        let (size, buffered) = aof.writer.as_ref().map_or((0, 0), |it| (it.size(), it.buffered()));
+        (aof.is_whole(), size, buffered)
     };
     let status = persistence.status();
     let seconds =

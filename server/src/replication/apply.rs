@@ -214,15 +214,15 @@ impl<'s> Applier<'s> {
         if !is_due && self.awaited.is_none() {
             return Ok(());
         }
-        let log = server.persistence.log();
+        let aof = server.persistence.aof();
         let offset = server.replication.hub().history.offset;
-        if let Some((offset, _)) = self.awaited.take_if(|(_, position)| log.is_durable(*position)) {
+        if let Some((offset, _)) = self.awaited.take_if(|(_, position)| aof.is_durable(*position)) {
             (self.durable, is_due) = (Some(offset), true);
         }
         if self.awaited.is_none() && self.durable != Some(offset) {
-            self.awaited = log.position().map(|position| (offset, position));
+            self.awaited = aof.position().map(|position| (offset, position));
         }
-        drop(log);
+        drop(aof);
         if is_due {
             (self.owes_ack, self.acknowledged_at) = (false, Instant::now());
             let (offset, durable) = (offset.to_string(), self.durable.map(|it| it.to_string()));

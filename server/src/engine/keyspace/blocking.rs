@@ -122,7 +122,7 @@ impl Keyspace<'_> {
             (self.server, if let Unblock::Error(text) = how { Some(text) } else { None });
         self.unblock_if(client, how, |_| true)
             || server.replication.hub().unblock(server, client, error)
-            || server.persistence.log().unblock(server, client, error)
+            || server.persistence.aof().unblock(server, client, error)
     }
 
     /// Times a wait out, unless it was served meanwhile and the connection has gone on to another.
