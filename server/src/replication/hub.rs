@@ -12,9 +12,8 @@ use crate::client::{Client, ClientRef};
 use crate::engine::{Mail, Pushes, recycle};
 use crate::messaging::Post;
 use crate::server::Server;
-use ostraca_config::Config;
+use ostraca_config::{Config, RedisRelease};
 use ostraca_persistence::rdb::Target;
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -204,7 +203,7 @@ impl Hub {
     pub(super) fn append(&mut self, bytes: &[u8], post: &mut Post<'_>) {
         self.history.append(bytes, self.backlog_size);
         // Once for each kind of stock replica. This allocates only if there is one.
-        let mut masked: Vec<(Target, Result<Cow<'_, [u8]>, String>)> = Vec::new();
+        let mut masked: Vec<(Target, Result<_, String>)> = Vec::new();
         let mut unfit = Vec::new();
         self.replicas.retain_mut(|replica| {
             if replica.phase == Phase::Waiting || replica.handshake.wants_only_snapshot {
@@ -260,8 +259,10 @@ impl Hub {
         resume: Option<Resume>,
         post: &mut Post<'_>,
     ) {
-        let (target, is_target_assumed) =
-            handshake.target(resume.is_some(), &post.server.regime.get().config);
+        let config = &post.server.regime.get().config;
+        let (target, is_target_assumed) = handshake.target(resume.is_some(), config);
+        self.mask.has_guessed_release |=
+            handshake.is_redis_8 && config.redis_replica_version != RedisRelease::V8_8;
         let mut replica = Replica {
             client,
             handshake,
@@ -277,6 +278,13 @@ impl Hub {
             acknowledged_at: Instant::now(),
             heard: (0, Instant::now()),
         };
+        if is_target_assumed {
+            log::info!(
+                "Replica {} does not tell its version, and is taken for {target}. Give a later one in \
+        redis-replica-version. An earlier one cannot follow this server",
+                replica.name()
+            );
+        }
         let resume = resume.filter(|it| it.id != b"?" && !replica.handshake.wants_only_snapshot);
         let missing = resume.as_ref().and_then(|Resume { id, next }| {
             self.history.since(id, u64::try_from(*next).ok()?.checked_sub(1)?)

@@ -38,6 +38,8 @@ const AGGREGATE_COUNT: Feature = Feature::new("AGGREGATE COUNT", (8, 8), None);
 pub struct Mask {
     reported_filters: HashSet<Vec<u8>>,
     reported_features: HashSet<&'static str>,
+    /// A replica has come that is Redis 8, and no setting says which release.
+    pub has_guessed_release: bool,
 }
 
 /// What a replica gets for one command.
@@ -136,7 +138,8 @@ impl Mask {
         if !target.has(feature) {
             return Err(feature);
         }
-        if target == Target::NEWEST
+        if self.has_guessed_release
+            && target == Target::NEWEST
             && feature.redis > REDIS_8
             && self.reported_features.insert(feature.name)
         {

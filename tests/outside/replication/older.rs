@@ -249,3 +249,31 @@ fn a_range_after_a_negative_offset_is_empty_on_valkey_too() {
     catch_up(&primary, &replica);
     replica.client().check("EXISTS range", "0");
 }
+
+#[test]
+fn an_aof_of_redis_6_2_with_scripts_moves_in() {
+    let mut server = redis("6.2").flags("--appendonly yes --lua-replicate-commands no").start();
+    let mut client = server.client();
+    let sha = client.call(["SCRIPT", "LOAD", "return redis.call('incr', KEYS[1])"]).text();
+    client.pipeline([["EVALSHA", &sha, "1", "n"]; 3]);
+    server.terminate();
+    let aof = std::fs::read_to_string(server.dir().join("appendonly.aof")).unwrap();
+    assert!(aof.contains("SCRIPT") && aof.contains("EVAL"), "{aof}");
+    assert!(server.try_restart_as(Launch::ostraca().workers(4).flags("--appendonly yes")));
+    server.client().check("GET n", "3");
+}
+
+#[test]
+fn redis_7_0_hands_over_and_takes_back() {
+    let old = start(redis("7.0"));
+    old.client().call("HSET h a 1");
+    let new = replica_of(&old, Launch::ostraca());
+    old.client().ok(format!("FAILOVER TO 127.0.0.1 {}", new.port()));
+    old.client().wait_for_info("role", "slave");
+    await_online(&new, &old);
+    new.client().check("HINCRBYFLOAT h a 0.5", "1.5");
+    new.client().ok(format!("FAILOVER TO 127.0.0.1 {}", old.port()));
+    new.client().wait_for_info("role", "slave");
+    await_online(&old, &new);
+    old.client().check("HINCRBYFLOAT h a 1", "2.5");
+}

@@ -128,3 +128,52 @@ fn a_promoted_replicas_file_starts_every_release() {
         back.client().check("CONFIG GET lua-time-limit", "[lua-time-limit 200]");
     }
 }
+
+#[test]
+fn settings_that_came_as_flags_are_rewritten_for_redis_and_valkey() {
+    let given = [
+        ("databases", "20"),
+        ("supervised", "auto"),
+        ("pidfile", "server.pid"),
+        ("logfile", "a log"),
+        ("syslog-ident", "two words"),
+        ("syslog-facility", "local3"),
+        ("unixsocket", "server.sock"),
+        ("unixsocketperm", "770"),
+        ("tcp-backlog", "100"),
+        ("appendfilename", "a b.aof"),
+        ("appenddirname", "aof"),
+        ("appendonly", "yes"),
+        ("dbfilename", "a b.rdb"),
+        ("enable-debug-command", "local"),
+        ("enable-protected-configs", "yes"),
+        ("io-threads", "2"),
+        ("rdbchecksum", "no"),
+        ("always-show-logo", "yes"),
+        ("set-proc-title", "no"),
+        ("maxmemory", "1073741824"),
+        ("maxmemory-clients", "5%"),
+        ("maxclients", "500"),
+        ("bind-source-addr", "127.0.0.1"),
+        ("requirepass", "it's \"secret\""),
+    ];
+    let launch = Launch::ostraca().config_file("");
+    let server = given
+        .iter()
+        .fold(launch, |launch, (name, value)| launch.arg(&format!("--{name}")).arg(value))
+        .start();
+    let log_in = |server: &Server| {
+        let mut client = server.client();
+        client.ok(["AUTH", given[given.len() - 1].1]);
+        client
+    };
+    log_in(&server).ok("CONFIG REWRITE");
+    let file = std::fs::read_to_string(server.dir().join("server.conf")).unwrap();
+    for peer in [redis("7.0"), Launch::redis(), Launch::valkey()] {
+        let back = peer.config_file(&file).flags("--dir .").start();
+        let actual = settings(&mut log_in(&back));
+        for (name, value) in given {
+            assert_eq!(actual[name], value, "{name}");
+        }
+    }
+}
