@@ -32,29 +32,29 @@ impl Reply {
         Self { bytes: Vec::new(), protocol, limit: usize::MAX, overflowed: false }
     }
 
-    /// Starts a reply that may take `allowance` bytes, and returns its offset.
+    /// Starts a reply that may take `budget` bytes, and returns its offset.
     #[inline]
-    pub fn begin(&mut self, protocol: Protocol, allowance: usize) -> usize {
+    pub fn begin(&mut self, protocol: Protocol, budget: usize) -> usize {
         self.protocol = protocol;
-        self.limit = self.bytes.len().saturating_add(allowance);
+        self.limit = self.bytes.len().saturating_add(budget);
         self.overflowed = false;
         self.bytes.len()
     }
 
     /// The bytes that the current reply may still take.
     #[inline]
-    pub fn allowance(&self) -> usize {
+    pub fn output_budget(&self) -> usize {
         if self.overflowed { 0 } else { self.limit.saturating_sub(self.bytes.len()) }
     }
 
-    /// Whether the reply has outgrown its allowance, and so will never be sent. A loop that the
+    /// Whether the reply has outgrown its budget, and so will never be sent. A loop that the
     /// data does not bound must stop then.
     #[inline]
     pub fn is_full(&self) -> bool {
         self.overflowed || self.bytes.len() > self.limit
     }
 
-    /// Gives up on a reply that is known to outgrow its allowance.
+    /// Gives up on a reply that is known to outgrow its budget.
     pub fn overflow(&mut self) {
         self.overflowed = true;
     }
@@ -288,7 +288,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_bulk_past_the_allowance_is_not_copied() {
+    fn a_bulk_past_the_budget_is_not_copied() {
         let mut reply = Reply::default();
         reply.begin(Protocol::Resp2, 100);
         reply.bulk([b'x'; 60]);

@@ -3,19 +3,26 @@
 pub mod bitmap;
 pub mod bloom;
 pub mod collections;
+mod compare;
 pub mod eviction;
 pub mod geo;
 mod hashing;
 pub mod hyperloglog;
 pub mod memory;
+mod prefetch;
 mod random;
 pub mod stream;
+mod string;
 mod table;
 mod value;
+mod value_type;
 
-pub use hashing::{TOGETHER, hash, hash_together};
+pub use hashing::{HASH_BATCH, hash, hash_batch};
 pub use random::Random;
+pub use string::LongString;
 pub use table::{
-    CURSOR_BITS, Content, DefragCursor, Entry, Extension, Guess, Meta, Position, Table,
+    CURSOR_BITS, Content, DefragCursor, Entry, Extension, Meta, PrefetchHint, SlotId, Table,
+    prefetch_members,
 };
-pub use value::{Kind, LongString, Object, Value};
+pub use value::{Kind, Object, Value, ValueRef};
+pub use value_type::ValueType;

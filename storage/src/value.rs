@@ -1,17 +1,32 @@
-//! The types of value that a key can hold.
+//! The table of value types, and the enums and dispatch that are generated from it.
+//!
+//! Dispatch is a `match` on the kind, so no call goes through a pointer.
 
-use crate::bloom::Bloom;
-use crate::collections::{Hash, List, Set, SortedSet};
-use crate::stream::Stream;
-use std::sync::Arc;
+use crate::string::LongString;
+use crate::value_type::ValueType;
 
-/// A string too long to sit inside its entry. Shared, so that a copy or a snapshot costs nothing
-/// until the next write.
-pub type LongString = Arc<Vec<u8>>;
+/// Calls the macro `$generate` with a row `Variant(Type),` for each type but the string. Strings
+/// are special everywhere, because a short one lies inside its entry as plain bytes.
+///
+/// A new type implements [`ValueType`] and gets a row here. The compiler then asks for its codec
+/// in `ostraca-persistence`. The rows may be in any order: no file stores a `Kind`.
+#[macro_export]
+macro_rules! value_types {
+    ($generate:ident) => {
+        $generate! {
+            List($crate::collections::List),
+            Set($crate::collections::Set),
+            SortedSet($crate::collections::SortedSet),
+            Hash($crate::collections::Hash),
+            Stream($crate::stream::Stream),
+            Bloom($crate::bloom::Bloom),
+        }
+    };
+}
 
-/// A Rust value that an entry holds in place. A slot hides the type, and moves between threads with
-/// its table, so the type must be `Send`.
-pub trait Object: Default + Clone + Send + Into<Value> + sealed::Sealed {
+/// A [`ValueType`] that has a [`Kind`], so that an entry can hold it. The trait is sealed because
+/// the table casts an entry's bytes to the type that its kind names.
+pub trait Object: ValueType + Into<Value> + sealed::Sealed {
     const KIND: Kind;
 }
 
@@ -19,31 +34,32 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// Something to do with whichever [`Object`] a kind names.
-pub(crate) trait ForObject {
+/// A closure that is generic over the [`Object`] that a [`Kind`] names.
+pub(crate) trait KindVisitor {
     type Output;
 
-    fn run<T: Object>(self) -> Self::Output;
+    fn visit<T: Object>(self) -> Self::Output;
 }
 
-/// Something to do with whichever [`Object`] a value holds.
-pub(crate) trait WithObject {
+/// A closure that is generic over the [`Object`] that a [`Value`] holds.
+pub(crate) trait ValueVisitor {
     type Output;
 
-    fn run<T: Object>(self, object: T) -> Self::Output;
+    fn visit<T: Object>(self, object: T) -> Self::Output;
 }
 
-/// The most that an [`Object`] may take.
+/// The most bytes that an [`Object`] may take.
 pub(crate) const OBJECT_SIZE: usize = 16;
 
-macro_rules! objects {
-    ($($variant:ident($object:ty) = $name:literal,)*) => {
+macro_rules! define_owned {
+    ($($variant:ident($object:ty),)*) => {
         /// A value outside any table. A clone shares what is large.
         #[derive(Clone)]
         pub enum Value {
             $($variant($object),)*
         }
 
+        /// The type of a value.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Kind {
             $($variant,)*
@@ -52,16 +68,17 @@ macro_rules! objects {
         impl Kind {
             pub const ALL: &[Kind] = &[$(Kind::$variant,)*];
 
-            /// What TYPE answers.
+            /// The reply to TYPE.
             pub fn name(self) -> &'static str {
                 match self {
-                    $(Kind::$variant => $name,)*
+                    $(Kind::$variant => <$object>::NAME,)*
                 }
             }
 
-            pub(crate) fn dispatch<F: ForObject>(self, action: F) -> F::Output {
+            #[inline]
+            pub(crate) fn dispatch<V: KindVisitor>(self, visitor: V) -> V::Output {
                 match self {
-                    $(Kind::$variant => action.run::<$object>(),)*
+                    $(Kind::$variant => visitor.visit::<$object>(),)*
                 }
             }
         }
@@ -73,9 +90,23 @@ macro_rules! objects {
                 }
             }
 
-            pub(crate) fn dispatch<F: WithObject>(self, action: F) -> F::Output {
+            /// See [`ValueType::heap_bytes`].
+            pub fn heap_bytes(&self) -> usize {
                 match self {
-                    $(Value::$variant(object) => action.run(object),)*
+                    $(Value::$variant(object) => object.heap_bytes(),)*
+                }
+            }
+
+            /// See [`ValueType::is_empty_value`].
+            pub fn is_empty_value(&self) -> bool {
+                match self {
+                    $(Value::$variant(object) => object.is_empty_value(),)*
+                }
+            }
+
+            pub(crate) fn dispatch<V: ValueVisitor>(self, visitor: V) -> V::Output {
+                match self {
+                    $(Value::$variant(object) => visitor.visit(object),)*
                 }
             }
         }
@@ -98,31 +129,64 @@ macro_rules! objects {
     };
 }
 
-objects! {
-    String(LongString) = "string",
-    List(List) = "list",
-    Set(Set) = "set",
-    SortedSet(SortedSet) = "zset",
-    Hash(Hash) = "hash",
-    Stream(Stream) = "stream",
-    Bloom(Bloom) = "MBbloom--",
-}
+macro_rules! define_values {
+    ($($variant:ident($object:ty),)*) => {
+        define_owned! { String(LongString), $($variant($object),)* }
 
-pub(crate) fn string_heap_bytes(string: &LongString) -> usize {
-    crate::memory::rounded(string.capacity()) + 48
-}
-
-impl Value {
-    /// About the memory that the value holds outside its entry.
-    pub fn heap_bytes(&self) -> usize {
-        match self {
-            Value::String(string) => string_heap_bytes(string),
-            Value::List(list) => list.heap_bytes(),
-            Value::Set(set) => set.heap_bytes(),
-            Value::SortedSet(sorted_set) => sorted_set.heap_bytes(),
-            Value::Hash(hash) => hash.heap_bytes(),
-            Value::Stream(stream) => stream.heap_bytes(),
-            Value::Bloom(bloom) => bloom.heap_bytes(),
+        /// A borrowed value, in a table or outside one.
+        #[derive(Clone, Copy)]
+        pub enum ValueRef<'a> {
+            String(&'a [u8]),
+            $($variant(&'a $object),)*
         }
-    }
+
+        impl ValueRef<'_> {
+            /// About how many bytes a pass over the whole value reads.
+            #[inline]
+            pub fn weight(self) -> usize {
+                match self {
+                    Self::String(string) => string.len(),
+                    $(Self::$variant(object) => object.heap_bytes(),)*
+                }
+            }
+
+            /// See [`ValueType::encoding`]. `None` for a string, whose encoding in Redis also
+            /// depends on its key and on how it was written.
+            pub fn encoding(self) -> Option<&'static str> {
+                match self {
+                    Self::String(_) => None,
+                    $(Self::$variant(object) => Some(object.encoding()),)*
+                }
+            }
+
+            /// See [`ValueType::next_field_deadline`].
+            #[inline]
+            pub fn next_field_deadline(self) -> Option<u64> {
+                match self {
+                    Self::String(_) => None,
+                    $(Self::$variant(object) => object.next_field_deadline(),)*
+                }
+            }
+
+            /// See [`ValueType::prefetch_member`].
+            #[inline]
+            pub(crate) fn prefetch_member(self, hash: u32, level: u8) -> bool {
+                match self {
+                    Self::String(_) => false,
+                    $(Self::$variant(object) => object.prefetch_member(hash, level),)*
+                }
+            }
+        }
+
+        impl<'a> From<&'a Value> for ValueRef<'a> {
+            fn from(value: &'a Value) -> Self {
+                match value {
+                    Value::String(string) => Self::String(string),
+                    $(Value::$variant(object) => Self::$variant(object),)*
+                }
+            }
+        }
+    };
 }
+
+value_types!(define_values);

@@ -6,20 +6,20 @@
 //! Every encoding of Redis 2 to 8.8 and Valkey 7 to 9.1 is read. Only the plain ones are written:
 //! they are the quickest to make, and every version turns them into its own packed forms.
 
-mod decode;
-mod encode;
+mod codec;
+mod decoder;
 mod format;
 mod lzf;
 mod packed;
 mod payload;
 mod primitives;
 mod reader;
-mod stream;
 mod target;
+mod types;
 mod writer;
 
-pub use encode::ValueRef;
 pub use format::{FUNCTIONS_VERSION, NEWEST_VERSION, OLDEST_VERSION};
+pub use ostraca_storage::ValueRef;
 pub use payload::{
     PayloadError, convert, convert_functions, dump, dump_functions, is_bloom_payload, restore,
     restore_functions,

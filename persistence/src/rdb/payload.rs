@@ -1,13 +1,14 @@
 //! What DUMP and FUNCTION DUMP give: a body, the format's version and a checksum.
 
-use super::decode::Decoder;
+use super::codec;
+use super::decoder::Decoder;
 use super::format::{FUNCTIONS_VERSION, is_known_version, kind, opcode};
 use super::primitives::Output;
-use super::{Feature, Target, ValueRef};
+use super::{Feature, Target};
 use crate::Input;
 use crc_fast::{CrcAlgorithm, checksum};
 use ostraca_storage::collections::Limits;
-use ostraca_storage::{Content, Value};
+use ostraca_storage::{Content, Value, ValueRef};
 use std::borrow::Cow;
 use std::io;
 use std::sync::Arc;
@@ -46,9 +47,9 @@ fn unseal(payload: &[u8]) -> Option<(Input<'_>, u16)> {
 
 /// States the oldest version that holds the value, so that the most servers accept it.
 pub fn dump(value: ValueRef<'_>, compress: bool) -> Vec<u8> {
-    seal(Target::NEWEST, value.version(), compress, |output| {
-        output.bytes(&[value.kind(Target::NEWEST)])?;
-        output.value(value)
+    seal(Target::NEWEST, Target::NEWEST.version_of(value), compress, |output| {
+        output.bytes(&[codec::rdb_type(value, Target::NEWEST)])?;
+        codec::encode(value, output)
     })
 }
 
@@ -74,9 +75,9 @@ pub fn convert(payload: &[u8], target: Target) -> Option<Cow<'_, [u8]>> {
     if target.lacks(value).is_some() {
         return None;
     }
-    let converted = seal(target, value.version_for(target), true, |output| {
-        output.bytes(&[value.kind(target)])?;
-        output.value(value)?;
+    let converted = seal(target, target.version_of(value), true, |output| {
+        output.bytes(&[codec::rdb_type(value, target)])?;
+        codec::encode(value, output)?;
         output.sink.resize(output.sink.len().max(payload.len() - FOOTER_SIZE), 0);
         Ok(())
     });

@@ -2,8 +2,9 @@
 //!
 //! The checksum comes last, so nothing read is to be trusted until [`Reader::read`] returns.
 
-use super::decode::{BAD_BLOOM, Decoder, module_name};
+use super::decoder::{Decoder, module_name};
 use super::format::{BLOOM_FIELD, EXTENSION_FIELD, VALKEY_VERSION, is_known_version, opcode};
+use super::types::bloom::BAD_BLOOM;
 use super::{Attributes, Usage};
 use crate::error::ensure;
 use crate::{Error, Fault, Input};

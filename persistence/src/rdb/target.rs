@@ -3,8 +3,9 @@
 //! Invariant: a value is written for a target whole, or [`Target::lacks`] says why it cannot be.
 //! Only bookkeeping that the target has no command to show is left out.
 
-use super::ValueRef;
-use super::format::VALKEY_VERSION;
+use super::codec;
+use super::format::{VALKEY_VERSION, kind};
+use ostraca_storage::ValueRef;
 use std::fmt;
 
 /// A major and a minor version.
@@ -69,13 +70,12 @@ impl Target {
     /// travels in an auxiliary field, which only ostraca reads.
     #[inline]
     pub fn lacks(self, value: ValueRef<'_>) -> Option<Feature> {
-        match value {
-            ValueRef::Hash(hash) if !self.has(Feature::FIELD_DEADLINES) => {
-                hash.next_deadline().map(|_| Feature::FIELD_DEADLINES)
-            }
-            ValueRef::Stream(stream) => super::stream::lacking(stream, self),
-            _ => None,
-        }
+        codec::missing_feature(value, self)
+    }
+
+    /// The oldest version of the format that has the encoding in which this server gets the value.
+    pub fn version_of(self, value: ValueRef<'_>) -> u16 {
+        kind::version(codec::rdb_type(value, self))
     }
 
     /// The newest version of the format that it loads, among Redis's numbers.

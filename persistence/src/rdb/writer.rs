@@ -2,8 +2,10 @@
 
 use super::format::{BLOOM_FIELD, EXTENSION_FIELD, VALKEY_VERSION, opcode};
 use super::primitives::Output;
-use super::{Attributes, Target, Usage, ValueRef};
+use super::types::bloom::write_with_prefix;
+use super::{Attributes, Target, Usage, codec};
 use crc_fast::{CrcAlgorithm, Digest};
+use ostraca_storage::ValueRef;
 use std::io::{self, BufWriter, Write};
 
 const BUFFER_SIZE: usize = 32 * 1024;
@@ -36,7 +38,8 @@ impl<W: Write> Keys<W> {
                 [attributes.deadline.unwrap_or(0), key.len() as i64].map(i64::to_le_bytes);
             self.output.bytes(&[opcode::AUXILIARY])?;
             self.output.string(BLOOM_FIELD)?;
-            return self.output.bloom(&[numbers.as_flattened(), key].concat(), bloom);
+            let prefix = [numbers.as_flattened(), key].concat();
+            return write_with_prefix(bloom, &prefix, &mut self.output);
         }
         if let Some(extension) = attributes.extension {
             self.auxiliary(EXTENSION_FIELD, &extension.to_bytes())?;
@@ -54,9 +57,9 @@ impl<W: Write> Keys<W> {
                 output.length(seconds)?;
             }
         }
-        output.bytes(&[value.kind(output.target)])?;
+        output.bytes(&[codec::rdb_type(value, output.target)])?;
         output.string(key)?;
-        output.value(value)
+        codec::encode(value, output)
     }
 }
 

@@ -324,7 +324,7 @@ fn bf_info(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let filter = db.get::<Bloom>(&args[1])?.ok_or_else(not_found)?;
     let mut fields = vec![
         ("CAPACITY", "Capacity", Some(filter.capacity())),
-        ("SIZE", "Size", Some(filter.heap_bytes() as u64)),
+        ("SIZE", "Size", Some(ostraca_storage::ValueType::heap_bytes(filter) as u64)),
         ("FILTERS", "Number of filters", Some(filter.layers() as u64)),
         ("ITEMS", "Number of items inserted", Some(filter.items())),
         ("EXPANSION", "Expansion rate", Some(filter.expansion().into()).filter(|rate| *rate > 0)),

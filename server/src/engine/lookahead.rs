@@ -16,9 +16,9 @@
 use super::Shard;
 use super::keyspace::Located;
 use super::plan::Round;
-use ostraca_storage::{Guess, Kind, TOGETHER, Table, collections, hash, hash_together};
+use ostraca_storage::{HASH_BATCH, Kind, PrefetchHint, Table, hash, hash_batch};
 
-const GROUP: usize = TOGETHER;
+const GROUP: usize = HASH_BATCH;
 const GROUPS: usize = 4;
 
 #[derive(Default)]
@@ -81,13 +81,13 @@ impl Lookahead {
         let Some(steps) = steps.chunks(GROUP).nth(group) else { return };
         let keys = &mut self.0[group % GROUPS][..steps.len()];
         if round.visits_members {
-            warm_members(keys, round, steps, shards);
+            prefetch_members(keys, round, steps, shards);
         }
         let table = shards[keys[0].shard].table(keys[0].database);
         if let Some(table) = table.filter(|table| table.has_long_entries()) {
-            keys.iter().for_each(|key| table.prefetch_rest(&key.guess));
+            keys.iter().for_each(|key| table.prefetch_rest(&key.hint));
         }
-        for key in keys.iter_mut().filter(|key| key.guess.is_unfinished()) {
+        for key in keys.iter_mut().filter(|key| key.hint.is_unfinished()) {
             fetch_entries(std::slice::from_mut(key), shards);
         }
     }
@@ -114,7 +114,7 @@ impl Lookahead {
         names[keys.len()..].fill(filler);
         // Nearly always, the others are in the same table.
         let table = shards[keys[0].shard].table(keys[0].database);
-        for (key, hash) in keys.iter_mut().zip(hash_together(&names)) {
+        for (key, hash) in keys.iter_mut().zip(hash_batch(&names)) {
             key.hash = hash;
             table.inspect(|table| table.prefetch_segment(hash));
         }
@@ -124,17 +124,17 @@ impl Lookahead {
 #[inline(always)]
 pub(super) fn fetch_buckets(keys: &mut [Located], shards: &[Box<Shard>]) {
     for_each_with_table(keys, shards, |key, table| {
-        key.guess = table.map_or_else(Guess::default, |table| table.aim(key.hash));
+        key.hint = table.map_or_else(PrefetchHint::default, |table| table.locate_bucket(key.hash));
     });
-    keys.iter().for_each(|key| key.guess.prefetch_bucket());
+    keys.iter().for_each(|key| key.hint.prefetch_bucket());
 }
 
 #[inline(always)]
 pub(super) fn fetch_entries(keys: &mut [Located], shards: &[Box<Shard>]) {
     for_each_with_table(keys, shards, |key, table| {
-        table.inspect(|table| table.refine(&mut key.guess));
+        table.inspect(|table| table.locate_slot(&mut key.hint));
     });
-    keys.iter().for_each(|key| key.guess.prefetch_entry());
+    keys.iter().for_each(|key| key.hint.prefetch_entry());
 }
 
 /// Looks a table up once for a run of keys that share it.
@@ -156,11 +156,11 @@ fn for_each_with_table(
 }
 
 #[inline(never)]
-fn warm_members(keys: &[Located], round: &Round, steps: &[u32], shards: &[Box<Shard>]) {
-    collections::warm::<GROUP>(std::array::from_fn(|at| {
+fn prefetch_members(keys: &[Located], round: &Round, steps: &[u32], shards: &[Box<Shard>]) {
+    ostraca_storage::prefetch_members::<GROUP>(std::array::from_fn(|at| {
         let (key, step) = (keys.get(at)?, &round.steps[steps[at] as usize]);
         let args = Some(round.args(&step.spans)).filter(|_| step.visits_member)?;
-        let entry = shards[key.shard].table(key.database)?.guessed_entry(&key.guess)?;
+        let entry = shards[key.shard].table(key.database)?.hinted_entry(&key.hint)?;
         // A score comes before its member, and a value after its field.
         let member = if entry.kind() == Kind::SortedSet { args.len() - 1 } else { 2 };
         Some((entry, args.get(member).unwrap_or_default()))

@@ -233,7 +233,7 @@ impl Batch {
             if databases.len() <= key.database {
                 databases.resize_with(key.database + 1, Database::default);
             }
-            databases[key.database].table.aim(key.hash).prefetch_bucket();
+            databases[key.database].table.locate_bucket(key.hash).prefetch_bucket();
         }
         for Key { database, hash, name, end, object, meta } in self.keys.drain(..) {
             let Database { table, field_deadlines, .. } = &mut databases[database];

@@ -16,7 +16,7 @@ use ostraca_order::{Lane, LaneSet};
 use ostraca_persistence::rdb::{
     Attributes, Chunk, FUNCTIONS_VERSION, NEWEST_VERSION, OLDEST_VERSION, Target, ValueRef, Writer,
 };
-use ostraca_storage::{Content, Entry, Position, Value};
+use ostraca_storage::{Content, Entry, SlotId, Value};
 use ostraca_text::quote;
 use std::io::{self, Write};
 use std::mem::take;
@@ -91,7 +91,7 @@ impl NeededVersion {
 
     #[inline]
     fn admit(&self, value: ValueRef<'_>) {
-        let version = value.version();
+        let version = Target::NEWEST.version_of(value);
         if version > self.get() {
             self.0.fetch_max(version, Relaxed);
         }
@@ -174,17 +174,17 @@ impl Saving {
 impl Shard {
     /// The door calls this before it changes an entry, while a snapshot runs.
     #[inline(never)]
-    pub fn save_before_change(&mut self, db: u32, position: Position) {
+    pub fn save_before_change(&mut self, db: u32, position: SlotId) {
         self.save_early(db, position, false);
     }
 
     #[inline(never)]
-    pub fn save_before_eviction(&mut self, db: u32, position: Position) {
+    pub fn save_before_eviction(&mut self, db: u32, position: SlotId) {
         self.save_early(db, position, true);
     }
 
     #[inline]
-    fn save_early(&mut self, db: u32, position: Position, is_evicted: bool) {
+    fn save_early(&mut self, db: u32, position: SlotId, is_evicted: bool) {
         let database = &mut self.databases[db as usize];
         if let Some((saving, walk)) = self.saving.as_mut().zip(database.walk)
             && let Some(entry) = database.table.take_unsaved(position)

@@ -181,7 +181,7 @@ fn run(
     let words: SmallVec<[&[u8]; 32]> = request.from(3).iter().collect();
     let (keys, args) = words.split_at(keys);
     let resp = if reply.is_resp3() { Resp::Three } else { Resp::Two };
-    let call = Call { keys, args, resp, budget: reply.allowance() };
+    let call = Call { keys, args, resp, budget: reply.output_budget() };
 
     // Lua compares strings by the thread's locale.
     ostraca_text::use_locale(&db.config().locale_collate);

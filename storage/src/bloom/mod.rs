@@ -11,6 +11,7 @@ mod format;
 #[cfg(test)]
 mod tests;
 
+use crate::value_type::ValueType;
 use std::f64::consts::LN_2;
 use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_128;
@@ -159,9 +160,17 @@ impl Bloom {
     pub fn expansion(&self) -> u32 {
         self.filter().expansion
     }
+}
+
+impl ValueType for Bloom {
+    const NAME: &str = "MBbloom--";
+
+    fn encoding(&self) -> &'static str {
+        "raw"
+    }
 
     /// With every page written.
-    pub fn heap_bytes(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         let layers = self.filter().layers.iter();
         size_of::<Filter>()
             + layers

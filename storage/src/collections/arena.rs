@@ -8,7 +8,7 @@
 
 use super::chunks::{LARGEST_MOVED, reserve, size_class};
 use super::packed::read_u32;
-use super::warming;
+use crate::prefetch::prefetch;
 use triomphe::Arc;
 
 const LONG: u8 = u8::MAX;
@@ -80,7 +80,9 @@ impl Arena {
     #[inline]
     pub fn prefetch(&self, offset: u32) {
         for at in [offset as usize, offset as usize + 23] {
-            self.bytes.get(at).inspect(|byte| warming::prefetch(*byte));
+            if let Some(byte) = self.bytes.get(at) {
+                prefetch(byte);
+            }
         }
     }
 

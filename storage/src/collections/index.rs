@@ -13,8 +13,8 @@
 //! the owner's business; it may refer to a `Store` that travels with the segment.
 
 use super::chunks::{self, size_class};
-use super::warming::prefetch;
 use crate::Random;
+use crate::prefetch::prefetch;
 use triomphe::Arc;
 
 const SPLIT_AT: usize = 800;
@@ -225,9 +225,14 @@ impl<S: Store> Index<S> {
         Arc::make_mut(&mut self.segments[number])
     }
 
-    /// As [`super::warming::Warm::warm`]. `beyond` is given the likely value, and the levels past it.
+    /// As [`crate::prefetch::PrefetchMember`]. `beyond` is given the likely value, and the levels past it.
     #[inline]
-    pub fn warm(&self, hash: u32, level: u8, beyond: impl FnOnce(&S, u32, u8) -> bool) -> bool {
+    pub fn prefetch_member(
+        &self,
+        hash: u32,
+        level: u8,
+        beyond: impl FnOnce(&S, u32, u8) -> bool,
+    ) -> bool {
         let segment = || self.segment(hash);
         match level {
             0 => {

@@ -10,7 +10,7 @@
 //! *elements*: a length, seven bits to a byte, and then that many bytes.
 
 use super::chunks::{LARGEST_MOVED, size_class};
-use super::warming::{Warm, prefetch};
+use crate::prefetch::{PrefetchMember, prefetch};
 use std::ops::Range;
 
 pub const HEADER: usize = 8;
@@ -228,9 +228,9 @@ pub fn read_element<'a>(source: &'a [u8], at: &mut usize) -> &'a [u8] {
     &source[start..*at]
 }
 
-impl Warm for Packed {
+impl PrefetchMember for Packed {
     #[inline]
-    fn warm(&self, _: u32, _: u8) -> bool {
+    fn prefetch_member(&self, _: u32, _: u8) -> bool {
         self.0.iter().step_by(64).take(2).for_each(prefetch);
         false
     }

@@ -8,9 +8,9 @@ use super::arena::Arena;
 use super::chunks;
 use super::index::{Index, Segment, Store};
 use super::sample;
-use super::warming::Warm;
 use crate::Random;
-use crate::table::are_equal;
+use crate::compare::are_equal;
+use crate::prefetch::PrefetchMember;
 
 #[derive(Clone, Default)]
 struct Records<const N: usize>(Arena);
@@ -128,10 +128,10 @@ impl<const N: usize> Table<N> {
     }
 }
 
-impl<const N: usize> Warm for Table<N> {
+impl<const N: usize> PrefetchMember for Table<N> {
     #[inline]
-    fn warm(&self, hash: u32, level: u8) -> bool {
-        self.0.warm(hash, level, |store, offset, _| {
+    fn prefetch_member(&self, hash: u32, level: u8) -> bool {
+        self.0.prefetch_member(hash, level, |store, offset, _| {
             store.0.prefetch(offset);
             false
         })

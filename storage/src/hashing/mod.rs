@@ -19,12 +19,12 @@ pub fn hash(bytes: &[u8]) -> u64 {
     HASHER.hash(bytes)
 }
 
-/// The keys that [`hash_together`] takes.
-pub const TOGETHER: usize = 8;
+/// The keys that [`hash_batch`] takes.
+pub const HASH_BATCH: usize = 8;
 
 /// The [`hash`] of each key. Keys of about one length share vector instructions.
 #[inline(always)]
-pub fn hash_together(keys: &[&[u8]; TOGETHER]) -> [u64; TOGETHER] {
+pub fn hash_batch(keys: &[&[u8]; HASH_BATCH]) -> [u64; HASH_BATCH] {
     #[cfg(target_arch = "x86_64")]
     if let Some(hashes) = vectors::hash(HASHER.keys(), keys) {
         return hashes;
@@ -39,6 +39,6 @@ fn keys_hash_together_as_they_do_alone() {
     for (shortest, spread) in (0..300).flat_map(|length| [(length, 1), (length, 8), (length, 20)]) {
         let key = |_| &bytes[random.usize(..200)..][..shortest + random.usize(..spread)];
         let keys = std::array::from_fn(key);
-        assert_eq!(hash_together(&keys), keys.map(hash), "{keys:?}");
+        assert_eq!(hash_batch(&keys), keys.map(hash), "{keys:?}");
     }
 }

@@ -3,12 +3,12 @@
 //! On 14-byte keys that is 5 ns each, to the library's 11. Compilers do not vectorise it unaided.
 #![allow(unsafe_code)]
 
-use super::TOGETHER;
+use super::HASH_BATCH;
 use std::arch::x86_64::*;
 
 /// None unless the keys have the same number of whole words, and the processor can.
 #[inline(always)]
-pub fn hash(secret: (u64, u64), keys: &[&[u8]; TOGETHER]) -> Option<[u64; TOGETHER]> {
+pub fn hash(secret: (u64, u64), keys: &[&[u8]; HASH_BATCH]) -> Option<[u64; HASH_BATCH]> {
     let differences = keys.iter().fold(0, |bits, key| bits | key.len() ^ keys[0].len());
     // SAFETY: the processor has the one feature that the function asks for.
     (differences < 8 && keys[0].len() >= 8 && is_x86_feature_detected!("avx2"))
@@ -16,7 +16,7 @@ pub fn hash(secret: (u64, u64), keys: &[&[u8]; TOGETHER]) -> Option<[u64; TOGETH
 }
 
 #[target_feature(enable = "avx2")]
-fn side_by_side((k0, k1): (u64, u64), keys: &[&[u8]; TOGETHER]) -> [u64; TOGETHER] {
+fn side_by_side((k0, k1): (u64, u64), keys: &[&[u8]; HASH_BATCH]) -> [u64; HASH_BATCH] {
     let all = |word: u64| _mm256_set1_epi64x(word as i64);
     let start = |text: &[u8; 8], secret| all(u64::from_be_bytes(*text) ^ secret);
     let start = [

@@ -23,6 +23,7 @@ pub use node::{Fields, LARGEST_ENTRY, Node, NodeLimits, Record};
 pub use producers::{Producers, content_id};
 pub use trim::{References, Threshold, Trim};
 
+use crate::value_type::ValueType;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -186,9 +187,17 @@ impl Stream {
     pub fn producers_mut(&mut self) -> &mut Producers {
         &mut self.state_mut().producers
     }
+}
+
+impl ValueType for Stream {
+    const NAME: &str = "stream";
+
+    fn encoding(&self) -> &'static str {
+        "stream"
+    }
 
     /// An estimate from a few nodes and groups.
-    pub fn heap_bytes(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         let State { nodes, groups, producers, .. } = self.state();
         let some_groups: usize = groups.values().take(8).map(|group| group.heap_bytes()).sum();
         size_of::<State>()

@@ -2,12 +2,12 @@
 //!
 //! With small pages, a random GET would walk the page table once more to find its bucket.
 //! Invariant: a [`Block`] is the only handle to its bytes. A page stays out of the pool while any
-//! of its blocks is in use, and is in `ROOMY` while any is not.
+//! of its blocks is in use, and is in `PARTIAL` while any is not.
 #![allow(unsafe_code)]
 
 use super::bucket::Bucket;
-use super::pages::{self, PAGE_SIZE, Page};
 use crate::memory;
+use crate::memory::pages::{self, PAGE_SIZE, Page};
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -19,10 +19,10 @@ const ALL_FREE: u16 = u16::MAX;
 const _: () = assert!(PAGE_SIZE == BYTES * ALL_FREE.count_ones() as usize);
 
 /// By address, each with a bit for each free block. The lowest fills first, so the others drain.
-static ROOMY: Mutex<BTreeMap<usize, (Page, u16)>> = Mutex::new(BTreeMap::new());
+static PARTIAL: Mutex<BTreeMap<usize, (Page, u16)>> = Mutex::new(BTreeMap::new());
 
-fn roomy() -> MutexGuard<'static, BTreeMap<usize, (Page, u16)>> {
-    ROOMY.lock().expect("a panic ends the process")
+fn partial() -> MutexGuard<'static, BTreeMap<usize, (Page, u16)>> {
+    PARTIAL.lock().expect("a panic ends the process")
 }
 
 pub struct Block(NonNull<[Bucket; BLOCK]>);
@@ -32,16 +32,16 @@ unsafe impl Send for Block {}
 
 /// Whether enough pages have free blocks for moving some to be worth it.
 pub fn are_scattered() -> bool {
-    roomy().len() > 16
+    partial().len() > 16
 }
 
 impl Block {
     /// Moves to a lower page, if there is room in one and its own is partly free.
     pub fn sink(&mut self) {
         let page = self.0.addr().get() & !(PAGE_SIZE - 1);
-        let roomy = roomy();
-        if roomy.contains_key(&page) && roomy.keys().next() != Some(&page) {
-            drop(roomy);
+        let partial = partial();
+        if partial.contains_key(&page) && partial.keys().next() != Some(&page) {
+            drop(partial);
             let mut lower = Self::default();
             lower.swap_with_slice(&mut **self);
             *self = lower;
@@ -51,14 +51,14 @@ impl Block {
 
 impl Default for Block {
     fn default() -> Self {
-        let mut roomy = roomy();
-        let (page, free) = roomy.pop_first().map_or_else(|| (pages::take(), ALL_FREE), |it| it.1);
+        let mut partial = partial();
+        let (page, free) = partial.pop_first().map_or_else(|| (pages::take(), ALL_FREE), |it| it.1);
         // SAFETY: a set bit stands for a whole block inside the page.
         let block = unsafe { page.start().add(free.trailing_zeros() as usize * BYTES) }.cast();
         if !free.is_power_of_two() {
-            roomy.insert(page.start().addr().get(), (page, free & (free - 1)));
+            partial.insert(page.start().addr().get(), (page, free & (free - 1)));
         }
-        drop(roomy);
+        drop(partial);
         memory::count(BYTES as isize);
         // SAFETY: the block is writable, aligned to its size, and nobody else's.
         unsafe { block.write([Bucket::EMPTY; BLOCK]) };
@@ -72,14 +72,14 @@ impl Drop for Block {
         let offset = self.0.addr().get() % PAGE_SIZE;
         // SAFETY: the block lies `offset` bytes into its aligned page.
         let start = unsafe { self.0.cast::<u8>().sub(offset) };
-        let (address, mut roomy) = (start.addr().get(), roomy());
+        let (address, mut partial) = (start.addr().get(), partial());
         // SAFETY: a page that is not in the map was full, and lost its handle when it filled. It is
         // given back only once every block of it has been dropped.
         let full = || (unsafe { Page::from_start(start) }, 0);
-        let (page, free) = roomy.remove(&address).unwrap_or_else(full);
+        let (page, free) = partial.remove(&address).unwrap_or_else(full);
         match free | 1 << (offset / BYTES) {
             ALL_FREE => pages::give_back(page),
-            free => _ = roomy.insert(address, (page, free)),
+            free => _ = partial.insert(address, (page, free)),
         }
     }
 }

@@ -65,19 +65,3 @@ impl Bucket {
         std::mem::take(&mut self.0[last])
     }
 }
-
-/// Starts loading the cache line at `address`.
-#[inline]
-pub fn prefetch(address: usize) {
-    // SAFETY: a prefetch is a hint. It reads nothing, and faults on no address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address));
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags));
-    }
-}

@@ -6,7 +6,8 @@
 
 use super::layout::{Extension, HEADER_SIZE, Layout, Meta, USAGE_OFFSET};
 use super::slab;
-use crate::value::{ForObject, Kind, LongString, Object, Value};
+use crate::string::LongString;
+use crate::value::{Kind, KindVisitor, Object, Value, ValueRef};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::slice;
@@ -143,9 +144,9 @@ impl<'a> Entry<'a> {
     /// A copy of the value that shares whatever is large.
     pub fn content(self) -> Content<'a> {
         struct Share<'a>(Entry<'a>);
-        impl ForObject for Share<'_> {
+        impl KindVisitor for Share<'_> {
             type Output = Value;
-            fn run<T: Object>(self) -> Value {
+            fn visit<T: Object>(self) -> Value {
                 self.0.object::<T>().expect("the kind is the entry's own").clone().into()
             }
         }
@@ -160,3 +161,20 @@ impl<'a> Entry<'a> {
         slab::block_size(self.layout().size())
     }
 }
+
+macro_rules! define_borrow {
+    ($($variant:ident($object:ty),)*) => {
+        impl<'a> From<Entry<'a>> for ValueRef<'a> {
+            #[inline]
+            fn from(entry: Entry<'a>) -> Self {
+                match entry.kind() {
+                    Kind::String => entry.string().map(Self::String),
+                    $(Kind::$variant => entry.object().map(Self::$variant),)*
+                }
+                .expect("the kind is the entry's own")
+            }
+        }
+    };
+}
+
+crate::value_types!(define_borrow);

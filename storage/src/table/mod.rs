@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Invariant: segments partition the hashes by prefix. One segment at a time grows, shrinks,
-//! splits or merges, so no operation moves more than about 1,500 slots. A cursor is a position
+//! splits or merges, so no operation moves more than about 1,500 slots. A cursor is a point
 //! among the hashes, which none of that disturbs.
 //!
 //! Callers bring each key's [`crate::hash`]. The table keeps deadlines but reads no clock.
@@ -18,10 +18,9 @@ mod bucket;
 mod buckets;
 mod entry;
 mod footprint;
-mod guess;
+mod hint;
 mod layout;
 mod ownership;
-mod pages;
 mod segment;
 mod slab;
 mod slot;
@@ -29,15 +28,15 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use bucket::prefetch;
 pub use entry::{Content, Entry};
 pub use footprint::DefragCursor;
-pub use guess::Guess;
+pub use hint::{PrefetchHint, prefetch_members};
 pub use layout::{Extension, Meta};
-pub(crate) use pages::release_free_pages;
 pub use sweep::CURSOR_BITS;
 
-use crate::value::{LongString, Object, Value};
+use crate::compare::are_equal;
+use crate::string::LongString;
+use crate::value::{Object, Value};
 use layout::MAX_SHORT_STRING;
 use segment::{Place, Segment};
 use slab::Slab;
@@ -49,13 +48,13 @@ use std::sync::Arc;
 /// A stale one, or another table's, is a bug but never unsafe: the method that is given it panics,
 /// or acts on whichever key lies there now.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Position {
+pub struct SlotId {
     segment: u32,
     bucket: u16,
     index: u16,
 }
 
-impl Position {
+impl SlotId {
     #[inline]
     fn new(segment: usize, (bucket, index): Place) -> Self {
         Self { segment: segment as u32, bucket: bucket as u16, index: index as u16 }
@@ -147,32 +146,32 @@ impl Table {
     }
 
     #[inline]
-    fn slot(&self, position: Position) -> &Slot {
-        self.segments[position.segment as usize].slot(position.place())
+    fn slot(&self, id: SlotId) -> &Slot {
+        self.segments[id.segment as usize].slot(id.place())
     }
 
     #[inline(never)]
-    pub fn find(&self, hash: u64, key: &[u8]) -> Option<(Position, Entry<'_>)> {
+    pub fn find(&self, hash: u64, key: &[u8]) -> Option<(SlotId, Entry<'_>)> {
         let segment = self.segment_of(hash);
         let has_key = |slot: &Slot| are_equal(slot.entry().key(), key);
         let (place, slot) = self.segments[segment].find(hash, has_key)?;
-        Some((Position::new(segment, place), slot.entry()))
+        Some((SlotId::new(segment, place), slot.entry()))
     }
 
     #[inline]
-    pub fn entry(&self, position: Position) -> Entry<'_> {
-        self.slot(position).entry()
+    pub fn entry(&self, id: SlotId) -> Entry<'_> {
+        self.slot(id).entry()
     }
 
     #[inline]
-    pub fn object_mut<T: Object>(&mut self, position: Position) -> Option<&mut T> {
-        self.slot_mut(position).into_object()
+    pub fn object_mut<T: Object>(&mut self, id: SlotId) -> Option<&mut T> {
+        self.slot_mut(id).into_object()
     }
 
     /// Adds a key that is not in the table. A duplicate or a wrong hash is a bug but never unsafe:
     /// the key may not be found again, and a later [`Table::compact`] may panic.
     #[inline]
-    pub fn insert(&mut self, hash: u64, key: &[u8], content: Content<'_>, meta: &Meta) -> Position {
+    pub fn insert(&mut self, hash: u64, key: &[u8], content: Content<'_>, meta: &Meta) -> SlotId {
         if self.segments[self.segment_of(hash)].is_full() {
             self.make_room(hash);
         }
@@ -180,39 +179,34 @@ impl Table {
         let mut slot = Slot::new(&mut self.slab, key, content, meta);
         slot.set_tag(self.segments[segment].tag(hash));
         slot.set_mark(self.saved_mark);
-        let position = Position::new(segment, self.segments[segment].insert(slot));
+        let id = SlotId::new(segment, self.segments[segment].insert(slot));
         self.len += 1;
-        self.note_deadline(position, false, meta);
-        position
+        self.note_deadline(id, false, meta);
+        id
     }
 
     /// Gives a key a new value. Returns the old one if it was an object, for the caller to free.
     #[inline]
-    pub fn replace(
-        &mut self,
-        position: Position,
-        content: Content<'_>,
-        meta: &Meta,
-    ) -> Option<Value> {
-        let mut slot = self.slot_mut(position);
+    pub fn replace(&mut self, id: SlotId, content: Content<'_>, meta: &Meta) -> Option<Value> {
+        let mut slot = self.slot_mut(id);
         let was_volatile = slot.is_volatile();
         let old = slot.replace(content, meta);
-        self.note_deadline(position, was_volatile, meta);
+        self.note_deadline(id, was_volatile, meta);
         old
     }
 
-    pub fn set_meta(&mut self, position: Position, meta: &Meta) {
-        let mut slot = self.slot_mut(position);
+    pub fn set_meta(&mut self, id: SlotId, meta: &Meta) {
+        let mut slot = self.slot_mut(id);
         let was_volatile = slot.is_volatile();
         slot.set_meta(meta);
-        self.note_deadline(position, was_volatile, meta);
+        self.note_deadline(id, was_volatile, meta);
     }
 
-    /// The string at `position`, padded with zeroes to at least `length`, to change in place.
-    pub fn edit_string(&mut self, position: Position, length: usize) -> Option<&mut [u8]> {
+    /// The string at `id`, padded with zeroes to at least `length`, to change in place.
+    pub fn edit_string(&mut self, id: SlotId, length: usize) -> Option<&mut [u8]> {
         /// Spare room keeps repeated appends linear; the cap keeps it from doubling a huge value.
         const MAX_SPARE: usize = 1 << 20;
-        let mut slot = self.slot_mut(position);
+        let mut slot = self.slot_mut(id);
         let entry = slot.entry();
         let string = entry.string()?;
         let length = length.max(string.len());
@@ -237,12 +231,12 @@ impl Table {
     }
 
     /// Removes a key. Returns its value if that was an object, for the caller to keep or free.
-    pub fn remove(&mut self, position: Position) -> Option<Value> {
-        let segment = position.segment as usize;
-        let (slot, buckets) = (self.slot(position), self.segments[segment].bucket_count());
-        assert!(!slot.is_empty(), "the position is stale");
+    pub fn remove(&mut self, id: SlotId) -> Option<Value> {
+        let segment = id.segment as usize;
+        let (slot, buckets) = (self.slot(id), self.segments[segment].bucket_count());
+        assert!(!slot.is_empty(), "the id is stale");
         self.volatile -= usize::from(slot.is_volatile());
-        let value = self.free_slot(position);
+        let value = self.free_slot(id);
         if self.segments[segment].bucket_count() < buckets {
             self.pack_buckets();
         }
@@ -254,13 +248,13 @@ impl Table {
     }
 
     #[inline]
-    fn note_deadline(&mut self, position: Position, was_volatile: bool, meta: &Meta) {
+    fn note_deadline(&mut self, id: SlotId, was_volatile: bool, meta: &Meta) {
         self.volatile -= usize::from(was_volatile);
         if let Some(deadline) = meta.deadline {
             self.volatile += 1;
             self.earliest = self.earliest.min(deadline);
-            let tag = self.slot(position).tag();
-            self.segments[position.segment as usize].note_deadline(tag, deadline);
+            let tag = self.slot(id).tag();
+            self.segments[id.segment as usize].note_deadline(tag, deadline);
         }
     }
 
@@ -332,20 +326,5 @@ impl Table {
         let segment = &self.segments[index];
         let first = self.prefix(segment.start);
         self.directory[first..][..1 << (self.depth - segment.depth)].fill(index as u32);
-    }
-}
-
-/// Most keys are short enough for a call to `memcmp` to cost more than the comparison.
-#[inline(always)]
-pub(crate) fn are_equal(one: &[u8], other: &[u8]) -> bool {
-    fn ends_match<const N: usize>(one: &[u8], other: &[u8]) -> bool {
-        (one.first_chunk::<N>() == other.first_chunk())
-            & (one.last_chunk::<N>() == other.last_chunk())
-    }
-    match one.len() {
-        length if length != other.len() => false,
-        8..=16 => ends_match::<8>(one, other),
-        17..=32 => ends_match::<16>(one, other),
-        _ => one == other,
     }
 }

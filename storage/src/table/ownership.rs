@@ -9,8 +9,8 @@
 use super::bucket::Bucket;
 use super::entry::Entry;
 use super::slab::Slab;
-use super::slot::{Sighting, SlotMut};
-use super::{Position, Table};
+use super::slot::{CachedPtr, SlotMut};
+use super::{SlotId, Table};
 use crate::value::Value;
 
 /// A bucket with the slab of its table.
@@ -26,24 +26,24 @@ impl<'a> BucketView<'a> {
     }
 
     #[inline(always)]
-    pub fn sighting(&self, index: usize) -> Sighting {
+    pub fn cached_ptr(&self, index: usize) -> CachedPtr {
         // SAFETY: `bucket_view` took both from one table, so the slot is empty or of this slab.
-        unsafe { self.bucket.0[index].sighting(self.slab) }
+        unsafe { self.bucket.0[index].cached_ptr(self.slab) }
     }
 }
 
 impl Table {
     #[inline]
-    pub(super) fn slot_mut(&mut self, position: Position) -> SlotMut<'_> {
-        let slot = self.segments[position.segment as usize].slot_mut(position.place());
+    pub(super) fn slot_mut(&mut self, id: SlotId) -> SlotMut<'_> {
+        let slot = self.segments[id.segment as usize].slot_mut(id.place());
         // SAFETY: the slot is in this table, so it is empty or its block is from this slab.
         unsafe { SlotMut::new(slot, &mut self.slab) }
     }
 
     /// Takes a slot out of its segment and frees its block. Returns the object that it held, if any.
     #[inline]
-    pub(super) fn free_slot(&mut self, position: Position) -> Option<Value> {
-        let slot = self.segments[position.segment as usize].remove(position.place());
+    pub(super) fn free_slot(&mut self, id: SlotId) -> Option<Value> {
+        let slot = self.segments[id.segment as usize].remove(id.place());
         // SAFETY: the slot was in this table, so its block is from this slab.
         unsafe { slot.free(&mut self.slab) }
     }
@@ -55,9 +55,9 @@ impl Table {
     }
 
     #[inline(always)]
-    pub(super) fn sighted_entry(&self, sighting: &Sighting) -> Option<Entry<'_>> {
+    pub(super) fn cached_entry(&self, cached_ptr: &CachedPtr) -> Option<Entry<'_>> {
         // SAFETY: the result borrows the table, and so every slot with a block of its slab.
-        unsafe { sighting.entry(&self.slab) }
+        unsafe { cached_ptr.entry(&self.slab) }
     }
 
     /// The key's hash and the address of each entry that is worth moving out of a sparse page.

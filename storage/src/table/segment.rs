@@ -6,9 +6,10 @@
 //! Invariant: every bucket from a slot's home up to the one that holds it is full, and some bucket
 //! is not. Removal keeps that true by moving slots back, so there are no tombstones.
 
-use super::bucket::{Bucket, SLOTS, prefetch};
+use super::bucket::{Bucket, SLOTS};
 use super::buckets::{Buckets, MAX_BUCKETS};
 use super::slot::Slot;
+use crate::prefetch::prefetch_address;
 use std::ops::Range;
 
 pub const TAGS: usize = 1 << 16;
@@ -118,7 +119,7 @@ impl Segment {
 
     /// The hash's home, its tag, and the home's address.
     #[inline(always)]
-    pub fn aim(&self, hash: u64) -> (usize, u16, usize) {
+    pub fn locate_bucket(&self, hash: u64) -> (usize, u16, usize) {
         let tag = self.tag(hash);
         let home = self.home(tag);
         (home, tag, std::ptr::from_ref(&self.buckets[home]).addr())
@@ -211,8 +212,8 @@ impl Segment {
         ];
         for index in 0..slots.len() {
             if let Some(coming) = slots.get(index + AHEAD) {
-                prefetch(coming.address());
-                prefetch(coming.address() + 31);
+                prefetch_address(coming.address());
+                prefetch_address(coming.address() + 31);
             }
             let mut slot = std::mem::take(&mut slots[index]);
             let half = &mut halves[usize::from(slot.tag() >> 15)];
@@ -305,7 +306,7 @@ impl Segment {
                 let places = self.places(stripe * STRIPE_TAGS..(stripe + 1) * STRIPE_TAGS);
                 places.map(|place| self.slot(place)).filter(|slot| slot.is_volatile())
             };
-            volatile().for_each(|slot| prefetch(slot.address()));
+            volatile().for_each(|slot| prefetch_address(slot.address()));
             *bound = i64::MAX;
             for slot in volatile() {
                 visited += 1;

@@ -6,11 +6,11 @@
 //!
 //! Invariant: a page holds blocks of one size after its header. Each block below `fresh` is either
 //! handed out, and then its first byte is not [`FREE`], or on the page's free list. A page is in
-//! its class's `roomy` list exactly when it has a block to give.
+//! its class's `partial` list exactly when it has a block to give.
 #![allow(unsafe_code)]
 
-use super::pages::{self, ADDRESS_BITS, PAGE_SIZE, Page};
 use crate::memory;
+use crate::memory::pages::{self, ADDRESS_BITS, PAGE_SIZE, Page};
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -52,7 +52,7 @@ struct Header {
     fresh: u16,
     live: u16,
     block_size: u16,
-    /// The page's index in `roomy`.
+    /// The page's index in `partial`.
     position: u32,
 }
 
@@ -66,20 +66,20 @@ impl Header {
 
 #[derive(Default)]
 struct Class {
-    roomy: Vec<Page>,
+    partial: Vec<Page>,
     free_blocks: usize,
 }
 
 /// One slab, at a time between two frees. While it stays the same, every block stays handed out.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Era {
+pub struct Generation {
     /// No two slabs have the same, and none has 0.
     slab: u64,
     frees: u64,
 }
 
 pub struct Slab {
-    era: Era,
+    generation: Generation,
     classes: Vec<Class>,
     pages: usize,
     live_bytes: usize,
@@ -88,8 +88,8 @@ pub struct Slab {
 impl Default for Slab {
     fn default() -> Self {
         static SLABS: AtomicU64 = AtomicU64::new(1);
-        let era = Era { slab: SLABS.fetch_add(1, Relaxed), frees: 0 };
-        Self { era, classes: Vec::new(), pages: 0, live_bytes: 0 }
+        let generation = Generation { slab: SLABS.fetch_add(1, Relaxed), frees: 0 };
+        Self { generation, classes: Vec::new(), pages: 0, live_bytes: 0 }
     }
 }
 
@@ -128,8 +128,8 @@ pub fn block_size(size: usize) -> usize {
 
 impl Slab {
     #[inline(always)]
-    pub fn era(&self) -> Era {
-        self.era
+    pub fn generation(&self) -> Generation {
+        self.generation
     }
 
     /// The bytes of the blocks handed out.
@@ -153,12 +153,12 @@ impl Slab {
             return self.allocate_large(size);
         };
         let class = usize::from(class);
-        if self.classes.get(class).is_none_or(|class| class.roomy.is_empty()) {
+        if self.classes.get(class).is_none_or(|class| class.partial.is_empty()) {
             self.add_page(class, block_size);
         }
         let class = &mut self.classes[class];
-        let page = class.roomy.last().expect("a page was just added").start();
-        // SAFETY: the page is this slab's, which is borrowed exclusively. It is roomy, so `free`
+        let page = class.partial.last().expect("a page was just added").start();
+        // SAFETY: the page is this slab's, which is borrowed exclusively. It is partial, so `free`
         // or else `fresh` is the offset of a whole block inside it, and `Slab::free` left the next
         // offset in the third and fourth bytes of each free block.
         let block = unsafe {
@@ -172,7 +172,7 @@ impl Slab {
             }
             header.live += 1;
             if header.is_full() {
-                class.roomy.pop();
+                class.partial.pop();
             }
             block
         };
@@ -187,7 +187,7 @@ impl Slab {
     /// `size`, and must not be used again.
     #[inline]
     pub unsafe fn free(&mut self, block: NonNull<u8>, size: usize) {
-        self.era.frees += 1;
+        self.generation.frees += 1;
         let Some(&(class, block_size)) = CLASSES.get(size.div_ceil(4)) else {
             self.live_bytes -= size;
             // SAFETY: a block this large came from `allocate_large`, with this layout.
@@ -205,23 +205,23 @@ impl Slab {
             (page, header)
         };
         if header.is_full() {
-            header.position = class.roomy.len() as u32;
+            header.position = class.partial.len() as u32;
             // SAFETY: the page lost its handle in `allocate`, when it filled. It is given back only
             // once none of its blocks is handed out.
-            class.roomy.push(unsafe { Page::from_start(page) });
+            class.partial.push(unsafe { Page::from_start(page) });
         }
         header.free = offset as u16;
         header.live -= 1;
         class.free_blocks += 1;
         self.live_bytes -= usize::from(block_size);
         memory::count(-(block_size as isize));
-        // The last roomy page stays, or a key that comes and goes would fetch one each time.
-        if header.live == 0 && class.roomy.len() > 1 {
+        // The last partial page stays, or a key that comes and goes would fetch one each time.
+        if header.live == 0 && class.partial.len() > 1 {
             let position = header.position as usize;
-            class.swap(position, class.roomy.len() - 1);
+            class.swap(position, class.partial.len() - 1);
             class.free_blocks -= blocks_per_page(block_size.into());
             self.pages -= 1;
-            give_back(class.roomy.pop().expect("more than one"));
+            give_back(class.partial.pop().expect("more than one"));
         }
     }
 
@@ -230,28 +230,28 @@ impl Slab {
     pub fn blocks_to_move(&mut self) -> Vec<NonNull<u8>> {
         let spare_pages = |class: &Class| {
             // SAFETY: the page is this slab's, which is borrowed exclusively.
-            let size = class.roomy.first().map(|page| unsafe { header(page.start()) }.block_size);
+            let size = class.partial.first().map(|page| unsafe { header(page.start()) }.block_size);
             size.map_or(0, |size| class.free_blocks / blocks_per_page(size.into()))
         };
         let wasteful = self.classes.iter_mut().max_by_key(|class| spare_pages(class));
         let Some(class) = wasteful.filter(|class| spare_pages(class) >= 2) else {
             return Vec::new();
         };
-        let stride = class.roomy.len().div_ceil(CANDIDATES);
-        let sparsest = (class.free_blocks % stride..class.roomy.len())
+        let stride = class.partial.len().div_ceil(CANDIDATES);
+        let sparsest = (class.free_blocks % stride..class.partial.len())
             .step_by(stride)
             // SAFETY: as above.
-            .min_by_key(|position| unsafe { header(class.roomy[*position].start()) }.live);
-        class.swap(0, sparsest.expect("a class with free blocks has a roomy page"));
-        let page = class.roomy[0].start();
+            .min_by_key(|position| unsafe { header(class.partial[*position].start()) }.live);
+        class.swap(0, sparsest.expect("a class with free blocks has a partial page"));
+        let page = class.partial[0].start();
         // SAFETY: as above. Every block below `fresh` lies in the page and has its first byte set.
         unsafe {
             let header = header(page);
             if header.live == 0 {
                 class.free_blocks -= blocks_per_page(header.block_size.into());
-                class.swap(0, class.roomy.len() - 1);
+                class.swap(0, class.partial.len() - 1);
                 self.pages -= 1;
-                give_back(class.roomy.pop().expect("it was just swapped there"));
+                give_back(class.partial.pop().expect("it was just swapped there"));
                 return self.blocks_to_move();
             }
             let offsets = (FIRST_BLOCK..header.fresh.into()).step_by(header.block_size.into());
@@ -269,7 +269,7 @@ impl Slab {
             Header { free: 0, fresh: FIRST_BLOCK as u16, live: 0, block_size, position: 0 };
         // SAFETY: the page is ours alone, writable and aligned.
         unsafe { page.start().cast().write(header) };
-        self.classes[class].roomy.push(page);
+        self.classes[class].partial.push(page);
         self.classes[class].free_blocks += blocks_per_page(block_size.into());
         self.pages += 1;
         memory::count(overhead(block_size));
@@ -288,10 +288,10 @@ impl Slab {
 
 impl Class {
     fn swap(&mut self, one: usize, other: usize) {
-        self.roomy.swap(one, other);
+        self.partial.swap(one, other);
         for position in [one, other] {
             // SAFETY: the page is this class's, which is borrowed exclusively.
-            unsafe { header(self.roomy[position].start()) }.position = position as u32;
+            unsafe { header(self.partial[position].start()) }.position = position as u32;
         }
     }
 }
@@ -300,7 +300,7 @@ impl Drop for Slab {
     fn drop(&mut self) {
         // A page with live blocks is leaked, never reused.
         if self.live_bytes == 0 {
-            self.classes.drain(..).flat_map(|class| class.roomy).for_each(give_back);
+            self.classes.drain(..).flat_map(|class| class.partial).for_each(give_back);
         }
     }
 }

@@ -7,9 +7,9 @@
 
 use super::entry::{Content, Entry};
 use super::layout::{HEADER_SIZE, LONG_KEY, Layout, MAX_SHORT_STRING, Meta, USAGE_OFFSET};
-use super::pages::ADDRESS_BITS;
-use super::slab::{self, Era, Slab};
-use crate::value::{ForObject, Object, Value, WithObject};
+use super::slab::{self, Generation, Slab};
+use crate::memory::pages::ADDRESS_BITS;
+use crate::value::{KindVisitor, Object, Value, ValueVisitor};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::slice;
@@ -23,16 +23,16 @@ const ADDRESS: u64 = (1 << ADDRESS_BITS) - 4;
 
 /// Where an entry was seen, which leads back to it without a look at its slot.
 #[derive(Clone, Copy, Default)]
-pub struct Sighting {
+pub struct CachedPtr {
     address: usize,
-    era: Era,
+    generation: Generation,
 }
 
-impl Sighting {
-    /// An address to prefetch. It leads to no entry, since no slab has the default era.
+impl CachedPtr {
+    /// An address to prefetch. It leads to no entry, since no slab has the default generation.
     #[inline(always)]
-    pub fn of_nothing(address: usize) -> Self {
-        Self { address, era: Era::default() }
+    pub fn address_only(address: usize) -> Self {
+        Self { address, generation: Generation::default() }
     }
 
     /// By default 0.
@@ -48,9 +48,9 @@ impl Sighting {
     #[inline(always)]
     pub unsafe fn entry<'a>(&self, slab: &'a Slab) -> Option<Entry<'a>> {
         let block = NonNull::new(ptr::with_exposed_provenance_mut(self.address))?;
-        // SAFETY: an era names one slab, from which `Slot::sighting` requires the block to be. None
+        // SAFETY: a generation names one slab, from which `Slot::cached_ptr` requires the block to be. None
         // has been freed since, so a slot still owns it, and the caller has borrowed that slot.
-        (self.era == slab.era()).then(|| unsafe { Entry::new(block) })
+        (self.generation == slab.generation()).then(|| unsafe { Entry::new(block) })
     }
 }
 
@@ -66,9 +66,9 @@ impl Slot {
     #[inline]
     pub fn new(slab: &mut Slab, key: &[u8], content: Content<'_>, meta: &Meta) -> Self {
         struct Place<'a>(&'a mut Slab, &'a [u8], &'a Meta);
-        impl WithObject for Place<'_> {
+        impl ValueVisitor for Place<'_> {
             type Output = Slot;
-            fn run<T: Object>(self, object: T) -> Slot {
+            fn visit<T: Object>(self, object: T) -> Slot {
                 let Place(slab, key, meta) = self;
                 let layout = Layout::of_object(key, T::KIND, meta);
                 // SAFETY: the layout has aligned room for any `Object`, and names this one.
@@ -195,9 +195,9 @@ impl Slot {
     #[inline]
     pub unsafe fn free(self, slab: &mut Slab) -> Option<Value> {
         struct MoveOut<'a>(Entry<'a>);
-        impl ForObject for MoveOut<'_> {
+        impl KindVisitor for MoveOut<'_> {
             type Output = Value;
-            fn run<T: Object>(self) -> Value {
+            fn visit<T: Object>(self) -> Value {
                 let object = self.0.object_pointer::<T>().expect("the kind is the entry's own");
                 // SAFETY: the object is read once, just before its block is freed.
                 unsafe { object.read() }.into()
@@ -227,8 +227,8 @@ impl Slot {
     /// # Safety
     /// The slot must be empty, or its block be from `slab`.
     #[inline(always)]
-    pub unsafe fn sighting(&self, slab: &Slab) -> Sighting {
-        Sighting { address: self.address(), era: slab.era() }
+    pub unsafe fn cached_ptr(&self, slab: &Slab) -> CachedPtr {
+        CachedPtr { address: self.address(), generation: slab.generation() }
     }
 
     #[inline]

@@ -2,8 +2,9 @@
 
 use super::entry::Entry;
 use super::segment::TAGS;
-use super::{Position, Table, bucket};
+use super::{SlotId, Table};
 use crate::Random;
+use crate::prefetch::prefetch_address;
 use std::ops::Range;
 
 /// A cursor is the top of a hash: enough bits for any table, and few enough that a client can keep
@@ -34,7 +35,7 @@ impl Table {
         self.segments.iter().flat_map(|segment| {
             segment
                 .places(0..TAGS)
-                .for_each(|place| bucket::prefetch(segment.slot(place).address()));
+                .for_each(|place| prefetch_address(segment.slot(place).address()));
             segment.places(0..TAGS).map(|place| segment.slot(place).entry())
         })
     }
@@ -56,7 +57,7 @@ impl Table {
             let slots = segment.places(tags.clone()).map(|place| segment.slot(place));
             slots.filter(|slot| slot.is_volatile() || !volatile_only)
         };
-        slots().for_each(|slot| bucket::prefetch(slot.address()));
+        slots().for_each(|slot| prefetch_address(slot.address()));
         slots().for_each(|slot| visit(slot.entry()));
     }
 
@@ -78,7 +79,7 @@ impl Table {
             if !tags.is_empty() && (!volatile_only || segment.may_have_deadlines()) {
                 segment.for_each_slot(tags, |slot| {
                     if slot.is_volatile() || !volatile_only {
-                        bucket::prefetch(slot.address());
+                        prefetch_address(slot.address());
                         visit(slot.entry());
                     }
                 });
@@ -122,9 +123,9 @@ impl Table {
 
     /// The entry, if the snapshot has yet to take it. It counts as taken from now on.
     #[inline]
-    pub fn take_unsaved(&mut self, position: Position) -> Option<Entry<'_>> {
+    pub fn take_unsaved(&mut self, id: SlotId) -> Option<Entry<'_>> {
         let saved = self.saved_mark;
-        let slot = self.segments[position.segment as usize].slot_mut(position.place());
+        let slot = self.segments[id.segment as usize].slot_mut(id.place());
         (slot.mark() != saved).then(|| {
             slot.set_mark(saved);
             slot.entry()
@@ -141,13 +142,13 @@ impl Table {
         for place in segment.places(tags.start..end) {
             let slot = segment.slot(place);
             if slot.mark() != self.saved_mark {
-                bucket::prefetch(slot.address());
-                bucket::prefetch(slot.address() + 63);
-                unsaved.push(Position::new(index, place));
+                prefetch_address(slot.address());
+                prefetch_address(slot.address() + 63);
+                unsaved.push(SlotId::new(index, place));
             }
         }
-        for position in unsaved {
-            self.take_unsaved(position).map(&mut save);
+        for id in unsaved {
+            self.take_unsaved(id).map(&mut save);
         }
         next
     }
@@ -155,12 +156,12 @@ impl Table {
     /// Empties one sparse page of entries, if that frees it. Returns whether it did.
     pub fn compact(&mut self) -> bool {
         let entries = self.entries_to_move();
-        entries.iter().for_each(|(hash, _)| self.aim(*hash).prefetch_bucket());
+        entries.iter().for_each(|(hash, _)| self.locate_bucket(*hash).prefetch_bucket());
         for &(hash, address) in &entries {
             let segment = self.segment_of(hash);
             let found = self.segments[segment].find(hash, |slot| slot.address() == address);
             let (place, _) = found.expect("a live block has a slot");
-            let mut slot = self.slot_mut(Position::new(segment, place));
+            let mut slot = self.slot_mut(SlotId::new(segment, place));
             slot.relocate(&slot.entry().meta());
         }
         !entries.is_empty()

@@ -10,7 +10,7 @@ fn key(number: usize) -> Vec<u8> {
     format!("{number:0width$}").into_bytes()
 }
 
-fn position(table: &Table, key: &[u8]) -> Option<Position> {
+fn position(table: &Table, key: &[u8]) -> Option<SlotId> {
     table.find(hash(key), key).map(|(position, _)| position)
 }
 
@@ -190,24 +190,24 @@ fn adjoining_ranges_fetch_each_entry_once() {
 }
 
 #[test]
-fn a_stale_or_foreign_guess_changes_no_answer() {
+fn a_stale_or_foreign_hint_changes_no_answer() {
     let (mut table, mut other) = (filled(3000), filled(3000));
-    let guesses = |table: &Table| {
-        let guess = |number| {
-            let mut guess = table.aim(hash(&key(number)));
-            table.refine(&mut guess);
-            guess
+    let hints = |table: &Table| {
+        let hint = |number| {
+            let mut hint = table.locate_bucket(hash(&key(number)));
+            table.locate_slot(&mut hint);
+            hint
         };
-        (0..3000).map(guess).collect::<Vec<_>>()
+        (0..3000).map(hint).collect::<Vec<_>>()
     };
-    let guesses = guesses(&table);
+    let hints = hints(&table);
     (0..3000).for_each(|number| put(&mut other, &key(number), b"new", Meta::default()));
     (0..3000).filter(|number| number % 10 > 0).for_each(|number| remove(&mut table, &key(number)));
-    for (number, guess) in guesses.iter().enumerate() {
+    for (number, hint) in hints.iter().enumerate() {
         let (key, kept) = (key(number), (number % 10 == 0).then_some(b"old".as_slice()));
-        assert_eq!(table.read_from(guess, hash(&key), &key).and_then(Entry::string), kept);
-        assert_eq!(table.find_from(guess, hash(&key), &key).and_then(|it| it.1.string()), kept);
-        let foreign = other.read_from(guess, hash(&key), &key);
+        assert_eq!(table.get_hinted(hint, hash(&key), &key).and_then(Entry::string), kept);
+        assert_eq!(table.find_hinted(hint, hash(&key), &key).and_then(|it| it.1.string()), kept);
+        let foreign = other.get_hinted(hint, hash(&key), &key);
         assert_eq!(foreign.and_then(Entry::string), Some(b"new".as_slice()));
     }
 }

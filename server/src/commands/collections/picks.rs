@@ -46,7 +46,7 @@ impl Picks {
         if !self.may_repeat {
             let items = sample(self.count, random);
             reply_with(reply, items.len(), self.paired, items.into_iter(), write);
-        } else if self.count > reply.allowance() / SHORTEST_PICK {
+        } else if self.count > reply.output_budget() / SHORTEST_PICK {
             return Err("ERR value is out of range, the reply would be too large".into());
         } else {
             reply_with(reply, self.count, self.paired, endless(random).take(self.count), write);

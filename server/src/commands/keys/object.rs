@@ -59,10 +59,10 @@ pub fn encoding(entry: Entry) -> &'static str {
     };
     let encoding = match entry.kind() {
         Kind::String => entry.string().map(of_string),
-        Kind::List => entry.object().map(List::encoding),
-        Kind::Set => entry.object().map(Set::encoding),
-        Kind::SortedSet => entry.object().map(SortedSet::encoding),
-        Kind::Hash => entry.object().map(Hash::encoding),
+        Kind::List => entry.object().map(<List as ostraca_storage::ValueType>::encoding),
+        Kind::Set => entry.object().map(<Set as ostraca_storage::ValueType>::encoding),
+        Kind::SortedSet => entry.object().map(<SortedSet as ostraca_storage::ValueType>::encoding),
+        Kind::Hash => entry.object().map(<Hash as ostraca_storage::ValueType>::encoding),
         Kind::Stream => Some("stream"),
         Kind::Bloom => None,
     };

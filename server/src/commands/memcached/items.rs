@@ -206,7 +206,7 @@ pub fn write_number(reply: &mut Reply, prefix: &str, number: impl itoa::Integer)
 /// Ends a line, and writes a value after it.
 #[inline]
 pub fn write_value(reply: &mut Reply, value: &[u8]) {
-    if value.len() > reply.allowance() {
+    if value.len() > reply.output_budget() {
         return reply.overflow();
     }
     reply.raw(b"\r\n");

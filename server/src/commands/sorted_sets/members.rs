@@ -269,7 +269,7 @@ const ZSCAN: Command = Command {
 fn zscan(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     scan(db, args, reply, |set: &SortedSet, page| {
         set.scan(page.cursor, page.options.count, |member, score| {
-            if set.encoding() == "listpack" {
+            if ostraca_storage::ValueType::encoding(&*set) == "listpack" {
                 page.show(member, Some(format_f64(score, &mut FloatBuffer::default())));
             } else {
                 page.show(member, Some(format_f64_17_digits(score).as_bytes()));

@@ -10,7 +10,7 @@ use crate::engine::shard::Database;
 use crate::engine::usage;
 use ostraca_protocol::Names;
 use ostraca_storage::collections::{Hash, Limits};
-use ostraca_storage::{Content, Entry, Extension, Kind, LongString, Meta, Position, Value};
+use ostraca_storage::{Content, Entry, Extension, Kind, LongString, Meta, SlotId, Value};
 use std::sync::Arc;
 
 /// What a write does to a key's deadline.
@@ -27,7 +27,7 @@ pub struct OpenKey<'k, 'a> {
     pub(super) db: &'k mut Keyspace<'a>,
     pub(super) key: &'k [u8],
     located: Located,
-    pub(super) position: Option<Position>,
+    pub(super) position: Option<SlotId>,
 }
 
 impl<'a> Keyspace<'a> {

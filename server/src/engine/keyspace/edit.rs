@@ -194,7 +194,7 @@ impl<T: Editable> Drop for Edit<'_, '_, T> {
             return;
         }
         if self.is_changed {
-            key.set_field_deadline(object.next_field_deadline());
+            key.set_field_deadline(Editable::next_field_deadline(&object));
         }
         match key.position {
             Some(position) => {

@@ -32,7 +32,7 @@ use ostraca_config::{Config, KeyspaceEvents};
 use ostraca_order::{Lane, LaneSet};
 use ostraca_protocol::ArgBuffer;
 use ostraca_storage::collections::Limits;
-use ostraca_storage::{Entry, Guess, Object, Position, Random, Table};
+use ostraca_storage::{Entry, Object, PrefetchHint, Random, SlotId, Table};
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -75,12 +75,12 @@ pub(super) struct Located {
     pub hash: u64,
     /// The database to prefetch from. By default there is none.
     pub database: u32,
-    pub guess: Guess,
+    pub hint: PrefetchHint,
 }
 
 impl Default for Located {
     fn default() -> Self {
-        Self { shard: 0, hash: 0, database: Self::NOWHERE, guess: Guess::default() }
+        Self { shard: 0, hash: 0, database: Self::NOWHERE, hint: PrefetchHint::default() }
     }
 }
 
@@ -89,7 +89,7 @@ impl Located {
 
     #[inline(always)]
     pub fn of(key: &[u8], shard: usize, database: u32) -> Self {
-        Self { shard, hash: ostraca_storage::hash(key), database, guess: Guess::default() }
+        Self { shard, hash: ostraca_storage::hash(key), database, hint: PrefetchHint::default() }
     }
 
     #[inline(always)]
@@ -98,8 +98,8 @@ impl Located {
         shards: &'t [Box<Shard>],
         db: u32,
         key: &[u8],
-    ) -> Option<(Position, Entry<'t>)> {
-        shards[self.shard].table(db)?.find_from(&self.guess, self.hash, key)
+    ) -> Option<(SlotId, Entry<'t>)> {
+        shards[self.shard].table(db)?.find_hinted(&self.hint, self.hash, key)
     }
 }
 
@@ -350,8 +350,8 @@ impl<'a> Keyspace<'a> {
     #[inline(always)]
     fn stored(&self, db: u32, key: &[u8]) -> Option<Entry<'_>> {
         match &self.primed {
-            (Some(primed), Located { shard, hash, guess, .. }) if std::ptr::eq(*primed, key) => {
-                self.shards[*shard].table(db)?.read_from(guess, *hash, key)
+            (Some(primed), Located { shard, hash, hint, .. }) if std::ptr::eq(*primed, key) => {
+                self.shards[*shard].table(db)?.get_hinted(hint, *hash, key)
             }
             _ => self.stored_anew(db, key),
         }

@@ -140,7 +140,7 @@ fn survey(db: &Keyspace<'_>, target: Option<Target>, has_functions: bool) -> Out
         } else if let Some(feature) = reader.lacks(value) {
             unfit.push(format!("{}, which has {}", name(), feature.name));
         }
-        version = version.max(value.version_for(reader));
+        version = version.max(reader.version_of(value));
         keys += 1;
     }
     if !unfit.is_empty() {

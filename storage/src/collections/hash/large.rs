@@ -6,8 +6,9 @@
 use super::{Deadline, Field};
 use crate::collections::index::short_hash;
 use crate::collections::table::Table;
-use crate::collections::warming::Warm;
 use crate::collections::{Limits, SortedSet, chunks};
+use crate::prefetch::PrefetchMember;
+use crate::value_type::ValueType;
 
 #[derive(Clone)]
 pub struct Large {
@@ -54,14 +55,14 @@ impl Large {
         chunks::defragment_both(
             cursor,
             |cursor| self.table.defragment(cursor),
-            |cursor| self.deadlines.defragment(cursor),
+            |cursor| self.deadlines.defragment(cursor).unwrap_or(0),
         )
     }
 }
 
-impl Warm for Large {
+impl PrefetchMember for Large {
     #[inline]
-    fn warm(&self, hash: u32, level: u8) -> bool {
-        self.table.warm(hash, level)
+    fn prefetch_member(&self, hash: u32, level: u8) -> bool {
+        self.table.prefetch_member(hash, level)
     }
 }

@@ -13,9 +13,10 @@ use super::chunks::Either;
 use super::index::short_hash;
 use super::packed::Packed;
 use super::table::Table;
-use super::warming::Warm;
 use super::{End, Limits, SortedSet, sample};
 use crate::Random;
+use crate::prefetch::PrefetchMember;
+use crate::value_type::ValueType;
 use large::Large;
 use std::ops::Bound;
 use triomphe::Arc;
@@ -60,14 +61,6 @@ impl Hash {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-
-    pub fn encoding(&self) -> &'static str {
-        match &self.0 {
-            Form::Small(packed) if packed.tag() == small::TIMED => "listpackex",
-            Form::Small(_) => "listpack",
-            Form::Large(_) => "hashtable",
-        }
     }
 
     pub fn get(&self, name: &[u8]) -> Option<Field<'_>> {
@@ -243,28 +236,48 @@ impl Hash {
         self.iter().for_each(visit);
         0
     }
+}
 
-    pub fn heap_bytes(&self) -> usize {
+impl ValueType for Hash {
+    const NAME: &str = "hash";
+
+    fn encoding(&self) -> &'static str {
+        match &self.0 {
+            Form::Small(packed) if packed.tag() == small::TIMED => "listpackex",
+            Form::Small(_) => "listpack",
+            Form::Large(_) => "hashtable",
+        }
+    }
+
+    fn heap_bytes(&self) -> usize {
         match &self.0 {
             Form::Small(packed) => packed.heap_bytes(),
             Form::Large(large) => large.table.heap_bytes() + large.deadlines.heap_bytes(),
         }
     }
 
-    pub fn defragment(&mut self, cursor: u64) -> u64 {
-        match &mut self.0 {
+    fn defragment(&mut self, cursor: u64) -> Option<u64> {
+        Some(match &mut self.0 {
             Form::Small(packed) => packed.defragment(),
             Form::Large(large) => Arc::get_mut(large).map_or(0, |large| large.defragment(cursor)),
-        }
+        })
     }
-}
 
-impl Warm for Hash {
     #[inline]
-    fn warm(&self, hash: u32, level: u8) -> bool {
+    fn is_empty_value(&self) -> bool {
+        self.is_empty()
+    }
+
+    #[inline]
+    fn next_field_deadline(&self) -> Option<u64> {
+        self.next_deadline()
+    }
+
+    #[inline]
+    fn prefetch_member(&self, hash: u32, level: u8) -> bool {
         match &self.0 {
-            Form::Small(packed) => packed.warm(hash, level),
-            Form::Large(large) => large.warm(hash, level),
+            Form::Small(packed) => packed.prefetch_member(hash, level),
+            Form::Large(large) => large.prefetch_member(hash, level),
         }
     }
 }

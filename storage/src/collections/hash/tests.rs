@@ -1,4 +1,5 @@
 use super::{Deadline, Field, Hash};
+use crate::ValueType;
 use crate::collections::Limits;
 use crate::collections::testing::{follow, for_each_case};
 use std::collections::BTreeMap;
@@ -46,7 +47,7 @@ fn behaves_like_a_map() {
                 (false, _) => assert_eq!(hash.remove(&name), model.remove(&name).is_some()),
             }
             if case.is_checkpoint(step) {
-                follow(|cursor| hash.defragment(cursor));
+                follow(|cursor| hash.defragment(cursor).unwrap());
                 clones.push((hash.clone(), model.clone()));
             }
         }

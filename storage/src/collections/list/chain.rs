@@ -5,8 +5,8 @@
 
 use super::End;
 use super::block::Block;
-use crate::collections::warming::{Warm, prefetch};
 use crate::collections::{Limits, chunks};
+use crate::prefetch::{PrefetchMember, prefetch};
 use std::collections::VecDeque;
 use triomphe::Arc;
 
@@ -239,9 +239,9 @@ fn append(left: &mut Arc<Block>, right: &Block, capacity: Capacity) -> bool {
 }
 
 /// A list has no members to look for, so this approaches both its ends.
-impl Warm for Chain {
+impl PrefetchMember for Chain {
     #[inline]
-    fn warm(&self, _: u32, level: u8) -> bool {
+    fn prefetch_member(&self, _: u32, level: u8) -> bool {
         for block in [self.blocks.front(), self.blocks.back()].into_iter().flatten() {
             match level {
                 0 => prefetch(block),

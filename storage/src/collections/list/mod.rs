@@ -10,7 +10,8 @@ mod items;
 mod tests;
 
 use super::Limits;
-use super::warming::Warm;
+use crate::prefetch::PrefetchMember;
+use crate::value_type::ValueType;
 use block::Block;
 use chain::{Capacity, Chain};
 use items::Items;
@@ -60,13 +61,6 @@ impl List {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-
-    pub fn encoding(&self) -> &'static str {
-        match &self.0 {
-            Form::Small(_) => "listpack",
-            Form::Large(_) => "quicklist",
-        }
     }
 
     pub fn get(&self, position: usize) -> Option<&[u8]> {
@@ -210,32 +204,46 @@ impl List {
         }
         removed
     }
-
-    pub fn heap_bytes(&self) -> usize {
-        match &self.0 {
-            Form::Small(block) => block.0.heap_bytes(),
-            Form::Large(chain) => chain.heap_bytes(),
-        }
-    }
-
-    pub fn defragment(&mut self, cursor: u64) -> u64 {
-        match &mut self.0 {
-            Form::Small(block) => block.0.defragment(),
-            Form::Large(chain) => Arc::get_mut(chain).map_or(0, |chain| chain.defragment(cursor)),
-        }
-    }
 }
 
 fn slice(block: &Block, positions: Range<usize>) -> Items<'_> {
     block.iter().slice(positions, block.len())
 }
 
-impl Warm for List {
-    #[inline]
-    fn warm(&self, hash: u32, level: u8) -> bool {
+impl ValueType for List {
+    const NAME: &str = "list";
+
+    fn encoding(&self) -> &'static str {
         match &self.0 {
-            Form::Small(block) => block.0.warm(hash, level),
-            Form::Large(chain) => chain.warm(hash, level),
+            Form::Small(_) => "listpack",
+            Form::Large(_) => "quicklist",
+        }
+    }
+
+    fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Form::Small(block) => block.0.heap_bytes(),
+            Form::Large(chain) => chain.heap_bytes(),
+        }
+    }
+
+    fn defragment(&mut self, cursor: u64) -> Option<u64> {
+        Some(match &mut self.0 {
+            Form::Small(block) => block.0.defragment(),
+            Form::Large(chain) => Arc::get_mut(chain).map_or(0, |chain| chain.defragment(cursor)),
+        })
+    }
+
+    #[inline]
+    fn is_empty_value(&self) -> bool {
+        self.is_empty()
+    }
+
+    #[inline]
+    fn prefetch_member(&self, hash: u32, level: u8) -> bool {
+        match &self.0 {
+            Form::Small(block) => block.0.prefetch_member(hash, level),
+            Form::Large(chain) => chain.prefetch_member(hash, level),
         }
     }
 }

@@ -1,4 +1,5 @@
 use super::{End, List};
+use crate::ValueType;
 use crate::collections::Limits;
 use crate::collections::testing::{follow, for_each_case};
 
@@ -52,7 +53,7 @@ fn behaves_like_a_vector() {
             assert_eq!(list.peek(end), end.next(&mut model.iter()).map(Vec::as_slice));
             assert!(list.range(at..at + 9).rev().eq(model.iter().skip(at).take(9).rev()));
             if case.is_checkpoint(step) {
-                follow(|cursor| list.defragment(cursor));
+                follow(|cursor| list.defragment(cursor).unwrap());
                 clones.push((list.clone(), model.clone()));
             }
         }

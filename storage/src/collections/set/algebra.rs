@@ -7,6 +7,7 @@ use super::{Form, Set};
 use crate::collections::gather::Gather;
 use crate::collections::member::Hashed;
 use crate::collections::{Limits, Source, sorted_set};
+use crate::value_type::ValueType;
 use triomphe::Arc;
 
 /// The distinct members that an operation on sets found.

@@ -14,9 +14,10 @@ use super::index::short_hash;
 use super::member::{Hashed, as_integer};
 use super::packed::Packed;
 use super::table::Table;
-use super::warming::Warm;
 use super::{Limits, Member, sample};
 use crate::Random;
+use crate::prefetch::PrefetchMember;
+use crate::value_type::ValueType;
 use triomphe::Arc;
 
 /// The tag of packed text. Lower tags are widths of integers.
@@ -78,14 +79,6 @@ impl Set {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-
-    pub fn encoding(&self) -> &'static str {
-        match &self.0 {
-            Form::Small(packed) if packed.tag() == TEXT => "listpack",
-            Form::Small(_) => "intset",
-            Form::Large(_) => "hashtable",
-        }
     }
 
     pub fn contains(&self, member: &[u8]) -> bool {
@@ -260,28 +253,43 @@ impl Set {
         self.iter().for_each(visit);
         0
     }
+}
 
-    pub fn heap_bytes(&self) -> usize {
+impl ValueType for Set {
+    const NAME: &str = "set";
+
+    fn encoding(&self) -> &'static str {
+        match &self.0 {
+            Form::Small(packed) if packed.tag() == TEXT => "listpack",
+            Form::Small(_) => "intset",
+            Form::Large(_) => "hashtable",
+        }
+    }
+
+    fn heap_bytes(&self) -> usize {
         match &self.0 {
             Form::Small(packed) => packed.heap_bytes(),
             Form::Large(table) => table.heap_bytes(),
         }
     }
 
-    pub fn defragment(&mut self, cursor: u64) -> u64 {
-        match &mut self.0 {
+    fn defragment(&mut self, cursor: u64) -> Option<u64> {
+        Some(match &mut self.0 {
             Form::Small(packed) => packed.defragment(),
             Form::Large(table) => Arc::get_mut(table).map_or(0, |table| table.defragment(cursor)),
-        }
+        })
     }
-}
 
-impl Warm for Set {
     #[inline]
-    fn warm(&self, hash: u32, level: u8) -> bool {
+    fn is_empty_value(&self) -> bool {
+        self.is_empty()
+    }
+
+    #[inline]
+    fn prefetch_member(&self, hash: u32, level: u8) -> bool {
         match &self.0 {
-            Form::Small(packed) => packed.warm(hash, level),
-            Form::Large(large) => large.warm(hash, level),
+            Form::Small(packed) => packed.prefetch_member(hash, level),
+            Form::Large(large) => large.prefetch_member(hash, level),
         }
     }
 }

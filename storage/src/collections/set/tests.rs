@@ -1,5 +1,6 @@
 use super::{Members, Set};
 use crate::Random;
+use crate::ValueType;
 use crate::collections::Limits;
 use crate::collections::testing::{follow, for_each_case};
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,7 +31,7 @@ fn behaves_like_a_tree_set() {
                 set.pop(2, &mut case.random, |member| assert!(model.remove(member)));
             }
             if case.is_checkpoint(step) {
-                follow(|cursor| set.defragment(cursor));
+                follow(|cursor| set.defragment(cursor).unwrap());
                 clones.push((set.clone(), model.clone()));
             }
         }

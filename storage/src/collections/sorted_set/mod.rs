@@ -19,9 +19,10 @@ use super::chunks::Either;
 use super::index::short_hash;
 use super::member::Hashed;
 use super::packed::Packed;
-use super::warming::Warm;
 use super::{End, Limits, sample};
 use crate::Random;
+use crate::prefetch::PrefetchMember;
+use crate::value_type::ValueType;
 use range::Entries;
 use std::cmp::Ordering;
 use std::ops::{Bound, Range};
@@ -106,13 +107,6 @@ impl SortedSet {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-
-    pub fn encoding(&self) -> &'static str {
-        match &self.0 {
-            Form::Small(_) => "listpack",
-            Form::Large(_) => "skiplist",
-        }
     }
 
     pub fn score(&self, member: &[u8]) -> Option<f64> {
@@ -324,28 +318,42 @@ impl SortedSet {
         self.iter().for_each(|(member, score)| visit(member, score));
         0
     }
+}
 
-    pub fn heap_bytes(&self) -> usize {
+impl ValueType for SortedSet {
+    const NAME: &str = "zset";
+
+    fn encoding(&self) -> &'static str {
+        match &self.0 {
+            Form::Small(_) => "listpack",
+            Form::Large(_) => "skiplist",
+        }
+    }
+
+    fn heap_bytes(&self) -> usize {
         match &self.0 {
             Form::Small(packed) => packed.heap_bytes(),
             Form::Large(tree) => tree.heap_bytes(),
         }
     }
 
-    pub fn defragment(&mut self, cursor: u64) -> u64 {
-        match &mut self.0 {
+    fn defragment(&mut self, cursor: u64) -> Option<u64> {
+        Some(match &mut self.0 {
             Form::Small(packed) => packed.defragment(),
             Form::Large(tree) => Arc::get_mut(tree).map_or(0, |tree| tree.defragment(cursor)),
-        }
+        })
     }
-}
 
-impl Warm for SortedSet {
     #[inline]
-    fn warm(&self, hash: u32, level: u8) -> bool {
+    fn is_empty_value(&self) -> bool {
+        self.is_empty()
+    }
+
+    #[inline]
+    fn prefetch_member(&self, hash: u32, level: u8) -> bool {
         match &self.0 {
-            Form::Small(packed) => packed.warm(hash, level),
-            Form::Large(large) => large.warm(hash, level),
+            Form::Small(packed) => packed.prefetch_member(hash, level),
+            Form::Large(large) => large.prefetch_member(hash, level),
         }
     }
 }

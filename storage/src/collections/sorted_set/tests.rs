@@ -1,4 +1,5 @@
 use super::{Aggregate, Ranking, SortedSet, Source};
+use crate::ValueType;
 use crate::collections::testing::{follow, for_each_case};
 use crate::collections::{End, Limits, Set};
 use std::collections::BTreeMap;
@@ -72,7 +73,7 @@ fn behaves_like_a_sorted_vector() {
             }
             if case.is_checkpoint(step) {
                 assert!(set.range(at..at + 99).rev().eq(model.iter().skip(at).take(99).rev()));
-                follow(|cursor| set.defragment(cursor));
+                follow(|cursor| set.defragment(cursor).unwrap());
                 clones.push((set.clone(), model.clone()));
                 if case.random.u8(..4) == 0 {
                     set =

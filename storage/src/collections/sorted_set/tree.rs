@@ -17,7 +17,7 @@ use super::{Point, order, partition};
 use crate::collections::chunks;
 use crate::collections::index::Index;
 use crate::collections::member::Hashed;
-use crate::collections::warming::{Warm, prefetch};
+use crate::prefetch::{PrefetchMember, prefetch};
 use std::ops::Range;
 use triomphe::Arc;
 
@@ -312,10 +312,10 @@ impl Tree {
     }
 }
 
-impl Warm for Tree {
+impl PrefetchMember for Tree {
     #[inline]
-    fn warm(&self, hash: u32, level: u8) -> bool {
-        self.index.warm(hash, level, |(), number, level| {
+    fn prefetch_member(&self, hash: u32, level: u8) -> bool {
+        self.index.prefetch_member(hash, level, |(), number, level| {
             let leaf = || self.leaf(number);
             match level {
                 0 => prefetch(&self.leaves[number as usize]),

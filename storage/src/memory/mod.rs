@@ -5,6 +5,8 @@
 //! contended cache line in every allocation.
 #![allow(unsafe_code)]
 
+pub(crate) mod pages;
+
 use mimalloc::MiMalloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
@@ -56,7 +58,7 @@ pub fn allocator_report() -> String {
 /// Returns free memory to the system. Unless `is_urgent`, mimalloc keeps what was freed in the last
 /// seconds, and splits no huge page.
 pub fn release_free(is_urgent: bool) {
-    crate::table::release_free_pages(true);
+    pages::release_free_pages(true);
     let may_split = is_urgent || FORBIDS_HUGE_PAGES.load(Ordering::Relaxed);
     let least_kibibytes = if may_split { 64 } else { 0 };
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, least_kibibytes);
@@ -65,7 +67,7 @@ pub fn release_free(is_urgent: bool) {
 
 /// Also returns the few free pages that a steady churn would soon need again.
 pub fn release_spares() {
-    crate::table::release_free_pages(false);
+    pages::release_free_pages(false);
 }
 
 /// Gives up the pages that this thread holds and others have emptied. If `is_thorough`, also those

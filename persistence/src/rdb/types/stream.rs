@@ -5,11 +5,13 @@
 //! record = flags, millis and sequence past the node's, values or (count, pairs), item count
 //! ```
 
-use super::format::kind::{STREAM_1, STREAM_2, STREAM_3, STREAM_4, STREAM_5};
-use super::packed::{Item, Listpack, Packing, is_disputed};
-use super::primitives::Output;
-use super::{Feature, Target};
 use crate::error::ensure;
+use crate::rdb::codec::{Codec, Encoding};
+use crate::rdb::decoder::Decoder;
+use crate::rdb::format::kind::{STREAM_1, STREAM_2, STREAM_3, STREAM_4, STREAM_5};
+use crate::rdb::packed::{Item, Listpack, Packing, is_disputed};
+use crate::rdb::primitives::Output;
+use crate::rdb::{Feature, Target};
 use crate::{Fault, Input};
 use ostraca_storage::collections::Member;
 use ostraca_storage::stream::{Counters, Group, Id, LARGEST_ENTRY, Node, Producers, Stream};
@@ -21,8 +23,41 @@ const SHARES_NAMES: i64 = 2;
 const UNKNOWN_COUNT: u64 = u64::MAX;
 const DAMAGED: &str = "a stream is inconsistent";
 
+impl Codec for Stream {
+    fn rdb_type(&self, target: Target) -> u8 {
+        kind_of(self, target)
+    }
+
+    fn missing_feature(&self, target: Target) -> Option<Feature> {
+        if !target.has(Feature::RELEASED_ENTRIES) && has_released(self) {
+            Some(Feature::RELEASED_ENTRIES)
+        } else if !target.has(Feature::PRODUCERS) && self.producers().iter().len() > 0 {
+            Some(Feature::PRODUCERS)
+        } else {
+            None
+        }
+    }
+
+    fn encode<W: Write>(&self, output: &mut Output<W>) -> io::Result<()> {
+        output.stream(self)
+    }
+
+    fn decode(
+        encoding: Encoding,
+        _: &mut Decoder,
+        input: &mut Input<'_>,
+    ) -> Result<Option<Self>, Fault> {
+        match encoding {
+            Encoding::Redis(kind @ (STREAM_1 | STREAM_2 | STREAM_3 | STREAM_4 | STREAM_5)) => {
+                input.stream(kind).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
 /// The oldest layout that holds all that `target` keeps of a stream.
-pub fn kind_of(stream: &Stream, target: Target) -> u8 {
+fn kind_of(stream: &Stream, target: Target) -> u8 {
     let groups = || stream.groups().map(|(_, group)| group);
     let settings =
         |of: &Producers| (of.duration_seconds(), of.max_size(), of.added, of.iter().len());
@@ -51,17 +86,6 @@ pub fn kind_of(stream: &Stream, target: Target) -> u8 {
     }
 }
 
-/// See [`Target::lacks`].
-pub fn lacking(stream: &Stream, target: Target) -> Option<Feature> {
-    if !target.has(Feature::RELEASED_ENTRIES) && has_released(stream) {
-        Some(Feature::RELEASED_ENTRIES)
-    } else if !target.has(Feature::PRODUCERS) && stream.producers().iter().len() > 0 {
-        Some(Feature::PRODUCERS)
-    } else {
-        None
-    }
-}
-
 fn has_released(stream: &Stream) -> bool {
     stream.groups().any(|(_, group)| group.released().next().is_some())
 }
@@ -86,7 +110,7 @@ impl<W: Write> Output<W> {
         self.bytes(&u128::from(id).to_be_bytes())
     }
 
-    pub fn stream(&mut self, stream: &Stream) -> io::Result<()> {
+    fn stream(&mut self, stream: &Stream) -> io::Result<()> {
         let (kind, counters) = (kind_of(stream, self.target), stream.counters());
         let nodes = || stream.nodes().filter(|node| node.live() > 0);
         self.count(nodes().count())?;
@@ -195,7 +219,7 @@ impl Input<'_> {
         Ok(u128::from_be_bytes(self.array()?).into())
     }
 
-    pub(super) fn stream(&mut self, kind: u8) -> Result<Stream, Fault> {
+    fn stream(&mut self, kind: u8) -> Result<Stream, Fault> {
         let (mut stream, mut buffer) = (Stream::default(), Vec::new());
         for _ in 0..self.length()? {
             let first_id = self.item(&mut buffer)?.try_into().or(Err(Fault::Corrupt(DAMAGED)))?;

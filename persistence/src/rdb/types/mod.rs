@@ -1,0 +1,8 @@
+//! The [`Codec`](super::codec::Codec) of each type of value.
+
+pub mod bloom;
+mod hash;
+mod list;
+mod set;
+mod sorted_set;
+mod stream;
