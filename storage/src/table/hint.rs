@@ -1,10 +1,15 @@
-//! A lookup in steps, so that other work can be done while each waits for memory.
+//! A lookup in steps, so that other work can be done while each step waits for memory.
+//!
+//! 1. [`Table::locate_bucket`], then [`PrefetchHint::prefetch_bucket`].
+//! 2. [`Table::locate_slot`], then [`PrefetchHint::prefetch_entry`].
+//! 3. For long entries, [`Table::prefetch_rest`].
+//! 4. [`Table::find_hinted`].
 //!
 //! Invariant: a hint may be wrong or out of date, or come from another table. That costs time,
 //! and never changes an answer.
 
-use super::slot::CachedPtr;
-use super::{Entry, SlotId, Table, bucket};
+use super::bucket::Bucket;
+use super::{Entry, SlotId, Table};
 use crate::collections::short_hash;
 use crate::compare::are_equal;
 use crate::prefetch::prefetch_address;
@@ -13,29 +18,29 @@ use crate::value::ValueRef;
 /// Where a key probably is.
 #[derive(Clone, Copy, Default)]
 pub struct PrefetchHint {
-    /// At first only its home bucket.
+    /// The key's slot. Until that is located, the first slot of the bucket to search.
     id: SlotId,
-    /// Sixteen bits. Any narrower, and loading it would overlap a store beside it, and wait for that.
+    /// Only 16 bits are used. A narrower field would be loaded together with its neighbour, and
+    /// wait for the store to that.
     tag: u32,
     is_unfinished: bool,
-    /// At first only the address of that bucket.
-    cached_ptr: CachedPtr,
+    /// The address of the entry, or until then of the bucket, or 0. It is never dereferenced.
+    address: usize,
 }
 
 impl PrefetchHint {
-    /// The first step.
     #[inline(always)]
     pub fn prefetch_bucket(&self) {
-        self.prefetch(size_of::<bucket::Bucket>());
+        self.prefetch(size_of::<Bucket>());
     }
 
-    /// The third step.
     #[inline(always)]
     pub fn prefetch_entry(&self) {
         self.prefetch(63);
     }
 
-    /// Whether the second and third steps are worth taking again.
+    /// Whether [`Table::locate_slot`] stopped at a bucket that was not prefetched. If so,
+    /// [`Self::prefetch_entry`] fetches that bucket, and the step is worth repeating.
     #[inline(always)]
     pub fn is_unfinished(&self) -> bool {
         self.is_unfinished
@@ -43,33 +48,31 @@ impl PrefetchHint {
 
     #[inline(always)]
     fn prefetch(&self, last: usize) {
-        // An unmapped address costs a walk of the page table.
-        let (address, harmless) = (self.cached_ptr.address(), std::ptr::from_ref(self).addr());
-        let address = std::hint::select_unpredictable(address == 0, harmless, address);
+        // Prefetching an unmapped address, such as 0, would cost a walk of the page table.
+        let harmless = std::ptr::from_ref(self).addr();
+        let address = std::hint::select_unpredictable(self.address == 0, harmless, self.address);
         prefetch_address(address);
         prefetch_address(address + last);
     }
 }
 
 impl Table {
-    /// Fetches what [`Table::locate_bucket`] reads.
+    /// Prefetches what [`Table::locate_bucket`] reads.
     #[inline(always)]
     pub fn prefetch_segment(&self, hash: u64) {
         prefetch_address(self.segments.as_ptr().wrapping_add(self.segment_of(hash)).addr());
     }
 
-    /// Where to look for a key. Nothing is fetched yet.
+    /// Finds the key's home bucket, without reading it.
     #[inline(always)]
     pub fn locate_bucket(&self, hash: u64) -> PrefetchHint {
         let segment = self.segment_of(hash);
         let (home, tag, address) = self.segments[segment].locate_bucket(hash);
         let id = SlotId::new(segment, (home, 0));
-        let cached_ptr = CachedPtr::address_only(address);
-        PrefetchHint { id, tag: tag.into(), is_unfinished: false, cached_ptr }
+        PrefetchHint { id, tag: tag.into(), is_unfinished: false, address }
     }
 
-    /// The second step, once the bucket has had time to arrive. It stops short of a bucket that was
-    /// not fetched, which the third step then fetches in place of an entry.
+    /// Finds the first slot with the key's tag, in the two buckets that were prefetched.
     #[inline(always)]
     pub fn locate_slot(&self, hint: &mut PrefetchHint) {
         let number = hint.id.segment as usize;
@@ -77,20 +80,23 @@ impl Table {
         let mut at = usize::from(hint.id.bucket);
         hint.is_unfinished = false;
         loop {
-            let Some(view) = self.bucket_view(number, at) else { return };
-            let bucket = view.bucket();
+            let bucket = segment.bucket(at);
             let address = std::ptr::from_ref(bucket).addr();
-            if address.wrapping_sub(hint.cached_ptr.address()) > size_of_val(bucket) {
+            if address.wrapping_sub(hint.address) > size_of_val(bucket) {
                 hint.id = SlotId::new(number, (at, 0));
-                (hint.cached_ptr, hint.is_unfinished) = (CachedPtr::address_only(address), true);
+                hint.address = address;
+                hint.is_unfinished = true;
                 return;
             }
             let mut matches = bucket.matches(hint.tag as u16);
             if let Some(index) = matches.next() {
                 hint.id = SlotId::new(number, (at, index));
-                hint.cached_ptr = view.cached_ptr(index);
+                hint.address = bucket.0[index].address();
                 // One key in a hundred has the tag of an earlier one.
-                return matches.for_each(|other| prefetch_address(bucket.0[other].address()));
+                for other in matches {
+                    prefetch_address(bucket.0[other].address());
+                }
+                return;
             }
             if !bucket.is_full() {
                 return;
@@ -99,10 +105,11 @@ impl Table {
         }
     }
 
-    /// The entry that the second step saw, if it is still there. It may be another key's.
+    /// The entry in the hinted slot, if it has the key's tag. It may still be another key's.
     #[inline(always)]
     pub fn hinted_entry(&self, hint: &PrefetchHint) -> Option<Entry<'_>> {
-        self.cached_entry(&hint.cached_ptr)
+        let slot = self.segments.get(hint.id.segment as usize)?.full_slot(hint.id.place())?;
+        (slot.tag() == hint.tag as u16).then(|| slot.entry())
     }
 
     /// Whether most entries are longer than what [`PrefetchHint::prefetch_entry`] fetches.
@@ -111,18 +118,18 @@ impl Table {
         self.slab.live_bytes() > self.len * 72
     }
 
-    /// The fourth step, for those, once the entry's header has had time to arrive.
+    /// Prefetches more of a long entry, once its header has had time to arrive.
     #[inline(always)]
     pub fn prefetch_rest(&self, hint: &PrefetchHint) {
         if let Some(entry) = self.hinted_entry(hint) {
-            // From there on the processor sees by itself where a copy is going.
+            // After three cache lines, the processor's own prefetcher follows a copy.
             let last = entry.block_size().min(192) - 1;
-            prefetch_address(hint.cached_ptr.address() + last.min(127));
-            prefetch_address(hint.cached_ptr.address() + last);
+            prefetch_address(hint.address + last.min(127));
+            prefetch_address(hint.address + last);
         }
     }
 
-    /// Like [`Table::find`], but first tries a hint.
+    /// Like [`Table::find`], but tries the hinted slot first.
     #[inline(always)]
     pub fn find_hinted(
         &self,
@@ -130,21 +137,18 @@ impl Table {
         hash: u64,
         key: &[u8],
     ) -> Option<(SlotId, Entry<'_>)> {
-        if let Some(segment) = self.segments.get(hint.id.segment as usize)
-            && let Some(slot) = segment.full_slot(hint.id.place())
-            && slot.tag() == hint.tag as u16
-            && are_equal(slot.entry().key(), key)
+        if let Some(entry) = self.hinted_entry(hint)
+            && are_equal(entry.key(), key)
         {
-            return Some((hint.id, slot.entry()));
+            return Some((hint.id, entry));
         }
         self.find(hash, key)
     }
 
-    /// The same for a read, which needs no id, and so no second look at the bucket.
+    /// Like [`Table::find_hinted`], for a caller that only reads.
     #[inline(always)]
     pub fn get_hinted(&self, hint: &PrefetchHint, hash: u64, key: &[u8]) -> Option<Entry<'_>> {
-        let seen = self.hinted_entry(hint).filter(|entry| are_equal(entry.key(), key));
-        seen.or_else(|| self.find(hash, key).map(|(_, entry)| entry))
+        self.find_hinted(hint, hash, key).map(|(_, entry)| entry)
     }
 }
 

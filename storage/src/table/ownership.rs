@@ -6,31 +6,10 @@
 //! the slab is ever lent outside the table, so a borrow of the table is a borrow of all of them.
 #![allow(unsafe_code)]
 
-use super::bucket::Bucket;
 use super::entry::Entry;
-use super::slab::Slab;
-use super::slot::{CachedPtr, SlotMut};
+use super::slot::SlotMut;
 use super::{SlotId, Table};
 use crate::value::Value;
-
-/// A bucket with the slab of its table.
-pub(super) struct BucketView<'a> {
-    bucket: &'a Bucket,
-    slab: &'a Slab,
-}
-
-impl<'a> BucketView<'a> {
-    #[inline(always)]
-    pub fn bucket(&self) -> &'a Bucket {
-        self.bucket
-    }
-
-    #[inline(always)]
-    pub fn cached_ptr(&self, index: usize) -> CachedPtr {
-        // SAFETY: `bucket_view` took both from one table, so the slot is empty or of this slab.
-        unsafe { self.bucket.0[index].cached_ptr(self.slab) }
-    }
-}
 
 impl Table {
     #[inline]
@@ -46,18 +25,6 @@ impl Table {
         let slot = self.segments[id.segment as usize].remove(id.place());
         // SAFETY: the slot was in this table, so its block is from this slab.
         unsafe { slot.free(&mut self.slab) }
-    }
-
-    /// A bucket of one of the table's segments, if there is such a segment.
-    #[inline(always)]
-    pub(super) fn bucket_view(&self, segment: usize, at: usize) -> Option<BucketView<'_>> {
-        Some(BucketView { bucket: self.segments.get(segment)?.bucket(at), slab: &self.slab })
-    }
-
-    #[inline(always)]
-    pub(super) fn cached_entry(&self, cached_ptr: &CachedPtr) -> Option<Entry<'_>> {
-        // SAFETY: the result borrows the table, and so every slot with a block of its slab.
-        unsafe { cached_ptr.entry(&self.slab) }
     }
 
     /// The key's hash and the address of each entry that is worth moving out of a sparse page.

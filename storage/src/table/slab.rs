@@ -13,7 +13,6 @@ use crate::memory;
 use crate::memory::pages::{self, ADDRESS_BITS, PAGE_SIZE, Page};
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The first byte of a free block. No entry starts with it.
 const FREE: u8 = 0xff;
@@ -70,27 +69,11 @@ struct Class {
     free_blocks: usize,
 }
 
-/// One slab, at a time between two frees. While it stays the same, every block stays handed out.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Generation {
-    /// No two slabs have the same, and none has 0.
-    slab: u64,
-    frees: u64,
-}
-
+#[derive(Default)]
 pub struct Slab {
-    generation: Generation,
     classes: Vec<Class>,
     pages: usize,
     live_bytes: usize,
-}
-
-impl Default for Slab {
-    fn default() -> Self {
-        static SLABS: AtomicU64 = AtomicU64::new(1);
-        let generation = Generation { slab: SLABS.fetch_add(1, Relaxed), frees: 0 };
-        Self { generation, classes: Vec::new(), pages: 0, live_bytes: 0 }
-    }
 }
 
 /// # Safety
@@ -127,11 +110,6 @@ pub fn block_size(size: usize) -> usize {
 }
 
 impl Slab {
-    #[inline(always)]
-    pub fn generation(&self) -> Generation {
-        self.generation
-    }
-
     /// The bytes of the blocks handed out.
     pub fn live_bytes(&self) -> usize {
         self.live_bytes
@@ -187,7 +165,6 @@ impl Slab {
     /// `size`, and must not be used again.
     #[inline]
     pub unsafe fn free(&mut self, block: NonNull<u8>, size: usize) {
-        self.generation.frees += 1;
         let Some(&(class, block_size)) = CLASSES.get(size.div_ceil(4)) else {
             self.live_bytes -= size;
             // SAFETY: a block this large came from `allocate_large`, with this layout.

@@ -7,7 +7,7 @@
 
 use super::entry::{Content, Entry};
 use super::layout::{HEADER_SIZE, LONG_KEY, Layout, MAX_SHORT_STRING, Meta, USAGE_OFFSET};
-use super::slab::{self, Generation, Slab};
+use super::slab::{self, Slab};
 use crate::memory::pages::ADDRESS_BITS;
 use crate::value::{KindVisitor, Object, Value, ValueVisitor};
 use std::marker::PhantomData;
@@ -20,39 +20,6 @@ const MARK: u64 = 1;
 /// Repeats the entry's own bit, so that expiry need not visit entries without a deadline.
 const VOLATILE: u64 = 2;
 const ADDRESS: u64 = (1 << ADDRESS_BITS) - 4;
-
-/// Where an entry was seen, which leads back to it without a look at its slot.
-#[derive(Clone, Copy, Default)]
-pub struct CachedPtr {
-    address: usize,
-    generation: Generation,
-}
-
-impl CachedPtr {
-    /// An address to prefetch. It leads to no entry, since no slab has the default generation.
-    #[inline(always)]
-    pub fn address_only(address: usize) -> Self {
-        Self { address, generation: Generation::default() }
-    }
-
-    /// By default 0.
-    #[inline(always)]
-    pub fn address(&self) -> usize {
-        self.address
-    }
-
-    /// The entry, if it is this slab's and the slab has freed no block since.
-    ///
-    /// # Safety
-    /// Every slot with a block of `slab` must be borrowed, shared, for `'a`.
-    #[inline(always)]
-    pub unsafe fn entry<'a>(&self, slab: &'a Slab) -> Option<Entry<'a>> {
-        let block = NonNull::new(ptr::with_exposed_provenance_mut(self.address))?;
-        // SAFETY: a generation names one slab, from which `Slot::cached_ptr` requires the block to be. None
-        // has been freed since, so a slot still owns it, and the caller has borrowed that slot.
-        (self.generation == slab.generation()).then(|| unsafe { Entry::new(block) })
-    }
-}
 
 /// A tag of 16 bits, an entry's address and two flags; or zero. Dropping a full slot leaks.
 #[derive(Default)]
@@ -222,13 +189,6 @@ impl Slot {
         // SAFETY: a full slot owns a whole entry, which is changed or freed only through `&mut self`
         // or `self`. A slot is not `Sync`, so no other thread shares this borrow.
         unsafe { Entry::new(self.block()) }
-    }
-
-    /// # Safety
-    /// The slot must be empty, or its block be from `slab`.
-    #[inline(always)]
-    pub unsafe fn cached_ptr(&self, slab: &Slab) -> CachedPtr {
-        CachedPtr { address: self.address(), generation: slab.generation() }
     }
 
     #[inline]
