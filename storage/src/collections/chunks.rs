@@ -63,21 +63,3 @@ pub fn relocate<T: Clone>(chunk: &mut Arc<T>) -> Option<&mut T> {
     *chunk = Arc::new(Arc::get_mut(chunk)?.clone());
     Arc::get_mut(chunk)
 }
-
-/// One of two iterators, for collections with two encodings.
-pub enum Either<A, B> {
-    Small(A),
-    Large(B),
-}
-
-impl<A: Iterator, B: Iterator<Item = A::Item>> Iterator for Either<A, B> {
-    type Item = A::Item;
-
-    #[inline]
-    fn next(&mut self) -> Option<A::Item> {
-        match self {
-            Self::Small(items) => items.next(),
-            Self::Large(items) => items.next(),
-        }
-    }
-}

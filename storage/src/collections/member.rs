@@ -1,5 +1,8 @@
 //! Members as callers see them, whether stored as text or as a number.
 
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use std::hash::Hasher;
 use std::ops::Deref;
 
 /// A member's bytes, borrowed from its collection or spelled out from a stored integer.
@@ -75,4 +78,35 @@ impl<'a> Hashed<'a> {
     pub fn hash(&mut self) -> u32 {
         *self.hash.get_or_insert_with(|| super::index::short_hash(&self.bytes))
     }
+
+    /// The member with its hash computed, so that a [`MemberMap`] and later tables all reuse it.
+    #[inline]
+    pub fn with_hash(mut self) -> Self {
+        self.hash();
+        self
+    }
+}
+
+impl PartialEq for Hashed<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        *self.bytes == *other.bytes
+    }
+}
+
+impl Eq for Hashed<'_> {}
+
+impl std::hash::Hash for Hashed<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u32(self.hash.unwrap_or_else(|| super::index::short_hash(&self.bytes)));
+    }
+}
+
+/// A scratch map for set algebra, in order of insertion. A member's own hash is already keyed with
+/// a secret, so the map's hasher only has to spread its 32 bits over 64.
+pub type MemberMap<'a, T> = IndexMap<Hashed<'a>, T, FxBuildHasher>;
+
+pub fn member_map<'a, T>(capacity: usize) -> MemberMap<'a, T> {
+    MemberMap::with_capacity_and_hasher(capacity, FxBuildHasher)
 }

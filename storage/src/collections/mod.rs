@@ -8,7 +8,6 @@
 
 mod arena;
 mod chunks;
-mod gather;
 mod hash;
 mod index;
 mod limits;

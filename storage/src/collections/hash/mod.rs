@@ -9,7 +9,6 @@ mod small;
 #[cfg(test)]
 mod tests;
 
-use super::chunks::Either;
 use super::index::short_hash;
 use super::packed::Packed;
 use super::table::Table;
@@ -17,6 +16,7 @@ use super::{End, Limits, SortedSet, sample};
 use crate::Random;
 use crate::prefetch::PrefetchMember;
 use crate::value_type::ValueType;
+use either::Either;
 use large::Large;
 use std::ops::Bound;
 use triomphe::Arc;
@@ -72,9 +72,9 @@ impl Hash {
 
     pub fn iter(&self) -> impl Iterator<Item = Field<'_>> {
         match &self.0 {
-            Form::Small(packed) => Either::Small(small::fields(packed).map(|(_, field)| field)),
+            Form::Small(packed) => Either::Left(small::fields(packed).map(|(_, field)| field)),
             Form::Large(large) => {
-                Either::Large(large.table.iter().map(|(_, pair)| large.field(pair)))
+                Either::Right(large.table.iter().map(|(_, pair)| large.field(pair)))
             }
         }
     }
@@ -223,8 +223,8 @@ impl Hash {
     /// Independent picks without end, unless the hash is empty.
     pub fn picks(&self, random: &mut Random) -> impl Iterator<Item = Field<'_>> {
         match &self.0 {
-            Form::Small(_) => Either::Small(sample::repeat(self.iter(), random)),
-            Form::Large(_) => Either::Large(std::iter::from_fn(|| self.random(random))),
+            Form::Small(_) => Either::Left(sample::repeat(self.iter(), random)),
+            Form::Large(_) => Either::Right(std::iter::from_fn(|| self.random(random))),
         }
     }
 

@@ -5,8 +5,8 @@
 //! deadline, or nothing. Fields with deadlines then come first, soonest first, as Redis shows them.
 
 use super::{Field, pairs};
-use crate::collections::chunks::Either;
 use crate::collections::packed::Packed;
+use either::Either;
 use std::ops::Range;
 
 pub const TIMED: usize = 1;
@@ -22,8 +22,8 @@ fn timed((span, [name, value, time]): (Range<usize>, [&[u8]; 3])) -> (Range<usiz
 /// Each field, with the span it fills.
 pub fn fields(packed: &Packed) -> impl Iterator<Item = (Range<usize>, Field<'_>)> {
     match packed.tag() {
-        TIMED => Either::Large(packed.records().map(timed)),
-        _ => Either::Small(pairs::records(packed).map(plain)),
+        TIMED => Either::Right(packed.records().map(timed)),
+        _ => Either::Left(pairs::records(packed).map(plain)),
     }
 }
 

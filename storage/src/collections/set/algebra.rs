@@ -4,8 +4,7 @@
 //! the hash space alike, so walking one probes another a segment at a time, from the cache.
 
 use super::{Form, Set};
-use crate::collections::gather::Gather;
-use crate::collections::member::Hashed;
+use crate::collections::member::{Hashed, member_map};
 use crate::collections::{Limits, Source, sorted_set};
 use crate::value_type::ValueType;
 use triomphe::Arc;
@@ -62,9 +61,13 @@ impl Set {
     }
 
     pub fn union<'a>(sets: &[&'a Set]) -> Members<'a> {
-        let mut all = Gather::with_capacity(sets.iter().map(|set| set.len()).max().unwrap_or(0));
-        sets.iter().flat_map(|set| set.hashed()).for_each(|member| _ = all.add(member, ()));
-        let mut members: Vec<_> = all.entries.into_iter().map(|(member, ())| member).collect();
+        let mut all = member_map(sets.iter().map(|set| set.len()).max().unwrap_or(0));
+        for set in sets {
+            for member in set.hashed() {
+                all.insert(member.with_hash(), ());
+            }
+        }
+        let mut members: Vec<_> = all.into_keys().collect();
         // Redis gathers integers in an intset, so users see them ascending.
         if sets.iter().all(|set| set.encoding() == "intset") {
             members.sort_by_cached_key(|member| super::as_integer(&member.bytes));

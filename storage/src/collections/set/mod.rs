@@ -9,7 +9,6 @@ mod tests;
 
 pub use algebra::Members;
 
-use super::chunks::Either;
 use super::index::short_hash;
 use super::member::{Hashed, as_integer};
 use super::packed::Packed;
@@ -18,6 +17,7 @@ use super::{Limits, Member, sample};
 use crate::Random;
 use crate::prefetch::PrefetchMember;
 use crate::value_type::ValueType;
+use either::Either;
 use triomphe::Arc;
 
 /// The tag of packed text. Lower tags are widths of integers.
@@ -40,9 +40,9 @@ impl Default for Set {
 
 fn packed_members(packed: &Packed) -> impl Iterator<Item = Member<'_>> {
     if packed.tag() == TEXT {
-        Either::Large(packed.records().map(|(_, [member])| member.into()))
+        Either::Right(packed.records().map(|(_, [member])| member.into()))
     } else {
-        Either::Small((0..packed.count()).map(|position| integers::get(packed, position).into()))
+        Either::Left((0..packed.count()).map(|position| integers::get(packed, position).into()))
     }
 }
 
@@ -104,10 +104,10 @@ impl Set {
     pub(super) fn hashed(&self) -> impl Iterator<Item = Hashed<'_>> {
         match &self.0 {
             Form::Small(packed) => {
-                Either::Small(packed_members(packed).map(|m| Hashed::new(m, None)))
+                Either::Left(packed_members(packed).map(|m| Hashed::new(m, None)))
             }
             Form::Large(table) => {
-                Either::Large(table.iter().map(|(hash, [m])| Hashed::new(m.into(), Some(hash))))
+                Either::Right(table.iter().map(|(hash, [m])| Hashed::new(m.into(), Some(hash))))
             }
         }
     }
@@ -217,8 +217,8 @@ impl Set {
     /// Independent picks without end, unless the set is empty.
     pub fn picks(&self, random: &mut Random) -> impl Iterator<Item = Member<'_>> {
         match &self.0 {
-            Form::Small(_) => Either::Small(sample::repeat(self.iter(), random)),
-            Form::Large(_) => Either::Large(std::iter::from_fn(|| self.random(random))),
+            Form::Small(_) => Either::Left(sample::repeat(self.iter(), random)),
+            Form::Large(_) => Either::Right(std::iter::from_fn(|| self.random(random))),
         }
     }
 

@@ -5,11 +5,11 @@
 
 use super::tree::Tree;
 use super::{Form, SortedSet, order, small};
-use crate::collections::chunks::Either;
-use crate::collections::gather::Gather;
-use crate::collections::member::Hashed;
+use crate::collections::member::{Hashed, member_map};
 use crate::collections::packed::Packed;
 use crate::collections::{Limits, Set};
+use either::Either;
+use indexmap::map::Entry;
 use triomphe::Arc;
 
 /// An input. The members of a plain set score 1.
@@ -29,8 +29,8 @@ impl<'a> Source<'a> {
 
     fn entries(self) -> impl Iterator<Item = (Hashed<'a>, f64)> {
         match self {
-            Self::Set(set) => Either::Small(set.hashed().map(|member| (member, 1.0))),
-            Self::Sorted(set) => Either::Large(set.hashed()),
+            Self::Set(set) => Either::Left(set.hashed().map(|member| (member, 1.0))),
+            Self::Sorted(set) => Either::Right(set.hashed()),
         }
     }
 
@@ -84,9 +84,11 @@ impl<'a> Ranking<'a> {
 
     pub(super) fn of_pairs(pairs: impl IntoIterator<Item = (&'a [u8], f64)>) -> Self {
         let pairs = pairs.into_iter();
-        let mut distinct = Gather::with_capacity(pairs.size_hint().0);
-        pairs.for_each(|(member, score)| _ = distinct.add(Hashed::new(member.into(), None), score));
-        Self::sort(distinct.entries)
+        let mut distinct = member_map(pairs.size_hint().0);
+        for (member, score) in pairs {
+            distinct.entry(Hashed::new(member.into(), None).with_hash()).or_insert(score);
+        }
+        Self::sort(distinct.into_iter().collect())
     }
 
     pub fn len(&self) -> usize {
@@ -144,16 +146,21 @@ impl SortedSet {
     /// Each input comes with its weight.
     pub fn union<'a>(inputs: &[(Source<'a>, f64)], aggregate: Aggregate) -> Ranking<'a> {
         let inputs = smallest_first(inputs);
-        let mut all = Gather::with_capacity(inputs.last().map_or(0, |(source, _)| source.len()));
+        let mut all = member_map(inputs.last().map_or(0, |(source, _)| source.len()));
         for (source, weight) in inputs {
             for (member, score) in source.entries() {
                 let score = or_zero(aggregate.weigh(score, weight));
-                if let Some(total) = all.add(member, score) {
-                    *total = aggregate.combine(*total, score);
+                match all.entry(member.with_hash()) {
+                    Entry::Occupied(mut total) => {
+                        *total.get_mut() = aggregate.combine(*total.get(), score)
+                    }
+                    Entry::Vacant(vacant) => {
+                        vacant.insert(score);
+                    }
                 }
             }
         }
-        Ranking::sort(all.entries)
+        Ranking::sort(all.into_iter().collect())
     }
 
     /// Each input comes with its weight.
@@ -179,17 +186,16 @@ pub fn difference<'a>(sources: &[Source<'a>]) -> impl Iterator<Item = (Hashed<'a
     // Probing many small inputs for each member would be quadratic, so those are joined first.
     let (small, large): (Vec<Source>, Vec<Source>) =
         others.iter().partition(|other| others.len() > 4 && other.len() < sources[0].len() / 4);
-    let mut joined = (!small.is_empty()).then(|| Gather::with_capacity(0));
-    if let Some(joined) = &mut joined {
-        small
-            .into_iter()
-            .flat_map(Source::entries)
-            .for_each(|(member, _)| _ = joined.add(member, ()));
+    let mut joined = member_map(0);
+    for (member, _) in small.into_iter().flat_map(Source::entries) {
+        joined.insert(member.with_hash(), ());
     }
     first.into_iter().flat_map(Source::entries).filter_map(move |(mut member, score)| {
-        let elsewhere =
-            joined.as_ref().is_some_and(|joined| joined.position(&mut member).is_some())
-                || large.iter().any(|other| other.score(&mut member).is_some());
+        if !joined.is_empty() {
+            member = member.with_hash();
+        }
+        let elsewhere = joined.contains_key(&member)
+            || large.iter().any(|other| other.score(&mut member).is_some());
         (!elsewhere).then_some((member, score))
     })
 }

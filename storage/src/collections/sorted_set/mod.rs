@@ -15,7 +15,6 @@ mod tree;
 pub(super) use algebra::difference;
 pub use algebra::{Aggregate, Ranking, Source};
 
-use super::chunks::Either;
 use super::index::short_hash;
 use super::member::Hashed;
 use super::packed::Packed;
@@ -23,6 +22,7 @@ use super::{End, Limits, sample};
 use crate::Random;
 use crate::prefetch::PrefetchMember;
 use crate::value_type::ValueType;
+use either::Either;
 use range::Entries;
 use std::cmp::Ordering;
 use std::ops::{Bound, Range};
@@ -189,11 +189,11 @@ impl SortedSet {
 
     fn hashed(&self) -> impl Iterator<Item = (Hashed<'_>, f64)> {
         match &self.0 {
-            Form::Small(packed) => Either::Small(
+            Form::Small(packed) => Either::Left(
                 small::entries(packed)
                     .map(|(member, score)| (Hashed::new(member.into(), None), score)),
             ),
-            Form::Large(tree) => Either::Large(tree.hashed()),
+            Form::Large(tree) => Either::Right(tree.hashed()),
         }
     }
 
@@ -300,8 +300,8 @@ impl SortedSet {
     /// Independent picks without end, unless the set is empty.
     pub fn picks(&self, random: &mut Random) -> impl Iterator<Item = (&[u8], f64)> {
         match &self.0 {
-            Form::Small(packed) => Either::Small(sample::repeat(small::entries(packed), random)),
-            Form::Large(_) => Either::Large(std::iter::from_fn(|| self.random(random))),
+            Form::Small(packed) => Either::Left(sample::repeat(small::entries(packed), random)),
+            Form::Large(_) => Either::Right(std::iter::from_fn(|| self.random(random))),
         }
     }
 
