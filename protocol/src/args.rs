@@ -122,7 +122,9 @@ impl ArgBuffer {
 
 impl<T: AsRef<[u8]>> Extend<T> for ArgBuffer {
     fn extend<I: IntoIterator<Item = T>>(&mut self, arguments: I) {
-        arguments.into_iter().for_each(|argument| self.push(argument.as_ref()));
+        for argument in arguments {
+            self.push(argument.as_ref());
+        }
     }
 }
 

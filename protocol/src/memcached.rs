@@ -32,7 +32,7 @@ pub enum Frame {
         end: usize,
         reply: &'static str,
     },
-    /// Send this, and close.
+    /// The caller must send this, and close the connection.
     Fatal(&'static [u8]),
     Incomplete,
 }
@@ -76,7 +76,7 @@ pub fn parse(input: &[u8], start: usize, max_item: usize, spans: &mut Vec<Span>)
             return Frame::Refused { end, reply: "ERROR\r\n" };
         }
         (b"ms", _) => words.get(2).and_then(number::<i32>),
-        // A browser can be made to send a request to any port.
+        // HTTP is refused, because a web page can make a browser send a request to any port.
         (_, count @ 1..) if words[count - 1].starts_with(b"HTTP/") => return Frame::Fatal(b""),
         _ => return Frame::Request { end },
     };
@@ -121,7 +121,9 @@ mod tests {
     #[test]
     fn a_request_is_incomplete_until_its_last_byte() {
         let request = b"set  key 1 2 4 noreply\r\na\r\nb\r\n";
-        (0..request.len()).for_each(|cut| assert_eq!(request_length(&request[..cut], 9), None));
+        for cut in 0..request.len() {
+            assert_eq!(request_length(&request[..cut], 9), None);
+        }
         let mut spans = Vec::new();
         assert_eq!(parse(request, 0, 9, &mut spans), Frame::Request { end: request.len() });
         let words = crate::Args::new(request, &spans);

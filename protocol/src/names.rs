@@ -1,6 +1,6 @@
 //! A list of byte strings in one buffer.
 
-/// Keys or fields that the server has gathered. Unlike a request's, their total size has no limit.
+/// Keys or fields that the server has collected. Unlike a request's, their total size has no limit.
 #[derive(Clone, Debug, Default)]
 pub struct Names {
     bytes: Vec<u8>,

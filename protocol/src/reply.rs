@@ -1,7 +1,7 @@
 //! Writes replies in RESP2 or RESP3.
 //!
 //! Invariant: a reply stops growing by more than a few bytes a call once it has passed its limit,
-//! so that one request cannot spend gigabytes before anybody looks.
+//! so that one request cannot spend gigabytes before its size is checked.
 
 use ostraca_text::{FloatBuffer, format_f64};
 
@@ -171,7 +171,9 @@ impl Reply {
     /// An array of bulk strings.
     pub fn bulks(&mut self, items: impl ExactSizeIterator<Item = impl AsRef<[u8]>>) {
         self.array(items.len());
-        items.for_each(|item| self.bulk(item));
+        for item in items {
+            self.bulk(item);
+        }
     }
 
     pub fn double(&mut self, number: f64) {
@@ -247,17 +249,19 @@ impl Reply {
     }
 }
 
-/// Appends a command as a client, a log or a primary would send it.
+/// Appends a command in the form that clients, the AOF and replication use.
 #[inline]
 pub fn encode_command(out: &mut Vec<u8>, words: impl ExactSizeIterator<Item = impl AsRef<[u8]>>) {
     header(out, b'*', words.len());
-    words.for_each(|word| bulk(out, word.as_ref()));
+    for word in words {
+        bulk(out, word.as_ref());
+    }
 }
 
 #[inline(always)]
 fn bulk(out: &mut Vec<u8>, contents: &[u8]) {
     if contents.len() >= 100 {
-        // One allocation, of no more than a huge value needs.
+        // Reserving first takes one allocation, and does not double the buffer for a huge value.
         out.reserve(contents.len() + 32);
     }
     header(out, b'$', contents.len());
@@ -265,7 +269,7 @@ fn bulk(out: &mut Vec<u8>, contents: &[u8]) {
     out.extend_from_slice(b"\r\n");
 }
 
-#[inline(always)]
+#[inline]
 fn header(out: &mut Vec<u8>, marker: u8, number: usize) {
     let small = number as u8;
     match number {

@@ -57,7 +57,7 @@ pub enum Parsed {
 }
 
 /// Parses the request at `input[start..]`. Only [`Parsed::Array`] adds to `spans`.
-#[inline(always)]
+#[inline]
 pub fn parse(
     input: &[u8],
     start: usize,
@@ -70,9 +70,9 @@ pub fn parse(
     parse_any(input, start, limits, spans)
 }
 
-/// The usual request, which is within every limit: whole, and with fewer than ten arguments of
-/// under a thousand bytes. Returns its end.
-#[inline(always)]
+/// The fast path, for a complete request with fewer than ten arguments of under a thousand bytes
+/// each, which is within every limit. Returns the request's end.
+#[inline]
 fn parse_plain(input: &[u8], start: usize, spans: &mut Vec<Span>) -> Option<usize> {
     let &[b'*', count @ b'1'..=b'9', b'\r', _] = input.get(start..)?.first_chunk()? else {
         return None;
@@ -102,7 +102,7 @@ pub fn parse_plain_arguments(
     Some(at)
 }
 
-/// One such argument, and its end.
+/// Parses one complete argument of under a thousand bytes. Returns it and its end.
 #[inline(always)]
 pub fn parse_plain_argument(input: &[u8], at: usize) -> Option<(Span, usize)> {
     let digit = |byte: u8| usize::from(byte - b'0');

@@ -1,7 +1,7 @@
 //! Comparison of keys and members.
 
 /// Most keys are short enough for a call to `memcmp` to cost more than the comparison.
-#[inline(always)]
+#[inline]
 pub fn are_equal(one: &[u8], other: &[u8]) -> bool {
     fn ends_match<const N: usize>(one: &[u8], other: &[u8]) -> bool {
         (one.first_chunk::<N>() == other.first_chunk())

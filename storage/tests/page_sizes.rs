@@ -73,13 +73,19 @@ fn fill_and_empty_a_table() {
     let (removed, kept): (Vec<_>, Vec<_>) = (0..KEYS).partition(|it| it / RUN % 5 < 3);
     // The second pass runs on pages that the first released.
     for _ in 0..2 {
-        (0..KEYS).for_each(|number| insert(&mut table, number));
+        for number in 0..KEYS {
+            insert(&mut table, number);
+        }
         let entry_bytes = table.entry_bytes();
-        removed.iter().for_each(|number| remove(&mut table, *number));
+        for number in removed.iter() {
+            remove(&mut table, *number);
+        }
         memory::release_spares();
         assert_eq!(kept.iter().filter(|number| !is_intact(&table, **number)).count(), 0);
 
-        kept.iter().for_each(|number| remove(&mut table, *number));
+        for number in kept.iter() {
+            remove(&mut table, *number);
+        }
         memory::release_spares();
         let released = RELEASED_BYTES.swap(0, Relaxed);
         assert!(released >= entry_bytes, "{released} of {entry_bytes} bytes were released");

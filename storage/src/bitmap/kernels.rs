@@ -26,7 +26,7 @@ pub enum Operator {
 }
 
 /// Gives `visit` the block that starts `at`, padded with zeros.
-#[inline(always)]
+#[inline]
 fn load(source: &[u8], at: usize, visit: impl FnOnce(Block)) {
     let rest = source.get(at..).unwrap_or_default();
     match rest.first_chunk() {
@@ -42,7 +42,7 @@ fn padded(bytes: &[u8]) -> Block {
     block
 }
 
-#[inline(always)]
+#[inline]
 fn fold(mut result: Block, sources: &[&[u8]], at: usize, step: impl Fn(u8, u8) -> u8) -> Block {
     for source in sources {
         load(source, at, |block| {
@@ -54,7 +54,7 @@ fn fold(mut result: Block, sources: &[&[u8]], at: usize, step: impl Fn(u8, u8) -
     result
 }
 
-#[inline(always)]
+#[inline]
 fn exactly_one(sources: &[&[u8]], at: usize) -> Block {
     let (mut any, mut once) = ([0; BLOCK], [0; BLOCK]);
     for source in sources {

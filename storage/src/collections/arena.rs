@@ -76,7 +76,7 @@ impl Arena {
         })
     }
 
-    /// Fetches as much as a short record takes, which may lie across two cache lines.
+    /// Prefetches as much as a short record takes, which may lie across two cache lines.
     #[inline]
     pub fn prefetch(&self, offset: u32) {
         for at in [offset as usize, offset as usize + 23] {
@@ -96,7 +96,7 @@ impl Arena {
         fits
     }
 
-    /// Gives up a record of `width` elements.
+    /// Marks a record of `width` elements as garbage.
     pub fn release(&mut self, offset: u32, width: usize) {
         let mut at = offset as usize;
         for _ in 0..width {

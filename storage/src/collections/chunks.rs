@@ -38,10 +38,12 @@ pub fn estimate(count: usize, weigh: impl Fn(usize) -> usize) -> usize {
 pub const LARGEST_MOVED: usize = 128 * 1024;
 
 /// Visits the few chunks of `count` that start at `cursor`. Returns the next cursor, or 0.
-pub fn defragment(count: usize, cursor: u64, visit: impl FnMut(usize)) -> u64 {
+pub fn defragment(count: usize, cursor: u64, mut visit: impl FnMut(usize)) -> u64 {
     let start = cursor.min(count as u64) as usize;
     let end = count.min(start + 8);
-    (start..end).for_each(visit);
+    for index in start..end {
+        visit(index);
+    }
     if end == count { 0 } else { end as u64 }
 }
 

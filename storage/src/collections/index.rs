@@ -23,9 +23,9 @@ const MERGE_AT: usize = 256;
 const DEEPEST: u32 = 24;
 const VACANT: Slot = Slot { hash: 0, value: u32::MAX };
 
-/// The part of the process-wide hash that collections keep, bent so that low hashes are twice as
-/// common as high ones. Equally filled segments would all grow at once, and leave the allocator's
-/// size classes half empty behind them.
+/// The part of the process-wide hash that collections keep, skewed so that low hashes are twice as
+/// common as high ones. Otherwise the segments would fill equally, all grow at once, and leave the
+/// allocator's size classes half empty behind them.
 #[inline]
 pub fn short_hash(bytes: &[u8]) -> u32 {
     let even = crate::hash(bytes) >> 32;
@@ -88,7 +88,8 @@ impl<S: Store> Segment<S> {
         1 << (32 - self.depth)
     }
 
-    /// Scrambled, since a segment's hashes share their leading bits and may arrive in order.
+    /// The first slot to probe. The hash is scrambled, since a segment's hashes share their leading
+    /// bits and may arrive in order.
     #[inline]
     fn home(&self, hash: u32) -> usize {
         ((u64::from(hash.wrapping_mul(0x9E37_79B1)) * self.slots.len() as u64) >> 32) as usize
@@ -149,7 +150,9 @@ impl<S: Store> Segment<S> {
     fn refit(&mut self) {
         let old = std::mem::replace(&mut self.slots, vacant_slots(self.len));
         self.len = 0;
-        old.iter().filter(|slot| slot.is_used()).for_each(|&slot| self.put(slot));
+        for &slot in old.iter().filter(|slot| slot.is_used()) {
+            self.put(slot);
+        }
     }
 
     fn used(&self) -> impl Iterator<Item = Slot> {
@@ -166,7 +169,9 @@ impl<S: Store> Segment<S> {
             self.len += slots.len();
             self.refit();
         }
-        slots.into_iter().for_each(|slot| self.put(slot));
+        for slot in slots {
+            self.put(slot);
+        }
     }
 
     /// Rebuilds the store with only what the slots refer to.
@@ -187,7 +192,7 @@ pub struct Index<S> {
 }
 
 impl<S: Store> Index<S> {
-    /// For a number of entries that the caller is about to insert.
+    /// An index sized for the entries that the caller is about to insert.
     pub fn with_capacity(entries: usize) -> Self {
         // The first segment is the fullest, with half as many again as the mean.
         let count =
@@ -363,7 +368,7 @@ impl<S: Store> Index<S> {
             let segment = self.segment(start as u32);
             let width = (wanted * segment.span()).div_ceil(segment.len.max(1) as u64);
             let end = (start + width).min(u64::from(segment.first_hash) + segment.span());
-            // Charging for empty ranges too bounds the work.
+            // An empty range also counts towards `count`, which bounds the work of one call.
             wanted -= 1;
             let due = segment.used().filter(|slot| (start..end).contains(&slot.hash.into()));
             let found = due.map(|slot| visit(&segment.store, slot)).count() as u64;

@@ -5,7 +5,7 @@ use rustc_hash::FxBuildHasher;
 use std::hash::Hasher;
 use std::ops::Deref;
 
-/// A member's bytes, borrowed from its collection or spelled out from a stored integer.
+/// A member's bytes, borrowed from its collection or formatted from a stored integer.
 #[derive(Clone, Copy, Debug)]
 pub struct Member<'a>(Form<'a>);
 
@@ -106,6 +106,12 @@ impl std::hash::Hash for Hashed<'_> {
 /// A scratch map for set algebra, in order of insertion. A member's own hash is already keyed with
 /// a secret, so the map's hasher only has to spread its 32 bits over 64.
 pub type MemberMap<'a, T> = IndexMap<Hashed<'a>, T, FxBuildHasher>;
+
+/// How many members to expect in the union of inputs of these sizes. Two inputs never outgrow it.
+pub fn union_capacity(sizes: impl Iterator<Item = usize> + Clone) -> usize {
+    let largest = sizes.clone().max().unwrap_or(0);
+    sizes.sum::<usize>().min(2 * largest)
+}
 
 pub fn member_map<'a, T>(capacity: usize) -> MemberMap<'a, T> {
     MemberMap::with_capacity_and_hasher(capacity, FxBuildHasher)

@@ -4,7 +4,8 @@
 //! copied whole. A large one is reference-counted chunks, so cloning it is O(1) and a write
 //! copies only the chunks it touches and, once, the list of them.
 //!
-//! Nothing here reads a clock, or removes a key: an emptied collection is its owner's to drop.
+//! Nothing here reads a clock, or removes a key: the caller removes a collection that has become
+//! empty.
 
 mod arena;
 mod chunks;

@@ -15,7 +15,7 @@ use std::ops::Range;
 
 pub const HEADER: usize = 8;
 const COUNT_BITS: u32 = 28;
-/// Whatever the settings say. It also keeps the count within its bits.
+/// A hard limit, whatever the settings say. It also keeps the count within its 28 bits.
 const LARGEST_PAYLOAD: usize = (1 << COUNT_BITS) - 1;
 
 #[derive(Clone, Default)]
@@ -179,7 +179,7 @@ pub fn is_keyed(record: &[&[u8]], key: &[u8]) -> bool {
     record[0].last() == key.last() && record[0] == key
 }
 
-/// How many bytes spell this length.
+/// How many bytes this length takes when encoded.
 #[inline]
 pub fn length_size(length: usize) -> usize {
     if length < 128 { 1 } else { length.ilog2() as usize / 7 + 1 }
@@ -231,7 +231,9 @@ pub fn read_element<'a>(source: &'a [u8], at: &mut usize) -> &'a [u8] {
 impl PrefetchMember for Packed {
     #[inline]
     fn prefetch_member(&self, _: u32, _: u8) -> bool {
-        self.0.iter().step_by(64).take(2).for_each(prefetch);
+        for byte in self.0.iter().step_by(64).take(2) {
+            prefetch(byte);
+        }
         false
     }
 }

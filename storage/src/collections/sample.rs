@@ -14,7 +14,9 @@ pub fn choose<T>(items: impl Iterator<Item = T>, count: usize, random: &mut Rand
     let mut items: Vec<T> = items.collect();
     let len = items.len();
     if count < len {
-        (0..count).for_each(|place| items.swap(place, random.usize(place..len)));
+        for place in 0..count {
+            items.swap(place, random.usize(place..len));
+        }
         items.truncate(count);
     }
     items
@@ -30,7 +32,7 @@ pub fn draw<T, I: Hash + Eq>(
     std::iter::repeat_with(pick).filter(|item| seen.insert(identity(item))).take(count).collect()
 }
 
-/// Independent picks without end, or none if there are no items.
+/// An endless series of random items, which may repeat. Empty if there are no items.
 pub fn repeat<T: Copy>(
     items: impl Iterator<Item = T>,
     random: &mut Random,

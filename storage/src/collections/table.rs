@@ -47,7 +47,7 @@ impl<const N: usize> Segment<Records<N>> {
 pub struct Table<const N: usize>(Index<Records<N>>);
 
 impl<const N: usize> Table<N> {
-    /// For a number of records that the caller is about to insert.
+    /// A table sized for the records that the caller is about to insert.
     pub fn with_capacity(records: usize) -> Self {
         Self(Index::with_capacity(records))
     }

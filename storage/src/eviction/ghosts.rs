@@ -1,4 +1,5 @@
-//! How much recently evicted keys had been used, in two bytes a key.
+//! Ghost entries: how often each recently evicted key had been used, in two bytes a key. A key that
+//! is written again starts from that weight.
 //!
 //! Invariant: it is only a hint. A newer ghost overwrites an older one, and about one key in a
 //! thousand is mistaken for a ghost.
@@ -19,7 +20,7 @@ impl Ghosts {
     /// The slots for each key in the cache.
     const SLOTS_PER_KEY: usize = 2;
 
-    /// Starts afresh if the cache has grown or shrunk far from the size that this was made for.
+    /// Forgets every ghost and resizes, if the number of keys has halved or doubled.
     pub fn fit(&mut self, keys: usize) {
         let wanted = (keys * Self::SLOTS_PER_KEY).div_ceil(BLOCK);
         if !(wanted.div_ceil(2)..=wanted * 2).contains(&self.blocks.len()) {
@@ -31,7 +32,8 @@ impl Ghosts {
         size_of_val(&*self.blocks) + self.allocated * size_of::<[u16; BLOCK]>()
     }
 
-    /// A block, and a slot in it. They lie in order of hash, as the keys do that eviction passes.
+    /// A block, and a slot in it. Slots are in hash order, like eviction's walk over the keys, so
+    /// consecutive victims touch nearby memory.
     #[inline]
     fn place(&self, hash: u64) -> (usize, usize) {
         let slot = ((u128::from(hash) * (self.blocks.len() * BLOCK) as u128) >> 64) as usize;

@@ -1,4 +1,5 @@
-//! The parts of `allkeys-adaptive` that need no server: what it learns, and whom it remembers.
+//! The parts of `allkeys-adaptive` that need no server: its model of reuse, and its record of
+//! recently evicted keys.
 
 mod ghosts;
 mod model;

@@ -6,9 +6,10 @@
 //!
 //! Time is the bytes that have passed through the cache, so nothing depends on the speed of the
 //! traffic. Keys fall into cells by weight and age. A cell's *density* is its hits over its
-//! population, which a census samples. A key is worth the best density that it can average from
-//! its own cell into older ones, divided by its size. Under skewed traffic that favours frequency,
-//! under recent traffic youth, and in a loop the keys whose turn comes next.
+//! population, which is estimated from a random sample of keys, the *census*. A key is worth the
+//! best density that it can average from its own cell into older ones, divided by its size. Under
+//! skewed traffic that favours frequency, under recent traffic youth, and in a loop the keys whose
+//! turn comes next.
 //!
 //! Invariant: all of it is a hint, so threads share it through relaxed atomics.
 
@@ -19,26 +20,27 @@ pub(super) const WEIGHT_BITS: u32 = 6;
 pub(super) const WEIGHT: u32 = (1 << WEIGHT_BITS) - 1;
 /// What one use adds to a weight.
 const USE: u32 = 4;
-/// A scout is kept until [`SCOUT_AGE`] whatever it seems worth, or nothing would be learned about
-/// the ages that other keys do not reach.
+/// Marks a *scout*: one of a few keys that are kept until [`SCOUT_AGE`] whatever they seem worth.
+/// Without them, the model would learn nothing about ages that other keys do not reach.
 const SCOUT: u32 = 1 << WEIGHT_BITS;
 const ONE_SCOUT_IN: u64 = 128;
 const SCOUT_AGE: u32 = 4 * TURNOVER;
 const TICK_SHIFT: u32 = WEIGHT_BITS + 1;
 const TICKS: u32 = (1 << (24 - TICK_SHIFT)) - 1;
 
-/// The ticks in which as many bytes pass through the cache as it holds.
+/// One *turnover*: the ticks in which as many bytes pass through the cache as it holds.
 const TURNOVER: u32 = 256;
 /// The age at which a weight counts half.
 const HALF_LIFE: u32 = 8 * TURNOVER;
 const TICKS_PER_LESSON: u32 = 8;
-/// What each lesson leaves of the evidence before it.
+/// Each update of the model multiplies the earlier counts by this.
 const RETAINED: f32 = 0.95;
-/// How many keys of the census the assumption counts for that the young and frequent are better.
+/// The strength, in sampled keys, of the prior belief that young and frequently used keys get more
+/// hits.
 const PRIOR_KEYS: f32 = 16.0;
 
 const CLASSES: usize = 8;
-/// Four for each doubling of the age, up to 64 turnovers.
+/// There are four age classes for each doubling of the age, up to 64 turnovers.
 const AGES: usize = 48;
 const CELLS: usize = CLASSES * AGES;
 
@@ -65,7 +67,7 @@ fn faded(usage: u32, age: u32) -> u32 {
     ((usage & WEIGHT) * HALF_LIFE + (HALF_LIFE + age) / 2) / (HALF_LIFE + age)
 }
 
-/// What one thread has seen, ever. Only that thread writes it.
+/// One thread's running counts of hits and sampled keys. Only that thread writes them.
 pub struct Tally {
     hits: [AtomicU32; CELLS],
     census: [AtomicU32; CELLS],
@@ -82,7 +84,7 @@ fn increment(count: &AtomicU32) {
     count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
 }
 
-/// A fading sum of one count of all tallies.
+/// One count, summed over all threads' tallies, with exponential decay.
 #[derive(Clone, Copy, Default)]
 struct Evidence {
     taken: u32,
@@ -174,7 +176,7 @@ impl Model {
         f32::from_bits(self.coldness[cell(usage, age)].load(Relaxed)) * size as f32
     }
 
-    /// Lets the time pass in which `bytes` went through a cache of `capacity`.
+    /// Advances the model's clock, after `bytes` were written to a cache of `capacity` bytes.
     pub fn advance<'a>(
         &self,
         bytes: usize,

@@ -21,7 +21,7 @@ const FINEST: u32 = 26;
 struct Axis(f64);
 
 const LONGITUDE: Axis = Axis(180.0);
-/// As far as the web's Mercator maps go.
+/// Latitudes end where Web Mercator maps do.
 const LATITUDE: Axis = Axis(85.051_128_78);
 
 impl Axis {
@@ -83,7 +83,7 @@ impl Point {
 
     /// The middle of the smallest cell. Any score names one.
     pub fn from_score(score: f64) -> Self {
-        // As C converts on x86-64.
+        // The conversion follows C's on x86-64, so that any score gives Redis's result.
         let bits = match score {
             ..0.0 => score as i64 as u64,
             18_446_744_073_709_551_616.0.. => 0,
@@ -95,7 +95,8 @@ impl Point {
         }
     }
 
-    /// The standard text, whose latitudes run to the poles. There are no bits for its last letter.
+    /// The standard geohash, whose latitudes run to the poles. There are no bits for its last
+    /// letter.
     pub fn geohash(self) -> [u8; 11] {
         let bits = self.bits(Axis(90.0)) >> 2 << 5;
         std::array::from_fn(|i| {
@@ -108,7 +109,7 @@ impl Point {
             * (other.latitude * RADIANS_PER_DEGREE - self.latitude * RADIANS_PER_DEGREE).abs()
     }
 
-    /// By the haversine formula.
+    /// The distance by the haversine formula.
     pub fn meters_to(self, other: Point) -> f64 {
         let half_sine = |from: f64, to: f64| {
             ((to * RADIANS_PER_DEGREE - from * RADIANS_PER_DEGREE) / 2.0).sin()

@@ -23,7 +23,7 @@ pub fn hash(bytes: &[u8]) -> u64 {
 pub const HASH_BATCH: usize = 8;
 
 /// The [`hash`] of each key. Keys of about one length share vector instructions.
-#[inline(always)]
+#[inline]
 pub fn hash_batch(keys: &[&[u8]; HASH_BATCH]) -> [u64; HASH_BATCH] {
     #[cfg(target_arch = "x86_64")]
     if let Some(hashes) = vectors::hash(HASHER.keys(), keys) {

@@ -7,7 +7,7 @@ use super::HASH_BATCH;
 use std::arch::x86_64::*;
 
 /// None unless the keys have the same number of whole words, and the processor can.
-#[inline(always)]
+#[inline]
 pub fn hash(secret: (u64, u64), keys: &[&[u8]; HASH_BATCH]) -> Option<[u64; HASH_BATCH]> {
     let differences = keys.iter().fold(0, |bits, key| bits | key.len() ^ keys[0].len());
     // SAFETY: the processor has the one feature that the function asks for.

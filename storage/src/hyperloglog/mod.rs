@@ -61,7 +61,7 @@ pub fn runs(bytes: &[u8]) -> impl Iterator<Item = Run> {
     sparse::runs(bytes).map(|(_, run)| run)
 }
 
-/// What one element says: that a register is at least some value.
+/// The effect of adding one element: it raises one register to at least some value.
 #[derive(Clone, Copy)]
 pub struct Observation {
     index: usize,
@@ -77,9 +77,10 @@ impl Observation {
 
     /// Whether [`Observation::apply`] would change the string.
     pub fn is_news(self, bytes: &[u8]) -> Result<bool, Corrupt> {
-        let known = match is_dense(bytes) {
-            true => dense_register(bytes, self.index),
-            false => sparse::find(bytes, self.index)?.run.value,
+        let known = if is_dense(bytes) {
+            dense_register(bytes, self.index)
+        } else {
+            sparse::find(bytes, self.index)?.run.value
         };
         Ok(self.value > known)
     }
@@ -96,12 +97,14 @@ impl Observation {
         Ok(())
     }
 
-    /// Applies it to a dense string, whose cached count the caller must forget.
+    /// Applies it to a dense string, whose cached count the caller must invalidate.
     pub fn raise_dense(self, bytes: &mut [u8]) {
         let change = u16::from(self.value.saturating_sub(dense_register(bytes, self.index)));
         let (at, shift) = (HEADER + self.index * 6 / 8, self.index * 6 % 8);
         let pair = (dense_pair(bytes, at) + (change << shift)).to_le_bytes();
-        bytes[at..].iter_mut().zip(pair).for_each(|(byte, new)| *byte = new);
+        for (byte, new) in bytes[at..].iter_mut().zip(pair) {
+            *byte = new;
+        }
     }
 }
 
@@ -149,7 +152,9 @@ impl Registers {
         for run in runs(bytes) {
             let covered = rest.split_off_mut(..run.length).ok_or(Corrupt)?;
             if run.value > 0 {
-                covered.iter_mut().for_each(|register| *register = run.value.max(*register));
+                for register in covered.iter_mut() {
+                    *register = run.value.max(*register);
+                }
             }
         }
         if rest.is_empty() { Ok(()) } else { Err(Corrupt) }

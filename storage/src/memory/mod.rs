@@ -94,7 +94,7 @@ pub fn forbid_huge_pages(is_forbidden: bool) {
     }
 }
 
-/// While frugal, a large block's memory goes back to the system as it is freed. mimalloc would
+/// While this is set, a large block's memory goes back to the system as it is freed. mimalloc would
 /// keep it until its neighbours are free too, which is too late when values are getting smaller.
 pub fn set_frugal(is_frugal: bool) {
     IS_FRUGAL.store(is_frugal, Ordering::Relaxed);

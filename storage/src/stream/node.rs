@@ -40,7 +40,7 @@ pub struct Node {
     live: usize,
     /// Every record before this one is deleted.
     head: usize,
-    /// Without the two counters at its start, whose sizes change.
+    /// The listpack's size without the two counters at its start, whose sizes change.
     listpack_bytes: usize,
 }
 
@@ -106,9 +106,10 @@ impl Node {
         self.listpack_bytes += 2
             + listpack_integer(millis_step as i64)
             + listpack_integer(sequence_step as i64)
-            + match same_names {
-                true => listpack_integer(count + 3),
-                false => listpack_integer(count) + listpack_integer(2 * count + 4),
+            + if same_names {
+                listpack_integer(count + 3)
+            } else {
+                listpack_integer(count) + listpack_integer(2 * count + 4)
             };
 
         self.offsets.push(self.bytes.len() as u32);

@@ -11,13 +11,15 @@ use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3Default;
 
-/// The name that IDMPAUTO gives a message, whatever the order of its fields. Snapshots hold these
-/// names, so they are Redis's.
+/// The ID that IDMPAUTO gives a message, whatever the order of its fields. Snapshots hold these
+/// IDs, so they must equal Redis's.
 pub fn content_id<'a>(fields: impl Fields<'a>) -> [u8; 16] {
     let (mut sums, mut xors) = ([0u64; 2], [0u64; 2]);
     for (name, value) in fields {
         let mut hasher = Xxh3Default::new();
-        [name, &(name.len() as u64).to_le_bytes(), value].iter().for_each(|p| hasher.update(p));
+        for part in [name, &(name.len() as u64).to_le_bytes(), value] {
+            hasher.update(part);
+        }
         let hash = hasher.digest128();
         for (index, half) in [hash as u64, (hash >> 64) as u64].into_iter().enumerate() {
             sums[index] = sums[index].wrapping_add(half);

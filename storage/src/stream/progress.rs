@@ -7,7 +7,7 @@
 use super::{Group, Id, Stream};
 
 impl Stream {
-    /// How many entries the stream had ever held up to `id`, where that can be told.
+    /// How many entries the stream had ever held up to `id`, if that is known.
     fn position(&self, id: Id) -> Option<u64> {
         let (counters, first) = (self.counters(), self.first_id());
         if counters.entries_added == 0 || id == counters.last_id {
@@ -23,7 +23,7 @@ impl Stream {
         })
     }
 
-    /// The group's own count, unless a deletion or a trim has spoiled it.
+    /// The group's own count, unless a deletion or a trim has invalidated it.
     fn trusted_count(&self, last_delivered: Id, entries_read: Option<u64>) -> Option<u64> {
         let deleted = self.counters().max_deleted_id;
         let gap_ahead = !self.is_empty() && deleted != Id::ZERO && deleted >= last_delivered;
@@ -38,7 +38,7 @@ impl Stream {
         }
     }
 
-    /// How many entries a group has yet to read, where that can be told.
+    /// How many entries a group has yet to read, if that is known.
     pub fn lag(&self, group: &Group) -> Option<i64> {
         let (counters, first) = (self.counters(), self.first_id());
         if counters.entries_added == 0 || self.is_empty() {

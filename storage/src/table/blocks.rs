@@ -18,7 +18,8 @@ const BYTES: usize = size_of::<[Bucket; BLOCK]>();
 const ALL_FREE: u16 = u16::MAX;
 const _: () = assert!(PAGE_SIZE == BYTES * ALL_FREE.count_ones() as usize);
 
-/// By address, each with a bit for each free block. The lowest fills first, so the others drain.
+/// The partly used pages by address, each with a bit for each free block. The lowest is filled
+/// first, so that the others can become empty.
 static PARTIAL: Mutex<BTreeMap<usize, (Page, u16)>> = Mutex::new(BTreeMap::new());
 
 fn partial() -> MutexGuard<'static, BTreeMap<usize, (Page, u16)>> {
@@ -87,7 +88,7 @@ impl Drop for Block {
 impl Deref for Block {
     type Target = [Bucket; BLOCK];
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &Self::Target {
         // SAFETY: the buckets were initialised, and change only through `&mut self`.
         unsafe { self.0.as_ref() }
@@ -95,7 +96,7 @@ impl Deref for Block {
 }
 
 impl DerefMut for Block {
-    #[inline(always)]
+    #[inline]
     fn deref_mut(&mut self) -> &mut Self::Target {
         // SAFETY: as above, and the exclusive borrow rules out any other reference.
         unsafe { self.0.as_mut() }

@@ -31,7 +31,7 @@ impl Buckets {
         self.len
     }
 
-    /// How many can be written to.
+    /// How many buckets are allocated.
     #[inline]
     pub fn allocated(&self) -> usize {
         self.len / BLOCK * BLOCK
@@ -44,14 +44,18 @@ impl Buckets {
     /// Keeps or adds blocks for at least `len` buckets, or the most there can be. All must be empty.
     pub fn resize(&mut self, len: usize) {
         let (kept, dropped) = self.blocks.split_at_mut(len.div_ceil(BLOCK).min(BLOCKS));
-        kept.iter_mut().for_each(|block| _ = block.get_or_insert_default());
+        for block in kept.iter_mut() {
+            block.get_or_insert_default();
+        }
         dropped.fill_with(|| None);
         self.len = (kept.len() * BLOCK).max(1);
     }
 
     /// See [`Block::sink`].
     pub fn sink(&mut self) {
-        self.blocks.iter_mut().flatten().for_each(Block::sink);
+        for block in self.blocks.iter_mut().flatten() {
+            block.sink();
+        }
     }
 
     #[inline]

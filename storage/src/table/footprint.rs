@@ -1,10 +1,10 @@
-//! The memory that entries hold outside their blocks: measuring it, and moving it.
+//! Measures and defragments the memory that values hold outside their entries.
 
 use super::segment::TAGS;
 use super::{Entry, SlotId, Table};
 use crate::value::{KindVisitor, Object};
 
-/// A slot, and its share of the empty ones.
+/// The index's bytes for one key: its slot, and a share of the empty slots.
 const INDEX_BYTES: usize = 10;
 /// Copying this much is one unit of effort.
 const BYTES_PER_MOVE: usize = 2048;
@@ -30,9 +30,9 @@ impl Entry<'_> {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct DefragCursor {
     hash: u64,
-    /// How many keys at that hash's home are done.
+    /// How many keys of that hash's home bucket are done.
     done: usize,
-    /// Within the next one's collection.
+    /// The cursor within the next key's value.
     inner: u64,
 }
 

@@ -29,24 +29,24 @@ pub struct PrefetchHint {
 }
 
 impl PrefetchHint {
-    #[inline(always)]
+    #[inline]
     pub fn prefetch_bucket(&self) {
         self.prefetch(size_of::<Bucket>());
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn prefetch_entry(&self) {
         self.prefetch(63);
     }
 
     /// Whether [`Table::locate_slot`] stopped at a bucket that was not prefetched. If so,
     /// [`Self::prefetch_entry`] fetches that bucket, and the step is worth repeating.
-    #[inline(always)]
+    #[inline]
     pub fn is_unfinished(&self) -> bool {
         self.is_unfinished
     }
 
-    #[inline(always)]
+    #[inline]
     fn prefetch(&self, last: usize) {
         // Prefetching an unmapped address, such as 0, would cost a walk of the page table.
         let harmless = std::ptr::from_ref(self).addr();
@@ -58,13 +58,13 @@ impl PrefetchHint {
 
 impl Table {
     /// Prefetches what [`Table::locate_bucket`] reads.
-    #[inline(always)]
+    #[inline]
     pub fn prefetch_segment(&self, hash: u64) {
         prefetch_address(self.segments.as_ptr().wrapping_add(self.segment_of(hash)).addr());
     }
 
     /// Finds the key's home bucket, without reading it.
-    #[inline(always)]
+    #[inline]
     pub fn locate_bucket(&self, hash: u64) -> PrefetchHint {
         let segment = self.segment_of(hash);
         let (home, tag, address) = self.segments[segment].locate_bucket(hash);
@@ -73,7 +73,7 @@ impl Table {
     }
 
     /// Finds the first slot with the key's tag, in the two buckets that were prefetched.
-    #[inline(always)]
+    #[inline]
     pub fn locate_slot(&self, hint: &mut PrefetchHint) {
         let number = hint.id.segment as usize;
         let Some(segment) = self.segments.get(number) else { return };
@@ -106,20 +106,20 @@ impl Table {
     }
 
     /// The entry in the hinted slot, if it has the key's tag. It may still be another key's.
-    #[inline(always)]
+    #[inline]
     pub fn hinted_entry(&self, hint: &PrefetchHint) -> Option<Entry<'_>> {
         let slot = self.segments.get(hint.id.segment as usize)?.full_slot(hint.id.place())?;
         (slot.tag() == hint.tag as u16).then(|| slot.entry())
     }
 
     /// Whether most entries are longer than what [`PrefetchHint::prefetch_entry`] fetches.
-    #[inline(always)]
+    #[inline]
     pub fn has_long_entries(&self) -> bool {
         self.slab.live_bytes() > self.len * 72
     }
 
     /// Prefetches more of a long entry, once its header has had time to arrive.
-    #[inline(always)]
+    #[inline]
     pub fn prefetch_rest(&self, hint: &PrefetchHint) {
         if let Some(entry) = self.hinted_entry(hint) {
             // After three cache lines, the processor's own prefetcher follows a copy.

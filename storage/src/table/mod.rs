@@ -43,7 +43,7 @@ use slab::Slab;
 use slot::Slot;
 use std::sync::Arc;
 
-/// Where an entry is. Good until the next insertion or removal.
+/// The slot that holds an entry. It is valid until the next insertion or removal.
 ///
 /// A stale one, or another table's, is a bug but never unsafe: the method that is given it panics,
 /// or acts on whichever key lies there now.
@@ -309,8 +309,9 @@ impl Table {
         }
     }
 
-    /// A segment that shrinks leaves holes among the others' buckets, so it has a few of them move
-    /// together. Otherwise half of the buckets' memory would stay resident, and hold nothing.
+    /// A segment that shrinks leaves holes in the pages of buckets, so this moves a few other
+    /// segments' buckets into them. Otherwise half of the buckets' memory would stay resident, and
+    /// hold nothing.
     #[cold]
     fn pack_buckets(&mut self) {
         const SEGMENTS: usize = 8;

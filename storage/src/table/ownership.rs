@@ -3,7 +3,8 @@
 //! Invariant: the slots in a table's segments own exactly the blocks that its slab has handed out.
 //! The table makes a slot only in [`Table::insert`], from its own slab, and puts it in one of its
 //! own segments. Slots move only among those, and leave only here, to be freed. Neither a slot nor
-//! the slab is ever lent outside the table, so a borrow of the table is a borrow of all of them.
+//! the slab is ever borrowed from outside the table, so a borrow of the table is a borrow of all of
+//! them.
 #![allow(unsafe_code)]
 
 use super::entry::Entry;

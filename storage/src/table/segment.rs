@@ -13,7 +13,8 @@ use crate::prefetch::prefetch_address;
 use std::ops::Range;
 
 pub const TAGS: usize = 1 << 16;
-/// The highest bound of a stripe that has deadlines, so that it differs from one that has none.
+/// A stripe's earliest deadline is capped at this, so that it differs from a stripe without
+/// deadlines.
 const LATEST: i64 = i64::MAX - 1;
 const STRIPES: usize = 64;
 const STRIPE_TAGS: usize = TAGS / STRIPES;
@@ -117,8 +118,8 @@ impl Segment {
         &mut self.buckets[bucket].0[index]
     }
 
-    /// The hash's home, its tag, and the home's address.
-    #[inline(always)]
+    /// The index of the hash's home bucket, its tag, and the bucket's address.
+    #[inline]
     pub fn locate_bucket(&self, hash: u64) -> (usize, u16, usize) {
         let tag = self.tag(hash);
         let home = self.home(tag);
@@ -126,7 +127,7 @@ impl Segment {
     }
 
     /// The first slot with this hash's tag that `accept` takes.
-    #[inline(always)]
+    #[inline]
     pub fn find(&self, hash: u64, mut accept: impl FnMut(&Slot) -> bool) -> Option<(Place, &Slot)> {
         let tag = self.tag(hash);
         let mut at = self.home(tag);
@@ -184,7 +185,9 @@ impl Segment {
         let mut slots = Vec::with_capacity(self.len());
         slots.extend(self.take_slots());
         self.buckets.resize(buckets_for(len));
-        slots.into_iter().for_each(|slot| _ = self.insert(slot));
+        for slot in slots {
+            self.insert(slot);
+        }
     }
 
     pub fn sink_buckets(&mut self) {
@@ -276,7 +279,9 @@ impl Segment {
         for visited in 1..=self.buckets.len() {
             let bucket = &self.buckets[at];
             let wanted = |slot: &&Slot| !slot.is_empty() && tags.contains(&slot.tag().into());
-            bucket.0.iter().filter(wanted).for_each(&mut visit);
+            for slot in bucket.0.iter().filter(wanted) {
+                visit(slot);
+            }
             if visited >= homes && !bucket.is_full() {
                 return;
             }
@@ -306,7 +311,9 @@ impl Segment {
                 let places = self.places(stripe * STRIPE_TAGS..(stripe + 1) * STRIPE_TAGS);
                 places.map(|place| self.slot(place)).filter(|slot| slot.is_volatile())
             };
-            volatile().for_each(|slot| prefetch_address(slot.address()));
+            for slot in volatile() {
+                prefetch_address(slot.address());
+            }
             *bound = i64::MAX;
             for slot in volatile() {
                 visited += 1;

@@ -136,9 +136,9 @@ impl Slab {
         }
         let class = &mut self.classes[class];
         let page = class.partial.last().expect("a page was just added").start();
-        // SAFETY: the page is this slab's, which is borrowed exclusively. It is partial, so `free`
-        // or else `fresh` is the offset of a whole block inside it, and `Slab::free` left the next
-        // offset in the third and fourth bytes of each free block.
+        // SAFETY: the page is this slab's, which is borrowed exclusively. It is in `partial`, so
+        // `free` or else `fresh` is the offset of a whole block inside it, and `Slab::free` left
+        // the next offset in the third and fourth bytes of each free block.
         let block = unsafe {
             let header = header(page);
             let offset = if header.free == 0 { header.fresh } else { header.free };
@@ -277,7 +277,9 @@ impl Drop for Slab {
     fn drop(&mut self) {
         // A page with live blocks is leaked, never reused.
         if self.live_bytes == 0 {
-            self.classes.drain(..).flat_map(|class| class.partial).for_each(give_back);
+            for page in self.classes.drain(..).flat_map(|class| class.partial) {
+                give_back(page);
+            }
         }
     }
 }

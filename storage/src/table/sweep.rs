@@ -27,15 +27,17 @@ impl Table {
     pub fn scan<'a>(&'a self, cursor: u64, mut visit: impl FnMut(Entry<'a>)) -> u64 {
         let (index, tags, next) = self.step(cursor);
         let segment = &self.segments[index];
-        segment.places(tags).for_each(|place| visit(segment.slot(place).entry()));
+        for place in segment.places(tags) {
+            visit(segment.slot(place).entry());
+        }
         next
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Entry<'_>> {
         self.segments.iter().flat_map(|segment| {
-            segment
-                .places(0..TAGS)
-                .for_each(|place| prefetch_address(segment.slot(place).address()));
+            for place in segment.places(0..TAGS) {
+                prefetch_address(segment.slot(place).address());
+            }
             segment.places(0..TAGS).map(|place| segment.slot(place).entry())
         })
     }
@@ -57,8 +59,12 @@ impl Table {
             let slots = segment.places(tags.clone()).map(|place| segment.slot(place));
             slots.filter(|slot| slot.is_volatile() || !volatile_only)
         };
-        slots().for_each(|slot| prefetch_address(slot.address()));
-        slots().for_each(|slot| visit(slot.entry()));
+        for slot in slots() {
+            prefetch_address(slot.address());
+        }
+        for slot in slots() {
+            visit(slot.entry());
+        }
     }
 
     /// Prefetches and visits the entries, or those with a deadline, among the `width` hashes from
@@ -115,8 +121,8 @@ impl Table {
         self.earliest = earliest;
     }
 
-    /// Makes every present entry unsaved; later ones are born saved. The snapshot before must have
-    /// walked to its end, if only to discard what it found.
+    /// Marks every present entry as unsaved. Later ones count as saved. The previous snapshot must
+    /// have walked to its end, if only to discard what it found.
     pub fn begin_snapshot(&mut self) {
         self.saved_mark = !self.saved_mark;
     }
@@ -148,7 +154,9 @@ impl Table {
             }
         }
         for id in unsaved {
-            self.take_unsaved(id).map(&mut save);
+            if let Some(entry) = self.take_unsaved(id) {
+                save(entry);
+            }
         }
         next
     }
@@ -156,7 +164,9 @@ impl Table {
     /// Empties one sparse page of entries, if that frees it. Returns whether it did.
     pub fn compact(&mut self) -> bool {
         let entries = self.entries_to_move();
-        entries.iter().for_each(|(hash, _)| self.locate_bucket(*hash).prefetch_bucket());
+        for (hash, _) in entries.iter() {
+            self.locate_bucket(*hash).prefetch_bucket();
+        }
         for &(hash, address) in &entries {
             let segment = self.segment_of(hash);
             let found = self.segments[segment].find(hash, |slot| slot.address() == address);

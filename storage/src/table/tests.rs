@@ -27,7 +27,9 @@ fn remove(table: &mut Table, key: &[u8]) {
 
 fn filled(count: usize) -> Table {
     let mut table = Table::default();
-    (0..count).for_each(|number| put(&mut table, &key(number), b"old", Meta::default()));
+    for number in 0..count {
+        put(&mut table, &key(number), b"old", Meta::default());
+    }
     table
 }
 
@@ -86,7 +88,9 @@ fn behaves_like_a_map_while_it_grows_shrinks_expires_and_compacts() {
         while table.earliest_deadline() < now + 100 {
             let mut due = Vec::new();
             table.report_due(now + 100, 500, |key| due.push(key.to_vec()));
-            due.iter().for_each(|key| remove(&mut table, key));
+            for key in due.iter() {
+                remove(&mut table, key);
+            }
         }
         model.retain(|_, (_, meta)| meta.deadline.is_none_or(|deadline| deadline >= now + 100));
         while table.compact() {}
@@ -146,9 +150,9 @@ fn a_snapshot_takes_each_old_entry_once_despite_writes() {
 fn memory_follows_the_keys_down() {
     let mut table = filled(60_000);
     let full_index = table.index_bytes();
-    (0..60_000)
-        .filter(|number| number % 20 != 7)
-        .for_each(|number| remove(&mut table, &key(number)));
+    for number in (0..60_000).filter(|number| number % 20 != 7) {
+        remove(&mut table, &key(number));
+    }
     assert!(table.index_bytes() < full_index / 5);
     let idle = table.idle_bytes();
     while table.compact() {}
@@ -159,7 +163,9 @@ fn memory_follows_the_keys_down() {
 fn every_key_can_be_sampled() {
     let (table, random) = (filled(50), &mut Random::with_seed(3));
     let mut seen = HashSet::new();
-    (0..500).for_each(|_| table.sample(random, false, |entry| _ = seen.insert(entry.key())));
+    for _ in 0..500 {
+        table.sample(random, false, |entry| _ = seen.insert(entry.key()));
+    }
     assert_eq!(seen.len(), 50);
     table.sample(random, true, |_| panic!("no key has a deadline"));
 }
@@ -201,8 +207,12 @@ fn a_stale_or_foreign_hint_changes_no_answer() {
         (0..3000).map(hint).collect::<Vec<_>>()
     };
     let hints = hints(&table);
-    (0..3000).for_each(|number| put(&mut other, &key(number), b"new", Meta::default()));
-    (0..3000).filter(|number| number % 10 > 0).for_each(|number| remove(&mut table, &key(number)));
+    for number in 0..3000 {
+        put(&mut other, &key(number), b"new", Meta::default());
+    }
+    for number in (0..3000).filter(|number| number % 10 > 0) {
+        remove(&mut table, &key(number));
+    }
     for (number, hint) in hints.iter().enumerate() {
         let (key, kept) = (key(number), (number % 10 == 0).then_some(b"old".as_slice()));
         assert_eq!(table.get_hinted(hint, hash(&key), &key).and_then(Entry::string), kept);

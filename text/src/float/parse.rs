@@ -110,7 +110,8 @@ fn magnitude<F: Float>(hex: bool, whole: &[u8], fraction: &[u8], exponent: i32) 
     if digits + usize::from(!fraction.is_empty()) > MAX_EXACT_LENGTH {
         return None;
     }
-    // Everyday numbers: the digits and the power of ten are exact, so one division rounds right.
+    // The fast path for short decimals: the digits and the power of ten are exact, so one division
+    // rounds right.
     if !hex && exponent == 0 && digits <= (1u128 << F::PRECISION).ilog10() as usize {
         let scaled = whole.iter().chain(fraction).fold(0, |n, d| n * 10 + u128::from(d - b'0'));
         let scale = F::from_u128(10u128.pow(fraction.len() as u32)).value;

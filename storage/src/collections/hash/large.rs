@@ -36,7 +36,7 @@ impl Large {
     #[inline]
     pub fn set_deadline(&mut self, name: &[u8], deadline: Option<u64>) {
         if let Some(time) = deadline {
-            // Few enough that a look-up in the packed form costs no more than hashing.
+            // The deadlines stay packed only while a lookup among them costs no more than hashing.
             let limits = Limits { zset_max_listpack_entries: 16, ..Limits::default() };
             self.deadlines.insert(name, time as f64, &limits);
         } else if !self.deadlines.is_empty() {

@@ -86,7 +86,7 @@ impl Hash {
         }
     }
 
-    /// Converts, unless that is done.
+    /// Converts to the large form if need be, and returns it.
     #[inline]
     fn large(&mut self) -> &mut Large {
         if let Form::Small(_) = self.0 {
@@ -191,8 +191,11 @@ impl Hash {
         match &mut self.0 {
             _ if count == 0 => {}
             Form::Small(packed) => {
-                let due = small::fields(packed).take(count).inspect(|(_, field)| visit(field.name));
-                let end = due.last().map_or(0, |(span, _)| span.end);
+                let mut end = 0;
+                for (span, field) in small::fields(packed).take(count) {
+                    visit(field.name);
+                    end = span.end;
+                }
                 packed.remove(0..end, count);
             }
             Form::Large(large) => {
@@ -220,7 +223,7 @@ impl Hash {
         large.table.sample(count, random).into_iter().map(|pair| large.field(pair)).collect()
     }
 
-    /// Independent picks without end, unless the hash is empty.
+    /// An endless series of random fields, which may repeat. Empty if the hash is.
     pub fn picks(&self, random: &mut Random) -> impl Iterator<Item = Field<'_>> {
         match &self.0 {
             Form::Small(_) => Either::Left(sample::repeat(self.iter(), random)),
@@ -233,7 +236,9 @@ impl Hash {
         if let Form::Large(large) = &self.0 {
             return large.table.scan(cursor, count, |pair| visit(large.field(pair)));
         }
-        self.iter().for_each(visit);
+        for field in self.iter() {
+            visit(field);
+        }
         0
     }
 }

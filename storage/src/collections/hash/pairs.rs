@@ -20,7 +20,7 @@ const RADIX: u8 = 11;
 type Record<'a> = (Range<usize>, [&'a [u8]; 2]);
 
 /// The record at `start`, with the span it fills.
-#[inline(always)]
+#[inline]
 fn record(payload: &[u8], start: usize) -> Option<Record<'_>> {
     let (first, mut at) = (*payload.get(start)?, start);
     let pair = if (SHORT..LONG_NAME).contains(&first) {
@@ -47,8 +47,8 @@ pub fn find<'a>(packed: &'a Packed, wanted: &[u8]) -> Option<Record<'a>> {
         if is_keyed(&pair, wanted) {
             return Some((span, pair));
         }
-        // Neighbours often have the same lengths. Stepping over them by those, and only checking,
-        // spares each step the wait for the one before.
+        // Neighbouring records often have the same lengths. Assuming so, and checking afterwards,
+        // lets the processor read the next record without waiting for this one's length.
         let (size, first) = (span.len(), payload[at]);
         let second = if first < SHORT { 1 + name.len() } else { 0 };
         let lengths = (first, payload[at + second]);
@@ -94,6 +94,8 @@ fn every_form_reads_back_and_is_found() {
             write(&mut packed, end..end, name, value);
         }
         assert!(records(&packed).map(|(_, pair)| pair.map(<[u8]>::to_vec)).eq(pairs));
-        records(&packed).for_each(|it| assert_eq!(find(&packed, it.1[0]), Some(it)));
+        for record in records(&packed) {
+            assert_eq!(find(&packed, record.1[0]), Some(record));
+        }
     }
 }

@@ -50,7 +50,9 @@ pub fn insert(packed: &mut Packed, field: Field<'_>) {
     if let Some(time) = field.deadline {
         if packed.tag() != TIMED {
             let mut wider = Packed::default();
-            fields(packed).for_each(|(_, old)| wider.push(&[old.name, old.value, &[]]));
+            for (_, old) in fields(packed) {
+                wider.push(&[old.name, old.value, &[]]);
+            }
             wider.label(packed.count(), TIMED);
             *packed = wider;
         }

@@ -66,7 +66,9 @@ fn behaves_like_a_map() {
 fn a_small_hash_orders_its_fields_as_redis_does() {
     let (mut hash, limits) = (Hash::default(), Limits::default());
     let names = |hash: &Hash| hash.iter().map(|field| field.name[0]).collect::<Vec<_>>();
-    b"abcde".chunks(1).for_each(|name| _ = hash.insert(name, b"1", Deadline::Clear, &limits));
+    for name in b"abcde".chunks(1) {
+        hash.insert(name, b"1", Deadline::Clear, &limits);
+    }
     assert_eq!(hash.encoding(), "listpack");
     for (name, time) in [(b"c", 9), (b"b", 9), (b"e", 8)] {
         hash.set_deadline(name, Some(time));

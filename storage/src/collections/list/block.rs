@@ -39,7 +39,9 @@ fn weigh(item: &[u8]) -> usize {
 impl Block {
     pub fn of<'a>(items: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let mut block = Self::default();
-        items.into_iter().for_each(|item| block.push(End::Back, item));
+        for item in items {
+            block.push(End::Back, item);
+        }
         block
     }
 
@@ -86,7 +88,7 @@ impl Block {
         self.0.label(len, 0);
     }
 
-    /// Tells what follows at `at` that the code before it has changed by these bits.
+    /// Updates the joint at `at`, after the code of the item before it has changed by these bits.
     #[inline]
     fn rejoin(&mut self, at: usize, change: u8) {
         let at = if at == self.0.payload().len() { LAST_CODE } else { at };
@@ -182,7 +184,7 @@ impl Block {
         removed
     }
 
-    /// Gives up spare room, once no more pushes are expected.
+    /// Frees the spare room, once no more pushes are expected.
     pub fn seal(&mut self) {
         if size_class(packed::HEADER + PREFIX + self.iter().bytes.len()) < self.0.heap_bytes() {
             self.relocate(0, 0, End::Back);

@@ -31,7 +31,8 @@ impl Capacity {
         }
     }
 
-    /// The point of return to a single block: well below the limit, so that it does not flap.
+    /// The size at which a list becomes a single block again. It is well below the limit, so that a
+    /// list does not convert back and forth.
     pub fn halved(self) -> Self {
         match self.items {
             usize::MAX => Self { bytes: self.bytes / 2, ..self },
@@ -39,7 +40,7 @@ impl Capacity {
         }
     }
 
-    /// Whether `block` is within it, with this many more items and bytes.
+    /// Whether `block` stays within the capacity with this many more items and bytes.
     #[inline]
     pub fn holds(self, block: &Block, items: usize, bytes: usize) -> bool {
         block.len() + items <= self.items && LISTPACK_FRAME + block.weight() + bytes <= self.bytes
@@ -96,11 +97,13 @@ impl Chain {
                 block.seal();
             }
         }
-        // Beside several full blocks, spare room costs less than growing into it by steps.
+        // A long list allocates a whole block at once: the spare room is small beside its full
+        // blocks, and growing in steps would copy.
         let is_long = self.blocks.len() >= 4 && capacity.items == usize::MAX;
-        let mut block = match is_long && item.len() < capacity.allocation() / 4 {
-            true => Block::of_size(capacity.allocation(), end),
-            false => Block::default(),
+        let mut block = if is_long && item.len() < capacity.allocation() / 4 {
+            Block::of_size(capacity.allocation(), end)
+        } else {
+            Block::default()
         };
         block.push(end, item);
         match end {
@@ -116,14 +119,20 @@ impl Chain {
         while count > 0 {
             let block = self.edge(end).expect("as many items as counted");
             if count < block.len() {
-                let mut show = |item: &[u8]| visit.iter_mut().for_each(|visit| visit(item));
+                let mut show = |item: &[u8]| {
+                    if let Some(visit) = &mut visit {
+                        visit(item);
+                    }
+                };
                 Arc::make_mut(block).pop(end, count, &mut show);
                 break;
             }
             count -= block.len();
             if let Some(visit) = &mut visit {
                 let mut items = block.iter();
-                std::iter::from_fn(|| end.next(&mut items)).for_each(visit);
+                while let Some(item) = end.next(&mut items) {
+                    visit(item);
+                }
             }
             match end {
                 End::Front => self.blocks.pop_front(),
@@ -160,7 +169,9 @@ impl Chain {
                 }
             }
         }
-        (number.saturating_sub(1)..number + 3).rev().for_each(|left| self.join(left, capacity));
+        for left in (number.saturating_sub(1)..number + 3).rev() {
+            self.join(left, capacity);
+        }
     }
 
     /// Joins a block with the next, if one can hold both.
@@ -191,7 +202,7 @@ impl Chain {
             }
             sparse |= capacity.halved().holds(block, 0, 0);
         }
-        // Only the blocks just searched, so that a match near an end stays cheap.
+        // Only the blocks just searched are joined, so that a match near an end stays cheap.
         let (unseen, all) = (blocks.len(), self.blocks.len());
         let searched = if from == End::Front { 0..all - unseen } else { unseen..all };
         if sparse {
@@ -204,7 +215,9 @@ impl Chain {
             }
             match from {
                 End::Front => {
-                    kept.into_iter().rev().for_each(|block| self.blocks.push_front(block))
+                    for block in kept.into_iter().rev() {
+                        self.blocks.push_front(block);
+                    }
                 }
                 End::Back => self.blocks.extend(kept),
             }
@@ -233,12 +246,14 @@ fn append(left: &mut Arc<Block>, right: &Block, capacity: Capacity) -> bool {
     let fits = capacity.holds(left, right.len(), right.weight() + ITEM_ALLOWANCE);
     if fits {
         let left = Arc::make_mut(left);
-        right.iter().for_each(|item| left.push(End::Back, item));
+        for item in right.iter() {
+            left.push(End::Back, item);
+        }
     }
     fits
 }
 
-/// A list has no members to look for, so this approaches both its ends.
+/// A list has no members to look for, so this prefetches both its ends.
 impl PrefetchMember for Chain {
     #[inline]
     fn prefetch_member(&self, _: u32, level: u8) -> bool {
@@ -247,7 +262,11 @@ impl PrefetchMember for Chain {
                 0 => prefetch(block),
                 1 => prefetch(&**block),
                 2 => block.0.prefetch_header(),
-                _ => block.iter().bytes.first().into_iter().for_each(prefetch),
+                _ => {
+                    if let Some(byte) = block.iter().bytes.first() {
+                        prefetch(byte);
+                    }
+                }
             }
         }
         level < 3

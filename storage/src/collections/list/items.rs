@@ -18,7 +18,7 @@ pub fn code(item: &[u8]) -> u8 {
     u8::try_from(item.len()).unwrap_or(LONG)
 }
 
-/// The bytes that spell the length at each end of an item.
+/// How many bytes the length takes at each end of an item.
 #[inline]
 fn margin(code: u8) -> usize {
     if code == LONG { 4 } else { 0 }
@@ -61,10 +61,14 @@ impl Items<'_> {
     fn boundary(&self, position: usize, len: usize) -> (usize, u8) {
         let mut rest = self.clone();
         if position <= len / 2 {
-            rest.by_ref().take(position).for_each(drop);
+            for _ in 0..position {
+                rest.next();
+            }
             (self.bytes.len() - rest.bytes.len(), rest.before)
         } else {
-            rest.by_ref().rev().take(len - position).for_each(drop);
+            for _ in position..len {
+                rest.next_back();
+            }
             (rest.bytes.len(), rest.last)
         }
     }

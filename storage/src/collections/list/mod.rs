@@ -149,7 +149,11 @@ impl List {
         match &mut self.0 {
             _ if count == 0 => {}
             Form::Small(block) => {
-                block.pop(end, count, &mut |item| visit.iter_mut().for_each(|visit| visit(item)));
+                block.pop(end, count, &mut |item| {
+                    if let Some(visit) = &mut visit {
+                        visit(item);
+                    }
+                });
             }
             Form::Large(chain) => Arc::make_mut(chain).pop(end, count, visit),
         }

@@ -19,7 +19,9 @@ fn behaves_like_a_vector() {
                 }
                 (true, 1) => {
                     assert_eq!(list.set(at, &item, &limits), at < model.len());
-                    model.iter_mut().skip(at).take(1).for_each(|old| old.clone_from(&item));
+                    if let Some(old) = model.get_mut(at) {
+                        old.clone_from(&item);
+                    }
                 }
                 (true, _) => {
                     list.push(end, &item, &limits);
@@ -30,7 +32,9 @@ fn behaves_like_a_vector() {
                     let mut doomed: Vec<_> = (0..3).filter_map(|_| end.next(&mut copies)).collect();
                     doomed.sort_unstable();
                     assert_eq!(list.remove(&item, end, 3, &limits), doomed.len());
-                    doomed.iter().rev().for_each(|&i| _ = model.remove(i));
+                    for &i in doomed.iter().rev() {
+                        model.remove(i);
+                    }
                 }
                 (false, 1) if model.len() > 3 => {
                     list.trim(1..model.len() - 2, &limits);

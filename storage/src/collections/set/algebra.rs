@@ -4,7 +4,7 @@
 //! the hash space alike, so walking one probes another a segment at a time, from the cache.
 
 use super::{Form, Set};
-use crate::collections::member::{Hashed, member_map};
+use crate::collections::member::{Hashed, member_map, union_capacity};
 use crate::collections::{Limits, Source, sorted_set};
 use crate::value_type::ValueType;
 use triomphe::Arc;
@@ -30,11 +30,13 @@ impl<'a> Members<'a> {
         let mut set = Set::sized_for(self.iter(), limits);
         if let Form::Large(table) = &mut set.0 {
             let table = Arc::make_mut(table);
-            self.0
-                .into_iter()
-                .for_each(|mut member| table.insert_new(member.hash(), [&member.bytes]));
+            for mut member in self.0 {
+                table.insert_new(member.hash(), [&member.bytes]);
+            }
         } else {
-            self.iter().for_each(|member| _ = set.insert(member, limits));
+            for member in self.iter() {
+                set.insert(member, limits);
+            }
         }
         set
     }
@@ -61,7 +63,7 @@ impl Set {
     }
 
     pub fn union<'a>(sets: &[&'a Set]) -> Members<'a> {
-        let mut all = member_map(sets.iter().map(|set| set.len()).max().unwrap_or(0));
+        let mut all = member_map(union_capacity(sets.iter().map(|set| set.len())));
         for set in sets {
             for member in set.hashed() {
                 all.insert(member.with_hash(), ());

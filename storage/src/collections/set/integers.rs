@@ -32,7 +32,9 @@ pub fn insert(packed: &mut Packed, position: usize, number: i64) {
     if needed > packed.tag() {
         let mut wider = Packed::with_capacity((count + 1) * needed);
         wider.label(0, needed);
-        (0..count).for_each(|position| insert(&mut wider, position, get(packed, position)));
+        for position in 0..count {
+            insert(&mut wider, position, get(packed, position));
+        }
         *packed = wider;
     }
     let width = packed.tag();

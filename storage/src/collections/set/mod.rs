@@ -50,7 +50,9 @@ impl Set {
     /// Builds a set in the smallest form that holds `members`, which may repeat.
     pub fn from_members(members: &[impl AsRef<[u8]>], limits: &Limits) -> Self {
         let mut set = Self::sized_for(members.iter().map(AsRef::as_ref), limits);
-        members.iter().for_each(|member| _ = set.insert(member.as_ref(), limits));
+        for member in members.iter() {
+            set.insert(member.as_ref(), limits);
+        }
         set
     }
 
@@ -132,7 +134,9 @@ impl Set {
     fn become_text(&mut self) {
         if let Form::Small(packed) = &mut self.0 {
             let mut text = Packed::default();
-            packed_members(packed).for_each(|member| text.push(&[&member]));
+            for member in packed_members(packed) {
+                text.push(&[&member]);
+            }
             text.label(packed.count(), TEXT);
             *packed = text;
         }
@@ -140,7 +144,9 @@ impl Set {
 
     fn become_table(&mut self) {
         let mut table = Table::with_capacity(self.len());
-        self.iter().for_each(|member| table.insert_new(short_hash(&member), [&member]));
+        for member in self.iter() {
+            table.insert_new(short_hash(&member), [&member]);
+        }
         self.0 = Form::Large(Arc::new(table));
     }
 
@@ -214,7 +220,7 @@ impl Set {
         }
     }
 
-    /// Independent picks without end, unless the set is empty.
+    /// An endless series of random members, which may repeat. Empty if the set is.
     pub fn picks(&self, random: &mut Random) -> impl Iterator<Item = Member<'_>> {
         match &self.0 {
             Form::Small(_) => Either::Left(sample::repeat(self.iter(), random)),
@@ -231,7 +237,9 @@ impl Set {
     ) -> usize {
         let len = self.len();
         if count >= len {
-            std::mem::take(self).iter().for_each(|member| visit(&member));
+            for member in std::mem::take(self).iter() {
+                visit(&member);
+            }
             return len;
         }
         let mut chosen = Vec::new();
@@ -250,7 +258,9 @@ impl Set {
         if let Form::Large(table) = &self.0 {
             return table.scan(cursor, count, |[member]| visit(member.into()));
         }
-        self.iter().for_each(visit);
+        for member in self.iter() {
+            visit(member);
+        }
         0
     }
 }

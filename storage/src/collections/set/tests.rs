@@ -35,7 +35,9 @@ fn behaves_like_a_tree_set() {
                 clones.push((set.clone(), model.clone()));
             }
         }
-        clones.iter().for_each(|(set, model)| assert_same(set, model));
+        for (set, model) in clones.iter() {
+            assert_same(set, model);
+        }
         for window in clones.windows(3) {
             let [(a, x), (b, y), (c, z)] = window else { unreachable!() };
             let check = |found: Members, model| assert_same(&found.into_set(&case.limits), &model);
@@ -86,11 +88,17 @@ fn picks_are_uniform() {
     let random = &mut Random::with_seed(1);
     for len in [100, 1590] {
         let mut set = Set::default();
-        numbered(len).iter().for_each(|member| _ = set.insert(&member, &Limits::default()));
+        for member in numbered(len).iter() {
+            set.insert(&member, &Limits::default());
+        }
         let mut picks: Vec<_> = set.picks(random).take(len * 20).collect();
-        (0..len * 2).for_each(|_| picks.extend(set.sample(10, random)));
+        for _ in 0..len * 2 {
+            picks.extend(set.sample(10, random));
+        }
         let mut counts = BTreeMap::new();
-        picks.iter().for_each(|member| *counts.entry(&**member).or_insert(0.0) += 1.0);
+        for member in picks.iter() {
+            *counts.entry(&**member).or_insert(0.0) += 1.0;
+        }
         let chi_squared: f64 = counts.values().map(|n| (n - 40.0) * (n - 40.0) / 40.0).sum();
         assert_eq!(counts.len(), len);
         assert!(chi_squared < len as f64 + 7.0 * (2.0 * len as f64).sqrt());

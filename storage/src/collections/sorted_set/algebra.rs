@@ -5,7 +5,7 @@
 
 use super::tree::Tree;
 use super::{Form, SortedSet, order, small};
-use crate::collections::member::{Hashed, member_map};
+use crate::collections::member::{Hashed, member_map, union_capacity};
 use crate::collections::packed::Packed;
 use crate::collections::{Limits, Set};
 use either::Either;
@@ -146,7 +146,7 @@ impl SortedSet {
     /// Each input comes with its weight.
     pub fn union<'a>(inputs: &[(Source<'a>, f64)], aggregate: Aggregate) -> Ranking<'a> {
         let inputs = smallest_first(inputs);
-        let mut all = member_map(inputs.last().map_or(0, |(source, _)| source.len()));
+        let mut all = member_map(union_capacity(inputs.iter().map(|(source, _)| source.len())));
         for (source, weight) in inputs {
             for (member, score) in source.entries() {
                 let score = or_zero(aggregate.weigh(score, weight));

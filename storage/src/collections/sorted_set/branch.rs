@@ -70,8 +70,8 @@ impl Branch {
         child.branch.as_ref().map_or((child.leaf, rank), |branch| branch.locate(rank))
     }
 
-    /// The last leaf that `begins_before` a point, or else the first, and the rank it begins at.
-    /// The point's `score`, if it has one, settles all but the ties.
+    /// The last leaf that `begins_before` a point, or else the first, and the rank it begins at. If
+    /// the point has a `score`, `begins_before` is called only for leaves that tie with it.
     pub fn search(
         &self,
         score: Option<f64>,
@@ -88,7 +88,7 @@ impl Branch {
         }
     }
 
-    /// On the root: puts up to two leaves in place of the one that holds `rank`.
+    /// Replaces the leaf that holds `rank` by up to two leaves. Call it on the root.
     pub fn replace(&mut self, rank: usize, leaves: [Option<Child>; 2]) {
         self.replace_below(rank, leaves);
         if self.0.len() > FANOUT {

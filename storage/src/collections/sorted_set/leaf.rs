@@ -52,7 +52,7 @@ impl Leaf {
         self.entries.iter().position(|entry| entry.hash == hash && self.member(entry) == member)
     }
 
-    /// What its parent should say of it, unless it is empty.
+    /// The summary that the parent branch keeps of this leaf. `None` if the leaf is empty.
     pub fn summary(&self, number: u32) -> Option<Child> {
         self.entries.first().map(|first| Child::leaf(number, self.len(), first.score))
     }
@@ -64,7 +64,9 @@ impl Leaf {
     }
 
     pub fn remove(&mut self, positions: Range<usize>) {
-        self.entries.drain(positions).for_each(|entry| self.arena.release(entry.offset, 1));
+        for entry in self.entries.drain(positions) {
+            self.arena.release(entry.offset, 1);
+        }
         if self.arena.is_wasteful() {
             self.arena.compact(1, offsets(&mut self.entries));
         }

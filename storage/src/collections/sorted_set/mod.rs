@@ -1,7 +1,7 @@
 //! Sorted sets: packed pairs, or a counted B+ tree with a hash index.
 //!
-//! Invariant: members are distinct, and ordered by score and then by their bytes. No score is NaN,
-//! which callers see to. Ranks count from the lowest, from 0.
+//! Invariant: members are distinct, and ordered by score and then by their bytes. Callers must pass
+//! no NaN score. Ranks count from the lowest, from 0.
 
 mod algebra;
 mod branch;
@@ -64,7 +64,7 @@ fn partition<T>(
     lower + items[lower..lower + ties].partition_point(is_before)
 }
 
-/// A place between members: just before or after those that equal it in the parts it has.
+/// A boundary between members: just before or just after those with a given score, name or both.
 #[derive(Clone, Copy)]
 struct Point<'a> {
     score: Option<f64>,
@@ -204,7 +204,7 @@ impl SortedSet {
         }
     }
 
-    /// Converts, unless that is done.
+    /// Converts to the large form if need be, and returns it.
     fn tree(&mut self) -> &mut Tree {
         if let Form::Small(_) = self.0 {
             self.0 = Form::Large(Arc::new(Tree::build(&mut self.hashed().collect::<Vec<_>>())));
@@ -279,8 +279,9 @@ impl SortedSet {
             End::Back => self.len().saturating_sub(count)..self.len(),
         };
         let mut entries = self.range(ranks.clone());
-        std::iter::from_fn(move || end.next(&mut entries))
-            .for_each(|(member, score)| visit(member, score));
+        for (member, score) in std::iter::from_fn(move || end.next(&mut entries)) {
+            visit(member, score);
+        }
         self.remove_range(ranks)
     }
 
@@ -297,7 +298,7 @@ impl SortedSet {
         ranks.into_iter().filter_map(|rank| self.get(rank)).collect()
     }
 
-    /// Independent picks without end, unless the set is empty.
+    /// An endless series of random members, which may repeat. Empty if the set is.
     pub fn picks(&self, random: &mut Random) -> impl Iterator<Item = (&[u8], f64)> {
         match &self.0 {
             Form::Small(packed) => Either::Left(sample::repeat(small::entries(packed), random)),
@@ -315,7 +316,9 @@ impl SortedSet {
         if let Form::Large(tree) = &self.0 {
             return tree.scan(cursor, count, visit);
         }
-        self.iter().for_each(|(member, score)| visit(member, score));
+        for (member, score) in self.iter() {
+            visit(member, score);
+        }
         0
     }
 }

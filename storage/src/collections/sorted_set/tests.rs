@@ -53,7 +53,9 @@ fn behaves_like_a_sorted_vector() {
                 (false, 0) => {
                     let doomed: Vec<_> = model.0.iter().skip(at).take(70).cloned().collect();
                     assert_eq!(set.remove_range(at..at + 70), doomed.len());
-                    doomed.iter().for_each(|(_, member)| _ = model.remove(member));
+                    for (_, member) in doomed.iter() {
+                        model.remove(member);
+                    }
                 }
                 (false, 1..10) => {
                     let end = if case.random.bool() { End::Front } else { End::Back };

@@ -9,7 +9,7 @@
 //! by member:         index ─────┘
 //! ```
 //!
-//! Leaves go by number so that copying one on write leaves the index as it is.
+//! Leaves are referred to by number, so copying one on write does not change the index.
 
 use super::branch::{Branch, Child};
 use super::leaf::{Entry, Leaf};
@@ -30,7 +30,7 @@ pub struct Tree {
 }
 
 impl Tree {
-    /// From distinct members in order.
+    /// Builds a tree from distinct members in order.
     pub fn build(members: &mut [(Hashed<'_>, f64)]) -> Self {
         let mut index = Index::with_capacity(members.len());
         let (mut leaves, mut children) = (Vec::new(), Vec::new());
@@ -166,7 +166,8 @@ impl Tree {
             self.index.insert(hash, |()| number);
             self.refresh(number, base);
         } else if base + position == 0 || base + position == self.len() {
-            // Members that arrive in order leave full leaves behind them.
+            // The split point is chosen so that members added in order fill their leaves
+            // completely.
             let mut leaf = Leaf::default();
             leaf.insert(0, hash, member, score);
             let new = self.add_leaf(leaf);
@@ -284,7 +285,9 @@ impl Tree {
         for slot in slots {
             let leaf = self.leaf(slot.value);
             let entries = leaf.entries.iter().filter(|entry| entry.hash == slot.hash);
-            entries.for_each(|entry| visit(leaf.member(entry), entry.score));
+            for entry in entries {
+                visit(leaf.member(entry), entry.score);
+            }
         }
         next
     }
@@ -320,7 +323,11 @@ impl PrefetchMember for Tree {
             match level {
                 0 => prefetch(&self.leaves[number as usize]),
                 1 => prefetch(leaf()),
-                _ => leaf().entries.iter().step_by(4).take(3).for_each(prefetch),
+                _ => {
+                    for entry in leaf().entries.iter().step_by(4).take(3) {
+                        prefetch(entry);
+                    }
+                }
             }
             level < 2
         })
