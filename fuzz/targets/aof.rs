@@ -34,7 +34,14 @@ fn seeds() -> Vec<Vec<u8>> {
     let parts = [("log.manifest", &list[..]), ("base", EMPTY_RDB), ("2", COMMANDS)];
     let parts = parts.map(|(name, bytes)| pack([(&*format!("logs/{name}"), bytes)]));
     let with_preamble = pack([("log", &*[EMPTY_RDB, COMMANDS].concat())]);
-    vec![[b"!", &*own].concat(), own, newer, parts.concat(), with_preamble, pack([("log", COMMANDS)])]
+    vec![
+        [b"!", &*own].concat(),
+        own,
+        newer,
+        parts.concat(),
+        with_preamble,
+        pack([("log", COMMANDS)]),
+    ]
 }
 
 /// The commands that a folder gave, and the error that ended them.

@@ -163,6 +163,8 @@ impl Store {
             lock => lock.in_file(&name)?,
         };
         self.read()?;
+        // A killed process may have renamed the manifest into place, and not yet synced that.
+        self.sync()?;
         self.lock = Some(lock);
         Ok(())
     }

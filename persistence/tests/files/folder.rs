@@ -21,7 +21,7 @@ struct Server {
 
 fn open(disk: &MemoryDisk) -> Result<Store, Error> {
     let mut store = Store::new(Arc::new(disk.clone()), "", "a");
-    store.lock().map(|()| store)
+    store.read().map(|()| store)
 }
 
 /// Loads a store, checks that it holds a prefix of whole rounds, and returns how many writes.
@@ -47,6 +47,7 @@ fn recover(store: &mut Store) -> Result<u64, Error> {
 impl Server {
     fn start(disk: &MemoryDisk, mut random: Rng) -> Outcome<Self> {
         let mut store = open(disk)?;
+        store.lock()?;
         let writes = recover(&mut store)?;
         let set = store.next_set(random.usize(1..5));
         let aof = store.create_aof(set)?;
@@ -127,6 +128,7 @@ fn a_snapshot_that_was_loaded_after_a_kill_survives_a_power_cut() {
         disk.fail_after(None);
 
         let mut store = open(&disk).unwrap();
+        store.lock().unwrap();
         let loaded = recover(&mut store).unwrap();
         store.leftovers(None)();
         for _ in 0..20 {
@@ -305,4 +307,18 @@ fn an_aof_of_redis_is_read_in_its_manifests_order_without_an_unfinished_transact
     let words = str::from_utf8(&out).unwrap().lines().filter(|line| !line.starts_with(['*', '$']));
     assert!(words.eq(["one", "SELECT", "0", "two"]));
     assert_eq!(reader.torn().unwrap().name, "logs/in cr");
+}
+
+#[test]
+fn a_kill_and_then_a_power_cut_in_the_first_starts_never_lose_the_manifest() {
+    for seed in 0..2000 {
+        let (disk, mut random) = (MemoryDisk::default(), Rng::with_seed(seed));
+        for _ in 0..2 {
+            disk.fail_after(Some(random.usize(..16)));
+            let mut dir = data_dir(&disk);
+            _ = dir.start(true, false).and_then(|_| dir.resume_aof(2));
+        }
+        let choice = data_dir(&disk.after_power_cut(&mut random)).start(true, false);
+        assert!(choice.is_ok(), "seed {seed}");
+    }
 }
