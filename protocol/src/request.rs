@@ -2,6 +2,9 @@
 //!
 //! Invariant: a declared length reserves nothing, and a request that arrives in pieces is read in
 //! linear time, because [`Progress`] remembers how much of it has been checked.
+//!
+//! The `inline(always)` here are on the path of GET and SET. With the others on that path, in this
+//! crate and in storage, they save 3% of its instructions at pipeline 64.
 
 use crate::Span;
 use ostraca_text::{parse_i64, split_words};

@@ -1,6 +1,7 @@
 //! SipHash-1-3 of eight keys at once, four to an AVX2 register.
 //!
-//! On 14-byte keys that is 5 ns each, to the library's 11. Compilers do not vectorise it unaided.
+//! Compilers do not vectorise it unaided. With 14-byte keys at pipeline 64, it saves about 6% of
+//! the instructions of a GET.
 #![allow(unsafe_code)]
 
 use super::HASH_BATCH;

@@ -7,6 +7,9 @@
 //!
 //! Invariant: a hint may be wrong or out of date, or come from another table. That costs time,
 //! and never changes an answer.
+//!
+//! The two `inline(always)` here and those of `ostraca-protocol` together save 3% of the
+//! instructions of a small GET or SET at pipeline 64.
 
 use super::bucket::Bucket;
 use super::{Entry, SlotId, Table};
