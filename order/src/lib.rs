@@ -3,27 +3,27 @@
 //! ```text
 //!               Sequencer::submit: one ticket, one short lock
 //!               ┌───────────────┼───────────────┐
-//!            lane 0          lane 1          lane 2      a queue and a shard each
+//!            shard 0          shard 1          shard 2      a queue and a shard each
 //!               │ before        │ before        │ before
-//!               └── rendezvous ─┘               │        the last to arrive runs it
+//!               └── barrier ─┘               │        the last to arrive runs it
 //!               │ after         │ after         │
 //!               └───────────────┼───────────────┘
 //!                        Runner::finished
 //! ```
 //!
-//! Invariant: every lane sees its rounds in ticket order, and no thread ever waits for another.
-//! A shard is a box that moves between its lane, a thread and a rendezvous, so the type system
+//! Invariant: every shard sees its rounds in ticket order, and no thread ever waits for another.
+//! A shard is a box that moves between its shard, a thread and a barrier, so the type system
 //! keeps it with one holder. Under `--cfg loom` this very code runs in the model checker.
 
 mod in_order;
-mod lanes;
 mod mailbox;
 mod sequencer;
+mod shard_set;
 
 pub use in_order::InOrder;
-pub use lanes::{Lane, LaneSet};
 pub use mailbox::Mailbox;
-pub use sequencer::{Errands, Phase, Plan, Round, Runner, Sequencer};
+pub use sequencer::{Phase, Plan, Round, RunList, Runner, Sequencer};
+pub use shard_set::{ShardId, ShardSet};
 
 mod sync {
     #[cfg(loom)]

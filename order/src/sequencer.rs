@@ -1,13 +1,13 @@
-//! Tickets, queues, borrowing and the rendezvous.
+//! Tickets, queues, borrowing and the barrier.
 //!
-//! Invariant: a lane with work always has a thread that must come back to it. That is whoever holds
-//! its shard, or the last to arrive at the rendezvous that holds it, or a thread that has the lane
-//! among its [`Errands`], or the owner to which a runner handed it over. A holder returns a shard
-//! under the lock of its queue, so it cannot miss a part that a sender failed to claim.
+//! Invariant: a shard with work always has a thread that must come back to it. That is whoever holds
+//! its shard, or the last to arrive at the barrier that holds it, or a thread that has the shard
+//! among its [`RunList`], or the owner to which a runner handed it over. A holder returns a shard
+//! under the lock of its queue, so it cannot miss a shard batch that a sender failed to claim.
 
 use crate::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering};
 use crate::sync::{Mutex, lock};
-use crate::{Lane, LaneSet};
+use crate::{ShardId, ShardSet};
 use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
 use std::ops::Deref;
@@ -17,30 +17,30 @@ use std::sync::Arc;
 pub trait Plan {
     type Shard;
 
-    /// Every lane with a part in the round. Never empty.
-    fn lanes(&self) -> LaneSet;
+    /// Every shard with a shard batch in the round. Never empty.
+    fn shard_ids(&self) -> ShardSet;
 
-    /// The lanes that lend their shards to the round's rendezvous, if it has one.
-    fn gathered(&self) -> LaneSet;
+    /// The shards that lend their shards to the round's barrier, if it has one.
+    fn barrier_shards(&self) -> ShardSet;
 
-    /// Whether a gathered lane has more to do after the rendezvous.
-    fn resumes(&self, lane: Lane) -> bool;
+    /// Whether a gathered shard has more to do after the barrier.
+    fn resumes(&self, shard_id: ShardId) -> bool;
 }
 
-/// The side of the rendezvous on which a part runs. Without one, all is `Before`.
+/// The side of the barrier on which a shard batch runs. Without one, all is `Before`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Before,
     After,
 }
 
-/// A plan, with its place in the order and its progress.
+/// A plan, with its position in the order and its progress.
 pub struct Round<P: Plan> {
     pub plan: P,
     ticket: AtomicU64,
     time: AtomicI64,
     unfinished: AtomicUsize,
-    lent: Mutex<Vec<(Lane, Box<P::Shard>)>>,
+    arrived: Mutex<Vec<(ShardId, Box<P::Shard>)>>,
 }
 
 impl<P: Plan> Round<P> {
@@ -50,7 +50,7 @@ impl<P: Plan> Round<P> {
             ticket: AtomicU64::new(0),
             time: AtomicI64::new(0),
             unfinished: AtomicUsize::new(0),
-            lent: Mutex::new(Vec::new()),
+            arrived: Mutex::new(Vec::new()),
         }
     }
 
@@ -73,51 +73,57 @@ impl<P: Plan> Deref for Round<P> {
     }
 }
 
-/// The thread that executes parts.
+/// The thread that executes shard batches.
 pub trait Runner<P: Plan> {
-    /// Runs one lane's part. `others` are the lanes that wait for this thread meanwhile.
-    fn run(&mut self, round: &Round<P>, phase: Phase, shard: &mut Box<P::Shard>, others: &[Lane]);
+    /// Runs one shard's shard batch. `others` are the shards that wait for this thread meanwhile.
+    fn run(
+        &mut self,
+        round: &Round<P>,
+        phase: Phase,
+        shard: &mut Box<P::Shard>,
+        others: &[ShardId],
+    );
 
-    /// Runs the rendezvous over the lent shards, which are in lane order.
-    fn run_gathered(&mut self, round: &Round<P>, shards: &mut [Box<P::Shard>], others: &[Lane]);
+    /// Runs the barrier over the lent shards, which are in shard order.
+    fn run_barrier(&mut self, round: &Round<P>, shards: &mut [Box<P::Shard>], others: &[ShardId]);
 
-    /// Called once for each round, on the thread that finished its last part.
+    /// Called once for each round, on the thread that finished its last shard batch.
     fn finished(&mut self, round: Arc<Round<P>>);
 
     /// Whether the thread should go back to its other duties.
-    fn is_tired(&mut self) -> bool;
+    fn should_yield(&mut self) -> bool;
 
-    /// Must see to it that some thread takes the lane among its errands.
-    fn hand_over(&mut self, lane: Lane);
+    /// Must see to it that some thread takes the shard among its errands.
+    fn hand_over(&mut self, shard_id: ShardId);
 }
 
-/// The lanes that one thread has yet to visit, the last added first.
-pub struct Errands<P: Plan> {
-    lanes: Vec<Lane>,
-    loan: Vec<Box<P::Shard>>,
+/// The shards that one thread has yet to visit, the last added first.
+pub struct RunList<P: Plan> {
+    shard_ids: Vec<ShardId>,
+    held_shards: Vec<Box<P::Shard>>,
 }
 
-impl<P: Plan> Default for Errands<P> {
+impl<P: Plan> Default for RunList<P> {
     fn default() -> Self {
-        Self { lanes: Vec::new(), loan: Vec::new() }
+        Self { shard_ids: Vec::new(), held_shards: Vec::new() }
     }
 }
 
-impl<P: Plan> Errands<P> {
-    pub fn add(&mut self, lane: Lane) {
-        self.lanes.push(lane);
+impl<P: Plan> RunList<P> {
+    pub fn add(&mut self, shard_id: ShardId) {
+        self.shard_ids.push(shard_id);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lanes.is_empty()
+        self.shard_ids.is_empty()
     }
 }
 
-type Part<P> = (Arc<Round<P>>, Phase);
+type ShardBatch<P> = (Arc<Round<P>>, Phase);
 
 struct Queue<P: Plan> {
-    parts: VecDeque<Part<P>>,
-    /// Absent while a thread or a rendezvous holds it.
+    shard_batches: VecDeque<ShardBatch<P>>,
+    /// Absent while a thread or a barrier holds it.
     shard: Option<Box<P::Shard>>,
 }
 
@@ -126,7 +132,7 @@ struct Counter<G> {
     gate: G,
 }
 
-/// The queues of all lanes. `G` is state that only the holder of the ticket lock may consult.
+/// The queues of all shards. `G` is state that only the holder of the ticket lock may consult.
 pub struct Sequencer<P: Plan, G> {
     counter: CachePadded<Mutex<Counter<G>>>,
     queues: Box<[CachePadded<Mutex<Queue<P>>>]>,
@@ -134,29 +140,31 @@ pub struct Sequencer<P: Plan, G> {
 
 impl<P: Plan, G> Sequencer<P, G> {
     pub fn new(shards: impl IntoIterator<Item = P::Shard>, gate: G) -> Self {
-        let queue = |shard| Queue { parts: VecDeque::new(), shard: Some(Box::new(shard)) };
+        let queue = |shard| Queue { shard_batches: VecDeque::new(), shard: Some(Box::new(shard)) };
         Self {
             counter: Mutex::new(Counter { next_ticket: 0, gate }).into(),
             queues: shards.into_iter().map(|shard| Mutex::new(queue(shard)).into()).collect(),
         }
     }
 
-    /// Gives the round its ticket and queues its parts, unless `admit` finds its plan stale.
+    /// Gives the round its ticket and queues its shard batches, unless `admit` finds its plan stale.
     /// `admit` runs under the ticket lock, and returns the round's time. The caller must then visit
-    /// the round's lanes.
+    /// the round's shards.
     pub fn submit<Stale>(
         &self,
         round: &Arc<Round<P>>,
         admit: impl FnOnce(&mut G) -> Result<i64, Stale>,
     ) -> Result<(), Stale> {
-        let lanes = round.lanes();
-        round.unfinished.store(lanes.len(), Ordering::Relaxed);
+        let shard_ids = round.shard_ids();
+        round.unfinished.store(shard_ids.len(), Ordering::Relaxed);
         let mut counter = lock(&self.counter);
         round.time.store(admit(&mut counter.gate)?, Ordering::Relaxed);
         round.ticket.store(counter.next_ticket, Ordering::Relaxed);
         counter.next_ticket += 1;
-        for lane in lanes.iter() {
-            lock(&self.queues[lane]).parts.push_back((Arc::clone(round), Phase::Before));
+        for shard_id in shard_ids.iter() {
+            lock(&self.queues[shard_id])
+                .shard_batches
+                .push_back((Arc::clone(round), Phase::Before));
         }
         Ok(())
     }
@@ -166,24 +174,34 @@ impl<P: Plan, G> Sequencer<P, G> {
         visit(&mut lock(&self.counter).gate)
     }
 
-    /// Whether the lane has work and nobody holds its shard. Only a hint.
-    pub fn is_neglected(&self, lane: Lane) -> bool {
-        let queue = lock(&self.queues[lane]);
-        queue.shard.is_some() && !queue.parts.is_empty()
+    /// Whether the shard has work and nobody holds its shard. Only a hint.
+    pub fn is_neglected(&self, shard_id: ShardId) -> bool {
+        let queue = lock(&self.queues[shard_id]);
+        queue.shard.is_some() && !queue.shard_batches.is_empty()
     }
 
-    /// The rounds in a lane's queue that are `wanted`.
-    pub fn waiting(&self, lane: Lane, wanted: impl Fn(&Round<P>) -> bool) -> Vec<Arc<Round<P>>> {
-        let queue = lock(&self.queues[lane]);
-        queue.parts.iter().map(|(round, _)| round).filter(|round| wanted(round)).cloned().collect()
+    /// The rounds in a shard's queue that are `wanted`.
+    pub fn waiting(
+        &self,
+        shard_id: ShardId,
+        wanted: impl Fn(&Round<P>) -> bool,
+    ) -> Vec<Arc<Round<P>>> {
+        let queue = lock(&self.queues[shard_id]);
+        queue
+            .shard_batches
+            .iter()
+            .map(|(round, _)| round)
+            .filter(|round| wanted(round))
+            .cloned()
+            .collect()
     }
 
-    /// Drains every lane among the errands whose shard is free. Never waits.
-    pub fn drive(&self, errands: &mut Errands<P>, runner: &mut impl Runner<P>) {
-        while let Some(lane) = errands.lanes.pop() {
+    /// Drains every shard among the errands whose shard is free. Never waits.
+    pub fn drive(&self, run_list: &mut RunList<P>, runner: &mut impl Runner<P>) {
+        while let Some(shard_id) = run_list.shard_ids.pop() {
             let mut held = None;
-            while let Some((part, shard)) = self.next_part(lane, held, runner) {
-                held = self.run_part(lane, part, shard, errands, runner);
+            while let Some((shard_batch, shard)) = self.next_batch(shard_id, held, runner) {
+                held = self.run_batch(shard_id, shard_batch, shard, run_list, runner);
                 if held.is_none() {
                     break;
                 }
@@ -191,76 +209,76 @@ impl<P: Plan, G> Sequencer<P, G> {
         }
     }
 
-    /// Takes the lane's next part with its shard, or else leaves the shard in the lane.
-    fn next_part(
+    /// Takes the shard's next shard batch with its shard, or else leaves the shard in the shard.
+    fn next_batch(
         &self,
-        lane: Lane,
+        shard_id: ShardId,
         held: Option<Box<P::Shard>>,
         runner: &mut impl Runner<P>,
-    ) -> Option<(Part<P>, Box<P::Shard>)> {
-        let is_tired = runner.is_tired();
-        let mut queue = lock(&self.queues[lane]);
+    ) -> Option<(ShardBatch<P>, Box<P::Shard>)> {
+        let should_yield = runner.should_yield();
+        let mut queue = lock(&self.queues[shard_id]);
         let shard = held.or_else(|| queue.shard.take())?;
-        if !is_tired && let Some(part) = queue.parts.pop_front() {
-            return Some((part, shard));
+        if !should_yield && let Some(shard_batch) = queue.shard_batches.pop_front() {
+            return Some((shard_batch, shard));
         }
         queue.shard = Some(shard);
-        let has_work = !queue.parts.is_empty();
+        let has_work = !queue.shard_batches.is_empty();
         drop(queue);
         if has_work {
-            runner.hand_over(lane);
+            runner.hand_over(shard_id);
         }
         None
     }
 
-    /// Returns the shard, unless it went to a rendezvous.
-    fn run_part(
+    /// Returns the shard, unless it went to a barrier.
+    fn run_batch(
         &self,
-        lane: Lane,
-        (round, phase): Part<P>,
+        shard_id: ShardId,
+        (round, phase): ShardBatch<P>,
         mut shard: Box<P::Shard>,
-        errands: &mut Errands<P>,
+        run_list: &mut RunList<P>,
         runner: &mut impl Runner<P>,
     ) -> Option<Box<P::Shard>> {
-        runner.run(&round, phase, &mut shard, &errands.lanes);
-        let gathered = round.gathered();
-        if phase == Phase::After || !gathered.contains(lane) {
+        runner.run(&round, phase, &mut shard, &run_list.shard_ids);
+        let barrier_shards = round.barrier_shards();
+        if phase == Phase::After || !barrier_shards.contains(shard_id) {
             finish(round, 1, runner);
             return Some(shard);
         }
 
-        let mut lent = lock(&round.lent);
-        lent.push((lane, shard));
-        if lent.len() < gathered.len() {
+        let mut arrived = lock(&round.arrived);
+        arrived.push((shard_id, shard));
+        if arrived.len() < barrier_shards.len() {
             return None;
         }
-        lent.sort_unstable_by_key(|(lane, _)| *lane);
-        errands.loan.extend(lent.drain(..).map(|(_, shard)| shard));
-        drop(lent);
-        runner.run_gathered(&round, &mut errands.loan, &errands.lanes);
+        arrived.sort_unstable_by_key(|(shard_id, _)| *shard_id);
+        run_list.held_shards.extend(arrived.drain(..).map(|(_, shard)| shard));
+        drop(arrived);
+        runner.run_barrier(&round, &mut run_list.held_shards, &run_list.shard_ids);
 
-        let mut finished_parts = 0;
-        for (lane, shard) in gathered.iter().zip(errands.loan.drain(..)) {
-            let mut queue = lock(&self.queues[lane]);
+        let mut finished_batches = 0;
+        for (shard_id, shard) in barrier_shards.iter().zip(run_list.held_shards.drain(..)) {
+            let mut queue = lock(&self.queues[shard_id]);
             queue.shard = Some(shard);
-            if round.resumes(lane) {
-                queue.parts.push_front((Arc::clone(&round), Phase::After));
+            if round.resumes(shard_id) {
+                queue.shard_batches.push_front((Arc::clone(&round), Phase::After));
             } else {
-                finished_parts += 1;
+                finished_batches += 1;
             }
-            if !queue.parts.is_empty() {
-                errands.lanes.push(lane);
+            if !queue.shard_batches.is_empty() {
+                run_list.shard_ids.push(shard_id);
             }
         }
-        if finished_parts > 0 {
-            finish(round, finished_parts, runner);
+        if finished_batches > 0 {
+            finish(round, finished_batches, runner);
         }
         None
     }
 }
 
-fn finish<P: Plan>(round: Arc<Round<P>>, parts: usize, runner: &mut impl Runner<P>) {
-    if round.unfinished.fetch_sub(parts, Ordering::AcqRel) == parts {
+fn finish<P: Plan>(round: Arc<Round<P>>, shard_batches: usize, runner: &mut impl Runner<P>) {
+    if round.unfinished.fetch_sub(shard_batches, Ordering::AcqRel) == shard_batches {
         runner.finished(round);
     }
 }

@@ -6,23 +6,23 @@
 
 use loom::sync::{Mutex, Notify};
 use ostraca_order::{
-    Errands, InOrder, Lane, LaneSet, Mailbox, Phase, Plan, Round, Runner, Sequencer,
+    InOrder, Mailbox, Phase, Plan, Round, RunList, Runner, Sequencer, ShardId, ShardSet,
 };
 use std::sync::Arc;
 
 #[derive(Clone, Copy)]
 struct Script {
-    lanes: &'static [Lane],
-    gathered: &'static [Lane],
-    resumes: &'static [Lane],
+    shard_ids: &'static [ShardId],
+    barrier_shards: &'static [ShardId],
+    resumes: &'static [ShardId],
 }
 
-const fn scatter(lanes: &'static [Lane]) -> Script {
-    Script { lanes, gathered: &[], resumes: &[] }
+const fn scatter(shard_ids: &'static [ShardId]) -> Script {
+    Script { shard_ids, barrier_shards: &[], resumes: &[] }
 }
 
-const fn gather(lanes: &'static [Lane], resumes: &'static [Lane]) -> Script {
-    Script { lanes, gathered: lanes, resumes }
+const fn gather(shard_ids: &'static [ShardId], resumes: &'static [ShardId]) -> Script {
+    Script { shard_ids, barrier_shards: shard_ids, resumes }
 }
 
 /// The stages of a round, in the order that a shard must see them.
@@ -34,35 +34,35 @@ enum Stage {
 }
 
 struct Shard {
-    lane: Lane,
+    shard_id: ShardId,
     last: Option<(u64, Stage)>,
 }
 
 impl Plan for Script {
     type Shard = Shard;
 
-    fn lanes(&self) -> LaneSet {
-        self.lanes.iter().copied().collect()
+    fn shard_ids(&self) -> ShardSet {
+        self.shard_ids.iter().copied().collect()
     }
 
-    fn gathered(&self) -> LaneSet {
-        self.gathered.iter().copied().collect()
+    fn barrier_shards(&self) -> ShardSet {
+        self.barrier_shards.iter().copied().collect()
     }
 
-    fn resumes(&self, lane: Lane) -> bool {
-        self.resumes.contains(&lane)
+    fn resumes(&self, shard_id: ShardId) -> bool {
+        self.resumes.contains(&shard_id)
     }
 }
 
 enum Mail {
-    Drain(Lane),
+    Drain(ShardId),
     Stop,
 }
 
 struct World {
     sequencer: Sequencer<Script, ()>,
     workers: Vec<(Mailbox<Mail>, Notify)>,
-    retirement: Mutex<(InOrder<u64>, u64)>,
+    commit: Mutex<(InOrder<u64>, u64)>,
     /// Not loom's: it only observes.
     visits: std::sync::Mutex<Vec<u64>>,
 }
@@ -83,21 +83,21 @@ struct Worker {
 
 impl Worker {
     fn visit(&self, round: &Round<Script>, stage: Stage, shard: &mut Shard) {
-        let place = Some((round.ticket(), stage));
-        assert!(shard.last < place, "lane {} saw {place:?} after {:?}", shard.lane, shard.last);
-        shard.last = place;
+        let position = Some((round.ticket(), stage));
+        assert!(shard.last < position, "lane {} saw {position:?} after {:?}", shard.id, shard.last);
+        shard.last = position;
         self.world.visits.lock().unwrap().push(round.ticket());
     }
 }
 
 impl Runner<Script> for Worker {
-    fn run(&mut self, round: &Round<Script>, phase: Phase, shard: &mut Box<Shard>, _: &[Lane]) {
+    fn run(&mut self, round: &Round<Script>, phase: Phase, shard: &mut Box<Shard>, _: &[ShardId]) {
         self.stamina -= 1;
         self.visit(round, if phase == Phase::Before { Stage::Before } else { Stage::After }, shard);
     }
 
-    fn run_gathered(&mut self, round: &Round<Script>, shards: &mut [Box<Shard>], _: &[Lane]) {
-        assert!(shards.iter().map(|shard| shard.lane).eq(round.plan.gathered.iter().copied()));
+    fn run_barrier(&mut self, round: &Round<Script>, shards: &mut [Box<Shard>], _: &[ShardId]) {
+        assert!(shards.iter().map(|shard| shard.id).eq(round.plan.barrier_shards.iter().copied()));
         for shard in shards {
             assert_eq!(shard.last, Some((round.ticket(), Stage::Before)));
             self.visit(round, Stage::Gathered, shard);
@@ -105,39 +105,39 @@ impl Runner<Script> for Worker {
     }
 
     fn finished(&mut self, round: Arc<Round<Script>>) {
-        let Script { lanes, gathered, resumes } = round.plan;
+        let Script { shard_ids, barrier_shards, resumes } = round.plan;
         let visits = self.world.visits.lock().unwrap().clone();
         let visits = visits.iter().filter(|ticket| **ticket == round.ticket()).count();
-        assert_eq!(visits, lanes.len() + gathered.len() + resumes.len());
+        assert_eq!(visits, shard_ids.len() + barrier_shards.len() + resumes.len());
 
-        let mut retirement = self.world.retirement.lock().unwrap();
-        retirement.0.push(round.ticket(), round.ticket());
-        while let Some(ticket) = retirement.0.pop() {
-            assert_eq!(ticket, retirement.1);
-            retirement.1 += 1;
+        let mut commit = self.world.commit.lock().unwrap();
+        commit.0.push(round.ticket(), round.ticket());
+        while let Some(ticket) = commit.0.pop() {
+            assert_eq!(ticket, commit.1);
+            commit.1 += 1;
         }
         let workers = self.world.workers.len();
-        if retirement.1 == workers as u64 {
+        if commit.1 == workers as u64 {
             (0..workers).for_each(|worker| self.world.send(worker, Mail::Stop));
         }
     }
 
-    fn is_tired(&mut self) -> bool {
+    fn should_yield(&mut self) -> bool {
         self.stamina == 0
     }
 
-    fn hand_over(&mut self, lane: Lane) {
-        self.world.send(lane % self.world.workers.len(), Mail::Drain(lane));
+    fn hand_over(&mut self, shard_id: ShardId) {
+        self.world.send(shard_id % self.world.workers.len(), Mail::Drain(shard_id));
     }
 }
 
 fn work(world: Arc<World>, me: usize, script: Script, stamina: usize) {
-    let mut errands = Errands::default();
+    let mut run_list = RunList::default();
     world.sequencer.submit(&Arc::new(Round::new(script)), |()| Ok::<_, ()>(0)).unwrap();
-    script.lanes.iter().for_each(|lane| errands.add(*lane));
+    script.shard_ids.iter().for_each(|shard_id| run_list.add(*shard_id));
     let (mailbox, bell) = &world.workers[me];
     loop {
-        world.sequencer.drive(&mut errands, &mut Worker { world: Arc::clone(&world), stamina });
+        world.sequencer.drive(&mut run_list, &mut Worker { world: Arc::clone(&world), stamina });
         if mailbox.park() {
             bell.wait();
         }
@@ -145,22 +145,22 @@ fn work(world: Arc<World>, me: usize, script: Script, stamina: usize) {
         mailbox.collect(&mut inbox);
         for mail in inbox {
             match mail {
-                Mail::Drain(lane) => errands.add(lane),
+                Mail::Drain(shard_id) => run_list.add(shard_id),
                 Mail::Stop => return,
             }
         }
     }
 }
 
-/// Runs one worker for each script. A worker tires after `stamina` parts.
+/// Runs one worker for each script. A worker tires after `stamina` shard batches.
 fn check(scripts: &'static [Script], stamina: usize, preemptions: usize) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions);
     model.check(move || {
         let world = Arc::new(World {
-            sequencer: Sequencer::new((0..3).map(|lane| Shard { lane, last: None }), ()),
+            sequencer: Sequencer::new((0..3).map(|shard_id| Shard { shard_id, last: None }), ()),
             workers: scripts.iter().map(|_| (Mailbox::default(), Notify::new())).collect(),
-            retirement: Mutex::default(),
+            commit: Mutex::default(),
             visits: std::sync::Mutex::default(),
         });
         let others: Vec<_> = (1..scripts.len())

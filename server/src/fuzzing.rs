@@ -4,20 +4,23 @@
 //! `rename-command`, which also holds in scripts and transactions. Subcommands cannot be removed,
 //! so they are refused as they are sent; no script may call them.
 
-use crate::client::{CallerFlags, Client, ClientRef, Peer, Session};
-use crate::commands::{Flag, Registry};
-use crate::engine::{
-    Dialogue, Executor, Idle, Mail, Merger, Parked, Planner, Pushes, Regime, Round, Stop, Task,
-};
-use crate::net::{Listeners, WAKER};
-use crate::server::Server;
-use crate::{access, clock};
-use mio::{Poll, Waker};
+use crate::host::Server;
+use crate::net::Listeners;
+use crate::users::load_users;
+use crate::{assembly, pubsub};
+use ostraca_commands::{Flag, Registry};
 use ostraca_config::{Config, Origin, Rename};
-use ostraca_order::{LaneSet, Plan};
+use ostraca_engine::{
+    Blocked, ConnectionState, Executor, Idle, Mail, Merger, Planner, Pushes, Round, Stop, Task,
+};
+
+use ostraca_engine::time_out;
+use ostraca_keyspace::RuntimeState;
+use ostraca_keyspace::client::{CallerFlags, Client, ClientRef, Peer, Session};
+use ostraca_order::{Plan, ShardSet};
 use ostraca_protocol::{Reply, encode_command};
+use ostraca_runtime::clock;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 const REMOVED: &str = "bgrewriteaof bgsave debug failover migrate psync replconf replicaof save \
     shutdown slaveof sync";
@@ -43,15 +46,16 @@ impl Sandbox {
         let origin = Origin::CommandLine;
         let remove =
             |name: &str| Rename { command: name.into(), new_name: None, origin: origin.clone() };
-        let commands = Registry::new(&REMOVED.split(' ').map(remove).collect::<Vec<_>>()).unwrap();
+        let commands =
+            Registry::new(assembly::table(), &REMOVED.split(' ').map(remove).collect::<Vec<_>>())
+                .unwrap();
         for name in REFUSED {
             assert!(commands.find_by_full_name(name.as_bytes()).unwrap().is(Flag::NoScript));
         }
-        let waker = |_| Waker::new(Poll::new().unwrap().registry(), WAKER).unwrap();
-        let wakers = (0..config.workers).map(waker).collect();
-        let users = access::load_users(&config, &[]).unwrap();
-        let regime = Regime::new(config, users);
-        Self(Server::new(regime, None, commands, Listeners::none().unwrap(), wakers))
+
+        let users = load_users(assembly::table().catalogue(), &config, &[]).unwrap();
+        let state = RuntimeState::new(config, users);
+        Self(assembly::assemble(state, None, commands, Listeners::none().unwrap()).unwrap().0)
     }
 
     /// Sends a pipeline on a new connection. A refused request becomes an unknown command.
@@ -79,39 +83,39 @@ struct Killer<'s>(&'s Server);
 impl Idle for Killer<'_> {
     fn serve_connections(&mut self) {
         let overdue = &self.0.scripts.overdue;
-        overdue.first().inspect(|script| _ = overdue.kill(self.0, script.language));
+        overdue.first().inspect(|script| _ = overdue.kill(&self.0.engine, script.language));
     }
 }
 
 struct Conversation<'s> {
     server: &'s Server,
-    dialogue: Dialogue,
+    connection: ConnectionState,
     planner: Planner<'s>,
     executor: Executor<'s>,
-    lanes: LaneSet,
+    shard_ids: ShardSet,
     replies: Reply,
     is_closed: bool,
     /// The command that has yet to answer, with its round's ticket.
-    parked: Option<(Parked, u64)>,
+    blocked: Option<(Blocked, u64)>,
     is_answered: bool,
 }
 
 impl<'s> Conversation<'s> {
     fn new(server: &'s Server, is_memcached: bool) -> Self {
-        let id = server.last_client_id.fetch_add(1, Relaxed) + 1;
+        let id = server.engine.clients.next_id();
         let peer = Peer { is_memcached, is_local: true, ..Peer::default() };
         let reference = ClientRef { id, worker: 0, slot: 0 };
         let client = Arc::new(Client::new(reference, peer, Session::default(), clock::monotonic()));
-        server.clients.insert(id, Arc::clone(&client));
+        server.engine.clients.insert(&client);
         Self {
             server,
-            dialogue: Dialogue::new(client),
-            planner: Planner::new(server, 0),
-            executor: Executor::new(server, 0),
-            lanes: LaneSet::default(),
+            connection: ConnectionState::new(client),
+            planner: Planner::new(&server.engine, server, 0),
+            executor: Executor::new(&server.engine, server, 0),
+            shard_ids: ShardSet::default(),
             replies: Reply::default(),
             is_closed: false,
-            parked: None,
+            blocked: None,
             is_answered: false,
         }
     }
@@ -122,59 +126,57 @@ impl<'s> Conversation<'s> {
             let (window, now) = (&input[taken..arrived], clock::monotonic());
             self.planner.window(window.len()).copy_from_slice(window);
             let (_, left, stop) =
-                self.planner.add_batch(&mut self.dialogue, window.len(), ALLOWANCE, now);
+                self.planner.add_batch(&mut self.connection, window.len(), ALLOWANCE, now);
             taken = arrived - left.len();
             self.settle();
             self.end_wait();
             match stop {
                 Stop::Drained if arrived == input.len() => break,
                 Stop::Drained => arrived = arrived.saturating_add(piece).min(input.len()),
-                Stop::Paused => {}
-                Stop::Postponed(_) | Stop::Broken => self.is_closed = true,
+                Stop::Later => {}
+                Stop::Paused(_) | Stop::Broken => self.is_closed = true,
             }
         }
-        let id = self.dialogue.client.reference.id;
-        let discard = self.dialogue.transaction.discard(self.server, id);
-        let farewell = crate::messaging::farewell(self.server, &self.dialogue);
-        discard.into_iter().chain(farewell).for_each(|task| self.planner.add_task(task));
+        let id = self.connection.client.reference.id;
+        let discard = self.connection.transaction.discard(&self.server.engine, id);
+        let on_close = pubsub::on_close(&self.server.engine, &self.connection);
+        discard.into_iter().chain(on_close).for_each(|task| self.planner.add_task(task));
         self.settle();
-        self.server.clients.remove(&id);
+        self.server.engine.clients.remove(id);
         let replies = std::mem::take(self.replies.bytes_mut());
         Transcript { replies, is_cut_short: self.is_closed }
     }
 
     /// A blocked command times out at once. One that waits for anything else ends the connection.
     fn end_wait(&mut self) {
-        if let Some((Parked { lanes: Some(lanes), .. }, ticket)) = self.parked {
-            let id = self.dialogue.client.reference.id;
-            self.planner.add_task(Task::new(lanes, move |db| db.time_out(id, ticket)));
+        if let Some((Blocked { shard_ids: Some(shard_ids), .. }, ticket)) = self.blocked {
+            let id = self.connection.client.reference.id;
+            self.planner.add_task(Task::new(shard_ids, move |db| time_out(db, id, ticket)));
             self.settle();
-        } else if self.parked.is_some() {
+        } else if self.blocked.is_some() {
             // A flush is answered once its data is free.
             let (done, is_done) = std::sync::mpsc::channel();
-            self.server.disposal.then(move || done.send(()).unwrap());
+            self.server.engine.shared.lazyfree.then(move || done.send(()).unwrap());
             is_done.recv().unwrap();
             self.settle();
         }
-        self.is_closed |= self.parked.take().is_some() && !self.is_answered;
-        (self.dialogue.link, self.is_answered) = (None, false);
+        self.is_closed |= self.blocked.take().is_some() && !self.is_answered;
+        (self.connection.link, self.is_answered) = (None, false);
     }
 
     /// Works until no worker has anything left to do.
     fn settle(&mut self) {
         loop {
             while let Some(round) = self.planner.submit(clock::monotonic()) {
-                self.lanes |= round.lanes();
-                if round.lanes().is_empty() {
+                self.shard_ids |= round.shard_ids();
+                if round.shard_ids().is_empty() {
                     self.deliver(round, &Pushes::default());
                 }
             }
-            self.executor.drive(std::mem::take(&mut self.lanes), &mut Killer(self.server));
+            self.executor.drive(std::mem::take(&mut self.shard_ids), &mut Killer(self.server));
             let mut mail = Vec::new();
-            for worker in &self.server.workers {
-                let mut letters = Vec::new();
-                worker.mailbox.collect(&mut letters);
-                mail.append(&mut letters);
+            for worker in 0..self.server.engine.mail.workers() {
+                self.server.engine.mail.of(worker).collect(&mut mail);
             }
             if mail.is_empty() {
                 return;
@@ -185,10 +187,10 @@ impl<'s> Conversation<'s> {
 
     fn read(&mut self, letter: Mail) {
         // What is meant for an earlier connection is dropped.
-        let own = self.dialogue.client.reference;
+        let own = self.connection.client.reference;
         match letter {
             Mail::Done(round, pushes) => self.deliver(round, &pushes),
-            Mail::Drain(lane) => self.lanes.insert(lane),
+            Mail::Drain(shard_id) => self.shard_ids.insert(shard_id),
             Mail::Tasks(tasks) => tasks.into_iter().for_each(|task| self.planner.add_task(task)),
             Mail::Pushes(Pushes { bytes, items }) => {
                 let items = items.into_iter().filter(|push| push.client == own);
@@ -199,7 +201,7 @@ impl<'s> Conversation<'s> {
                 self.is_answered = true;
             }
             Mail::Refused(client, _) | Mail::Disconnect(client) => self.is_closed |= client == own,
-            Mail::Answer(..) | Mail::RegimeChanged | Mail::Connection(_) => {}
+            Mail::Answer(..) | Mail::StateChanged | Mail::Accepted => {}
         }
     }
 
@@ -209,13 +211,13 @@ impl<'s> Conversation<'s> {
         for batch in &round.batches {
             let start = self.replies.mark();
             let own = pushes.items.iter().filter(|it| it.client == batch.client.reference);
-            let own = own.map(|it| (it.step, &pushes.bytes[it.bytes.clone()]));
+            let own = own.map(|it| (it.op, &pushes.bytes[it.bytes.clone()]));
             merger.merge(&round, batch, own, &mut self.replies);
             if batch.changes_session {
-                self.dialogue.refresh();
+                self.connection.refresh();
             }
-            self.parked = batch.parked.get().map(|parked| (**parked, round.ticket()));
-            self.is_closed |= self.dialogue.caller.flags.contains(CallerFlags::CLOSING);
+            self.blocked = batch.blocked.get().map(|blocked| (**blocked, round.ticket()));
+            self.is_closed |= self.connection.caller.flags.contains(CallerFlags::CLOSING);
             if batch.overflowed() {
                 self.replies.truncate(start);
                 self.is_closed = true;

@@ -1,48 +1,43 @@
-//! The ostraca server. `docs/architecture.md` is the map.
+//! The ostraca server: every thread, socket and file around the engine. `docs/architecture.md` is
+//! the map.
+//!
+//! Each module uses only those in the rows below it:
 //!
 //! ```text
-//! listener ──connections──▶ worker: read ─ parse ─ plan ─┐ one round, one ticket
-//!                                                        ▼
-//!                       shard 0 queue    shard 1 queue    control queue     each in ticket order
-//!                            └────────────────┼────────────────┘
-//!                                             ▼
-//!                           worker: merge ─ replies in request order ─ write
+//! startup  tools                    the command line
+//! listener  metrics  assembly       the main thread, scrapes, and putting a server together
+//! admin  memcached                  the commands that need more than keys
+//! host                              the services below, as the engine and those commands see them
+//! waits  repl  shutdown  service
+//! durability  net  users
+//! scripts  pubsub  logging
 //! ```
 
-mod access;
-mod client;
-mod clock;
-mod commands;
-mod engine;
+mod admin;
+mod assembly;
+mod durability;
+mod file_limit;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod host;
+mod listener;
 mod logging;
-mod memory;
-mod messaging;
+#[cfg(test)]
+mod manual;
+mod memcached;
 mod metrics;
 mod net;
-mod observe;
-mod persistence;
-mod replication;
-mod scripting;
-mod server;
+mod pubsub;
+mod repl;
+mod scripts;
 mod service;
-mod startup;
-mod stats;
-#[cfg(not(test))]
-mod threads;
-
+mod shutdown;
 #[cfg(test)]
 mod simulation;
-#[cfg(test)]
-use simulation::threads;
+mod startup;
+mod tools;
+mod users;
+mod version;
+mod waits;
 
 pub use startup::main;
-
-use std::sync::Mutex;
-use threads::lock;
-
-/// The contents of a mutex that nobody else can reach.
-fn unshared<T>(mutex: &mut Mutex<T>) -> &mut T {
-    mutex.get_mut().expect("a panic ends the process")
-}

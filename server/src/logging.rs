@@ -9,10 +9,10 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
-static HIDES_USER_DATA: AtomicBool = AtomicBool::new(false);
 static IS_REPLICA: AtomicBool = AtomicBool::new(false);
 
 static LOGGER: Logger = Logger { output: OnceLock::new(), held: Mutex::new(Vec::new()) };
@@ -148,18 +148,13 @@ pub fn finish(failure: Option<&str>) {
     }
 }
 
-/// A key or a value, as the log may show it.
-pub fn user_data(text: String) -> String {
-    if HIDES_USER_DATA.load(Relaxed) { "*redacted*".into() } else { text }
-}
-
 pub fn set_role(is_replica: bool) {
     IS_REPLICA.store(is_replica, Relaxed);
 }
 
 /// Follows the settings that say how much the log tells.
 pub fn set_level(config: &Config) {
-    HIDES_USER_DATA.store(config.hide_user_data_from_log, Relaxed);
+    ostraca_runtime::redact::hide_user_data(config.hide_user_data_from_log);
     log::set_max_level(match config.loglevel {
         LogLevel::Debug => LevelFilter::Trace,
         LogLevel::Verbose => LevelFilter::Debug,
@@ -186,4 +181,14 @@ mod tests {
             assert_eq!(Syslog::open(&config).unwrap().packet(level, "hello"), expected);
         }
     }
+}
+
+/// A worker that unwound would keep its shard for ever, and the others would hang.
+pub fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        log::error!("ostraca has a bug, and stops: {panic}");
+        report(panic);
+        std::process::abort();
+    }));
 }

@@ -1,29 +1,19 @@
 //! From the command line to running threads, and the way out again.
 
-use crate::access::load_users;
-use crate::commands::Registry;
-use crate::engine::{Keyspace, Regime};
-use crate::logging;
-use crate::net::{self, Listeners};
-use crate::persistence;
-use crate::server::Server;
-use crate::service;
-use mio::{Poll, Waker};
+use crate::file_limit::raise_file_limit;
+use crate::net::Listeners;
+use crate::tools::print;
+use crate::users::load_users;
+use crate::version::{REDIS_VERSION, VERSION};
+use crate::{assembly, durability, listener, logging, net, repl, service, tools};
+use mio::Poll;
 use ostraca_acl::Users;
-use ostraca_config::{Config, Loaded, ShutdownOptions};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use ostraca_commands::Registry;
+use ostraca_config::Loaded;
+use ostraca_keyspace::{MAX_DATABASES, RuntimeState};
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// The Redis whose behaviour this is. Libraries choose their features by it.
-pub const REDIS_VERSION: &str = "8.8.0";
-
-const MAX_DATABASES: usize = 65_536;
-/// Enough for the deepest nesting that scripts may reach.
-const WORKER_STACK: usize = 16 << 20;
 
 const IGNORING: &str = "Ignoring settings that tune only Redis's internals";
 
@@ -45,16 +35,12 @@ pub fn main() -> ExitCode {
         Some("-h" | "--help") => print(&format!("{USAGE}\n{}", ostraca_config::flags_summary())),
         Some("-v" | "--version") => print(&format!("ostraca {VERSION} (Redis {REDIS_VERSION})\n")),
         Some("--check-config") => check_config(&arguments[1..]),
-        Some("export") => persistence::export(&arguments[1..]).map_err(text_of),
-        Some("check") => persistence::check(&arguments[1..]).map_err(text_of),
+        Some("export") => tools::export(&arguments[1..]).map_err(text_of),
+        Some("check") => tools::check(&arguments[1..]).map_err(text_of),
         _ => serve(&arguments),
     };
     logging::finish(result.as_ref().err().map(String::as_str));
     if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-pub fn print(text: &str) -> Result<(), String> {
-    std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()).map_err(text_of)
 }
 
 fn text_of(error: impl ToString) -> String {
@@ -69,10 +55,10 @@ fn prepare(arguments: &[OsString]) -> Result<(Loaded, Registry, Users), String> 
     if config.databases > MAX_DATABASES {
         return Err(format!("databases must be at most {MAX_DATABASES}"));
     }
-    let commands = Registry::new(&loaded.renames).map_err(text_of)?;
+    let commands = Registry::new(assembly::table(), &loaded.renames).map_err(text_of)?;
     std::env::set_current_dir(&config.dir)
         .map_err(|error| format!("cannot enter dir {}: {error}", config.dir.display()))?;
-    let users = load_users(config, &loaded.users)?;
+    let users = load_users(assembly::table().catalogue(), config, &loaded.users)?;
     Ok((loaded, commands, users))
 }
 
@@ -91,7 +77,7 @@ fn check_config(arguments: &[OsString]) -> Result<(), String> {
 fn serve(arguments: &[OsString]) -> Result<(), String> {
     let (Loaded { mut config, file, ignored, .. }, commands, users) = prepare(arguments)?;
     logging::start(&config)?;
-    abort_on_panic();
+    logging::abort_on_panic();
     if !ignored.is_empty() {
         log::info!("{IGNORING}: {}", ignored.join(", "));
     }
@@ -107,105 +93,21 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
     let listener_poll = Poll::new().map_err(cannot_poll)?;
     let listeners = Listeners::open(&listener_poll, &config)?;
     service::settle(&config)?;
-    let server = start_workers(Regime::new(config, users), file, commands, listeners)?;
-    service::introduce(&server);
+    let (server, polls) =
+        assembly::assemble(RuntimeState::new(config, users), file, commands, listeners)
+            .map_err(cannot_poll)?;
+    assembly::start_workers(&server, polls)
+        .map_err(|error| format!("cannot start the workers: {error}"))?;
+    service::introduce(&server.engine.state(), &server.acceptor.listeners);
     // Otherwise a limit on the size of files would kill the process, not fail a write.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())
         .map_err(|error| format!("cannot handle SIGXFSZ: {error}"))?;
-    persistence::start(&server)?;
-    crate::replication::start(&server);
-    net::listen(&server, listener_poll).map_err(|error| format!("the listener failed: {error}"))
-}
-
-/// A server without listeners or housekeeping, which any folder fits.
-pub fn offline_server() -> Result<Arc<Server>, String> {
-    let mut config = Config::default();
-    (config.databases, config.proto_max_bulk_len) = (MAX_DATABASES, u32::MAX as usize);
-    logging::start(&config)?;
-    abort_on_panic();
-    let commands = Registry::new(&[]).map_err(text_of)?;
-    let users = load_users(&config, &[])?;
-    start_workers(
-        Regime::new(config, users),
-        None,
-        commands,
-        Listeners::none().map_err(cannot_poll)?,
-    )
+    durability::start(&server.durability)?;
+    repl::start(&server.replication);
+    listener::listen(&server, listener_poll)
+        .map_err(|error| format!("the listener failed: {error}"))
 }
 
 fn cannot_poll(error: std::io::Error) -> String {
     format!("cannot create an event loop: {error}")
-}
-
-fn start_workers(
-    regime: Regime,
-    file: Option<PathBuf>,
-    commands: Registry,
-    listeners: Listeners,
-) -> Result<Arc<Server>, String> {
-    let polls: Vec<_> = (0..regime.config.workers)
-        .map(|_| Poll::new())
-        .collect::<Result<_, _>>()
-        .map_err(cannot_poll)?;
-    let wakers = polls.iter().map(|poll| Waker::new(poll.registry(), net::WAKER));
-    let wakers = wakers.collect::<Result<_, _>>().map_err(cannot_poll)?;
-    let server = Server::new(regime, file, commands, listeners, wakers);
-    // Workers end only with the process.
-    let shared: &'static Server = Box::leak(Box::new(Arc::clone(&server)));
-    for (index, poll) in polls.into_iter().enumerate() {
-        spawn_worker(index, move || net::work(shared, index, poll))?;
-    }
-    Ok(server)
-}
-
-fn spawn_worker(index: usize, work: impl FnOnce() + Send + 'static) -> Result<(), String> {
-    let thread = std::thread::Builder::new().name(format!("worker-{index}"));
-    let started = thread.stack_size(WORKER_STACK).spawn(work);
-    started.map(drop).map_err(|error| format!("cannot start worker {index}: {error}"))
-}
-
-/// A worker that unwound would keep its shard for ever, and the others would hang.
-fn abort_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        log::error!("ostraca has a bug, and stops: {panic}");
-        report(panic);
-        std::process::abort();
-    }));
-}
-
-/// Listeners, the server log, locks, manifests and the merge of a snapshot.
-const RESERVED_FILES: u64 = 32;
-/// Its poll, waker and ring. In a rewrite, its old AOF, new AOF and base, and a shutdown's snapshot.
-const FILES_PER_WORKER: u64 = 7;
-/// Loading opens every AOF at once, and an earlier server may have had many more workers.
-const FILES_TO_LOAD: u64 = 4096;
-
-/// Raises the limit on open files towards what `maxclients` needs. Returns the clients it allows.
-pub fn raise_file_limit(config: &Config) -> usize {
-    let reserved = RESERVED_FILES + FILES_PER_WORKER * config.workers as u64;
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let current = current.unwrap_or(u64::MAX);
-    let wanted =
-        (config.maxclients as u64 + reserved).max(FILES_TO_LOAD).min(maximum.unwrap_or(u64::MAX));
-    let raised = wanted > current
-        && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok();
-    (if raised { wanted } else { current }).saturating_sub(reserved) as usize
-}
-
-/// Ends the process, unless saving fails. `db` holds everything, so no command is half done.
-pub fn shut_down(db: &mut Keyspace<'_>, options: ShutdownOptions) {
-    if service::during_final_save(&db.server.regime.get().config, || {
-        persistence::before_exit(db, options)
-    }) {
-        exit(db.server);
-    }
-}
-
-/// Ends the process, and saves nothing.
-pub fn exit(server: &Server) -> ! {
-    server.listeners.close();
-    service::leave(&server.regime.get().config);
-    log::warn!("ostraca is now ready to exit");
-    std::process::exit(0)
 }

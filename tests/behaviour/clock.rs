@@ -76,3 +76,19 @@ fn a_step_ahead_ends_no_wait_and_no_idle_connection() {
         blocked.check_next("[list item]");
     });
 }
+
+#[test]
+fn a_step_back_prolongs_no_pause_and_no_wait_for_replicas() {
+    let server = start(Launch::ostraca().workers(4));
+    for (request, reply) in
+        [("WAIT 1 300", "0"), ("WAITAOF 0 1 300", "[0 0]"), ("CLIENT PAUSE 300", "OK")]
+    {
+        let mut client = server.client();
+        step_ahead(&server);
+        client.send(request);
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        step_back(&server);
+        client.check_next(reply);
+        client.check("GET missing", "nil");
+    }
+}

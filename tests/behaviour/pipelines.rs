@@ -101,3 +101,47 @@ fn client_reply_skip_skips_a_late_reply() {
         }
     });
 }
+
+#[test]
+fn client_caching_in_a_transaction_ends_with_it() {
+    at_1_and_4_workers(|launch| {
+        let server = launch.start();
+        let mut client = server.resp3_client();
+        client.ok("CLIENT TRACKING ON OPTOUT");
+        client.pipeline(["MULTI", "CLIENT CACHING NO", "EXEC", "GET key"]);
+        server.client().ok("SET key changed");
+        let push = client.read().to_string();
+        assert!(push.contains("invalidate") && push.contains("key"), "{push}");
+    });
+}
+
+#[test]
+fn a_script_that_needs_memory_aborts_its_transaction_on_a_full_server() {
+    at_1_and_4_workers(|launch| {
+        let server = launch.start();
+        let mut client = server.client();
+        client.ok("SET key 1");
+        client.ok("CONFIG SET maxmemory 1");
+        client.ok("MULTI");
+        client.check("DEL key", "QUEUED");
+        client.fails(["EVAL", "#!lua\nreturn 1", "0"], "OOM");
+        client.fails("EXEC", "EXECABORT");
+        client.check("GET key", "1");
+    });
+}
+
+#[test]
+fn set_repl_sends_a_write_only_where_it_says() {
+    let mut primary =
+        Launch::ostraca().workers(4).flags("--appendonly yes --repl-diskless-sync-delay 0").start();
+    let replica =
+        Launch::ostraca().flags(&format!("--replicaof 127.0.0.1 {}", primary.port())).start();
+    replica.client().wait_for_info("master_link_status", "up");
+    for target in ["AOF", "REPLICA", "NONE", "ALL"] {
+        let script = format!("redis.set_repl(redis.REPL_{target}) redis.call('SET', KEYS[1], 1)");
+        primary.client().check(["EVAL", &script, "1", target], "nil");
+    }
+    replica.client().wait_for("MGET AOF REPLICA NONE ALL", "[nil 1 nil 1]");
+    primary.restart();
+    primary.client().check("MGET AOF REPLICA NONE ALL", "[1 nil nil 1]");
+}

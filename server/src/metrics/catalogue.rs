@@ -3,15 +3,17 @@
 //! Invariant: the figures about keys are those of one place in the order.
 
 use super::families::{Distribution, Families};
-use crate::commands::info_text;
-use crate::engine::{Keyspace, Shard};
-use crate::lock;
-use crate::server::Server;
-use crate::startup::VERSION;
-use crate::stats::{BUCKETS, CommandStats, Counter, Stats, bucket_limit};
+use crate::admin::info_text;
+use crate::host::Server;
+use crate::version::VERSION;
+use ostraca_engine::GlobalContext;
+use ostraca_keyspace::Shard;
+use ostraca_keyspace::stats::{CommandStats, Counter, Histogram, Stats};
+use ostraca_runtime::lock;
 use ostraca_storage::Table;
 use prometheus::proto::MetricFamily;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
@@ -66,7 +68,7 @@ const FROM_SHARDS: [ShardFigure; 4] = [
     ("shard_expiring_keys", "Keys with a deadline.", |shard| {
         over_tables(shard, Table::volatile_len)
     }),
-    ("shard_steps_total", "Commands and tasks that held the shard.", |shard| shard.steps),
+    ("shard_steps_total", "Commands and tasks that held the shard.", |shard| shard.ops),
     ("shard_changes_total", "Changes to keys.", |shard| shard.changes),
 ];
 
@@ -75,9 +77,10 @@ fn over_tables(shard: &Shard, count: fn(&Table) -> usize) -> u64 {
 }
 
 /// None if the shards do not answer in time.
-pub fn collect(server: &Server, patience: Duration) -> Option<Vec<MetricFamily>> {
+pub fn collect(server: &Arc<Server>, patience: Duration) -> Option<Vec<MetricFamily>> {
     let (sender, answer) = channel();
-    server.run(server.sharding.everything(), move |db| _ = sender.send(read_shards(db)));
+    let shared = Arc::clone(server);
+    server.engine.run_global(move |db| _ = sender.send(read_shards(&shared, db)));
     let (info, shards) = answer.recv_timeout(patience).ok()?;
 
     let mut out = Families::default();
@@ -88,10 +91,12 @@ pub fn collect(server: &Server, patience: Duration) -> Option<Vec<MetricFamily>>
             out.single(name, help, value);
         }
     }
-    let limit = server.regime.get().config.maxmemory as f64;
+    let limit = server.engine.state().config.maxmemory as f64;
     out.single("memory_max_bytes", "The setting maxmemory. 0 means no limit.", limit);
-    let (hits, misses) =
-        (server.total(|it| &it.keyspace_hits), server.total(|it| &it.keyspace_misses));
+    let (hits, misses) = (
+        server.engine.shared.total(|it| &it.keyspace_hits),
+        server.engine.shared.total(|it| &it.keyspace_misses),
+    );
     let ratio = hits as f64 / (hits + misses).max(1) as f64;
     out.single("keyspace_hit_ratio", "The share of all reads so far that found their key.", ratio);
     for (index, (name, help, _)) in FROM_SHARDS.iter().enumerate() {
@@ -102,9 +107,12 @@ pub fn collect(server: &Server, patience: Duration) -> Option<Vec<MetricFamily>>
     Some(out.0)
 }
 
-fn read_shards(db: &mut Keyspace<'_>) -> (String, Vec<[u64; FROM_SHARDS.len()]>) {
+fn read_shards(
+    server: &Server,
+    db: &mut GlobalContext<'_, '_>,
+) -> (String, Vec<[u64; FROM_SHARDS.len()]>) {
     let shards = db.shards().map(|shard| FROM_SHARDS.map(|(_, _, figure)| figure(shard))).collect();
-    (info_text(db, |title| INFO_SECTIONS.contains(&title)), shards)
+    (info_text(server, db, |title| INFO_SECTIONS.contains(&title)), shards)
 }
 
 fn number(text: &str) -> Option<f64> {
@@ -117,9 +125,11 @@ fn number(text: &str) -> Option<f64> {
 
 fn commands(server: &Server, out: &mut Families) {
     let total = |id: usize, counter: fn(&CommandStats) -> &Counter| {
-        server.stats().map(|stats| counter(&stats.commands[id]).get()).sum::<u64>() as f64
+        server.engine.shared.stats().map(|stats| counter(&stats.commands[id]).get()).sum::<u64>()
+            as f64
     };
-    let used = server.commands.all().iter().filter(|it| total(it.id, |stats| &stats.calls) > 0.0);
+    let used =
+        server.engine.commands.all().iter().filter(|it| total(it.id, |stats| &stats.calls) > 0.0);
     let used: Vec<_> = used.map(|command| (&command.full_name, command.id)).collect();
     let calls = used.iter().map(|&(name, id)| (name, total(id, |stats| &stats.calls)));
     out.by("command", "commands_total", "Commands run.", calls);
@@ -134,18 +144,18 @@ fn commands(server: &Server, out: &mut Families) {
     );
 
     let busy = |stats: &Stats| stats.commands.iter().map(|it| it.nanoseconds.get()).sum::<u64>();
-    let seconds = server.stats().map(|stats| busy(stats) as f64 / 1e9).enumerate();
+    let seconds = server.engine.shared.stats().map(|stats| busy(stats) as f64 / 1e9).enumerate();
     out.by("worker", "worker_busy_seconds_total", "Time in commands, on any shard.", seconds);
 }
 
 /// Joins the fine buckets into one for each factor of four, from a microsecond to four seconds.
 fn durations(server: &Server, id: usize, sum: f64) -> Distribution {
-    let histograms: Vec<_> =
-        server.stats().filter_map(|it| it.commands[id].histogram.get()).collect();
+    let histogram = Histogram::sum(server.engine.shared.stats().map(|stats| &stats.commands[id]))
+        .unwrap_or_default();
     let (mut buckets, mut count) = (Vec::new(), 0);
-    for fine in 0..BUCKETS {
-        count += histograms.iter().map(|histogram| histogram[fine].get()).sum::<u64>();
-        let bound = bucket_limit(fine) + 1;
+    for (limit, calls) in histogram.buckets() {
+        count += calls;
+        let bound = limit + 1;
         if bound == 1024 << (2 * buckets.len()) && bound <= 1 << 32 {
             buckets.push((bound as f64 / 1e9, count));
         }
@@ -155,7 +165,7 @@ fn durations(server: &Server, id: usize, sum: f64) -> Distribution {
 
 fn errors(server: &Server, out: &mut Families) {
     let mut counts = BTreeMap::<String, f64>::new();
-    for stats in server.stats() {
+    for stats in server.engine.shared.stats() {
         for (code, count) in lock(&stats.errors).iter() {
             *counts.entry(String::from_utf8_lossy(code).into()).or_default() += *count as f64;
         }

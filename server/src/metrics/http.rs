@@ -4,9 +4,9 @@
 //! so idle connections cannot keep a probe out.
 
 use super::catalogue;
-use crate::lock;
-use crate::server::Server;
-use crate::service::workers_answer;
+use crate::host::Server;
+use crate::service;
+use ostraca_runtime::lock;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -33,14 +33,14 @@ const OK: &str = "200 OK";
 const UNAVAILABLE: &str = "503 Service Unavailable";
 
 /// `is_denied` says that protected mode keeps the peer out.
-pub fn serve(server: &Server, socket: TcpStream, is_denied: bool) -> io::Result<()> {
+pub fn serve(server: &Arc<Server>, socket: TcpStream, is_denied: bool) -> io::Result<()> {
     let mut connections = lock(&CONNECTIONS);
     connections.retain(|connection| connection.strong_count() > 0);
     for old in connections.iter().rev().skip(MAX_WAITING - 1).filter_map(Weak::upgrade) {
         _ = old.shutdown(Shutdown::Both);
     }
     if connections.len() < MAX_THREADS {
-        let (server, socket) = (server.share(), Arc::new(socket));
+        let (server, socket) = (Arc::clone(server), Arc::new(socket));
         connections.push_back(Arc::downgrade(&socket));
         let thread = std::thread::Builder::new().name("metrics".into());
         thread.spawn(move || {
@@ -90,19 +90,21 @@ fn read_request(mut socket: &TcpStream) -> io::Result<Option<(String, String)>> 
     Ok(None)
 }
 
-fn route(server: &Server, method: &str, target: &str) -> Response {
-    let regime = server.regime.get();
+fn route(server: &Arc<Server>, method: &str, target: &str) -> Response {
+    let state = server.engine.state();
     let stalled = || (UNAVAILABLE, "the shards do not answer\n".into());
     match target.split_once('?').map_or(target, |(path, _)| path) {
         _ if !matches!(method, "GET" | "HEAD") => ("405 Method Not Allowed", "use GET\n".into()),
-        "/metrics" | "/ready" if regime.busy.is_some() => {
+        "/metrics" | "/ready" if state.busy.is_some() => {
             (UNAVAILABLE, "a script is overdue\n".into())
         }
         "/metrics" => catalogue::collect(server, SHARD_PATIENCE).map_or_else(stalled, |families| {
             (OK, TextEncoder.encode_to_string(&families).expect("each has a name and a metric"))
         }),
-        "/ready" if regime.loading => (UNAVAILABLE, "loading\n".into()),
-        "/ready" if workers_answer(server, SHARD_PATIENCE) => (OK, "ready\n".into()),
+        "/ready" if state.loading => (UNAVAILABLE, "loading\n".into()),
+        "/ready" if service::workers_answer(&server.engine, SHARD_PATIENCE) => {
+            (OK, "ready\n".into())
+        }
         "/ready" => stalled(),
         _ => ("404 Not Found", "there are /metrics and /ready\n".into()),
     }

@@ -3,10 +3,10 @@
 use super::Stream;
 use super::input::{Input, WINDOW};
 use super::output::Output;
-use crate::client::{CallerFlags, Client};
-use crate::engine::{Dialogue, Parked, Planner, Stop};
-use crate::stats::Counters;
 use ostraca_config::{Config, OutputLimit};
+use ostraca_engine::{Blocked, ConnectionState, Planner, Stop};
+use ostraca_keyspace::client::{CallerFlags, Client};
+use ostraca_keyspace::stats::Counters;
 use std::io::{self, ErrorKind};
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ const MAX_INPUT: usize = 2 << 30;
 /// What an unauthenticated connection may have waiting, in either direction.
 const MAX_UNAUTHENTICATED: usize = 1 << 20;
 /// Replies this small are built under any limit, as in Redis, so that a tiny one can be taken back.
-const LEAST_ALLOWANCE: usize = 16 * 1024;
+const LEAST_OUTPUT_BUDGET: usize = 16 * 1024;
 
 #[derive(Clone, Copy)]
 pub enum State {
@@ -24,17 +24,17 @@ pub enum State {
     /// It has a batch in a round.
     InFlight,
     /// Its last command, of the round with this ticket, has yet to answer.
-    Parked(Parked, u64),
+    Blocked(Blocked, u64),
     /// Its next command may not run before this time.
-    Postponed(i64),
+    Paused(i64),
 }
 
 /// Why a connection must be closed at once.
-pub struct Hangup(pub &'static str);
+pub struct CloseReason(pub &'static str);
 
 pub struct Connection {
     stream: Stream,
-    pub dialogue: Dialogue,
+    pub planning: ConnectionState,
     pub state: State,
     input: Input,
     pub output: Output,
@@ -54,7 +54,7 @@ pub struct Connection {
     /// When the end of its input was read, if that was while it waited, but not on keys.
     pub input_ended_at: Option<i64>,
     /// It closes as soon as its round is back.
-    pub is_doomed: bool,
+    pub close_asap: bool,
     /// The answer to a blocked command that overtook the round in which it blocked.
     pub early_answer: Option<Vec<u8>>,
     over_soft_limit_since: Option<i64>,
@@ -65,7 +65,7 @@ impl Connection {
         Self {
             is_readable: stream.may_hold_input(),
             stream,
-            dialogue: Dialogue::new(client),
+            planning: ConnectionState::new(client),
             state: State::Idle,
             input: Input::default(),
             output: Output::default(),
@@ -75,7 +75,7 @@ impl Connection {
             is_listed: false,
             is_closing: false,
             input_ended_at: None,
-            is_doomed: false,
+            close_asap: false,
             early_answer: None,
             over_soft_limit_since: None,
         }
@@ -87,7 +87,7 @@ impl Connection {
         let has_input = match self.state {
             State::Idle => self.is_readable || self.has_backlog,
             State::InFlight => false,
-            State::Parked(..) | State::Postponed(_) => self.is_readable,
+            State::Blocked(..) | State::Paused(_) => self.is_readable,
         };
         has_input && !self.is_closing || !self.output.is_empty() && !self.output.is_stalled
     }
@@ -120,7 +120,7 @@ impl Connection {
         planner: &mut Planner<'_>,
         counters: &Counters,
         now: i64,
-    ) -> Result<(), Hangup> {
+    ) -> Result<(), CloseReason> {
         let is_idle = matches!(self.state, State::Idle);
         if self.is_closing || matches!(self.state, State::InFlight) {
             return Ok(());
@@ -136,7 +136,7 @@ impl Connection {
             };
             if length > 0 {
                 let left = self.plan(planner, length, now, |input, left| input.append(left));
-                if left > 0 || self.dialogue.transaction.is_open() {
+                if left > 0 || self.planning.transaction.is_open() {
                     self.check_input(planner, counters)?;
                 }
             }
@@ -145,19 +145,19 @@ impl Connection {
 
         // A connection that waits is read all the same, to notice when it leaves.
         let mut plannable =
-            if is_idle { self.input.plannable(&self.dialogue, planner) } else { None };
+            if is_idle { self.input.plannable(&self.planning, planner) } else { None };
         if plannable.is_none() {
             let window = planner.window(WINDOW);
             let length = self.read(window, counters, now)?;
             self.input.append(&window[..length]);
             self.check_input(planner, counters)?;
             if self.input_ended_at.is_some()
-                && matches!(self.state, State::Postponed(_))
-                && planner.regime().pause_at(crate::clock::now()).is_some()
+                && matches!(self.state, State::Paused(_))
+                && planner.state().active_pause().is_some()
             {
-                return Err(Hangup("it left during a pause"));
+                return Err(CloseReason("it left during a pause"));
             }
-            plannable = if is_idle { self.input.plannable(&self.dialogue, planner) } else { None };
+            plannable = if is_idle { self.input.plannable(&self.planning, planner) } else { None };
             self.has_backlog = !is_idle && !self.input.is_empty();
         }
         if let Some(length) = plannable {
@@ -178,19 +178,20 @@ impl Connection {
         now: i64,
         keep: impl FnOnce(&mut Input, &[u8]),
     ) -> usize {
-        let hard_limit = self.output_limit(&planner.regime().config).hard as usize;
-        let room = hard_limit.saturating_sub(self.output.len()).max(LEAST_ALLOWANCE);
-        let allowance = if hard_limit == 0 { usize::MAX } else { room };
-        let (has_batch, left, stop) = planner.add_batch(&mut self.dialogue, length, allowance, now);
+        let hard_limit = self.output_limit(&planner.state().config).hard as usize;
+        let room = hard_limit.saturating_sub(self.output.len()).max(LEAST_OUTPUT_BUDGET);
+        let output_budget = if hard_limit == 0 { usize::MAX } else { room };
+        let (has_batch, left, stop) =
+            planner.add_batch(&mut self.planning, length, output_budget, now);
         keep(&mut self.input, left);
         self.has_backlog = !left.is_empty() && stop != Stop::Drained;
         self.is_closing |= stop == Stop::Broken;
         self.state = match stop {
             _ if has_batch => State::InFlight,
-            Stop::Postponed(until) => State::Postponed(until),
+            Stop::Paused(until) => State::Paused(until),
             _ => State::Idle,
         };
-        let Dialogue { client, transaction, .. } = &self.dialogue;
+        let ConnectionState { client, transaction, .. } = &self.planning;
         let activity = &client.activity;
         activity.unparsed_bytes.set(self.input.bytes().len() as u64);
         activity.transaction.set(if transaction.is_open() {
@@ -204,7 +205,12 @@ impl Connection {
     }
 
     #[inline]
-    fn read(&mut self, buffer: &mut [u8], counters: &Counters, now: i64) -> Result<usize, Hangup> {
+    fn read(
+        &mut self,
+        buffer: &mut [u8],
+        counters: &Counters,
+        now: i64,
+    ) -> Result<usize, CloseReason> {
         if !self.is_readable {
             return Ok(0);
         }
@@ -219,7 +225,7 @@ impl Connection {
         room: usize,
         counters: &Counters,
         now: i64,
-    ) -> Result<usize, Hangup> {
+    ) -> Result<usize, CloseReason> {
         let length = match result {
             Ok(0) if matches!(self.state, State::Idle) => {
                 self.is_closing = true;
@@ -230,20 +236,20 @@ impl Connection {
             Ok(0) | Err(_)
                 if matches!(
                     self.state,
-                    State::Parked(Parked { lanes: None, .. }, _) | State::Postponed(_)
+                    State::Blocked(Blocked { shard_ids: None, .. }, _) | State::Paused(_)
                 ) =>
             {
                 self.input_ended_at.get_or_insert(now);
                 0
             }
-            Ok(0) => return Err(Hangup("it left while it was waiting")),
+            Ok(0) => return Err(CloseReason("it left while it was waiting")),
             Ok(length) => length,
-            Err(_) => return Err(Hangup("a read failed")),
+            Err(_) => return Err(CloseReason("a read failed")),
         };
         // A short read has emptied the socket, which saves the call that would only say so.
         self.is_readable = length == room || length > 0 && self.may_read_short;
         self.last_read = length;
-        let activity = &self.dialogue.client.activity;
+        let activity = &self.planning.client.activity;
         activity.last_active.set(now as u64);
         activity.bytes_in.add(length as u64);
         counters.total_reads_processed.add(1);
@@ -251,20 +257,24 @@ impl Connection {
         Ok(length)
     }
 
-    fn check_input(&self, planner: &mut Planner<'_>, counters: &Counters) -> Result<(), Hangup> {
-        let (flags, client) = (self.dialogue.caller.flags, &self.dialogue.client);
+    fn check_input(
+        &self,
+        planner: &mut Planner<'_>,
+        counters: &Counters,
+    ) -> Result<(), CloseReason> {
+        let (flags, client) = (self.planning.caller.flags, &self.planning.client);
         let limit = match flags {
             _ if flags.contains(CallerFlags::REPLAY) => MAX_INPUT,
             _ if flags.contains(CallerFlags::UNAUTHENTICATED) => MAX_UNAUTHENTICATED,
-            _ => planner.regime().config.client_query_buffer_limit.min(MAX_INPUT),
+            _ => planner.state().config.client_query_buffer_limit.min(MAX_INPUT),
         };
         client.activity.unparsed_bytes.set(self.input.bytes().len() as u64);
-        if self.input.bytes().len() + self.dialogue.transaction.size() <= limit {
+        if self.input.bytes().len() + self.planning.transaction.size() <= limit {
             return Ok(());
         }
         counters.client_query_buffer_limit_disconnections.add(1);
         log::warn!("Closing client {} at client-query-buffer-limit", client.peer.address);
-        Err(Hangup("it sent too much"))
+        Err(CloseReason("it sent too much"))
     }
 
     /// Sends `fresh` after whatever is queued, and empties it. `done` is the result of that write,
@@ -277,12 +287,12 @@ impl Connection {
         config: &Config,
         counters: &Counters,
         now: i64,
-    ) -> Result<(), Hangup> {
+    ) -> Result<(), CloseReason> {
         let socket = |bytes: &[u8]| done.unwrap_or_else(|| self.stream.write(bytes));
         let Ok(written) = self.output.send(socket, fresh) else {
             return self.discard_output(fresh);
         };
-        let activity = &self.dialogue.client.activity;
+        let activity = &self.planning.client.activity;
         activity.unsent_bytes.set(self.output.len() as u64);
         if written > 0 {
             activity.last_active.set(now as u64);
@@ -299,9 +309,9 @@ impl Connection {
 
     /// The peer has gone. As in Redis, the commands that were read from it still run.
     #[cold]
-    fn discard_output(&mut self, fresh: &mut Vec<u8>) -> Result<(), Hangup> {
+    fn discard_output(&mut self, fresh: &mut Vec<u8>) -> Result<(), CloseReason> {
         if self.input.is_empty() || self.is_closing {
-            return Err(Hangup("a write failed"));
+            return Err(CloseReason("a write failed"));
         }
         fresh.clear();
         self.output = Output::default();
@@ -311,9 +321,9 @@ impl Connection {
 
     #[inline]
     fn output_limit(&self, config: &Config) -> OutputLimit {
-        let (limits, flags) = (&config.client_output_buffer_limit, self.dialogue.caller.flags);
+        let (limits, flags) = (&config.client_output_buffer_limit, self.planning.caller.flags);
         match flags {
-            _ if flags.contains(CallerFlags::REPLICA) => crate::replication::output_limit(config),
+            _ if flags.contains(CallerFlags::REPLICA) => replica_output_limit(config),
             _ if flags.contains(CallerFlags::SUBSCRIBED) => limits.pubsub,
             _ if flags.contains(CallerFlags::UNAUTHENTICATED) => {
                 OutputLimit { hard: MAX_UNAUTHENTICATED as u64, ..limits.normal }
@@ -327,7 +337,7 @@ impl Connection {
         config: &Config,
         counters: &Counters,
         now: i64,
-    ) -> Result<(), Hangup> {
+    ) -> Result<(), CloseReason> {
         let OutputLimit { hard, soft, soft_seconds } = self.output_limit(config);
         let exceeds = |limit| limit != 0 && self.output.len() as u64 >= limit;
         let since = exceeds(soft).then(|| self.over_soft_limit_since.unwrap_or(now));
@@ -340,13 +350,13 @@ impl Connection {
         Ok(())
     }
 
-    pub fn overflow(&self, counters: &Counters) -> Hangup {
+    pub fn overflow(&self, counters: &Counters) -> CloseReason {
         counters.client_output_buffer_limit_disconnections.add(1);
         log::warn!(
             "Closing client {} at client-output-buffer-limit",
-            self.dialogue.client.peer.address
+            self.planning.client.peer.address
         );
-        Hangup("it read too little")
+        CloseReason("it read too little")
     }
 
     /// Ends a wait, after which the end of its input must be read again.
@@ -357,18 +367,25 @@ impl Connection {
 
     /// Whether it left at least `grace` milliseconds ago, and is blocked in WAIT or the like.
     pub fn has_abandoned_wait(&self, now: i64, grace: i64) -> bool {
-        matches!(self.state, State::Parked(..))
+        matches!(self.state, State::Blocked(..))
             && self.input_ended_at.is_some_and(|ended| now - ended >= grace)
-            && self.dialogue.client.activity.blocked.get() > 0
+            && self.planning.client.activity.blocked.get() > 0
     }
 
     /// Whether `timeout` has run out. It spares those that wait, and those that only listen.
     pub fn has_timed_out(&self, config: &Config, now: i64) -> bool {
         let exempt = CallerFlags::SUBSCRIBED | CallerFlags::MONITOR | CallerFlags::REPLICA;
-        let idle = now - self.dialogue.client.activity.last_active.get() as i64;
+        let idle = now - self.planning.client.activity.last_active.get() as i64;
         config.timeout != 0
             && idle > config.timeout as i64 * 1000
             && matches!(self.state, State::Idle)
-            && !self.dialogue.caller.flags.intersects(exempt)
+            && !self.planning.caller.flags.intersects(exempt)
     }
+}
+
+/// A replica must be able to take the whole backlog, or it could never resume.
+pub fn replica_output_limit(config: &Config) -> OutputLimit {
+    let limit = config.client_output_buffer_limit.replica;
+    let floor = if limit.hard == 0 { 0 } else { config.repl_backlog_size as u64 };
+    OutputLimit { hard: limit.hard.max(floor), ..limit }
 }

@@ -3,7 +3,7 @@
 //! Usually there are none: a read goes straight into the open round. What is kept here is the start
 //! of a request, or the requests behind one that ended its batch.
 
-use crate::engine::{Dialogue, Planner};
+use ostraca_engine::{ConnectionState, Planner};
 use ostraca_protocol::{Progress, memcached};
 
 /// The most that is read at once, and the most that a round takes beyond one whole request.
@@ -43,16 +43,20 @@ impl Input {
     }
 
     /// How many bytes to give the planner, if they begin with a whole or a malformed request.
-    pub fn plannable(&mut self, dialogue: &Dialogue, planner: &mut Planner<'_>) -> Option<usize> {
+    pub fn plannable(
+        &mut self,
+        planning: &ConnectionState,
+        planner: &mut Planner<'_>,
+    ) -> Option<usize> {
         let bytes = &self.bytes[self.start..];
-        let first = match dialogue.client.peer.is_memcached {
-            true if dialogue.skip > 0 => 0,
+        let first = match planning.client.peer.is_memcached {
+            true if planning.skip > 0 => 0,
             true => {
-                memcached::request_length(bytes, planner.regime().config.memcached_max_item_size)?
+                memcached::request_length(bytes, planner.state().config.memcached_max_item_size)?
             }
             false => self
                 .progress
-                .request_length(bytes, planner.limits(dialogue))
+                .request_length(bytes, planner.limits(planning))
                 .unwrap_or(Some(bytes.len()))?,
         };
         Some(first.max(bytes.len().min(WINDOW)))

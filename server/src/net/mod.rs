@@ -1,27 +1,26 @@
-//! Sockets: the listener thread, and each worker's event loop and connections.
+//! Sockets: listening, accepting, and each worker's event loop and connections.
 
-mod bulk;
+mod acceptor;
+mod batched_io;
 mod connection;
-
-mod front;
+mod eviction;
 mod input;
-mod listener;
 mod outbound;
 mod output;
-
+mod reactor;
 mod ring;
-
 mod sockets;
 mod stream;
 mod tls;
 mod worker;
 
-pub use listener::{Arrival, listen};
+pub use acceptor::{Acceptor, is_kept_out};
+pub use connection::replica_output_limit;
+pub use eviction::{buffered_bytes, evict_clients};
 pub use outbound::Outbound;
-
-pub use sockets::Listeners;
+pub use sockets::{Incoming, Listeners, Service};
 pub use stream::Stream;
-pub use tls::Contexts;
+pub use tls::{Contexts, Handshakes};
 pub use worker::work;
 
 /// The token of a worker's waker. A connection's token is its slot.

@@ -3,7 +3,7 @@
 //! Invariant: every call here blocks, for at most the given time, so none is for a worker.
 
 use super::tls::describe_failure;
-use crate::server::Server;
+use crate::net::Listeners;
 use openssl::ssl::{Ssl, SslContext, SslStream};
 use socket2::{Domain, Socket, Type};
 use std::io::{self, ErrorKind, Read, Write};
@@ -22,8 +22,13 @@ struct SharedSocket(Arc<TcpStream>);
 
 impl Outbound {
     /// Speaks TLS if `tls-replication` says so. `timeout` also bounds each later read and write.
-    pub fn connect(server: &Server, host: &str, port: u16, timeout: Duration) -> io::Result<Self> {
-        let config = &server.regime.get().config;
+    pub fn connect(
+        config: &ostraca_config::Config,
+        listeners: &Listeners,
+        host: &str,
+        port: u16,
+        timeout: Duration,
+    ) -> io::Result<Self> {
         let mut opened = Err(ErrorKind::AddrNotAvailable.into());
         for address in (host, port).to_socket_addrs()? {
             opened = opened.or_else(|_| open(address, config.bind_source_addr.as_deref(), timeout));
@@ -31,7 +36,7 @@ impl Outbound {
         let socket = Arc::new(opened?);
         let mut session = None;
         if config.tls_replication {
-            let contexts = server.listeners.tls().ok_or(ErrorKind::ConnectionAborted)?;
+            let contexts = listeners.tls().ok_or(ErrorKind::ConnectionAborted)?;
             session = Some(shake_hands(&contexts.client, host, &socket)?);
         }
         Ok(Self { socket, session })

@@ -2,7 +2,7 @@
 //!
 //! Usually there are none: replies go from the worker's own buffer straight to the socket.
 
-use crate::replication::Charge;
+use ostraca_keyspace::{ReplicaCharge, recycle};
 use std::io::{self, ErrorKind};
 
 /// The most that is written to one connection before the others get a turn.
@@ -15,7 +15,7 @@ pub struct Output {
     /// The socket was full, and has not said since that there is room.
     pub is_stalled: bool,
     /// Only a replica has one.
-    pub charge: Option<Charge>,
+    pub charge: Option<ReplicaCharge>,
 }
 
 impl Output {
@@ -61,7 +61,7 @@ impl Output {
             self.bytes = std::mem::take(fresh);
         }
         self.queue(fresh);
-        crate::engine::recycle(fresh);
+        recycle(fresh);
         let turn = &self.bytes[self.sent..][..self.len().min(TURN)];
         let written = write(socket, turn, &mut self.is_stalled)?;
         self.sent += written;

@@ -4,7 +4,8 @@
 //! returns, so mio's readiness rules hold as they do for plain calls.
 #![allow(unsafe_code)]
 
-use io_uring::{IoUring, opcode, squeue, types::Fd};
+use io_uring::types::Fd;
+use io_uring::{IoUring, opcode, squeue};
 use std::io::{self, ErrorKind};
 use std::os::fd::RawFd;
 

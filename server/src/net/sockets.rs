@@ -3,11 +3,11 @@
 //! Invariant: a change of address either takes effect whole, or leaves the old sockets listening.
 
 use super::{Contexts, Stream};
-use crate::client::Peer;
-use crate::lock;
 use mio::net::{TcpListener, TcpStream, UnixListener};
 use mio::{Interest, Poll, Registry, Token};
 use ostraca_config::{BindAddress, Config, SetError};
+use ostraca_keyspace::client::Peer;
+use ostraca_runtime::lock;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -53,7 +53,7 @@ impl Service {
     }
 }
 
-pub enum Accepted {
+pub enum Incoming {
     Tcp(Service, TcpStream),
     Unix(Stream),
 }
@@ -152,11 +152,11 @@ impl Listeners {
     }
 
     /// The next waiting connection of any socket.
-    pub fn accept(&self, config: &Config) -> io::Result<Option<(Accepted, Peer)>> {
+    pub fn accept(&self, config: &Config) -> io::Result<Option<(Incoming, Peer)>> {
         for (service, listener) in lock(&self.tcp).iter() {
             let Some((stream, address)) = unless_blocked(listener.accept())? else { continue };
             let peer = prepare(&stream, address, config);
-            return Ok(Some((Accepted::Tcp(*service, stream), peer)));
+            return Ok(Some((Incoming::Tcp(*service, stream), peer)));
         }
         let Some((listener, path)) = &self.unix else { return Ok(None) };
         Ok(unless_blocked(listener.accept())?.map(|(stream, _)| {
@@ -169,7 +169,7 @@ impl Listeners {
                 is_unix: true,
                 is_memcached: false,
             };
-            (Accepted::Unix(Stream::Unix(stream)), peer)
+            (Incoming::Unix(Stream::Unix(stream)), peer)
         }))
     }
 

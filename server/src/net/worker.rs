@@ -1,24 +1,24 @@
 //! A worker's loop: wait, read one round, execute, answer.
 //!
-//! Invariant: the worker sleeps only when it has no mail, no lane to visit and no connection to
+//! Invariant: the worker sleeps only when it has no mail, no shard to visit and no connection to
 //! attend to. It never spins.
 
-use super::front::Front;
-use crate::engine::Executor;
-use crate::server::Server;
+use super::reactor::Reactor;
+use crate::net::Acceptor;
 use mio::Poll;
+use ostraca_engine::{Executor, Host};
 
-pub fn work(server: &Server, index: usize, poll: Poll) {
-    let mut executor = Executor::new(server, index);
-    let mut front = Front::new(server, index, poll);
+pub fn work(acceptor: &Acceptor, host: &dyn Host, index: usize, poll: Poll) {
+    let mut executor = Executor::new(&acceptor.engine, host, index);
+    let mut reactor = Reactor::new(acceptor, host, index, poll);
     loop {
-        front.wait();
-        front.read_mail();
-        front.fill_round();
-        let lanes = std::mem::take(&mut front.lanes);
-        if !lanes.is_empty() {
-            executor.drive(lanes, &mut front);
-            front.read_mail();
+        reactor.wait();
+        reactor.read_mail();
+        reactor.fill_round();
+        let shard_ids = std::mem::take(&mut reactor.shard_ids);
+        if !shard_ids.is_empty() {
+            executor.drive(shard_ids, &mut reactor);
+            reactor.read_mail();
         }
     }
 }

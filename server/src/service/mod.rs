@@ -1,14 +1,17 @@
 //! The server as a process that something else looks after: a service manager, or an init script.
 
+use crate::net::Listeners;
+use crate::version::VERSION;
+use ostraca_engine::Engine;
+use ostraca_keyspace::RuntimeState;
+
 mod notify;
 mod title;
 
 pub use notify::{during_final_save, supervise};
 pub use title::hide_secrets;
 
-use crate::server::Server;
 use ostraca_config::{Config, MaxmemoryPolicy};
-use ostraca_order::LaneSet;
 use std::fs;
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
@@ -36,14 +39,13 @@ pub fn leave(config: &Config) {
 }
 
 /// Logs how the server is set up, and what an operator should mend.
-pub fn introduce(server: &Server) {
-    let regime = server.regime.get();
-    let config = &regime.config;
+pub fn introduce(state: &RuntimeState, listeners: &Listeners) {
+    let config = &state.config;
     let limit = match config.maxmemory {
         0 => "no memory limit".into(),
         bytes => format!("maxmemory {} MiB ({})", bytes >> 20, config.maxmemory_policy.name()),
     };
-    log::info!("ostraca {} with {} workers and {limit}", crate::startup::VERSION, config.workers);
+    log::info!("ostraca {} with {} workers and {limit}", VERSION, config.workers);
     if config.maxmemory == 0 && config.maxmemory_policy != MaxmemoryPolicy::NoEviction {
         log::warn!("Nothing is evicted until maxmemory is set");
     }
@@ -53,7 +55,7 @@ pub fn introduce(server: &Server) {
     {
         log::warn!("tcp-backlog is lowered to {most} by the sysctl net.core.somaxconn");
     }
-    if !config.protected_mode && !regime.requires_login() && server.listeners.is_exposed() {
+    if !config.protected_mode && !state.requires_login() && listeners.is_exposed() {
         log::warn!(
             "Other hosts can connect without a password: set requirepass, or bind 127.0.0.1"
         );
@@ -61,12 +63,12 @@ pub fn introduce(server: &Server) {
 }
 
 /// Whether every worker takes a task, and every shard runs it, in time. Not for a worker to call.
-pub fn workers_answer(server: &Server, patience: Duration) -> bool {
+pub fn workers_answer(engine: &Engine, patience: Duration) -> bool {
     let ((sender, answers), deadline) = (channel(), Instant::now() + patience);
-    for lane in server.sharding.data().iter() {
+    for shard_id in engine.sharding().data().iter() {
         let sender = sender.clone();
-        server.run(LaneSet::of(lane), move |_| _ = sender.send(()));
+        engine.run_on(shard_id, move |_| _ = sender.send(()));
     }
     let answer = |_| answers.recv_timeout(deadline.duration_since(Instant::now())).is_ok();
-    server.sharding.data().iter().all(answer)
+    engine.sharding().data().iter().all(answer)
 }

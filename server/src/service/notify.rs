@@ -4,12 +4,14 @@
 //! only while the workers run, or are known to be held by a script or by the final save.
 
 use super::workers_answer;
-use crate::server::Server;
+use crate::durability::Durability;
 use ostraca_config::{Config, Supervision};
 use sd_notify::NotifyState::{self, ExtendTimeoutUsec, Ready, Status, Stopping, Watchdog};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{env, io, thread};
 
@@ -58,33 +60,33 @@ fn send(states: &[NotifyState<'_>]) -> io::Result<()> {
 }
 
 /// Reports to the manager from now on, if there is one. Loading must have begun.
-pub fn supervise(server: &Server) -> io::Result<()> {
-    let regime = server.regime.get();
-    let Some(manager) = Manager::of(&regime.config) else {
-        if matches!(regime.config.supervised, Supervision::Systemd | Supervision::Upstart) {
-            log::warn!("supervised is {}, which did not start us", regime.config.supervised.name());
+pub fn supervise(durability: &Arc<Durability>) -> io::Result<()> {
+    let state = durability.engine.state();
+    let Some(manager) = Manager::of(&state.config) else {
+        if matches!(state.config.supervised, Supervision::Systemd | Supervision::Upstart) {
+            log::warn!("supervised is {}, which did not start us", state.config.supervised.name());
         }
         return Ok(());
     };
-    let server = server.share();
+    let durability = Arc::clone(durability);
     thread::Builder::new().name("supervision".into()).spawn(move || {
-        await_loading(&server, &regime.config);
+        await_loading(&durability, &state.config);
         match manager {
             // Upstart takes a stop for readiness, and has the process continue.
             Manager::Upstart => _ = signal_hook::low_level::raise(signal_hook::consts::SIGSTOP),
             Manager::Systemd => {
-                tell(&regime.config, &[SERVING, Ready]);
-                feed_watchdog(&server, &regime.config);
+                tell(&state.config, &[SERVING, Ready]);
+                feed_watchdog(&durability, &state.config);
             }
         }
     })?;
     Ok(())
 }
 
-fn await_loading(server: &Server, config: &Config) {
+fn await_loading(durability: &Durability, config: &Config) {
     let mut told = None;
-    while server.regime.get().loading {
-        let percent = server.persistence.status().loaded_percent();
+    while durability.engine.state().loading {
+        let percent = durability.status().loaded_percent();
         if told.replace(percent) != Some(percent) {
             let status = format!("Loading the data: {percent}%");
             tell(config, &[Status(&status), ExtendTimeoutUsec(LOADING_GRACE_MICROSECONDS)]);
@@ -93,12 +95,13 @@ fn await_loading(server: &Server, config: &Config) {
     }
 }
 
-fn feed_watchdog(server: &Server, config: &Config) {
+fn feed_watchdog(durability: &Durability, config: &Config) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return };
     loop {
         // Killing a server in a long script would lose more than SCRIPT KILL does.
-        let is_excused = IS_SAVING_TO_EXIT.load(Relaxed) || server.regime.get().busy.is_some();
-        if is_excused || workers_answer(server, limit / 4) {
+        let is_excused =
+            IS_SAVING_TO_EXIT.load(Relaxed) || durability.engine.state().busy.is_some();
+        if is_excused || workers_answer(&durability.engine, limit / 4) {
             tell(config, &[Watchdog]);
             thread::sleep(limit / 4);
         }

@@ -4,7 +4,7 @@ use super::history::{Connection, Shared};
 use super::machine::Socket;
 use super::scheduler;
 use super::workload::{Request, Workload};
-use crate::server::Server;
+use crate::host::Server;
 use fastrand::Rng;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -82,9 +82,12 @@ impl Clients {
 
     fn connect(&self) -> usize {
         self.history.borrow_mut().connections.push(Connection::default());
-        let mut sockets = self.sockets.borrow_mut();
-        sockets.push(Some(Socket::connect(&self.server)));
-        sockets.len() - 1
+        let connection = self.sockets.borrow().len();
+        self.sockets.borrow_mut().push(None);
+        // Other threads may run while it connects.
+        let socket = Socket::connect(&self.server);
+        self.sockets.borrow_mut()[connection] = Some(socket);
+        connection
     }
 
     fn send(&self, connection: usize, requests: Vec<Request>) {

@@ -1,6 +1,6 @@
 //! All that a server holds, in a form that does not depend on shards, hashes or encodings.
 
-use crate::engine::Keyspace;
+use ostraca_keyspace::Keyspace;
 use ostraca_persistence::rdb::ValueRef;
 use ostraca_storage::Entry;
 use std::fmt;

@@ -14,7 +14,7 @@ thread_local! {
 
 /// The disk that stands for every folder, in a simulation.
 pub fn mounted_disk() -> Option<Arc<dyn Disk>> {
-    let disk = MOUNTED.with_borrow(Clone::clone).filter(|_| scheduler::is_running())?;
+    let disk = MOUNTED.with_borrow(Clone::clone)?;
     Some(Arc::new(disk))
 }
 

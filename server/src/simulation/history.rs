@@ -5,8 +5,9 @@
 
 use super::data::Data;
 use super::workload::Request;
-use crate::engine::Round;
+use ostraca_engine::Round;
 use ostraca_order::Plan;
+use ostraca_runtime::clock;
 use ostraca_test_support::Reply;
 use std::cell::RefCell;
 use std::fmt;
@@ -32,7 +33,7 @@ pub struct History {
     pub tickets: u64,
     /// What it held in the end, if it came to rest before the crash.
     pub end: Option<Data>,
-    /// So many rounds had retired a good second before the crash.
+    /// So many rounds had committed a good second before the crash.
     pub old_rounds: usize,
     pub had_power_cut: bool,
     pub clock_steps: usize,
@@ -73,14 +74,26 @@ fn note(change: impl FnOnce(&mut History)) {
     RECORDING.with_borrow(|history| history.as_ref().map(|it| change(&mut it.borrow_mut())));
 }
 
+pub struct Recorder;
+
+impl ostraca_engine::Trace for Recorder {
+    fn submitted(&self, round: &Round) {
+        note_round(round);
+    }
+
+    fn unblocked(&self, position: (u64, u32), client: u64) {
+        note_unblocked(position, client);
+    }
+}
+
 /// The planner calls this as soon as it has submitted a round.
-pub fn note_round(round: &Round) {
+fn note_round(round: &Round) {
     note(|history| {
-        let ticket = (!round.lanes().is_empty()).then(|| (round.ticket(), round.time()));
+        let ticket = (!round.shard_ids().is_empty()).then(|| (round.ticket(), round.time()));
         if ticket.is_some() {
             assert_eq!(round.ticket(), history.tickets, "tickets count without gaps");
             history.tickets += 1;
-            let is_current = round.time() == crate::clock::now();
+            let is_current = round.time() == clock::now();
             assert!(
                 is_current || round.batches.is_empty(),
                 "commands run at the time of the wall clock"
@@ -88,7 +101,7 @@ pub fn note_round(round: &Round) {
         }
         let mut events = Vec::new();
         for batch in &round.batches {
-            let (step, connection) = (batch.steps.start, batch.client.reference.id as usize - 1);
+            let (step, connection) = (batch.ops.start, batch.client.reference.id as usize - 1);
             let planned = batch.client.activity.commands.get() as usize;
             let first = std::mem::replace(&mut history.connections[connection].planned, planned);
             events.extend((first..planned).map(|it| Event { step, connection, request: Some(it) }));
@@ -98,7 +111,7 @@ pub fn note_round(round: &Round) {
 }
 
 /// A blocked command is answered without having been served.
-pub fn note_unblocked((ticket, step): (u64, u32), client: u64) {
+fn note_unblocked((ticket, step): (u64, u32), client: u64) {
     note(|history| {
         let is_meant = |round: &&mut Submitted| round.ticket.is_some_and(|it| it.0 == ticket);
         let events = &mut history.rounds.iter_mut().rfind(is_meant).unwrap().events;

@@ -4,14 +4,15 @@ use super::clients::Clients;
 use super::data::Data;
 use super::disk::{Fuse, SlowDisk};
 use super::history::{self, Shared};
+use super::machine;
 use super::memory_disk::MemoryDisk;
 use super::scheduler::{self, Scheduler};
-use super::{machine, workload::Workload};
-use crate::clock;
-use crate::engine::housekeeping;
-use crate::persistence::{self, with_everything};
-use crate::server::Server;
+use super::workload::Workload;
+use crate::durability;
+use crate::host::Server;
 use fastrand::Rng;
+use ostraca_engine::cron;
+use ostraca_runtime::clock;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -87,19 +88,15 @@ fn choose_clock_step(ticket: u64, random: &mut Rng) -> (u64, i64) {
     (ticket + random.u64(..25), size)
 }
 
-fn uptime() -> Duration {
-    scheduler::monotonic_time().expect("a scheduler exists")
-}
-
 impl Life {
     fn load(&mut self) -> Result<(), Crash> {
         let (server, history) = (Arc::clone(&self.server), Rc::clone(&self.history));
         scheduler::spawn(move || {
-            persistence::start(&server).unwrap();
-            while server.regime.get().loading {
-                scheduler::sleep(housekeeping::PERIOD);
+            durability::start(&server.durability).unwrap();
+            while server.engine.state().loading {
+                scheduler::sleep(cron::PERIOD);
             }
-            let start = with_everything(&server, Data::read);
+            let start = server.engine.run_global_and_wait(|db| Data::read(db));
             {
                 let history = &mut *history.borrow_mut();
                 history.start = Some(start);
@@ -107,12 +104,12 @@ impl Life {
             }
             let mut reads_seen = None;
             loop {
-                housekeeping::tick(&server);
+                crate::assembly::tick(&server);
                 // More often than the listener would while there are commands for it to fall among.
-                let reads = server.total(|counters| &counters.total_reads_processed);
+                let reads = server.engine.shared.total(|counters| &counters.total_reads_processed);
                 let is_quiet = reads_seen.replace(reads) == Some(reads);
                 let share = if is_quiet { 1.0 } else { scheduler::random().f32().powi(3) };
-                scheduler::sleep(housekeeping::PERIOD.mul_f32(share));
+                scheduler::sleep(cron::PERIOD.mul_f32(share));
             }
         });
         self.run_until(|life, _| life.history.borrow().start.is_some())
@@ -120,8 +117,9 @@ impl Life {
 
     fn serve(&mut self, clients: &Clients, rest: Duration) -> Result<(), Crash> {
         self.run_until(|_, is_idle| is_idle && clients.are_done())?;
-        let (rounds, end) = (self.history.borrow().rounds.len(), uptime() + rest);
-        self.run_until(|_, is_idle| is_idle && uptime() >= end)?;
+        let (rounds, end) =
+            (self.history.borrow().rounds.len(), scheduler::monotonic_time() + rest);
+        self.run_until(|_, is_idle| is_idle && scheduler::monotonic_time() >= end)?;
         if rest == LONG_REST {
             self.history.borrow_mut().old_rounds = rounds;
         }
@@ -129,8 +127,9 @@ impl Life {
         loop {
             let events = self.history.borrow().events().count();
             let (sender, data) = std::sync::mpsc::channel();
-            self.server
-                .run(self.server.sharding.everything(), move |db| _ = sender.send(Data::read(db)));
+            self.server.engine.run(self.server.engine.sharding().everything(), move |db| {
+                _ = sender.send(Data::read(db))
+            });
             self.scheduler.settle();
             if self.history.borrow().events().count() == events {
                 self.history.borrow_mut().end = Some(data.try_recv().expect("every task runs"));
@@ -179,10 +178,14 @@ impl Life {
 
     /// Nothing may depend on a timer to get it going again.
     fn check_idleness(&self) {
-        let (retired, tickets) = (self.server.retirement.retired(), self.history.borrow().tickets);
-        assert!(retired == tickets, "every thread sleeps, but ticket {retired} has not retired");
-        let has_no_mail = self.server.workers.iter().all(|worker| worker.mailbox.park());
+        let (committed, tickets) = (self.server.engine.committed(), self.history.borrow().tickets);
+        assert!(
+            committed == tickets,
+            "every thread sleeps, but ticket {committed} has not retired"
+        );
+        let has_no_mail = (0..self.server.engine.mail.workers())
+            .all(|worker| self.server.engine.mail.of(worker).park());
         assert!(has_no_mail, "a worker sleeps with mail");
-        assert!(uptime() < self.born + MAX_AGE, "the server hangs");
+        assert!(scheduler::monotonic_time() < self.born + MAX_AGE, "the server hangs");
     }
 }

@@ -1,14 +1,14 @@
 //! A real server on simulated threads, and the sockets that reach it.
 
-use super::scheduler;
-use crate::access::load_users;
-use crate::client::{Peer, Session};
-use crate::commands::Registry;
-use crate::engine::Regime;
-use crate::net::{self, Listeners, Stream};
-use crate::server::Server;
+use crate::host::Server;
+use crate::net::{Listeners, Stream};
+use crate::users::load_users;
+use crate::{assembly, scripts};
 use mio::net::UnixStream;
-use mio::{Poll, Waker};
+use ostraca_commands::Registry;
+use ostraca_keyspace::RuntimeState;
+use ostraca_keyspace::client::{Peer, Session};
+
 use ostraca_acl::Users;
 use ostraca_config::Config;
 use ostraca_test_support::Reply;
@@ -22,7 +22,7 @@ const REPEATABLE: &str = "--slowlog-log-slower-than -1 --busy-reply-threshold 36
 
 /// `low` may touch only some of the keys.
 static USERS: LazyLock<Users> = LazyLock::new(|| {
-    let mut users = load_users(&Config::default(), &[]).unwrap();
+    let mut users = load_users(assembly::table().catalogue(), &Config::default(), &[]).unwrap();
     for (name, rules) in [("low", "on nopass ~?0 &* +@all"), ("high", "on nopass ~* &* +@all")] {
         let rules: Vec<Vec<u8>> = rules.split(' ').map(Vec::from).collect();
         users.define(name.as_bytes(), &rules).unwrap();
@@ -35,20 +35,17 @@ pub fn start(flags: &str) -> Arc<Server> {
     let flags: Vec<OsString> =
         REPEATABLE.split(' ').chain(flags.split(' ')).map(Into::into).collect();
     let config = ostraca_config::load_command_line(&flags).unwrap().config;
-    crate::scripting::forget_shortcuts();
-    let polls: Vec<_> = (0..config.workers).map(|_| Poll::new().unwrap()).collect();
-    let wakers = polls.iter().map(|poll| Waker::new(poll.registry(), net::WAKER).unwrap());
-    let server = Server::new(
-        Regime::new(config, USERS.clone()),
+    scripts::forget_shortcuts();
+    let commands = Registry::new(assembly::table(), &[]).unwrap();
+    let (server, polls) = assembly::assemble(
+        RuntimeState::new(config, USERS.clone()),
         None,
-        Registry::new(&[]).unwrap(),
+        commands,
         Listeners::none().unwrap(),
-        wakers.collect(),
-    );
-    for (index, poll) in polls.into_iter().enumerate() {
-        let server = Arc::clone(&server);
-        scheduler::spawn(move || net::work(&server, index, poll));
-    }
+    )
+    .unwrap();
+    server.engine.trace_with(super::history::Recorder);
+    assembly::start_workers(&server, polls).unwrap();
     server
 }
 
@@ -61,7 +58,7 @@ pub struct Socket {
 impl Socket {
     pub fn connect(server: &Server) -> Self {
         let (stream, theirs) = UnixStream::pair().unwrap();
-        server.adopt(Stream::Unix(theirs), Peer::default(), Session::default());
+        server.acceptor.adopt(Stream::Unix(theirs), Peer::default(), Session::default());
         Self { stream, unparsed: Vec::new() }
     }
 

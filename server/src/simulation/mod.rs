@@ -22,12 +22,9 @@ mod machine;
 mod memory_disk;
 mod oracle;
 mod scheduler;
-pub mod threads;
-mod workload;
+mod simulator;
 
-pub use disk::mounted_disk;
-pub use history::{note_round, note_unblocked};
-pub use scheduler::{Instant, monotonic_time, time};
+mod workload;
 
 use check::Promise;
 use fastrand::Rng;

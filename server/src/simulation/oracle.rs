@@ -6,10 +6,10 @@ use super::history::History;
 use super::machine::{self, Socket};
 use super::scheduler::Scheduler;
 use super::workload::Request;
-use crate::clock;
-use crate::engine::Unblock;
-use crate::server::Server;
+use crate::host::Server;
 use fastrand::Rng;
+use ostraca_engine::{Unblock, unblock};
+use ostraca_runtime::clock;
 use ostraca_test_support::Reply;
 use std::sync::Arc;
 use std::sync::mpsc::channel;
@@ -54,8 +54,8 @@ impl Oracle {
     }
 
     pub fn time_out(&mut self, connection: usize) {
-        self.server.run(self.server.sharding.everything(), move |db| {
-            db.unblock(connection as u64 + 1, Unblock::Timeout);
+        self.server.engine.run(self.server.engine.sharding().everything(), move |db| {
+            unblock(db, connection as u64 + 1, Unblock::Timeout);
         });
         self.scheduler.settle();
     }
@@ -68,7 +68,9 @@ impl Oracle {
 
     pub fn data(&mut self) -> Data {
         let (sender, data) = channel();
-        self.server.run(self.server.sharding.data(), move |db| _ = sender.send(Data::read(db)));
+        self.server
+            .engine
+            .run(self.server.engine.sharding().data(), move |db| _ = sender.send(Data::read(db)));
         self.scheduler.settle();
         data.try_recv().expect("every task runs")
     }

@@ -4,10 +4,9 @@
 //! next deadline when every thread waits.
 
 use super::fiber::{self, Fiber, Wait};
+use crate::scripts;
 use fastrand::Rng;
 use std::cell::RefCell;
-use std::ops::{Add, Sub};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 /// Far more chances to switch than any run needs.
@@ -60,6 +59,7 @@ impl Scheduler {
             pauses: 0,
             spawned: Vec::new(),
         }));
+        ostraca_runtime::simulate(Some(&super::simulator::Simulated));
         Self { threads: Vec::new(), progress: 0, ready: Vec::new() }
     }
 
@@ -119,6 +119,7 @@ impl Scheduler {
 impl Drop for Scheduler {
     fn drop(&mut self) {
         self.threads.clear();
+        ostraca_runtime::simulate(None);
         drop(WORLD.take());
     }
 }
@@ -136,22 +137,6 @@ fn after(duration: Duration) -> u64 {
     world(|world| world.now.saturating_add(nanoseconds(duration)))
 }
 
-/// The time since 1970, if it is simulated.
-pub fn time() -> Option<Duration> {
-    WORLD.with_borrow(|world| {
-        let world = world.as_ref()?;
-        Some(Duration::from_nanos(world.now.strict_add_signed(world.wall_offset * 1_000_000)))
-    })
-}
-
-pub fn monotonic_time() -> Option<Duration> {
-    WORLD.with_borrow(|world| Some(Duration::from_nanos(world.as_ref()?.now)))
-}
-
-pub fn is_running() -> bool {
-    WORLD.with_borrow(Option::is_some)
-}
-
 pub fn random() -> Rng {
     world(|world| world.random.fork())
 }
@@ -163,7 +148,7 @@ pub fn spawn(work: impl FnOnce() + 'static) {
 /// A point at which the thread may lose its core, briefly or for milliseconds.
 pub fn pause() {
     // The threads share one Lua state here, so a script must end before another begins.
-    if !fiber::is_inside() || crate::scripting::is_running() {
+    if !fiber::is_inside() || scripts::is_running() {
         return;
     }
     let stall = world(|World { random, now, switch_odds, pauses, .. }| {
@@ -202,35 +187,11 @@ pub fn wait_for<T>(patience: Duration, mut attempt: impl FnMut() -> Option<T>) -
     }
 }
 
-/// Stands for [`std::time::Instant`]. Reading it is a [`pause`], so a worker can lose its core
-/// between two steps, and then find that it should call for help or is tired.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Instant(Duration);
-
-impl Instant {
-    pub fn now() -> Self {
-        pause();
-        static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
-        Self(monotonic_time().unwrap_or_else(|| START.elapsed()))
-    }
-
-    pub fn elapsed(&self) -> Duration {
-        Self::now() - *self
-    }
+/// The time since 1970.
+pub fn time() -> Duration {
+    world(|world| Duration::from_nanos(world.now.strict_add_signed(world.wall_offset * 1_000_000)))
 }
 
-impl Add<Duration> for Instant {
-    type Output = Self;
-
-    fn add(self, duration: Duration) -> Self {
-        Self(self.0 + duration)
-    }
-}
-
-impl Sub for Instant {
-    type Output = Duration;
-
-    fn sub(self, earlier: Self) -> Duration {
-        self.0.saturating_sub(earlier.0)
-    }
+pub fn monotonic_time() -> Duration {
+    world(|world| Duration::from_nanos(world.now))
 }

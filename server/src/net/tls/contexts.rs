@@ -8,8 +8,9 @@ use super::ffi;
 use openssl::dh::Dh;
 use openssl::error::ErrorStack;
 use openssl::pkey::{PKey, Private};
-use openssl::ssl::{SslContext, SslContextBuilder, SslMethod, SslOptions};
-use openssl::ssl::{SslSessionCacheMode, SslVerifyMode};
+use openssl::ssl::{
+    SslContext, SslContextBuilder, SslMethod, SslOptions, SslSessionCacheMode, SslVerifyMode,
+};
 use openssl::x509::verify::X509VerifyFlags;
 use ostraca_config::{Config, TlsAuthClients};
 use std::fmt::Display;

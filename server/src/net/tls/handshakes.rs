@@ -4,13 +4,13 @@
 //! and when descriptors run short the oldest makes way.
 
 use super::TlsStream;
-use crate::client::Peer;
-use crate::net::{Stream, WAKER};
-use crate::server::Server;
+use crate::net::{Acceptor, Stream, WAKER};
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token, Waker};
+use ostraca_keyspace::client::Peer;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
@@ -32,28 +32,28 @@ pub struct Handshakes {
 }
 
 impl Handshakes {
-    pub fn start(server: &Server) -> io::Result<Self> {
-        let (server, poll) = (server.share(), Poll::new()?);
+    pub fn start(acceptor: &Arc<Acceptor>) -> io::Result<Self> {
+        let (acceptor, poll) = (Arc::clone(acceptor), Poll::new()?);
         let waker = Waker::new(poll.registry(), WAKER)?;
-        let (queue, arrivals) = sync_channel(MAX_QUEUED);
+        let (queue, accepted) = sync_channel(MAX_QUEUED);
         let thread = std::thread::Builder::new().name("handshakes".into());
-        thread.spawn(move || run(&server, poll, &arrivals))?;
+        thread.spawn(move || run(&acceptor, poll, &accepted))?;
         Ok(Self { queue, waker })
     }
 
-    pub fn begin(&self, server: &Server, socket: TcpStream, peer: Peer) -> io::Result<()> {
+    pub fn begin(&self, acceptor: &Acceptor, socket: TcpStream, peer: Peer) -> io::Result<()> {
         // CONFIG SET may have just turned TLS off.
-        let Some(contexts) = server.listeners.tls() else { return Ok(()) };
+        let Some(contexts) = acceptor.listeners.tls() else { return Ok(()) };
         let stream = TlsStream::new(socket, &contexts.server)?;
         let deadline = Instant::now() + TIMEOUT;
         if self.queue.try_send(Handshake { stream, peer, deadline }).is_err() {
-            server.rejected_connections.add_shared(1);
+            acceptor.rejected_connections.add_shared(1);
         }
         self.waker.wake()
     }
 }
 
-fn run(server: &Server, mut poll: Poll, arrivals: &Receiver<Handshake>) {
+fn run(acceptor: &Acceptor, mut poll: Poll, accepted: &Receiver<Handshake>) {
     // By token, which is the order of arrival and so of deadline.
     let mut pending = BTreeMap::<Token, Handshake>::new();
     let mut tokens = (0..).map(Token);
@@ -71,20 +71,21 @@ fn run(server: &Server, mut poll: Poll, arrivals: &Receiver<Handshake>) {
                     let Handshake { mut stream, peer, .. } = handshake;
                     _ = poll.registry().deregister(stream.socket());
                     let name = stream.peer_name();
-                    server.admit(Stream::Tls(Box::new(stream)), peer, name);
+                    acceptor.admit(Stream::Tls(Box::new(stream)), peer, name);
                 }
                 Err(error) => {
                     log::info!("The TLS handshake with {} failed: {error}", handshake.peer.address);
                 }
             }
         }
-        for (mut handshake, token) in arrivals.try_iter().take(MAX_QUEUED).zip(&mut tokens) {
+        for (mut handshake, token) in accepted.try_iter().take(MAX_QUEUED).zip(&mut tokens) {
             let interest = Interest::READABLE | Interest::WRITABLE;
             if poll.registry().register(handshake.stream.socket(), token, interest).is_ok() {
                 pending.insert(token, handshake);
             }
         }
-        let room = server.regime.get().config.maxclients.saturating_sub(server.connection_count());
+        let room =
+            acceptor.engine.state().config.maxclients.saturating_sub(acceptor.connection_count());
         while let Some((&token, oldest)) = pending.first_key_value()
             && (pending.len() > room.max(MIN_AT_ONCE) || oldest.deadline <= Instant::now())
         {

@@ -1,0 +1,51 @@
+//! The commands on data. A file lists its commands in `COMMANDS`, and [`GROUPS`] lists the files.
+
+mod bitmaps;
+mod bloom;
+pub mod cache;
+mod collections;
+mod geo;
+mod hashes;
+mod hyperloglog;
+pub mod keys;
+mod lists;
+mod sets;
+mod sorted_sets;
+mod streams;
+pub mod strings;
+mod transactions;
+
+use crate::{Group, Registered, Table};
+use std::sync::LazyLock;
+
+const GROUPS: &[Group] = &[
+    bitmaps::GROUP,
+    bloom::GROUP,
+    cache::GROUP,
+    geo::GROUP,
+    hashes::GROUP,
+    hyperloglog::GROUP,
+    keys::GROUP,
+    keys::SORT_GROUP,
+    keys::DATABASES_GROUP,
+    lists::GROUP,
+    sets::GROUP,
+    sorted_sets::GROUP,
+    streams::GROUP,
+    strings::GROUP,
+];
+
+/// The commands on data and those of transactions. The server adds its own to a clone.
+pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    let mut table = Table::default();
+    for group in GROUPS {
+        table.add_data(group);
+    }
+    transactions::add_to(&mut table);
+    table
+});
+
+/// The command that a handler here is running as.
+fn running(id: usize) -> &'static Registered {
+    TABLE.all()[id]
+}

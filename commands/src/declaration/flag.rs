@@ -1,0 +1,48 @@
+//! The flags of a declaration.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flag {
+    // Redis's flags, in the order in which COMMAND shows them.
+    Write,
+    ReadOnly,
+    DenyOom,
+    Module,
+    Admin,
+    PubSub,
+    NoScript,
+    /// Also ends its connection's batch.
+    Blocking,
+    Loading,
+    Stale,
+    SkipMonitor,
+    SkipSlowlog,
+    Fast,
+    NoAuth,
+    NoMandatoryKeys,
+    NoAsyncLoading,
+    NoMulti,
+    AllowBusy,
+
+    // Those that COMMAND does not show.
+    /// May reach the log without being a write, and so waits out a pause of writes.
+    MayReplicate,
+    /// Needs `enable-debug-command`.
+    Protected,
+    /// A RESP2 subscriber may send it.
+    WhileSubscribed,
+    /// Runs at once, even after MULTI.
+    NeverQueued,
+    /// Reads or changes its connection's session. If it runs on a shard, it ends its batch.
+    Session,
+    /// Changes the connection's user or name, which earlier commands read when they run on their
+    /// shards. So it waits until those have run.
+    Identity,
+    /// May defer its reply, or change how the next command is admitted.
+    EndsBatch,
+    /// When its wait times out, it runs once more, unable to block, to give its own answer.
+    AnswersTimeout,
+    /// Takes constant time, although Redis does not call it fast.
+    Brief,
+    /// Needs no shard, but waits until the running scripts end or pass `busy-reply-threshold`.
+    AwaitsScripts,
+}

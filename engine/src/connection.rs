@@ -1,0 +1,85 @@
+//! What the planner keeps of a connection between its batches.
+
+use crate::gate::LinkHold;
+use crate::transaction::Transaction;
+use ostraca_acl::User;
+use ostraca_commands::{Registered, Routing, Verb};
+use ostraca_keyspace::RuntimeState;
+use ostraca_keyspace::client::{Caller, CallerFlags, Client};
+use std::sync::Arc;
+
+pub struct ConnectionState {
+    pub client: Arc<Client>,
+    pub caller: Caller,
+    /// As of `epoch`. None if it has been removed.
+    pub(crate) user: Option<Arc<User>>,
+    /// That of the runtime state in which the user was looked up, if the session is still the same.
+    pub(crate) epoch: Option<u64>,
+    pub transaction: Transaction,
+    /// Held while a command may be blocked on several shards.
+    pub link: Option<LinkHold>,
+    /// The bytes still to come of a memcached item that was refused.
+    pub skip: usize,
+    pub(crate) script_wait: Option<u64>,
+}
+
+impl ConnectionState {
+    pub fn new(client: Arc<Client>) -> Self {
+        let caller = client.session().caller();
+        Self {
+            client,
+            caller,
+            user: None,
+            epoch: None,
+            transaction: Transaction::default(),
+            link: None,
+            skip: 0,
+            script_wait: None,
+        }
+    }
+
+    /// CLIENT CACHING holds for one command other than CLIENT, or for one whole transaction.
+    pub(crate) fn spend_caching(&mut self, command: Option<&Registered>) {
+        let is_spent = || match command.map(|command| command.routing) {
+            Some(Routing::Transaction(Verb::Exec | Verb::Discard)) => true,
+            Some(Routing::Transaction(Verb::Multi)) => false,
+            _ => {
+                !self.transaction.is_open()
+                    && command.is_none_or(|it| !it.full_name.starts_with("client|"))
+            }
+        };
+        if self.caller.flags.contains(CallerFlags::CACHING) && is_spent() {
+            self.caller.flags -= CallerFlags::CACHING;
+            self.client.session().flags -= CallerFlags::CACHING;
+        }
+    }
+
+    /// Takes in what a command did to the session.
+    pub fn refresh(&mut self) {
+        self.caller = self.client.session().caller();
+        self.epoch = None;
+    }
+
+    /// Takes in the session, and what the runtime state lets its user do.
+    pub(crate) fn identify(&mut self, state: &RuntimeState) {
+        let session = self.client.session();
+        (self.caller, self.user) = (session.caller(), state.user_of(&session).cloned());
+        let is_free = self.user.as_deref().is_some_and(User::is_unrestricted);
+        self.caller.flags.set(CallerFlags::LIMITED, !is_free);
+        if !state.requires_login() {
+            self.caller.flags -= CallerFlags::UNAUTHENTICATED;
+        }
+    }
+
+    /// Counts a request against CLIENT REPLY SKIP.
+    #[cold]
+    pub(crate) fn count_skipped(&mut self) {
+        let mut session = self.client.session();
+        session.skipped_requests = session.skipped_requests.saturating_sub(1);
+        if session.skipped_requests == 0 {
+            session.flags -= CallerFlags::SILENT | CallerFlags::SKIPPING;
+        }
+        drop(session);
+        self.refresh();
+    }
+}

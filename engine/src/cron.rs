@@ -1,0 +1,50 @@
+//! The work that no client asks for. It takes tickets like any command.
+
+use crate::{Engine, Mail, Task};
+use ostraca_keyspace::cron;
+use ostraca_order::ShardSet;
+use ostraca_runtime::clock;
+use std::time::Duration;
+
+/// How often [`tick`] must be called.
+pub const PERIOD: Duration = Duration::from_millis(100);
+
+/// Returns false if it did nothing, since the work would only pile up behind an overdue script.
+pub fn tick(engine: &Engine) -> bool {
+    engine.observations.sample_rates(&engine.shared);
+    if engine.state().busy.is_some() {
+        return false;
+    }
+    engine.sequencer.with_gate(|gate| gate.links.expire());
+    start_slices(engine);
+    end_stale_features(engine);
+    true
+}
+
+/// Starts a slice on every shard, in one round, so that an idle server wakes one worker.
+pub fn start_slices(engine: &Engine) {
+    let start = |shard| Task::new(ShardSet::of(shard), |db| cron::tick(db));
+    engine.mail.send(0, Mail::Tasks(engine.sharding().data().iter().map(start).collect()));
+}
+
+/// Turns off what has run out, so that commands stop paying for it.
+fn end_stale_features(engine: &Engine) {
+    let (state, now) = (engine.state(), clock::now());
+    if let Some(session) = state.hot_keys.as_ref().filter(|session| session.is_due(now)) {
+        session.stop(now);
+    }
+    let has_stale_session = state.fast.tracks_hot_keys
+        && state.hot_keys.as_ref().is_none_or(|session| !session.is_active());
+    let has_stale_monitor = state.monitors.iter().any(|it| !engine.clients.contains(it.id));
+    let has_stale_pause = state.pause.is_some_and(|pause| pause.until <= clock::monotonic());
+    if has_stale_session || has_stale_monitor || has_stale_pause {
+        engine.run_global(|db| {
+            let clients = &db.engine.clients;
+            db.change_state(|state| {
+                state.pause.take_if(|pause| pause.until <= clock::monotonic());
+                state.monitors =
+                    state.monitors.iter().copied().filter(|it| clients.contains(it.id)).collect();
+            });
+        });
+    }
+}

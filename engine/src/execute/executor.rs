@@ -1,0 +1,246 @@
+//! Runs the shard batches of rounds on one thread, whichever shards they belong to.
+//!
+//! The thread borrows any free shard, since waking its owner costs more than a few commands do.
+//! Once it has worked for a while, it calls the owners of the shards that it has not reached.
+
+use super::ops::{run_op, run_plain_ops};
+use super::prefetch::Lookahead;
+use super::timing;
+use crate::rounds::{Output, Plan, Replies, Work};
+use crate::{Context, Engine, Host, Idle, Mail, Pushes, Round};
+use ostraca_keyspace::stats::Stats;
+use ostraca_keyspace::{Call, Keyspace, RuntimeState, Scratch, Shard};
+use ostraca_order::{Phase, RunList, Runner, ShardId, ShardSet};
+use ostraca_runtime::{Instant, lock};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The most brief ops between two readings of the clock.
+const TIMED_TOGETHER: usize = 32;
+/// After this much work, waking another thread pays.
+const HELP_AFTER: Duration = Duration::from_micros(60);
+/// After this much, the worker's own connections come first.
+const YIELD_AFTER: Duration = Duration::from_micros(500);
+
+pub struct Executor<'s> {
+    engine: &'s Engine,
+    host: &'s dyn Host,
+    worker: usize,
+    scratch: Scratch,
+    run_list: RunList<Plan>,
+    ahead: Lookahead,
+    /// The last spell of work was long, so the next probably is.
+    was_busy: bool,
+}
+
+impl<'s> Executor<'s> {
+    pub fn new(engine: &'s Engine, host: &'s dyn Host, worker: usize) -> Self {
+        let scratch = Scratch::new(engine.state());
+        let (run_list, ahead) = Default::default();
+        Self { engine, host, worker, scratch, run_list, ahead, was_busy: false }
+    }
+
+    /// Visits the shards, this worker's own first. They are a set because one visit may ask for two
+    /// more, so that repeats would multiply.
+    pub fn drive(&mut self, shard_ids: ShardSet, idle: &mut dyn Idle) {
+        let own = shard_ids.contains(self.worker).then_some(self.worker);
+        let others = shard_ids.iter().filter(|shard_id| *shard_id != self.worker);
+        others.chain(own).for_each(|shard_id| self.run_list.add(shard_id));
+        let started = Instant::now();
+        let slice = TimeSlice {
+            engine: self.engine,
+            worker: self.worker,
+            stats: &self.engine.shared.stats[self.worker],
+            started,
+            clock: started,
+            help_after: if self.was_busy { Duration::ZERO } else { HELP_AFTER },
+        };
+        let mut run = ExecutorRun {
+            host: self.host,
+            scratch: &mut self.scratch,
+            ahead: &mut self.ahead,
+            idle,
+            slice,
+        };
+        self.engine.sequencer.drive(&mut self.run_list, &mut run);
+        if run.slice.clock > started {
+            self.was_busy = run.slice.clock - started > 3 * HELP_AFTER;
+        }
+    }
+}
+
+/// One stretch of executing, between two looks at the sockets.
+struct ExecutorRun<'a> {
+    host: &'a dyn Host,
+    scratch: &'a mut Scratch,
+    ahead: &'a mut Lookahead,
+    idle: &'a mut dyn Idle,
+    slice: TimeSlice<'a>,
+}
+
+/// The shard batch of a spell that keeps its time, and calls on other threads.
+struct TimeSlice<'a> {
+    engine: &'a Engine,
+    worker: usize,
+    stats: &'a Stats,
+    started: Instant,
+    /// When the clock was last read.
+    clock: Instant,
+    help_after: Duration,
+}
+
+impl Runner<Plan> for ExecutorRun<'_> {
+    fn run(&mut self, round: &Round, phase: Phase, shard: &mut Box<Shard>, others: &[ShardId]) {
+        let shard_batch = &round.shard_batches[shard.id];
+        let (before, after) = shard_batch.ops.split_at(shard_batch.before);
+        let ops = if phase == Phase::Before { before } else { after };
+        self.run_ops(round, shard.id, ops, std::slice::from_mut(shard), others);
+    }
+
+    fn run_barrier(&mut self, round: &Round, shards: &mut [Box<Shard>], others: &[ShardId]) {
+        self.slice.stats.counters.ostraca_rendezvous.add(1);
+        let shard_batch = round.barrier_batch();
+        self.run_ops(round, shard_batch, &round.shard_batches[shard_batch].ops, shards, others);
+    }
+
+    fn finished(&mut self, round: Arc<Round>) {
+        timing::note_slow_scatters(self.slice.engine, &self.scratch.state, &round);
+        if !round.is_held() {
+            self.slice.send(round.worker, Mail::Done(Arc::clone(&round), Pushes::default()));
+        }
+        self.slice.engine.commit.finish(&self.slice.engine.mail, self.host, round);
+    }
+
+    fn should_yield(&mut self) -> bool {
+        self.slice.clock > self.slice.started + YIELD_AFTER
+    }
+
+    fn hand_over(&mut self, shard_id: ShardId) {
+        self.slice.send(self.slice.engine.shared.sharding.owner(shard_id), Mail::Drain(shard_id));
+    }
+}
+
+impl ExecutorRun<'_> {
+    fn run_ops(
+        &mut self,
+        round: &Round,
+        shard_batch: usize,
+        ops: &[u32],
+        shards: &mut [Box<Shard>],
+        others: &[ShardId],
+    ) {
+        self.scratch.adopt_state(&shards[0].state);
+        let had_aof = self.scratch.state.aof_enabled;
+        if !ops.is_empty() {
+            let TimeSlice { engine, stats, .. } = self.slice;
+            stats.counters.ostraca_parts.add(1);
+            shards.iter_mut().for_each(|shard| shard.ops += ops.len() as u64);
+            let mut output = lock(&round.shard_batches[shard_batch].output);
+            let Output { replies, effects } = &mut *output;
+            let call =
+                Call::new(stats, self.scratch, effects, &engine.internal_client, round.time());
+            let mut db =
+                Context::new(Keyspace::new(call, &engine.shared, shards), engine, self.host);
+            db.idle = Some(&mut *self.idle);
+            db.round = Some(round);
+            self.slice.run_all(round, ops, self.ahead, &mut db, replies, others);
+            drop(db);
+            if !effects.items.is_empty() {
+                round.note_effects();
+                effects.recount();
+            }
+        }
+        if had_aof || self.scratch.state.aof_enabled {
+            round.hold();
+        }
+    }
+}
+
+impl TimeSlice<'_> {
+    fn send(&self, worker: usize, mail: Mail) {
+        self.stats.counters.ostraca_wakeups.add(self.engine.mail.send(worker, mail).into());
+    }
+
+    fn run_all<'a>(
+        &mut self,
+        round: &'a Round,
+        ops: &[u32],
+        ahead: &mut Lookahead,
+        db: &mut Context<'a>,
+        replies: &mut Replies,
+        others: &[ShardId],
+    ) {
+        self.call_for_help(others);
+        let (mut position, mut untimed) = (0, 0);
+        while let Some(&index) = ops.get(position) {
+            let (op, fast) = (&round.ops[index as usize], &db.state().fast);
+            if op.is_brief & !fast.times_each_command {
+                if op.is_plain & !fast.notifies_changes && db.held_shards().len() == 1 {
+                    let end = ops.len().min(untimed + TIMED_TOGETHER);
+                    position = run_plain_ops(round, ops, position..end, ahead, db, replies);
+                } else {
+                    let located = ahead.advance(position, round, ops, db.held_shards());
+                    run_op(round, index, located, db, replies);
+                    position += 1;
+                }
+                if position - untimed < TIMED_TOGETHER {
+                    continue;
+                }
+                self.account(db.state(), round, &ops[untimed..position]);
+            } else {
+                if untimed < position {
+                    self.account(db.state(), round, &ops[untimed..position]);
+                }
+                let located = ahead.advance(position, round, ops, db.held_shards());
+                match run_op(round, index, located, db, replies) {
+                    true => self.account(db.state(), round, &ops[position..=position]),
+                    false => self.clock = Instant::now(),
+                }
+                position += 1;
+            }
+            untimed = position;
+            self.call_for_help(others);
+        }
+        if untimed < ops.len() {
+            self.account(db.state(), round, &ops[untimed..]);
+        }
+    }
+
+    /// Shares the time since the last reading of the clock evenly among the ops just run.
+    fn account(&mut self, state: &RuntimeState, round: &Round, ops: &[u32]) {
+        let before = std::mem::replace(&mut self.clock, Instant::now());
+        let each = self.clock.nanoseconds_since(before) / ops.len() as u64;
+        let record = |id: usize, calls| {
+            self.stats.commands[id].record(calls, each, state.config.latency_tracking)
+        };
+        // Most ops repeat the first command, and are counted together.
+        let work = |op: &u32| &round.ops[*op as usize].work;
+        let usual = if let Work::Command(command) = work(&ops[0]) { Some(*command) } else { None };
+        let (usual_address, mut repeats) = (usual.map_or(std::ptr::null(), std::ptr::from_ref), 0);
+        for work in ops.iter().map(work) {
+            match *work {
+                Work::Command(command) if std::ptr::eq(command, usual_address) => repeats += 1,
+                Work::Command(command) | Work::Scatter(command, _) | Work::Exec(command, _) => {
+                    record(command.id, 1)
+                }
+                Work::SubOp(command) => self.stats.commands[command.id].nanoseconds.add(each),
+                Work::Task(_) | Work::Hint | Work::Answered => {}
+            }
+        }
+        usual.inspect(|command| record(command.id, repeats));
+        timing::note(self.engine, state, round, ops, each);
+    }
+
+    #[inline]
+    fn call_for_help(&mut self, others: &[ShardId]) {
+        if !others.is_empty() && self.clock - self.started >= self.help_after {
+            self.help_after = Duration::MAX;
+            for shard_id in others.iter().copied() {
+                let owner = self.engine.shared.sharding.owner(shard_id);
+                if owner != self.worker && self.engine.sequencer.is_neglected(shard_id) {
+                    self.send(owner, Mail::Drain(shard_id));
+                }
+            }
+        }
+    }
+}

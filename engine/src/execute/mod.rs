@@ -1,0 +1,14 @@
+//! Runs the ops of rounds against the shards.
+
+mod blocking;
+mod busy;
+mod executor;
+mod ops;
+mod prefetch;
+mod replay;
+mod timing;
+
+pub use blocking::{Unblock, answer_once_in_force, has_uncommitted_writes, time_out, unblock};
+pub use busy::refuse_waiting_batches;
+pub use executor::Executor;
+pub use replay::{ReplayBatch, describe};

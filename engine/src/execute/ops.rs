@@ -1,0 +1,201 @@
+//! Runs one op against the held shards, and leaves its reply.
+//!
+//! There is one interpreter, [`run_command`]. It is compiled a second time for plain ops, without
+//! the branches that cannot apply to them.
+
+use super::prefetch::Lookahead;
+use super::{blocking, timing};
+use crate::rounds::{Op, Replies, Work};
+use crate::{Batch, Context, Round, checks, observe, transaction};
+use ostraca_commands::{Handler, Registered};
+use ostraca_keyspace::{CommandError, Located, eviction};
+use ostraca_protocol::Reply;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A shard batch's first bytes of replies are not charged to any output budget, which spares most
+/// rounds the atomic operations.
+const UNCHARGED_BYTES: usize = 64 * 1024;
+
+/// Runs the ops in this range of `ops` up to the first that is not plain, and returns where that is.
+/// They must hold one shard, while nobody watches commands or is told of changes.
+#[inline(never)]
+pub(super) fn run_plain_ops<'a>(
+    round: &'a Round,
+    ops: &[u32],
+    range: Range<usize>,
+    ahead: &mut Lookahead,
+    db: &mut Context<'a>,
+    replies: &mut Replies,
+) -> usize {
+    let rechecks = db.state().fast.rechecks_ops;
+    for (at, &index) in ops[..range.end].iter().enumerate().skip(range.start) {
+        let op = &round.ops[index as usize];
+        if !op.is_plain {
+            return at;
+        }
+        let located = ahead.advance(at, round, ops, db.held_shards());
+        let batch = begin_command(round, index, op, located, db);
+        run_command::<true>(round, batch, op, rechecks, db, replies);
+        blocking::serve_waiters(db);
+    }
+    range.end
+}
+
+/// Runs an op of any kind over the shards that it should see. Returns whether it counts as a call.
+#[inline(never)]
+pub(super) fn run_op<'a>(
+    round: &'a Round,
+    index: u32,
+    located: &Located,
+    db: &mut Context<'a>,
+    replies: &mut Replies,
+) -> bool {
+    let op = &round.ops[index as usize];
+    if matches!(op.work, Work::Hint) {
+        return false;
+    }
+    if db.held_shards().len() > 1 && !op.is_multi_shard && !op.wakes {
+        let alone = Located { shard: 0, ..*located };
+        return run_op(
+            round,
+            index,
+            &alone,
+            &mut db.subcontext(located.shard..located.shard + 1),
+            replies,
+        );
+    }
+    let mut is_admitted = true;
+    if let Work::Task(task) = op.work {
+        let client = &db.engine.internal_client;
+        db.begin_op((round.ticket(), index), client, op.caller);
+        db.prime(None, *located);
+        round.tasks[task as usize].run(db);
+    } else {
+        let (batch, start) = (begin_command(round, index, op, located, db), replies.reply.mark());
+        let watch = db
+            .state()
+            .fast
+            .is_watched
+            .then(|| observe::begin_watch(db, &timing::observed(round, op)));
+        is_admitted =
+            run_command::<false>(round, batch, op, db.state().fast.rechecks_ops, db, replies);
+        if let Some(started) = watch {
+            observe::end_watch(
+                db,
+                &timing::observed(round, op),
+                started,
+                replies.reply.mark() - start,
+            );
+        }
+    }
+    blocking::serve_waiters(db);
+    if op.is_multi_shard
+        && db.state().tracking
+        && matches!(op.work, Work::Command(command) if command.may_grow)
+    {
+        // The read that may follow evicts nothing. This way, a client that caches a victim hears
+        // of it before its next reply.
+        eviction::make_room(db, round.filled);
+        blocking::serve_waiters(db);
+    }
+    is_admitted && !timing::is_blocked(round, index)
+}
+
+#[inline(always)]
+fn begin_command<'a>(
+    round: &'a Round,
+    index: u32,
+    op: &Op,
+    located: &Located,
+    db: &mut Context<'a>,
+) -> &'a Batch {
+    let batch = &round.batches[usize::from(op.batch)];
+    db.begin_op((round.ticket(), index), &batch.client, op.caller);
+    db.prime(op.key.map(|key| key.of(&round.input)), *located);
+    batch
+}
+
+/// Returns false if the command was refused on its shard.
+#[inline(always)]
+fn run_command<const IS_PLAIN: bool>(
+    round: &Round,
+    batch: &Batch,
+    op: &Op,
+    rechecks: bool,
+    db: &mut Context<'_>,
+    replies: &mut Replies,
+) -> bool {
+    let (Work::Command(command)
+    | Work::Scatter(command, _)
+    | Work::SubOp(command)
+    | Work::Exec(command, _)) = op.work
+    else {
+        unreachable!("not a command")
+    };
+    let is_sub_op = !IS_PLAIN && matches!(op.work, Work::Scatter(..) | Work::SubOp(_));
+    let (reply, args) = (&mut replies.reply, || round.args(&op.spans));
+    let start = reply.begin(op.caller.protocol, batch.output_budget.load(Relaxed).max(0) as usize);
+    let (mut is_admitted, mut count) = (true, None);
+    if batch.is_refused() {
+        abandon(round, op, db);
+    } else if rechecks && let Err(error) = checks::execute::admit(round, op, command, db) {
+        refuse(round, op, command, error, db, reply);
+        is_admitted = false;
+    } else if !IS_PLAIN && let Work::Exec(_, exec) = op.work {
+        transaction::run(&round.execs[exec as usize], round, db, reply);
+    } else if is_sub_op && let Handler::Scatter(_, run) = command.handler {
+        count =
+            db.invoke_with::<false, _>(command, args, reply, |db, reply| run(db, args(), reply));
+    } else {
+        db.invoke_with::<IS_PLAIN, _>(command, args, reply, |db, reply| {
+            db.run_handler(command, args(), reply)
+        });
+    }
+
+    if !IS_PLAIN && let Some(suspension) = db.take_suspension() {
+        _ = batch.blocked.set(Box::new(blocking::suspend(
+            db,
+            command,
+            *suspension,
+            round.planned_at,
+        )));
+    }
+    if reply.is_full() {
+        reply.truncate(start);
+        batch.output_budget.store(isize::MIN / 2, Relaxed);
+    } else if reply.mark() > UNCHARGED_BYTES {
+        batch.output_budget.fetch_sub((reply.mark() - start) as isize, Relaxed);
+    }
+    replies.ends.push(reply.mark());
+    if is_sub_op {
+        replies.counts.push(count);
+    }
+    is_admitted
+}
+
+/// A transaction that does not run still ends its watches.
+#[cold]
+fn abandon(round: &Round, op: &Op, db: &mut Context<'_>) {
+    if let Work::Exec(_, exec) = op.work {
+        transaction::abandon(&round.execs[exec as usize], db);
+    }
+}
+
+#[cold]
+fn refuse(
+    round: &Round,
+    op: &Op,
+    command: &Registered,
+    error: CommandError,
+    db: &mut Context<'_>,
+    reply: &mut Reply,
+) {
+    abandon(round, op, db);
+    match op.work {
+        Work::Exec(..) => db.reject(command, transaction::aborted(error), reply),
+        // The first sub-op has counted the refusal.
+        Work::SubOp(_) => reply.error(error.text(&command.full_name)),
+        _ => db.reject(command, error, reply),
+    }
+}

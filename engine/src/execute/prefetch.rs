@@ -1,0 +1,161 @@
+//! Overlaps the cache misses of a shard batch's ops with each other, and with the work before them.
+//!
+//! ```text
+//! group of 8 ops:   n      n + 1                  n + 3
+//!                     runs   prefetch its entries   hash its keys, then prefetch their buckets
+//! ```
+//!
+//! A prefetch holds the processor up until its address is translated, so a group's come together,
+//! and their translations overlap. A core drops prefetches beyond about two dozen misses under way,
+//! so groups are no larger, and buckets are fetched half a group after entries. So is the rest of a
+//! long entry, and the member of a collection.
+//!
+//! Invariant: only an op's shard and hash must be right. Its position is a guess, which the ops
+//! in between may spoil.
+
+use crate::Round;
+use ostraca_keyspace::{Located, Shard};
+use ostraca_storage::{HASH_BATCH, Kind, PrefetchHint, Table, hash, hash_batch};
+
+const GROUP: usize = HASH_BATCH;
+const GROUPS: usize = 4;
+
+#[derive(Default)]
+pub(crate) struct Lookahead([[Located; GROUP]; GROUPS]);
+
+impl Lookahead {
+    /// Returns where the key of the op at `position` is. Positions must come in order, from 0.
+    #[inline(always)]
+    pub fn advance(
+        &mut self,
+        position: usize,
+        round: &Round,
+        ops: &[u32],
+        shards: &[Box<Shard>],
+    ) -> &Located {
+        if position.is_multiple_of(GROUP / 2) || position == 1 {
+            self.fetch_beyond(position, round, ops, shards);
+        }
+        &self.0[position / GROUP % GROUPS][position % GROUP]
+    }
+
+    #[inline(never)]
+    fn fetch_beyond(&mut self, position: usize, round: &Round, ops: &[u32], shards: &[Box<Shard>]) {
+        let group = position / GROUP;
+        if position == 0 {
+            // Nothing has run before it to do its share, and the first op waits for its entry.
+            for group in 0..GROUPS - 1 {
+                self.locate(group, round, ops, shards);
+                fetch_buckets(self.keys(group, ops), shards);
+            }
+            self.locate(GROUPS - 1, round, ops, shards);
+            fetch_entries(self.keys(0, ops), shards);
+        } else if position % GROUP == GROUP / 2 {
+            self.fetch_rest(group + 1, round, ops, shards);
+            fetch_buckets(self.keys(group + GROUPS - 1, ops), shards);
+        } else {
+            if position == 1 {
+                self.fetch_rest(0, round, ops, shards);
+            }
+            fetch_entries(self.keys(group + 1, ops), shards);
+            if position > 1 {
+                self.locate(group + GROUPS - 1, round, ops, shards);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn keys(&mut self, group: usize, ops: &[u32]) -> &mut [Located] {
+        &mut self.0[group % GROUPS][..ops.len().saturating_sub(group * GROUP).min(GROUP)]
+    }
+
+    #[inline(always)]
+    fn fetch_rest(&mut self, group: usize, round: &Round, ops: &[u32], shards: &[Box<Shard>]) {
+        let Some(ops) = ops.chunks(GROUP).nth(group) else { return };
+        let keys = &mut self.0[group % GROUPS][..ops.len()];
+        if round.visits_members {
+            prefetch_members(keys, round, ops, shards);
+        }
+        let table = shards[keys[0].shard].table(keys[0].database);
+        if let Some(table) = table.filter(|table| table.has_long_entries()) {
+            keys.iter().for_each(|key| table.prefetch_rest(&key.hint));
+        }
+        for key in keys.iter_mut().filter(|key| key.hint.is_unfinished()) {
+            fetch_entries(std::slice::from_mut(key), shards);
+        }
+    }
+
+    #[inline(never)]
+    fn locate(&mut self, group: usize, round: &Round, ops: &[u32], shards: &[Box<Shard>]) {
+        let Some(ops) = ops.chunks(GROUP).nth(group) else { return };
+        let (keys, mut names) = (&mut self.0[group % GROUPS][..ops.len()], [&[][..]; GROUP]);
+        for ((located, name), index) in keys.iter_mut().zip(&mut names).zip(ops) {
+            let op = &round.ops[*index as usize];
+            located.shard = match shards {
+                [_] => 0,
+                _ => shards.partition_point(|shard| shard.id < op.shard_id.into()),
+            };
+            (*name, located.database) = match op.key {
+                Some(key) => (key.of(&round.input), op.caller.db),
+                None => (&[][..], Located::NOWHERE),
+            };
+        }
+        if keys.len() <= GROUP / 2 {
+            return keys.iter_mut().zip(names).for_each(|(key, name)| key.hash = hash(name));
+        }
+        let filler = names[0];
+        names[keys.len()..].fill(filler);
+        // Nearly always, the others are in the same table.
+        let table = shards[keys[0].shard].table(keys[0].database);
+        for (key, hash) in keys.iter_mut().zip(hash_batch(&names)) {
+            key.hash = hash;
+            table.inspect(|table| table.prefetch_segment(hash));
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn fetch_buckets(keys: &mut [Located], shards: &[Box<Shard>]) {
+    for_each_with_table(keys, shards, |key, table| {
+        key.hint = table.map_or_else(PrefetchHint::default, |table| table.locate_bucket(key.hash));
+    });
+    keys.iter().for_each(|key| key.hint.prefetch_bucket());
+}
+
+#[inline(always)]
+pub(crate) fn fetch_entries(keys: &mut [Located], shards: &[Box<Shard>]) {
+    for_each_with_table(keys, shards, |key, table| {
+        table.inspect(|table| table.locate_slot(&mut key.hint));
+    });
+    keys.iter().for_each(|key| key.hint.prefetch_entry());
+}
+
+/// Looks a table up once for a run of keys that share it.
+#[inline(always)]
+fn for_each_with_table(
+    mut keys: &mut [Located],
+    shards: &[Box<Shard>],
+    visit: impl Fn(&mut Located, Option<&Table>),
+) {
+    while let Some(&Located { shard, database, .. }) = keys.first() {
+        let table = shards[shard].table(database);
+        while let Some(key) = keys.split_off_first_mut() {
+            visit(key, table);
+            if keys.first().is_none_or(|next| next.shard != shard || next.database != database) {
+                break;
+            }
+        }
+    }
+}
+
+#[inline(never)]
+fn prefetch_members(keys: &[Located], round: &Round, ops: &[u32], shards: &[Box<Shard>]) {
+    ostraca_storage::prefetch_members::<GROUP>(std::array::from_fn(|at| {
+        let (key, op) = (keys.get(at)?, &round.ops[ops[at] as usize]);
+        let args = Some(round.args(&op.spans)).filter(|_| op.visits_member)?;
+        let entry = shards[key.shard].table(key.database)?.hinted_entry(&key.hint)?;
+        // A score comes before its member, and a value after its field.
+        let member = if entry.kind() == Kind::SortedSet { args.len() - 1 } else { 2 };
+        Some((entry, args.get(member).unwrap_or_default()))
+    }));
+}

@@ -1,0 +1,82 @@
+//! Tells SLOWLOG and LATENCY which ops took long.
+//!
+//! Invariant: a command is reported once, whole. A scattered one has the sum of its sub-ops' times,
+//! and a blocked one waits until it is served.
+
+use crate::observe::Observed;
+use crate::rounds::{Op, Work};
+use crate::{Engine, Round};
+use ostraca_commands::Flag;
+use ostraca_keyspace::RuntimeState;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Brief sub-ops add up to a slow command only by their number, which shows in that of the ops.
+const MANY_OPS: usize = 2048;
+
+/// Takes ops that ran one after another, in `each` nanoseconds on average.
+#[inline]
+pub(crate) fn note(engine: &Engine, state: &RuntimeState, round: &Round, ops: &[u32], each: u64) {
+    let may_add_up = || match ops {
+        _ if round.scatters.is_empty() => false,
+        [only] if state.fast.times_each_command || !round.ops[*only as usize].is_brief => true,
+        _ => round.ops.len() >= MANY_OPS,
+    };
+    if each >= state.fast.slow_from || may_add_up() {
+        ops.iter().for_each(|op| note_op(engine, state, round, *op, each));
+    }
+}
+
+#[cold]
+fn note_op(engine: &Engine, state: &RuntimeState, round: &Round, index: u32, nanoseconds: u64) {
+    let op = &round.ops[index as usize];
+    match op.work {
+        Work::Scatter(..) | Work::SubOp(_) => {
+            let after = round.scatters.partition_point(|scatter| scatter.first_op <= index);
+            round.scatters[after - 1].nanoseconds.fetch_add(nanoseconds, Relaxed);
+        }
+        Work::Command(_) | Work::Exec(..) => report(engine, state, round, op, nanoseconds),
+        Work::Task(_) => engine.observations.note_latency(state, "task", nanoseconds),
+        Work::Hint | Work::Answered => {}
+    }
+}
+
+/// Whether the op's command now waits on keys. It is counted and timed when it ends.
+#[inline]
+pub(crate) fn is_blocked(round: &Round, index: u32) -> bool {
+    let op = &round.ops[index as usize];
+    let blocked = || round.batches[usize::from(op.batch)].blocked.get();
+    matches!(op.work, Work::Command(command) if command.is(Flag::Blocking))
+        && blocked().is_some_and(|blocked| blocked.shard_ids.is_some())
+}
+
+/// Takes a round whose shard batches have all run.
+#[inline]
+pub(crate) fn note_slow_scatters(engine: &Engine, state: &RuntimeState, round: &Round) {
+    for scatter in &round.scatters {
+        let first = &round.ops[scatter.first_op as usize];
+        report(engine, state, round, first, scatter.nanoseconds.load(Relaxed));
+    }
+}
+
+#[inline]
+fn report(engine: &Engine, state: &RuntimeState, round: &Round, op: &Op, nanoseconds: u64) {
+    if nanoseconds >= state.fast.slow_from
+        && let Observed { command, whole: Some(args), .. } = observed(round, op)
+    {
+        let client = &round.batches[usize::from(op.batch)].client;
+        engine.observations.note_slow(state, client, command, args, nanoseconds);
+    }
+}
+
+pub(crate) fn observed<'r>(round: &'r Round, op: &Op) -> Observed<'r> {
+    let args = round.args(&op.spans);
+    let (command, whole) = match op.work {
+        Work::Command(command) | Work::Exec(command, _) => (command, Some(args)),
+        Work::Scatter(command, index) => {
+            (command, Some(round.args(&round.scatters[index as usize].spans)))
+        }
+        Work::SubOp(command) => (command, None),
+        Work::Task(_) | Work::Hint | Work::Answered => unreachable!("not a command"),
+    };
+    Observed { command, args, whole, is_scripted: false }
+}

@@ -1,0 +1,42 @@
+//! From a connection's bytes to its replies, without I/O.
+//!
+//! ```text
+//! bytes ─▶ plan ─▶ coordinator ─▶ a round, with a ticket ─▶ execute ─▶ commit ─▶ reply ─▶ bytes
+//! ```
+//!
+//! Invariant: every history is one that a single thread could have produced, by running the ops of
+//! all rounds in order of position: by ticket, and then by index in the round.
+//!
+//! The engine starts no worker and owns no socket or file. A worker calls a [`Planner`], an
+//! [`Executor`] and a [`Merger`] in turn. What needs the server goes through [`Host`] and [`Sink`].
+
+pub mod access;
+pub mod checks;
+mod clients;
+mod connection;
+mod coordinator;
+pub mod cron;
+mod execute;
+mod gate;
+pub mod observe;
+mod plan;
+mod reply;
+mod rounds;
+#[cfg(test)]
+mod tests;
+mod transaction;
+
+pub use clients::Clients;
+pub use connection::ConnectionState;
+pub use coordinator::shards_of;
+pub use execute::{
+    Executor, ReplayBatch, Unblock, answer_once_in_force, describe, has_uncommitted_writes,
+    refuse_waiting_batches, time_out, unblock,
+};
+pub use plan::{Planner, Stop};
+pub use reply::Merger;
+pub use rounds::{
+    AckPosition, Action, Batch, Blocked, Context, ControlContext, Engine, GlobalContext, Host,
+    Idle, Mail, Mailboxes, MemcachedRequest, OrderedEffect, Outbox, Pushes, Round, ScriptFlags,
+    Sink, Task, Trace, Translation,
+};

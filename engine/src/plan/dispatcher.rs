@@ -1,0 +1,375 @@
+//! Decides what becomes of one request: refused, queued, answered on the spot, or sent to shards.
+
+use super::Stop;
+use crate::checks::plan::Refusal;
+use crate::checks::{self};
+use crate::coordinator::{self, Request, shards_of};
+use crate::observe::{Observed, monitor};
+use crate::rounds::{Output, Plan};
+use crate::{ConnectionState, Context, Engine, Host};
+use ostraca_commands::{Flag, Registered, Routing, Verb};
+use ostraca_keyspace::budget::{self, Pressure};
+use ostraca_keyspace::client::{Caller, CallerFlags};
+use ostraca_keyspace::stats::Stats;
+use ostraca_keyspace::{Call, CommandError, Keyspace, Scratch};
+use ostraca_protocol::{Args, Limits, Parsed, ProtocolError, Reply, parse};
+use ostraca_runtime::clock;
+use std::ops::Range;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How soon a command that waits for running scripts asks again. Polling spares every script the
+/// cost of telling anyone that it has ended.
+const SCRIPT_POLL_MILLISECONDS: i64 = 2;
+
+/// What follows a request in its batch.
+pub(crate) enum Next {
+    More,
+    End {
+        changes_session: bool,
+    },
+    Pause(i64),
+    /// Close the connection without a reply.
+    Drop,
+}
+
+pub(crate) struct Dispatcher<'s> {
+    pub engine: &'s Engine,
+    pub host: &'s dyn Host,
+    pub stats: &'s Stats,
+    pub scratch: Scratch,
+    /// Monotonic milliseconds.
+    pub now: i64,
+}
+
+/// A web page can make a browser post to this port, and the body would run as commands.
+#[cold]
+fn is_http(args: Args<'_>, connection: &ConnectionState, now: i64) -> bool {
+    static WARNED_IN_MINUTE: AtomicI64 = AtomicI64::new(-1);
+    let is_http = args[0].eq_ignore_ascii_case(b"post") || args[0].eq_ignore_ascii_case(b"host:");
+    if is_http && WARNED_IN_MINUTE.swap(now / 60_000, Relaxed) != now / 60_000 {
+        let address = &connection.client.peer.address;
+        log::warn!("Dropping client {address}: it sent an HTTP request, which may be an attack");
+    }
+    is_http
+}
+
+impl Dispatcher<'_> {
+    /// Plans the request that the input in `window` starts with. Returns where the next begins.
+    #[inline(always)]
+    pub fn plan_resp(
+        &mut self,
+        plan: &mut Plan,
+        connection: &mut ConnectionState,
+        window: Range<usize>,
+        limits: Limits,
+    ) -> Result<(usize, Next), Stop> {
+        let first_span = plan.spans.len() as u32;
+        let end = match parse(&plan.input[..window.end], window.start, limits, &mut plan.spans) {
+            Ok(Parsed::Incomplete) => return Err(Stop::Drained),
+            Ok(Parsed::Array { end }) => end,
+            Ok(Parsed::Inline { end, words }) => {
+                plan.add_request(words.iter().map(Vec::as_slice));
+                end
+            }
+            Err(error) => {
+                self.protocol_error(plan, connection, error);
+                return Err(Stop::Broken);
+            }
+        };
+        let spans = first_span..plan.spans.len() as u32;
+        Ok((end, if spans.is_empty() { Next::More } else { self.plan(plan, connection, spans) }))
+    }
+
+    #[inline(always)]
+    fn plan(
+        &mut self,
+        plan: &mut Plan,
+        connection: &mut ConnectionState,
+        spans: Range<u32>,
+    ) -> Next {
+        let (engine, args) = (self.engine, plan.args(&spans));
+        let command = match engine.commands.resolve(args) {
+            Ok(command) => command,
+            Err((None, _)) if is_http(args, connection, self.now) => return Next::Drop,
+            Err((command, error)) => return self.refuse(plan, connection, command, error),
+        };
+        connection.client.activity.last_command.set(command.id as u64 + 1);
+        let caller = connection.caller;
+        let has_budget = self.scratch.state.fast.has_budget & command.may_grow;
+        if has_budget | checks::plan::is_needed(&self.scratch.state, connection, command) {
+            match checks::plan::admit(
+                self.engine,
+                self.host,
+                &self.scratch.state,
+                connection,
+                command,
+                args,
+            ) {
+                Ok(()) => connection.spend_caching(Some(command)),
+                Err(Refusal::Error(error)) => {
+                    return self.refuse(plan, connection, Some(command), error);
+                }
+                Err(Refusal::Exit) => self.host.exit(),
+                Err(Refusal::Paused(until)) => return Next::Pause(until),
+            }
+            if has_budget {
+                return self.dispatch_within_budget(
+                    plan,
+                    connection,
+                    Request { command, spans, caller },
+                );
+            }
+        }
+        self.dispatch(plan, connection, Request { command, spans, caller })
+    }
+
+    /// Plans a request that may take memory, while `maxmemory` is set. One that may have to be
+    /// refused gets every shard, so that it can evict from any, and is never done by half.
+    pub fn dispatch_within_budget(
+        &mut self,
+        plan: &mut Plan,
+        connection: &mut ConnectionState,
+        request: Request,
+    ) -> Next {
+        let (shared, command) = (&self.engine.shared, request.command);
+        let pressure = budget::pressure(shared, &self.scratch.state, plan.filled);
+        if pressure == Pressure::Clear || request.caller.flags.contains(CallerFlags::REPLAY) {
+            return self.dispatch(plan, connection, request);
+        }
+        if connection.transaction.is_open() && !command.is(Flag::NeverQueued) {
+            let grows = checks::needs_memory(self.host, command, plan.args(&request.spans));
+            return match checks::plan::admit_queued(
+                &self.scratch.state,
+                grows,
+                pressure == Pressure::Full,
+            ) {
+                Ok(()) => self.dispatch(plan, connection, request),
+                // What the connection sent before may yet free memory.
+                Err(_) if plan.batch_has_work() => Next::Pause(self.now),
+                Err(error) => self.refuse(plan, connection, Some(command), error),
+            };
+        }
+        let next = if matches!(command.routing, Routing::EachKey(_)) {
+            plan.add_op(coordinator::whole_op(plan, request, None, 0));
+            Next::More
+        } else {
+            self.dispatch(plan, connection, request)
+        };
+        // An EXEC that must wait for the commands before it has added nothing.
+        if !matches!(next, Next::Pause(_)) {
+            plan.widen_last_op(shared.sharding.data());
+            // Only an op that is timed alone can be left out of the count of calls.
+            plan.ops.last_mut().expect("just added").is_brief = false;
+        }
+        next
+    }
+
+    /// Plans a request that has been admitted.
+    #[inline(always)]
+    pub fn dispatch(
+        &mut self,
+        plan: &mut Plan,
+        connection: &mut ConnectionState,
+        request: Request,
+    ) -> Next {
+        if request.command.is_ordinary && !connection.transaction.is_open() {
+            coordinator::route(plan, self.engine, self.host, request);
+            return Next::More;
+        }
+        self.plan_unusual(plan, connection, request)
+    }
+
+    #[inline(never)]
+    fn plan_unusual(
+        &mut self,
+        plan: &mut Plan,
+        connection: &mut ConnectionState,
+        request: Request,
+    ) -> Next {
+        let (engine, command) = (self.engine, request.command);
+        let args = plan.args(&request.spans);
+        if connection.transaction.is_open() && !command.is(Flag::NeverQueued) {
+            connection.transaction.queue(command, args);
+            plan.answer_with(request.caller, |reply| reply.raw(b"+QUEUED\r\n"));
+            return Next::More;
+        }
+        if connection.transaction.any_is(command, Flag::Identity) && plan.batch_has_work() {
+            return Next::Pause(self.now);
+        }
+        match command.routing {
+            Routing::Transaction(verb) => self.plan_verb(plan, connection, verb, request),
+            Routing::Connection
+                if command.is(Flag::AwaitsScripts)
+                    && !self.host.scripts_have_yielded(&mut connection.script_wait) =>
+            {
+                Next::Pause(self.now + SCRIPT_POLL_MILLISECONDS)
+            }
+            Routing::Connection => self.run_here(plan, connection, request),
+            _ if !(command.may_block)(args) => {
+                coordinator::route(plan, self.engine, self.host, request);
+                Next::More
+            }
+            _ => {
+                if command.is(Flag::Blocking) {
+                    let shard_ids = shards_of(engine, self.host, command, args);
+                    let link = || engine.sequencer.with_gate(|gate| gate.links.hold(shard_ids));
+                    connection.link = (shard_ids.len() > 1 && !command.keys.is_empty()).then(link);
+                }
+                coordinator::route(plan, self.engine, self.host, request);
+                Next::End { changes_session: command.is(Flag::Session) }
+            }
+        }
+    }
+
+    fn plan_verb(
+        &mut self,
+        plan: &mut Plan,
+        connection: &mut ConnectionState,
+        verb: Verb,
+        request: Request,
+    ) -> Next {
+        let transaction = &mut connection.transaction;
+        let failure = match (verb, transaction.is_open()) {
+            (Verb::Multi, true) => "ERR MULTI calls can not be nested",
+            (Verb::Watch, true) => "ERR WATCH inside MULTI is not allowed",
+            (Verb::Exec, false) => "ERR EXEC without MULTI",
+            (Verb::Discard, false) => "ERR DISCARD without MULTI",
+            (Verb::Exec, true) if transaction.is_aborted() => {
+                self.discard(plan, connection);
+                "EXECABORT Transaction discarded because of previous errors."
+            }
+            (Verb::Exec, true) => {
+                let changes_session = transaction.plan_exec(plan, self.engine, self.host, request);
+                return if changes_session { Next::End { changes_session } } else { Next::More };
+            }
+            (Verb::Watch, false) => {
+                transaction.watch(request.caller.db, plan.args(&request.spans).from(1));
+                coordinator::route(plan, self.engine, self.host, request);
+                return Next::More;
+            }
+            (Verb::Multi, false) => {
+                transaction.open();
+                return self.run_here(plan, connection, request);
+            }
+            (Verb::Discard | Verb::Unwatch, _) => {
+                self.discard(plan, connection);
+                return self.run_here(plan, connection, request);
+            }
+            (Verb::Reset, _) => {
+                self.discard(plan, connection);
+                let flags = request.caller.flags - CallerFlags::SILENT;
+                coordinator::route(
+                    plan,
+                    self.engine,
+                    self.host,
+                    Request { caller: Caller { flags, ..request.caller }, ..request },
+                );
+                return Next::End { changes_session: true };
+            }
+        };
+        self.stats.commands[request.command.id].calls.add(1);
+        let command = request.command;
+        self.answer_without_shards(plan, connection, request, |db, args, reply| {
+            db.fail(command, failure.into(), reply.mark(), reply);
+            monitor::show(db, &Observed { command, args, whole: Some(args), is_scripted: false });
+        });
+        Next::More
+    }
+
+    fn discard(&self, plan: &mut Plan, connection: &mut ConnectionState) {
+        if let Some(task) =
+            connection.transaction.discard(self.engine, connection.client.reference.id)
+        {
+            plan.add_task(task);
+        }
+    }
+
+    fn answer_without_shards(
+        &mut self,
+        plan: &mut Plan,
+        connection: &ConnectionState,
+        Request { spans, caller, .. }: Request,
+        write: impl FnOnce(&mut Context<'_>, Args<'_>, &mut Reply),
+    ) {
+        plan.answer(caller, spans, |args, Output { replies, effects }, op| {
+            let mut call =
+                Call::new(self.stats, &mut self.scratch, effects, &connection.client, clock::now());
+            call.begin_op((0, op), &connection.client, caller);
+            let mut db = Context::new(
+                Keyspace::new(call, &self.engine.shared, &mut []),
+                self.engine,
+                self.host,
+            );
+            write(&mut db, args, &mut replies.reply);
+        });
+    }
+
+    /// Runs a command that needs no shard.
+    fn run_here(
+        &mut self,
+        plan: &mut Plan,
+        connection: &mut ConnectionState,
+        request: Request,
+    ) -> Next {
+        let Request { command, caller, .. } = request;
+        self.answer_without_shards(plan, connection, request, |db, args, reply| {
+            db.call(command, args, reply)
+        });
+        if !command.is(Flag::Session) {
+            return Next::More;
+        }
+        connection.identify(&self.scratch.state);
+        // Whether the command itself is answered follows from the session that it leaves.
+        plan.ops.last_mut().expect("just added").caller = connection.caller;
+        let decisive = CallerFlags::CLOSING | CallerFlags::UNAUTHENTICATED | CallerFlags::SKIPPING;
+        match (caller.flags ^ connection.caller.flags).intersects(decisive) {
+            true => Next::End { changes_session: false },
+            false => Next::More,
+        }
+    }
+
+    #[cold]
+    pub fn refuse(
+        &mut self,
+        plan: &mut Plan,
+        connection: &mut ConnectionState,
+        command: Option<&'static Registered>,
+        mut error: CommandError,
+    ) -> Next {
+        connection.transaction.abort();
+        connection.spend_caching(command);
+        if let Some(command) = command {
+            self.stats.commands[command.id].rejected.add(1);
+            if matches!(command.routing, Routing::Transaction(Verb::Exec)) {
+                self.discard(plan, connection);
+                error = crate::transaction::aborted(error);
+            }
+        }
+        self.answer_error(plan, connection.caller, command, error);
+        Next::More
+    }
+
+    #[cold]
+    fn protocol_error(&self, plan: &mut Plan, connection: &ConnectionState, error: ProtocolError) {
+        log::debug!("Protocol error ({error}) from client {}", connection.client.peer.address);
+        // The error may quote one raw byte, which it shows as the character of that number.
+        let text =
+            format!("ERR Protocol error: {error}").chars().map(|symbol| symbol as u8).collect();
+        self.answer_error(plan, connection.caller, None, CommandError::Text(text));
+    }
+
+    fn answer_error(
+        &self,
+        plan: &mut Plan,
+        caller: Caller,
+        command: Option<&Registered>,
+        error: CommandError,
+    ) {
+        plan.answer_with(caller, |reply| {
+            let start = reply.mark();
+            reply.error(error.text(command.map_or("", |command| &command.full_name)));
+            self.stats.count_error(&reply.bytes()[start..]);
+        });
+    }
+}

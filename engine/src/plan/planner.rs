@@ -1,0 +1,307 @@
+//! Turns the bytes of a worker's connections into rounds, and gives those their tickets.
+//!
+//! Invariant: a connection has at most one batch in flight. Its batch ends at a command whose
+//! outcome decides how the next is read or run, so all that an op needs of its connection is known
+//! when it is planned.
+
+use super::dispatcher::{Dispatcher, Next};
+use super::fast_path::FastPath;
+use super::{Stop, memcached};
+use crate::gate::Stale;
+use crate::rounds::Plan;
+use crate::{Batch, ConnectionState, Engine, Host, Round, Task};
+use arc_swap::{ArcSwap, Cache};
+use ostraca_keyspace::client::CallerFlags;
+use ostraca_keyspace::{RuntimeState, Scratch, cron};
+use ostraca_order::{Plan as _, ShardSet};
+use ostraca_protocol::Limits;
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::atomic::AtomicIsize;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+/// A round takes no more connections once it has this many ops, or bytes of requests.
+const FULL_OPS: usize = 2048;
+const FULL_BYTES: usize = 128 * 1024;
+/// Connections that were read together may still join a full round, but not one of this size. One
+/// batch adds little over 2 GiB, so every offset into a round fits in 32 bits.
+const OVERFULL_BYTES: usize = 16 << 20;
+/// One connection's batch ends at this many ops.
+const BATCH_OPS: usize = 1024;
+/// With many shards it takes this many ops for each, since a shard batch has a cost of its own.
+const OPS_PER_SHARD: usize = 32;
+/// With this many rounds uncommitted, workers stop reading.
+const MAX_UNCOMMITTED: u64 = 4096;
+const POOLED_ROUNDS: usize = 16;
+/// The most reply bytes for one batch, whatever `client-output-buffer-limit` allows.
+const MAX_OUTPUT_BUDGET: usize = 4 << 30;
+
+pub struct Planner<'s> {
+    worker: usize,
+    /// The round being filled. Nobody else has it.
+    open: Arc<Round>,
+    pool: VecDeque<Arc<Round>>,
+    links: ShardSet,
+    last_ticket: u64,
+    published: Cache<&'s ArcSwap<RuntimeState>, Arc<RuntimeState>>,
+    dispatcher: Dispatcher<'s>,
+    fast_path: FastPath,
+}
+
+impl<'s> Planner<'s> {
+    pub fn new(engine: &'s Engine, host: &'s dyn Host, worker: usize) -> Self {
+        let stats = &engine.shared.stats[worker];
+        Self {
+            worker,
+            open: new_round(engine, worker),
+            pool: VecDeque::new(),
+            links: ShardSet::default(),
+            last_ticket: 0,
+            published: Cache::new(&engine.state),
+            fast_path: FastPath::default(),
+            dispatcher: Dispatcher {
+                engine,
+                host,
+                stats,
+                scratch: Scratch::new(engine.state()),
+                now: 0,
+            },
+        }
+    }
+
+    /// The newest runtime state.
+    #[inline]
+    pub fn state(&mut self) -> &RuntimeState {
+        self.dispatcher.scratch.adopt_state(self.published.load());
+        &self.dispatcher.scratch.state
+    }
+
+    #[inline]
+    pub fn limits(&mut self, connection: &ConnectionState) -> Limits {
+        let flags = connection.caller.flags;
+        let max_bulk = self.state().config.proto_max_bulk_len.min(u32::MAX as usize);
+        Limits {
+            max_bulk: if flags.contains(CallerFlags::REPLAY) {
+                u32::MAX as usize
+            } else {
+                max_bulk
+            },
+            authenticated: !flags.contains(CallerFlags::UNAUTHENTICATED),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        let most_ops =
+            FULL_OPS.max(OPS_PER_SHARD * self.dispatcher.engine.shared.sharding.shards());
+        self.open.ops.len() >= most_ops || self.open.filled >= FULL_BYTES
+    }
+
+    /// Whether too many rounds are waiting to commit. SCRIPT KILL must be read all the same.
+    pub fn is_throttled(&mut self) -> bool {
+        self.last_ticket > self.dispatcher.engine.committed() + MAX_UNCOMMITTED
+            && self.state().busy.is_none()
+    }
+
+    /// Room in the open round for `length` bytes of one connection's input.
+    #[inline]
+    pub fn window(&mut self, length: usize) -> &mut [u8] {
+        plan_of(&mut self.open).spare_input(length)
+    }
+
+    /// Plans the requests in the first `length` bytes of the window, as one batch that may answer
+    /// with `output_budget` bytes. Returns whether it made a batch, the input it left, and why.
+    pub fn add_batch(
+        &mut self,
+        connection: &mut ConnectionState,
+        length: usize,
+        output_budget: usize,
+        now: i64,
+    ) -> (bool, &[u8], Stop) {
+        let epoch = self.state().epoch;
+        if connection.epoch != Some(epoch) {
+            connection.identify(&self.dispatcher.scratch.state);
+            connection.epoch = Some(epoch);
+        }
+        let limits = self.limits(connection);
+        let is_skipping =
+            |connection: &ConnectionState| connection.caller.flags.contains(CallerFlags::SKIPPING);
+        let most_ops = if is_skipping(connection) { 0 } else { BATCH_OPS };
+        self.dispatcher.now = now;
+        let plan = plan_of(&mut self.open);
+        let (mut at, end) = (plan.filled, plan.filled + length);
+        if at > OVERFULL_BYTES {
+            return (false, &plan.input[at..end], Stop::Later);
+        }
+        plan.filled = end;
+        let first_op = plan.ops.len();
+        let was_listening = connection.caller.flags.intersects(CallerFlags::LISTENING);
+        let (mut requests, mut changes_session) = (0, false);
+        let is_memcached = connection.client.peer.is_memcached;
+        let stop = loop {
+            if !is_memcached && !connection.transaction.is_open() {
+                let (Dispatcher { engine, scratch, .. }, before) =
+                    (&self.dispatcher, plan.ops.len());
+                at = self.fast_path.plan(
+                    engine,
+                    &scratch.state,
+                    plan,
+                    connection,
+                    at..end,
+                    first_op + most_ops,
+                );
+                requests += (plan.ops.len() - before) as u64;
+                if at == end {
+                    break Stop::Drained;
+                }
+            }
+            let planned = match is_memcached {
+                true => memcached::plan_request(&mut self.dispatcher, plan, connection, at..end),
+                false => self.dispatcher.plan_resp(plan, connection, at..end, limits),
+            };
+            let (next_request, next) = match planned {
+                Ok(planned) => planned,
+                Err(stop) => break stop,
+            };
+            match next {
+                Next::Pause(until) => break Stop::Paused(until),
+                Next::Drop => break Stop::Broken,
+                _ => {}
+            }
+            at = next_request;
+            requests += 1;
+            match next {
+                Next::End { changes_session: changes } => changes_session = changes,
+                _ if plan.ops.len() - first_op < most_ops => continue,
+                _ => {}
+            }
+            break Stop::Later;
+        };
+
+        assert!(u32::try_from(plan.filled).is_ok(), "offsets into a round have 32 bits");
+        connection.client.activity.commands.add(requests);
+        if is_skipping(connection) && requests > 0 {
+            connection.count_skipped();
+        }
+        let has_batch = plan.ops.len() > first_op;
+        if has_batch {
+            if changes_session || was_listening {
+                plan.hold();
+            }
+            plan.batches.push(Batch {
+                client: Arc::clone(&connection.client),
+                ops: first_op..plan.ops.len(),
+                output_budget: AtomicIsize::new(output_budget.min(MAX_OUTPUT_BUDGET) as isize),
+                blocked: OnceLock::new(),
+                has_written: false.into(),
+                is_refused: false.into(),
+                changes_session,
+            });
+        }
+        (has_batch, &plan.input[at..end], stop)
+    }
+
+    pub fn add_task(&mut self, task: Task) {
+        plan_of(&mut self.open).add_task(task);
+    }
+
+    /// Closes the open round, if it has anything in it, and gives it its ticket. The caller must
+    /// visit its shards; if it has none, it is done already. Another round may be returned first, so
+    /// the caller goes on until there is none. `now` is monotonic.
+    pub fn submit(&mut self, now: i64) -> Option<Arc<Round>> {
+        if self.open.ops.is_empty() {
+            if self.open.filled > 0 {
+                plan_of(&mut self.open).clear();
+            }
+            return None;
+        }
+        let Dispatcher { engine, stats, .. } = self.dispatcher;
+        let plan = plan_of(&mut self.open);
+        plan.planned_at = now;
+        plan.seal(self.links);
+        if !self.open.shard_ids().is_empty() {
+            let counters = &stats.counters;
+            counters.ostraca_rounds.add(1);
+            let sample = counters.ostraca_rounds.get().is_multiple_of(64).then(Instant::now);
+            while let Err(stale) = engine
+                .sequencer
+                .submit(&self.open, |gate| gate.admit(self.open.wakes.then_some(&self.links)))
+            {
+                let Stale::Links(links) = stale else { return Some(self.submit_expiry(now)) };
+                self.links = links;
+                plan_of(&mut self.open).seal(links);
+            }
+            if let Some(start) = sample {
+                counters.ostraca_ticket_sample_nanoseconds.add(start.elapsed().as_nanos() as u64);
+                counters.ostraca_ticket_samples.add(1);
+            }
+            self.last_ticket = self.open.ticket();
+        }
+        if let Some(trace) = engine.trace.get() {
+            trace.submitted(&self.open);
+        }
+        let next = self.spare_round();
+        Some(std::mem::replace(&mut self.open, next))
+    }
+
+    /// Submits a round that removes every expired key, so that time may go back after it.
+    #[cold]
+    fn submit_expiry(&mut self, now: i64) -> Arc<Round> {
+        let engine = self.dispatcher.engine;
+        let mut round = self.spare_round();
+        let plan = plan_of(&mut round);
+        for shard_id in engine.shared.sharding.data().iter() {
+            plan.add_task(Task::new(ShardSet::of(shard_id), |db| cron::expire_all(db)));
+        }
+        plan.planned_at = now;
+        plan.seal(ShardSet::default());
+        let Ok(()) = engine.sequencer.submit(&round, |gate| Ok::<_, Infallible>(gate.rewind()));
+        if let Some(trace) = engine.trace.get() {
+            trace.submitted(&round);
+        }
+        round
+    }
+
+    /// Takes back a round that has been answered. Commit may still have it for a while.
+    pub fn recycle(&mut self, mut round: Arc<Round>) {
+        if let Some(unshared) = Arc::get_mut(&mut round) {
+            unshared.plan.clear();
+            if self.open.ops.is_empty() && self.open.filled == 0 {
+                // Its buffers are still in the cache.
+                std::mem::swap(&mut self.open, &mut round);
+            }
+            self.pool.push_front(round);
+        } else {
+            self.pool.push_back(round);
+        }
+        self.pool.truncate(POOLED_ROUNDS);
+    }
+
+    /// Frees the buffers that a busy spell left behind.
+    pub fn shrink(&mut self) {
+        self.pool.clear();
+        if self.open.ops.is_empty() {
+            self.open = new_round(self.dispatcher.engine, self.worker);
+        }
+    }
+
+    fn spare_round(&mut self) -> Arc<Round> {
+        let free = self.pool.iter_mut().position(|round| Arc::get_mut(round).is_some());
+        let Some(mut round) = free.and_then(|index| self.pool.remove(index)) else {
+            return new_round(self.dispatcher.engine, self.worker);
+        };
+        if !round.ops.is_empty() {
+            plan_of(&mut round).clear();
+        }
+        round
+    }
+}
+
+fn new_round(engine: &Engine, worker: usize) -> Arc<Round> {
+    Arc::new(Round::new(Plan::new(worker, engine.shared.sharding.everything().len())))
+}
+
+#[inline]
+fn plan_of(open: &mut Arc<Round>) -> &mut Plan {
+    &mut Arc::get_mut(open).expect("a round is not shared before its ticket").plan
+}

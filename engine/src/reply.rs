@@ -1,0 +1,162 @@
+//! Puts the replies of a round's shard batches back in the order of each connection's requests.
+
+use crate::rounds::{Op, Replies, Scatter, Work};
+use crate::{Batch, Round};
+use ostraca_commands::Merge;
+use ostraca_keyspace::client::CallerFlags;
+use ostraca_protocol::Reply;
+use ostraca_runtime::lock;
+use std::ops::Range;
+
+const SHORT_REPLY: usize = 64;
+
+#[derive(Default)]
+struct Source {
+    replies: Replies,
+    next: usize,
+    offset: usize,
+    next_count: usize,
+}
+
+impl Source {
+    #[inline]
+    fn take(&mut self) -> &[u8] {
+        let start = std::mem::replace(&mut self.offset, self.replies.ends[self.next]);
+        self.next += 1;
+        &self.replies.reply.bytes()[start..self.offset]
+    }
+
+    #[inline(always)]
+    fn copy_to(&mut self, out: &mut Reply) {
+        let start = self.offset;
+        let (length, end) = (self.take().len(), out.mark());
+        // A copy of a fixed size is a few moves, where one of any size is a call and a wrong guess.
+        match self.replies.reply.bytes()[start..].first_chunk::<SHORT_REPLY>() {
+            Some(chunk) if length <= SHORT_REPLY => out.raw(chunk),
+            _ => out.raw(&self.replies.reply.bytes()[start..self.offset]),
+        }
+        out.truncate(end + length);
+    }
+}
+
+#[derive(Default)]
+pub struct Merger {
+    /// By shard batch.
+    sources: Vec<Source>,
+    /// Of the batch that is being merged.
+    is_memcached: bool,
+}
+
+impl Merger {
+    /// Takes the replies out of a round that is done. Then each batch must be merged, in order.
+    pub fn begin(&mut self, round: &Round) {
+        self.sources.resize_with(round.shard_batches.len(), Source::default);
+        for shard_batch in round.used_batches() {
+            let source = &mut self.sources[shard_batch];
+            std::mem::swap(
+                &mut source.replies,
+                &mut lock(&round.shard_batches[shard_batch].output).replies,
+            );
+            source.next = 0;
+            source.offset = 0;
+            source.next_count = 0;
+        }
+    }
+
+    pub fn end(&mut self, round: &Round) {
+        for shard_batch in round.used_batches() {
+            let replies = &mut self.sources[shard_batch].replies;
+            replies.clear();
+            // The round's next use finds the buffers in the cache.
+            std::mem::swap(replies, &mut lock(&round.shard_batches[shard_batch].output).replies);
+        }
+    }
+
+    /// Appends a batch's replies to `out`, with each of the connection's pushes after its op.
+    pub fn merge<'p>(
+        &mut self,
+        round: &Round,
+        batch: &Batch,
+        pushes: impl Iterator<Item = (u32, &'p [u8])>,
+        out: &mut Reply,
+    ) {
+        self.is_memcached = batch.client.peer.is_memcached;
+        let Range { start: mut next, end } = batch.ops;
+        for (op, bytes) in pushes {
+            next = self.merge_ops(round, next..end.min(op as usize + 1), out);
+            out.raw(bytes);
+        }
+        self.merge_ops(round, next..end, out);
+    }
+
+    /// Returns the next op, which is past the range if that ended inside a scattered command.
+    fn merge_ops(&mut self, round: &Round, ops: Range<usize>, out: &mut Reply) -> usize {
+        let mut next = ops.start;
+        while next < ops.end {
+            next += self.copy_replies(&round.ops[next..ops.end], out);
+            if next == ops.end {
+                break;
+            }
+            let (op, start) = (&round.ops[next], out.mark());
+            next += 1;
+            match op.work {
+                Work::Hint | Work::Task(_) => {}
+                Work::Scatter(_, scatter) => {
+                    let Scatter { merge, sub_ops, .. } = round.scatters[scatter as usize];
+                    self.merge_sub_ops(merge, &round.ops[next - 1..][..sub_ops], out);
+                    next += sub_ops - 1;
+                }
+                _ => out.raw(self.sources[usize::from(op.shard_batch)].take()),
+            }
+            if op.caller.flags.contains(CallerFlags::SILENT) {
+                out.truncate(start);
+            }
+            // What the engine itself refuses, it refuses in RESP.
+            if self.is_memcached && out.bytes().get(start) == Some(&b'-') {
+                out.bytes_mut().splice(start..=start, *b"SERVER_ERROR ");
+            }
+        }
+        next
+    }
+
+    /// Copies replies for as long as that is all there is to do. Returns the number of ops.
+    #[inline]
+    fn copy_replies(&mut self, ops: &[Op], out: &mut Reply) -> usize {
+        let is_plain = |op: &&Op| {
+            matches!(op.work, Work::Command(_)) & !op.caller.flags.contains(CallerFlags::SILENT)
+        };
+        let ops = if self.is_memcached { &[] } else { ops };
+        let sources = self.sources.as_mut_slice();
+        ops.iter()
+            .take_while(is_plain)
+            .map(|op| sources[usize::from(op.shard_batch)].copy_to(out))
+            .count()
+    }
+
+    /// The first error among the sub-ops, if there is one, answers for them all.
+    fn merge_sub_ops(&mut self, merge: Merge, sub_ops: &[Op], out: &mut Reply) {
+        let start = merge.begin(sub_ops.len(), out);
+        let (mut total, mut error) = (0, None);
+        for sub_op in sub_ops {
+            let source = &mut self.sources[usize::from(sub_op.shard_batch)];
+            source.next_count += 1;
+            match source.replies.counts[source.next_count - 1] {
+                Some(count) => {
+                    total += count;
+                    source.copy_to(out);
+                }
+                None => {
+                    let reply = source.take();
+                    error.get_or_insert_with(|| reply.to_vec());
+                }
+            }
+        }
+        match error {
+            Some(error) => {
+                out.truncate(start);
+                out.raw(&error);
+            }
+            None => merge.finish(start, total, out),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! The end of a round: its effects are acted on, and the replies that had to wait are released.
+//!
+//! Invariant: rounds commit one at a time, in ticket order, and their effects in order of op.
+//! Mail leaves under the same lock, so each worker receives it in that order too.
+
+use super::mail::Push;
+use super::{Mail, Mailboxes, Pushes, Round, Work};
+use ostraca_keyspace::client::ClientRef;
+use ostraca_keyspace::{Effect, Effects};
+use ostraca_order::InOrder;
+use ostraca_runtime::lock;
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+/// Takes the effects of rounds, in order. The AOF, replication and pushes are behind it.
+pub trait Sink: Sync {
+    /// Takes one round's effects. Returns the AOF position of its last write, if the AOF took any.
+    fn commit(&self, effects: Vec<OrderedEffect<'_>>, outbox: &mut Outbox) -> Option<u64>;
+    /// Passes the AOF's buffer on, and says which writes may be acknowledged.
+    fn ack_position(&self) -> AckPosition;
+}
+
+pub struct OrderedEffect<'a> {
+    pub effect: Effect,
+    /// What the effect's ranges refer to.
+    pub bytes: &'a [u8],
+    /// The index of its op in the round.
+    pub op: u32,
+    /// That of the first op of the same request.
+    pub request: u32,
+}
+
+pub struct AckPosition {
+    /// Writes up to this AOF position may be acknowledged.
+    pub position: u64,
+    /// Later ones must not wait, and so cannot be answered at all.
+    pub is_failing: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Commit {
+    state: Mutex<State>,
+    committed: AtomicU64,
+}
+
+#[derive(Default)]
+struct State {
+    finished: InOrder<Arc<Round>>,
+    outbox: Outbox,
+
+    /// Rounds that wait for the log, or behind one that does. Each has its last write's position.
+    waiting: VecDeque<(Option<u64>, Arc<Round>, Outbox)>,
+}
+
+/// What the committing round has to send.
+#[derive(Default)]
+pub struct Outbox {
+    /// By worker.
+    pushes: Vec<(usize, Pushes)>,
+    /// Each with its op.
+    answers: Vec<(ClientRef, u32, Vec<u8>)>,
+}
+
+impl Outbox {
+    pub fn push(&mut self, client: ClientRef, op: u32, message: &[u8]) {
+        let worker = client.worker as usize;
+        let index = self.pushes.iter().position(|(to, _)| *to == worker).unwrap_or_else(|| {
+            self.pushes.push((worker, Pushes::default()));
+            self.pushes.len() - 1
+        });
+        let Pushes { bytes, items } = &mut self.pushes[index].1;
+        // A message for many subscribers is kept once.
+        if !bytes.ends_with(message) {
+            bytes.extend_from_slice(message);
+        }
+        items.push(Push { client, op, bytes: bytes.len() - message.len()..bytes.len() });
+    }
+
+    fn send(&mut self, mail: &Mailboxes, round: Arc<Round>) {
+        let is_mixed = !self.answers.is_empty() && !self.pushes.is_empty();
+        let late = if is_mixed { self.take_pushes_after_answers() } else { Vec::new() };
+        let mut own_pushes = Pushes::default();
+        for (worker, pushes) in self.pushes.drain(..) {
+            if worker == round.worker && round.is_held() {
+                own_pushes = pushes;
+            } else {
+                mail.send(worker, Mail::Pushes(pushes));
+            }
+        }
+        if round.is_held() {
+            mail.send(round.worker, Mail::Done(round, own_pushes));
+        }
+        for (client, _, reply) in self.answers.drain(..) {
+            mail.send(client.worker as usize, Mail::Answer(client, reply));
+        }
+        late.into_iter().for_each(|(worker, pushes)| _ = mail.send(worker, Mail::Pushes(pushes)));
+    }
+
+    /// A connection that this round unblocks must not get a later push before its answer.
+    fn take_pushes_after_answers(&mut self) -> Vec<(usize, Pushes)> {
+        let answered: HashMap<_, _> =
+            self.answers.iter().map(|(client, op, _)| (client.id, *op)).collect();
+        let is_late =
+            |push: &mut Push| answered.get(&push.client.id).is_some_and(|op| push.op >= *op);
+        let mut late = Outbox::default();
+        for (_, Pushes { bytes, items }) in &mut self.pushes {
+            for push in items.extract_if(.., is_late) {
+                late.push(push.client, push.op, &bytes[push.bytes]);
+            }
+        }
+        late.pushes
+    }
+}
+
+impl Commit {
+    /// How many rounds have committed, which is the lowest ticket that has not.
+    #[inline]
+    pub fn committed(&self) -> u64 {
+        self.committed.load(Relaxed)
+    }
+
+    /// Takes a round whose shard batches have all run.
+    pub fn finish(&self, mail: &Mailboxes, sink: &dyn Sink, round: Arc<Round>) {
+        let mut state = lock(&self.state);
+        state.finished.push(round.ticket(), round);
+        while let Some(round) = state.finished.pop() {
+            let position = if round.has_effects() {
+                apply_effects(sink, &round, &mut state.outbox)
+            } else {
+                None
+            };
+            if position.is_none() && state.waiting.is_empty() {
+                self.release_round(mail, round, &mut state.outbox);
+            } else {
+                let outbox = std::mem::take(&mut state.outbox);
+                state.waiting.push_back((position, round, outbox));
+            }
+        }
+        self.release_acknowledged(mail, &mut state, || sink.ack_position());
+    }
+
+    /// The log has got further, or has failed.
+    pub fn release(&self, mail: &Mailboxes, ack_position: impl FnOnce() -> AckPosition) {
+        self.release_acknowledged(mail, &mut lock(&self.state), ack_position);
+    }
+
+    fn release_acknowledged(
+        &self,
+        mail: &Mailboxes,
+        state: &mut State,
+        ack_position: impl FnOnce() -> AckPosition,
+    ) {
+        if state.waiting.is_empty() {
+            return;
+        }
+        let AckPosition { position, is_failing } = ack_position();
+        while let Some((last_write, round, mut outbox)) = state
+            .waiting
+            .pop_front_if(|(last_write, ..)| is_failing || *last_write <= Some(position))
+        {
+            if last_write > Some(position) {
+                // The writes have run and may yet be lost, so neither success nor failure is true.
+                let writers = round.batches.iter().filter(|batch| batch.has_written.load(Relaxed));
+                writers.for_each(|batch| mail.disconnect(batch.client.reference));
+                outbox.answers.drain(..).for_each(|(client, ..)| mail.disconnect(client));
+            }
+            self.release_round(mail, round, &mut outbox);
+        }
+    }
+
+    fn release_round(&self, mail: &Mailboxes, round: Arc<Round>, outbox: &mut Outbox) {
+        self.committed.store(round.ticket() + 1, Relaxed);
+        outbox.send(mail, round);
+    }
+}
+
+/// Returns the AOF position of the round's last write.
+fn apply_effects(sink: &dyn Sink, round: &Round, outbox: &mut Outbox) -> Option<u64> {
+    let mut outputs: Vec<_> =
+        round.used_batches().map(|batch| lock(&round.shard_batches[batch].output)).collect();
+    let mut effects = Vec::new();
+    for output in &mut outputs {
+        let Effects { bytes, items, .. } = &mut output.effects;
+        for (op, effect) in items.drain(..) {
+            match effect {
+                Effect::Answer { client, reply } => {
+                    outbox.answers.push((client, op, reply));
+                    continue;
+                }
+                Effect::Write { .. } => {
+                    let op = &round.ops[op as usize];
+                    if !matches!(op.work, Work::Task(_)) {
+                        round.batches[usize::from(op.batch)].has_written.store(true, Relaxed);
+                    }
+                }
+                _ => {}
+            }
+            effects.push(OrderedEffect { effect, bytes, op, request: round.request_of(op) });
+        }
+    }
+    effects.sort_by_key(|effect| effect.op);
+    outbox.answers.sort_by_key(|(_, op, _)| *op);
+    sink.commit(effects, outbox)
+}

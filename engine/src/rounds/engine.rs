@@ -1,0 +1,131 @@
+//! What the workers share.
+
+use super::commit::Commit;
+use super::{
+    AckPosition, Context, ControlContext, GlobalContext, Mail, Mailboxes, Plan, Task, Trace,
+};
+use crate::Clients;
+use crate::gate::Gate;
+use crate::observe::Observations;
+use arc_swap::ArcSwap;
+use crossbeam_utils::CachePadded;
+use ostraca_commands::Registry;
+use ostraca_keyspace::client::{CallerFlags, Client};
+use ostraca_keyspace::{RuntimeState, Shard, Sharding, Shared, cron};
+use ostraca_order::{Sequencer, ShardId, ShardSet};
+use std::sync::{Arc, OnceLock};
+
+pub struct Engine {
+    pub commands: Registry,
+    pub shared: Shared,
+    pub mail: Arc<Mailboxes>,
+    pub clients: Clients,
+    pub observations: Observations,
+    /// The newest state, for threads that hold no shard.
+    pub(crate) state: ArcSwap<RuntimeState>,
+    pub(crate) sequencer: Sequencer<Plan, Gate>,
+    pub(crate) commit: CachePadded<Commit>,
+    /// The caller of tasks.
+    pub(crate) internal_client: Arc<Client>,
+    pub(crate) trace: OnceLock<Box<dyn Trace>>,
+}
+
+impl Engine {
+    /// There is a worker, and a shard with keys, for each of the mailboxes.
+    pub fn new(state: RuntimeState, commands: Registry, mail: Mailboxes) -> Self {
+        let (state, mail) = (Arc::new(state), Arc::new(mail));
+        let outgoing = Arc::clone(&mail);
+        let schedule = move |shard, job| {
+            outgoing.send_task(Task::new(ShardSet::of(shard), move |db| cron::run_slice(db, job)))
+        };
+        let shared = Shared::new(
+            mail.workers(),
+            commands.all().len(),
+            state.config.maxmemory,
+            Box::new(schedule),
+        );
+        let shards =
+            shared.sharding.everything().iter().map(|id| Shard::new(id, &shared.sharding, &state));
+        Self {
+            sequencer: Sequencer::new(shards, Gate::default()),
+            commands,
+            shared,
+            mail,
+            clients: Clients::default(),
+            observations: Observations::default(),
+            state: ArcSwap::new(state),
+            commit: CachePadded::default(),
+            internal_client: Arc::new(Client::internal(CallerFlags::empty())),
+            trace: OnceLock::new(),
+        }
+    }
+
+    /// Reports every later position to `trace`. Only the first call has an effect.
+    pub fn trace_with(&self, trace: impl Trace + 'static) {
+        self.trace.get_or_init(|| Box::new(trace));
+    }
+
+    #[inline]
+    pub fn sharding(&self) -> &Sharding {
+        &self.shared.sharding
+    }
+
+    pub fn state(&self) -> Arc<RuntimeState> {
+        self.state.load_full()
+    }
+
+    /// Has planners answer most commands with `error`, or stop that. An overdue script holds a shard,
+    /// so no op can change the state meanwhile.
+    pub fn set_busy(&self, error: Option<&'static str>) {
+        self.state.store(Arc::new(self.state().changed(|state| state.busy = error)));
+    }
+
+    /// Runs `work` soon, at one position in the order, with these shards held.
+    pub fn run(&self, shards: ShardSet, work: impl FnOnce(&mut Context<'_>) + Send + 'static) {
+        self.mail.send_task(Task::new(shards, work));
+    }
+
+    pub fn run_on(&self, shard: ShardId, work: impl FnOnce(&mut Context<'_>) + Send + 'static) {
+        self.run(ShardSet::of(shard), work);
+    }
+
+    /// Like [`Self::run`], with the control shard held.
+    pub fn run_control(&self, work: impl FnOnce(&mut ControlContext<'_, '_>) + Send + 'static) {
+        self.mail.send_task(Task::control(self.sharding(), work));
+    }
+
+    /// Like [`Self::run`], with every shard held.
+    pub fn run_global(&self, work: impl FnOnce(&mut GlobalContext<'_, '_>) + Send + 'static) {
+        self.mail.send_task(Task::global(self.sharding(), work));
+    }
+
+    /// Like [`Self::run_global`], and waits for the result. A worker that called this would hang.
+    pub fn run_global_and_wait<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut GlobalContext<'_, '_>) -> T + Send + 'static,
+    ) -> T {
+        let (sender, result) = std::sync::mpsc::channel();
+        self.run_global(move |db| _ = sender.send(work(db)));
+        ostraca_runtime::threads::receive(&result).expect("every task runs")
+    }
+
+    /// How many rounds have committed, which is the lowest ticket that has not.
+    #[inline]
+    pub fn committed(&self) -> u64 {
+        self.commit.committed()
+    }
+
+    /// Sends the replies that waited for the AOF, which has got further or has failed.
+    pub fn release_replies(&self, ack_position: impl FnOnce() -> AckPosition) {
+        self.commit.release(&self.mail, ack_position);
+    }
+
+    /// Has `worker` take over the shards that have work and no thread.
+    pub fn hand_over_neglected(&self, worker: usize) {
+        for shard in self.sharding().everything().iter() {
+            if self.sequencer.is_neglected(shard) {
+                self.mail.send(worker, Mail::Drain(shard));
+            }
+        }
+    }
+}

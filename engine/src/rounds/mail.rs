@@ -1,0 +1,99 @@
+//! What one thread can ask of a worker.
+
+use super::{Round, Task};
+use crossbeam_utils::CachePadded;
+use ostraca_keyspace::client::ClientRef;
+use ostraca_order::{Mailbox, ShardId};
+use ostraca_protocol::Reply;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub enum Mail {
+    /// The listener has left connections for it.
+    Accepted,
+    /// The shard has work that nobody else will do.
+    Drain(ShardId),
+    Tasks(Vec<Task>),
+    /// A round of this worker's may be answered. The pushes are those of the same round.
+    Done(Arc<Round>, Pushes),
+    /// The pushes of a round that has no replies left for this worker.
+    Pushes(Pushes),
+    /// The reply that a blocked connection has been waiting for.
+    Answer(ClientRef, Vec<u8>),
+    /// The replies to a batch that will not run. Its round comes back later, as any other.
+    Refused(ClientRef, Vec<u8>),
+    Disconnect(ClientRef),
+    /// Connections that a pause held back may try again.
+    StateChanged,
+}
+
+pub struct Push {
+    pub client: ClientRef,
+    /// The push follows this op's reply.
+    pub op: u32,
+    pub bytes: Range<usize>,
+}
+
+/// The pushes that one round makes for one worker's connections, in order of position.
+#[derive(Default)]
+pub struct Pushes {
+    pub bytes: Vec<u8>,
+    pub items: Vec<Push>,
+}
+
+impl Pushes {
+    /// Bytes for one connection, which belong to no round.
+    pub fn single(client: ClientRef, bytes: Vec<u8>) -> Self {
+        Self { items: vec![Push { client, op: 0, bytes: 0..bytes.len() }], bytes }
+    }
+}
+
+/// Wakes a worker that has said that it sleeps.
+type Waker = Box<dyn Fn() + Send + Sync>;
+
+/// One for each worker.
+pub struct Mailboxes(Box<[(CachePadded<Mailbox<Mail>>, Waker)]>);
+
+impl Mailboxes {
+    pub fn new(wakers: impl IntoIterator<Item = Waker>) -> Self {
+        Self(wakers.into_iter().map(|waker| (CachePadded::default(), waker)).collect())
+    }
+
+    pub fn workers(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The worker's own end.
+    #[inline]
+    pub fn of(&self, worker: usize) -> &Mailbox<Mail> {
+        &self.0[worker].0
+    }
+
+    /// Returns whether the worker had to be woken.
+    pub fn send(&self, worker: usize, mail: Mail) -> bool {
+        let (mailbox, wake) = &self.0[worker];
+        let was_asleep = mailbox.send(mail);
+        if was_asleep {
+            wake();
+        }
+        was_asleep
+    }
+
+    /// Gives a task to the owner of its lowest shard.
+    pub fn send_task(&self, task: Task) {
+        self.send(task.lowest_shard() % self.workers(), Mail::Tasks(vec![task]));
+    }
+
+    /// Sends the reply that a command deferred. `write` gets RESP2, so it must write what both
+    /// protocols share.
+    pub fn answer(&self, client: ClientRef, write: impl FnOnce(&mut Reply)) {
+        let mut reply = Reply::default();
+        write(&mut reply);
+        self.send(client.worker as usize, Mail::Answer(client, std::mem::take(reply.bytes_mut())));
+    }
+
+    /// Closes a connection, whatever it is doing.
+    pub fn disconnect(&self, client: ClientRef) {
+        self.send(client.worker as usize, Mail::Disconnect(client));
+    }
+}

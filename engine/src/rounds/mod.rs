@@ -1,0 +1,23 @@
+//! Rounds, and what they pass through: the queues, the context of an op, commit and the mailboxes.
+//!
+//! These refer to each other because a round may hold a task, and a task may start another round.
+
+mod commit;
+mod context;
+mod engine;
+mod host;
+mod mail;
+mod op;
+mod round;
+mod scopes;
+
+pub use commit::{AckPosition, OrderedEffect, Outbox, Sink};
+pub use context::Context;
+pub use engine::Engine;
+pub use host::{Action, Host, Idle, MemcachedRequest, ScriptFlags, Trace, Translation};
+pub use mail::{Mail, Mailboxes, Pushes};
+pub use op::{Batch, Blocked};
+pub(crate) use op::{Exec, Op, Scatter, Watched, Work};
+pub(crate) use round::{Output, Plan, Replies};
+pub use round::{Round, Task};
+pub use scopes::{ControlContext, GlobalContext};

@@ -1,0 +1,112 @@
+//! The contents of a round: ops, and the batches that tie them to connections.
+
+use ostraca_commands::{Merge, Registered};
+use ostraca_keyspace::client::{Caller, Client};
+use ostraca_order::ShardSet;
+use ostraca_protocol::Span;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64};
+use std::sync::{Arc, OnceLock};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Work {
+    Command(&'static Registered),
+    /// The first sub-op of a scattered command: an index into [`Plan::scatters`].
+    Scatter(&'static Registered, u32),
+    /// A later sub-op.
+    SubOp(&'static Registered),
+    /// An index into [`Plan::execs`].
+    Exec(&'static Registered, u32),
+    /// An index into [`Plan::tasks`]. Has no reply.
+    Task(u32),
+    /// Only prefetches a key for an op that follows. Has no reply.
+    Hint,
+    /// The planner wrote the reply.
+    Answered,
+}
+
+/// A transaction in a plan.
+pub(crate) struct Exec {
+    /// In [`Plan::queued`].
+    pub commands: Range<usize>,
+    pub watched: Watched,
+}
+
+pub(crate) struct Scatter {
+    pub merge: Merge,
+    pub sub_ops: usize,
+    /// Its first sub-op. The others follow at once.
+    pub first_op: u32,
+    /// The time that its sub-ops took, as far as it may matter to SLOWLOG.
+    pub nanoseconds: AtomicU64,
+    /// The whole request.
+    pub spans: Range<u32>,
+}
+
+pub(crate) struct Op {
+    pub work: Work,
+    /// The request, in [`Plan::spans`].
+    pub spans: Range<u32>,
+    /// A key on `shard_id`, to hash ahead and prefetch.
+    pub key: Option<Span>,
+    pub caller: Caller,
+    /// An index into [`Plan::batches`], unless the op is a task.
+    pub batch: u16,
+    pub shard_id: u16,
+    /// Set by sealing.
+    pub shard_batch: u16,
+    /// Needs more shards than its shard's.
+    pub is_multi_shard: bool,
+    /// May make a key ready for a waiter.
+    pub wakes: bool,
+    /// Takes too little time to be worth timing alone.
+    pub is_brief: bool,
+    /// Is a brief command on one leading key, which is not multi-shard and always answers at once.
+    pub is_plain: bool,
+    /// Probably looks for one member of a collection.
+    pub visits_member: bool,
+}
+
+/// How a connection waits for a reply that its round did not bring.
+#[derive(Clone, Copy)]
+pub struct Blocked {
+    /// The shards of a command that is blocked on keys. Otherwise the reply was deferred.
+    pub shard_ids: Option<ShardSet>,
+    /// Monotonic milliseconds.
+    pub deadline: Option<i64>,
+    /// CLIENT REPLY has turned the reply off.
+    pub is_silent: bool,
+}
+
+/// One connection's run of ops.
+pub struct Batch {
+    pub client: Arc<Client>,
+    pub ops: Range<usize>,
+    /// The reply bytes that the connection may still be given, by all shards together.
+    pub(crate) output_budget: AtomicIsize,
+    /// Set if the last command did not answer.
+    pub blocked: OnceLock<Box<Blocked>>,
+    /// The log has one of its writes. Set at commit.
+    pub(crate) has_written: AtomicBool,
+    pub(crate) is_refused: AtomicBool,
+    /// The last command may have changed the session.
+    pub changes_session: bool,
+}
+
+impl Batch {
+    /// Whether it was answered BUSY while it waited. Its connection may since have gone on, or left.
+    #[inline]
+    pub fn is_refused(&self) -> bool {
+        self.is_refused.load(Relaxed)
+    }
+
+    /// Whether the replies outgrew the connection's limit, and so are incomplete.
+    pub fn overflowed(&self) -> bool {
+        self.output_budget.load(Relaxed) < 0
+    }
+}
+
+/// The keys that a connection watches, each with its database.
+pub(crate) type Watched = BTreeSet<(u32, Box<[u8]>)>;

@@ -1,0 +1,404 @@
+//! The contents of a round: its requests, the ops made of them, and a shard batch for each shard.
+//!
+//! Invariant: an op's index is its position in the round. Sealing sorts the ops into shard batches without
+//! changing the order of any two that share a shard. From then on the plan is read-only, apart
+//! from each shard batch's output, which belongs to the thread that runs that shard batch.
+
+use super::{Batch, Context, ControlContext, Exec, GlobalContext, Op, Scatter, Work};
+use ostraca_commands::Registered;
+use ostraca_keyspace::client::Caller;
+use ostraca_keyspace::{Effects, Shard, Sharding, recycle};
+use ostraca_order::{ShardId, ShardSet};
+use ostraca_protocol::{Args, Reply, Span};
+use ostraca_runtime::{lock, unshared};
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub type Round = ostraca_order::Round<Plan>;
+
+/// A recycled round gives up a buffer that has grown past this.
+const KEPT_BYTES: usize = 1 << 20;
+
+type Job = Box<dyn FnOnce(&mut Context<'_>) + Send>;
+
+/// The server's own work, which takes a position in the order like a command.
+pub struct Task {
+    pub(crate) shard_ids: ShardSet,
+    job: Mutex<Option<Job>>,
+}
+
+impl Task {
+    pub fn new(shard_ids: ShardSet, job: impl FnOnce(&mut Context<'_>) + Send + 'static) -> Self {
+        Self { shard_ids, job: Mutex::new(Some(Box::new(job))) }
+    }
+
+    /// A task with the control shard held.
+    pub fn control(
+        sharding: &Sharding,
+        job: impl FnOnce(&mut ControlContext<'_, '_>) + Send + 'static,
+    ) -> Self {
+        Self::new(ShardSet::of(sharding.control()), |db| job(&mut ControlContext(db)))
+    }
+
+    /// A task with every shard held.
+    pub fn global(
+        sharding: &Sharding,
+        job: impl FnOnce(&mut GlobalContext<'_, '_>) + Send + 'static,
+    ) -> Self {
+        Self::new(sharding.everything(), |db| job(&mut GlobalContext(ControlContext(db))))
+    }
+
+    pub(crate) fn lowest_shard(&self) -> ShardId {
+        self.shard_ids.iter().next().expect("a task needs a shard")
+    }
+
+    pub(crate) fn run(&self, db: &mut Context<'_>) {
+        let job = lock(&self.job).take();
+        job.expect("a step runs once")(db);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Replies {
+    pub reply: Reply,
+    /// Where each op's reply ends.
+    pub ends: Vec<usize>,
+    /// What each sub-op counted, or None if its reply is an error.
+    pub counts: Vec<Option<usize>>,
+}
+
+impl Replies {
+    pub fn clear(&mut self) {
+        recycle(self.reply.bytes_mut());
+        recycle(&mut self.ends);
+        recycle(&mut self.counts);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Output {
+    pub replies: Replies,
+    pub effects: Effects,
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct ShardBatch {
+    pub ops: Vec<u32>,
+    /// How many of the ops come before the barrier.
+    pub before: usize,
+    pub output: Mutex<Output>,
+}
+
+/// The ops from the first multi-shard one to the last, and all the shards that those need.
+#[derive(Clone, Default)]
+struct Barrier {
+    ops: Range<usize>,
+    shard_ids: ShardSet,
+}
+
+impl Barrier {
+    fn include(&mut self, op: usize, shard_ids: ShardSet) {
+        let start = if self.shard_ids.is_empty() { op } else { self.ops.start.min(op) };
+        self.ops = start..self.ops.end.max(op + 1);
+        self.shard_ids |= shard_ids;
+    }
+}
+
+pub struct Plan {
+    /// The worker that planned the round, and sends its replies.
+    pub worker: usize,
+    /// Monotonic milliseconds. The timeouts of its commands count from here.
+    pub planned_at: i64,
+    /// Requests, in the first `filled` bytes. The rest stays initialised, for the next read.
+    pub(crate) input: Vec<u8>,
+    pub(crate) filled: usize,
+    pub(crate) spans: Vec<Span>,
+    pub batches: Vec<Batch>,
+    pub(crate) ops: Vec<Op>,
+    pub(crate) scatters: Vec<Scatter>,
+    pub(crate) execs: Vec<Exec>,
+    /// The commands of all transactions.
+    pub(crate) queued: Vec<(&'static Registered, Range<u32>)>,
+    pub(crate) tasks: Vec<Task>,
+    /// One for each shard, then the barrier's, then the planner's.
+    pub(crate) shard_batches: Box<[ShardBatch]>,
+    /// Whether any op `wakes`, and so depends on the links.
+    pub(crate) wakes: bool,
+    /// Whether any op `visits_member`. Set by sealing.
+    pub(crate) visits_members: bool,
+    /// What the multi-shard ops need, before links are taken into account.
+    needed: Barrier,
+    shard_ids: ShardSet,
+    barrier_shards: ShardSet,
+    is_held: AtomicBool,
+    has_effects: AtomicBool,
+}
+
+impl Plan {
+    pub(crate) fn new(worker: usize, shard_ids: usize) -> Self {
+        Self {
+            worker,
+            planned_at: 0,
+            input: Vec::new(),
+            filled: 0,
+            spans: Vec::new(),
+            batches: Vec::new(),
+            ops: Vec::new(),
+            scatters: Vec::new(),
+            execs: Vec::new(),
+            queued: Vec::new(),
+            tasks: Vec::new(),
+            shard_batches: (0..shard_ids + 2).map(|_| ShardBatch::default()).collect(),
+            wakes: false,
+            visits_members: false,
+            needed: Barrier::default(),
+            shard_ids: ShardSet::default(),
+            barrier_shards: ShardSet::default(),
+            is_held: AtomicBool::new(false),
+            has_effects: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn barrier_batch(&self) -> usize {
+        self.shard_batches.len() - 2
+    }
+
+    pub(crate) fn planner_batch(&self) -> usize {
+        self.shard_batches.len() - 1
+    }
+
+    /// The shard batches that may have output.
+    pub(crate) fn used_batches(&self) -> impl Iterator<Item = usize> + use<> {
+        let barrier = (!self.barrier_shards.is_empty()).then(|| self.barrier_batch());
+        self.shard_ids.iter().chain(barrier).chain([self.planner_batch()])
+    }
+
+    #[inline(always)]
+    pub(crate) fn args(&self, spans: &Range<u32>) -> Args<'_> {
+        Args::new(&self.input, &self.spans[spans.start as usize..spans.end as usize])
+    }
+
+    /// An op of the batch that is being planned, on one shard, with nothing special about it.
+    #[inline(always)]
+    pub(crate) fn op(&self, work: Work, shard_id: ShardId, caller: Caller) -> Op {
+        Op {
+            work,
+            spans: 0..0,
+            key: None,
+            caller,
+            batch: self.batches.len() as u16,
+            shard_id: shard_id as u16,
+            shard_batch: 0,
+            is_multi_shard: false,
+            wakes: false,
+            is_brief: true,
+            is_plain: false,
+            visits_member: false,
+        }
+    }
+
+    /// Adds an op that `write` answers here and now. It is also given the op's index.
+    pub(crate) fn answer(
+        &mut self,
+        caller: Caller,
+        spans: Range<u32>,
+        write: impl FnOnce(Args<'_>, &mut Output, u32),
+    ) {
+        let (batch, index) = (self.planner_batch(), self.ops.len() as u32);
+        self.add_op(self.op(Work::Answered, batch, caller));
+        let output = unshared(&mut self.shard_batches[batch].output);
+        output.replies.reply.begin(caller.protocol, usize::MAX);
+        write(
+            Args::new(&self.input, &self.spans[spans.start as usize..spans.end as usize]),
+            output,
+            index,
+        );
+        output.replies.ends.push(output.replies.reply.mark());
+    }
+
+    pub(crate) fn answer_with(&mut self, caller: Caller, write: impl FnOnce(&mut Reply)) {
+        self.answer(caller, 0..0, |_, output, _| write(&mut output.replies.reply));
+    }
+
+    /// Whether the batch that is being planned has a command that is yet to run.
+    pub(crate) fn batch_has_work(&self) -> bool {
+        let is_own = |op: &&Op| usize::from(op.batch) == self.batches.len();
+        let mut own = self.ops.iter().rev().take_while(is_own);
+        own.any(|op| matches!(op.work, Work::Command(_) | Work::Scatter(..) | Work::Exec(..)))
+    }
+
+    /// The first op of the request that an op belongs to.
+    #[inline]
+    pub(crate) fn request_of(&self, op: u32) -> u32 {
+        let Work::SubOp(_) = self.ops[op as usize].work else { return op };
+        self.scatters[self.scatters.partition_point(|it| it.first_op <= op) - 1].first_op
+    }
+
+    /// Room for `length` more bytes of requests.
+    #[inline]
+    pub(crate) fn spare_input(&mut self, length: usize) -> &mut [u8] {
+        let end = self.filled + length;
+        if self.input.len() < end {
+            self.input.resize(end, 0);
+        }
+        &mut self.input[self.filled..end]
+    }
+
+    /// Copies in a request that did not arrive in this form, and returns its spans.
+    pub(crate) fn add_request<'a>(&mut self, words: impl Iterator<Item = &'a [u8]>) -> Range<u32> {
+        let first = self.spans.len() as u32;
+        for word in words {
+            self.spare_input(word.len()).copy_from_slice(word);
+            self.spans.push(Span::new(self.filled..self.filled + word.len()));
+            self.filled += word.len();
+        }
+        first..self.spans.len() as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_op(&mut self, op: Op) {
+        self.wakes |= op.wakes;
+        self.ops.push(op);
+    }
+
+    /// Adds an op that needs all of `shard_ids`, which must include its own.
+    pub(crate) fn add_op_over(&mut self, shard_ids: ShardSet, op: Op) {
+        let is_multi_shard = shard_ids.len() > 1;
+        if is_multi_shard {
+            self.needed.include(self.ops.len(), shard_ids);
+        }
+        self.add_op(Op { is_multi_shard, ..op });
+    }
+
+    /// Gives `shard_ids` too to the command or transaction that was planned last.
+    pub(crate) fn widen_last_op(&mut self, mut shard_ids: ShardSet) {
+        let index = self.ops.len() - 1;
+        let op = &mut self.ops[index];
+        if let Work::Command(_) | Work::Exec(..) = op.work {
+            shard_ids.insert(op.shard_id.into());
+            op.is_plain = false;
+            if shard_ids.len() > 1 {
+                op.is_multi_shard = true;
+                self.needed.include(index, shard_ids);
+            }
+        }
+    }
+
+    pub(crate) fn add_task(&mut self, task: Task) {
+        let shard_id = task.lowest_shard();
+        let op = self.op(Work::Task(self.tasks.len() as u32), shard_id, Caller::default());
+        self.add_op_over(task.shard_ids, Op { is_brief: false, ..op });
+        self.tasks.push(task);
+    }
+
+    /// Sorts the ops into shard batches, given the shards that are linked. May be done again.
+    pub(crate) fn seal(&mut self, links: ShardSet) {
+        let mut barrier = self.needed.clone();
+        if self.wakes && !links.is_empty() {
+            let multi_shard_ops_are_linked = self.needed.shard_ids.intersects(&links);
+            for (index, op) in self.ops.iter().enumerate().filter(|(_, op)| op.wakes) {
+                if links.contains(op.shard_id.into())
+                    || op.is_multi_shard && multi_shard_ops_are_linked
+                {
+                    barrier.include(index, links);
+                }
+            }
+        }
+        self.used_batches().for_each(|shard_batch| self.shard_batches[shard_batch].ops.clear());
+        let (barrier_batch, planner_batch) = (self.barrier_batch(), self.planner_batch());
+        self.shard_ids = barrier.shard_ids;
+        self.barrier_shards = barrier.shard_ids;
+        let mut visits_members = false;
+        for (index, op) in self.ops.iter_mut().enumerate() {
+            let shard_id = ShardId::from(op.shard_id);
+            let joins = barrier.ops.contains(&index) && barrier.shard_ids.contains(shard_id);
+            let shard_batch = if joins { barrier_batch } else { shard_id };
+            op.shard_batch = shard_batch as u16;
+            visits_members |= op.visits_member;
+            if shard_batch != planner_batch {
+                let ops = &mut self.shard_batches[shard_batch].ops;
+                if ops.is_empty() {
+                    self.shard_ids.insert(shard_id);
+                }
+                ops.push(index as u32);
+            }
+        }
+        self.visits_members = visits_members;
+        if !unshared(&mut self.shard_batches[planner_batch].output).effects.items.is_empty() {
+            self.note_effects();
+        }
+        if self.shard_ids.is_empty() && (self.is_held() || self.has_effects()) {
+            // Only a round with a shard has a ticket, and so a position at which to commit.
+            self.shard_ids.insert(self.worker);
+        }
+        for shard_id in self.shard_ids.iter() {
+            let ShardBatch { ops, before, .. } = &mut self.shard_batches[shard_id];
+            *before = match barrier.shard_ids.contains(shard_id) {
+                true => ops.partition_point(|op| (*op as usize) < barrier.ops.start),
+                false => ops.len(),
+            };
+        }
+    }
+
+    /// Makes the round's replies wait for its commit.
+    pub(crate) fn hold(&self) {
+        self.is_held.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.is_held.load(Relaxed)
+    }
+
+    pub(crate) fn note_effects(&self) {
+        self.has_effects.store(true, Relaxed);
+    }
+
+    pub(crate) fn has_effects(&self) -> bool {
+        self.has_effects.load(Relaxed)
+    }
+
+    /// Empties the plan for another round.
+    pub(crate) fn clear(&mut self) {
+        for shard_batch in self.used_batches() {
+            let shard_batch = &mut self.shard_batches[shard_batch];
+            recycle(&mut shard_batch.ops);
+            let output = unshared(&mut shard_batch.output);
+            output.replies.clear();
+            output.effects.clear();
+        }
+        if self.input.capacity() > KEPT_BYTES {
+            self.input = Vec::new();
+        }
+        self.filled = 0;
+        recycle(&mut self.spans);
+        recycle(&mut self.ops);
+        recycle(&mut self.queued);
+        self.batches.clear();
+        self.scatters.clear();
+        self.execs.clear();
+        self.tasks.clear();
+        self.wakes = false;
+        self.needed = Barrier::default();
+        (self.shard_ids, self.barrier_shards) = Default::default();
+        (self.is_held, self.has_effects) = Default::default();
+    }
+}
+
+impl ostraca_order::Plan for Plan {
+    type Shard = Shard;
+
+    fn shard_ids(&self) -> ShardSet {
+        self.shard_ids
+    }
+
+    fn barrier_shards(&self) -> ShardSet {
+        self.barrier_shards
+    }
+
+    fn resumes(&self, shard_id: ShardId) -> bool {
+        self.shard_batches[shard_id].before < self.shard_batches[shard_id].ops.len()
+    }
+}

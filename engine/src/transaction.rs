@@ -1,0 +1,199 @@
+//! MULTI, EXEC and WATCH.
+//!
+//! Invariant: queued commands stay with their connection until EXEC, which is one op over the
+//! shards of all their keys and of all watched keys. So nothing comes between the check of the
+//! watches and the last command.
+
+use crate::coordinator::{self, Request, shards_of};
+use crate::rounds::{Exec, Op, Plan, Watched, Work};
+use crate::{Context, Engine, Host, Task, access};
+use ostraca_commands::{Flag, Registered, Routing, Verb};
+use ostraca_keyspace::CommandError;
+use ostraca_keyspace::client::CallerFlags;
+use ostraca_order::ShardSet;
+use ostraca_protocol::{ArgBuffer, Args, Reply};
+use std::ops::Range;
+
+/// The most memory that an ended transaction keeps for the next.
+const KEPT_BYTES: usize = 16 * 1024;
+
+/// A connection's side of transactions.
+#[derive(Default)]
+pub struct Transaction {
+    is_open: bool,
+    /// A command was refused, so EXEC will be.
+    is_aborted: bool,
+    words: ArgBuffer,
+    commands: Vec<(&'static Registered, Range<usize>)>,
+    watched: Watched,
+}
+
+impl Transaction {
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        self.is_aborted
+    }
+
+    pub fn len(&self) -> usize {
+        self.commands.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.words.size()
+    }
+
+    pub fn watched_keys(&self) -> usize {
+        self.watched.len()
+    }
+
+    pub fn open(&mut self) {
+        self.is_open = true;
+    }
+
+    pub fn abort(&mut self) {
+        self.is_aborted = self.is_open;
+    }
+
+    pub fn queue(&mut self, command: &'static Registered, args: Args<'_>) {
+        if !self.is_aborted {
+            let start = self.words.args().len();
+            self.words.extend(args.iter());
+            self.commands.push((command, start..start + args.len()));
+        }
+    }
+
+    /// The commands that `command` stands for: itself and, if it is EXEC, those queued.
+    pub(crate) fn meant_by<'a>(
+        &'a self,
+        command: &'a Registered,
+    ) -> impl Iterator<Item = &'a Registered> {
+        let is_exec = matches!(command.routing, Routing::Transaction(Verb::Exec));
+        let queued = if is_exec { self.commands.as_slice() } else { &[] };
+        std::iter::once(command).chain(queued.iter().map(|(command, _)| *command))
+    }
+
+    /// Whether the request passes the test or, if it is EXEC, one of those queued does.
+    pub fn any(
+        &self,
+        command: &Registered,
+        args: Args<'_>,
+        test: impl Fn(&Registered, Args<'_>) -> bool,
+    ) -> bool {
+        let queued = self.commands.iter().map(|(_, words)| self.words.args().slice(words.clone()));
+        let requests = std::iter::once(args).chain(queued);
+        self.meant_by(command).zip(requests).any(|(command, args)| test(command, args))
+    }
+
+    pub fn any_is(&self, command: &Registered, flag: Flag) -> bool {
+        self.meant_by(command).any(|command| command.is(flag))
+    }
+
+    pub fn watch(&mut self, db: u32, keys: Args<'_>) {
+        self.watched.extend(keys.iter().map(|key| (db, key.into())));
+    }
+
+    /// Forgets the queue and the watches. Returns the task that tells the watched keys' shards.
+    pub fn discard(&mut self, engine: &Engine, client: u64) -> Option<Task> {
+        let watched = self.close();
+        (!watched.is_empty()).then(|| {
+            Task::new(watched_shards(engine, &watched), move |db| _ = unwatch(db, client, &watched))
+        })
+    }
+
+    fn close(&mut self) -> Watched {
+        if self.size() > KEPT_BYTES {
+            (self.words, self.commands) = Default::default();
+        }
+        self.words.clear();
+        self.commands.clear();
+        (self.is_open, self.is_aborted) = (false, false);
+        std::mem::take(&mut self.watched)
+    }
+
+    /// Adds EXEC to the plan. Returns whether a command in it may change the session, or how
+    /// the next is admitted.
+    pub(crate) fn plan_exec(
+        &mut self,
+        plan: &mut Plan,
+        engine: &Engine,
+        host: &dyn Host,
+        request: Request,
+    ) -> bool {
+        let Request { command: exec, spans, caller } = request;
+        let mut shard_ids = watched_shards(engine, &self.watched);
+        let (mut wakes, mut changes_session) = (false, false);
+        let first = plan.queued.len();
+        for (command, words) in &self.commands {
+            let args = self.words.args().slice(words.clone());
+            let spans = plan.add_request(args.iter());
+            if command.has_one_leading_key {
+                coordinator::hint(plan, engine, plan.spans[spans.start as usize + 1], caller);
+                shard_ids.insert(plan.ops.last().expect("just added").shard_id.into());
+            } else if matches!(command.routing, Routing::Chosen(_) | Routing::Script) {
+                // An earlier command of the transaction can change what the choice rests on.
+                shard_ids |= engine.shared.sharding.everything();
+            } else {
+                shard_ids |= shards_of(engine, host, command, args);
+            }
+            wakes |= command.wakes;
+            changes_session |= command.is(Flag::Session) || command.is(Flag::Admin);
+            plan.queued.push((command, spans));
+        }
+        let shard_id = shard_ids.iter().next().unwrap_or(plan.worker);
+        let work = Work::Exec(exec, plan.execs.len() as u32);
+        plan.execs.push(Exec { commands: first..plan.queued.len(), watched: self.close() });
+        let op = Op { spans, wakes, is_brief: false, ..plan.op(work, shard_id, caller) };
+        plan.add_op_over(shard_ids, op);
+        changes_session
+    }
+}
+
+fn watched_shards(engine: &Engine, watched: &Watched) -> ShardSet {
+    watched.iter().map(|(_, key)| engine.shared.sharding.shard_of(key)).collect()
+}
+
+/// Ends the watches, and returns whether all of them held.
+fn unwatch(db: &mut Context<'_>, client: u64, watched: &Watched) -> bool {
+    watched.iter().filter(|(number, key)| !db.unwatch(*number, key, client)).count() == 0
+}
+
+pub(crate) fn abandon(exec: &Exec, db: &mut Context<'_>) {
+    unwatch(db, db.client().reference.id, &exec.watched);
+}
+
+pub(crate) fn run(exec: &Exec, plan: &Plan, db: &mut Context<'_>, reply: &mut Reply) {
+    if !unwatch(db, db.client().reference.id, &exec.watched) {
+        return reply.null_array();
+    }
+    reply.array(exec.commands.len());
+    db.nested(|db| {
+        for (command, spans) in &plan.queued[exec.commands.clone()] {
+            let args = plan.args(spans);
+            match access::check(db.engine, db, command, args, ostraca_acl::Context::Multi) {
+                Ok(()) => db.call(command, args, reply),
+                Err(denied) => db.reject(command, denied.in_transaction(), reply),
+            }
+            if command.is(Flag::Session) {
+                db.caller = db.client().session().caller();
+            }
+        }
+    });
+    // CLIENT CACHING holds until the end of the transaction that has it.
+    if db.caller.flags.contains(CallerFlags::CACHING) {
+        db.client().session().flags -= CallerFlags::CACHING;
+    }
+}
+
+/// The reply of an EXEC that was refused for this reason.
+pub(crate) fn aborted(reason: CommandError) -> CommandError {
+    let text = reason.text("exec");
+    CommandError::quoting(
+        "EXECABORT Transaction discarded because of: ",
+        text.strip_prefix(b"ERR ").unwrap_or(&text),
+        "",
+    )
+}

@@ -1,0 +1,81 @@
+//! A shard's background work: expiry, eviction and defragmentation, in short slices.
+//!
+//! A slice that leaves work asks for another, which takes a later ticket. So commands run in between.
+
+use crate::{Job, Keyspace, defrag, eviction, notes};
+use ostraca_protocol::Names;
+use ostraca_storage::memory;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The entries or fields that one slice looks at: about a fifth of a millisecond's worth.
+const EFFORT: usize = 1000;
+
+/// Runs ten times a second on each shard. The first shard also measures the whole process.
+pub fn tick(db: &mut Keyspace<'_>) {
+    let (shared, limit) = (db.shared, db.config().maxmemory as usize);
+    if !shared.is_queued(db.home().id, Job::Expire) {
+        expiry_slice(db);
+    }
+    memory::publish();
+    if db.home().id == 0 {
+        let used = shared.memory.note_peak(db.now());
+        let growth = used.saturating_sub(shared.memory.last_used.swap(used, Relaxed));
+        eviction::pass_time(shared, growth, limit.max(used));
+        defrag::release(shared, limit);
+    }
+    eviction::cron(db);
+    defrag::cron(db);
+}
+
+pub fn run_slice(db: &mut Keyspace<'_>, job: Job) {
+    db.shared.begin_slice(db.home().id, job);
+    match job {
+        Job::Expire => expiry_slice(db),
+        Job::Evict => eviction::slice(db),
+        Job::Defragment => defrag::slice(db),
+    }
+}
+
+fn expiry_slice(db: &mut Keyspace<'_>) {
+    if db.state().may_remove_keys() {
+        for (number, key) in std::mem::take(&mut db.home().waiters.polled) {
+            db.mark_ready(number, &key);
+        }
+    }
+    let has_more = db.state().expires_actively && db.state().may_remove_keys() && expire(db);
+    let has_more = has_more | (db.home().has_notes && notes::expire_some(db));
+
+    if has_more {
+        db.shared.request_slice(db.home().id, Job::Expire);
+    }
+}
+
+/// Removes all keys and hash fields of the home shard that are due, before time goes back.
+pub fn expire_all(db: &mut Keyspace<'_>) {
+    if db.state().may_remove_keys() {
+        while expire(db) {}
+    }
+    while db.home().has_notes && notes::expire_some(db) {}
+}
+
+/// Removes some of the keys and hash fields that are due. Returns whether more are.
+fn expire(db: &mut Keyspace<'_>) -> bool {
+    let (now, mut effort) = (db.now(), EFFORT);
+    let mut due = Names::default();
+    for number in 0..db.home().databases.len() {
+        db.caller.db = number as u32;
+        due.clear();
+        db.home().databases[number].table.report_due(now, EFFORT, |key| due.push(key));
+        due.iter().for_each(|key| db.expire(key));
+        effort = effort.saturating_sub(due.len());
+        while effort > 0
+            && let Some(key) = db.home().databases[number].field_deadlines.first_due(now as u64)
+        {
+            effort = effort.saturating_sub(1 + db.expire_fields(&key, effort));
+        }
+        if effort == 0 || db.home().databases[number].table.earliest_deadline() < now {
+            return true;
+        }
+    }
+    false
+}

@@ -1,0 +1,61 @@
+//! One shard's share of one numbered database.
+
+use ostraca_storage::Table;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Database {
+    pub table: Table,
+    pub field_deadlines: FieldDeadlines,
+    /// Leases and absences.
+    pub(crate) notes: Option<Box<Table>>,
+    pub walk: Option<Walk>,
+}
+
+/// For each hash with expiring fields, a time no later than the first of their deadlines.
+#[derive(Default)]
+pub struct FieldDeadlines {
+    by_key: HashMap<Arc<[u8]>, u64>,
+    by_time: BTreeSet<(u64, Arc<[u8]>)>,
+}
+
+impl FieldDeadlines {
+    pub fn len(&self) -> usize {
+        self.by_key.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.by_key.is_empty()
+    }
+
+    pub fn set(&mut self, key: &[u8], deadline: Option<u64>) {
+        if self.by_key.get(key).copied() == deadline {
+            return;
+        }
+        if let Some((key, old)) = self.by_key.remove_entry(key) {
+            self.by_time.remove(&(old, key));
+        }
+        if let Some(deadline) = deadline {
+            let key: Arc<[u8]> = key.into();
+            self.by_key.insert(Arc::clone(&key), deadline);
+            self.by_time.insert((deadline, key));
+        }
+    }
+
+    /// A key that has a field due.
+    pub fn first_due(&self, now: u64) -> Option<Arc<[u8]>> {
+        self.by_time
+            .first()
+            .filter(|(deadline, _)| *deadline <= now)
+            .map(|(_, key)| Arc::clone(key))
+    }
+}
+
+/// How far a snapshot has got in a database. It stays with the keys through SWAPDB.
+#[derive(Clone, Copy)]
+pub struct Walk {
+    pub(crate) number: usize,
+    pub(crate) cursor: u64,
+}

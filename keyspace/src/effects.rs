@@ -1,0 +1,111 @@
+//! What ops leave behind for commit to act on, in order of position.
+
+use crate::client::ClientRef;
+use crate::{Event, Uncounted};
+use ostraca_config::KeyspaceEvents;
+use ostraca_order::ShardId;
+use ostraca_protocol::Names;
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// What a recycled shard batch keeps is counted again, so it keeps no more than a usual round needs.
+const KEPT_AFTER_EVICTING: usize = 128 * 1024;
+
+/// A range is of the [`Effects::bytes`] beside it.
+pub enum Effect {
+    /// A command in RESP, as a log or a replica gets it. `shard_id` is the lowest that its op held.
+    Write { shard_id: ShardId, targets: Targets, db: u32, command: Range<usize> },
+    /// The same, for replicas only.
+    Relay { db: u32, command: Range<usize> },
+    /// A message for a channel's subscribers.
+    Publish { is_sharded: bool, channel: Range<usize>, message: Range<usize> },
+    /// A connection that caches keys has read this one.
+    Read { client: u64, key: Range<usize> },
+    /// A rare change to the AOF, replication or subscriptions. Only the server knows its type.
+    Control(Box<dyn Any + Send>),
+    /// A blocked connection's reply.
+    Answer { client: ClientRef, reply: Vec<u8> },
+    /// A line of MONITOR.
+    Monitor { monitors: Arc<[ClientRef]>, line: Range<usize> },
+    /// A keyspace event. `fields` are those of a hash that it concerns.
+    Event {
+        db: u32,
+        event: Event,
+        channels: KeyspaceEvents,
+        key: Range<usize>,
+        fields: Option<Box<Names>>,
+    },
+    /// A key changed, or all did, which clients that cache it must hear.
+    Changed { by: Option<ClientRef>, key: Option<Range<usize>> },
+}
+
+/// The effects of one shard batch of a round.
+#[derive(Default)]
+pub struct Effects {
+    pub bytes: Vec<u8>,
+    /// Each with the index of its op, ascending.
+    pub items: Vec<(u32, Effect)>,
+    /// The size of the two when the shard batch first evicted, and what they have grown by since.
+    evicting: Option<(usize, Uncounted)>,
+}
+
+impl Effects {
+    fn size(&self) -> usize {
+        self.bytes.capacity() + self.items.capacity() * size_of::<(u32, Effect)>()
+    }
+
+    /// The record of an eviction may be as large as its key was. So from here on, growth is left out
+    /// of the budget, or evicting would never end.
+    #[inline]
+    pub fn begin_evicting(&mut self) {
+        if self.evicting.is_none() {
+            self.evicting = Some((self.size(), Uncounted::default()));
+        }
+        self.recount();
+    }
+
+    #[inline]
+    pub fn recount(&mut self) {
+        let size = self.size();
+        if let Some((counted, growth)) = &mut self.evicting {
+            growth.raise_to(size - *counted);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        if self.evicting.take().is_some() && self.size() > KEPT_AFTER_EVICTING {
+            *self = Self::default();
+        }
+        recycle(&mut self.bytes);
+        recycle(&mut self.items);
+    }
+
+    pub fn keep(&mut self, bytes: &[u8]) -> Range<usize> {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(bytes);
+        start..self.bytes.len()
+    }
+}
+
+/// Empties a buffer, and frees it if one large request made it grow.
+#[inline]
+pub fn recycle<T>(buffer: &mut Vec<T>) {
+    const KEPT_BYTES: usize = 1 << 20;
+    if buffer.capacity() * size_of::<T>() > KEPT_BYTES {
+        *buffer = Vec::new()
+    } else {
+        buffer.clear()
+    }
+}
+
+/// Where a command's writes go. Only `redis.set_repl` narrows this.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Targets {
+    pub aof: bool,
+    pub replicas: bool,
+}
+
+impl Targets {
+    pub const ALL: Self = Self { aof: true, replicas: true };
+}

@@ -1,0 +1,55 @@
+//! The shards, and the view of them that a command gets. Knows nothing of rounds or sockets.
+//!
+//! A [`Shard`] holds keys, with their watches and waiters. A [`Keyspace`] shows the shards that a
+//! thread holds as one database, and every change passes its write hooks. The [`Call`] inside it
+//! says who is asking and when. What must happen outside the shards is left as an [`Effect`].
+//!
+//! Invariant: nothing here takes a lock that another shard's work may hold. What the shards share
+//! is in [`Shared`], and is atomic counters and queues.
+
+pub mod budget;
+mod call;
+pub mod client;
+pub mod cron;
+mod database;
+pub mod defrag;
+mod effects;
+mod error;
+mod event;
+pub mod eviction;
+pub mod hot_keys;
+mod lazyfree;
+mod memory_state;
+mod shard;
+mod sharding;
+mod shared;
+pub mod snapshot;
+mod state;
+pub mod stats;
+mod uncounted;
+pub mod usage;
+mod victims;
+mod view;
+mod waiters;
+mod watches;
+
+pub use call::{Call, Origin, Scratch, Suspension, Wait};
+pub use database::Database;
+pub use effects::{Effect, Effects, Targets, recycle};
+pub use error::{CommandError, Outcome, until_nul};
+pub use event::Event;
+pub use lazyfree::Lazyfree;
+pub use memory_state::MemoryState;
+pub use shard::Shard;
+pub use sharding::Sharding;
+pub use shared::{Job, Shared};
+pub use state::{Failover, Pause, READ_ONLY, RoleState, RuntimeState};
+pub use uncounted::{ReplicaCharge, Uncounted};
+pub use view::{Deadline, Edit, Keyspace, Located, OpenKey, databases, notes};
+pub use waiters::{Position, Waiter};
+
+/// The most that the setting `databases` may be.
+pub const MAX_DATABASES: usize = 65_536;
+
+/// State that a higher layer keeps here, one value of each type.
+pub type Attachments = anymap3::Map<dyn std::any::Any + Send>;

@@ -1,0 +1,67 @@
+//! What all shards share.
+
+use crate::stats::{Counter, Counters, Stats};
+use crate::{Lazyfree, MemoryState, Sharding};
+use crossbeam_utils::CachePadded;
+use ostraca_order::ShardId;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Background work that a shard does in short slices.
+#[derive(Clone, Copy)]
+pub enum Job {
+    Expire,
+    Evict,
+    Defragment,
+}
+
+/// Must have [`crate::cron::run_slice`] called soon, with the shard held.
+type Scheduler = Box<dyn Fn(ShardId, Job) + Send + Sync>;
+
+pub struct Shared {
+    pub sharding: Sharding,
+    pub lazyfree: Lazyfree,
+    pub memory: MemoryState,
+    /// By worker.
+    pub stats: Box<[CachePadded<Stats>]>,
+    /// By shard and job: whether a slice is on its way.
+    queued: Box<[CachePadded<[AtomicBool; 3]>]>,
+    scheduler: Scheduler,
+}
+
+impl Shared {
+    pub fn new(workers: usize, commands: usize, maxmemory: u64, scheduler: Scheduler) -> Self {
+        Self {
+            sharding: Sharding::new(workers),
+            lazyfree: Lazyfree::start(),
+            stats: (0..workers).map(|_| Stats::new(commands).into()).collect(),
+            queued: (0..workers).map(|_| CachePadded::default()).collect(),
+            memory: MemoryState::new(workers, maxmemory),
+            scheduler,
+        }
+    }
+
+    pub fn stats(&self) -> impl Iterator<Item = &Stats> + Clone {
+        self.stats.iter().map(|stats| &**stats)
+    }
+
+    /// The sum of one counter over all workers.
+    pub fn total(&self, counter: impl Fn(&Counters) -> &Counter) -> u64 {
+        self.stats().map(|stats| counter(&stats.counters).get()).sum()
+    }
+
+    /// Asks for one more slice of a job. A shard never has two on their way, so they cannot pile up.
+    pub(crate) fn request_slice(&self, shard: ShardId, job: Job) {
+        if !self.is_queued(shard, job) && !self.queued[shard][job as usize].swap(true, Relaxed) {
+            (self.scheduler)(shard, job);
+        }
+    }
+
+    pub fn is_queued(&self, shard: ShardId, job: Job) -> bool {
+        self.queued[shard][job as usize].load(Relaxed)
+    }
+
+    pub(crate) fn begin_slice(&self, shard: ShardId, job: Job) {
+        self.queued[shard][job as usize].store(false, Relaxed);
+    }
+}

@@ -1,0 +1,270 @@
+//! The server-multi-shard state that every command may consult: settings, and which features are on.
+//!
+//! Invariant: it changes only in an op that holds every shard, and each shard keeps the runtime state of
+//! its own position in the order. So a change has an exact position, and reading it takes no lock.
+//! Planners read a published copy, which is current before the change is acknowledged.
+
+use crate::client::{CallerFlags, ClientRef, Session};
+use crate::hot_keys::HotKeysSession;
+use crate::usage::Meter;
+use ostraca_acl::{User, Users};
+use ostraca_config::{Config, KeyspaceEvents};
+use ostraca_runtime::clock;
+use ostraca_storage::collections::Limits;
+use std::sync::Arc;
+
+pub const READ_ONLY: &str = "READONLY You can't write against a read only replica.";
+const SAVE_FAILED: &str = "MISCONF Redis is configured to save RDB snapshots, but it's currently \
+    unable to persist to disk. Commands that may modify the data set are disabled, because this \
+    instance is configured to report errors during writes if RDB snapshotting fails \
+    (stop-writes-on-bgsave-error option). Please check the Redis logs for details about the RDB error.";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pause {
+    /// Monotonic milliseconds.
+    pub until: i64,
+    pub writes_only: bool,
+}
+
+#[derive(Clone)]
+pub struct RuntimeState {
+    /// Counts the changes.
+    pub epoch: u64,
+    pub config: Config,
+    pub users: Arc<Users>,
+    /// The data is being loaded, and most commands answer LOADING.
+    pub loading: bool,
+    /// Writes leave their effects for a log, and replies wait for commit.
+    pub aof_enabled: bool,
+    pub role: RoleState,
+    /// Why the log cannot be written, for as long as it cannot.
+    pub aof_failure: Option<Arc<str>>,
+    /// The last snapshot in the background failed, and none has succeeded since.
+    pub save_failed: bool,
+    /// Some client caches keys.
+    pub tracking: bool,
+    pub pause: Option<Pause>,
+    pub monitors: Arc<[ClientRef]>,
+    /// The latest survey, which may have ended.
+    pub hot_keys: Option<Arc<HotKeysSession>>,
+    /// Housekeeping removes expired keys, unless a test has asked it not to.
+    pub expires_actively: bool,
+    /// The error for most commands, while a script is overdue. Only planners see it.
+    pub busy: Option<&'static str>,
+    /// What follows from the fields above.
+    pub fast: FastFlags,
+}
+
+/// Kept ready so that a feature that is off costs one branch.
+#[derive(Clone, Default)]
+pub struct FastFlags {
+    pub limits: Limits,
+    /// The classes of keyspace event that go to some channel.
+    pub events: KeyspaceEvents,
+    /// A change to a key concerns somebody outside its shard.
+    pub notifies_changes: bool,
+    /// The log or the replicas take writes.
+    pub propagates: bool,
+    /// Commands must go through admission.
+    pub restricts_commands: bool,
+    /// Even brief commands are timed one by one.
+    pub times_each_command: bool,
+    /// `maxmemory` is set.
+    pub has_budget: bool,
+    /// An op that its planner admitted may yet be refused on its shard.
+    pub rechecks_ops: bool,
+    pub meter: Meter,
+    /// The nanoseconds from which a command counts as slow.
+    pub slow_from: u64,
+    pub slowlog_threshold: u64,
+    pub latency_threshold: u64,
+    pub tracks_hot_keys: bool,
+    /// A monitor or a survey of hot keys sees each command.
+    pub is_watched: bool,
+    /// Some user may not do everything.
+    pub has_limited_users: bool,
+}
+
+impl RuntimeState {
+    pub fn new(config: Config, users: Users) -> Self {
+        let mut state = Self {
+            epoch: 0,
+            config,
+            users: Arc::new(users),
+            loading: false,
+            aof_enabled: false,
+            role: Default::default(),
+            aof_failure: None,
+            save_failed: false,
+            tracking: false,
+            pause: None,
+            monitors: Arc::default(),
+            hot_keys: None,
+            expires_actively: true,
+            busy: None,
+            fast: FastFlags::default(),
+        };
+        state.derive();
+        state
+    }
+
+    /// The next state.
+    pub fn changed(&self, change: impl FnOnce(&mut Self)) -> Self {
+        let mut next = Self { epoch: self.epoch + 1, ..self.clone() };
+        change(&mut next);
+        next.derive();
+        next
+    }
+
+    fn derive(&mut self) {
+        let config = &self.config;
+        let events = config.notify_keyspace_events;
+        let channels = KeyspaceEvents::KEYSPACE
+            | KeyspaceEvents::KEYEVENT
+            | KeyspaceEvents::SUBKEYSPACE
+            | KeyspaceEvents::SUBKEYEVENT
+            | KeyspaceEvents::SUBKEYSPACE_ITEM
+            | KeyspaceEvents::SUBKEYSPACE_EVENT;
+        let events = if events.intersects(channels) { events } else { KeyspaceEvents::empty() };
+        let tracks_hot_keys = self.hot_keys.as_ref().is_some_and(|session| session.is_active());
+        let is_watched = tracks_hot_keys || !self.monitors.is_empty();
+        let slowlog_threshold = u64::try_from(config.slowlog_log_slower_than)
+            .map_or(u64::MAX, |it| it.saturating_mul(1000));
+        let latency_threshold = match config.latency_monitor_threshold {
+            0 => u64::MAX,
+            milliseconds => milliseconds.saturating_mul(1_000_000),
+        };
+        let slow_from = slowlog_threshold.min(latency_threshold);
+        self.fast = FastFlags {
+            limits: Limits {
+                hash_max_listpack_entries: config.hash_max_listpack_entries,
+                hash_max_listpack_value: config.hash_max_listpack_value,
+                set_max_intset_entries: config.set_max_intset_entries,
+                set_max_listpack_entries: config.set_max_listpack_entries,
+                set_max_listpack_value: config.set_max_listpack_value,
+                zset_max_listpack_entries: config.zset_max_listpack_entries,
+                zset_max_listpack_value: config.zset_max_listpack_value,
+                list_max_listpack_size: config.list_max_listpack_size.into(),
+            },
+            events,
+            has_budget: config.maxmemory > 0,
+            rechecks_ops: config.maxmemory > 0 || self.is_read_only(),
+            meter: Meter::of(config.maxmemory_policy),
+            notifies_changes: !events.is_empty() || self.tracking,
+            propagates: self.aof_enabled || self.role.feeds && !self.loading,
+            restricts_commands: self.disk_refusal().is_some()
+                || self.busy.is_some()
+                || self.loading
+                || self.is_replica()
+                || self.lacks_replicas()
+                || self.role.holds_writes()
+                || self.pause.is_some(),
+            times_each_command: is_watched || slow_from < 1_000_000,
+            slow_from,
+            slowlog_threshold,
+            latency_threshold,
+            tracks_hot_keys,
+            is_watched,
+            has_limited_users: self.users.has_restricted(),
+        };
+    }
+
+    #[inline]
+    pub fn is_replica(&self) -> bool {
+        self.config.replicaof.is_some()
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.is_replica() && self.config.replica_read_only
+    }
+
+    /// Whether its data is too old to be served.
+    pub fn is_stale(&self) -> bool {
+        self.is_replica() && !self.role.is_linked && !self.config.replica_serve_stale_data
+    }
+
+    pub fn lacks_replicas(&self) -> bool {
+        !self.is_replica()
+            && self.config.min_replicas_max_lag > 0
+            && self.role.healthy_replicas < self.config.min_replicas_to_write
+    }
+
+    /// Whether a connection can do nothing until it authenticates.
+    pub fn requires_login(&self) -> bool {
+        let default = self.users.default_user();
+        !(default.is_nopass() && default.is_enabled())
+    }
+
+    /// The session of a connection from outside, before its first command.
+    pub fn new_session(&self) -> Session {
+        let mut session = Session::default();
+        session.flags.set(CallerFlags::UNAUTHENTICATED, self.requires_login());
+        session
+    }
+
+    /// None once the user has been removed, while its connections are being closed.
+    pub fn user_of(&self, session: &Session) -> Option<&Arc<User>> {
+        self.users.get(session.user_name())
+    }
+
+    /// The error for writes, while they could not be kept.
+    pub fn disk_refusal(&self) -> Option<String> {
+        if self.save_failed
+            && self.config.stop_writes_on_bgsave_error
+            && !self.config.save.is_empty()
+        {
+            return Some(SAVE_FAILED.into());
+        }
+        self.aof_failure
+            .as_ref()
+            .map(|cause| format!("MISCONF Errors writing to the AOF file: {cause}"))
+    }
+
+    /// The pause that CLIENT PAUSE, a failover or a shutdown has in force.
+    pub fn active_pause(&self) -> Option<Pause> {
+        let failover = Pause { until: i64::MAX, writes_only: true };
+        let asked = self.pause.filter(|pause| pause.until > clock::monotonic());
+        asked.or(self.role.holds_writes().then_some(failover))
+    }
+
+    /// Whether this server may remove expired keys of its own accord.
+    pub fn may_remove_keys(&self) -> bool {
+        !self.is_replica() && self.may_evict()
+    }
+
+    pub fn may_evict(&self) -> bool {
+        !self.loading
+            && self.active_pause().is_none()
+            && !(self.is_replica() && self.config.replica_ignore_maxmemory)
+    }
+}
+
+/// Replication's part of the runtime state. The role itself is the setting `replicaof`.
+#[derive(Clone, Copy, Default)]
+pub struct RoleState {
+    /// Counts changes of role. A link or a failover of an earlier term has no effect.
+    pub term: u64,
+    /// This server's own writes go into the stream.
+    pub feeds: bool,
+    /// A replica is in step with its primary.
+    pub is_linked: bool,
+    pub healthy_replicas: usize,
+    pub failover: Failover,
+}
+
+impl RoleState {
+    pub fn holds_writes(self) -> bool {
+        self.failover != Failover::None
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Failover {
+    #[default]
+    None,
+    CatchingUp,
+    /// This server is a replica already, and is asking the other to take over.
+    Switching,
+    /// Not a failover, but a shutdown that waits for the replicas.
+    Leaving,
+}

@@ -1,0 +1,72 @@
+//! Memory that `maxmemory` leaves out, since evicting for it would only make more of it.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+static UNCOUNTED: AtomicUsize = AtomicUsize::new(0);
+static FOR_REPLICAS: AtomicUsize = AtomicUsize::new(0);
+
+/// The bytes of both kinds.
+#[inline]
+pub(crate) fn total() -> usize {
+    UNCOUNTED.load(Relaxed) + ReplicaCharge::total()
+}
+
+/// Bytes that will soon be freed, and that the budget leaves out until this is dropped.
+#[derive(Default)]
+pub struct Uncounted(usize);
+
+impl Uncounted {
+    pub fn bytes(&self) -> usize {
+        self.0
+    }
+
+    #[inline]
+    pub fn raise_to(&mut self, bytes: usize) {
+        if bytes > self.0 {
+            UNCOUNTED.fetch_add(bytes - std::mem::replace(&mut self.0, bytes), Relaxed);
+        }
+    }
+}
+
+impl Drop for Uncounted {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0 > 0 {
+            UNCOUNTED.fetch_sub(self.0, Relaxed);
+        }
+    }
+}
+
+/// The size of a buffer that waits for a replica, for as long as it lives.
+#[derive(Default)]
+pub struct ReplicaCharge(usize);
+
+impl ReplicaCharge {
+    #[inline]
+    pub fn total() -> usize {
+        FOR_REPLICAS.load(Relaxed)
+    }
+
+    /// Adds to the buffer. It is charged before it grows, or another thread might evict meanwhile.
+    pub fn extend(&mut self, buffer: &mut Vec<u8>, bytes: &[u8]) {
+        if buffer.capacity() - buffer.len() < bytes.len() {
+            self.set(3 * buffer.capacity() + bytes.len());
+        }
+        buffer.extend_from_slice(bytes);
+        self.set(buffer.capacity());
+    }
+
+    pub fn set(&mut self, bytes: usize) {
+        if bytes != self.0 {
+            FOR_REPLICAS
+                .fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.0, bytes)), Relaxed);
+        }
+    }
+}
+
+impl Drop for ReplicaCharge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

@@ -1,0 +1,73 @@
+//! The door for changes to whole databases. The op must hold every shard.
+
+use super::Keyspace;
+use crate::{Database, Lazyfree, snapshot};
+use ostraca_storage::Entry;
+use std::collections::BTreeSet;
+
+const FEW_KEYS: usize = 64;
+
+/// Empties one database, or all. Returns the number of keys, which are freed in the background.
+pub fn flush(db: &mut Keyspace<'_>, only: Option<u32>) -> usize {
+    let (mut removed, mut keys): (Vec<Database>, _) = (Vec::new(), 0);
+    let count = db.shards().map(|shard| shard.databases.len()).max().unwrap_or(0) as u32;
+    for number in only.map_or(0..count, |number| number..count.min(number + 1)) {
+        signal_replacement(db, number, None);
+        for shard in db.shards_mut() {
+            if let Some(database) = shard.databases.get_mut(number as usize) {
+                let database = std::mem::take(database);
+                keys += database.table.len();
+                shard.changes += database.table.len() as u64;
+                removed.extend(snapshot::keep_flushed(&mut shard.saving, database));
+            }
+        }
+    }
+    let values = removed.iter().map(|database| database.table.len()).sum();
+    let bytes = removed.iter().map(|database| database.table.entry_bytes()).sum();
+    // A transaction cannot wait for the lazyfree thread, so it frees a few small keys itself.
+    let entries = || removed.iter().flat_map(|database| database.table.iter());
+    let is_trifle = db.is_nested()
+        && values <= FEW_KEYS
+        && entries().map(Entry::total_bytes).sum::<usize>() < Lazyfree::LARGE;
+    if values > 0 && !is_trifle {
+        db.shared.lazyfree.discard(removed, values, bytes);
+    }
+    db.invalidate(None, true);
+    db.call.is_dirty = true;
+    keys
+}
+
+pub fn swap(db: &mut Keyspace<'_>, one: u32, other: u32) {
+    if one != other {
+        signal_replacement(db, one, Some(other));
+        signal_replacement(db, other, Some(one));
+        for shard in db.shards_mut() {
+            shard.database_mut(one.max(other));
+            shard.databases.swap(one as usize, other as usize);
+            [one, other].into_iter().for_each(|number| shard.database_mut(number).notes = None);
+        }
+    }
+    db.mark_dirty();
+}
+
+/// Tells watchers and waiters that `number` is about to hold the keys of `source`, or none.
+fn signal_replacement(db: &mut Keyspace<'_>, number: u32, source: Option<u32>) {
+    // Sorted, so that the order of service depends neither on shards nor on a hash's secret.
+    let awaited = db.shards().flat_map(|shard| shard.waiters.keys(number));
+    let awaited: BTreeSet<Vec<u8>> = awaited.map(Vec::from).collect();
+    awaited.iter().for_each(|key| db.mark_ready(number, key));
+    for index in 0..db.shards.len() {
+        let shard = &db.shards[index];
+        let watched: Vec<Vec<u8>> = shard.watches.keys(number).map(Vec::from).collect();
+        for key in watched {
+            let liveness = |number| db.stored(number, &key).map(|entry| db.is_live(entry));
+            let (old, new) = (liveness(number), source.and_then(liveness));
+            let watches = &mut db.shards[index].watches;
+            if old == Some(true) || new == Some(true) {
+                watches.touch(number, &key, false);
+            } else {
+                watches.stays_gone(number, &key, old.is_some(), new.is_some());
+            }
+        }
+    }
+}

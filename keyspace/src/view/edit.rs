@@ -1,0 +1,143 @@
+//! Changes to a collection in position.
+//!
+//! Invariant: when an [`Edit`] ends, the key holds what was made of the collection: a new key
+//! appears only if something was changed, and an emptied one disappears. So a handler may return
+//! at any point.
+
+use super::{Keyspace, OpenKey};
+use crate::usage::Meter;
+use crate::{CommandError, Event};
+use ostraca_storage::collections::Limits;
+use ostraca_storage::{Content, Meta, Object};
+use std::ops::{Deref, DerefMut};
+
+/// A key's collection, out of its entry for the moment. Call [`Edit::changed`] after changing it.
+pub struct Edit<'k, 'a, T: Object> {
+    key: OpenKey<'k, 'a>,
+    object: T,
+    is_changed: bool,
+}
+
+impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
+    #[inline]
+    pub(super) fn new(mut key: OpenKey<'k, 'a>) -> Result<Self, CommandError> {
+        let mut object = T::default();
+        if let Some(position) = key.position {
+            key.before_change();
+            let stored =
+                key.database().table.object_mut(position).ok_or(CommandError::WrongType)?;
+            std::mem::swap(&mut object, stored);
+            key.entry().inspect(|entry| key.db.touch(*entry));
+        }
+        Ok(Self { key, object, is_changed: false })
+    }
+
+    /// Whether the key was there before.
+    pub fn existed(&self) -> bool {
+        self.key.exists()
+    }
+
+    /// The keyspace, to read its time and settings. This key looks empty there.
+    #[inline]
+    pub fn db(&self) -> &Keyspace<'a> {
+        self.key.db()
+    }
+
+    #[inline]
+    pub fn limits(&self) -> Limits {
+        self.key.limits()
+    }
+
+    #[inline]
+    pub fn changed(&mut self, event: Event) {
+        self.note_change();
+        self.key.changed(event);
+    }
+
+    /// Like [`Self::changed`], for what counts as so many changes towards the `save` rules.
+    #[inline]
+    pub fn changed_by(&mut self, changes: usize, event: Event) {
+        self.changed(event);
+        self.key.recount_change(changes);
+    }
+
+    /// Like [`Self::changed`], for an event about these fields of a hash.
+    #[inline]
+    pub fn changed_fields(
+        &mut self,
+        event: Event,
+        fields: impl IntoIterator<IntoIter: ExactSizeIterator, Item: AsRef<[u8]>>,
+    ) {
+        let fields = fields.into_iter();
+        self.changed_by(fields.len(), Event::NONE);
+        self.key.notify_fields(event, fields);
+    }
+
+    /// For a change that is saved and logged, but that WATCH does not see, such as XACK's.
+    pub fn changed_unwatched(&mut self, event: Event) {
+        self.note_change();
+        self.key.db.mark_dirty();
+        self.key.notify(event);
+    }
+
+    /// See [`Keyspace::propagate`].
+    #[inline]
+    pub fn propagate(
+        &mut self,
+        words: impl IntoIterator<IntoIter: ExactSizeIterator, Item: AsRef<[u8]>>,
+    ) {
+        self.key.propagate(words);
+    }
+
+    #[inline]
+    fn note_change(&mut self) {
+        if !std::mem::replace(&mut self.is_changed, true) && !self.existed() {
+            self.key.notify(Event::NEW);
+        }
+    }
+}
+
+impl<T: Object> Deref for Edit<'_, '_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.object
+    }
+}
+
+impl<T: Object> DerefMut for Edit<'_, '_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.object
+    }
+}
+
+impl<T: Object> Drop for Edit<'_, '_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        let (key, object) = (&mut self.key, std::mem::take(&mut self.object));
+        if object.is_empty_value() {
+            key.discard();
+            if self.is_changed {
+                key.notify(Event::DEL);
+            }
+            return;
+        }
+        if self.is_changed {
+            key.set_field_deadline(object.next_field_deadline());
+        }
+        match key.position {
+            Some(position) => {
+                if self.is_changed && key.db.state().fast.meter == Meter::Modification {
+                    let usage = key.next_usage();
+                    key.database().table.entry(position).set_usage(usage);
+                }
+                *key.database().table.object_mut(position).expect("it is a T") = object
+            }
+            None if self.is_changed => {
+                let meta = Meta { usage: key.next_usage(), ..Meta::default() };
+                key.insert(Content::Value(object.into()), &meta);
+            }
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,361 @@
+//! The one door for change.
+//!
+//! Invariant: every change to a key, expiry and eviction included, passes `before_change` and then
+//! `signal_modified`, which tells watchers, waiters, caches and subscribers. A handler only names its event.
+
+use super::{Keyspace, Located};
+use crate::{CommandError, Database, Event, snapshot, usage};
+use ostraca_protocol::Names;
+use ostraca_storage::collections::{Hash, Limits};
+use ostraca_storage::{Content, Entry, Extension, Kind, LongString, Meta, SlotId, Value};
+use std::sync::Arc;
+
+/// What a write does to a key's deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deadline {
+    Clear,
+    Keep,
+    /// Unix milliseconds.
+    At(i64),
+}
+
+/// A key that a command may change. It is not expired, and may be missing.
+pub struct OpenKey<'k, 'a> {
+    pub(super) db: &'k mut Keyspace<'a>,
+    pub(super) key: &'k [u8],
+    pub(super) located: Located,
+    pub(super) position: Option<SlotId>,
+}
+
+impl<'a> OpenKey<'_, 'a> {
+    #[inline]
+    pub(super) fn database(&mut self) -> &mut Database {
+        self.db.shards[self.located.shard].database_mut(self.db.call.caller.db)
+    }
+
+    #[inline(always)]
+    pub fn entry(&self) -> Option<Entry<'_>> {
+        let position = self.position?;
+        Some(self.db.shards[self.located.shard].table(self.db.call.caller.db)?.entry(position))
+    }
+
+    #[inline]
+    pub fn exists(&self) -> bool {
+        self.position.is_some()
+    }
+
+    #[inline]
+    pub fn string(&self) -> Result<Option<&[u8]>, CommandError> {
+        self.entry().map(|entry| entry.string().ok_or(CommandError::WrongType)).transpose()
+    }
+
+    pub fn deadline(&self) -> Option<i64> {
+        self.entry()?.deadline()
+    }
+
+    /// The keyspace, to read its time and settings.
+    #[inline]
+    pub fn db(&self) -> &Keyspace<'a> {
+        self.db
+    }
+
+    #[inline]
+    pub fn limits(&self) -> Limits {
+        self.db.limits()
+    }
+
+    /// See [`Keyspace::propagate`].
+    #[inline]
+    pub fn propagate(
+        &mut self,
+        words: impl IntoIterator<IntoIter: ExactSizeIterator, Item: AsRef<[u8]>>,
+    ) {
+        self.db.propagate(words);
+    }
+
+    /// Gives the key a new value of any type, as SET or a STORE form does.
+    #[inline(always)]
+    pub fn set(&mut self, content: Content<'_>, deadline: Deadline, event: Event) {
+        self.set_extended(content, deadline, None, event);
+    }
+
+    #[inline(always)]
+    pub fn set_extended(
+        &mut self,
+        content: Content<'_>,
+        deadline: Deadline,
+        extension: Option<Extension>,
+        event: Event,
+    ) {
+        let announces = self.db.state().fast.notifies_changes;
+        let old_kind = if announces { self.entry().map(Entry::kind) } else { None };
+        self.store(content, deadline, extension);
+        old_kind.inspect(|old_kind| self.notify_overwritten(*old_kind));
+        self.changed(event);
+    }
+
+    /// Gives the key a value that was under another name or database. The key counts as new even
+    /// if it existed. `departure` publishes the event of the key that the value left.
+    pub fn adopt(
+        &mut self,
+        (value, meta): (Value, Meta),
+        departure: impl FnOnce(&mut Keyspace<'_>),
+        event: Event,
+    ) {
+        let old_kind = self.entry().map(Entry::kind);
+        old_kind.inspect(|_| self.notify(Event::NEW));
+        let deadline = meta.deadline.map_or(Deadline::Clear, Deadline::At);
+        self.store(Content::Value(value), deadline, meta.extension);
+        departure(self.db);
+        self.changed(event);
+        old_kind.inspect(|old_kind| self.notify_overwritten(*old_kind));
+    }
+
+    fn notify_overwritten(&mut self, old_kind: Kind) {
+        self.notify(Event::OVERWRITTEN);
+        if self.entry().map(Entry::kind) != Some(old_kind) {
+            self.notify(Event::TYPE_CHANGED);
+        }
+    }
+
+    /// Gives a string its next value, as INCR does. The key keeps all else.
+    #[inline]
+    pub fn update_string(&mut self, string: &[u8], event: Event) {
+        self.store(Content::String(string), Deadline::Keep, self.next_extension());
+        self.changed(event);
+    }
+
+    /// The string, created or padded with zeroes to at least `length`, for the caller to change.
+    pub fn edit_string(&mut self, length: usize, event: Event) -> Result<&mut [u8], CommandError> {
+        if self.string()?.is_none() {
+            self.store(Content::String(b""), Deadline::Clear, None);
+        }
+        self.before_change();
+        let position = self.position.expect("the key exists");
+        let meta = Meta {
+            deadline: self.deadline(),
+            extension: self.next_extension(),
+            usage: self.next_usage(),
+        };
+        self.database().table.set_meta(position, &meta);
+        self.changed(event);
+        Ok(self.database().table.edit_string(position, length).expect("the key is a string"))
+    }
+
+    /// Does nothing to a missing key.
+    pub fn set_deadline(&mut self, deadline: Option<i64>, event: Event) {
+        let Some((position, entry)) = self.position.zip(self.entry()) else { return };
+        let meta = Meta { deadline, extension: entry.extension(), usage: self.next_usage() };
+        self.before_change();
+        self.database().table.set_meta(position, &meta);
+        self.changed(event);
+    }
+
+    /// Does nothing to a missing key.
+    pub fn set_extension(&mut self, extension: Option<Extension>, event: Event) {
+        if self.replace_extension(extension) {
+            self.changed(event);
+        }
+    }
+
+    pub(super) fn replace_extension(&mut self, extension: Option<Extension>) -> bool {
+        let Some((position, entry)) = self.position.zip(self.entry()) else { return false };
+        let meta = Meta { extension, ..entry.meta() };
+        self.before_change();
+        self.database().table.set_meta(position, &meta);
+        true
+    }
+
+    /// Returns whether there was a key.
+    #[inline]
+    pub fn remove(&mut self, event: Event) -> bool {
+        let existed = self.exists();
+        if existed {
+            self.discard();
+            self.changed(event);
+        }
+        existed
+    }
+
+    /// Removes the key, and returns what it held.
+    pub fn take(&mut self, event: Event) -> Option<(Value, Meta)> {
+        let entry = self.entry()?;
+        let meta = entry.meta();
+        let short_string = entry.string().filter(|_| entry.object::<LongString>().is_none());
+        let short_string = short_string.map(|string| Value::String(Arc::new(string.to_vec())));
+        let value = self.unlink().or(short_string)?;
+        self.changed(event);
+        Some((value, meta))
+    }
+
+    /// Publishes a further event about a change that has been made.
+    #[inline]
+    pub fn notify(&mut self, event: Event) {
+        self.db.notify(self.key, event);
+    }
+
+    /// Publishes an event that names fields of a hash.
+    pub(super) fn notify_fields(
+        &mut self,
+        event: Event,
+        fields: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) {
+        if self.db.state().fast.events.intersects(event.class) {
+            self.db.emit_event(self.key, event, Some(Box::new(fields.into_iter().collect())));
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_usage(&mut self) -> u32 {
+        if !self.db.state().fast.meter.counts_uses() {
+            return usage::used_at(self.db.now);
+        }
+        self.db.count_write(self.entry().map(Entry::usage), self.located.shard, self.located.hash)
+    }
+
+    /// A changed string keeps its memcached flags, and needs a new version.
+    #[inline]
+    fn next_extension(&self) -> Option<Extension> {
+        Some(Extension { version: 0, ..self.entry()?.extension()? })
+    }
+
+    /// Called while the key still holds its old value.
+    #[inline]
+    pub(super) fn before_change(&mut self) {
+        let shard = &mut self.db.shards[self.located.shard];
+        if shard.saving.is_some()
+            && let Some(position) = self.position
+        {
+            snapshot::save_early(
+                &mut shard.saving,
+                &mut shard.databases[self.db.call.caller.db as usize],
+                position,
+                false,
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn store(&mut self, content: Content<'_>, deadline: Deadline, extension: Option<Extension>) {
+        let deadline = match deadline {
+            Deadline::Clear => None,
+            Deadline::Keep => self.deadline(),
+            Deadline::At(deadline) => Some(deadline),
+        };
+        let field_deadline = match &content {
+            Content::Value(Value::Hash(hash)) => hash.next_deadline(),
+            _ => None,
+        };
+        let meta = Meta { deadline, extension, usage: self.next_usage() };
+        if let Some(position) = self.position {
+            self.before_change();
+            let old = self.database().table.replace(position, content, &meta);
+            self.db.shared.lazyfree.discard_value(old);
+        } else {
+            self.notify(Event::NEW);
+            self.insert(content, &meta);
+        }
+        self.set_field_deadline(field_deadline);
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, content: Content<'_>, meta: &Meta) {
+        let (key, hash) = (self.key, self.located.hash);
+        self.position = Some(self.database().table.insert(hash, key, content, meta));
+    }
+
+    #[inline]
+    pub(super) fn set_field_deadline(&mut self, deadline: Option<u64>) {
+        let key = self.key;
+        let deadlines = &mut self.database().field_deadlines;
+        if deadline.is_some() || !deadlines.is_empty() {
+            deadlines.set(key, deadline);
+        }
+    }
+
+    fn unlink(&mut self) -> Option<Value> {
+        self.before_change();
+        let position = self.position.take()?;
+        self.set_field_deadline(None);
+        self.database().table.remove(position)
+    }
+
+    pub(super) fn discard(&mut self) {
+        let old = self.unlink();
+        self.db.shared.lazyfree.discard_value(old);
+    }
+
+    /// Records a change that the running command made.
+    #[inline(always)]
+    pub(super) fn changed(&mut self, event: Event) {
+        self.db.call.is_dirty = true;
+        self.signal_modified(event, true);
+    }
+
+    /// Makes the change that was just recorded count as so many.
+    #[inline]
+    pub(super) fn recount_change(&mut self, changes: usize) {
+        let shard = &mut self.db.shards[self.located.shard];
+        shard.changes = shard.changes - 1 + changes as u64;
+    }
+
+    #[inline(always)]
+    fn signal_modified(&mut self, event: Event, by_client: bool) {
+        let shard = &mut self.db.shards[self.located.shard];
+        shard.changes += 1;
+        if !shard.watches.is_empty()
+            | !shard.waiters.is_empty()
+            | self.db.state().fast.notifies_changes
+        {
+            self.signal_observers(event, by_client);
+        }
+    }
+
+    #[inline(never)]
+    fn signal_observers(&mut self, event: Event, by_client: bool) {
+        let (db, key) = (self.db.call.caller.db, self.key);
+        let shard = &mut self.db.shards[self.located.shard];
+        shard.watches.touch(db, key, !by_client && self.position.is_none());
+        if shard.waiters.is_awaited(db, key) {
+            self.db.mark_ready(db, key);
+        }
+        self.db.invalidate(Some(key), by_client);
+        self.notify(event);
+    }
+
+    #[cold]
+    pub(super) fn expire(&mut self) {
+        self.db.stats.counters.expired_keys.add(1);
+        self.remove_unasked(Event::EXPIRED);
+    }
+
+    pub(super) fn remove_unasked(&mut self, event: Event) {
+        self.discard();
+        self.db.record([b"DEL", self.key].into_iter());
+        self.signal_modified(event, false);
+    }
+
+    #[cold]
+    pub(super) fn expire_fields(&mut self, most: usize) -> usize {
+        self.before_change();
+        let (key, now, position) = (self.key, self.db.now as u64, self.position);
+        let mut command: Names = [b"HDEL", key].into_iter().collect();
+        let table = &mut self.database().table;
+        let hash = position.and_then(|position| table.object_mut::<Hash>(position));
+        let (removed, next_deadline, is_emptied) = hash.map_or((0, None, false), |hash| {
+            let removed = hash.remove_due(now, most, |field| command.push(field));
+            (removed, hash.next_deadline(), hash.is_empty())
+        });
+        self.set_field_deadline(next_deadline);
+        if removed > 0 {
+            self.db.stats.counters.expired_subkeys.add(removed as u64);
+            self.db.record(command.iter());
+            self.notify_fields(Event::hash("hexpired"), command.iter().skip(2));
+            if is_emptied {
+                self.discard();
+            }
+            self.signal_modified(if is_emptied { Event::DEL } else { Event::NONE }, false);
+        }
+        removed
+    }
+}

@@ -1,0 +1,43 @@
+//! What takes the system's place on a thread that runs a simulation.
+
+use crate::disk::Disk;
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub trait Simulator {
+    /// The time since 1970.
+    fn wall_clock(&self) -> Duration;
+    fn monotonic_clock(&self) -> Duration;
+    fn spawn(&self, work: Box<dyn FnOnce() + Send>);
+    /// Whether the caller is one of the simulated threads, and not the code that drives them.
+    fn can_wait(&self) -> bool;
+    /// Runs other threads until `is_done` or the timeout. A failed attempt must change nothing.
+    fn wait_until(&self, timeout: Duration, is_done: &mut dyn FnMut() -> bool);
+    /// A point at which the caller may lose its core.
+    fn preempt(&self);
+    /// The disk that stands for every folder.
+    fn disk(&self) -> Option<Arc<dyn Disk>>;
+    /// A number below `count`.
+    fn choose(&self, count: usize) -> usize;
+}
+
+thread_local! {
+    static SIMULATOR: Cell<Option<&'static dyn Simulator>> = const { Cell::new(None) };
+}
+
+/// Puts a simulator in the system's place on this thread, or takes it away.
+pub fn simulate(simulator: Option<&'static dyn Simulator>) {
+    SIMULATOR.set(simulator);
+}
+
+#[inline]
+pub(crate) fn simulator() -> Option<&'static dyn Simulator> {
+    SIMULATOR.get()
+}
+
+/// The simulator, if the caller must wait through it.
+#[inline]
+pub(crate) fn scheduler() -> Option<&'static dyn Simulator> {
+    simulator().filter(|simulator| simulator.can_wait())
+}

@@ -1,0 +1,78 @@
+//! The sections about connections, and the running totals.
+
+use super::Report;
+use crate::admin::prelude::*;
+use crate::pubsub::{Figures, Kind, PubSubState};
+use ostraca_acl::Reason;
+use ostraca_engine::observe::Tally;
+use ostraca_keyspace::client::{CallerFlags, Client};
+use ostraca_runtime::lock;
+
+pub(super) fn clients(server: &Server, db: &mut GlobalContext, report: &mut Report) {
+    let clients = server.engine.clients.sorted();
+    let count = |is_one: &dyn Fn(&Client) -> bool| clients.iter().filter(|it| is_one(it)).count();
+    let with = |flag| count(&|client| client.session().flags.contains(flag));
+    let most = |of: fn(&Client) -> u64| clients.iter().map(|it| of(it)).max().unwrap_or(0);
+    report.field("connected_clients", clients.len());
+    report.field("maxclients", db.config().maxclients);
+    report.field("client_recent_max_input_buffer", most(|it| it.activity.unparsed_bytes.get()));
+    report.field("client_recent_max_output_buffer", most(|it| it.activity.unsent_bytes.get()));
+    report.field("blocked_clients", count(&|client| client.activity.blocked.get() > 0));
+    report.field("tracking_clients", with(CallerFlags::TRACKING));
+    report.field("pubsub_clients", with(CallerFlags::SUBSCRIBED));
+    report.field("watching_clients", count(&|client| client.activity.watched_keys.get() > 0));
+    report.field("total_watched_keys", db.shards().map(|it| it.watches.len()).sum::<usize>());
+    report.field("total_blocking_keys", db.shards().map(|it| it.waiters.len()).sum::<usize>());
+    let on_removal = db.shards().map(|shard| shard.waiters.len_waking_on_removal());
+    report.field("total_blocking_keys_on_nokey", on_removal.sum::<usize>());
+}
+
+pub(super) fn stats(server: &Server, db: &mut GlobalContext, report: &mut Report) {
+    let (server, workers) = (server, server.engine.shared.stats());
+    let [commands, input, output] = lock(&server.engine.observations.rates).per_second();
+    report.field("total_commands_processed", workers.clone().map(|it| it.calls()).sum::<u64>());
+    report.field("instantaneous_ops_per_sec", commands as u64);
+    report.field("instantaneous_input_kbps", format_args!("{:.2}", input / 1024.0));
+    report.field("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
+    report.field("rejected_connections", server.acceptor.rejected_connections.get());
+    // MIGRATE closes its connection each time.
+    report.field("migrate_cached_sockets", 0);
+    for (index, (name, _)) in db.stats.counters.iter().enumerate() {
+        let counters = workers.clone().filter_map(|stats| stats.counters.iter().nth(index));
+        report.field(name, counters.map(|(_, counter)| counter.get()).sum::<u64>());
+    }
+
+    let slowlog = lock(&server.engine.observations.slowlog);
+    let slow = slowlog.tallies.values().copied().fold(Tally::default(), Tally::plus);
+    report.field("slowlog_commands_count", slow.count);
+    report.field("slowlog_commands_time_ms_max", milliseconds(slow.most_microseconds));
+    report.field("slowlog_commands_time_ms_sum", milliseconds(slow.microseconds));
+
+    for (name, reason) in [
+        ("auth", Reason::Auth),
+        ("cmd", Reason::Command),
+        ("key", Reason::Key),
+        ("channel", Reason::Channel),
+        ("tls_cert", Reason::TlsCertificate),
+    ] {
+        report.field(
+            format_args!("acl_access_denied_{name}"),
+            lock(&server.engine.observations.acl_log).total(reason),
+        );
+    }
+}
+
+pub(super) fn audience(server: &Server, db: &mut GlobalContext, report: &mut Report) {
+    let names = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
+    for (name, kind) in names.into_iter().zip(Kind::ALL) {
+        report.field(name, db.control::<PubSubState>().subscriptions.names(kind).len());
+    }
+    let Figures { keys, items, prefixes } = &server.pubsub.tracking;
+    report.field("tracking_total_keys", keys.get());
+    report.field("tracking_total_items", items.get());
+    report.field("tracking_total_prefixes", prefixes.get());
+}
+
+pub(super) fn milliseconds(microseconds: u64) -> String {
+    format!("{:.2}", microseconds as f64 / 1000.0)
+}

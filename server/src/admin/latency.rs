@@ -1,0 +1,197 @@
+//! LATENCY: delays past `latency-monitor-threshold`, and each command's histogram.
+
+use crate::admin::prelude::*;
+use ostraca_commands::Registered;
+use ostraca_engine::observe::Spikes;
+use ostraca_keyspace::stats::Histogram;
+use ostraca_runtime::lock;
+use std::collections::BTreeMap;
+
+pub(super) const COMMANDS: &[Command] = &[LATENCY];
+
+const GRAPH_ROWS: i64 = 4;
+
+const LATENCY: Command = Command {
+    name: "latency",
+    summary: "Reads the record of delays.",
+    arity: AtLeast(2),
+    subcommands: &[
+        LATENCY_DOCTOR,
+        LATENCY_GRAPH,
+        LATENCY_HISTOGRAM,
+        LATENCY_HISTORY,
+        LATENCY_LATEST,
+        LATENCY_RESET,
+        HELP,
+    ],
+    ..Command::DEFAULT
+};
+
+const LATENCY_LATEST: Command = Command {
+    name: "latest",
+    summary: "Shows each event's latest and worst delay.",
+    arity: Exactly(2),
+    flags: &[Admin, NoScript, Loading, Stale],
+    run: Run::Shards(latency_latest),
+    ..Command::DEFAULT
+};
+
+fn latency_latest(server: &Server, _: &mut Context, _: Args, reply: &mut Reply) -> Outcome {
+    let events = lock(&server.engine.observations.latency);
+    reply.array(events.len());
+    for (event, spikes) in &*events {
+        let (second, delay) = spikes.samples.back().copied().unwrap_or_default();
+        reply.array(4);
+        reply.bulk(event);
+        [second, delay, spikes.worst].into_iter().for_each(|number| reply.integer(number));
+    }
+    Ok(())
+}
+
+fn with_event<T>(
+    server: &Server,
+    _: &Keyspace,
+    name: &[u8],
+    read: impl FnOnce(&Spikes) -> T,
+) -> Option<T> {
+    lock(&server.engine.observations.latency).get(str::from_utf8(name).ok()?).map(read)
+}
+
+const LATENCY_HISTORY: Command = Command {
+    name: "history",
+    syntax: "event",
+    summary: "Shows an event's recent delays.",
+    arity: Exactly(3),
+    flags: &[Admin, NoScript, Loading, Stale],
+    run: Run::Shards(latency_history),
+    ..Command::DEFAULT
+};
+
+fn latency_history(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
+    let samples =
+        with_event(server, db, &args[2], |spikes| spikes.samples.clone()).unwrap_or_default();
+    reply.array(samples.len());
+    for (second, delay) in samples {
+        reply.array(2);
+        reply.integer(second);
+        reply.integer(delay);
+    }
+    Ok(())
+}
+
+const LATENCY_GRAPH: Command = Command {
+    name: "graph",
+    syntax: "event",
+    summary: "Draws an event's recent delays.",
+    arity: Exactly(3),
+    flags: &[Admin, NoScript, Loading, Stale],
+    run: Run::Shards(latency_graph),
+    ..Command::DEFAULT
+};
+
+fn latency_graph(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
+    let draw = |spikes: &Spikes| {
+        let (event, worst) = (String::from_utf8_lossy(&args[2]), spikes.worst);
+        let (low, high) = (spikes.delays().min().unwrap_or(0), spikes.delays().max().unwrap_or(0));
+        let mut text =
+            format!("{event} - high {high} ms, low {low} ms (all time high {worst} ms)\n");
+        for row in (0..GRAPH_ROWS).rev() {
+            let mark = |delay| if delay * GRAPH_ROWS > row * high { '#' } else { ' ' };
+            text.extend(spikes.delays().map(mark).chain(['\n']));
+        }
+        text
+    };
+    let missing = || CommandError::quoting("ERR No samples available for event '", &args[2], "'");
+    reply.verbatim(with_event(server, db, &args[2], draw).ok_or_else(missing)?);
+    Ok(())
+}
+
+const LATENCY_DOCTOR: Command = Command {
+    name: "doctor",
+    summary: "Sums up the recorded delays in words.",
+    arity: Exactly(2),
+    flags: &[Admin, NoScript, Loading, Stale],
+    run: Run::Shards(latency_doctor),
+    ..Command::DEFAULT
+};
+
+fn latency_doctor(server: &Server, db: &mut Context, _: Args, reply: &mut Reply) -> Outcome {
+    let events = lock(&server.engine.observations.latency);
+    let mut text = String::new();
+    for (event, spikes) in &*events {
+        let (count, worst) = (spikes.samples.len(), spikes.worst);
+        let mean = spikes.delays().sum::<i64>() / count as i64;
+        text += &format!("{event}: {count} spikes of {mean} ms on average, {worst} ms at worst.\n");
+    }
+    text += match (events.is_empty(), db.config().latency_monitor_threshold) {
+        (true, 0) => {
+            "Delays are not recorded. Set latency-monitor-threshold to some milliseconds.\n"
+        }
+        (true, _) => "No delay has reached latency-monitor-threshold.\n",
+        (false, _) => "SLOWLOG GET names the commands that took long.\n",
+    };
+    reply.verbatim(text);
+    Ok(())
+}
+
+const LATENCY_RESET: Command = Command {
+    name: "reset",
+    syntax: "[event ...]",
+    summary: "Forgets these events' delays, or all.",
+    arity: AtLeast(2),
+    flags: &[Admin, NoScript, Loading, Stale],
+    run: Run::Shards(latency_reset),
+    ..Command::DEFAULT
+};
+
+fn latency_reset(server: &Server, _: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
+    let mut events = lock(&server.engine.observations.latency);
+    let before = events.len();
+    events.retain(|event, _| args.len() > 2 && !args.from(2).iter().any(|name| is(name, event)));
+    reply.count(before - events.len());
+    Ok(())
+}
+
+const LATENCY_HISTOGRAM: Command = Command {
+    name: "histogram",
+    syntax: "[command ...]",
+    summary: "Counts commands' calls by how long they took, cumulatively.",
+    arity: AtLeast(2),
+    flags: &[Admin, NoScript, Loading, Stale, EndsBatch],
+    run: Run::Shards(latency_histogram),
+    ..Command::DEFAULT
+};
+
+fn latency_histogram(server: &Server, _: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
+    let registry = &server.engine.commands;
+    let named = args.from(2).iter().filter_map(|name| registry.find_by_full_name(name));
+    let mut commands: BTreeMap<usize, &Registered> = BTreeMap::new();
+    for command in named.chain(registry.all().iter().copied().filter(|_| args.len() == 2)) {
+        commands.extend(command.subcommands.iter().chain([command]).map(|it| (it.id, it)));
+    }
+    let histograms: Vec<_> = commands
+        .into_values()
+        .filter_map(|it| {
+            Some((
+                it,
+                Histogram::sum(server.engine.shared.stats().map(|stats| &stats.commands[it.id]))?,
+            ))
+        })
+        .collect();
+    reply.map(histograms.len());
+    for (command, histogram) in histograms {
+        // By the power of two, from about a microsecond on, that a time stays below.
+        let mut steps = BTreeMap::new();
+        for (limit, calls) in histogram.cumulative() {
+            steps.insert((limit + 1).next_power_of_two().max(1024) / 1000, calls);
+        }
+        reply.bulk(&command.full_name);
+        reply.map(2);
+        reply.bulk("calls");
+        reply.integer(histogram.calls() as i64);
+        reply.bulk("histogram_usec");
+        reply.map(steps.len());
+        steps.into_iter().flat_map(<[u64; 2]>::from).for_each(|it| reply.integer(it as i64));
+    }
+    Ok(())
+}

@@ -1,0 +1,183 @@
+//! Where the memory is, for INFO and MEMORY. The step holds everything.
+
+use crate::admin::prelude::*;
+use crate::net;
+use ostraca_keyspace::client::CallerFlags;
+use ostraca_keyspace::{ReplicaCharge, budget};
+use ostraca_storage::memory;
+use std::fmt::Display;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// In bytes, unless it counts something.
+pub struct Accounts {
+    pub used: usize,
+    pub peak: usize,
+    pub startup: usize,
+    pub resident: usize,
+    /// What lies free between entries.
+    pub idle: usize,
+    pub clients: usize,
+    pub script_sources: usize,
+    pub function_sources: usize,
+    pub script_interpreters: usize,
+    pub function_interpreter: usize,
+    /// The number and the index of each database that has keys.
+    pub indexes: Vec<(usize, usize)>,
+    pub ghosts: usize,
+    pub keys: usize,
+}
+
+impl Accounts {
+    pub fn of(server: &Server, db: &Keyspace<'_>) -> Self {
+        let (shared, scripts) = (&server.engine.shared.memory, &server.scripts);
+        let used = shared.note_peak(db.now());
+        let tables = || db.shards().flat_map(|shard| &shard.databases).map(|it| &it.table);
+        let index = |number: usize| {
+            let tables = db.shards().filter_map(|shard| shard.table(number as u32));
+            let is_used = tables.clone().any(|table| !table.is_empty());
+            is_used.then(|| (number, tables.map(|table| table.index_bytes()).sum()))
+        };
+        let databases = db.shards().map(|shard| shard.databases.len()).max().unwrap_or(0);
+        let clients = server
+            .engine
+            .clients
+            .iter()
+            .filter(|client| !client.session().flags.contains(CallerFlags::REPLICA))
+            .map(|client| net::buffered_bytes(&client));
+        let functions = scripts.functions.summary();
+        Self {
+            used,
+            peak: shared.peak.load(Relaxed),
+            startup: shared.startup.load(Relaxed),
+            resident: memory::resident(),
+            idle: tables().map(|table| table.idle_bytes()).sum(),
+            clients: clients.sum::<u64>() as usize,
+            script_sources: scripts.cache.source_bytes(),
+            function_sources: functions.source_bytes,
+            script_interpreters: scripts.interpreter_bytes.load(Relaxed),
+            function_interpreter: functions.lua_bytes,
+            indexes: (0..databases).filter_map(index).collect(),
+            ghosts: db.shards().map(|shard| shard.memory.ghosts.bytes()).sum(),
+            keys: tables().map(|table| table.len()).sum(),
+        }
+    }
+
+    pub fn index(&self) -> usize {
+        self.indexes.iter().map(|(_, bytes)| bytes).sum()
+    }
+
+    /// All that is not keys and values.
+    pub fn overhead(&self) -> usize {
+        let scripts = self.script_sources + self.function_sources;
+        self.startup + self.clients + scripts + self.index() + self.ghosts
+    }
+
+    pub fn dataset(&self) -> usize {
+        self.used.saturating_sub(self.overhead())
+    }
+
+    pub fn since_startup(&self) -> usize {
+        self.used.saturating_sub(self.startup)
+    }
+
+    pub fn dataset_percentage(&self) -> f64 {
+        100.0 * ratio(self.dataset(), self.since_startup())
+    }
+
+    pub fn peak_percentage(&self) -> f64 {
+        100.0 * ratio(self.used, self.peak)
+    }
+
+    pub fn active(&self) -> usize {
+        self.used + self.idle
+    }
+
+    /// The ratio and the difference of: active to used, resident to active, resident to used.
+    pub fn gaps(&self) -> [(f64, i64); 3] {
+        [(self.active(), self.used), (self.resident, self.active()), (self.resident, self.used)]
+            .map(|(whole, part)| (ratio(whole, part), whole as i64 - part as i64))
+    }
+}
+
+fn ratio(one: usize, other: usize) -> f64 {
+    one as f64 / other.max(1) as f64
+}
+
+fn human(bytes: usize) -> String {
+    match (bytes.max(1).ilog2() / 10).min(5) {
+        0 => format!("{bytes}B"),
+        power => {
+            let unit = char::from(b"BKMGTP"[power as usize]);
+            format!("{:.2}{unit}", ratio(bytes, 1 << (10 * power)))
+        }
+    }
+}
+
+/// INFO's section.
+pub fn info(server: &Server, db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
+    let (accounts, server) = (Accounts::of(server, db), server);
+    let system = rustix::system::sysinfo();
+    let scripts = accounts.script_sources + accounts.function_sources;
+    for (name, bytes) in [
+        ("used_memory", accounts.used),
+        ("used_memory_rss", accounts.resident),
+        ("used_memory_peak", accounts.peak),
+        ("total_system_memory", system.totalram as usize * system.mem_unit as usize),
+        ("used_memory_lua", accounts.script_interpreters),
+        ("used_memory_vm_total", accounts.script_interpreters + accounts.function_interpreter),
+        ("used_memory_scripts", scripts),
+        ("maxmemory", db.config().maxmemory as usize),
+    ] {
+        field(name, &bytes);
+        field(&format!("{name}_human"), &human(bytes));
+    }
+    field("maxmemory_policy", &db.config().maxmemory_policy.name());
+    field("used_memory_peak_time", &(server.engine.shared.memory.peak_time.load(Relaxed) / 1000));
+    field("used_memory_peak_perc", &format_args!("{:.2}%", accounts.peak_percentage()));
+    field("used_memory_dataset_perc", &format_args!("{:.2}%", accounts.dataset_percentage()));
+    let (libraries, functions) = {
+        let summary = server.scripts.functions.summary();
+        (summary.libraries, summary.functions)
+    };
+    let is_defragmenting = server
+        .engine
+        .sharding()
+        .data()
+        .iter()
+        .any(|shard| server.engine.shared.is_queued(shard, ostraca_keyspace::Job::Defragment));
+    for (name, number) in [
+        ("used_memory_overhead", accounts.overhead()),
+        ("used_memory_startup", accounts.startup),
+        ("used_memory_dataset", accounts.dataset()),
+        ("allocator_allocated", accounts.used),
+        ("allocator_active", accounts.active()),
+        ("allocator_resident", accounts.resident),
+        ("used_memory_vm_eval", accounts.script_interpreters),
+        ("used_memory_scripts_eval", accounts.script_sources),
+        ("number_of_cached_scripts", server.scripts.cache.len()),
+        ("number_of_functions", functions),
+        ("number_of_libraries", libraries),
+        ("used_memory_vm_functions", accounts.function_interpreter),
+        ("used_memory_functions", accounts.function_sources),
+        (
+            "mem_not_counted_for_evict",
+            memory::used().saturating_sub(budget::counted(&server.engine.shared)),
+        ),
+        ("mem_clients_slaves", ReplicaCharge::total()),
+        ("mem_clients_normal", accounts.clients),
+        ("active_defrag_running", is_defragmenting.into()),
+        (
+            "lazyfree_pending_objects",
+            server.engine.shared.lazyfree.counts.pending.load(Relaxed) as usize,
+        ),
+        ("lazyfreed_objects", server.engine.shared.lazyfree.counts.freed.load(Relaxed) as usize),
+    ] {
+        field(name, &number);
+    }
+    let names = ["allocator_frag", "allocator_rss", "mem_fragmentation"];
+    for (name, (ratio, bytes)) in names.into_iter().zip(accounts.gaps()) {
+        field(&format!("{name}_ratio"), &format_args!("{ratio:.2}"));
+        field(&format!("{name}_bytes"), &bytes);
+    }
+    field("mem_allocator", &"mimalloc");
+}

@@ -1,0 +1,135 @@
+//! MIGRATE: moves keys to another server.
+
+use crate::admin::prelude::*;
+use ostraca_persistence::rdb;
+use ostraca_protocol::encode_command;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::ops::Range;
+use std::time::Duration;
+
+pub(super) const GROUP: Group =
+    Group { name: "generic", categories: Categories::KEYSPACE, files: &[&[MIGRATE]] };
+
+const MIGRATE: Command = Command {
+    name: "migrate",
+    syntax: "host port key|\"\" destination-db timeout [COPY] [REPLACE] [AUTH password | AUTH2 username password] [KEYS key [key ...]]",
+    summary: "Moves keys to another server. Their shards wait until it has answered.",
+    arity: AtLeast(6),
+    flags: &[Write],
+    categories: Categories::DANGEROUS,
+    keys: &[
+        Keys::at(3, Access::READS_AND_DELETES),
+        Keys {
+            begin: Begin::Keyword("KEYS", -2),
+            ..Keys::from(0, Access::READS_AND_DELETES.union(Access::INCOMPLETE))
+        },
+    ],
+    find_keys: Some(|args, found| {
+        let keys = Migration::parse(args).map_or(0..0, |migration| migration.keys);
+        keys.for_each(|index| found(index, Access::READS_AND_DELETES));
+    }),
+    run: Run::Keys(migrate),
+    ..Command::DEFAULT
+};
+
+/// A target that answers with a longer line is not a Redis.
+const MAX_ANSWER: u64 = 1024;
+
+struct Migration<'a> {
+    copies: bool,
+    replaces: bool,
+    credentials: Args<'a>,
+    keys: Range<usize>,
+}
+
+impl<'a> Migration<'a> {
+    fn parse(args: Args<'a>) -> Result<Self, CommandError> {
+        let mut migration =
+            Self { copies: false, replaces: false, credentials: Args::default(), keys: 3..4 };
+        let mut options = Options::new(args, 6);
+        while let Some(word) = options.word() {
+            match &*word {
+                b"copy" => migration.copies = true,
+                b"replace" => migration.replaces = true,
+                b"auth" => migration.credentials = options.take(1)?,
+                b"auth2" => migration.credentials = options.take(2)?,
+                b"keys" if args[3].is_empty() => {
+                    migration.keys = args.len() - options.rest().len()..args.len();
+                    break;
+                }
+                b"keys" => {
+                    return Err("ERR When using MIGRATE KEYS option, the key argument must be set to the empty string".into());
+                }
+                _ => return Err(CommandError::Syntax),
+            }
+        }
+        Ok(migration)
+    }
+}
+
+fn migrate(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
+    let Migration { copies, replaces, credentials, keys } = Migration::parse(args)?;
+    let timeout = Some(integer(&args[5])?).filter(|timeout| *timeout > 0).unwrap_or(1000);
+    integer(&args[4])?;
+
+    let (mut requests, mut sent) = (Vec::new(), Vec::new());
+    let mut request = |words: &[&[u8]]| encode_command(&mut requests, words.iter());
+    if !credentials.is_empty() {
+        request(&[b"AUTH".as_slice()].into_iter().chain(credentials.iter()).collect::<Vec<_>>());
+    }
+    request(&[b"SELECT", &args[4]]);
+    for key in args.slice(keys).iter() {
+        let Some(entry) = db.read(key) else { continue };
+        let ttl = entry.deadline().map_or(0, |deadline| (deadline - db.now()).max(1)).to_string();
+        let payload = rdb::dump(entry.into(), db.config().rdbcompression);
+        request(
+            &[b"RESTORE", key, ttl.as_bytes(), &payload, b"REPLACE"][..4 + usize::from(replaces)],
+        );
+        sent.push(key);
+    }
+    if sent.is_empty() {
+        reply.status("NOKEY");
+        return Ok(());
+    }
+
+    let target = connect(&args[1], &args[2], Duration::from_millis(timeout as u64));
+    let mut target = target.or(Err("IOERR error or timeout connecting to the client"))?;
+    target.write_all(&requests).or(Err("IOERR error or timeout writing to target instance"))?;
+    let (mut target, mut refusal, mut is_selected) = (BufReader::new(target), None, true);
+    let preamble = std::iter::repeat_n(None, 1 + usize::from(!credentials.is_empty()));
+    for key in preamble.chain(sent.into_iter().map(Some)) {
+        let mut line = Vec::new();
+        _ = target.by_ref().take(MAX_ANSWER).read_until(b'\n', &mut line);
+        match (line.strip_suffix(b"\r\n"), key) {
+            (Some([b'-', error @ ..]), _) => {
+                is_selected &= key.is_some();
+                refusal.get_or_insert_with(|| {
+                    CommandError::quoting("ERR Target instance replied with error: ", error, "")
+                });
+            }
+            (Some([b'+', ..]), Some(key)) if is_selected && !copies => {
+                db.lookup_write(key).remove(Event::DEL);
+                db.propagate([b"DEL", key]);
+            }
+            (Some([b'+', ..]), _) => {}
+            _ => {
+                return Err(
+                    refusal.unwrap_or("IOERR error or timeout reading to target instance".into())
+                );
+            }
+        }
+    }
+    reply.ok();
+    refusal.map_or(Ok(()), Err)
+}
+
+fn connect(host: &[u8], port: &[u8], timeout: Duration) -> io::Result<TcpStream> {
+    let port: u16 = String::from_utf8_lossy(port).parse().map_err(io::Error::other)?;
+    let mut addresses = (&*String::from_utf8_lossy(host), port).to_socket_addrs()?;
+    let stream = addresses.find_map(|address| TcpStream::connect_timeout(&address, timeout).ok());
+    let stream = stream.ok_or(io::ErrorKind::NotConnected)?;
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
+    Ok(stream)
+}

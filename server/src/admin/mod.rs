@@ -1,0 +1,77 @@
+//! The commands that need more than keys: a connection, the settings, scripts, files or replicas.
+//!
+//! A file lists its commands in `COMMANDS`, and [`GROUPS`] lists the files.
+
+mod acl;
+mod cluster;
+mod command;
+mod config;
+mod connection;
+mod debug;
+mod flush;
+mod hot_keys;
+mod info;
+mod latency;
+mod memory;
+mod migrate;
+mod process;
+mod pubsub;
+mod replicas;
+mod saving;
+mod scripts;
+mod slowlog;
+
+pub use info::info_text;
+pub use prelude::Command;
+
+use prelude::{Categories, Group};
+
+pub const GROUPS: &[Group] = &[
+    cluster::GROUP,
+    connection::GROUP,
+    migrate::GROUP,
+    pubsub::GROUP,
+    replicas::GROUP,
+    saving::GROUP,
+    scripts::GROUP,
+    SERVER,
+];
+
+const SERVER: Group = Group {
+    name: "server",
+    categories: Categories::empty(),
+    files: &[
+        acl::COMMANDS,
+        command::COMMANDS,
+        config::COMMANDS,
+        debug::COMMANDS,
+        flush::COMMANDS,
+        hot_keys::COMMANDS,
+        info::COMMANDS,
+        latency::COMMANDS,
+        memory::COMMANDS,
+        process::COMMANDS,
+        slowlog::COMMANDS,
+    ],
+};
+
+/// What every file of admin commands needs.
+pub mod prelude {
+    pub use crate::host::{Run, Server};
+    pub use ostraca_commands::prelude::*;
+    pub use ostraca_engine::{Context, ControlContext, GlobalContext};
+    pub use ostraca_keyspace::Call;
+
+    pub type Command = ostraca_commands::Declaration<Run, ()>;
+    pub type Group = ostraca_commands::Group<Command>;
+
+    /// The HELP subcommand, which lists its siblings' declarations.
+    pub const HELP: Command = Command {
+        name: "help",
+        summary: "Lists the subcommands.",
+        arity: Exactly(2),
+        flags: &[Loading, Stale],
+        run: Run::Help,
+        ..Command::DEFAULT
+    };
+}

@@ -1,0 +1,62 @@
+//! The thread that forces the AOF to disk, and retries failed writes.
+//!
+//! One sync serves every round that arrived during the one before.
+
+use super::aof::AofPhase;
+use super::{Outcome, in_parallel};
+use crate::durability::Durability;
+use ostraca_config::AppendFsync;
+use ostraca_persistence::aof::AofFiles;
+use ostraca_runtime::{Instant, lock};
+use std::time::Duration;
+
+const SYNC_PERIOD: Duration = Duration::from_secs(1);
+const RETRY_PERIOD: Duration = Duration::from_millis(100);
+
+pub fn run(durability: &Durability) {
+    let mut last_sync = Instant::now();
+    let mut aof = durability.aof();
+    loop {
+        let is_due = match aof.policy(durability) {
+            AppendFsync::Always => true,
+            AppendFsync::EverySecond => last_sync.elapsed() >= SYNC_PERIOD,
+            AppendFsync::No => false,
+        };
+        let is_awaited = aof.awaited > aof.synced;
+        let must_sync = (is_due || is_awaited) && aof.is_whole() && aof.synced < aof.written;
+        if must_sync || aof.failure().is_some() {
+            aof.flush(durability);
+            let (set, position) = (aof.set(), aof.flushed);
+            let files =
+                aof.writer.as_ref().filter(|_| must_sync).map(|writer| writer.files().clone());
+            drop(aof);
+            if let Some(files) = files {
+                last_sync = Instant::now();
+                let _turn = lock(&durability.syncing);
+                let outcome = sync(&files);
+                let mut aof = durability.aof();
+                match outcome {
+                    Ok(()) if aof.breakage.is_some() => {}
+                    Ok(()) => aof.synced = aof.synced.max(position),
+                    // An AOF that is starting owes nothing to the one before.
+                    Err(_) if aof.set() != set && aof.phase == AofPhase::Starting => {}
+                    Err(error) => aof.break_down(durability, &error),
+                }
+            }
+            durability.release_replies();
+            aof = durability.aof();
+        }
+
+        if !must_sync || aof.failure().is_some() {
+            let pause = if aof.writer.is_some() { RETRY_PERIOD } else { Duration::MAX };
+            aof = durability.sync_wanted.wait(&durability.aof, aof, pause);
+        }
+    }
+}
+
+/// Syncs the files side by side, so that they share the file system's commit.
+pub fn sync(files: &AofFiles) -> Outcome {
+    let mut dirty = files.dirty();
+    let (first, sync) = (dirty.next(), |shard| Ok(files.sync(shard)?));
+    in_parallel(dirty, sync, || first.map_or(Ok(()), sync))
+}

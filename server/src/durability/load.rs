@@ -1,0 +1,254 @@
+//! Fills an empty server from files.
+//!
+//! Each RDB has a thread, which sorts its keys by shard into databases that no worker can see yet.
+//! So any worker count loads any set, and nothing is served from a file whose checksum is wrong.
+
+use super::replay::Replay;
+use super::snapshot::STREAM_DATABASE;
+use super::status::Loading;
+use super::{Outcome, in_parallel};
+use crate::durability::Durability;
+use ostraca_keyspace::Database;
+use ostraca_keyspace::usage::UsageCodec;
+use ostraca_persistence::aof::{Ending, RedisAofReader};
+use ostraca_persistence::rdb::{Reader, Record};
+use ostraca_persistence::{Data, Fault, Import, Input, Saved};
+use ostraca_protocol::encode_command;
+use ostraca_runtime::{clock, lock};
+use ostraca_storage::{Content, Meta, Value, hash};
+use ostraca_text::{parse_i64, quote};
+use std::ops::Range;
+use std::sync::Mutex;
+
+/// Keys are inserted this many at a time, so that their cache misses overlap.
+const BATCH: usize = 64;
+/// Progress is published after this many bytes.
+const PROGRESS_STEP: u64 = 1 << 20;
+
+/// Returns where ostraca's own AOF ended. `resumes_aof` says that an AOF is to go on from there.
+pub fn data(durability: &Durability, data: Data, resumes_aof: bool) -> Outcome<Ending> {
+    match data {
+        Data::Own(saved) => own(durability, saved, resumes_aof),
+        Data::Import(files) => import(durability, files).map(|()| Ending::default()),
+        Data::Nothing => Ok(Ending::default()),
+    }
+}
+
+fn own(
+    durability: &Durability,
+    Saved { mut snapshot, mut aof }: Saved,
+    resumes_aof: bool,
+) -> Outcome<Ending> {
+    begin(durability, snapshot.iter().map(Input::size).sum::<u64>() + aof.size());
+    // An AOF removes expired keys itself, and until then may rely on their being there.
+    snapshots(durability, &mut snapshot, resumes_aof || aof.size() > 0)?;
+    let hint = |error| format!("{error}. `ostraca check --repair` can cut the AOF there");
+    Replay::new(durability, false)
+        .run(|out| Ok(aof.next_round(out).map_err(hint)?.then(|| aof.offset())))?;
+    let ending = aof.ending();
+    for name in &ending.emptied {
+        admit_torn(durability, name, 0)?;
+        log::warn!("{name} has been emptied, so the AOF is loaded only up to its first write");
+    }
+    for file in ending.torn() {
+        admit_torn(durability, &file.name, file.kept)?;
+        log::warn!("Leaving out what follows byte {} of {}", file.kept, file.name);
+    }
+    end(durability);
+    Ok(ending)
+}
+
+fn import(durability: &Durability, Import { mut snapshot, is_aof, aofs }: Import) -> Outcome {
+    begin(durability, snapshot.iter().chain(&aofs).map(Input::size).sum());
+    snapshots(durability, snapshot.as_mut_slice(), is_aof)?;
+    let mut aof = RedisAofReader::new(snapshot.filter(|_| is_aof).into_iter().chain(aofs));
+    let start = aof.offset();
+    Replay::new(durability, false)
+        .run(|out| Ok(aof.next_commands(out)?.then(|| aof.offset() - start)))?;
+    if let Some(file) = aof.torn() {
+        admit_torn(durability, &file.name, file.kept)?;
+        log::warn!("Leaving out the unfinished command at byte {} of {}", file.kept, file.name);
+    }
+    end(durability);
+    Ok(())
+}
+
+fn admit_torn(durability: &Durability, name: &str, kept: u64) -> Outcome {
+    if durability.engine.state().config.aof_load_truncated {
+        return Ok(());
+    }
+    Err(format!("{name} has a torn tail from byte {kept}, and aof-load-truncated is no").into())
+}
+
+pub fn begin(durability: &Durability, total_bytes: u64) {
+    durability.status().loading =
+        Loading { started: clock::now(), total_bytes, ..Loading::default() };
+}
+
+/// Logs each tenth of a large load.
+pub fn advance(durability: &Durability, bytes: u64) {
+    let loading = &mut durability.status().loading;
+    let (before, total) = (loading.loaded_bytes, loading.total_bytes);
+    loading.loaded_bytes += bytes;
+    if total > 100 * PROGRESS_STEP && loading.loaded_bytes * 10 / total > before * 10 / total {
+        log::info!("Loading: {}%", loading.loaded_bytes * 100 / total);
+    }
+}
+
+fn end(durability: &Durability) {
+    let Loading { started, total_bytes, .. } = durability.status().loading;
+    if total_bytes > 0 {
+        log::info!(
+            "Loaded {total_bytes} bytes in {:.3} seconds",
+            (clock::now() - started) as f64 / 1e3
+        );
+    }
+}
+
+fn snapshots(durability: &Durability, inputs: &mut [Input<'_>], keeps_expired: bool) -> Outcome {
+    let shards: Vec<_> =
+        durability.engine.sharding().data().iter().map(|_| Mutex::default()).collect();
+    let rest = Mutex::default();
+    in_parallel(inputs, |input| read(durability, input, &shards, &rest, keeps_expired), || Ok(()))?;
+    durability.engine.run_global_and_wait(move |db| {
+        for (shard, loaded) in db.shards_mut().zip(&shards) {
+            shard.databases = std::mem::take(&mut lock(loaded));
+        }
+    });
+    let mut libraries = std::mem::take(&mut lock(&rest).libraries).into_iter();
+    Replay::new(durability, true).run(|out| {
+        Ok(libraries.next().map(|source| {
+            encode_command(out, [b"FUNCTION".as_slice(), b"LOAD", b"REPLACE", &source].iter());
+            0
+        }))
+    })
+}
+
+/// What a snapshot holds beside keys.
+#[derive(Default)]
+pub struct Rest {
+    pub libraries: Vec<Vec<u8>>,
+    pub stream_database: u32,
+}
+
+pub fn read(
+    durability: &Durability,
+    input: &mut Input<'_>,
+    shards: &[Mutex<Vec<Database>>],
+    rest: &Mutex<Rest>,
+    keeps_expired: bool,
+) -> Outcome {
+    let (state, now) = (durability.engine.state(), clock::now());
+    let usage = UsageCodec::new(&state.config, now, &durability.engine.shared.memory.model);
+    let mut batches: Vec<_> = shards.iter().map(|_| Batch::default()).collect();
+    let (mut keys, mut expired_keys, mut published) = (0, 0, 0);
+    Reader::read(input, state.fast.limits, |record, offset| {
+        match record {
+            Record::Key { attributes, .. } if attributes.database >= state.config.databases => {
+                let database = attributes.database;
+                return Err(Fault::Unsupported(format!(
+                    "database {database} needs `databases` raised"
+                )));
+            }
+            Record::Key { attributes, .. }
+                if !keeps_expired && attributes.deadline.is_some_and(|at| at < now) =>
+            {
+                expired_keys += 1;
+            }
+            Record::Key { key, content, attributes } => {
+                let (deadline, extension) = (attributes.deadline, attributes.extension);
+                let meta = Meta { deadline, extension, usage: usage.load(attributes.usage) };
+                let shard_id = durability.engine.sharding().shard_of(key);
+                batches[shard_id].push(attributes.database, key, content, meta);
+                if batches[shard_id].keys.len() == BATCH {
+                    batches[shard_id].insert_into(&mut lock(&shards[shard_id]))?;
+                }
+                keys += 1;
+            }
+            Record::FunctionLibrary(source) => lock(rest).libraries.push(source.into()),
+            Record::Auxiliary { name, value } if name == STREAM_DATABASE.as_bytes() => {
+                let known = 0..state.config.databases as i64;
+                let number = parse_i64(value).filter(|number| known.contains(number));
+                lock(rest).stream_database = number.unwrap_or(0) as u32;
+            }
+            Record::ModuleData { module } => {
+                log::warn!("Leaving out the settings of the module {module}")
+            }
+            Record::Auxiliary { .. } => {}
+        }
+        if offset - published >= PROGRESS_STEP {
+            advance(durability, offset - std::mem::replace(&mut published, offset));
+        }
+        Ok(())
+    })?;
+    for (batch, shard) in batches.iter_mut().zip(shards) {
+        batch
+            .insert_into(&mut lock(shard))
+            .map_err(|fault| format!("{}: {fault}", input.name()))?;
+    }
+    advance(durability, input.offset() - published);
+    let loading = &mut durability.status().loading;
+    loading.keys += keys;
+    loading.expired_keys += expired_keys;
+    Ok(())
+}
+
+/// Keys on their way to one shard.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    keys: Vec<Key>,
+}
+
+struct Key {
+    database: usize,
+    hash: u64,
+    /// In the batch's bytes, where a string follows it up to `end`.
+    name: Range<usize>,
+    end: usize,
+    object: Option<Value>,
+    meta: Meta,
+}
+
+impl Batch {
+    #[inline]
+    fn push(&mut self, database: usize, key: &[u8], content: Content<'_>, meta: Meta) {
+        let name = self.bytes.len()..self.bytes.len() + key.len();
+        self.bytes.extend_from_slice(key);
+        let mut object = None;
+        match content {
+            Content::String(string) => self.bytes.extend_from_slice(string),
+            Content::Value(value) => object = Some(value),
+        }
+        self.keys.push(Key {
+            database,
+            hash: hash(key),
+            name,
+            end: self.bytes.len(),
+            object,
+            meta,
+        });
+    }
+
+    fn insert_into(&mut self, databases: &mut Vec<Database>) -> Result<(), Fault> {
+        for key in &self.keys {
+            if databases.len() <= key.database {
+                databases.resize_with(key.database + 1, Database::default);
+            }
+            databases[key.database].table.locate_bucket(key.hash).prefetch_bucket();
+        }
+        for Key { database, hash, name, end, object, meta } in self.keys.drain(..) {
+            let Database { table, field_deadlines, .. } = &mut databases[database];
+            let (string, key) = (&self.bytes[name.end..end], &self.bytes[name]);
+            if table.find(hash, key).is_some() {
+                return Err(Fault::Unsupported(format!("the key {} is there twice", quote(key))));
+            }
+            if let Some(Value::Hash(fields)) = &object {
+                field_deadlines.set(key, fields.next_deadline());
+            }
+            table.insert(hash, key, object.map_or(Content::String(string), Content::Value), &meta);
+        }
+        self.bytes.clear();
+        Ok(())
+    }
+}

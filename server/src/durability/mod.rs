@@ -1,0 +1,153 @@
+//! Snapshots, the AOF and loading, joined to the engine. `docs/persistence.md` has the promises.
+//!
+//! ```text
+//! shards ──pieces──▶ a thread for each file ──▶ snapshot or AOF base ─┐
+//! commit ──frames──▶ AOF ◀── aof_fsync                            ├──▶ manifest
+//! commands and the clock ──jobs──▶ snapshotter ───────────────────────┘
+//! ```
+//!
+//! Invariant: one snapshot runs at a time, claimed in [`Status`]. The snapshotter waits for shards,
+//! so it never does so with a lock that a step may want, nor without that claim: a snapshot that a
+//! command began could hold a shard up until the snapshotter writes it.
+
+use crate::scripts::Scripts;
+use ostraca_engine::{Engine, GlobalContext};
+use ostraca_keyspace::client::{CallerFlags, Client};
+use ostraca_runtime::threads::Signal;
+use ostraca_runtime::{lock, threads};
+
+mod aof;
+mod aof_fsync;
+mod aside;
+mod files;
+pub mod load;
+mod recovery;
+mod replay;
+mod rewrite;
+mod saving;
+mod snapshot;
+mod snapshotter;
+mod status;
+
+pub use aof::{Aof, AofControl};
+pub use aside::Aside;
+pub use recovery::Reload;
+pub use saving::{before_exit, begin_save, save_after_flush};
+pub use snapshot::{Source, function_libraries, style_of};
+pub use snapshotter::{Job, start};
+pub use status::{Purpose, Status, info};
+
+pub use files::open_disk;
+
+use files::Files;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+
+/// Why something failed, in words for the server's log.
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+pub struct Durability {
+    me: Weak<Self>,
+    pub engine: Arc<Engine>,
+    scripts: Arc<Scripts>,
+    after_sync: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    /// Set when loading begins.
+    files: Mutex<Option<Files>>,
+    aof: Mutex<Aof>,
+    /// The aof_fsync thread has work.
+    sync_wanted: Signal,
+    /// Held while an AOF's files are being synced.
+    syncing: Mutex<()>,
+    status: Mutex<Status>,
+    jobs: Sender<Job>,
+    unstarted: Mutex<Option<Receiver<Job>>>,
+    /// Stands for the source of replayed commands. It has no connection.
+    replayer: Arc<Client>,
+}
+
+impl Durability {
+    pub fn new(engine: &Arc<Engine>, scripts: &Arc<Scripts>) -> Arc<Self> {
+        let (jobs, queue) = channel();
+        Arc::new_cyclic(|me| Self {
+            me: me.clone(),
+            engine: Arc::clone(engine),
+            scripts: Arc::clone(scripts),
+            after_sync: OnceLock::new(),
+            files: Mutex::default(),
+            aof: Mutex::default(),
+            sync_wanted: Signal::default(),
+            syncing: Mutex::default(),
+            status: Mutex::default(),
+            jobs,
+            unstarted: Mutex::new(Some(queue)),
+            replayer: Arc::new(Client::internal(CallerFlags::REPLAY)),
+        })
+    }
+
+    /// Has `report` called, with no lock held, whenever more of the AOF may have become durable.
+    pub fn after_each_sync(&self, report: impl Fn() + Send + Sync + 'static) {
+        self.after_sync.get_or_init(|| Box::new(report));
+    }
+
+    /// Sends the replies that waited for the AOF, which has got further or has failed.
+    fn release_replies(&self) {
+        self.engine.release_replies(|| self.aof().ack_position(self));
+        if let Some(report) = self.after_sync.get() {
+            report();
+        }
+    }
+
+    /// A handle for another thread to keep.
+    fn share(&self) -> Arc<Self> {
+        self.me.upgrade().expect("it is borrowed")
+    }
+
+    /// Runs `work` soon, with every shard held.
+    fn run_global(&self, work: impl FnOnce(&Self, &mut GlobalContext<'_, '_>) + Send + 'static) {
+        let this = self.share();
+        self.engine.run_global(move |db| work(&this, db));
+    }
+
+    /// The same, and waits for the result. A worker that called this would hang.
+    fn run_global_and_wait<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self, &mut GlobalContext<'_, '_>) -> T + Send + 'static,
+    ) -> T {
+        let this = self.share();
+        self.engine.run_global_and_wait(move |db| work(&this, db))
+    }
+
+    pub fn aof(&self) -> MutexGuard<'_, Aof> {
+        lock(&self.aof)
+    }
+
+    pub fn status(&self) -> MutexGuard<'_, Status> {
+        lock(&self.status)
+    }
+
+    pub fn send(&self, job: Job) {
+        self.jobs.send(job).expect("the snapshotter lives as long as the server");
+    }
+
+    fn with_files<T>(&self, work: impl FnOnce(&mut Files) -> T) -> T {
+        let mut guard = lock(&self.files);
+        let files = guard.as_mut().expect("loading has begun");
+        let result = work(files);
+        files.log_notices();
+        result
+    }
+}
+
+/// Like [`threads::in_parallel`], and counts what each thread allocated before it ends.
+fn in_parallel<T: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> Outcome + Sync,
+    meanwhile: impl FnOnce() -> Outcome,
+) -> Outcome {
+    let counted = |item| {
+        let outcome = work(item);
+        ostraca_storage::memory::publish();
+        outcome
+    };
+    threads::in_parallel(items, counted, meanwhile)
+}

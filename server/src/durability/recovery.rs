@@ -1,0 +1,154 @@
+//! Loads the chosen data at start, and again for DEBUG RELOAD.
+//!
+//! Invariant: only a failure to read ends the process. If the folder cannot be written, the server
+//! serves reads, and refuses writes for as long as the AOF cannot take them.
+
+use super::aof::AofPhase;
+use super::files::Files;
+use super::rewrite::{rewrite, stop_aof, switch_aof, sync_committed, tidy};
+use super::saving::save;
+use super::status::{Purpose, total_changes};
+use super::{Outcome, load};
+use crate::durability::Durability;
+use crate::scripts::Functions;
+use ostraca_keyspace::databases;
+use ostraca_persistence::aof::Ending;
+use ostraca_persistence::{Choice, Origin};
+use ostraca_runtime::lock;
+use ostraca_runtime::threads::receive;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reload {
+    AfterSave,
+    Rdb,
+    Aof,
+}
+
+pub fn cannot_load(error: &dyn std::error::Error) -> ! {
+    if cfg!(test) {
+        panic!("cannot load the data: {error}");
+    }
+    log::error!("Cannot load the data: {error}");
+    std::process::exit(1)
+}
+
+pub fn recover(durability: &Durability) -> Outcome {
+    let state = durability.engine.state();
+    let config = &state.config;
+    let mut files = Files::new(config)?;
+    let Choice { origin, reason } = files.data.start(config.appendonly, !config.save.is_empty())?;
+    log::info!("{reason}");
+    if !config.appendonly && files.data.has_aof() {
+        log::warn!("The AOF in {} is not loaded, because appendonly is no", config.appenddirname);
+    }
+    *lock(&durability.files) = Some(files);
+
+    let ending = load_from(durability, origin)?;
+    if let Err(error) = durability.with_files(|files| files.data.loaded(origin, ending)) {
+        log::warn!("The data is loaded, but its folder cannot be written: {error}");
+    }
+    if config.appendonly {
+        if let Err(error) = start_aof(durability, origin) {
+            durability.aof().break_down(durability, &error);
+        }
+        // The files of version 1 were also the last snapshot.
+        durability.status().is_save_scheduled =
+            origin == Origin::Version1 && !config.save.is_empty();
+    } else if origin == Origin::Version1 && durability.status().claim(Purpose::Save) {
+        // After a failure, which is logged, the old files stay until a later save succeeds.
+        _ = save(durability, None);
+    }
+    tidy(durability);
+    finish_loading(durability);
+    Ok(())
+}
+
+fn load_from(durability: &Durability, origin: Origin) -> Outcome<Ending> {
+    let load = |origin| {
+        let data = durability.with_files(|files| files.data.open(origin))?;
+        load::data(durability, data, origin == Origin::Aof)
+    };
+    let is_rdb_current = || durability.with_files(|files| files.data.is_rdb_current());
+    match load(origin) {
+        Err(error) if origin == Origin::Snapshot && is_rdb_current() => {
+            log::warn!("{error}. Loading dbfilename instead, which holds the same data");
+            load(Origin::Rdb)
+        }
+        outcome => outcome,
+    }
+}
+
+/// Data that came from anywhere but the AOF needs a base first.
+fn start_aof(durability: &Durability, origin: Origin) -> Outcome {
+    if !matches!(origin, Origin::Aof | Origin::Nothing) {
+        assert!(durability.status().claim(Purpose::Rewrite), "nothing saves while loading");
+        return rewrite(durability);
+    }
+    let writer = durability
+        .with_files(|files| files.data.resume_aof(durability.engine.sharding().shards()))?;
+    receive(
+        &durability
+            .engine
+            .run_global_and_wait(|db| switch_aof(db, Some(writer), AofPhase::Settled)),
+    );
+    Ok(())
+}
+
+fn finish_loading(durability: &Durability) {
+    durability.run_global_and_wait(|durability, db| {
+        durability.status().saved_changes = total_changes(db);
+        db.change_state(|state| state.loading = false);
+    });
+}
+
+/// `loading` is set already, so only the snapshotter starts snapshots.
+pub fn reload(durability: &Durability, kind: Reload) -> Outcome {
+    let outcome = try_reload(durability, kind);
+    if let Err(error) = &outcome {
+        log::warn!("The data was not reloaded: {error}");
+    }
+    finish_loading(durability);
+    outcome
+}
+
+fn try_reload(durability: &Durability, kind: Reload) -> Outcome {
+    let state = durability.engine.state();
+    let origin = match kind {
+        Reload::AfterSave => {
+            if !durability.status().claim(Purpose::Save) {
+                return Err("another snapshot is running".into());
+            }
+            save(durability, None)?;
+            Origin::Snapshot
+        }
+        Reload::Rdb => durability.with_files(|files| -> Outcome<_> {
+            Ok(files.for_snapshot(&state.config)?.choose_again()?)
+        })?,
+        Reload::Aof => {
+            sync_committed(durability)?;
+            if !durability.aof().is_whole() {
+                return Err("the AOF is not being written".into());
+            }
+            Origin::Aof
+        }
+    };
+    let data = durability.with_files(|files| files.data.open(origin))?;
+    if kind == Reload::Rdb {
+        // The AOF will not match the data. The snapshotter begins another.
+        stop_aof(durability);
+    }
+    let was_recording = durability.run_global_and_wait(|durability, db| {
+        let was_recording = db.state().aof_enabled;
+        db.change_state(|state| state.aof_enabled = false);
+        databases::flush(db, None);
+        Functions::flush(&durability.scripts, db, true);
+        was_recording
+    });
+    if let Err(error) = load::data(durability, data, was_recording) {
+        cannot_load(&*error);
+    }
+    durability
+        .engine
+        .run_global_and_wait(move |db| db.change_state(|state| state.aof_enabled = was_recording));
+    Ok(())
+}

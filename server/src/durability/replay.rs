@@ -1,0 +1,125 @@
+//! Runs logged commands through the engine, with expiry off.
+//!
+//! As in Redis, a command that is unknown stops the load, and one that fails is only reported.
+
+use super::{Outcome, load};
+use crate::durability::Durability;
+use ostraca_commands::Flag;
+use ostraca_config::PropagationErrors;
+use ostraca_engine::{Context, Mail, ReplayBatch, describe};
+use ostraca_protocol::{Args, Limits, Parsed, parse};
+use ostraca_runtime::threads::receive;
+use ostraca_text::parse_i64;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, channel};
+
+const BATCH_BYTES: usize = 64 * 1024;
+const BATCHES_AHEAD: usize = 4;
+
+pub struct Replay<'s> {
+    durability: &'s Durability,
+    /// A command that fails ends the replay. Otherwise it is only reported.
+    is_strict: bool,
+    database: u32,
+    /// The failures of each batch under way. Each channel closes when its batch is done.
+    running: VecDeque<Receiver<String>>,
+}
+
+impl<'s> Replay<'s> {
+    pub fn new(durability: &'s Durability, is_strict: bool) -> Self {
+        Self { durability, is_strict, database: 0, running: VecDeque::new() }
+    }
+
+    /// `next` appends whole commands and returns how many bytes of its files it has read, or
+    /// `None` at the end.
+    pub fn run(mut self, mut next: impl FnMut(&mut Vec<u8>) -> Outcome<Option<u64>>) -> Outcome {
+        let (mut bytes, mut published) = (Vec::new(), 0);
+        while let Some(offset) = next(&mut bytes)? {
+            if bytes.len() >= BATCH_BYTES {
+                self.submit(std::mem::take(&mut bytes))?;
+                self.wait(BATCHES_AHEAD)?;
+                load::advance(self.durability, offset - std::mem::replace(&mut published, offset));
+            }
+        }
+        self.submit(bytes)?;
+        self.wait(0)
+    }
+
+    fn submit(&mut self, bytes: Vec<u8>) -> Outcome {
+        const LIMITS: Limits = Limits { max_bulk: u32::MAX as usize, authenticated: true };
+        let (durability, mut words, mut at) = (self.durability, Vec::new(), 0);
+        if u32::try_from(bytes.len()).is_err() {
+            return Err("the log has a transaction of 4 GiB or more".into());
+        }
+        let (mut steps, databases) = (Vec::new(), durability.engine.state().config.databases);
+        let mut first = 0;
+        while let Parsed::Array { end } = parse(&bytes, at, LIMITS, &mut words)? {
+            let (spans, args) = (first..words.len(), Args::new(&bytes, &words[first..]));
+            (at, first) = (end, spans.end);
+            if args.len() == 2 && args[0].eq_ignore_ascii_case(b"select") {
+                let number =
+                    parse_i64(&args[1]).filter(|number| (0..databases as i64).contains(number));
+                self.database = number
+                    .ok_or_else(|| format!("{} needs `databases` raised", describe(args)))?
+                    as u32;
+            } else if !args.is_empty() {
+                let command = match durability.engine.commands.resolve(args) {
+                    Ok(command) => command,
+                    Err((Some(_), _)) => {
+                        self.report(format!(
+                            "replaying {} failed: wrong number of arguments",
+                            describe(args)
+                        ))?;
+                        continue;
+                    }
+                    Err((None, _)) => {
+                        return Err(format!(
+                            "the AOF has {}, which is no command that ostraca knows",
+                            describe(args)
+                        )
+                        .into());
+                    }
+                };
+                // Redis 5 and 6 log their cache of scripts, for EVALSHA. A read would change nothing.
+                if command.is(Flag::Write)
+                    || command.is(Flag::MayReplicate)
+                    || args[0].eq_ignore_ascii_case(b"script")
+                {
+                    steps.push((command, self.database, spans));
+                }
+            }
+        }
+        let (mut recording, (failures, receiver)) =
+            (ReplayBatch::new(&durability.engine, bytes, words), channel());
+        for (command, database, spans) in steps {
+            recording.add(&durability.engine, command, database, spans);
+        }
+        let fail = move |_: &Context<'_>, failure| _ = failures.send(failure);
+        let tasks =
+            Arc::new(recording).tasks(&durability.engine, &durability.replayer, |_| true, fail);
+        durability.engine.mail.send(0, Mail::Tasks(tasks));
+        self.running.push_back(receiver);
+        Ok(())
+    }
+
+    fn wait(&mut self, at_most: usize) -> Outcome {
+        let excess = self.running.len().saturating_sub(at_most);
+        let done: Vec<_> = self.running.drain(..excess).collect();
+        for batch in done {
+            while let Some(failure) = receive(&batch) {
+                self.report(failure)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn report(&self, failure: String) -> Outcome {
+        let behavior = self.durability.engine.state().config.propagation_error_behavior;
+        if self.is_strict || behavior == PropagationErrors::Panic {
+            return Err(failure.into());
+        }
+        log::error!("{failure}");
+        Ok(())
+    }
+}

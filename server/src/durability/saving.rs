@@ -1,0 +1,238 @@
+//! Saves a snapshot: the shards' files, and then `dbfilename` merged from them.
+//!
+//! Invariant: a failure at any point leaves the last snapshot loadable, and no snapshot replaces a
+//! later one. A save never touches the AOF's data.
+
+use super::aof::AofPhase;
+use super::files::Files;
+use super::rewrite::{
+    is_aof_active, mark_aof_off, note_redis_aof, suspend_fsync, sync_aof, sync_committed, tidy,
+};
+use super::snapshot::{Source, style_of, write_held};
+use super::status::{Purpose, total_changes};
+use super::{Job, Outcome, in_parallel};
+use crate::durability::Durability;
+use ostraca_config::ShutdownOptions;
+use ostraca_engine::GlobalContext;
+use ostraca_keyspace::client::ClientRef;
+use ostraca_keyspace::snapshot::NeededVersion;
+use ostraca_keyspace::{Keyspace, Shard};
+use ostraca_order::ShardSet;
+use ostraca_persistence::rdb::NEWEST_VERSION;
+use ostraca_persistence::{AofState, DiskFile, Merged, Published};
+use ostraca_runtime::lock;
+
+/// A snapshot that has begun.
+pub struct Capture {
+    /// One for each shard.
+    pub(super) sources: Vec<Source>,
+    changes: u64,
+    flush_saves: u64,
+    aof: AofState,
+}
+
+fn aof_state(db: &Keyspace<'_>) -> AofState {
+    if db.state().aof_enabled { AofState::On } else { AofState::Off }
+}
+
+impl Capture {
+    pub(super) fn begin(durability: &Durability, db: &mut GlobalContext<'_, '_>) -> Self {
+        let shard_ids = db.engine.sharding().data().iter();
+        let sources = shard_ids.map(|shard_id| Source::begin(db, ShardSet::of(shard_id))).collect();
+        let flush_saves = durability.status().flush_saves;
+        Self { sources, changes: total_changes(db), flush_saves, aof: aof_state(db) }
+    }
+}
+
+/// For a command that holds everything, and has claimed the snapshot.
+pub fn begin_save(
+    durability: &Durability,
+    db: &mut GlobalContext<'_, '_>,
+    waiting: Option<ClientRef>,
+) {
+    let capture = Capture::begin(durability, db);
+    durability.send(Job::Save { capture, waiting });
+}
+
+/// Takes the snapshot that has been claimed, and gives the claim up.
+pub fn save(durability: &Durability, capture: Option<Capture>) -> Outcome {
+    let mut capture = capture.unwrap_or_else(|| {
+        durability.run_global_and_wait(|durability, db| Capture::begin(durability, db))
+    });
+    suspend_fsync(durability);
+    let mut outcome = write_and_commit(durability, &mut capture);
+    durability.aof().is_sync_suspended = false;
+
+    for source in capture.sources {
+        source.discard(durability);
+    }
+    // FLUSHALL has saved a later snapshot, and removed this one's files.
+    if durability.status().flush_saves != capture.flush_saves {
+        outcome = Ok(());
+    }
+    tidy(durability);
+    if let Err(error) = &outcome {
+        log::warn!("The snapshot failed: {error}");
+    }
+    let has_succeeded = outcome.is_ok();
+    durability.run_global_and_wait(move |durability, db| {
+        let purpose = durability.status().finish(has_succeeded);
+        let has_failed =
+            !has_succeeded && (purpose == Purpose::BackgroundSave || db.state().save_failed);
+        if has_failed != db.state().save_failed {
+            db.change_state(|state| state.save_failed = has_failed);
+        }
+    });
+    outcome
+}
+
+pub(super) fn write_shard(
+    durability: &Durability,
+    source: Source,
+    file: Box<dyn DiskFile>,
+) -> Outcome {
+    Ok(source.write(durability, &*file, NEWEST_VERSION)?.sync()?)
+}
+
+fn write_and_commit(durability: &Durability, capture: &mut Capture) -> Outcome {
+    let state = durability.engine.state();
+    let (shard_files, merge) = durability.with_files(|files| -> Outcome<_> {
+        Ok(files
+            .for_snapshot(&state.config)?
+            .begin_snapshot(durability.engine.sharding().shards())?)
+    })?;
+    let versions: Vec<_> = capture.sources.iter().map(|source| source.version.clone()).collect();
+    let write = |(source, file)| write_shard(durability, source, file);
+    in_parallel(capture.sources.drain(..).zip(shard_files), write, || Ok(()))?;
+    let merged = merge.run(versions.iter().map(NeededVersion::get).fold(0, u16::max))?;
+    if capture.aof == AofState::On {
+        // A restart loads the AOF, so it must not be behind. A failure has writes refused.
+        _ = sync_committed(durability);
+    }
+    durability.with_files(|files| {
+        if durability.status().flush_saves != capture.flush_saves {
+            return Ok(());
+        }
+        commit(durability, files, merged, capture.aof, capture.changes)
+    })
+}
+
+fn commit(
+    durability: &Durability,
+    files: &mut Files,
+    merged: Merged,
+    aof: AofState,
+    changes: u64,
+) -> Outcome {
+    let published = files.data.commit_snapshot(merged, aof)?;
+    files.log_notices();
+    let name = &files.data.names().dbfilename;
+    match published {
+        Published::Yes => log::info!("The snapshot is on disk, in {name}"),
+        Published::RdbIsForeign => log::warn!(
+            "Someone else has changed {name}, so it was not replaced: only the shards' files were \
+             saved. A restart without an AOF loads {name}. To go on with this server's data, move \
+             {name} to another folder and save again"
+        ),
+    }
+    durability.status().note_save(changes, published);
+    Ok(())
+}
+
+/// Saves the data shards that the step holds, in `file_count` files, while nothing else runs.
+fn save_held(
+    durability: &Durability,
+    db: &mut Keyspace<'_>,
+    files: &mut Files,
+    file_count: usize,
+    aof: AofState,
+) -> Outcome {
+    let (durability, style, changes) = (durability, style_of(db), total_changes(db));
+    // FLUSHALL does not hold the control shard.
+    let libraries = durability.scripts.functions.sources();
+    let version = NeededVersion::new(&libraries);
+    let (shard_files, merge) = files.for_snapshot(db.config())?.begin_snapshot(file_count)?;
+    let mut shards: Vec<_> = db.shards_mut().take(durability.engine.sharding().shards()).collect();
+    let groups = shards.chunks_mut(durability.engine.sharding().shards() / file_count);
+    let write = |(shards, file): (&mut [&mut Shard], Box<dyn DiskFile>)| -> Outcome {
+        let libraries = if shards[0].id == 0 { &libraries[..] } else { &[] };
+        Ok(write_held(shards, &*file, style, libraries, &version)?.sync()?)
+    };
+    let mut groups = groups.zip(shard_files);
+    let first = groups.next().expect("there is a shard");
+    in_parallel(groups, write, || write(first))?;
+    commit(durability, files, merge.run(version.get())?, aof, changes)
+}
+
+/// Saves before FLUSHALL is answered. As in Redis, a failure does not fail the command. The step
+/// holds every data shard.
+pub fn save_after_flush(durability: &Durability, db: &mut Keyspace<'_>) {
+    let mut guard = lock(&durability.files);
+    // A server that only runs commands for a tool or a test has no files.
+    let Some(files) = guard.as_mut() else { return };
+    match save_held(durability, db, files, 1, aof_state(db)) {
+        Ok(()) => {
+            durability.status().flush_saves += 1;
+            files.data.snapshot_leftovers()();
+        }
+        Err(error) => {
+            log::warn!("The snapshot after FLUSHALL failed: {error}");
+            durability.status().is_save_scheduled = true;
+        }
+    }
+}
+
+/// Saves what a shutdown must. Returns whether the process may exit. The step holds everything.
+pub fn before_exit(
+    durability: &Durability,
+    db: &mut Keyspace<'_>,
+    options: ShutdownOptions,
+) -> bool {
+    let appendonly = db.config().appendonly;
+    if let Err(error) = sync_aof(durability) {
+        log::warn!("The AOF could not be synced: {error}");
+    }
+    if db.state().loading {
+        return true;
+    }
+    note_redis_aof(durability);
+    let (is_unfinished, is_whole, is_refusing) = {
+        let aof = durability.aof();
+        let is_unfinished = aof.writer.is_none() || aof.phase == AofPhase::Starting;
+        (is_unfinished, aof.is_whole(), aof.failure().is_some())
+    };
+    // An AOF that has no base yet holds nothing, so a snapshot must keep the writes it accepted.
+    let needs_snapshot = appendonly && is_unfinished && !is_refusing;
+    if !options.save.unwrap_or(!db.config().save.is_empty() || needs_snapshot) {
+        if !appendonly && is_aof_active(durability) && db.config().save.is_empty() {
+            mark_aof_off(durability);
+        }
+        return true;
+    }
+    let aof = if !appendonly || is_unfinished {
+        AofState::Off
+    } else if is_whole && !is_refusing {
+        AofState::Final
+    } else {
+        AofState::On
+    };
+    log::info!("Saving the final snapshot");
+    let mut guard = lock(&durability.files);
+    let files = guard.as_mut().expect("loading is over");
+    if needs_snapshot {
+        // Whatever AOF lies there from before must not win over the snapshot at the next start.
+        _ = files.for_rewrite(db.config()).map(|data| data.begin_rewrite().is_ok());
+    }
+    let outcome = save_held(durability, db, files, durability.engine.sharding().shards(), aof);
+    // After a failure the server goes on, and a running save still needs its files.
+    if outcome.is_ok() || durability.status().running().is_none() {
+        files.data.snapshot_leftovers()();
+    }
+    if let Err(error) = outcome {
+        log::warn!("The final snapshot failed: {error}");
+        return options.force;
+    }
+    // The files stay locked, so that the snapshotter commits nothing older.
+    std::mem::forget(guard);
+    true
+}

@@ -1,0 +1,162 @@
+//! Takes a snapshot's pieces from the shards, and writes them as an RDB.
+//!
+//! Nothing here opens a file: a [`Source`] fills any writer, from one shard or from all.
+
+use crate::durability::Durability;
+use crate::scripts::Functions;
+use crate::version::VERSION;
+use ostraca_engine::{ControlContext, GlobalContext};
+use ostraca_keyspace::snapshot::{NeededVersion, Piece, Saving, Style};
+use ostraca_keyspace::{Keyspace, Shard};
+use ostraca_order::ShardSet;
+use ostraca_persistence::rdb::{NEWEST_VERSION, Target, ValueRef, Writer};
+use ostraca_runtime::clock;
+use ostraca_runtime::redact::user_data;
+use ostraca_runtime::threads::receive;
+use ostraca_text::quote;
+use std::io::{self, Write};
+use std::sync::mpsc::{Receiver, sync_channel};
+
+pub const STREAM_DATABASE: &str = "repl-stream-db";
+/// So that a shard fills one piece while the writer has another.
+const SLICES_AHEAD: usize = 2;
+/// With this many of a shard's pieces unwritten, a write to an unsaved key waits for the disk.
+const BACKLOG: usize = 32;
+
+pub fn style_of(db: &Keyspace<'_>) -> Style {
+    Style::new(db.config(), db.usage_codec())
+}
+
+/// The keys of some shards, as they were at one place in the order. It must be drained, by
+/// [`Source::write`] or [`Source::discard`], before another snapshot begins.
+pub struct Source {
+    pub version: NeededVersion,
+    shard_ids: ShardSet,
+    pieces: Receiver<Piece>,
+    style: Style,
+    /// Those of the whole server, in the source that has the first shard.
+    libraries: Vec<Vec<u8>>,
+    /// The database in which a replica's stream goes on. Commit says, so it comes last.
+    stream_database: Option<Receiver<u32>>,
+}
+
+impl Source {
+    /// Begins a snapshot of the shards in `shard_ids`. The step must hold everything.
+    pub fn begin(db: &mut GlobalContext<'_, '_>, shard_ids: ShardSet) -> Self {
+        Self::begin_in(db, shard_ids, style_of(db))
+    }
+
+    pub fn begin_for_replicas(
+        db: &mut GlobalContext<'_, '_>,
+        target: Target,
+        stream_database: Receiver<u32>,
+    ) -> Self {
+        let shard_ids = db.engine.sharding().data();
+        let mut style = style_of(db);
+        style.replica = Some(target);
+        Self { stream_database: Some(stream_database), ..Self::begin_in(db, shard_ids, style) }
+    }
+
+    fn begin_in(db: &mut GlobalContext<'_, '_>, shard_ids: ShardSet, style: Style) -> Self {
+        let (writer, pieces) = sync_channel(BACKLOG * shard_ids.len());
+        let libraries = if shard_ids.contains(0) { function_libraries(db) } else { Vec::new() };
+        let version = NeededVersion::new(&libraries);
+        for shard in db.shards_mut().filter(|shard| shard_ids.contains(shard.id)) {
+            shard.begin_snapshot(Saving::new(style, version.clone(), writer.clone()));
+        }
+        Self { version, shard_ids, pieces, style, libraries, stream_database: None }
+    }
+
+    /// Writes one whole RDB. Not for a worker to call. A key that its replica cannot hold is an error
+    /// of the kind `Unsupported`.
+    pub fn write<W: Write>(
+        mut self,
+        durability: &Durability,
+        sink: W,
+        version: u16,
+    ) -> io::Result<W> {
+        let stream_database = self.stream_database.take();
+        let mut writer = start_file(sink, version, self.style, &self.libraries);
+        let target = self.style.target();
+        self.drain(durability, |Piece { bytes, large, .. }| {
+            let Ok(file) = &mut writer else { return };
+            let written = file.chunk(&bytes).and_then(|()| {
+                large.iter().try_for_each(|(key, value, rest)| {
+                    ensure_fit(target, key, value.into())?;
+                    file.key(key, value.into(), rest)
+                })
+            });
+            if let Err(error) = written {
+                writer = Err(error);
+            }
+        });
+        let mut writer = writer?;
+        if let Some(database) = stream_database.and_then(|database| receive(&database)) {
+            writer.auxiliary(STREAM_DATABASE, database.to_string().as_bytes())?;
+        }
+        writer.finish()
+    }
+
+    pub fn discard(self, durability: &Durability) {
+        self.drain(durability, drop);
+    }
+
+    fn drain(self, durability: &Durability, mut consume: impl FnMut(Piece)) {
+        let ask = |shard_id| {
+            durability.engine.run_on(shard_id, |db| {
+                let engine = db.engine;
+                db.home().snapshot_slice(&engine.shared.lazyfree);
+            })
+        };
+        (0..SLICES_AHEAD).for_each(|_| self.shard_ids.iter().for_each(ask));
+        while let Some(piece) = receive(&self.pieces) {
+            if let Some(shard_id) = piece.unfinished {
+                ask(shard_id);
+            }
+            consume(piece);
+        }
+    }
+}
+
+fn ensure_fit(target: Target, key: &[u8], value: ValueRef<'_>) -> io::Result<()> {
+    let Some(feature) = target.lacks(value) else { return Ok(()) };
+    let key = user_data(quote(&key[..key.len().min(200)]));
+    let reason = format!("the key {key} has {}, which {target} lacks", feature.name);
+    Err(io::Error::new(io::ErrorKind::Unsupported, reason))
+}
+
+/// The source of each library of functions.
+pub fn function_libraries(db: &mut ControlContext<'_, '_>) -> Vec<Vec<u8>> {
+    db.control::<Functions>().list().map(|library| library.source.clone()).collect()
+}
+
+fn start_file<W: Write>(
+    sink: W,
+    version: u16,
+    style: Style,
+    libraries: &[Vec<u8>],
+) -> io::Result<Writer<W>> {
+    let mut writer = Writer::for_target(style.target(), sink, version, style.compress)?;
+    writer.auxiliary("ostraca-ver", VERSION.as_bytes())?;
+    writer.auxiliary("ctime", clock::since_epoch().as_secs().to_string().as_bytes())?;
+    libraries.iter().try_for_each(|source| writer.function_library(source))?;
+    Ok(writer)
+}
+
+/// Writes shards that nothing can change meanwhile. Another snapshot may be running on them.
+pub fn write_held<W: Write>(
+    shards: &[&mut Shard],
+    sink: W,
+    style: Style,
+    libraries: &[Vec<u8>],
+    version: &NeededVersion,
+) -> io::Result<W> {
+    let mut writer = start_file(sink, NEWEST_VERSION, style, libraries)?;
+    for (number, database) in shards.iter().flat_map(|shard| shard.databases.iter().enumerate()) {
+        for entry in database.table.iter() {
+            version.admit(entry.into());
+            writer.key(entry.key(), entry.into(), &style.attributes(number, entry))?;
+        }
+    }
+    writer.finish()
+}

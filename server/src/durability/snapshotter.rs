@@ -1,0 +1,142 @@
+//! The thread that loads the data, and then runs every snapshot and rewrite: asked for, or due.
+
+use super::aof_fsync;
+use super::recovery::{Reload, cannot_load, recover, reload};
+use super::rewrite::{is_aof_active, note_redis_aof, rewrite, switch_aof_off};
+use super::saving::{Capture, save};
+use super::status::{Purpose, total_changes};
+use crate::durability::Durability;
+use ostraca_keyspace::client::ClientRef;
+use ostraca_runtime::threads::receive_within;
+use ostraca_runtime::{Instant, lock, threads};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+const PERIOD: Duration = Duration::from_millis(100);
+/// For checks that cost more: counting changes takes every shard, and Redis's files are read.
+const SLOW_PERIOD: Duration = Duration::from_secs(1);
+/// Connections wait this long for a load to end before they are told LOADING.
+const QUIET_LOADING: Duration = Duration::from_millis(300);
+
+pub enum Job {
+    /// The snapshot is claimed, and has begun.
+    Save { capture: Capture, waiting: Option<ClientRef> },
+    /// SAVE found another snapshot running.
+    SaveNext { waiting: Option<ClientRef> },
+    /// The rewrite is claimed.
+    Rewrite,
+    /// Runs while no other snapshot does.
+    Alone(Box<dyn FnOnce() + Send>),
+    /// Replaces the data with what the files hold.
+    Reload { kind: Reload, waiting: ClientRef },
+}
+
+/// Starts loading, which ends the process if it fails. The workers must be running.
+pub fn start(durability: &Durability) -> Result<(), String> {
+    durability.engine.run_global_and_wait(|db| db.change_state(|state| state.loading = true));
+    let (for_snapshots, for_fsync) = (durability.share(), durability.share());
+    let (loaded, wait) = channel::<()>();
+    let snapshotter = move || {
+        let durability = &for_snapshots;
+        if let Err(error) = recover(durability) {
+            cannot_load(&*error);
+        }
+        drop(loaded);
+        let jobs = lock(&durability.unstarted).take().expect("there is one snapshotter");
+        run(durability, &jobs);
+    };
+    threads::spawn("aof-fsync", move || aof_fsync::run(&for_fsync))
+        .and_then(|()| threads::spawn("snapshotter", snapshotter))
+        .map_err(|error| format!("cannot start persistence: {error}"))?;
+    receive_within(&wait, QUIET_LOADING);
+    Ok(())
+}
+
+fn run(durability: &Durability, jobs: &Receiver<Job>) {
+    let mut last_slow_check = Instant::now();
+    loop {
+        if let Some(job) = receive_within(jobs, PERIOD) {
+            run_job(durability, job);
+        }
+        cron(durability);
+        if last_slow_check.elapsed() >= SLOW_PERIOD {
+            last_slow_check = Instant::now();
+            check_save_rules(durability);
+            note_redis_aof(durability);
+        }
+    }
+}
+
+fn claim(durability: &Durability, purpose: Purpose) -> bool {
+    durability.status().claim(purpose)
+}
+
+fn run_job(durability: &Durability, job: Job) {
+    let (waiting, outcome) = match job {
+        Job::Save { capture, waiting } => (waiting, save(durability, Some(capture))),
+        Job::SaveNext { waiting } if claim(durability, Purpose::Save) => {
+            (waiting, save(durability, None))
+        }
+        Job::Rewrite => (None, rewrite(durability)),
+        Job::Alone(work) if claim(durability, Purpose::Other) => {
+            work();
+            return durability.status().release();
+        }
+        Job::SaveNext { .. } | Job::Alone(_) => return durability.send(job),
+        Job::Reload { kind, waiting } => (Some(waiting), reload(durability, kind)),
+    };
+    if let Some(client) = waiting {
+        durability
+            .engine
+            .mail
+            .answer(client, |reply| if outcome.is_ok() { reply.ok() } else { reply.error("ERR") });
+    }
+}
+
+/// Starts what is due. Failures are logged where they happen.
+fn cron(durability: &Durability) {
+    if !durability.engine.state().config.appendonly
+        && is_aof_active(durability)
+        && claim(durability, Purpose::Other)
+    {
+        switch_aof_off(durability);
+        durability.status().release();
+    }
+    if is_rewrite_due(durability) && claim(durability, Purpose::Rewrite) {
+        _ = rewrite(durability);
+    }
+    let is_save_scheduled = durability.status().is_save_scheduled;
+    if is_save_scheduled && claim(durability, Purpose::BackgroundSave) {
+        _ = save(durability, None);
+    }
+}
+
+fn is_rewrite_due(durability: &Durability) -> bool {
+    let state = durability.engine.state();
+    let aof = durability.aof();
+    let size = aof.writer.as_ref().filter(|_| aof.is_whole()).map(|writer| writer.size());
+    drop(aof);
+    let status = durability.status();
+    let is_needed =
+        state.config.appendonly && size.is_none_or(|size| status.has_outgrown(&state.config, size));
+    status.is_rewrite_scheduled || is_needed && status.may_retry(Purpose::Rewrite)
+}
+
+fn check_save_rules(durability: &Durability) {
+    let state = durability.engine.state();
+    let status = durability.status();
+    let may_be_due =
+        status.changes_to_save(&state.config).is_some() && status.may_retry(Purpose::Save);
+    drop(status);
+    if may_be_due {
+        // Not waited for: a BGSAVE that began just now could hold a shard up until it is written.
+        let (engine, durability) = (&durability.engine, durability.share());
+        engine.run(engine.sharding().data(), move |db| {
+            let mut status = durability.status();
+            let is_due = status
+                .changes_to_save(db.config())
+                .is_some_and(|enough| total_changes(db) >= enough);
+            status.is_save_scheduled |= is_due && status.running().is_none();
+        });
+    }
+}

@@ -1,0 +1,189 @@
+//! The server's services, joined to the engine.
+//!
+//! Only admin commands and the main thread see a whole [`Server`]. Each service holds the few others
+//! that it needs.
+
+use crate::durability::{AofControl, Durability};
+use crate::net::Acceptor;
+use crate::pubsub::{PubSub, PubSubOp, PushContext};
+use crate::repl::{Replication, StreamContext, StreamOp};
+use crate::scripts::Scripts;
+use crate::shutdown;
+use crate::waits::{AckWait, Waits};
+use ostraca_commands::{Registered, Routing, ShardScope};
+use ostraca_engine::{
+    AckPosition, Context, ControlContext, Engine, GlobalContext, Host, MemcachedRequest,
+    OrderedEffect, Outbox, ScriptFlags, Sink, Translation,
+};
+use ostraca_keyspace::{Call, CommandError, Effect, Outcome};
+use ostraca_protocol::{Args, Reply};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub struct Server {
+    pub engine: Arc<Engine>,
+    pub scripts: Arc<Scripts>,
+    pub pubsub: PubSub,
+    pub durability: Arc<Durability>,
+    pub replication: Arc<Replication>,
+    pub waits: Arc<Waits>,
+    pub acceptor: Arc<Acceptor>,
+    pub process: Process,
+    pub handlers: Handlers,
+}
+
+/// What INFO and CONFIG REWRITE know of this run of the program.
+pub struct Process {
+    pub started: Instant,
+    pub run_id: String,
+    pub config_file: Option<PathBuf>,
+}
+
+/// The commands that the server adds to the engine's.
+#[derive(Clone, Copy)]
+pub struct Handlers {
+    /// By the number that the engine knows each by.
+    pub admin: &'static [Run],
+    pub memcached: fn(MemcachedRequest<'_>) -> Translation,
+}
+
+/// The handler of an admin command. Its variant decides both which shards the command gets and what
+/// the handler may do with them, so the two cannot disagree.
+#[derive(Clone, Copy)]
+pub enum Run {
+    /// No shard. It runs while it is planned, so it must depend on nothing but its connection.
+    Connection(fn(&Server, &mut Call<'_>, Args<'_>, &mut Reply) -> Outcome),
+    /// The shards of its keys, or any one if it has none.
+    Keys(fn(&Server, &mut Context<'_>, Args<'_>, &mut Reply) -> Outcome),
+    /// The shards of its keys, or all if its script may touch others.
+    Script(fn(&Server, &mut Context<'_>, Args<'_>, &mut Reply) -> Outcome),
+    /// Every shard that has keys.
+    Shards(fn(&Server, &mut Context<'_>, Args<'_>, &mut Reply) -> Outcome),
+    /// The control shard, and those of its keys.
+    Control(fn(&Server, &mut ControlContext<'_, '_>, Args<'_>, &mut Reply) -> Outcome),
+    /// Every shard.
+    Global(fn(&Server, &mut GlobalContext<'_, '_>, Args<'_>, &mut Reply) -> Outcome),
+    /// Every shard, after the planner has discarded the connection's transaction.
+    Reset(fn(&Server, &mut GlobalContext<'_, '_>, Args<'_>, &mut Reply) -> Outcome),
+    Help,
+}
+
+impl Run {
+    pub fn routing(self) -> Routing {
+        match self {
+            Self::Connection(_) | Self::Help => Routing::Connection,
+            Self::Keys(_) => Routing::Held(ShardScope::Keys),
+            Self::Script(_) => Routing::Script,
+            Self::Shards(_) => Routing::Held(ShardScope::Shards),
+            Self::Control(_) => Routing::Held(ShardScope::KeysAndControl),
+            Self::Global(_) => Routing::Held(ShardScope::Everything),
+            Self::Reset(_) => Routing::Transaction(ostraca_commands::Verb::Reset),
+        }
+    }
+}
+
+impl ostraca_commands::Unset for Run {
+    const UNSET: Self = Self::Keys(|_, _, _, _| Err(CommandError::Arity));
+}
+
+impl Host for Server {
+    fn call(
+        &self,
+        handler: usize,
+        db: &mut Context<'_>,
+        args: Args<'_>,
+        reply: &mut Reply,
+    ) -> Outcome {
+        const NOT_HELD: &str = "ERR the command does not hold the shards that it needs";
+        match self.handlers.admin[handler] {
+            Run::Connection(run) => run(self, db, args, reply),
+            Run::Keys(run) | Run::Script(run) | Run::Shards(run) => run(self, db, args, reply),
+            Run::Control(run) => run(self, &mut db.as_control().ok_or(NOT_HELD)?, args, reply),
+            Run::Global(run) | Run::Reset(run) => {
+                run(self, &mut db.as_global().ok_or(NOT_HELD)?, args, reply)
+            }
+            Run::Help => Err(CommandError::Syntax),
+        }
+    }
+
+    fn script_scope(&self, command: &Registered, args: Args<'_>) -> ShardScope {
+        self.scripts.scope(command, args)
+    }
+
+    fn script_flags(&self, command: &Registered, args: Args<'_>) -> Option<ScriptFlags> {
+        self.scripts.flags(command, args)
+    }
+
+    fn scripts_have_yielded(&self, wait: &mut Option<u64>) -> bool {
+        self.scripts.have_yielded(&self.engine, wait)
+    }
+
+    fn unblock(&self, client: u64, error: Option<&str>) -> bool {
+        self.waits.unblock(client, error)
+    }
+
+    fn translate(&self, request: MemcachedRequest<'_>) -> Translation {
+        (self.handlers.memcached)(request)
+    }
+
+    fn exit(&self) -> ! {
+        shutdown::exit(&self.acceptor.listeners, &self.engine.state().config)
+    }
+}
+
+impl Sink for Server {
+    fn commit(&self, effects: Vec<OrderedEffect<'_>>, outbox: &mut Outbox) -> Option<u64> {
+        let (mut router, mut aof, mut primary) =
+            (self.pubsub.router(), self.durability.aof(), self.replication.primary());
+        let (last_op, mut position, mut waits) =
+            (effects.last().map_or(0, |it| it.op), None, Vec::new());
+        let replication = &*self.replication;
+        for OrderedEffect { effect, bytes, op, request } in effects {
+            match effect {
+                Effect::Write { shard_id, targets, db, command } => {
+                    if targets.replicas {
+                        primary.push(request, db, &bytes[command.clone()]);
+                    }
+                    if targets.aof {
+                        position = aof.push(shard_id, op, db, &bytes[command]).or(position);
+                    }
+                }
+                Effect::Relay { db, command } => primary.push(op, db, &bytes[command]),
+                Effect::Control(control) if !control.is::<PubSubOp>() => {
+                    let stream = &mut StreamContext { replication, outbox, op };
+                    match control.downcast::<AofControl>() {
+                        Ok(control) => aof.apply(&self.durability, *control),
+                        Err(other) => {
+                            primary.flush(stream);
+                            match other.downcast::<StreamOp>() {
+                                Ok(run) => run(&mut primary, stream),
+                                Err(other) => {
+                                    waits.extend(other.downcast::<AckWait>().map(|wait| {
+                                        self.waits.place(*wait, &mut aof, &mut primary, stream)
+                                    }))
+                                }
+                            }
+                        }
+                    }
+                }
+                push => router.apply(
+                    push,
+                    bytes,
+                    &mut PushContext::new(&self.engine, &self.pubsub, outbox, op),
+                ),
+            }
+        }
+        primary.flush(&mut StreamContext { replication, outbox, op: last_op });
+        drop(primary);
+        aof.end_round();
+        drop(aof);
+        router.end_round(&mut PushContext::new(&self.engine, &self.pubsub, outbox, u32::MAX));
+        self.waits.add(waits);
+        position
+    }
+
+    fn ack_position(&self) -> AckPosition {
+        self.durability.aof().ack_position(&self.durability)
+    }
+}

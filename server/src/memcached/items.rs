@@ -1,0 +1,216 @@
+//! A string seen as a memcached item, and the changes that both protocols make to one.
+//!
+//! Invariant: a version, which memcached calls the CAS value, is given when a client first asks for
+//! it, and any write takes it away. So items that nobody compares and swaps pay nothing for it.
+
+use ostraca_commands::data::cache::{jitter, marks};
+use ostraca_commands::data::keys::expiry::expire_at;
+use ostraca_commands::data::strings::{SET_EVENT, log_as_set};
+use ostraca_commands::prelude::*;
+use ostraca_keyspace::notes;
+use ostraca_keyspace::notes::unique_number;
+use ostraca_protocol::memcached::number;
+use ostraca_storage::{Content, Entry, Extension};
+
+/// A longer time to live is a Unix time instead.
+const MAX_RELATIVE_SECONDS: i64 = 30 * 24 * 60 * 60;
+
+#[derive(Clone, Copy)]
+pub struct Item<'a> {
+    pub entry: Entry<'a>,
+    pub value: &'a [u8],
+    pub marks: Extension,
+}
+
+impl<'a> Item<'a> {
+    /// A key of another type is no item.
+    #[inline]
+    pub fn of(entry: Option<Entry<'a>>) -> Option<Self> {
+        let entry = entry?;
+        Some(Self { entry, value: entry.string()?, marks: entry.extension().unwrap_or_default() })
+    }
+
+    pub fn deadline(self) -> Deadline {
+        self.entry.deadline().map_or(Deadline::Clear, Deadline::At)
+    }
+}
+
+/// The item's version, which it gets now if it has none. 0 if there is no item.
+pub fn version(db: &mut Keyspace, key: &[u8]) -> u64 {
+    match Item::of(db.peek(key)).map(|item| item.marks.version) {
+        Some(0) => {
+            let version = unique_number();
+            db.set_version(key, version);
+            version
+        }
+        version => version.unwrap_or(0),
+    }
+}
+
+/// The Unix millisecond that memcached's `exptime` stands for. 0 means never.
+#[inline]
+pub fn time(db: &Keyspace, exptime: i64) -> Option<i64> {
+    match exptime {
+        0 => None,
+        ..0 => Some(1),
+        1..=MAX_RELATIVE_SECONDS => Some(db.now() + exptime * 1000),
+        _ => Some(exptime.saturating_mul(1000)),
+    }
+}
+
+#[inline]
+pub fn deadline(db: &Keyspace, key: &[u8], exptime: i64) -> Deadline {
+    let jittered =
+        |time| if exptime > MAX_RELATIVE_SECONDS { time } else { jitter::by_rule(db, key, time) };
+    time(db, exptime).map(jittered).map_or(Deadline::Clear, Deadline::At)
+}
+
+#[inline]
+pub fn write(
+    db: &mut Keyspace,
+    name: &[u8],
+    value: &[u8],
+    deadline: Deadline,
+    extension: Extension,
+) {
+    if matches!(deadline, Deadline::At(deadline) if db.has_passed(deadline)) {
+        return remove(db, name);
+    }
+    let mut key = db.lookup_write(name);
+    key.set_extended(Content::String(value), deadline, marks::unless_blank(extension), SET_EVENT);
+    log_as_set(&mut key, name, value, deadline);
+    marks::log(&mut key, name);
+}
+
+pub fn remove(db: &mut Keyspace, name: &[u8]) {
+    if db.lookup_write(name).remove(Event::DEL) {
+        db.propagate([b"DEL", name]);
+    }
+}
+
+/// Gives an item a new time to live. A lease on it goes on, unless that time removes the item.
+pub fn touch(db: &mut Keyspace, name: &[u8], exptime: i64) -> bool {
+    let exists = Item::of(db.peek(name)).is_some();
+    let deadline = deadline(db, name, exptime);
+    if exists && matches!(deadline, Deadline::At(deadline) if db.has_passed(deadline)) {
+        notes::end(db, name);
+    }
+    let mut key = db.lookup_write_keeping_note(name);
+    match deadline {
+        Deadline::At(deadline) if exists => expire_at(&mut key, name, deadline),
+        _ if exists && key.deadline().is_some() => {
+            key.set_deadline(None, Event::PERSIST);
+            key.propagate([b"PERSIST", name]);
+        }
+        _ => {}
+    }
+    exists
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Set,
+    Add,
+    Replace,
+    Append,
+    Prepend,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stored {
+    Yes,
+    No,
+    /// The item has changed since the version that was given.
+    Exists,
+    NotFound,
+}
+
+pub struct Store<'a> {
+    pub mode: Mode,
+    pub value: &'a [u8],
+    pub flags: u32,
+    pub exptime: i64,
+    pub if_version: Option<u64>,
+    /// With an outdated version, store the value all the same, but as stale.
+    pub invalidates: bool,
+}
+
+#[inline]
+pub fn store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
+    let mut deadline = deadline(db, key, store.exptime);
+    let mut marks = Extension { flags: store.flags, ..Extension::default() };
+    if store.mode == Mode::Set && store.if_version.is_none() {
+        write(db, key, store.value, deadline, marks);
+        return Stored::Yes;
+    }
+    let item = Item::of(db.peek(key));
+    match (store.if_version.filter(|_| store.mode != Mode::Add), item) {
+        (None, _) => {}
+        // The lease that `mg` gives for a missing item has a version too.
+        (Some(given), None) if notes::last_lease(db, key) == Some(given) => {
+            write(db, key, store.value, deadline, marks);
+            return Stored::Yes;
+        }
+        (Some(_), None) if matches!(store.mode, Mode::Append | Mode::Prepend) => return Stored::No,
+        (Some(_), None) => return Stored::NotFound,
+        (Some(given), Some(item)) if given != 0 && given == item.marks.version => {}
+        (Some(given), Some(item))
+            if store.invalidates && (given < item.marks.version || item.marks.version == 0) =>
+        {
+            (deadline, marks.fresh_until) = (item.deadline(), db.now());
+        }
+        (Some(_), Some(_)) => return Stored::Exists,
+    }
+    let (parts, item) = match (store.mode, item) {
+        (Mode::Append, Some(item)) => ([item.value, store.value], item),
+        (Mode::Prepend, Some(item)) => ([store.value, item.value], item),
+        (Mode::Set, _) | (Mode::Replace, Some(_)) | (Mode::Add, None)
+            if store.mode != Mode::Add || db.peek(key).is_none() =>
+        {
+            write(db, key, store.value, deadline, marks);
+            return Stored::Yes;
+        }
+        _ => return Stored::No,
+    };
+    if parts[0].len() + parts[1].len() > db.config().memcached_max_item_size {
+        return Stored::No;
+    }
+    let (joined, deadline, flags) = (parts.concat(), item.deadline(), item.marks.flags);
+    write(db, key, &joined, deadline, Extension { flags, ..Extension::default() });
+    Stored::Yes
+}
+
+pub const NOT_A_NUMBER: &str = "CLIENT_ERROR cannot increment or decrement non-numeric value\r\n";
+
+pub enum Counted {
+    To(u64),
+    NotFound,
+    NotANumber,
+}
+
+/// An increment wraps round at 64 bits, and a decrement stops at 0.
+pub fn count(db: &mut Keyspace, key: &[u8], is_increment: bool, delta: u64) -> Counted {
+    let Some(item) = Item::of(db.peek(key)) else { return Counted::NotFound };
+    let Some(old) = number::<u64>(item.value.trim_ascii()) else { return Counted::NotANumber };
+    let new = if is_increment { old.wrapping_add(delta) } else { old.saturating_sub(delta) };
+    let marks = Extension { version: 0, ..item.marks };
+    write(db, key, itoa::Buffer::new().format(new).as_bytes(), Deadline::Keep, marks);
+    Counted::To(new)
+}
+
+#[inline]
+pub fn write_number(reply: &mut Reply, prefix: &str, number: impl itoa::Integer) {
+    reply.raw(prefix.as_bytes());
+    reply.raw(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// Ends a line, and writes a value after it.
+#[inline]
+pub fn write_value(reply: &mut Reply, value: &[u8]) {
+    if value.len() > reply.output_budget() {
+        return reply.overflow();
+    }
+    reply.raw(b"\r\n");
+    reply.raw(value);
+    reply.raw(b"\r\n");
+}

@@ -1,0 +1,225 @@
+//! memcached's commands, over the strings of database 0.
+//!
+//! Invariant: each stands for a Redis command, whose ACL rules, statistics and `rename-command`
+//! it shares, and goes through the same admission. So this port opens nothing that the other shuts.
+//!
+//! A handler's key is argument 1, and it writes memcached's text itself.
+
+use ostraca_commands::prelude::*;
+use ostraca_commands::{Flag, Registered, Routing};
+use ostraca_engine::{Action, MemcachedRequest, Translation};
+
+mod admin;
+mod flags;
+mod items;
+mod meta;
+
+mod text;
+
+pub use admin::flush_when_due;
+
+use crate::admin::Command as AdminCommand;
+use crate::host::Run;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ostraca_commands::{Handler as Resolved, Table};
+use ostraca_protocol::memcached::{BAD_FORMAT, MAX_KEY, number};
+
+const UNKNOWN: &str = "ERROR\r\n";
+const BAD_TIME: &str = "CLIENT_ERROR invalid exptime argument\r\n";
+
+type Handler = fn(&mut Keyspace, Args, &mut Reply) -> Outcome;
+
+const fn keyed(flags: &'static [Flag], keys: &'static [Keys], run: Handler) -> Command {
+    Command { arity: AtLeast(1), flags, keys, run, ..Command::DEFAULT }
+}
+
+const fn reading(run: Handler) -> Command {
+    keyed(&[ReadOnly, Fast], &const { [Keys::at(1, Access::READS)] }, run)
+}
+
+const fn changing(run: Handler) -> Command {
+    keyed(&[Write, Fast], &const { [Keys::at(1, Access::READS_AND_UPDATES)] }, run)
+}
+
+const fn storing(run: Handler) -> Command {
+    keyed(&[Write, DenyOom, Fast], &const { [Keys::at(1, Access::READS_AND_UPDATES)] }, run)
+}
+
+const fn keyless(flags: &'static [Flag], run: Run) -> AdminCommand {
+    AdminCommand { arity: AtLeast(1), flags, run, ..AdminCommand::DEFAULT }
+}
+
+macro_rules! commands {
+    (data { $($name:ident as $redis_name:literal = $command:expr,)* }
+     admin { $($admin_name:ident as $admin_redis_name:literal = $admin_command:expr,)* }) => {
+        pub struct MemcachedCommands {
+            $($name: Registered,)*
+            $($admin_name: Registered,)*
+        }
+
+        impl MemcachedCommands {
+            pub fn new(
+                table: &Table,
+                mut resolve: impl FnMut(&AdminCommand) -> (Routing, Resolved),
+            ) -> Self {
+                let data = |command| table.stand_in(&command, Table::resolve_data(&command));
+                let mut admin = |command| table.stand_in(&command, resolve(&command));
+                Self {
+                    $($name: data(Command { name: $redis_name, ..$command }),)*
+                    $($admin_name: admin(AdminCommand { name: $admin_redis_name, ..$admin_command }),)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    data {
+        get as "get" = reading(text::get::<false>),
+        get_last as "get" = reading(text::get::<true>),
+        gat as "getex" = changing(text::gat::<false>),
+        gat_last as "getex" = changing(text::gat::<true>),
+        store as "set" = storing(text::store),
+        oversized as "set" = changing(text::oversized),
+        count as "incrby" = storing(text::count),
+        touch as "expire" = changing(text::touch),
+        delete as "del" = changing(text::delete),
+        meta_get as "get" = reading(meta::get),
+        meta_get_and_touch as "getex" = changing(meta::get),
+        meta_set as "set" = storing(meta::set),
+        meta_delete as "del" = changing(meta::delete),
+        meta_count as "incrby" = storing(meta::count),
+        meta_debug as "get" = reading(meta::debug),
+    }
+    admin {
+        flush_all as "flushdb" = keyless(&[Write], Run::Shards(admin::flush_all)),
+        stats as "info" = keyless(&[Loading, Stale], Run::Shards(admin::stats)),
+        version as "echo" = keyless(&[Loading, Stale, Fast], Run::Connection(admin::version)),
+        log_in as "auth" = keyless(&[Loading, Stale, NoAuth, Session, SkipMonitor, SkipSlowlog], Run::Connection(admin::log_in)),
+        quit as "quit" = keyless(&[Loading, Stale, NoAuth, Session], Run::Connection(admin::quit)),
+    }
+}
+
+pub fn translate(all: &'static MemcachedCommands, request: MemcachedRequest<'_>) -> Translation {
+    let (action, is_silent) = match request {
+        MemcachedRequest::Whole(words) => action_of(all, words),
+        MemcachedRequest::Unauthenticated(words) => (before_login(all, words), false),
+        MemcachedRequest::Oversized(words) => {
+            (oversized(all, words), &words[words.len() - 1] == b"noreply")
+        }
+    };
+    Translation { action, is_silent }
+}
+
+/// `words` have no data after them.
+fn oversized(all: &'static MemcachedCommands, words: Args) -> Action {
+    let flags = if &words[0] == b"ms" { words.from(3) } else { Args::default() };
+    with_meta_key(&all.oversized, &words[1], flags)
+}
+
+/// Until it has logged in, a connection's `set` carries a user and a password.
+fn before_login(all: &'static MemcachedCommands, words: Args) -> Action {
+    match words.get(0) {
+        Some(b"set") => Action::Run(&all.log_in),
+        Some(b"quit") => Action::Run(&all.quit),
+        _ => Action::Answer("CLIENT_ERROR unauthenticated\r\n"),
+    }
+}
+
+/// Also tells whether the request ends in `noreply`.
+#[inline]
+fn action_of(all: &'static MemcachedCommands, words: Args) -> (Action, bool) {
+    let says_noreply =
+        |from_end: usize| words.len() > from_end && &words[words.len() - from_end] == b"noreply";
+    let unless = |is_valid: bool, error, command| {
+        if is_valid { Action::Run(command) } else { Action::Answer(error) }
+    };
+    let keyed = |is_valid, error, command| match words[1].len() {
+        0..=MAX_KEY => unless(is_valid, error, command),
+        _ => Action::Answer(BAD_FORMAT),
+    };
+    let action = match (words.get(0).unwrap_or_default(), words.len()) {
+        (b"get" | b"gets", 2..) => {
+            return (for_each_key(words, 1, &all.get, &all.get_last), false);
+        }
+        (b"set" | b"add" | b"replace" | b"append" | b"prepend" | b"cas", _) => {
+            return (Action::Run(&all.store), says_noreply(2));
+        }
+        (b"gat" | b"gats", 2..) if number::<i64>(&words[1]).is_none() => Action::Answer(BAD_TIME),
+        (b"gat" | b"gats", 2..) => {
+            return (for_each_key(words, 2, &all.gat, &all.gat_last), false);
+        }
+        ([b'm', _], _) => return (meta_action(all, words), false),
+        (b"incr" | b"decr", 3 | 4) => keyed(
+            number::<u64>(&words[2]).is_some(),
+            "CLIENT_ERROR invalid numeric delta argument\r\n",
+            &all.count,
+        ),
+        (b"touch", 3 | 4) => keyed(number::<i64>(&words[2]).is_some(), BAD_TIME, &all.touch),
+        (b"delete", 2) => return (keyed(true, "", &all.delete), false),
+        (b"delete", count @ (3 | 4)) => {
+            let usage = "CLIENT_ERROR bad command line format.  Usage: delete <key> [noreply]\r\n";
+            keyed(
+                usize::from(&words[2] == b"0") + usize::from(says_noreply(1)) == count - 2,
+                usage,
+                &all.delete,
+            )
+        }
+        (b"flush_all", count @ 1..=3) => {
+            let has_delay = count > 1 + usize::from(says_noreply(1));
+            unless(!has_delay || number::<i64>(&words[1]).is_some(), BAD_TIME, &all.flush_all)
+        }
+        // `loglevel` is the operator's to set.
+        (b"verbosity", 2 | 3) => {
+            Action::Answer(if number::<u32>(&words[1]).is_some() { "OK\r\n" } else { BAD_FORMAT })
+        }
+        (b"stats", _) => return (Action::Run(&all.stats), false),
+        (b"version", _) => return (Action::Run(&all.version), false),
+        (b"quit", _) => Action::Run(&all.quit),
+        _ => return (Action::Answer(UNKNOWN), false),
+    };
+    (action, says_noreply(1))
+}
+
+#[inline]
+fn for_each_key(
+    words: Args,
+    first_key: usize,
+    each: &'static Registered,
+    last: &'static Registered,
+) -> Action {
+    match words.from(first_key) {
+        keys if keys.iter().any(|key| key.len() > MAX_KEY) => Action::Answer(BAD_FORMAT),
+        keys if keys.is_empty() => Action::Answer("END\r\n"),
+        keys if keys.len() == 1 && first_key == 1 => Action::Run(last),
+        _ => Action::ForEachKey { each, last, first_key },
+    }
+}
+
+fn meta_action(all: &'static MemcachedCommands, words: Args) -> Action {
+    let flags = flags::of_request(words);
+    let command = match (&words[0], words.get(1)) {
+        (b"mn", _) => return Action::Answer("MN\r\n"),
+        (b"me", None) => return Action::Answer(BAD_FORMAT),
+        (_, None) => return Action::Answer(UNKNOWN),
+        (b"mg", _) if flags.iter().any(|flag| flag[0] == b'T') => &all.meta_get_and_touch,
+        (b"mg", _) => &all.meta_get,
+        (b"ms", _) => &all.meta_set,
+        (b"md", _) => &all.meta_delete,
+        (b"ma", _) => &all.meta_count,
+        (b"me", _) => &all.meta_debug,
+        _ => return Action::Answer(UNKNOWN),
+    };
+    if words[1].len() > MAX_KEY {
+        return Action::Answer(BAD_FORMAT);
+    }
+    with_meta_key(command, &words[1], flags)
+}
+
+fn with_meta_key(command: &'static Registered, key: &[u8], flags: Args) -> Action {
+    match flags::asks_for_base64(flags).then(|| BASE64_STANDARD.decode(key)) {
+        None => Action::Run(command),
+        Some(Ok(key)) => Action::RunWithKey(command, key),
+        Some(Err(_)) => Action::Answer("CLIENT_ERROR error decoding key\r\n"),
+    }
+}

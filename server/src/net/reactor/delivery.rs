@@ -1,0 +1,138 @@
+//! Replies, pushes and late answers, on their way from a worker to its connections.
+//!
+//! Invariant: `replies` is empty, and no write is deferred, whenever the worker turns to anything
+//! else.
+
+use super::{Reactor, enlist};
+use crate::net::connection::{CloseReason, State};
+use ostraca_engine::{Batch, Blocked, Pushes, Round};
+use ostraca_keyspace::client::{CallerFlags, ClientRef};
+use ostraca_keyspace::recycle;
+use std::sync::Arc;
+
+impl Reactor<'_> {
+    /// Sends each connection of a round its replies, and its pushes among them.
+    pub(super) fn deliver(&mut self, round: Arc<Round>, pushes: &Pushes) {
+        let mut members = Vec::new();
+        if !pushes.items.is_empty() {
+            members.extend(
+                round
+                    .batches
+                    .iter()
+                    .filter(|batch| !batch.is_refused())
+                    .map(|batch| batch.client.reference),
+            );
+            members.sort_unstable();
+            self.queue_pushes(pushes, |client| members.binary_search(&client).is_err());
+        }
+        let is_member = |client| members.binary_search(&client).is_ok();
+        let among_replies: Vec<_> =
+            pushes.items.iter().filter(|push| is_member(push.client)).collect();
+        self.merger.begin(&round);
+        for batch in &round.batches {
+            let own = among_replies.iter().filter(|push| push.client == batch.client.reference);
+            let own = own.map(|push| (push.op, &pushes.bytes[push.bytes.clone()]));
+            self.merger.merge(&round, batch, own, &mut self.replies);
+            if batch.is_refused() {
+                self.replies.truncate(0);
+            } else {
+                self.end_batch(batch.client.reference.slot as usize, Some(batch), round.ticket());
+            }
+        }
+        self.send_deferred();
+        self.merger.end(&round);
+        self.planner.recycle(round);
+    }
+
+    /// `batch` is `None` if it was refused. The caller must go on to [`Self::send_deferred`].
+    #[inline]
+    pub(super) fn end_batch(&mut self, slot: usize, batch: Option<&Batch>, ticket: u64) {
+        let connection = &mut self.connections[slot];
+        connection.state = State::Idle;
+        if batch.is_some_and(|batch| batch.changes_session) {
+            connection.planning.refresh();
+            if connection.planning.caller.flags.contains(CallerFlags::REPLICA) {
+                connection.output.charge.get_or_insert_default();
+            }
+        }
+        connection.is_closing |= connection.planning.caller.flags.contains(CallerFlags::CLOSING);
+        match (batch.and_then(|batch| batch.blocked.get()), connection.early_answer.take()) {
+            (Some(blocked), None) => {
+                connection.state = State::Blocked(**blocked, ticket);
+                self.timers.extend(blocked.deadline.map(|deadline| (deadline, slot)));
+            }
+            (blocked, answer) => {
+                connection.planning.link = None;
+                if let Some(answer) = answer
+                    && !blocked.is_some_and(|blocked| blocked.is_silent)
+                {
+                    self.replies.raw(&answer);
+                }
+            }
+        }
+        if connection.close_asap || batch.is_some_and(Batch::overflowed) {
+            let reason = if connection.close_asap {
+                CloseReason("it was closed")
+            } else {
+                connection.overflow(self.counters)
+            };
+            recycle(self.replies.bytes_mut());
+            return self.settle(slot, Err(reason));
+        }
+        if !self.io.defer(slot, connection, self.replies.bytes_mut()) {
+            self.send(slot);
+        } else if self.io.is_full() {
+            self.send_deferred();
+        }
+    }
+
+    /// The pushes leave at each connection's next turn, so that those of several rounds share a write.
+    pub(super) fn queue_pushes(&mut self, pushes: &Pushes, is_wanted: impl Fn(ClientRef) -> bool) {
+        for push in pushes.items.iter().filter(|push| is_wanted(push.client)) {
+            let Some(connection) = self.connection(push.client) else { continue };
+            connection.output.queue(&pushes.bytes[push.bytes.clone()]);
+            let slot = push.client.slot as usize;
+            if connection.output.is_stalled {
+                self.send(slot);
+            } else {
+                enlist(&mut self.listed, slot, &mut self.connections[slot]);
+            }
+        }
+    }
+
+    pub(super) fn answer(&mut self, client: ClientRef, reply: Vec<u8>) {
+        let slot = client.slot as usize;
+        let Some(connection) = self.connection(client) else { return };
+        connection.planning.client.activity.blocked.set(0);
+
+        let State::Blocked(Blocked { deadline, is_silent, .. }, _) = connection.state else {
+            connection.early_answer = Some(reply);
+            return;
+        };
+        connection.resume();
+        connection.planning.link = None;
+        deadline.map(|deadline| self.timers.remove(&(deadline, slot)));
+        if !is_silent {
+            self.replies.raw(&reply);
+        }
+        self.send(slot);
+    }
+
+    /// Sends what is in `replies`.
+    #[inline]
+    pub(super) fn send(&mut self, slot: usize) {
+        let (config, replies) = (&self.planner.state().config, self.replies.bytes_mut());
+        let result = self.connections[slot].send(replies, None, config, self.counters, self.now);
+        self.settle(slot, result);
+    }
+
+    pub(super) fn send_deferred(&mut self) {
+        for index in 0..self.io.write() {
+            let (slot, replies, done) = self.io.output(index);
+            let config = &self.planner.state().config;
+            let result =
+                self.connections[slot].send(replies, done, config, self.counters, self.now);
+            self.settle(slot, result);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What connections are sent unasked: messages, keyspace events and invalidations.
+//!
+//! Invariant: every push is made at commit, by the [`PushRouter`], from state that only effects
+//! change. So a push has a place in the order, although a write holds no shard but its key's.
+//!
+//! The control shard has its own copy of the subscriptions, from which commands are answered.
+
+use ostraca_engine::{ConnectionState, ControlContext, Engine, GlobalContext, Task};
+use ostraca_keyspace::client::{CallerFlags, ClientRef, Tracking};
+use ostraca_keyspace::{Call, Effect};
+use ostraca_runtime::lock;
+
+mod events;
+mod router;
+mod subscriptions;
+mod tracking;
+
+pub use router::{PushContext, PushRouter};
+pub use subscriptions::{Kind, Subscriber, Subscriptions};
+pub use tracking::Figures;
+
+use ostraca_protocol::Protocol;
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// Who listens, as the control shard knows it.
+#[derive(Default)]
+pub struct PubSubState {
+    pub subscriptions: Subscriptions,
+    /// The connections that have tracking on.
+    pub trackers: HashSet<u64>,
+}
+
+/// What a step tells the courier. A range is of its effects' bytes.
+pub enum PubSubOp {
+    Subscribe {
+        subscriber: Subscriber,
+        kind: Kind,
+        name: Range<usize>,
+    },
+    Unsubscribe {
+        client: u64,
+        kind: Kind,
+        name: Range<usize>,
+    },
+
+    /// A push for a connection whose replies are thrown away.
+    Direct {
+        client: ClientRef,
+        push: Range<usize>,
+    },
+    Protocol {
+        client: u64,
+        protocol: Protocol,
+    },
+    Track {
+        tracker: Subscriber,
+        tracking: Arc<Tracking>,
+    },
+    Untrack {
+        client: u64,
+    },
+
+    TableLimit(usize),
+}
+
+pub fn tell(db: &mut Call<'_>, change: PubSubOp) {
+    db.emit(|_| Effect::Control(Box::new(change)));
+}
+
+/// The connection's pushes take this protocol from here on.
+pub fn tell_protocol(db: &mut Call<'_>, protocol: Protocol) {
+    if db.caller.flags.intersects(CallerFlags::LISTENING) {
+        tell(db, PubSubOp::Protocol { client: db.client().reference.id, protocol });
+    }
+}
+
+/// Ends one subscription, if the connection has it.
+pub fn unsubscribe(db: &mut ControlContext<'_, '_>, client: u64, kind: Kind, name: &[u8]) {
+    if db.control::<PubSubState>().subscriptions.remove(client, kind, name) {
+        db.emit(|effects| {
+            Effect::Control(Box::new(PubSubOp::Unsubscribe {
+                client,
+                kind,
+                name: effects.keep(name),
+            }))
+        });
+    }
+}
+
+/// The step must hold everything, if the connection has tracking on.
+pub fn stop_tracking(db: &mut GlobalContext<'_, '_>, client: u64) {
+    let trackers = &mut db.control::<PubSubState>().trackers;
+    if trackers.remove(&client) {
+        if trackers.is_empty() {
+            db.change_state(|state| state.tracking = false);
+        }
+        tell(db, PubSubOp::Untrack { client });
+    }
+}
+
+/// Ends all that a connection listens to. Its session is the caller's business.
+pub fn forget(db: &mut GlobalContext<'_, '_>, client: u64) {
+    unsubscribe_all(db, client);
+    stop_tracking(db, client);
+}
+
+fn unsubscribe_all(db: &mut ControlContext<'_, '_>, client: u64) {
+    for kind in Kind::ALL {
+        for name in db.control::<PubSubState>().subscriptions.names_of(client, kind) {
+            unsubscribe(db, client, kind, &name);
+        }
+    }
+}
+
+/// The task that cleans up after a connection that has closed, if it listened.
+pub fn on_close(engine: &Engine, connection: &ConnectionState) -> Option<Task> {
+    let (flags, client) = (connection.caller.flags, connection.client.reference.id);
+    if flags.contains(CallerFlags::TRACKING) {
+        return Some(Task::global(engine.sharding(), move |db| forget(db, client)));
+    }
+    flags
+        .contains(CallerFlags::SUBSCRIBED)
+        .then(|| Task::control(engine.sharding(), move |db| unsubscribe_all(db, client)))
+}
+
+#[derive(Default)]
+pub struct PubSub {
+    router: Mutex<PushRouter>,
+    pub tracking: Figures,
+}
+
+impl PubSub {
+    /// Only commit uses it.
+    pub fn router(&self) -> MutexGuard<'_, PushRouter> {
+        lock(&self.router)
+    }
+}

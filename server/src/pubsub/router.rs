@@ -1,0 +1,151 @@
+//! Turns the effects of a committing round into pushes.
+
+use super::events::Notification;
+use super::{Figures, Kind, PubSub, PubSubOp, Subscriptions, tracking};
+use ostraca_engine::{Engine, Outbox};
+use ostraca_keyspace::client::ClientRef;
+use ostraca_keyspace::{Effect, recycle};
+use ostraca_protocol::{Protocol, Reply};
+
+/// Where the pushes of one effect go.
+pub struct PushContext<'a> {
+    pub engine: &'a Engine,
+    pub figures: &'a Figures,
+    pub outbox: &'a mut Outbox,
+    /// They follow this step's reply.
+    pub op: u32,
+}
+
+impl<'a> PushContext<'a> {
+    #[inline]
+    pub fn new(engine: &'a Engine, pubsub: &'a PubSub, outbox: &'a mut Outbox, op: u32) -> Self {
+        Self { engine, figures: &pubsub.tracking, outbox, op }
+    }
+}
+
+#[derive(Default)]
+pub struct PushRouter {
+    channels: Channels,
+    table: tracking::Table,
+}
+
+impl PushRouter {
+    /// Ignores the effects that push nothing.
+    pub fn apply(&mut self, effect: Effect, bytes: &[u8], context: &mut PushContext<'_>) {
+        match effect {
+            Effect::Publish { is_sharded, channel, message } => {
+                let kind = if is_sharded { Kind::ShardChannel } else { Kind::Channel };
+                self.channels.publish(kind, &bytes[channel], &bytes[message], context);
+            }
+            Effect::Event { db, event, channels, key, fields } => {
+                let (event, key, fields) = (event.name, &bytes[key], fields.as_deref());
+                self.notify(&Notification { channels, db, event, key, fields }, context);
+            }
+            Effect::Read { client, key } => {
+                self.table.remember(client, &bytes[key], &self.channels.subscriptions, context);
+            }
+            Effect::Changed { by, key } => self.invalidate(key.map(|key| &bytes[key]), by, context),
+            Effect::Monitor { monitors, line } => {
+                for monitor in monitors.iter() {
+                    context.outbox.push(*monitor, context.op, &bytes[line.clone()]);
+                }
+            }
+            Effect::Control(control) => {
+                if let Ok(change) = control.downcast() {
+                    self.change(*change, bytes, context);
+                }
+            }
+            Effect::Write { .. } | Effect::Relay { .. } | Effect::Answer { .. } => {}
+        }
+    }
+
+    #[inline]
+    pub fn end_round(&mut self, context: &mut PushContext<'_>) {
+        self.table.end_round(&self.channels.subscriptions, context);
+    }
+
+    fn change(&mut self, change: PubSubOp, bytes: &[u8], context: &mut PushContext<'_>) {
+        let Self { channels, table } = self;
+        let subscriptions = &mut channels.subscriptions;
+        match change {
+            PubSubOp::Subscribe { subscriber, kind, name } => {
+                _ = subscriptions.add(subscriber, kind, &bytes[name])
+            }
+            PubSubOp::Unsubscribe { client, kind, name } => {
+                _ = subscriptions.remove(client, kind, &bytes[name])
+            }
+
+            PubSubOp::Direct { client, push } => {
+                context.outbox.push(client, context.op, &bytes[push])
+            }
+            PubSubOp::Protocol { client, protocol } => {
+                subscriptions.set_protocol(client, protocol);
+                table.set_protocol(client, protocol);
+            }
+            PubSubOp::Track { tracker, tracking } => table.track(tracker, tracking),
+            PubSubOp::Untrack { client } => table.untrack(client, context.engine),
+
+            PubSubOp::TableLimit(limit) => table.set_limit(limit, subscriptions, context),
+        }
+    }
+
+    fn notify(&mut self, notification: &Notification<'_>, context: &mut PushContext<'_>) {
+        if !self.channels.subscriptions.is_empty() {
+            notification.for_each_message(|channel, message| {
+                self.channels.publish(Kind::Channel, channel, message, context);
+            });
+        }
+    }
+
+    /// A key has changed, or all have.
+    fn invalidate(
+        &mut self,
+        key: Option<&[u8]>,
+        by: Option<ClientRef>,
+        context: &mut PushContext<'_>,
+    ) {
+        let subscriptions = &self.channels.subscriptions;
+        match key {
+            Some(key) => {
+                self.table.invalidate(key, by.map(|client| client.id), subscriptions, context)
+            }
+            None => self.table.invalidate_all(subscriptions, context),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Channels {
+    subscriptions: Subscriptions,
+    encoded: Reply,
+}
+
+impl Channels {
+    fn publish(
+        &mut self,
+        kind: Kind,
+        channel: &[u8],
+        message: &[u8],
+        context: &mut PushContext<'_>,
+    ) {
+        let Self { subscriptions, encoded } = self;
+        for (pattern, subscribers) in subscriptions.audience(kind, channel) {
+            let head: &[&[u8]] = match (pattern, kind) {
+                (Some(pattern), _) => &[b"pmessage", pattern],
+                (None, Kind::ShardChannel) => &[b"smessage"],
+                (None, _) => &[b"message"],
+            };
+            for protocol in [Protocol::Resp2, Protocol::Resp3] {
+                for subscriber in subscribers.values().filter(|it| it.protocol == protocol) {
+                    if encoded.bytes().is_empty() {
+                        encoded.set_protocol(protocol);
+                        encoded.push(head.len() + 2);
+                        head.iter().chain(&[channel, message]).for_each(|word| encoded.bulk(word));
+                    }
+                    context.outbox.push(subscriber.client, context.op, encoded.bytes());
+                }
+                recycle(encoded.bytes_mut());
+            }
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! FAILOVER and SHUTDOWN: a primary stops writing and lets replicas catch up, before it changes
+//! places with one or exits.
+//!
+//! Invariant: writes are paused from the command until the replica has agreed or the attempt is
+//! given up, so there are never two primaries that take them.
+
+use super::primary::{Primary, Replica};
+use super::role::{await_admitted, await_committed, follow, promote};
+use super::spawn;
+use crate::repl::{Replication, at_commit};
+use crate::shutdown;
+use ostraca_config::{Primary as PrimaryAddress, ShutdownOptions};
+use ostraca_engine::GlobalContext;
+use ostraca_keyspace::client::ClientRef;
+use ostraca_keyspace::{Failover, Keyspace};
+use ostraca_runtime::clock;
+use std::time::Duration;
+
+const POLL_PERIOD: Duration = Duration::from_millis(10);
+
+/// The arguments of FAILOVER.
+#[derive(Default)]
+pub struct Takeover {
+    pub target: Option<PrimaryAddress>,
+    /// Monotonic milliseconds.
+    pub deadline: Option<i64>,
+    /// At the deadline, go ahead instead of giving up.
+    pub is_forced: bool,
+}
+
+impl Takeover {
+    fn admits(&self, replica: &Replica) -> bool {
+        self.target.as_ref().is_none_or(|PrimaryAddress { host, port }| {
+            replica.host().eq_ignore_ascii_case(host) && replica.handshake.port == *port
+        })
+    }
+
+    /// The step must hold everything.
+    pub fn begin(
+        self,
+        replication: &Replication,
+        db: &mut GlobalContext<'_, '_>,
+    ) -> Result<(), &'static str> {
+        let mut primary = replication.primary();
+        primary.forget_lost(replication);
+        if primary.replicas.is_empty() {
+            return Err("ERR FAILOVER requires connected replicas.");
+        }
+        if self.is_forced && (self.deadline.is_none() || self.target.is_none()) {
+            return Err("ERR FAILOVER with force option requires both a timeout and target HOST \
+                and IP.");
+        }
+        if !primary.replicas.iter().any(|replica| self.admits(replica)) {
+            return Err("ERR FAILOVER target HOST and PORT is not a replica.");
+        }
+        if self.target.is_some() && !primary.online().any(|replica| self.admits(replica)) {
+            return Err("ERR FAILOVER target replica is not online.");
+        }
+        drop(primary);
+        let term = enter(db, Failover::CatchingUp);
+        spawn(replication, "failover", move |replication| {
+            let heir = self.await_heir(replication, term);
+            replication.run_global(move |replication, db| match heir {
+                _ if db.state().role.term != term => {}
+                Some(heir) => follow(replication, db, heir, Failover::Switching),
+                None => Self::abort(replication, db, "no replica caught up in time"),
+            });
+        });
+        Ok(())
+    }
+
+    fn await_heir(self, replication: &Replication, term: u64) -> Option<PrimaryAddress> {
+        let heir = await_replicas(replication, term, self.deadline, |primary| {
+            let is_ready =
+                |it: &&Replica| self.admits(it) && it.acknowledged == primary.backlog.offset;
+            let heir = primary.online().find(is_ready)?;
+            Some(PrimaryAddress { host: heir.host().into(), port: heir.handshake.port })
+        });
+        heir.or(self.target.filter(|_| self.is_forced))
+    }
+
+    /// The step must hold everything.
+    pub fn abort(replication: &Replication, db: &mut GlobalContext<'_, '_>, reason: &str) {
+        log::warn!("Taking writes again, since {reason}");
+        if db.state().is_replica() {
+            promote(replication, db);
+        } else {
+            enter(db, Failover::None);
+        }
+    }
+}
+
+/// Puts a shutdown off until the replicas have every write. Returns false if there is no need.
+/// `waiting` gives the connection to tell if the shutdown then fails.
+pub fn delay_shutdown(
+    replication: &Replication,
+    db: &mut GlobalContext<'_, '_>,
+    options: ShutdownOptions,
+    waiting: impl FnOnce(&mut Keyspace<'_>) -> Option<ClientRef>,
+) -> bool {
+    let (state, timeout) = (db.state(), db.config().shutdown_timeout as i64 * 1000);
+    if options.now
+        || timeout == 0
+        || state.is_replica()
+        || state.role.holds_writes()
+        || !replication.primary().online().any(|replica| replica.counts_offsets)
+    {
+        return false;
+    }
+    log::info!("Waiting for the replicas before shutting down");
+    let (term, waiting, deadline) =
+        (enter(db, Failover::Leaving), waiting(db), clock::monotonic() + timeout);
+    spawn(replication, "shutdown", move |replication| {
+        let has_all = |primary: &Primary| {
+            let lags = |it: &Replica| it.counts_offsets && it.acknowledged < primary.last_write;
+            (!primary.online().any(lags)).then_some(())
+        };
+        if await_replicas(replication, term, Some(deadline), has_all).is_none() {
+            log::warn!("Some replica lacks the last writes");
+        }
+        replication.run_global(move |replication, db| {
+            if db.state().role.term == term {
+                shutdown::shut_down(&replication.durability, &replication.listeners, db, options);
+                Takeover::abort(replication, db, "the shutdown failed");
+            }
+            if let Some(client) = waiting {
+                db.engine.mail.answer(client, |reply| {
+                    reply.error("ERR Errors trying to SHUTDOWN. Check logs.")
+                });
+            }
+        });
+    });
+    true
+}
+
+/// Returns the term that this begins.
+fn enter(db: &mut GlobalContext<'_, '_>, failover: Failover) -> u64 {
+    db.change_state(|state| {
+        state.role.term += 1;
+        state.role.failover = failover;
+    });
+    db.state().role.term
+}
+
+/// Once the last write has its offset, asks `look` until it answers, or the time or the term ends.
+fn await_replicas<T>(
+    replication: &Replication,
+    term: u64,
+    deadline: Option<i64>,
+    look: impl Fn(&Primary) -> Option<T>,
+) -> Option<T> {
+    await_admitted(replication);
+    replication.engine.run_global_and_wait(|db| {
+        at_commit(db, |primary, stream| _ = primary.ask_for_acknowledgements(stream))
+    });
+    await_committed(replication);
+    while replication.engine.state().role.term == term
+        && deadline.is_none_or(|deadline| deadline > clock::monotonic())
+    {
+        if let Some(answer) = look(&replication.primary()) {
+            return Some(answer);
+        }
+        std::thread::sleep(POLL_PERIOD);
+    }
+    None
+}

@@ -1,0 +1,130 @@
+//! What INFO and ROLE say. Sentinel reads these fields.
+
+use super::link::Stage;
+use super::primary::Phase;
+use crate::repl::Replication;
+use ostraca_keyspace::{Failover, Keyspace};
+use ostraca_protocol::Reply;
+use ostraca_runtime::clock;
+use std::fmt::Display;
+
+pub fn info(
+    replication: &Replication,
+    db: &Keyspace<'_>,
+    mut field: impl FnMut(&str, &dyn Display),
+) {
+    let (config, mut primary) = (db.config(), replication.primary());
+    primary.forget_lost(replication);
+    let (backlog, link) = (&primary.backlog, &primary.link);
+    field("role", &if db.state().is_replica() { "slave" } else { "master" });
+    if let Some(address) = &config.replicaof {
+        let is_up = link.stage == Stage::Up;
+        let activity = link.client.as_ref().map(|client| &client.activity);
+        let silence = activity
+            .map_or(-1, |it| (clock::monotonic() - it.last_active.get() as i64).max(0) / 1000);
+        let since_change = link.changed.map_or(-1, |at| at.elapsed().as_secs() as i64);
+        field("master_host", &address.host.replace(char::is_control, " "));
+        field("master_port", &address.port);
+        field("master_link_status", &if is_up { "up" } else { "down" });
+        field("master_last_io_seconds_ago", &if is_up { silence } else { -1 });
+        field("master_sync_in_progress", &u8::from(link.stage == Stage::Syncing));
+        field("slave_read_repl_offset", &backlog.offset);
+        field("slave_repl_offset", &backlog.offset);
+        field("master_current_sync_attempts", &link.attempts);
+        if link.stage == Stage::Syncing {
+            field("master_sync_read_bytes", &activity.map_or(0, |it| it.bytes_in.get()));
+            field("master_sync_last_io_seconds_ago", &silence);
+        }
+        let name =
+            if is_up { "master_link_up_since_seconds" } else { "master_link_down_since_seconds" };
+        field(name, &since_change);
+        field("slave_priority", &config.replica_priority);
+        field("slave_read_only", &u8::from(config.replica_read_only));
+        field("replica_announced", &u8::from(config.replica_announced));
+    }
+    if let Some(failure) = &link.last_failed_command {
+        field("ostraca_last_failed_command", failure);
+    }
+    if let Some(reason) = &primary.last_unfit {
+        field("ostraca_last_unfit_for_replica", reason);
+    }
+    field("connected_slaves", &primary.replicas.len());
+    if config.min_replicas_to_write > 0 && config.min_replicas_max_lag > 0 {
+        field("min_slaves_good_slaves", &db.state().role.healthy_replicas);
+    }
+    for (index, replica) in primary.replicas.iter().enumerate() {
+        let (state, lag) = match replica.phase {
+            Phase::Waiting => ("wait_bgsave", 0),
+            Phase::Receiving | Phase::Loading => ("send_bulk", 0),
+            Phase::Online => ("online", replica.acknowledged_at.elapsed().as_secs()),
+        };
+        let (host, port, offset) = (replica.host(), replica.handshake.port, replica.acknowledged);
+        let line = format!("ip={host},port={port},state={state},offset={offset},lag={lag}");
+        field(&format!("slave{index}"), &line);
+    }
+    if let Some(slowest) = primary.online().map(|replica| replica.acknowledged).min() {
+        let ages = primary.online().map(|replica| replica.acknowledged_at.elapsed().as_secs());
+        field("ostraca_replica_lag_bytes", &backlog.offset.saturating_sub(slowest));
+        field("ostraca_replica_lag_seconds", &ages.max().unwrap_or(0));
+    }
+    let failover = match db.state().role.failover {
+        Failover::None | Failover::Leaving => "no-failover",
+        Failover::CatchingUp => "waiting-for-sync",
+        Failover::Switching => "failover-in-progress",
+    };
+    let (previous_id, previous_end) = match &backlog.previous {
+        Some((id, end)) => (id.clone(), *end as i64 + 1),
+        None => ("0".repeat(40), -1),
+    };
+    let kept = backlog.recent.as_ref().map(|recent| recent.len() as u64);
+    field("master_failover_state", &failover);
+    field("master_replid", &backlog.id);
+    field("master_replid2", &previous_id);
+    field("master_repl_offset", &backlog.offset);
+    field("second_repl_offset", &previous_end);
+    field("repl_backlog_active", &u8::from(kept.is_some()));
+    field("repl_backlog_size", &config.repl_backlog_size);
+    field("repl_backlog_first_byte_offset", &kept.map_or(0, |kept| backlog.offset - kept + 1));
+    field("repl_backlog_histlen", &kept.unwrap_or(0));
+}
+
+/// Replication's fields of the section on statistics.
+pub fn stats(replication: &Replication, mut field: impl FnMut(&str, &dyn Display)) {
+    let counts = &replication.primary().counts;
+    field("total_net_repl_input_bytes", &counts.bytes_in);
+    field("total_net_repl_output_bytes", &counts.bytes_out);
+    field("sync_full", &counts.full_syncs);
+    field("sync_partial_ok", &counts.partial_syncs);
+    field("sync_partial_err", &counts.refused_partial_syncs);
+    field("unexpected_error_replies", &counts.failed_commands);
+    field("ostraca_unfit_for_replica", &counts.unfit_for_replica);
+}
+
+pub fn role(replication: &Replication, db: &Keyspace<'_>, reply: &mut Reply) {
+    let mut primary = replication.primary();
+    primary.forget_lost(replication);
+    let offset = primary.backlog.offset as i64;
+    if let Some(address) = &db.config().replicaof {
+        reply.array(5);
+        reply.bulk("slave");
+        reply.bulk(&address.host);
+        reply.integer(i64::from(address.port));
+        reply.bulk(match primary.link.stage {
+            Stage::Down => "connect",
+            Stage::Greeting => "handshake",
+            Stage::Syncing => "sync",
+            Stage::Up => "connected",
+        });
+        return reply.integer(if primary.link.stage == Stage::Up { offset } else { -1 });
+    }
+    reply.array(3);
+    reply.bulk("master");
+    reply.integer(offset);
+    reply.array(primary.online().count());
+    for replica in primary.online() {
+        reply.array(3);
+        reply.bulk(replica.host());
+        reply.bulk(replica.handshake.port.to_string());
+        reply.bulk(replica.acknowledged.to_string());
+    }
+}

@@ -1,0 +1,281 @@
+//! Fits the stream to a stock replica, which would fail a command that it does not know, and drop
+//! that command's whole transaction.
+//!
+//! Commands are logged in their oldest forms, so most need nothing here. The rest are reworded, left
+//! out if they mean nothing to the replica, or else end its link.
+//!
+//! Invariant: what replaces a command is as long as it, so every replica counts the same offsets.
+
+use ostraca_engine::describe;
+use ostraca_persistence::rdb::{self, Feature, Release, Target};
+use ostraca_protocol::{Args, Limits, Parsed, encode_command, parse};
+use ostraca_runtime::redact::user_data;
+use ostraca_text::quote;
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+pub const UNLIMITED: Limits = Limits { max_bulk: u32::MAX as usize, authenticated: true };
+/// The server log names this many Bloom filters before it may name one again.
+const REMEMBERED_FILTERS: usize = 10_000;
+/// The first Redis that a replica's handshake tells from earlier ones. Later ones look the same.
+pub const REDIS_8: Release = (8, 0);
+
+const SHARD_CHANNELS: Feature = Feature::new("shard channels", (7, 0), Some((7, 2)));
+const PAYLOAD: Feature = Feature::new("the value's encoding", (8, 8), None);
+const C_NUMBERS: Feature = Feature::new("scores in hexadecimal or after spaces", (5, 0), None);
+// These come only in a stream that is passed on from a stock address.
+const HSETEX: Feature = Feature::new("HSETEX and HGETEX", (8, 0), Some((9, 0)));
+const HGETDEL: Feature = Feature::new("HGETDEL", (8, 0), Some((9, 1)));
+const REFERENCES: Feature = Feature::new("KEEPREF, DELREF and ACKED", (8, 2), None);
+const BIT_OPERATORS: Feature = Feature::new("BITOP's newer operators", (8, 2), None);
+const MSETEX: Feature = Feature::new("MSETEX", (8, 4), Some((9, 1)));
+const DELEX: Feature = Feature::new("DELEX", (8, 4), None);
+const SET_IF_EQUAL: Feature = Feature::new("SET with IFEQ", (8, 4), Some((8, 1)));
+const SET_COMPARISONS: Feature = Feature::new("SET with comparisons", (8, 4), None);
+const INCREX: Feature = Feature::new("INCREX", (8, 8), None);
+const AGGREGATE_COUNT: Feature = Feature::new("AGGREGATE COUNT", (8, 8), None);
+
+#[derive(Default)]
+pub struct StockFilter {
+    reported_filters: HashSet<Vec<u8>>,
+    reported_features: HashSet<&'static str>,
+    /// A replica has come that is Redis 8, and no setting says which release.
+    pub has_guessed_release: bool,
+}
+
+/// What a replica gets for one command.
+enum Form {
+    Same,
+    Nothing,
+    Other(Vec<u8>),
+}
+
+impl StockFilter {
+    /// Fails, with the reason, at a write that `target` cannot be given.
+    pub fn apply<'b>(&mut self, stream: &'b [u8], target: Target) -> Result<Cow<'b, [u8]>, String> {
+        let (mut masked, mut spans, mut at) = (Cow::Borrowed(stream), Vec::new(), 0);
+        if target == Target::Ostraca {
+            return Ok(masked);
+        }
+        while let Ok(Parsed::Array { end }) = parse(&stream[at..], 0, UNLIMITED, &mut spans) {
+            let args = Args::new(&stream[at..], &spans);
+            let reason = |feature: Feature| {
+                format!("{} needs {}, which {target} lacks", describe(args), feature.name)
+            };
+            let replacement = match self.form(args, target).map_err(reason)? {
+                Form::Same => None,
+                Form::Nothing => Some(Vec::new()),
+                Form::Other(bytes) => Some(bytes),
+            };
+            if let Some(mut bytes) = replacement {
+                if bytes.len() < end {
+                    bytes.extend(stand_in(end - bytes.len()).unwrap_or_default());
+                }
+                if bytes.len() != end {
+                    return Err(format!(
+                        "{} has no form of its length for {target}",
+                        describe(args)
+                    ));
+                }
+                masked.to_mut()[at..at + end].copy_from_slice(&bytes);
+            }
+            spans.clear();
+            at += end;
+        }
+        Ok(masked)
+    }
+
+    fn form(&mut self, args: Args<'_>, target: Target) -> Result<Form, Feature> {
+        let mut buffer = [0; 16];
+        let Some(name) = args.get(0).filter(|name| args.len() > 1 && name.len() <= buffer.len())
+        else {
+            return Ok(Form::Same);
+        };
+        buffer[..name.len()].copy_from_slice(name);
+        buffer.make_ascii_lowercase();
+        let name = &buffer[..name.len()];
+        let with = |index: usize, word: &[u8]| {
+            command(args.iter().enumerate().map(|(at, old)| if at == index { word } else { old }))
+        };
+        Ok(match name {
+            _ if name.starts_with(b"cache.") => Form::Nothing,
+            _ if name.starts_with(b"bf.") => self.leave_out_filter(&args[1]),
+            b"restore" if args.len() > 3 && rdb::is_bloom_payload(&args[3]) => {
+                self.leave_out_filter(&args[1])
+            }
+            b"restore" if args.len() > 3 => match rdb::convert(&args[3], target).ok_or(PAYLOAD)? {
+                Cow::Borrowed(_) => Form::Same,
+                Cow::Owned(payload) => with(3, &payload),
+            },
+            b"function" if args.len() > 2 && is_any(&args[1], &["restore"]) => {
+                with(2, &rdb::convert_functions(&args[2], target).ok_or(Feature::FUNCTIONS)?)
+            }
+            // The replica can have no library, subscriber or producer for these to act on.
+            b"function"
+                if is_any(&args[1], &["flush", "delete"]) && !target.has(Feature::FUNCTIONS) =>
+            {
+                Form::Nothing
+            }
+            b"spublish" if !target.has(SHARD_CHANNELS) => Form::Nothing,
+            b"xcfgset" if !target.has(Feature::PRODUCERS) => Form::Nothing,
+            b"xsetid" if args.len() > 3 && !target.has(Feature::STREAM_COUNTERS) => {
+                command(args.iter().take(3))
+            }
+            b"xgroup" if args.len() > 6 && !target.has(Feature::STREAM_COUNTERS) => {
+                let creates = args.from(5).iter().find(|word| is_any(word, &["mkstream"]));
+                command(args.iter().take(5).chain(creates))
+            }
+            _ if !target.has(C_NUMBERS) && has_c_number(name, args) => return Err(C_NUMBERS),
+            _ => {
+                if let Some(feature) = feature_of(name, args) {
+                    self.require(feature, target)?;
+                }
+                Form::Same
+            }
+        })
+    }
+
+    fn require(&mut self, feature: Feature, target: Target) -> Result<(), Feature> {
+        if !target.has(feature) {
+            return Err(feature);
+        }
+        if self.has_guessed_release
+            && target == Target::NEWEST
+            && feature.redis > REDIS_8
+            && self.reported_features.insert(feature.name)
+        {
+            let first = Target::Redis(feature.redis);
+            log::warn!(
+                "Sending {} to a replica that is taken for {target}. One before {first} will now \
+                differ from this server: give its version in redis-replica-version",
+                feature.name
+            );
+        }
+        Ok(())
+    }
+
+    fn leave_out_filter(&mut self, key: &[u8]) -> Form {
+        let key = &key[..key.len().min(200)];
+        if !self.reported_filters.contains(key) {
+            if self.reported_filters.len() == REMEMBERED_FILTERS {
+                self.reported_filters.clear();
+            }
+            self.reported_filters.insert(key.into());
+            log::warn!(
+                "Only ostraca replicas get writes to the Bloom filter {}",
+                user_data(quote(key))
+            );
+        }
+        Form::Nothing
+    }
+}
+
+fn is_any(word: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+}
+
+fn command<'w>(words: impl Iterator<Item = &'w [u8]>) -> Form {
+    let mut bytes = Vec::new();
+    encode_command(&mut bytes, words.collect::<Vec<_>>().iter());
+    Form::Other(bytes)
+}
+
+/// What a write needs that Redis 6.2 does not have.
+fn feature_of(name: &[u8], args: Args<'_>) -> Option<Feature> {
+    match name {
+        b"set" => {
+            let says = |names| args.iter().skip(3).any(|word| is_any(word, names));
+            if says(&["ifne", "ifdeq", "ifdne"]) {
+                Some(SET_COMPARISONS)
+            } else {
+                says(&["ifeq"]).then_some(SET_IF_EQUAL)
+            }
+        }
+        b"function" => Some(Feature::FUNCTIONS),
+        b"hexpire" | b"hpexpire" | b"hexpireat" | b"hpexpireat" | b"hpersist" => {
+            Some(Feature::FIELD_DEADLINES)
+        }
+        b"hsetex" | b"hgetex" => Some(HSETEX),
+        b"hgetdel" => Some(HGETDEL),
+        b"xdelex" | b"xackdel" => Some(REFERENCES),
+        b"xidmprecord" => Some(Feature::PRODUCERS),
+        b"xnack" => Some(Feature::RELEASED_ENTRIES),
+        b"xadd" | b"xtrim" => feature_of_stream_options(args),
+        b"bitop" if !is_any(&args[1], &["and", "or", "xor", "not"]) => Some(BIT_OPERATORS),
+        b"msetex" => Some(MSETEX),
+        b"delex" => Some(DELEX),
+        b"increx" => Some(INCREX),
+        b"zunionstore" | b"zinterstore" => {
+            after_keys(args).any(|word| is_any(word, &["count"])).then_some(AGGREGATE_COUNT)
+        }
+        _ => None,
+    }
+}
+
+/// The options of ZUNIONSTORE or ZINTERSTORE.
+fn after_keys<'a>(args: Args<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let keys = args.get(2).and_then(ostraca_text::parse_u64).unwrap_or(0) as usize;
+    args.iter().skip(keys.saturating_add(3))
+}
+
+/// Whether a score is in a form that C's `strtod` reads and Valkey does not.
+fn has_c_number(name: &[u8], args: Args<'_>) -> bool {
+    let is_odd = |text: &[u8]| {
+        let start = text.iter().position(|byte| !b"(+-".contains(byte)).unwrap_or(0);
+        matches!(text[start..], [b'0', b'x' | b'X', ..] | [b' ' | b'\t'..=b'\r', ..])
+    };
+    let is_option = |word: &&[u8]| is_any(word, &["nx", "xx", "gt", "lt", "ch", "incr"]);
+    let mut rest = args.iter().skip(2).skip_while(is_option);
+    match name {
+        b"zadd" | b"zincrby" => rest.step_by(2).any(is_odd),
+        b"geoadd" => rest.enumerate().any(|(index, word)| index % 3 < 2 && is_odd(word)),
+        b"zremrangebyscore" => rest.any(is_odd),
+        b"zrangestore" => {
+            args.iter().skip(3).take(2).any(is_odd)
+                && args.iter().skip(5).any(|word| is_any(word, &["byscore"]))
+        }
+        b"zunionstore" | b"zinterstore" => after_keys(args).any(is_odd),
+        _ => false,
+    }
+}
+
+/// The options end at the new entry's identifier.
+fn feature_of_stream_options(args: Args<'_>) -> Option<Feature> {
+    let (mut words, mut feature) = (args.iter().skip(2), None);
+    while let Some(word) = words.next() {
+        if is_any(word, &["idmp", "idmpauto"]) {
+            return Some(Feature::PRODUCERS);
+        } else if is_any(word, &["keepref", "delref", "acked"]) {
+            feature = Some(REFERENCES);
+        } else if is_any(word, &["maxlen", "minid", "limit"]) {
+            words.find(|value| !matches!(*value, b"=" | b"~"));
+        } else if !is_any(word, &["nomkstream"]) {
+            break;
+        }
+    }
+    feature
+}
+
+/// One name alone would miss a length wherever its argument's gains a digit.
+fn stand_in(length: usize) -> Option<Vec<u8>> {
+    let mut candidates =
+        ["PING", "EXISTS"].into_iter().flat_map(|name| (1..=10).map(move |digits| (name, digits)));
+    let (name, padding) = candidates.find_map(|(name, digits)| {
+        let padding =
+            length.checked_sub("*2\r\n$4\r\n\r\n$\r\n\r\n".len() + name.len() + digits)?;
+        (padding.max(1).ilog10() as usize + 1 == digits).then_some((name, padding))
+    })?;
+    let mut bytes = Vec::new();
+    encode_command(&mut bytes, [name, &"-".repeat(padding)].iter());
+    Some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn there_is_a_stand_in_of_every_length() {
+        for length in (20..1100).chain(9_990..10_050) {
+            assert_eq!(super::stand_in(length).unwrap().len(), length);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Scripts and functions, as commands of the engine. The Lua itself is in `ostraca_lua`.
+//!
+//! Invariant: a script is one step. It starts only through `admit_script`, and each
+//! of its commands runs only through `admit_call`.
+
+use ostraca_commands::{Registered, ShardScope};
+use ostraca_engine::Engine;
+use ostraca_keyspace::CommandError;
+
+mod busy;
+mod cache;
+mod functions;
+mod run;
+
+pub use busy::Language;
+pub use functions::Functions;
+pub use run::{Invocation, compile, flush_scripts, run_function, run_script};
+#[cfg(test)]
+pub use {cache::forget_shortcuts, run::is_running};
+
+use ostraca_lua::{CommandKeys, JsonSettings, LogLevel, Script};
+use ostraca_protocol::Args;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+/// What all threads share about scripts.
+#[derive(Default)]
+pub struct Scripts {
+    pub cache: cache::Cache,
+    pub overdue: busy::Overdue,
+    epoch: busy::Epoch,
+    /// The settings of `cjson` in all workers' Lua states for EVAL.
+    json: Arc<JsonSettings>,
+    pub functions: functions::Catalogue,
+    /// The memory of all workers' Lua states for EVAL.
+    pub interpreter_bytes: AtomicUsize,
+}
+
+pub fn lua_error(error: ostraca_lua::Error) -> CommandError {
+    ostraca_keyspace::error!("{error}")
+}
+
+impl Scripts {
+    /// The shards that EVAL or EVALSHA needs. A script that is not cached now may be by the time its
+    /// op runs, so it gets them all.
+    pub fn scope(&self, command: &Registered, args: Args<'_>) -> ShardScope {
+        let cached = if command.name.starts_with("evalsha") {
+            self.cache.by_sha(&args[1])
+        } else {
+            self.cache.by_source(&args[1])
+        };
+        if cached.is_some_and(|cached| cached.script.touches_only_declared_keys()) {
+            ShardScope::Keys
+        } else {
+            ShardScope::Everything
+        }
+    }
+
+    /// Whether the scripts that were running at the first call have ended, or one is overdue. `wait`
+    /// holds the last epoch whose scripts the caller waits for.
+    pub fn have_yielded(&self, engine: &Engine, wait: &mut Option<u64>) -> bool {
+        let epoch = wait.take().unwrap_or_else(|| self.epoch.advance());
+        let is_running =
+            engine.shared.stats().any(|it| (1..=epoch).contains(&it.script_epoch.get()));
+        if is_running && self.overdue.first().is_none() {
+            *wait = Some(epoch);
+        }
+        wait.is_none()
+    }
+
+    /// What the shebang says, if the request runs a script or function that has one.
+    pub fn flags(
+        &self,
+        command: &Registered,
+        args: Args<'_>,
+    ) -> Option<ostraca_engine::ScriptFlags> {
+        let flags = match command.name {
+            "eval" => Script::new(&args[1], |_| CommandKeys::Other).ok()?.flags(),
+            "evalsha" => self.cache.by_sha(&args[1])?.script.flags(),
+            "fcall" => self.functions.summary().flags.get(&args[1].to_ascii_lowercase()).copied(),
+            _ => None,
+        };
+        flags.map(run::declared)
+    }
+}
+
+fn log(level: LogLevel, message: &[u8]) {
+    let level = match level {
+        LogLevel::Debug => log::Level::Trace,
+        LogLevel::Verbose => log::Level::Debug,
+        LogLevel::Notice => log::Level::Info,
+        LogLevel::Warning => log::Level::Warn,
+    };
+    log::log!(level, "{}", String::from_utf8_lossy(message).replace(char::is_control, " "));
+}

@@ -1,0 +1,346 @@
+//! One run of a script or function, on whichever thread holds its shards.
+//!
+//! Invariant: a run leaves its connection as it found it, whatever database or protocol it chose.
+
+use super::busy::{Language, SlowScript};
+use crate::scripts::{Functions, Scripts};
+use ostraca_commands::{Flag, Registered, Registry, Routing, ShardScope};
+use ostraca_engine::checks::script::{Rights, admit_call, admit_script};
+use ostraca_engine::{Context, ControlContext, Engine, ScriptFlags};
+use ostraca_keyspace::client::CallerFlags;
+use ostraca_keyspace::{CommandError, Targets, recycle};
+use ostraca_lua::{
+    AclVerdict, Call, CommandKeys, DEFAULT_MEMORY_LIMIT, Flags, Host, Interpreter, LogLevel,
+    Outcome, Resp, Script,
+};
+use ostraca_protocol::{ArgBuffer, Args, Protocol, Reply};
+use smallvec::SmallVec;
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// The most bytes in one command of a script, and in its reply.
+const MAX_CALL_BYTES: usize = DEFAULT_MEMORY_LIMIT;
+/// A buffer of arguments that has grown past this is not kept.
+const KEPT_BYTES: usize = 1 << 20;
+/// A smaller change in a Lua state's memory is not worth a write that all threads share.
+const REPORTED_CHANGE: usize = 4096;
+
+/// A request of the form `command script numkeys [key ...] [arg ...]`.
+#[derive(Clone, Copy)]
+pub struct Invocation<'a> {
+    pub request: Args<'a>,
+    pub keys: usize,
+    /// It is one of the `_RO` commands.
+    pub is_read_only: bool,
+}
+
+/// What is known of a run when one of its commands is admitted.
+pub(super) struct Run<'a> {
+    language: Language,
+    request: Args<'a>,
+    started: Instant,
+    rights: Rights,
+    pub overdue: Option<Arc<SlowScript>>,
+}
+
+impl Run<'_> {
+    /// A script that has written cannot be killed, and one that has been killed cannot write.
+    fn note_call(&mut self, command: &Registered) -> Result<(), CommandError> {
+        if command.is(Flag::Write) && !self.rights.has_written {
+            if self.overdue.as_ref().is_some_and(|overdue| !overdue.begin_writing()) {
+                return Err("ERR Script killed by user with SCRIPT KILL...".into());
+            }
+            self.rights.has_written = true;
+        }
+        Ok(())
+    }
+}
+
+/// This thread's Lua state for EVAL.
+struct LuaState {
+    interpreter: Interpreter,
+    /// The cache's count when the state was made.
+    flushes: u64,
+}
+
+#[derive(Default)]
+struct Buffers {
+    words: ArgBuffer,
+    reply: Reply,
+}
+
+thread_local! {
+    /// With the bytes that it has added to the server's total.
+    static LUA_STATE: RefCell<(Option<LuaState>, usize)> = RefCell::default();
+    static BUFFERS: RefCell<Buffers> = RefCell::default();
+}
+
+/// Whether this thread is in the middle of a script.
+#[cfg(test)]
+pub fn is_running() -> bool {
+    BUFFERS.with(|buffers| buffers.try_borrow_mut().is_err())
+}
+
+fn with_interpreter<T>(scripts: &Scripts, work: impl FnOnce(&mut Interpreter) -> T) -> T {
+    LUA_STATE.with_borrow_mut(|(lua, reported)| {
+        let flushes = scripts.cache.flushes();
+        lua.take_if(|lua| lua.flushes != flushes);
+        let create = || {
+            let json = Arc::clone(&scripts.json);
+            LuaState { interpreter: Interpreter::sharing(DEFAULT_MEMORY_LIMIT, json), flushes }
+        };
+        let interpreter = &mut lua.get_or_insert_with(create).interpreter;
+        let result = work(interpreter);
+        let used = interpreter.memory_used();
+        if used.abs_diff(*reported) >= REPORTED_CHANGE {
+            let change = used.wrapping_sub(std::mem::replace(reported, used));
+            scripts.interpreter_bytes.fetch_add(change, Relaxed);
+        }
+        result
+    })
+}
+
+/// Forgets every script. A worker that runs none afterwards gives up its Lua state all the same.
+pub fn flush_scripts(scripts: &Arc<Scripts>, engine: &Engine) {
+    scripts.cache.flush();
+    scripts.json.reset();
+    for shard_id in engine.sharding().data().iter() {
+        let scripts = Arc::clone(scripts);
+        engine.run_on(shard_id, move |_| drop_stale_state(&scripts));
+    }
+}
+
+fn drop_stale_state(scripts: &Scripts) {
+    super::cache::forget_shortcuts();
+    LUA_STATE.with_borrow_mut(|(lua, reported)| {
+        if lua.take_if(|lua| lua.flushes != scripts.cache.flushes()).is_some() {
+            scripts.interpreter_bytes.fetch_sub(std::mem::take(reported), Relaxed);
+        }
+    });
+}
+
+/// Makes a script of a text that compiles.
+pub fn compile(
+    scripts: &Scripts,
+    commands: &Registry,
+    source: &[u8],
+) -> Result<Script, CommandError> {
+    let keys_of = |name: &[u8]| commands.find(name).map_or(CommandKeys::Other, command_keys);
+    let script = Script::new(source, keys_of).map_err(super::lua_error)?;
+    with_interpreter(scripts, |interpreter| interpreter.compile(&script))
+        .map_err(super::lua_error)?;
+    Ok(script)
+}
+
+pub(super) fn declared(flags: Flags) -> ScriptFlags {
+    ScriptFlags {
+        no_writes: flags.contains(Flags::NO_WRITES),
+        allow_stale: flags.contains(Flags::ALLOW_STALE),
+        allow_oom: flags.contains(Flags::ALLOW_OOM),
+    }
+}
+
+fn command_keys(command: &Registered) -> CommandKeys {
+    match command.routing {
+        _ if command.has_one_leading_key => CommandKeys::First,
+        _ if !command.subcommands.is_empty() || command.find_keys.is_some() => CommandKeys::Other,
+        Routing::Held(ShardScope::Keys) | Routing::Connection if command.keys.is_empty() => {
+            CommandKeys::None
+        }
+        Routing::Held(ShardScope::Keys) | Routing::EachKey(_) => CommandKeys::All,
+        _ => CommandKeys::Other,
+    }
+}
+
+pub fn run_script(
+    scripts: &Scripts,
+    db: &mut Context<'_>,
+    script: &Script,
+    invocation: Invocation<'_>,
+    reply: &mut Reply,
+) -> Result<(), CommandError> {
+    run(scripts, db, Language::Eval, script.flags(), invocation, reply, |call, host, out| {
+        with_interpreter(scripts, |interpreter| interpreter.run(script, call, host, out))
+    })
+}
+
+/// `invocation` is read only once the function is found, as in Redis.
+pub fn run_function<'a>(
+    scripts: &Scripts,
+    db: &mut ControlContext<'_, '_>,
+    name: &[u8],
+    invocation: Result<Invocation<'a>, CommandError>,
+    reply: &mut Reply,
+) -> Result<(), CommandError> {
+    let libraries = &mut db.control::<Functions>().0;
+    let flags = libraries.as_ref().and_then(|libraries| Some(libraries.function(name)?.flags));
+    let flags = flags.ok_or("ERR Function not found")?;
+    let invocation = invocation?;
+    let mut libraries = libraries.take().expect("the function was found");
+    let result =
+        run(scripts, db, Language::Function, Some(flags), invocation, reply, |call, host, out| {
+            libraries.call(name, call, host, out)
+        });
+    db.control::<Functions>().0 = Some(libraries);
+    result
+}
+
+fn run(
+    scripts: &Scripts,
+    db: &mut Context<'_>,
+    language: Language,
+    flags: Option<Flags>,
+    Invocation { request, keys, is_read_only }: Invocation<'_>,
+    reply: &mut Reply,
+    execute: impl FnOnce(&Call<'_>, &mut dyn Host, &mut Vec<u8>) -> Outcome,
+) -> Result<(), CommandError> {
+    let mut run = Run {
+        language,
+        request,
+        started: Instant::now(),
+        rights: admit_script(db, flags.map(declared), is_read_only)?,
+        overdue: None,
+    };
+    let words: SmallVec<[&[u8]; 32]> = request.from(3).iter().collect();
+    let (keys, args) = words.split_at(keys);
+    let resp = if reply.is_resp3() { Resp::Three } else { Resp::Two };
+    let call = Call { keys, args, resp, budget: reply.output_budget() };
+
+    // Lua compares strings by the thread's locale.
+    ostraca_text::use_locale(&db.config().locale_collate);
+    let (caller, start) = (db.caller, reply.mark());
+    db.caller.flags = (caller.flags - CallerFlags::SUBSCRIBED) | CallerFlags::SCRIPT;
+    db.stats.script_epoch.set(scripts.epoch.current());
+    let outcome = BUFFERS.with_borrow_mut(|buffers| {
+        let outcome = db.nested(|db| {
+            execute(&call, &mut Bridge { scripts, db, run: &mut run, buffers }, reply.bytes_mut())
+        });
+        recycle(buffers.reply.bytes_mut());
+        outcome
+    });
+    db.stats.script_epoch.set(0);
+    db.caller = caller;
+    db.targets = Targets::ALL;
+
+    if let Some(script) = &run.overdue {
+        scripts.overdue.remove(db.engine, script);
+    }
+    match outcome {
+        Outcome::Value => {}
+        Outcome::TooLarge => reply.overflow(),
+        Outcome::Error { counted } => {
+            db.count_failure();
+            if !counted {
+                db.stats.count_error(&reply.bytes()[start..]);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The server, as a script sees it.
+struct Bridge<'b, 'd, 'r> {
+    scripts: &'b Scripts,
+    db: &'b mut Context<'d>,
+    run: &'b mut Run<'r>,
+    buffers: &'b mut Buffers,
+}
+
+impl Bridge<'_, '_, '_> {
+    fn try_call(&mut self, args: &[&[u8]]) -> Result<(), CommandError> {
+        let Self { db, run, buffers: Buffers { words, reply }, .. } = self;
+        if args.iter().map(|word| word.len()).sum::<usize>() > MAX_CALL_BYTES {
+            return Err("ERR Command is too large for a script".into());
+        }
+        words.extend(args);
+        let args = words.args();
+        let stats = db.stats;
+        let reject = |command: &Registered| stats.commands[command.id].rejected.add(1);
+        let command = db.engine.commands.resolve(args).map_err(|(command, _)| {
+            match command.inspect(|command| reject(command)) {
+                Some(_) => "ERR Wrong number of args calling Redis command from script",
+                None => "ERR Unknown Redis command called from script",
+            }
+        })?;
+        admit_call(db, &run.rights, command, args)
+            .and_then(|()| run.note_call(command))
+            .inspect_err(|_| reject(command))?;
+        db.call(command, args, reply);
+        if reply.is_full() { Err("ERR Reply is too large for a script".into()) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn become_overdue(&mut self) {
+        let Run { language, request, started, .. } = *self.run;
+        log::warn!(
+            "Slow script detected: still in execution after {} milliseconds",
+            started.elapsed().as_millis()
+        );
+        let script = Arc::new(SlowScript::new(language, request.iter().collect(), started));
+        if self.run.rights.has_written {
+            script.begin_writing();
+        }
+        self.scripts.overdue.add(self.db.engine, &script);
+        self.run.overdue = Some(script);
+    }
+}
+
+impl Host for Bridge<'_, '_, '_> {
+    fn call(&mut self, args: &[&[u8]], resp: Resp) -> &[u8] {
+        let protocol = if resp == Resp::Three { Protocol::Resp3 } else { Protocol::Resp2 };
+        self.db.caller.protocol = protocol;
+        self.buffers.reply.truncate(0);
+        self.buffers.reply.begin(protocol, MAX_CALL_BYTES);
+        let result = self.try_call(args);
+        let Buffers { words, reply } = self.buffers;
+        if let Err(error) = result {
+            reply.truncate(0);
+            reply.error(error.text(""));
+            self.db.stats.count_error(reply.bytes());
+        }
+        if words.size() > KEPT_BYTES {
+            *words = ArgBuffer::default();
+        }
+        words.clear();
+        reply.bytes()
+    }
+
+    fn acl_check_cmd(&mut self, args: &[&[u8]]) -> AclVerdict {
+        if args.iter().map(|word| word.len()).sum::<usize>() > MAX_CALL_BYTES {
+            return AclVerdict::Denied;
+        }
+        let words: ArgBuffer = args.iter().collect();
+        match self.db.engine.commands.resolve(words.args()) {
+            Ok(command)
+                if ostraca_commands::access::would_allow(self.db, command, words.args()) =>
+            {
+                AclVerdict::Allowed
+            }
+            Ok(_) => AclVerdict::Denied,
+            Err((Some(_), _)) => AclVerdict::WrongArity,
+            Err((None, _)) => AclVerdict::UnknownCommand,
+        }
+    }
+
+    fn set_repl(&mut self, to_aof: bool, to_replicas: bool) {
+        self.db.targets = Targets { aof: to_aof, replicas: to_replicas };
+    }
+
+    fn log(&mut self, level: LogLevel, message: &[u8]) {
+        super::log(level, message);
+    }
+
+    fn interrupted(&mut self) -> bool {
+        let threshold = Duration::from_millis(self.db.config().busy_reply_threshold);
+        if self.run.overdue.is_none()
+            && !threshold.is_zero()
+            && self.run.started.elapsed() >= threshold
+        {
+            self.become_overdue();
+        }
+        let overdue = &self.scripts.overdue;
+        self.run.overdue.as_ref().is_some_and(|script| overdue.keep_serving(self.db, script))
+    }
+}

@@ -1,0 +1,41 @@
+//! `ostraca export` and `ostraca check`, which read a data folder without serving it.
+
+use crate::host::Server;
+use crate::logging;
+use crate::net::Listeners;
+use crate::users::load_users;
+use ostraca_commands::Registry;
+use ostraca_keyspace::RuntimeState;
+
+mod check;
+mod export;
+mod instance;
+mod rdb_file;
+
+pub use check::check;
+pub use export::export;
+
+use crate::assembly;
+use crate::durability::Outcome;
+use ostraca_config::Config;
+use std::sync::Arc;
+
+pub fn print(text: &str) -> Result<(), String> {
+    std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())
+        .map_err(|error| error.to_string())
+}
+
+/// A server without listeners or cron, which any folder fits.
+fn offline_server() -> Outcome<Arc<Server>> {
+    let mut config = Config::default();
+    config.databases = ostraca_keyspace::MAX_DATABASES;
+    config.proto_max_bulk_len = u32::MAX as usize;
+    logging::start(&config)?;
+    logging::abort_on_panic();
+    let commands = Registry::new(assembly::table(), &[])?;
+    let users = load_users(assembly::table().catalogue(), &config, &[])?;
+    let (server, polls) =
+        assembly::assemble(RuntimeState::new(config, users), None, commands, Listeners::none()?)?;
+    assembly::start_workers(&server, polls)?;
+    Ok(server)
+}

@@ -1,0 +1,141 @@
+//! The connections in WAIT and WAITAOF.
+//!
+//! Invariant: a wait is for the writes before its own position, so commit gives it its offsets. Each
+//! is answered once: when enough is acknowledged, at its deadline, or by CLIENT UNBLOCK.
+
+use crate::durability::{Aof, Durability};
+use crate::repl::{Primary, Replication, StreamContext};
+use ostraca_engine::Engine;
+use ostraca_keyspace::client::ClientRef;
+use ostraca_runtime::{clock, lock};
+use std::sync::{Arc, Mutex};
+
+/// What a command waits for. It reaches commit as an `Effect::Control`.
+pub struct AckWait {
+    pub client: ClientRef,
+    pub kind: Ack,
+    pub replicas: i64,
+    /// Monotonic milliseconds.
+    pub deadline: Option<i64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ack {
+    /// WAIT: replicas have the writes.
+    Received,
+    /// WAITAOF: replicas have synced them, and perhaps this server too.
+    Synced { locally: bool },
+}
+
+pub struct Placed {
+    wait: AckWait,
+    /// The end of the last earlier write, in the replication stream and in the AOF.
+    offset: u64,
+    position: u64,
+}
+
+pub struct Waits {
+    engine: Arc<Engine>,
+    durability: Arc<Durability>,
+    replication: Arc<Replication>,
+    waiting: Mutex<Vec<Placed>>,
+}
+
+impl Waits {
+    pub fn new(durability: &Arc<Durability>, replication: &Arc<Replication>) -> Arc<Self> {
+        let waits = Arc::new(Self {
+            engine: Arc::clone(&durability.engine),
+            durability: Arc::clone(durability),
+            replication: Arc::clone(replication),
+            waiting: Mutex::default(),
+        });
+        let weak = Arc::downgrade(&waits);
+        durability.after_each_sync(move || {
+            if let Some(waits) = weak.upgrade() {
+                waits.answer_due();
+            }
+        });
+        waits
+    }
+
+    /// Notes where the writes so far end, and hurries their acknowledgement. Commit calls this.
+    pub fn place(
+        &self,
+        wait: AckWait,
+        aof: &mut Aof,
+        primary: &mut Primary,
+        stream: &mut StreamContext<'_>,
+    ) -> Placed {
+        primary.forget_lost(&self.replication);
+        if wait.kind != Ack::Received
+            || (primary.replicas_with_every_write() as i64) < wait.replicas
+        {
+            primary.ask_for_acknowledgements(stream);
+        }
+        if wait.kind == (Ack::Synced { locally: true }) {
+            aof.request_sync(&self.durability);
+        }
+        Placed { wait, offset: primary.last_write(), position: aof.written() }
+    }
+
+    /// Takes what [`Self::place`] made, once the AOF and the stream are unlocked.
+    #[inline]
+    pub fn add(&self, placed: Vec<Placed>) {
+        for placed in placed {
+            let mut waiting = lock(&self.waiting);
+            if !self.try_answer(&placed, false) {
+                self.engine.clients.note_blocked(placed.wait.client);
+                waiting.push(placed);
+            }
+        }
+    }
+
+    /// Answers the waits that are satisfied or overdue, and forgets those of closed connections.
+    pub fn answer_due(&self) {
+        let now = clock::monotonic();
+        lock(&self.waiting).retain(|placed| {
+            let is_overdue = placed.wait.deadline.is_some_and(|deadline| deadline <= now);
+            self.engine.clients.contains(placed.wait.client.id)
+                && !self.try_answer(placed, is_overdue)
+        });
+    }
+
+    /// Ends a connection's wait with this error, or as if it had timed out.
+    pub fn unblock(&self, client: u64, error: Option<&str>) -> bool {
+        let found =
+            lock(&self.waiting).extract_if(.., |placed| placed.wait.client.id == client).next();
+        let Some(placed) = found else { return false };
+        match error {
+            Some(error) => self.engine.mail.answer(placed.wait.client, |reply| reply.error(error)),
+            None => _ = self.try_answer(&placed, true),
+        }
+        true
+    }
+
+    fn try_answer(
+        &self,
+        &Placed { ref wait, offset, position }: &Placed,
+        must_answer: bool,
+    ) -> bool {
+        let is_durable = self.durability.aof().is_durable(position);
+        let primary = self.replication.primary();
+        let (replicas, lacks_disk) = match wait.kind {
+            Ack::Received => (primary.replicas_with(offset), false),
+            Ack::Synced { locally } => {
+                (primary.replicas_with_durable(offset), locally && !is_durable)
+            }
+        };
+        drop(primary);
+        let is_over = must_answer || !lacks_disk && replicas as i64 >= wait.replicas;
+        if is_over {
+            self.engine.mail.answer(wait.client, |reply| {
+                if wait.kind != Ack::Received {
+                    reply.array(2);
+                    reply.flag(is_durable);
+                }
+                reply.count(replicas);
+            });
+        }
+        is_over
+    }
+}
