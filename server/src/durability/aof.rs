@@ -1,7 +1,7 @@
 //! The AOF buffer. Commit appends writes here, then asks up to which position replies may be sent.
 //!
-//! Invariant: while the manifest names the AOF, a write is acknowledged only once the kernel has it,
-//! or under `appendfsync always` the disk. A *position* counts the writes appended so far.
+//! Invariant: while the manifest names the AOF, a write is acknowledged only once the kernel has
+//! it, or under `appendfsync always` the disk. A *position* counts the writes appended so far.
 
 use crate::durability::Durability;
 use ostraca_config::AppendFsync;
@@ -12,12 +12,11 @@ use ostraca_persistence::aof::AofWriter;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-/// What a step asks of the AOF, at its place in the order.
+/// A request to the AOF. Commit applies it after every earlier write and before every later one.
 pub enum AofControl {
     /// Later writes go to `next`. The AOF so far, if there is one, is sent back.
     Switch { next: Option<AofWriter>, phase: AofPhase, previous: Sender<Option<AofWriter>> },
-
-    /// Is dropped once the AOF has every earlier write.
+    /// The sender is dropped once the AOF has every earlier write.
     Signal(Sender<()>),
 }
 
@@ -26,7 +25,7 @@ pub enum AofPhase {
     /// The manifest names the AOF, if there is one.
     #[default]
     Settled,
-    /// The AOF before is being closed, and then this one is named. Its writes wait for that.
+    /// The previous AOF is being closed. Replies wait until the manifest names this one.
     Switching,
     /// The AOF counts only once its base is committed, and promises nothing until then.
     Starting,
@@ -36,6 +35,7 @@ pub enum AofPhase {
 pub struct Aof {
     pub(super) writer: Option<AofWriter>,
     pub(super) phase: AofPhase,
+    /// The positions up to which writes are in the buffer, with the kernel, and on disk.
     pub(super) written: u64,
     pub(super) flushed: u64,
     pub(super) synced: u64,
@@ -71,14 +71,16 @@ impl Aof {
         self.written
     }
 
-    /// Has the writes so far synced soon.
+    /// Asks the `aof_fsync` thread to sync the writes so far, whatever `appendfsync` says.
     pub fn request_sync(&mut self, durability: &Durability) {
         self.awaited = self.written;
         durability.sync_wanted.notify_one();
     }
 
     pub fn end_round(&mut self) {
-        self.writer.as_mut().map(AofWriter::end_round);
+        if let Some(writer) = &mut self.writer {
+            writer.end_round();
+        }
     }
 
     pub fn apply(&mut self, durability: &Durability, control: AofControl) {
@@ -87,7 +89,8 @@ impl Aof {
                 self.end_round();
                 self.flush(durability);
                 _ = previous.send(std::mem::replace(&mut self.writer, next));
-                (self.phase, self.start) = (phase, self.written);
+                self.phase = phase;
+                self.start = self.written;
                 self.breakage = self.breakage.take().or(self.write_failure.take());
             }
             AofControl::Signal(sender) => drop(sender),
@@ -95,7 +98,8 @@ impl Aof {
         durability.sync_wanted.notify_one();
     }
 
-    /// Hands what is buffered to the system or to the fsync thread, and says what may be answered.
+    /// Hands the buffer to the kernel or to the `aof_fsync` thread. Returns the position up to
+    /// which replies may be sent.
     pub fn ack_position(&mut self, durability: &Durability) -> AckPosition {
         let syncs_first =
             self.policy(durability) == AppendFsync::Always && self.phase != AofPhase::Starting;
@@ -141,7 +145,7 @@ impl Aof {
         self.writer.as_ref().map(AofWriter::set)
     }
 
-    /// Whether the folder holds all that came before the AOF's next write, or will once synced.
+    /// Whether the AOF's files hold every write so far, or will once they are synced.
     pub(super) fn is_whole(&self) -> bool {
         self.writer.is_some() && self.phase == AofPhase::Settled && self.breakage.is_none()
     }
@@ -151,16 +155,17 @@ impl Aof {
         self.writer.is_some() && self.phase != AofPhase::Starting && self.synced >= position
     }
 
-    pub(super) fn break_down(&mut self, durability: &Durability, cause: &dyn std::fmt::Display) {
+    /// Records that a write may be lost. The server refuses writes until a rewrite succeeds.
+    pub(super) fn mark_broken(&mut self, durability: &Durability, cause: &dyn std::fmt::Display) {
         self.breakage = Some(cause.to_string().into());
         self.report(durability);
     }
 
-    /// Everything before this AOF is durable, and the manifest names it, or it is off.
+    /// Ends a switch: all earlier writes are durable, and the manifest names this AOF if it is on.
     pub(super) fn settle(&mut self, durability: &Durability) {
         if std::mem::take(&mut self.phase) != AofPhase::Settled {
-            (self.flushed, self.synced) =
-                (self.flushed.max(self.start), self.synced.max(self.start));
+            self.flushed = self.flushed.max(self.start);
+            self.synced = self.synced.max(self.start);
             if self.breakage.take().is_some() {
                 self.report(durability);
             }

@@ -38,9 +38,9 @@ pub fn run(durability: &Durability) {
                 match outcome {
                     Ok(()) if aof.breakage.is_some() => {}
                     Ok(()) => aof.synced = aof.synced.max(position),
-                    // An AOF that is starting owes nothing to the one before.
+                    // A new AOF with a base of its own does not depend on the one that failed.
                     Err(_) if aof.set() != set && aof.phase == AofPhase::Starting => {}
-                    Err(error) => aof.break_down(durability, &error),
+                    Err(error) => aof.mark_broken(durability, &error),
                 }
             }
             durability.release_replies();
@@ -54,9 +54,10 @@ pub fn run(durability: &Durability) {
     }
 }
 
-/// Syncs the files side by side, so that they share the file system's commit.
+/// Syncs the files in parallel, so that they share the file system's commit.
 pub fn sync(files: &AofFiles) -> Outcome {
     let mut dirty = files.dirty();
-    let (first, sync) = (dirty.next(), |shard| Ok(files.sync(shard)?));
+    let first = dirty.next();
+    let sync = |shard| Ok(files.sync(shard)?);
     in_parallel(dirty, sync, || first.map_or(Ok(()), sync))
 }

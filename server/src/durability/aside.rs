@@ -6,7 +6,7 @@ use super::rewrite::stop_aof;
 use super::{Outcome, load};
 use crate::durability::Durability;
 use crate::scripts::Functions;
-use ostraca_engine::ControlContext;
+use ostraca_engine::GlobalContext;
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_keyspace::{Database, databases};
 use ostraca_lua::RestorePolicy;
@@ -17,7 +17,7 @@ use std::sync::Mutex;
 pub struct Aside {
     shards: Vec<Mutex<Vec<Database>>>,
     libraries: Vec<Vec<u8>>,
-    /// The database in which the primary's stream goes on.
+    /// The database that the primary's stream has selected where the snapshot ends.
     pub stream_database: u32,
 }
 
@@ -33,13 +33,13 @@ impl Aside {
         outcome.map(|()| Self { shards, libraries, stream_database })
     }
 
-    /// Ends the AOF. The snapshotter begins another, with a new base, once it is free.
+    /// Stops the AOF before a swap. The snapshotter starts a new one as soon as it is idle.
     pub fn prepare(durability: &Durability) {
         stop_aof(durability);
     }
 
-    /// The step must hold everything, and no snapshot may be running.
-    pub fn swap_in(mut self, durability: &Durability, db: &mut ControlContext<'_, '_>) -> Outcome {
+    /// Replaces the server's data and functions. No snapshot may be running.
+    pub fn swap_in(mut self, durability: &Durability, db: &mut GlobalContext<'_, '_>) -> Outcome {
         db.caller.flags |= CallerFlags::REPLAY;
         Functions::restore(&durability.scripts, db, &self.libraries, RestorePolicy::Flush)
             .map_err(|error| format!("its functions do not load: {error}"))?;

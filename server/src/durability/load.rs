@@ -1,7 +1,8 @@
 //! Fills an empty server from files.
 //!
 //! Each RDB has a thread, which sorts its keys by shard into databases that no worker can see yet.
-//! So any worker count loads any set, and nothing is served from a file whose checksum is wrong.
+//! So the worker count may differ from the one that wrote the files, and nothing is served from a
+//! file whose checksum is wrong.
 
 use super::replay::Replay;
 use super::snapshot::STREAM_DATABASE;
@@ -23,9 +24,10 @@ use std::sync::Mutex;
 /// Keys are inserted this many at a time, so that their cache misses overlap.
 const BATCH: usize = 64;
 /// Progress is published after this many bytes.
-const PROGRESS_STEP: u64 = 1 << 20;
+const PROGRESS_BYTES: u64 = 1 << 20;
 
-/// Returns where ostraca's own AOF ended. `resumes_aof` says that an AOF is to go on from there.
+/// Loads `data`, and returns where ostraca's own AOF ended. `resumes_aof` says that the server
+/// will append to the AOF from there.
 pub fn data(durability: &Durability, data: Data, resumes_aof: bool) -> Outcome<Ending> {
     match data {
         Data::Own(saved) => own(durability, saved, resumes_aof),
@@ -47,11 +49,11 @@ fn own(
         .run(|out| Ok(aof.next_round(out).map_err(hint)?.then(|| aof.offset())))?;
     let ending = aof.ending();
     for name in &ending.emptied {
-        admit_torn(durability, name, 0)?;
+        check_truncation_allowed(durability, name, 0)?;
         log::warn!("{name} has been emptied, so the AOF is loaded only up to its first write");
     }
     for file in ending.torn() {
-        admit_torn(durability, &file.name, file.kept)?;
+        check_truncation_allowed(durability, &file.name, file.kept)?;
         log::warn!("Leaving out what follows byte {} of {}", file.kept, file.name);
     }
     end(durability);
@@ -66,14 +68,14 @@ fn import(durability: &Durability, Import { mut snapshot, is_aof, aofs }: Import
     Replay::new(durability, false)
         .run(|out| Ok(aof.next_commands(out)?.then(|| aof.offset() - start)))?;
     if let Some(file) = aof.torn() {
-        admit_torn(durability, &file.name, file.kept)?;
+        check_truncation_allowed(durability, &file.name, file.kept)?;
         log::warn!("Leaving out the unfinished command at byte {} of {}", file.kept, file.name);
     }
     end(durability);
     Ok(())
 }
 
-fn admit_torn(durability: &Durability, name: &str, kept: u64) -> Outcome {
+fn check_truncation_allowed(durability: &Durability, name: &str, kept: u64) -> Outcome {
     if durability.engine.state().config.aof_load_truncated {
         return Ok(());
     }
@@ -85,12 +87,13 @@ pub fn begin(durability: &Durability, total_bytes: u64) {
         Loading { started: clock::now(), total_bytes, ..Loading::default() };
 }
 
-/// Logs each tenth of a large load.
+/// Counts loaded bytes, and notes each tenth of a large load in the server log.
 pub fn advance(durability: &Durability, bytes: u64) {
     let loading = &mut durability.status().loading;
-    let (before, total) = (loading.loaded_bytes, loading.total_bytes);
+    let before = loading.loaded_bytes;
+    let total = loading.total_bytes;
     loading.loaded_bytes += bytes;
-    if total > 100 * PROGRESS_STEP && loading.loaded_bytes * 10 / total > before * 10 / total {
+    if total > 100 * PROGRESS_BYTES && loading.loaded_bytes * 10 / total > before * 10 / total {
         log::info!("Loading: {}%", loading.loaded_bytes * 100 / total);
     }
 }
@@ -131,6 +134,7 @@ pub struct Rest {
     pub stream_database: u32,
 }
 
+/// Reads one RDB: its keys into `shards`, and everything else into `rest`.
 pub fn read(
     durability: &Durability,
     input: &mut Input<'_>,
@@ -138,7 +142,8 @@ pub fn read(
     rest: &Mutex<Rest>,
     keeps_expired: bool,
 ) -> Outcome {
-    let (state, now) = (durability.engine.state(), clock::now());
+    let state = durability.engine.state();
+    let now = clock::now();
     let usage = UsageCodec::new(&state.config, now, &durability.engine.shared.memory.model);
     let mut batches: Vec<_> = shards.iter().map(|_| Batch::default()).collect();
     let (mut keys, mut expired_keys, mut published) = (0, 0, 0);
@@ -156,8 +161,11 @@ pub fn read(
                 expired_keys += 1;
             }
             Record::Key { key, content, attributes } => {
-                let (deadline, extension) = (attributes.deadline, attributes.extension);
-                let meta = Meta { deadline, extension, usage: usage.load(attributes.usage) };
+                let meta = Meta {
+                    deadline: attributes.deadline,
+                    extension: attributes.extension,
+                    usage: usage.load(attributes.usage),
+                };
                 let shard_id = durability.engine.sharding().shard_of(key);
                 batches[shard_id].push(attributes.database, key, content, meta);
                 if batches[shard_id].keys.len() == BATCH {
@@ -176,8 +184,9 @@ pub fn read(
             }
             Record::Auxiliary { .. } => {}
         }
-        if offset - published >= PROGRESS_STEP {
-            advance(durability, offset - std::mem::replace(&mut published, offset));
+        if offset - published >= PROGRESS_BYTES {
+            advance(durability, offset - published);
+            published = offset;
         }
         Ok(())
     })?;
@@ -203,7 +212,7 @@ struct Batch {
 struct Key {
     database: usize,
     hash: u64,
-    /// In the batch's bytes, where a string follows it up to `end`.
+    /// Where the name is in the batch's bytes. A string value follows it, up to `end`.
     name: Range<usize>,
     end: usize,
     object: Option<Value>,
@@ -239,7 +248,8 @@ impl Batch {
         }
         for Key { database, hash, name, end, object, meta } in self.keys.drain(..) {
             let Database { table, field_deadlines, .. } = &mut databases[database];
-            let (string, key) = (&self.bytes[name.end..end], &self.bytes[name]);
+            let string = &self.bytes[name.end..end];
+            let key = &self.bytes[name];
             if table.find(hash, key).is_some() {
                 return Err(Fault::Unsupported(format!("the key {} is there twice", quote(key))));
             }

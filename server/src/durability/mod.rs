@@ -2,19 +2,22 @@
 //!
 //! ```text
 //! shards ──pieces──▶ a thread for each file ──▶ snapshot or AOF base ─┐
-//! commit ──frames──▶ AOF ◀── aof_fsync                            ├──▶ manifest
-//! commands and the clock ──jobs──▶ snapshotter ───────────────────────┘
+//! commit ──frames──▶ AOF ◀── aof_fsync                                ├──▶ manifest
+//! commands and cron ──jobs──▶ snapshotter ────────────────────────────┘
 //! ```
 //!
-//! Invariant: one snapshot runs at a time, claimed in [`Status`]. The snapshotter waits for shards,
-//! so it never does so with a lock that a step may want, nor without that claim: a snapshot that a
-//! command began could hold a shard up until the snapshotter writes it.
+//! Invariant: one snapshot runs at a time, claimed in [`Status`]. The snapshotter waits for shards
+//! only while it has that claim and holds no lock that an op may want. Otherwise it could deadlock:
+//! a snapshot that a command began can stall a shard until the snapshotter writes it.
 
 use crate::scripts::Scripts;
+use files::Files;
 use ostraca_engine::{Engine, GlobalContext};
 use ostraca_keyspace::client::{CallerFlags, Client};
 use ostraca_runtime::threads::Signal;
 use ostraca_runtime::{lock, threads};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 mod aof;
 mod aof_fsync;
@@ -31,19 +34,14 @@ mod status;
 
 pub use aof::{Aof, AofControl};
 pub use aside::Aside;
+pub use files::open_disk;
 pub use recovery::Reload;
 pub use saving::{before_exit, begin_save, save_after_flush};
 pub use snapshot::{Source, function_libraries, style_of};
 pub use snapshotter::{Job, start};
 pub use status::{Purpose, Status, info};
 
-pub use files::open_disk;
-
-use files::Files;
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
-
-/// Why something failed, in words for the server's log.
+/// Why something failed, in words for the server log.
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 pub struct Durability {
@@ -54,14 +52,15 @@ pub struct Durability {
     /// Set when loading begins.
     files: Mutex<Option<Files>>,
     aof: Mutex<Aof>,
-    /// The aof_fsync thread has work.
+    /// Wakes the `aof_fsync` thread.
     sync_wanted: Signal,
     /// Held while an AOF's files are being synced.
     syncing: Mutex<()>,
     status: Mutex<Status>,
     jobs: Sender<Job>,
-    unstarted: Mutex<Option<Receiver<Job>>>,
-    /// Stands for the source of replayed commands. It has no connection.
+    /// The other end of `jobs`, until the snapshotter takes it.
+    job_queue: Mutex<Option<Receiver<Job>>>,
+    /// The client that runs the AOF's commands during a load. It has no connection.
     replayer: Arc<Client>,
 }
 
@@ -79,7 +78,7 @@ impl Durability {
             syncing: Mutex::default(),
             status: Mutex::default(),
             jobs,
-            unstarted: Mutex::new(Some(queue)),
+            job_queue: Mutex::new(Some(queue)),
             replayer: Arc::new(Client::internal(CallerFlags::REPLAY)),
         })
     }
@@ -89,7 +88,7 @@ impl Durability {
         self.after_sync.get_or_init(|| Box::new(report));
     }
 
-    /// Sends the replies that waited for the AOF, which has got further or has failed.
+    /// Sends the replies that waited for the AOF. Call it when the AOF has advanced or failed.
     fn release_replies(&self) {
         self.engine.release_replies(|| self.aof().ack_position(self));
         if let Some(report) = self.after_sync.get() {
@@ -108,7 +107,7 @@ impl Durability {
         self.engine.run_global(move |db| work(&this, db));
     }
 
-    /// The same, and waits for the result. A worker that called this would hang.
+    /// Like [`Self::run_global`], but waits for the result. A worker that called this would hang.
     fn run_global_and_wait<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self, &mut GlobalContext<'_, '_>) -> T + Send + 'static,

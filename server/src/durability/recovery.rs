@@ -1,7 +1,7 @@
 //! Loads the chosen data at start, and again for DEBUG RELOAD.
 //!
-//! Invariant: only a failure to read ends the process. If the folder cannot be written, the server
-//! serves reads, and refuses writes for as long as the AOF cannot take them.
+//! Invariant: only a failure to read ends the process. If the folder cannot be written, the
+//! server serves reads, and refuses writes for as long as the AOF cannot take them.
 
 use super::aof::AofPhase;
 use super::files::Files;
@@ -49,7 +49,7 @@ pub fn recover(durability: &Durability) -> Outcome {
     }
     if config.appendonly {
         if let Err(error) = start_aof(durability, origin) {
-            durability.aof().break_down(durability, &error);
+            durability.aof().mark_broken(durability, &error);
         }
         // The files of version 1 were also the last snapshot.
         durability.status().is_save_scheduled =
@@ -86,11 +86,9 @@ fn start_aof(durability: &Durability, origin: Origin) -> Outcome {
     }
     let writer = durability
         .with_files(|files| files.data.resume_aof(durability.engine.sharding().shards()))?;
-    receive(
-        &durability
-            .engine
-            .run_global_and_wait(|db| switch_aof(db, Some(writer), AofPhase::Settled)),
-    );
+    let switched =
+        durability.engine.run_global_and_wait(|db| switch_aof(db, Some(writer), AofPhase::Settled));
+    receive(&switched);
     Ok(())
 }
 
@@ -101,7 +99,8 @@ fn finish_loading(durability: &Durability) {
     });
 }
 
-/// `loading` is set already, so only the snapshotter starts snapshots.
+/// Runs DEBUG RELOAD or DEBUG LOADAOF. The caller has set `loading`, so no command can start a
+/// snapshot meanwhile.
 pub fn reload(durability: &Durability, kind: Reload) -> Outcome {
     let outcome = try_reload(durability, kind);
     if let Err(error) = &outcome {
@@ -137,18 +136,18 @@ fn try_reload(durability: &Durability, kind: Reload) -> Outcome {
         // The AOF will not match the data. The snapshotter begins another.
         stop_aof(durability);
     }
-    let was_recording = durability.run_global_and_wait(|durability, db| {
-        let was_recording = db.state().aof_enabled;
+    let was_aof_enabled = durability.run_global_and_wait(|durability, db| {
+        let was_aof_enabled = db.state().aof_enabled;
         db.change_state(|state| state.aof_enabled = false);
         databases::flush(db, None);
         Functions::flush(&durability.scripts, db, true);
-        was_recording
+        was_aof_enabled
     });
-    if let Err(error) = load::data(durability, data, was_recording) {
+    if let Err(error) = load::data(durability, data, was_aof_enabled) {
         cannot_load(&*error);
     }
-    durability
-        .engine
-        .run_global_and_wait(move |db| db.change_state(|state| state.aof_enabled = was_recording));
+    durability.engine.run_global_and_wait(move |db| {
+        db.change_state(|state| state.aof_enabled = was_aof_enabled)
+    });
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Runs logged commands through the engine, with expiry off.
+//! Runs the AOF's commands through the engine, with expiry off.
 //!
 //! As in Redis, a command that is unknown stops the load, and one that fails is only reported.
 
@@ -39,7 +39,8 @@ impl<'s> Replay<'s> {
             if bytes.len() >= BATCH_BYTES {
                 self.submit(std::mem::take(&mut bytes))?;
                 self.wait(BATCHES_AHEAD)?;
-                load::advance(self.durability, offset - std::mem::replace(&mut published, offset));
+                load::advance(self.durability, offset - published);
+                published = offset;
             }
         }
         self.submit(bytes)?;
@@ -48,15 +49,19 @@ impl<'s> Replay<'s> {
 
     fn submit(&mut self, bytes: Vec<u8>) -> Outcome {
         const LIMITS: Limits = Limits { max_bulk: u32::MAX as usize, authenticated: true };
-        let (durability, mut words, mut at) = (self.durability, Vec::new(), 0);
+        let durability = self.durability;
         if u32::try_from(bytes.len()).is_err() {
-            return Err("the log has a transaction of 4 GiB or more".into());
+            return Err("the AOF has a transaction of 4 GiB or more".into());
         }
-        let (mut steps, databases) = (Vec::new(), durability.engine.state().config.databases);
-        let mut first = 0;
-        while let Parsed::Array { end } = parse(&bytes, at, LIMITS, &mut words)? {
-            let (spans, args) = (first..words.len(), Args::new(&bytes, &words[first..]));
-            (at, first) = (end, spans.end);
+        let databases = durability.engine.state().config.databases;
+        let mut words = Vec::new();
+        let mut writes = Vec::new();
+        let mut at = 0;
+        loop {
+            let first = words.len();
+            let Parsed::Array { end } = parse(&bytes, at, LIMITS, &mut words)? else { break };
+            at = end;
+            let args = Args::new(&bytes, &words[first..]);
             if args.len() == 2 && args[0].eq_ignore_ascii_case(b"select") {
                 let number =
                     parse_i64(&args[1]).filter(|number| (0..databases as i64).contains(number));
@@ -81,23 +86,22 @@ impl<'s> Replay<'s> {
                         .into());
                     }
                 };
-                // Redis 5 and 6 log their cache of scripts, for EVALSHA. A read would change nothing.
+                // Reads are skipped. Redis 5 and 6 also write SCRIPT LOAD to the AOF, for EVALSHA.
                 if command.is(Flag::Write)
                     || command.is(Flag::MayReplicate)
                     || args[0].eq_ignore_ascii_case(b"script")
                 {
-                    steps.push((command, self.database, spans));
+                    writes.push((command, self.database, first..words.len()));
                 }
             }
         }
-        let (mut recording, (failures, receiver)) =
-            (ReplayBatch::new(&durability.engine, bytes, words), channel());
-        for (command, database, spans) in steps {
-            recording.add(&durability.engine, command, database, spans);
+        let mut batch = ReplayBatch::new(&durability.engine, bytes, words);
+        for (command, database, spans) in writes {
+            batch.add(&durability.engine, command, database, spans);
         }
+        let (failures, receiver) = channel();
         let fail = move |_: &Context<'_>, failure| _ = failures.send(failure);
-        let tasks =
-            Arc::new(recording).tasks(&durability.engine, &durability.replayer, |_| true, fail);
+        let tasks = Arc::new(batch).tasks(&durability.engine, &durability.replayer, |_| true, fail);
         durability.engine.mail.send(0, Mail::Tasks(tasks));
         self.running.push_back(receiver);
         Ok(())

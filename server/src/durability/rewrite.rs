@@ -1,7 +1,7 @@
 //! Starts, rewrites and stops the AOF.
 //!
-//! Invariant: a failure at any point leaves the AOF as loadable as it was. The moment of a rewrite
-//! cannot be observed, so the snapshotter picks one when the files are ready.
+//! Invariant: a failure at any point leaves the AOF as loadable as it was. No client can observe
+//! the moment that a rewrite captures, so the snapshotter picks it once the files are ready.
 
 use super::aof::{AofControl, AofPhase};
 use super::saving::{Capture, write_shard};
@@ -15,7 +15,7 @@ use ostraca_runtime::lock;
 use ostraca_runtime::threads::receive;
 use std::sync::mpsc::{Receiver, channel};
 
-/// Runs the rewrite that has been claimed, and gives the claim up.
+/// Runs the rewrite that has been claimed, and releases the claim.
 pub fn rewrite(durability: &Durability) -> Outcome {
     let outcome = write_and_commit(durability);
     durability.aof().is_sync_suspended = false;
@@ -61,7 +61,7 @@ fn write_and_commit(durability: &Durability) -> Outcome {
     Ok(())
 }
 
-/// Removes the files that nothing needs, and notes the size of the AOF's.
+/// Removes the files that nothing needs, and records the AOF's size for INFO and auto-rewrite.
 pub fn tidy(durability: &Durability) {
     let (set, open_size) = {
         let aof = durability.aof();
@@ -76,7 +76,7 @@ pub fn tidy(durability: &Durability) {
     durability.status().note_files(base, aofs.saturating_sub(open_size), count);
 }
 
-/// Sends later writes to `next`. The step must hold everything.
+/// Sends later writes to `next`. The previous AOF arrives on the returned channel at commit.
 pub fn switch_aof(
     db: &mut GlobalContext<'_, '_>,
     next: Option<AofWriter>,
@@ -95,7 +95,7 @@ fn close_aof(
     previous: &Receiver<Option<AofWriter>>,
     next: Option<FileSet>,
 ) {
-    let Some(writer) = receive(previous).expect("every round retires") else { return };
+    let Some(writer) = receive(previous).expect("every round commits") else { return };
     let turn = lock(&durability.syncing);
     let synced = aof_fsync::sync(writer.files());
     drop(turn);
@@ -105,11 +105,11 @@ fn close_aof(
     });
     match listed {
         Ok(()) => settle(durability),
-        Err(error) => durability.aof().break_down(durability, &error),
+        Err(error) => durability.aof().mark_broken(durability, &error),
     }
 }
 
-/// Applies `no-appendfsync-on-rewrite`. Replies that waited for an fsync then need not.
+/// Applies `no-appendfsync-on-rewrite`. That releases the replies which wait for an fsync.
 pub fn suspend_fsync(durability: &Durability) {
     if durability.engine.state().config.no_appendfsync_on_rewrite {
         durability.aof().is_sync_suspended = true;
@@ -122,7 +122,7 @@ fn settle(durability: &Durability) {
     durability.release_replies();
 }
 
-/// Whether there is an AOF to stop. One that could not be opened counts: it has writes refused.
+/// Whether there is an AOF to stop. One that failed to open counts, since it blocks writes.
 pub fn is_aof_active(durability: &Durability) -> bool {
     let aof = durability.aof();
     aof.writer.is_some() || aof.breakage.is_some()
@@ -156,7 +156,8 @@ pub fn mark_aof_off(durability: &Durability) {
     }
 }
 
-/// So that a Redis that runs beside this server is not taken for a restore at the next start.
+/// Records the state of Redis's own AOF. Otherwise the next start would take the writes of a Redis
+/// that shares the folder for a restored backup.
 pub fn note_redis_aof(durability: &Durability) {
     if durability.aof().is_whole()
         && let Err(error) = durability.with_files(|files| files.data.note_redis_aof())
@@ -174,7 +175,11 @@ pub fn sync_aof(durability: &Durability) -> Outcome {
         return Ok(());
     };
     drop(aof);
-    aof_fsync::sync(&files).inspect_err(|error| durability.aof().break_down(durability, error))
+    let outcome = aof_fsync::sync(&files);
+    if let Err(error) = &outcome {
+        durability.aof().mark_broken(durability, error);
+    }
+    outcome
 }
 
 /// Waits for the writes that are under way to reach the AOF, and syncs it.

@@ -44,7 +44,7 @@ impl Capture {
     }
 }
 
-/// For a command that holds everything, and has claimed the snapshot.
+/// Captures the data now, and has the snapshotter write it. The caller has claimed the snapshot.
 pub fn begin_save(
     durability: &Durability,
     db: &mut GlobalContext<'_, '_>,
@@ -54,7 +54,7 @@ pub fn begin_save(
     durability.send(Job::Save { capture, waiting });
 }
 
-/// Takes the snapshot that has been claimed, and gives the claim up.
+/// Takes the snapshot that has been claimed, and releases the claim.
 pub fn save(durability: &Durability, capture: Option<Capture>) -> Outcome {
     let mut capture = capture.unwrap_or_else(|| {
         durability.run_global_and_wait(|durability, db| Capture::begin(durability, db))
@@ -106,7 +106,7 @@ fn write_and_commit(durability: &Durability, capture: &mut Capture) -> Outcome {
     in_parallel(capture.sources.drain(..).zip(shard_files), write, || Ok(()))?;
     let merged = merge.run(versions.iter().map(NeededVersion::get).fold(0, u16::max))?;
     if capture.aof == AofState::On {
-        // A restart loads the AOF, so it must not be behind. A failure has writes refused.
+        // A restart loads the AOF, so it must not be behind. If the sync fails, writes stop.
         _ = sync_committed(durability);
     }
     durability.with_files(|files| {
@@ -139,7 +139,7 @@ fn commit(
     Ok(())
 }
 
-/// Saves the data shards that the step holds, in `file_count` files, while nothing else runs.
+/// Saves the data in `file_count` files, while nothing else runs. `db` must hold every data shard.
 fn save_held(
     durability: &Durability,
     db: &mut Keyspace<'_>,
@@ -147,7 +147,8 @@ fn save_held(
     file_count: usize,
     aof: AofState,
 ) -> Outcome {
-    let (durability, style, changes) = (durability, style_of(db), total_changes(db));
+    let style = style_of(db);
+    let changes = total_changes(db);
     // FLUSHALL does not hold the control shard.
     let libraries = durability.scripts.functions.sources();
     let version = NeededVersion::new(&libraries);
@@ -164,8 +165,8 @@ fn save_held(
     commit(durability, files, merge.run(version.get())?, aof, changes)
 }
 
-/// Saves before FLUSHALL is answered. As in Redis, a failure does not fail the command. The step
-/// holds every data shard.
+/// Saves before FLUSHALL is answered. As in Redis, a failure does not fail the command. `db` holds
+/// every data shard, but not the control shard.
 pub fn save_after_flush(durability: &Durability, db: &mut Keyspace<'_>) {
     let mut guard = lock(&durability.files);
     // A server that only runs commands for a tool or a test has no files.
@@ -182,10 +183,10 @@ pub fn save_after_flush(durability: &Durability, db: &mut Keyspace<'_>) {
     }
 }
 
-/// Saves what a shutdown must. Returns whether the process may exit. The step holds everything.
+/// Saves what a shutdown must. Returns whether the process may exit.
 pub fn before_exit(
     durability: &Durability,
-    db: &mut Keyspace<'_>,
+    db: &mut GlobalContext<'_, '_>,
     options: ShutdownOptions,
 ) -> bool {
     let appendonly = db.config().appendonly;
@@ -220,8 +221,10 @@ pub fn before_exit(
     let mut guard = lock(&durability.files);
     let files = guard.as_mut().expect("loading is over");
     if needs_snapshot {
-        // Whatever AOF lies there from before must not win over the snapshot at the next start.
-        _ = files.for_rewrite(db.config()).map(|data| data.begin_rewrite().is_ok());
+        // An older AOF in the folder must not win over this snapshot at the next start.
+        if let Ok(data) = files.for_rewrite(db.config()) {
+            _ = data.begin_rewrite();
+        }
     }
     let outcome = save_held(durability, db, files, durability.engine.sharding().shards(), aof);
     // After a failure the server goes on, and a running save still needs its files.

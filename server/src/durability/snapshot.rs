@@ -18,30 +18,31 @@ use std::io::{self, Write};
 use std::sync::mpsc::{Receiver, sync_channel};
 
 pub const STREAM_DATABASE: &str = "repl-stream-db";
-/// So that a shard fills one piece while the writer has another.
+/// Two slices are requested ahead, so a shard fills one piece while the writer has the other.
 const SLICES_AHEAD: usize = 2;
 /// With this many of a shard's pieces unwritten, a write to an unsaved key waits for the disk.
-const BACKLOG: usize = 32;
+const MAX_UNWRITTEN_PIECES: usize = 32;
 
 pub fn style_of(db: &Keyspace<'_>) -> Style {
     Style::new(db.config(), db.usage_codec())
 }
 
-/// The keys of some shards, as they were at one place in the order. It must be drained, by
+/// The keys of some shards, as they were at one position in the order. It must be drained, by
 /// [`Source::write`] or [`Source::discard`], before another snapshot begins.
 pub struct Source {
     pub version: NeededVersion,
     shard_ids: ShardSet,
     pieces: Receiver<Piece>,
     style: Style,
-    /// Those of the whole server, in the source that has the first shard.
+    /// The server's function libraries. Only the source with the first shard has them.
     libraries: Vec<Vec<u8>>,
-    /// The database in which a replica's stream goes on. Commit says, so it comes last.
+    /// The database that the replication stream has selected. Only commit knows it, so it is
+    /// written last.
     stream_database: Option<Receiver<u32>>,
 }
 
 impl Source {
-    /// Begins a snapshot of the shards in `shard_ids`. The step must hold everything.
+    /// Begins a snapshot of the shards in `shard_ids`.
     pub fn begin(db: &mut GlobalContext<'_, '_>, shard_ids: ShardSet) -> Self {
         Self::begin_in(db, shard_ids, style_of(db))
     }
@@ -58,7 +59,7 @@ impl Source {
     }
 
     fn begin_in(db: &mut GlobalContext<'_, '_>, shard_ids: ShardSet, style: Style) -> Self {
-        let (writer, pieces) = sync_channel(BACKLOG * shard_ids.len());
+        let (writer, pieces) = sync_channel(MAX_UNWRITTEN_PIECES * shard_ids.len());
         let libraries = if shard_ids.contains(0) { function_libraries(db) } else { Vec::new() };
         let version = NeededVersion::new(&libraries);
         for shard in db.shards_mut().filter(|shard| shard_ids.contains(shard.id)) {
@@ -67,8 +68,8 @@ impl Source {
         Self { version, shard_ids, pieces, style, libraries, stream_database: None }
     }
 
-    /// Writes one whole RDB. Not for a worker to call. A key that its replica cannot hold is an error
-    /// of the kind `Unsupported`.
+    /// Writes one whole RDB. A worker that called this would hang. A key that the replica cannot
+    /// hold is an error of the kind `Unsupported`.
     pub fn write<W: Write>(
         mut self,
         durability: &Durability,
@@ -108,7 +109,11 @@ impl Source {
                 db.home().snapshot_slice(&engine.shared.lazyfree);
             })
         };
-        (0..SLICES_AHEAD).for_each(|_| self.shard_ids.iter().for_each(ask));
+        for _ in 0..SLICES_AHEAD {
+            for shard_id in self.shard_ids.iter() {
+                ask(shard_id);
+            }
+        }
         while let Some(piece) = receive(&self.pieces) {
             if let Some(shard_id) = piece.unfinished {
                 ask(shard_id);
@@ -139,7 +144,9 @@ fn start_file<W: Write>(
     let mut writer = Writer::for_target(style.target(), sink, version, style.compress)?;
     writer.auxiliary("ostraca-ver", VERSION.as_bytes())?;
     writer.auxiliary("ctime", clock::since_epoch().as_secs().to_string().as_bytes())?;
-    libraries.iter().try_for_each(|source| writer.function_library(source))?;
+    for source in libraries {
+        writer.function_library(source)?;
+    }
     Ok(writer)
 }
 

@@ -1,4 +1,4 @@
-//! The thread that loads the data, and then runs every snapshot and rewrite: asked for, or due.
+//! The thread that loads the data, and then runs every snapshot and AOF rewrite.
 
 use super::aof_fsync;
 use super::recovery::{Reload, cannot_load, recover, reload};
@@ -13,7 +13,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 const PERIOD: Duration = Duration::from_millis(100);
-/// For checks that cost more: counting changes takes every shard, and Redis's files are read.
+/// The period of the costly checks: one holds every shard, and the other reads Redis's files.
 const SLOW_PERIOD: Duration = Duration::from_secs(1);
 /// Connections wait this long for a load to end before they are told LOADING.
 const QUIET_LOADING: Duration = Duration::from_millis(300);
@@ -42,7 +42,7 @@ pub fn start(durability: &Durability) -> Result<(), String> {
             cannot_load(&*error);
         }
         drop(loaded);
-        let jobs = lock(&durability.unstarted).take().expect("there is one snapshotter");
+        let jobs = lock(&durability.job_queue).take().expect("there is one snapshotter");
         run(durability, &jobs);
     };
     threads::spawn("aof-fsync", move || aof_fsync::run(&for_fsync))
@@ -129,8 +129,9 @@ fn check_save_rules(durability: &Durability) {
         status.changes_to_save(&state.config).is_some() && status.may_retry(Purpose::Save);
     drop(status);
     if may_be_due {
-        // Not waited for: a BGSAVE that began just now could hold a shard up until it is written.
-        let (engine, durability) = (&durability.engine, durability.share());
+        // Waiting for this could deadlock: a new BGSAVE can stall a shard until this thread writes.
+        let engine = &durability.engine;
+        let durability = durability.share();
         engine.run(engine.sharding().data(), move |db| {
             let mut status = durability.status();
             let is_due = status

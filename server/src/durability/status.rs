@@ -1,14 +1,15 @@
-//! What is running, what is due, and what INFO says of it.
+//! Which snapshot is running, which is due, and INFO's section on persistence.
 
 use crate::durability::Durability;
 use ostraca_config::Config;
+use ostraca_engine::GlobalContext;
 use ostraca_keyspace::Keyspace;
 use ostraca_persistence::Published;
 use ostraca_runtime::{Instant, clock};
 use std::fmt::Display;
 use std::time::Duration;
 
-/// After a failure, nothing starts unasked for this long.
+/// After a failure, no automatic save or rewrite starts for this long.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 /// Each start adds an AOF. With more than this, a rewrite is due whatever their size.
 const MAX_AOFS: usize = 8;
@@ -49,7 +50,7 @@ pub struct Status {
     /// Unix seconds.
     pub last_save: i64,
     pub(super) saved_changes: u64,
-    /// Where `save` rules count from, in Unix seconds. It also moves when `dbfilename` is left alone.
+    /// The Unix second that `save` rules count from. It moves even if `dbfilename` is left alone.
     last_snapshot: i64,
     /// The last save left `dbfilename` alone, because someone else had changed it.
     is_rdb_foreign: bool,
@@ -137,7 +138,9 @@ impl Status {
     }
 
     pub(super) fn note_files(&mut self, base_size: u64, closed_aofs_size: u64, aofs: usize) {
-        (self.base_size, self.closed_aofs_size, self.aofs) = (base_size, closed_aofs_size, aofs);
+        self.base_size = base_size;
+        self.closed_aofs_size = closed_aofs_size;
+        self.aofs = aofs;
     }
 
     pub(super) fn may_retry(&self, purpose: Purpose) -> bool {
@@ -146,8 +149,8 @@ impl Status {
     }
 
     pub(super) fn has_outgrown(&self, config: &Config, aof_size: u64) -> bool {
-        let (aofs, percentage) =
-            (self.closed_aofs_size + aof_size, config.auto_aof_rewrite_percentage);
+        let aofs = self.closed_aofs_size + aof_size;
+        let percentage = config.auto_aof_rewrite_percentage;
         let is_large = self.base_size + aofs > config.auto_aof_rewrite_min_size
             && aofs * 100 / self.base_size.max(1) >= percentage;
         percentage > 0 && (is_large || self.aofs > MAX_AOFS)
@@ -161,13 +164,17 @@ impl Status {
     }
 }
 
-/// The step must hold every shard.
+/// Counts the changes in the shards that `db` holds.
 pub fn total_changes(db: &Keyspace<'_>) -> u64 {
     db.shards().map(|shard| shard.changes).sum()
 }
 
-/// Writes the fields of INFO's section. The step must hold every shard.
-pub fn info(durability: &Durability, db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
+/// Writes the fields of INFO's section on persistence.
+pub fn info(
+    durability: &Durability,
+    db: &GlobalContext<'_, '_>,
+    mut field: impl FnMut(&str, &dyn Display),
+) {
     let state = db.state();
     let (is_aof_whole, aof_size, buffered) = {
         let aof = durability.aof();
@@ -179,7 +186,8 @@ pub fn info(durability: &Durability, db: &Keyspace<'_>, mut field: impl FnMut(&s
         |duration: Option<Duration>| duration.map_or(-1, |duration| duration.as_secs() as i64);
     let running_for =
         |purpose| status.running.filter(|it| it.0 == purpose).map(|it| it.1.elapsed());
-    let (saving, rewriting) = (running_for(Purpose::BackgroundSave), running_for(Purpose::Rewrite));
+    let saving = running_for(Purpose::BackgroundSave);
+    let rewriting = running_for(Purpose::Rewrite);
     let health = |has_failed: bool| if has_failed { "err" } else { "ok" };
     let is_aof_pending = state.config.appendonly && !is_aof_whole && status.running.is_none();
 
