@@ -1,22 +1,23 @@
 //! The server's services, joined to the engine.
 //!
-//! Only admin commands and the main thread see a whole [`Server`]. Each service holds the few others
-//! that it needs.
+//! Only admin commands and the main thread see a whole [`Server`]. Each service holds the few
+//! others that it needs.
 
 use crate::durability::{AofControl, Durability};
 use crate::net::Acceptor;
-use crate::pubsub::{PubSub, PubSubOp, PushContext};
+use crate::pubsub::{PubSub, PushContext};
 use crate::repl::{Replication, StreamContext, StreamOp};
 use crate::scripts::Scripts;
 use crate::shutdown;
 use crate::waits::{AckWait, Waits};
-use ostraca_commands::{Registered, Routing, ShardScope};
+use ostraca_commands::{Registered, Routing, ShardScope, Unset, Verb};
 use ostraca_engine::{
     AckPosition, Context, ControlContext, Engine, GlobalContext, Host, MemcachedRequest,
     OrderedEffect, Outbox, ScriptFlags, Sink, Translation,
 };
 use ostraca_keyspace::{Call, CommandError, Effect, Outcome};
 use ostraca_protocol::{Args, Reply};
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -43,7 +44,7 @@ pub struct Process {
 /// The commands that the server adds to the engine's.
 #[derive(Clone, Copy)]
 pub struct Handlers {
-    /// By the number that the engine knows each by.
+    /// The handlers, indexed by the number that the engine passes to [`Host::call`].
     pub admin: &'static [Run],
     pub memcached: fn(MemcachedRequest<'_>) -> Translation,
 }
@@ -78,12 +79,12 @@ impl Run {
             Self::Shards(_) => Routing::Held(ShardScope::Shards),
             Self::Control(_) => Routing::Held(ShardScope::KeysAndControl),
             Self::Global(_) => Routing::Held(ShardScope::Everything),
-            Self::Reset(_) => Routing::Transaction(ostraca_commands::Verb::Reset),
+            Self::Reset(_) => Routing::Transaction(Verb::Reset),
         }
     }
 }
 
-impl ostraca_commands::Unset for Run {
+impl Unset for Run {
     const UNSET: Self = Self::Keys(|_, _, _, _| Err(CommandError::Arity));
 }
 
@@ -133,12 +134,16 @@ impl Host for Server {
 }
 
 impl Sink for Server {
+    /// Hands each effect of a round to the service that it is for, in order. The locks are taken
+    /// once per round.
     fn commit(&self, effects: Vec<OrderedEffect<'_>>, outbox: &mut Outbox) -> Option<u64> {
-        let (mut router, mut aof, mut primary) =
-            (self.pubsub.router(), self.durability.aof(), self.replication.primary());
-        let (last_op, mut position, mut waits) =
-            (effects.last().map_or(0, |it| it.op), None, Vec::new());
         let replication = &*self.replication;
+        let mut router = self.pubsub.router();
+        let mut aof = self.durability.aof();
+        let mut primary = replication.primary();
+        let last_op = effects.last().map_or(0, |it| it.op);
+        let mut position = None;
+        let mut waits = Vec::new();
         for OrderedEffect { effect, bytes, op, request } in effects {
             match effect {
                 Effect::Write { shard_id, targets, db, command } => {
@@ -150,22 +155,18 @@ impl Sink for Server {
                     }
                 }
                 Effect::Relay { db, command } => primary.push(op, db, &bytes[command]),
-                Effect::Control(control) if !control.is::<PubSubOp>() => {
+                Effect::Control(control) if control.is::<AofControl>() => {
+                    aof.apply(&self.durability, unbox(control));
+                }
+                Effect::Control(control) if control.is::<StreamOp>() => {
                     let stream = &mut StreamContext { replication, outbox, op };
-                    match control.downcast::<AofControl>() {
-                        Ok(control) => aof.apply(&self.durability, *control),
-                        Err(other) => {
-                            primary.flush(stream);
-                            match other.downcast::<StreamOp>() {
-                                Ok(run) => run(&mut primary, stream),
-                                Err(other) => {
-                                    waits.extend(other.downcast::<AckWait>().map(|wait| {
-                                        self.waits.place(*wait, &mut aof, &mut primary, stream)
-                                    }))
-                                }
-                            }
-                        }
-                    }
+                    primary.flush(stream);
+                    unbox::<StreamOp>(control)(&mut primary, stream);
+                }
+                Effect::Control(control) if control.is::<AckWait>() => {
+                    let stream = &mut StreamContext { replication, outbox, op };
+                    primary.flush(stream);
+                    waits.push(self.waits.place(unbox(control), &mut aof, &mut primary, stream));
                 }
                 push => router.apply(
                     push,
@@ -186,4 +187,9 @@ impl Sink for Server {
     fn ack_position(&self) -> AckPosition {
         self.durability.aof().ack_position(&self.durability)
     }
+}
+
+/// Takes the payload out of an [`Effect::Control`] whose type the caller has checked.
+fn unbox<T: Any>(control: Box<dyn Any + Send>) -> T {
+    *control.downcast().expect("the caller checked the type")
 }

@@ -82,13 +82,15 @@ fn remove_strings(db: &mut Keyspace) {
                 .collect()
         })
         .collect();
-    strings.iter().flat_map(|keys| keys.iter()).for_each(|key| items::remove(db, key));
+    for key in strings.iter().flat_map(|keys| keys.iter()) {
+        items::remove(db, key);
+    }
     notes::end_all(db);
 }
 
 /// The figures are those of the whole server, both ports together.
 pub fn stats(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
-    let (server, config) = (server, db.config());
+    let config = db.config();
     let calls = |name: &str| {
         let id = server.engine.commands.find(name.as_bytes()).map(|command| command.id);
         id.map_or(0, |id| {
@@ -139,9 +141,9 @@ pub fn stats(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -
             return Ok(());
         }
     };
-    figures
-        .iter()
-        .for_each(|(name, value)| reply.raw(format!("STAT {name} {value}\r\n").as_bytes()));
+    for (name, value) in figures {
+        reply.raw(format!("STAT {name} {value}\r\n").as_bytes());
+    }
     reply.raw(b"END\r\n");
     Ok(())
 }

@@ -4,6 +4,7 @@ use super::items::write_number;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ostraca_commands::prelude::*;
 use ostraca_protocol::memcached::{BAD_FORMAT, number};
+use std::str::FromStr;
 
 const MAX_OPAQUE: usize = 32;
 const BAD_TOKEN: &str = "CLIENT_ERROR bad token in command line format\r\n";
@@ -66,7 +67,7 @@ impl<'a> Flags<'a> {
         self.token(letter).is_some()
     }
 
-    pub fn number<T: std::str::FromStr>(self, letter: u8) -> Option<T> {
+    pub fn number<T: FromStr>(self, letter: u8) -> Option<T> {
         self.token(letter).and_then(number)
     }
 
@@ -85,13 +86,19 @@ impl<'a> Flags<'a> {
                     reply.raw(format!(" k{} b", BASE64_STANDARD.encode(key)).as_bytes())
                 }
                 b'k' => reply.raw(&[b" k", key].concat()),
-                b'c' => facts.version.into_iter().for_each(|it| write_number(reply, " c", it)),
-                b'f' => facts.client_flags.into_iter().for_each(|it| write_number(reply, " f", it)),
-                b'l' => facts.idle_seconds.into_iter().for_each(|it| write_number(reply, " l", it)),
-                b's' => facts.size.into_iter().for_each(|it| write_number(reply, " s", it)),
-                b't' => facts.seconds_left.into_iter().for_each(|it| write_number(reply, " t", it)),
+                b'c' => write_known(reply, " c", facts.version),
+                b'f' => write_known(reply, " f", facts.client_flags),
+                b'l' => write_known(reply, " l", facts.idle_seconds),
+                b's' => write_known(reply, " s", facts.size),
+                b't' => write_known(reply, " t", facts.seconds_left),
                 _ => {}
             }
         }
+    }
+}
+
+fn write_known(reply: &mut Reply, prefix: &str, number: Option<impl itoa::Integer>) {
+    if let Some(number) = number {
+        write_number(reply, prefix, number);
     }
 }

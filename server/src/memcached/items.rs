@@ -157,7 +157,8 @@ pub fn store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
         (Some(given), Some(item))
             if store.invalidates && (given < item.marks.version || item.marks.version == 0) =>
         {
-            (deadline, marks.fresh_until) = (item.deadline(), db.now());
+            deadline = item.deadline();
+            marks.fresh_until = db.now();
         }
         (Some(_), Some(_)) => return Stored::Exists,
     }

@@ -12,21 +12,24 @@ use ostraca_keyspace::notes;
 use ostraca_keyspace::notes::Note;
 use ostraca_storage::Extension;
 
-/// A request whose flags are in order.
+/// A request whose flags are valid.
 struct Meta<'a> {
     key: &'a [u8],
     flags: Flags<'a>,
 }
 
-type Refusal = &'static str;
+/// A whole error line in memcached's protocol.
+type ErrorLine = &'static str;
 
 fn with_flags(
     args: Args,
     reply: &mut Reply,
-    run: impl FnOnce(Meta, &mut Reply) -> Result<(), Refusal>,
+    run: impl FnOnce(Meta, &mut Reply) -> Result<(), ErrorLine>,
 ) -> Outcome {
     let result = Flags::parse(args).and_then(|flags| run(Meta { key: &args[1], flags }, reply));
-    result.unwrap_or_else(|refusal| reply.raw(refusal.as_bytes()));
+    if let Err(line) = result {
+        reply.raw(line.as_bytes());
+    }
     Ok(())
 }
 
@@ -107,18 +110,20 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let facts =
             Facts { version, client_flags, idle_seconds: Some(idle_seconds), size, seconds_left };
         meta.answer_with(item.value, facts, states, reply);
-        new_time.map(|exptime| items::touch(db, key, exptime));
+        if let Some(exptime) = new_time {
+            items::touch(db, key, exptime);
+        }
         Ok(())
     })
 }
 
-/// A leased key shows as an empty item, which is how memcached holds the place.
+/// A leased key shows as an empty item, like memcached's placeholder.
 fn get_missing(
     db: &mut Keyspace,
     args: Args,
     meta: &Meta,
     reply: &mut Reply,
-) -> Result<(), Refusal> {
+) -> Result<(), ErrorLine> {
     let (lease, deadline, state) = match (notes::get(db, meta.key), meta.flags.number(b'N')) {
         (Some((Note::Lease(lease), deadline)), _) => (lease, deadline, " Z"),
         (None, Some(exptime)) if may_lease(db, args) => {
@@ -239,7 +244,9 @@ pub fn count(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
                 (initial, true)
             }
         };
-        flags.number(b'T').map(|exptime| items::touch(db, key, exptime));
+        if let Some(exptime) = flags.number(b'T') {
+            items::touch(db, key, exptime);
+        }
         let seconds_left = seconds_left(db, db.peek(key).and_then(|entry| entry.deadline()));
         let facts = Facts { version: meta.version(db), seconds_left, ..Facts::default() };
         if is_new || !flags.has(b'q') {

@@ -1,19 +1,14 @@
 //! memcached's commands, over the strings of database 0.
 //!
-//! Invariant: each stands for a Redis command, whose ACL rules, statistics and `rename-command`
-//! it shares, and goes through the same admission. So this port opens nothing that the other shuts.
+//! Invariant: each stands for a Redis command, whose ACL rules, statistics and `rename-command` it
+//! shares, and passes the same checks. So this port allows nothing that the Redis port forbids.
 //!
 //! A handler's key is argument 1, and it writes memcached's text itself.
-
-use ostraca_commands::prelude::*;
-use ostraca_commands::{Flag, Registered, Routing};
-use ostraca_engine::{Action, MemcachedRequest, Translation};
 
 mod admin;
 mod flags;
 mod items;
 mod meta;
-
 mod text;
 
 pub use admin::flush_when_due;
@@ -21,7 +16,10 @@ pub use admin::flush_when_due;
 use crate::admin::Command as AdminCommand;
 use crate::host::Run;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ostraca_commands::prelude::*;
+use ostraca_commands::{Flag, Registered, Routing};
 use ostraca_commands::{Handler as Resolved, Table};
+use ostraca_engine::{Action, MemcachedRequest, Translation};
 use ostraca_protocol::memcached::{BAD_FORMAT, MAX_KEY, number};
 
 const UNKNOWN: &str = "ERROR\r\n";
@@ -111,7 +109,7 @@ pub fn translate(all: &'static MemcachedCommands, request: MemcachedRequest<'_>)
     Translation { action, is_silent }
 }
 
-/// `words` have no data after them.
+/// The action for a store whose value is too large. `words` is its command line, without the data.
 fn oversized(all: &'static MemcachedCommands, words: Args) -> Action {
     let flags = if &words[0] == b"ms" { words.from(3) } else { Args::default() };
     with_meta_key(&all.oversized, &words[1], flags)
@@ -126,7 +124,7 @@ fn before_login(all: &'static MemcachedCommands, words: Args) -> Action {
     }
 }
 
-/// Also tells whether the request ends in `noreply`.
+/// Chooses the command for a request, and tells whether the request ends in `noreply`.
 #[inline]
 fn action_of(all: &'static MemcachedCommands, words: Args) -> (Action, bool) {
     let says_noreply =
@@ -169,7 +167,7 @@ fn action_of(all: &'static MemcachedCommands, words: Args) -> (Action, bool) {
             let has_delay = count > 1 + usize::from(says_noreply(1));
             unless(!has_delay || number::<i64>(&words[1]).is_some(), BAD_TIME, &all.flush_all)
         }
-        // `loglevel` is the operator's to set.
+        // The command changes nothing, since only the operator may set `loglevel`.
         (b"verbosity", 2 | 3) => {
             Action::Answer(if number::<u32>(&words[1]).is_some() { "OK\r\n" } else { BAD_FORMAT })
         }

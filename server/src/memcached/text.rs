@@ -17,7 +17,9 @@ pub fn get<const IS_LAST: bool>(db: &mut Keyspace, args: Args, reply: &mut Reply
         reply.raw(key);
         write_number(reply, " ", item.marks.flags);
         write_number(reply, " ", item.value.len());
-        version.inspect(|version| write_number(reply, " ", *version));
+        if let Some(version) = version {
+            write_number(reply, " ", version);
+        }
         write_value(reply, item.value);
     }
     if IS_LAST {

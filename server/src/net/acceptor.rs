@@ -1,4 +1,5 @@
-//! Admits new connections, and hands each to a worker for life.
+//! Checks each new connection against `maxclients` and protected mode, and assigns it to a worker
+//! for life.
 
 use super::{Listeners, Stream};
 use ostraca_config::TlsAuthUser;
@@ -6,14 +7,15 @@ use ostraca_engine::{Engine, Mail};
 use ostraca_keyspace::RuntimeState;
 use ostraca_keyspace::client::{Peer, Session};
 use ostraca_keyspace::stats::Counter;
+use ostraca_protocol::Reply;
 use ostraca_runtime::lock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-const PROTECTED: &str = "-DENIED ostraca is running in protected mode: the default user has no \
+const PROTECTED: &str = "DENIED ostraca is running in protected mode: the default user has no \
     password, so only local connections are accepted. To let other hosts in, set a password with \
-    requirepass or ACLs, or, on a network that you trust, set protected-mode no.\r\n";
+    requirepass or ACLs, or, on a network that you trust, set protected-mode no.";
 
 /// A connection on its way to a worker.
 pub(super) struct Accepted {
@@ -29,7 +31,7 @@ pub struct Acceptor {
     pub rejected_connections: Counter,
     /// Counts a connection from the moment it is accepted, before a worker has it.
     connections: AtomicUsize,
-    /// By worker.
+    /// For each worker, the connections that it has yet to register.
     queues: Box<[Mutex<Vec<Accepted>>]>,
 }
 
@@ -48,14 +50,19 @@ impl Acceptor {
         self.connections.load(Relaxed)
     }
 
-    /// Serves a connection from outside, or tells it why not. `certified` is the name in its
-    /// certificate.
+    /// Serves a new connection, or sends it an error and closes it. `certified` is the common name
+    /// in its TLS certificate.
     pub fn admit(&self, mut stream: Stream, peer: Peer, certified: Option<Vec<u8>>) {
         let state = self.engine.state();
-        if let Some(refusal) = refusal(&state, &peer, self.connection_count()) {
+        if let Some(error) = rejection(&state, &peer, self.connection_count()) {
             self.rejected_connections.add_shared(1);
-            let marker = if peer.is_memcached { "SERVER_ERROR " } else { "-" };
-            _ = stream.write(refusal.replacen('-', marker, 1).as_bytes());
+            let mut reply = Reply::default();
+            if peer.is_memcached {
+                reply.raw(format!("SERVER_ERROR {error}\r\n").as_bytes());
+            } else {
+                reply.error(error);
+            }
+            _ = stream.write(reply.bytes());
             return;
         }
         let is_user = |name: &Vec<u8>| {
@@ -69,7 +76,7 @@ impl Acceptor {
         self.adopt(stream, peer, session);
     }
 
-    /// Has a worker serve the stream as a client.
+    /// Hands the stream to a worker, without the checks of [`Self::admit`].
     pub fn adopt(&self, stream: Stream, peer: Peer, session: Session) {
         self.connections.fetch_add(1, Relaxed);
         let id = self.engine.clients.next_id();
@@ -87,13 +94,15 @@ impl Acceptor {
     }
 }
 
-fn refusal(state: &RuntimeState, peer: &Peer, connections: usize) -> Option<&'static str> {
+/// The error with which a new connection is turned away, if it is.
+fn rejection(state: &RuntimeState, peer: &Peer, connections: usize) -> Option<&'static str> {
     if connections >= state.config.maxclients {
-        return Some("-ERR max number of clients reached\r\n");
+        return Some("ERR max number of clients reached");
     }
     is_kept_out(state, peer).then_some(PROTECTED)
 }
 
+/// Whether protected mode bars this peer.
 pub fn is_kept_out(state: &RuntimeState, peer: &Peer) -> bool {
     state.config.protected_mode && state.users.default_user().is_nopass() && !peer.is_local
 }
@@ -108,12 +117,12 @@ mod tests {
         let users = ostraca_acl::Users::new(ostraca_commands::data::TABLE.catalogue(), true);
         let mut state = RuntimeState::new(config, users);
         let peer = |is_local| Peer { is_local, ..Peer::default() };
-        assert_eq!(refusal(&state, &peer(false), 0), Some(PROTECTED));
-        assert_eq!(refusal(&state, &peer(true), 0), None);
+        assert_eq!(rejection(&state, &peer(false), 0), Some(PROTECTED));
+        assert_eq!(rejection(&state, &peer(true), 0), None);
         let mut locked = state.clone();
-        std::sync::Arc::make_mut(&mut locked.users).require_password(Some(b"secret"));
-        assert_eq!(refusal(&locked, &peer(false), 0), None);
+        Arc::make_mut(&mut locked.users).require_password(Some(b"secret"));
+        assert_eq!(rejection(&locked, &peer(false), 0), None);
         state.config.protected_mode = false;
-        assert_eq!(refusal(&state, &peer(false), 0), None);
+        assert_eq!(rejection(&state, &peer(false), 0), None);
     }
 }

@@ -1,31 +1,38 @@
-//! The reads and the writes of one round that share a system call.
+//! Batches the socket reads of a round into one system call, and its writes into another.
 //!
-//! Invariant: whatever is gathered here is handed to its connection before the worker turns to
-//! anything else. What does not qualify, or comes alone, takes a plain call.
+//! Invariant: the result of a batched read or write reaches its connection before the worker does
+//! anything else. A socket that does not qualify, or is the only one ready, gets a plain call.
 
 use super::connection::Connection;
 use super::ring::{Ring, WIDTH};
 use slab::Slab;
-use std::io;
 use std::os::fd::RawFd;
+use std::{io, mem};
 
 /// The room for one connection's input. It is no power of two, or all would share cache sets.
 const ROOM: usize = 8 * 1024 + 320;
 /// Connections are read together until their last reads add up to this, which is about a round.
 const EXPECTED_BYTES: usize = 64 * 1024;
-/// Past this, a system call is little of what a write costs.
+/// A larger write is not batched, since copying it costs far more than the system call.
 const LARGEST_WRITE: usize = 16 * 1024;
 
+#[derive(Default)]
+struct DeferredWrite {
+    slot: usize,
+    socket: RawFd,
+    replies: Vec<u8>,
+}
+
 pub struct BatchedIo {
-    /// Opened when it is first of use.
+    /// The ring is opened on first use.
     ring: Option<Ring>,
     is_allowed: bool,
-    /// For each of the next turns, its place in the ring's call, if it has one.
+    /// For each of the next turns, the index of its read in the batch, if it has one.
     turns: Vec<Option<u8>>,
     sockets: Vec<RawFd>,
     input: Vec<u8>,
-    /// The first `waiting` are replies to send, each with its slot. The others are spare buffers.
-    writes: Vec<(usize, RawFd, Vec<u8>)>,
+    /// The first `waiting` entries hold replies to send. The others are spare buffers.
+    writes: Vec<DeferredWrite>,
     waiting: usize,
     /// The ring made the last writes.
     is_written: bool,
@@ -33,14 +40,13 @@ pub struct BatchedIo {
 
 impl BatchedIo {
     pub fn new(is_allowed: bool) -> Self {
-        let (turns, sockets, input, writes) = Default::default();
         Self {
             ring: None,
             is_allowed,
-            turns,
-            sockets,
-            input,
-            writes,
+            turns: Vec::new(),
+            sockets: Vec::new(),
+            input: Vec::new(),
+            writes: Vec::new(),
             waiting: 0,
             is_written: false,
         }
@@ -48,14 +54,17 @@ impl BatchedIo {
 
     /// Frees the buffers.
     pub fn shrink(&mut self) {
-        (self.input, self.writes) = Default::default();
+        self.input = Vec::new();
+        self.writes = Vec::new();
     }
 
     /// Whether `count` operations are worth a call of the ring, and there is one.
     fn is_worthwhile(&mut self, count: usize) -> bool {
         if count > 1 && self.is_allowed && self.ring.is_none() {
-            let refused = |error: &_| log::info!("Using plain socket calls: io_uring: {error}");
-            self.ring = Ring::new().inspect_err(refused).ok();
+            match Ring::new() {
+                Ok(ring) => self.ring = Some(ring),
+                Err(error) => log::info!("Using plain socket calls: io_uring: {error}"),
+            }
             self.is_allowed = self.ring.is_some();
         }
         count > 1 && self.is_allowed
@@ -95,7 +104,7 @@ impl BatchedIo {
         self.turns.len()
     }
 
-    /// The buffer and the result of the read for one of those turns, if it had one.
+    /// The buffer and the result of the batched read for a turn, if it had one.
     #[inline]
     pub fn input(&self, turn: usize) -> Option<(&[u8], io::Result<usize>)> {
         let index = usize::from((*self.turns.get(turn)?)?);
@@ -113,8 +122,9 @@ impl BatchedIo {
             self.writes.push(Default::default());
         }
         let write = &mut self.writes[self.waiting];
-        (write.0, write.1) = (slot, socket);
-        std::mem::swap(&mut write.2, replies);
+        write.slot = slot;
+        write.socket = socket;
+        mem::swap(&mut write.replies, replies);
         self.waiting += 1;
         true
     }
@@ -125,19 +135,19 @@ impl BatchedIo {
 
     /// Writes what was deferred, and returns for how many connections.
     pub fn write(&mut self) -> usize {
-        let count = std::mem::take(&mut self.waiting);
+        let count = mem::take(&mut self.waiting);
         self.is_written = self.is_worthwhile(count);
         if let Some(ring) = self.ring.as_mut().filter(|_| self.is_written) {
-            ring.write(self.writes[..count].iter().map(|(_, socket, bytes)| (*socket, &bytes[..])));
+            ring.write(self.writes[..count].iter().map(|it| (it.socket, &it.replies[..])));
         }
         count
     }
 
-    /// The slot and the replies of one of those, and the result if the ring wrote them.
+    /// The slot and the replies of a deferred write, and its result if the ring made it.
     #[inline]
     pub fn output(&mut self, index: usize) -> (usize, &mut Vec<u8>, Option<io::Result<usize>>) {
         let ring = self.ring.as_ref().filter(|_| self.is_written);
-        let (slot, _, replies) = &mut self.writes[index];
+        let DeferredWrite { slot, replies, .. } = &mut self.writes[index];
         (*slot, replies, ring.map(|ring| ring.result(index)))
     }
 }

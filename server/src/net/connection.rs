@@ -15,7 +15,8 @@ use std::sync::Arc;
 const MAX_INPUT: usize = 2 << 30;
 /// What an unauthenticated connection may have waiting, in either direction.
 const MAX_UNAUTHENTICATED: usize = 1 << 20;
-/// Replies this small are built under any limit, as in Redis, so that a tiny one can be taken back.
+/// Replies this small are built under any output limit, as in Redis, so that a client can still
+/// undo a limit that is too low.
 const LEAST_OUTPUT_BUDGET: usize = 16 * 1024;
 
 #[derive(Clone, Copy)]
@@ -45,13 +46,14 @@ pub struct Connection {
     pub may_read_short: bool,
     /// The length of the last read, which the next one is likely to have too.
     pub last_read: usize,
-    /// The kept input may hold a whole request.
-    has_backlog: bool,
+    /// The buffered input may hold a whole request.
+    has_buffered_request: bool,
     /// It is in the worker's list of connections to attend to.
     pub is_listed: bool,
     /// Nothing more is read, and it closes once its output is sent.
     pub is_closing: bool,
-    /// When the end of its input was read, if that was while it waited, but not on keys.
+    /// When the peer closed its end, if the connection was then paused, or blocked on something
+    /// other than keys.
     pub input_ended_at: Option<i64>,
     /// It closes as soon as its round is back.
     pub close_asap: bool,
@@ -71,7 +73,7 @@ impl Connection {
             output: Output::default(),
             may_read_short: false,
             last_read: 0,
-            has_backlog: false,
+            has_buffered_request: false,
             is_listed: false,
             is_closing: false,
             input_ended_at: None,
@@ -85,27 +87,27 @@ impl Connection {
     #[inline]
     pub fn needs_attention(&self) -> bool {
         let has_input = match self.state {
-            State::Idle => self.is_readable || self.has_backlog,
+            State::Idle => self.is_readable || self.has_buffered_request,
             State::InFlight => false,
             State::Blocked(..) | State::Paused(_) => self.is_readable,
         };
         has_input && !self.is_closing || !self.output.is_empty() && !self.output.is_stalled
     }
 
-    /// Whether it has said goodbye, and been sent everything.
+    /// Whether it is closing and all its output has been sent.
     #[inline]
     pub fn is_finished(&self) -> bool {
         self.is_closing && self.output.is_empty() && matches!(self.state, State::Idle)
     }
 
-    /// The socket, if its next turn is sure to begin with a read that others may do for it.
+    /// The socket, if the connection's next turn is sure to begin with a read that can be batched.
     #[inline]
     pub fn reader(&self) -> Option<RawFd> {
         let is_idle = matches!(self.state, State::Idle) && !self.is_closing;
         self.stream.bare_socket().filter(|_| is_idle && self.is_readable && self.input.is_empty())
     }
 
-    /// The socket, if its next replies go straight to it, in a write that others may do for it.
+    /// The socket, if nothing is queued for it, so that its next write can be batched.
     #[inline]
     pub fn writer(&self) -> Option<RawFd> {
         self.stream.bare_socket().filter(|_| self.output.is_empty() && !self.output.is_stalled)
@@ -143,7 +145,7 @@ impl Connection {
             return Ok(());
         }
 
-        // A connection that waits is read all the same, to notice when it leaves.
+        // A blocked or paused connection is still read, to notice when the peer closes it.
         let mut plannable =
             if is_idle { self.input.plannable(&self.planning, planner) } else { None };
         if plannable.is_none() {
@@ -158,12 +160,12 @@ impl Connection {
                 return Err(CloseReason("it left during a pause"));
             }
             plannable = if is_idle { self.input.plannable(&self.planning, planner) } else { None };
-            self.has_backlog = !is_idle && !self.input.is_empty();
+            self.has_buffered_request = !is_idle && !self.input.is_empty();
         }
         if let Some(length) = plannable {
             planner.window(length).copy_from_slice(&self.input.bytes()[..length]);
             self.plan(planner, length, now, |input, left| input.consume(length - left.len()));
-            self.has_backlog = !self.input.is_empty();
+            self.has_buffered_request = !self.input.is_empty();
             self.check_input(planner, counters)?;
         }
         Ok(())
@@ -184,7 +186,7 @@ impl Connection {
         let (has_batch, left, stop) =
             planner.add_batch(&mut self.planning, length, output_budget, now);
         keep(&mut self.input, left);
-        self.has_backlog = !left.is_empty() && stop != Stop::Drained;
+        self.has_buffered_request = !left.is_empty() && stop != Stop::Drained;
         self.is_closing |= stop == Stop::Broken;
         self.state = match stop {
             _ if has_batch => State::InFlight,
@@ -263,10 +265,12 @@ impl Connection {
         counters: &Counters,
     ) -> Result<(), CloseReason> {
         let (flags, client) = (self.planning.caller.flags, &self.planning.client);
-        let limit = match flags {
-            _ if flags.contains(CallerFlags::REPLAY) => MAX_INPUT,
-            _ if flags.contains(CallerFlags::UNAUTHENTICATED) => MAX_UNAUTHENTICATED,
-            _ => planner.state().config.client_query_buffer_limit.min(MAX_INPUT),
+        let limit = if flags.contains(CallerFlags::REPLAY) {
+            MAX_INPUT
+        } else if flags.contains(CallerFlags::UNAUTHENTICATED) {
+            MAX_UNAUTHENTICATED
+        } else {
+            planner.state().config.client_query_buffer_limit.min(MAX_INPUT)
         };
         client.activity.unparsed_bytes.set(self.input.bytes().len() as u64);
         if self.input.bytes().len() + self.planning.transaction.size() <= limit {
@@ -322,13 +326,14 @@ impl Connection {
     #[inline]
     fn output_limit(&self, config: &Config) -> OutputLimit {
         let (limits, flags) = (&config.client_output_buffer_limit, self.planning.caller.flags);
-        match flags {
-            _ if flags.contains(CallerFlags::REPLICA) => replica_output_limit(config),
-            _ if flags.contains(CallerFlags::SUBSCRIBED) => limits.pubsub,
-            _ if flags.contains(CallerFlags::UNAUTHENTICATED) => {
-                OutputLimit { hard: MAX_UNAUTHENTICATED as u64, ..limits.normal }
-            }
-            _ => limits.normal,
+        if flags.contains(CallerFlags::REPLICA) {
+            replica_output_limit(config)
+        } else if flags.contains(CallerFlags::SUBSCRIBED) {
+            limits.pubsub
+        } else if flags.contains(CallerFlags::UNAUTHENTICATED) {
+            OutputLimit { hard: MAX_UNAUTHENTICATED as u64, ..limits.normal }
+        } else {
+            limits.normal
         }
     }
 
@@ -341,9 +346,9 @@ impl Connection {
         let OutputLimit { hard, soft, soft_seconds } = self.output_limit(config);
         let exceeds = |limit| limit != 0 && self.output.len() as u64 >= limit;
         let since = exceeds(soft).then(|| self.over_soft_limit_since.unwrap_or(now));
-        let is_overdue =
+        let has_timed_out =
             since.is_some_and(|since| now.abs_diff(since) > soft_seconds.saturating_mul(1000));
-        if exceeds(hard) || is_overdue {
+        if exceeds(hard) || has_timed_out {
             return Err(self.overflow(counters));
         }
         self.over_soft_limit_since = since;
@@ -359,7 +364,7 @@ impl Connection {
         CloseReason("it read too little")
     }
 
-    /// Ends a wait, after which the end of its input must be read again.
+    /// Ends a block or a pause. If the peer closed meanwhile, the next read finds that again.
     pub fn resume(&mut self) {
         self.state = State::Idle;
         self.is_readable |= self.input_ended_at.take().is_some();
@@ -372,7 +377,8 @@ impl Connection {
             && self.planning.client.activity.blocked.get() > 0
     }
 
-    /// Whether `timeout` has run out. It spares those that wait, and those that only listen.
+    /// Whether the `timeout` setting has run out. Blocked and paused clients, subscribers, monitors
+    /// and replicas are exempt.
     pub fn has_timed_out(&self, config: &Config, now: i64) -> bool {
         let exempt = CallerFlags::SUBSCRIBED | CallerFlags::MONITOR | CallerFlags::REPLICA;
         let idle = now - self.planning.client.activity.last_active.get() as i64;

@@ -4,7 +4,7 @@ use ostraca_engine::{Context, Engine};
 use ostraca_keyspace::client::{CallerFlags, Client};
 use std::sync::Arc;
 
-/// Redis takes any lower limit for this one, so that a slip cannot shut everybody out.
+/// A lower limit is raised to this, as in Redis, so that a typo cannot evict every client.
 const LOWEST_LIMIT: u64 = 128 * 1024;
 const SPARED: CallerFlags =
     CallerFlags::REPLAY.union(CallerFlags::NO_EVICT).union(CallerFlags::REPLICA);

@@ -49,15 +49,14 @@ impl Input {
         planner: &mut Planner<'_>,
     ) -> Option<usize> {
         let bytes = &self.bytes[self.start..];
-        let first = match planning.client.peer.is_memcached {
-            true if planning.skip > 0 => 0,
-            true => {
-                memcached::request_length(bytes, planner.state().config.memcached_max_item_size)?
-            }
-            false => self
-                .progress
+        let first = if !planning.client.peer.is_memcached {
+            self.progress
                 .request_length(bytes, planner.limits(planning))
-                .unwrap_or(Some(bytes.len()))?,
+                .unwrap_or(Some(bytes.len()))?
+        } else if planning.skip > 0 {
+            0
+        } else {
+            memcached::request_length(bytes, planner.state().config.memcached_max_item_size)?
         };
         Some(first.max(bytes.len().min(WINDOW)))
     }

@@ -1,10 +1,11 @@
 //! Connections that the server opens, which follow `bind-source-addr` and may speak TLS.
 //!
-//! Invariant: every call here blocks, for at most the given time, so none is for a worker.
+//! Invariant: every call here blocks, for at most the given time, so a worker must make none.
 
+use super::Listeners;
 use super::tls::describe_failure;
-use crate::net::Listeners;
 use openssl::ssl::{Ssl, SslContext, SslStream};
+use ostraca_config::Config;
 use socket2::{Domain, Socket, Type};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
@@ -23,7 +24,7 @@ struct SharedSocket(Arc<TcpStream>);
 impl Outbound {
     /// Speaks TLS if `tls-replication` says so. `timeout` also bounds each later read and write.
     pub fn connect(
-        config: &ostraca_config::Config,
+        config: &Config,
         listeners: &Listeners,
         host: &str,
         port: u16,

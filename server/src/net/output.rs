@@ -14,7 +14,7 @@ pub struct Output {
     sent: usize,
     /// The socket was full, and has not said since that there is room.
     pub is_stalled: bool,
-    /// Only a replica has one.
+    /// The buffer's memory, as counted for a replica. Other connections have none.
     pub charge: Option<ReplicaCharge>,
 }
 
@@ -70,7 +70,9 @@ impl Output {
             self.sent = 0;
             self.bytes.clear();
             self.bytes.shrink_to(if self.charge.is_some() { TURN } else { 16 * 1024 });
-            self.charge.iter_mut().for_each(|charge| charge.set(self.bytes.capacity()));
+            if let Some(charge) = &mut self.charge {
+                charge.set(self.bytes.capacity());
+            }
         }
         Ok(written)
     }

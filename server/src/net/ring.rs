@@ -14,7 +14,7 @@ pub const WIDTH: usize = 64;
 
 pub struct Ring {
     ring: IoUring,
-    /// Of the last call, in the order asked: a count of bytes, or an error number negated.
+    /// The results of the last call, in the order asked: a count of bytes, or a negated errno.
     results: [i32; WIDTH],
 }
 

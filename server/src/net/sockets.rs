@@ -81,7 +81,7 @@ impl Listeners {
         Ok(Self { registry, tcp: Mutex::new(tcp), unix, tls })
     }
 
-    /// For a server that nobody can reach.
+    /// No listeners, for a server that takes no connections.
     pub fn none() -> io::Result<Self> {
         let registry = Poll::new()?.registry().try_clone()?;
         Ok(Self { registry, tcp: Mutex::default(), unix: None, tls: Mutex::default() })
@@ -109,7 +109,8 @@ impl Listeners {
             Contexts::load(new).map_err(|problem| failed(&name, reason, problem))
         };
         let contexts = tls_setting.map(reload).transpose()?;
-        // Held throughout, so that nobody is accepted on a new port under the old contexts.
+        // The lock is held throughout, so that no client is accepted on a new port under the old
+        // contexts.
         let mut tls = lock(&self.tls);
         self.rebind(old, new).map_err(|(service, problem)| match service.port(new) {
             port if port != service.port(old) => failed(port.0, NO_PORT, problem),
@@ -127,14 +128,17 @@ impl Listeners {
         let mut tcp = lock(&self.tcp);
         // The old addresses may overlap the new ones, so they must be given up first.
         tcp.retain(|(service, _)| !moved.contains(service));
-        let bound = bind_all(&self.registry, new, &moved).map(|listeners| tcp.extend(listeners));
-        if bound.is_err() {
-            match bind_all(&self.registry, old, &moved) {
-                Ok(listeners) => tcp.extend(listeners),
-                Err((_, problem)) => log::error!("{problem}"),
+        match bind_all(&self.registry, new, &moved) {
+            Ok(listeners) => tcp.extend(listeners),
+            Err(failure) => {
+                match bind_all(&self.registry, old, &moved) {
+                    Ok(listeners) => tcp.extend(listeners),
+                    Err((_, problem)) => log::error!("{problem}"),
+                }
+                return Err(failure);
             }
         }
-        bound
+        Ok(())
     }
 
     pub fn addresses(&self) -> Vec<String> {
@@ -201,7 +205,7 @@ fn prepare(stream: &TcpStream, address: SocketAddr, config: &Config) -> Peer {
     }
 }
 
-/// None in place of the error that only says to wait.
+/// Turns `WouldBlock` into `None`.
 pub fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),

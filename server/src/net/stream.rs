@@ -35,8 +35,8 @@ impl Stream {
         }
     }
 
-    /// A read that does not fill the buffer must mean that nothing more has arrived, unless an event
-    /// has told of urgent data or of the end.
+    /// A read that does not fill the buffer must mean that nothing more has arrived, unless an
+    /// event has told of urgent data or of the end.
     #[inline]
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self {

@@ -1,10 +1,10 @@
 //! A worker's loop: wait, read one round, execute, answer.
 //!
-//! Invariant: the worker sleeps only when it has no mail, no shard to visit and no connection to
-//! attend to. It never spins.
+//! Invariant: the worker sleeps only when it has no mail, no shard to run and no connection that is
+//! ready. It never spins.
 
+use super::Acceptor;
 use super::reactor::Reactor;
-use crate::net::Acceptor;
 use mio::Poll;
 use ostraca_engine::{Executor, Host};
 

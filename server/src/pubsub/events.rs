@@ -4,7 +4,7 @@ use ostraca_config::KeyspaceEvents as Channels;
 use ostraca_protocol::Names;
 
 pub struct Notification<'a> {
-    /// The setting, at the event's place.
+    /// `notify-keyspace-events`, as it was when the event happened.
     pub channels: Channels,
     pub db: u32,
     pub event: &'static str,
@@ -25,7 +25,9 @@ impl Notification<'_> {
             if channels.contains(class) {
                 channel.clear();
                 let head: [&[u8]; 5] = [b"__", family.as_bytes(), b"@", db, b"__:"];
-                head.iter().chain(subject).for_each(|part| channel.extend_from_slice(part));
+                for part in head.iter().chain(subject) {
+                    channel.extend_from_slice(part);
+                }
                 publish(&channel, message);
             }
         };

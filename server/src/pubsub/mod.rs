@@ -1,14 +1,9 @@
-//! What connections are sent unasked: messages, keyspace events and invalidations.
+//! Pushes: Pub/Sub messages, keyspace events and the invalidations of client-side caching.
 //!
 //! Invariant: every push is made at commit, by the [`PushRouter`], from state that only effects
-//! change. So a push has a place in the order, although a write holds no shard but its key's.
+//! change. So pushes follow the order of the commands, although a write holds only its key's shard.
 //!
 //! The control shard has its own copy of the subscriptions, from which commands are answered.
-
-use ostraca_engine::{ConnectionState, ControlContext, Engine, GlobalContext, Task};
-use ostraca_keyspace::client::{CallerFlags, ClientRef, Tracking};
-use ostraca_keyspace::{Call, Effect};
-use ostraca_runtime::lock;
 
 mod events;
 mod router;
@@ -17,14 +12,18 @@ mod tracking;
 
 pub use router::{PushContext, PushRouter};
 pub use subscriptions::{Kind, Subscriber, Subscriptions};
-pub use tracking::Figures;
+pub use tracking::TrackingStats;
 
+use ostraca_engine::{ConnectionState, ControlContext, Engine, GlobalContext, Task};
+use ostraca_keyspace::client::{CallerFlags, ClientRef, Tracking};
+use ostraca_keyspace::{Call, Effect};
 use ostraca_protocol::Protocol;
+use ostraca_runtime::lock;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-/// Who listens, as the control shard knows it.
+/// The control shard's copy of who is subscribed and who is tracking.
 #[derive(Default)]
 pub struct PubSubState {
     pub subscriptions: Subscriptions,
@@ -32,7 +31,8 @@ pub struct PubSubState {
     pub trackers: HashSet<u64>,
 }
 
-/// What a step tells the courier. A range is of its effects' bytes.
+/// An instruction from a command to the [`PushRouter`], applied at commit. Each range indexes the
+/// bytes kept with the command's effects.
 pub enum PubSubOp {
     Subscribe {
         subscriber: Subscriber,
@@ -44,7 +44,6 @@ pub enum PubSubOp {
         kind: Kind,
         name: Range<usize>,
     },
-
     /// A push for a connection whose replies are thrown away.
     Direct {
         client: ClientRef,
@@ -61,7 +60,6 @@ pub enum PubSubOp {
     Untrack {
         client: u64,
     },
-
     TableLimit(usize),
 }
 
@@ -69,7 +67,7 @@ pub fn tell(db: &mut Call<'_>, change: PubSubOp) {
     db.emit(|_| Effect::Control(Box::new(change)));
 }
 
-/// The connection's pushes take this protocol from here on.
+/// Makes the connection's later pushes use this protocol.
 pub fn tell_protocol(db: &mut Call<'_>, protocol: Protocol) {
     if db.caller.flags.intersects(CallerFlags::LISTENING) {
         tell(db, PubSubOp::Protocol { client: db.client().reference.id, protocol });
@@ -89,7 +87,7 @@ pub fn unsubscribe(db: &mut ControlContext<'_, '_>, client: u64, kind: Kind, nam
     }
 }
 
-/// The step must hold everything, if the connection has tracking on.
+/// Turns a connection's tracking off, if it is on.
 pub fn stop_tracking(db: &mut GlobalContext<'_, '_>, client: u64) {
     let trackers = &mut db.control::<PubSubState>().trackers;
     if trackers.remove(&client) {
@@ -100,7 +98,7 @@ pub fn stop_tracking(db: &mut GlobalContext<'_, '_>, client: u64) {
     }
 }
 
-/// Ends all that a connection listens to. Its session is the caller's business.
+/// Ends a connection's subscriptions and tracking. The caller must update its session.
 pub fn forget(db: &mut GlobalContext<'_, '_>, client: u64) {
     unsubscribe_all(db, client);
     stop_tracking(db, client);
@@ -128,11 +126,11 @@ pub fn on_close(engine: &Engine, connection: &ConnectionState) -> Option<Task> {
 #[derive(Default)]
 pub struct PubSub {
     router: Mutex<PushRouter>,
-    pub tracking: Figures,
+    pub tracking: TrackingStats,
 }
 
 impl PubSub {
-    /// Only commit uses it.
+    /// Locks the router. Only commit does, so the lock is never contended.
     pub fn router(&self) -> MutexGuard<'_, PushRouter> {
         lock(&self.router)
     }

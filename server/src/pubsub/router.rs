@@ -1,7 +1,7 @@
 //! Turns the effects of a committing round into pushes.
 
 use super::events::Notification;
-use super::{Figures, Kind, PubSub, PubSubOp, Subscriptions, tracking};
+use super::{Kind, PubSub, PubSubOp, Subscriptions, TrackingStats, tracking};
 use ostraca_engine::{Engine, Outbox};
 use ostraca_keyspace::client::ClientRef;
 use ostraca_keyspace::{Effect, recycle};
@@ -10,16 +10,16 @@ use ostraca_protocol::{Protocol, Reply};
 /// Where the pushes of one effect go.
 pub struct PushContext<'a> {
     pub engine: &'a Engine,
-    pub figures: &'a Figures,
+    pub stats: &'a TrackingStats,
     pub outbox: &'a mut Outbox,
-    /// They follow this step's reply.
+    /// The pushes follow the reply of this op.
     pub op: u32,
 }
 
 impl<'a> PushContext<'a> {
     #[inline]
     pub fn new(engine: &'a Engine, pubsub: &'a PubSub, outbox: &'a mut Outbox, op: u32) -> Self {
-        Self { engine, figures: &pubsub.tracking, outbox, op }
+        Self { engine, stats: &pubsub.tracking, outbox, op }
     }
 }
 
@@ -74,7 +74,6 @@ impl PushRouter {
             PubSubOp::Unsubscribe { client, kind, name } => {
                 _ = subscriptions.remove(client, kind, &bytes[name])
             }
-
             PubSubOp::Direct { client, push } => {
                 context.outbox.push(client, context.op, &bytes[push])
             }
@@ -84,7 +83,6 @@ impl PushRouter {
             }
             PubSubOp::Track { tracker, tracking } => table.track(tracker, tracking),
             PubSubOp::Untrack { client } => table.untrack(client, context.engine),
-
             PubSubOp::TableLimit(limit) => table.set_limit(limit, subscriptions, context),
         }
     }
@@ -97,7 +95,7 @@ impl PushRouter {
         }
     }
 
-    /// A key has changed, or all have.
+    /// Invalidates one key, or all if `key` is `None`.
     fn invalidate(
         &mut self,
         key: Option<&[u8]>,
@@ -129,7 +127,7 @@ impl Channels {
         context: &mut PushContext<'_>,
     ) {
         let Self { subscriptions, encoded } = self;
-        for (pattern, subscribers) in subscriptions.audience(kind, channel) {
+        for (pattern, subscribers) in subscriptions.subscribers_of(kind, channel) {
             let head: &[&[u8]] = match (pattern, kind) {
                 (Some(pattern), _) => &[b"pmessage", pattern],
                 (None, Kind::ShardChannel) => &[b"smessage"],
@@ -140,7 +138,9 @@ impl Channels {
                     if encoded.bytes().is_empty() {
                         encoded.set_protocol(protocol);
                         encoded.push(head.len() + 2);
-                        head.iter().chain(&[channel, message]).for_each(|word| encoded.bulk(word));
+                        for word in head.iter().chain(&[channel, message]) {
+                            encoded.bulk(word);
+                        }
                     }
                     context.outbox.push(subscriber.client, context.op, encoded.bytes());
                 }

@@ -1,4 +1,4 @@
-//! Who is subscribed to what, both ways round.
+//! The subscriptions, indexed both by channel or pattern and by connection.
 //!
 //! Invariant: a name is listed only while it has a subscriber, and a connection only while it has
 //! a subscription.
@@ -70,7 +70,9 @@ impl Subscriptions {
     pub fn set_protocol(&mut self, client: u64, protocol: Protocol) {
         let Some(own) = self.by_client.get(&client) else { return };
         for (own, names) in own.iter().zip(&mut self.by_name) {
-            own.iter().for_each(|name| names[name][&client].protocol = protocol);
+            for name in own {
+                names[name][&client].protocol = protocol;
+            }
         }
     }
 
@@ -103,7 +105,7 @@ impl Subscriptions {
     }
 
     /// Those who get a channel's messages: its own subscribers, then those of each pattern.
-    pub fn audience<'a>(
+    pub fn subscribers_of<'a>(
         &'a self,
         kind: Kind,
         channel: &'a [u8],

@@ -14,13 +14,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The most keys that one read, and one change of the limit, push out of a table that is over it.
+/// The most keys that one read, and one change of `tracking-table-max-keys`, evict from a table
+/// that is too large.
 const READ_EFFORT: usize = 100;
 const LIMIT_EFFORT: usize = 10_000;
 
 /// The size of the table after the last round that committed.
 #[derive(Default)]
-pub struct Figures {
+pub struct TrackingStats {
     pub keys: Counter,
     pub items: Counter,
     pub prefixes: Counter,
@@ -45,7 +46,7 @@ pub(super) struct Table {
     prefixes: BTreeMap<Arc<[u8]>, BTreeSet<u64>>,
     /// For each prefix, the keys that this round changed.
     broadcasts: BTreeMap<Arc<[u8]>, Changes>,
-    /// The figures may be out of date.
+    /// The [`TrackingStats`] may be out of date.
     is_in_use: bool,
 }
 
@@ -72,7 +73,9 @@ impl Table {
     }
 
     pub fn set_protocol(&mut self, client: u64, protocol: Protocol) {
-        self.trackers.entry(client).and_modify(|tracker| tracker.own.protocol = protocol);
+        if let Some(tracker) = self.trackers.get_mut(&client) {
+            tracker.own.protocol = protocol;
+        }
     }
 
     pub fn set_limit(
@@ -155,7 +158,9 @@ impl Table {
     }
 
     pub fn invalidate_all(&mut self, subscriptions: &Subscriptions, context: &mut PushContext<'_>) {
-        self.trackers.values().for_each(|tracker| tracker.send(None, subscriptions, context));
+        for tracker in self.trackers.values() {
+            tracker.send(None, subscriptions, context);
+        }
         self.clear(context.engine);
     }
 
@@ -182,10 +187,10 @@ impl Table {
                 }
             }
         }
-        let figures = &context.figures;
-        figures.keys.set(self.readers.len() as u64);
-        figures.items.set(self.items as u64);
-        figures.prefixes.set(self.prefixes.len() as u64);
+        let stats = &context.stats;
+        stats.keys.set(self.readers.len() as u64);
+        stats.items.set(self.items as u64);
+        stats.prefixes.set(self.prefixes.len() as u64);
         self.is_in_use = !self.trackers.is_empty();
     }
 }

@@ -37,7 +37,7 @@ const SECTIONS: &[(&str, &[Writer])] = &[
     ),
     (
         "Stats",
-        &[traffic::stats, traffic::audience, |server, _, report| {
+        &[traffic::stats, traffic::subscribers, |server, _, report| {
             repl::stats(&server.replication, |n, v| report.field(n, v))
         }],
     ),

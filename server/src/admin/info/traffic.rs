@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::admin::prelude::*;
-use crate::pubsub::{Figures, Kind, PubSubState};
+use crate::pubsub::{Kind, PubSubState, TrackingStats};
 use ostraca_acl::Reason;
 use ostraca_engine::observe::Tally;
 use ostraca_keyspace::client::{CallerFlags, Client};
@@ -62,12 +62,12 @@ pub(super) fn stats(server: &Server, db: &mut GlobalContext, report: &mut Report
     }
 }
 
-pub(super) fn audience(server: &Server, db: &mut GlobalContext, report: &mut Report) {
+pub(super) fn subscribers(server: &Server, db: &mut GlobalContext, report: &mut Report) {
     let names = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
     for (name, kind) in names.into_iter().zip(Kind::ALL) {
         report.field(name, db.control::<PubSubState>().subscriptions.names(kind).len());
     }
-    let Figures { keys, items, prefixes } = &server.pubsub.tracking;
+    let TrackingStats { keys, items, prefixes } = &server.pubsub.tracking;
     report.field("tracking_total_keys", keys.get());
     report.field("tracking_total_items", items.get());
     report.field("tracking_total_prefixes", prefixes.get());

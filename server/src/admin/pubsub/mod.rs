@@ -39,8 +39,8 @@ const SPUBLISH: Command = Command {
 };
 
 fn publish(db: &mut ControlContext, kind: Kind, args: Args, reply: &mut Reply) -> Outcome {
-    let audience = db.control::<PubSubState>().subscriptions.audience(kind, &args[1]);
-    let count = audience.map(|(_, subscribers)| subscribers.len()).sum();
+    let listeners = db.control::<PubSubState>().subscriptions.subscribers_of(kind, &args[1]);
+    let count = listeners.map(|(_, subscribers)| subscribers.len()).sum();
     if count > 0 {
         db.emit(|effects| {
             let (channel, message) = (effects.keep(&args[1]), effects.keep(&args[2]));

@@ -86,7 +86,8 @@ impl Reactor<'_> {
         }
     }
 
-    /// The pushes leave at each connection's next turn, so that those of several rounds share a write.
+    /// The pushes leave at each connection's next turn, so that those of several rounds share a
+    /// write.
     pub(super) fn queue_pushes(&mut self, pushes: &Pushes, is_wanted: impl Fn(ClientRef) -> bool) {
         for push in pushes.items.iter().filter(|push| is_wanted(push.client)) {
             let Some(connection) = self.connection(push.client) else { continue };
@@ -111,7 +112,9 @@ impl Reactor<'_> {
         };
         connection.resume();
         connection.planning.link = None;
-        deadline.map(|deadline| self.timers.remove(&(deadline, slot)));
+        if let Some(deadline) = deadline {
+            self.timers.remove(&(deadline, slot));
+        }
         if !is_silent {
             self.replies.raw(&reply);
         }

@@ -3,23 +3,22 @@
 //! Invariant: a connection stays in the table while it has a batch in flight, and one that needs
 //! attention is in `listed`. Connections take turns there, one read each, so none starves another.
 
-use crate::net::Acceptor;
-use crate::pubsub;
-use ostraca_engine::{Blocked, Engine, Host, Idle, Mail, Merger, Planner, Pushes, Task, time_out};
-use ostraca_keyspace::client::{Client, ClientRef};
-use ostraca_keyspace::defrag;
-use ostraca_keyspace::stats::Counters;
-use ostraca_runtime::{clock, threads};
-
 mod delivery;
 
+use super::Acceptor;
 use super::WAKER;
 use super::acceptor::Accepted;
 use super::batched_io::BatchedIo;
 use super::connection::{CloseReason, Connection, State};
+use crate::pubsub;
 use mio::{Events, Interest, Poll, Token};
+use ostraca_engine::{Blocked, Engine, Host, Idle, Mail, Merger, Planner, Pushes, Task, time_out};
+use ostraca_keyspace::client::{Client, ClientRef};
+use ostraca_keyspace::defrag;
+use ostraca_keyspace::stats::Counters;
 use ostraca_order::{Plan, ShardSet};
 use ostraca_protocol::Reply;
+use ostraca_runtime::{clock, threads};
 use slab::Slab;
 use std::collections::{BTreeSet, VecDeque};
 use std::io::ErrorKind;
@@ -28,8 +27,8 @@ use std::time::Duration;
 
 /// Milliseconds between two checks of idle and stalled connections.
 const CRON_PERIOD: i64 = 500;
-/// A worker that has read this many bytes, and then nothing for this many milliseconds, gives up
-/// the memory that the busy spell left behind.
+/// A worker that has read this many bytes, and then nothing for this many milliseconds, frees the
+/// buffers that grew under the load.
 const BUSY_BYTES: u64 = 256 * 1024;
 const TRIM_AFTER: i64 = 100;
 
@@ -42,13 +41,13 @@ pub struct Reactor<'s> {
     events: Events,
     connections: Slab<Connection>,
     listed: VecDeque<usize>,
-    /// How many of those were listed at the last look for events.
+    /// How many connections that were listed at the last poll have not had their turn.
     owed_turns: usize,
-    /// The monotonic deadlines of parked and postponed connections, with their slots.
+    /// The monotonic deadlines of blocked and paused connections, with their slots.
     timers: BTreeSet<(i64, usize)>,
     next_cron: i64,
     next_trim: Option<i64>,
-    /// The count of bytes read, at the last rest and at the last patrol.
+    /// The count of bytes read, at the last `trim_buffers` and at the last `clients_cron`.
     read_at_trim: u64,
     read_at_cron: u64,
     /// Monotonic milliseconds at the end of the last wait.
@@ -59,7 +58,7 @@ pub struct Reactor<'s> {
     /// One connection's replies, on their way to its socket.
     replies: Reply,
     mail: Vec<Mail>,
-    /// The shards that this worker is bound to visit.
+    /// The shards whose queues this worker must run.
     pub shard_ids: ShardSet,
 }
 
@@ -91,32 +90,33 @@ impl<'s> Reactor<'s> {
         }
     }
 
-    /// Looks for events, and sleeps until there is one if there is nothing else to do.
+    /// Polls for events, and sleeps until there is one if there is nothing else to do.
     pub fn wait(&mut self) {
         match self.park() {
-            Some(Duration::ZERO) => self.look(),
-            patience => self.poll_events(patience),
+            Some(Duration::ZERO) => self.poll_now(),
+            timeout => self.poll_events(timeout),
         }
     }
 
-    /// Looks for events, without sleeping.
-    fn look(&mut self) {
+    /// Polls for events without sleeping, unless connections from the last poll still await their
+    /// turn.
+    fn poll_now(&mut self) {
         if self.may_read() && self.owed_turns > 0 {
-            // Whoever has become ready meanwhile would only queue behind these.
+            // A connection that has become ready meanwhile would only queue behind them.
             self.now = clock::monotonic();
-            return self.keep_time();
+            return self.run_timers();
         }
         self.poll_events(Some(Duration::ZERO));
     }
 
-    /// Makes mail an event, and returns how long the front can wait for one. None is for ever.
+    /// Asks to be woken by mail, and returns how long the reactor may sleep. `None` is for ever.
     fn park(&mut self) -> Option<Duration> {
         let has_work = self.may_read() || !self.shard_ids.is_empty();
         if has_work || !self.engine.mail.of(self.worker).park() {
             return Some(Duration::ZERO);
         }
         if !self.listed.is_empty() {
-            // Commit tells nobody that it has caught up.
+            // Reading is throttled, and commit wakes nobody when it catches up, so poll.
             return Some(Duration::from_millis(1));
         }
         let clients_cron = (!self.connections.is_empty()).then_some(self.next_cron);
@@ -148,10 +148,10 @@ impl<'s> Reactor<'s> {
             enlist(&mut self.listed, slot, connection);
         }
         self.owed_turns = self.listed.len();
-        self.keep_time();
+        self.run_timers();
     }
 
-    fn keep_time(&mut self) {
+    fn run_timers(&mut self) {
         while self.timers.first().is_some_and(|(deadline, _)| *deadline <= self.now) {
             let (_, slot) = self.timers.pop_first().expect("just seen");
             self.end_wait(slot);
@@ -217,8 +217,8 @@ impl<'s> Reactor<'s> {
     pub fn read_mail(&mut self) {
         let mut mail = std::mem::take(&mut self.mail);
         self.engine.mail.of(self.worker).collect(&mut mail);
-        for letter in mail.drain(..) {
-            match letter {
+        for message in mail.drain(..) {
+            match message {
                 Mail::Done(round, pushes) => self.deliver(round, &pushes),
                 Mail::Drain(shard_id) => self.shard_ids.insert(shard_id),
                 Mail::Accepted => {
@@ -227,9 +227,11 @@ impl<'s> Reactor<'s> {
                     }
                 }
                 Mail::Tasks(tasks) => {
-                    // A round of their own, so that no reply waits for them.
+                    // Tasks get a round of their own, so that no reply waits for them.
                     self.now = clock::monotonic();
-                    tasks.into_iter().for_each(|task| self.planner.add_task(task));
+                    for task in tasks {
+                        self.planner.add_task(task);
+                    }
                 }
                 Mail::Pushes(pushes) => self.queue_pushes(&pushes, |_| true),
                 Mail::Answer(client, reply) => self.answer(client, reply),
@@ -244,11 +246,13 @@ impl<'s> Reactor<'s> {
                     }
                 }
                 Mail::StateChanged => {
-                    let is_postponed = |(_, slot): &(i64, usize)| {
+                    let is_paused = |(_, slot): &(i64, usize)| {
                         matches!(self.connections[*slot].state, State::Paused(_))
                     };
-                    let postponed: Vec<_> = self.timers.extract_if(.., is_postponed).collect();
-                    postponed.into_iter().for_each(|(_, slot)| self.end_wait(slot));
+                    let paused: Vec<_> = self.timers.extract_if(.., is_paused).collect();
+                    for (_, slot) in paused {
+                        self.end_wait(slot);
+                    }
                 }
             }
         }
@@ -276,7 +280,8 @@ impl<'s> Reactor<'s> {
         self.counters.total_connections_received.add(1);
     }
 
-    /// A postponed connection tries again. A blocked one is timed out, at a place in the order.
+    /// Lets a paused connection try again. A blocked one is timed out by a task, which is ordered
+    /// against the writes that could serve it.
     fn end_wait(&mut self, slot: usize) {
         let connection = &mut self.connections[slot];
         let client = &connection.planning.client;
@@ -297,7 +302,8 @@ impl<'s> Reactor<'s> {
         }
     }
 
-    /// Closes the connection if it is through, and otherwise lists it if it has more to do.
+    /// Closes the connection if it has failed or finished, and otherwise lists it if it has more to
+    /// do.
     #[inline]
     fn settle(&mut self, slot: usize, result: Result<(), CloseReason>) {
         let connection = &mut self.connections[slot];
@@ -311,7 +317,8 @@ impl<'s> Reactor<'s> {
     fn close(&mut self, slot: usize, reason: &str) {
         let connection = &mut self.connections[slot];
         if let State::InFlight = connection.state {
-            (connection.close_asap, connection.is_closing) = (true, true);
+            connection.close_asap = true;
+            connection.is_closing = true;
             connection.output = Default::default();
             return;
         }
@@ -338,7 +345,8 @@ impl<'s> Reactor<'s> {
         self.read_at_trim = self.counters.total_net_input_bytes.get();
         self.planner.shrink();
         self.io.shrink();
-        (self.merger, self.replies) = Default::default();
+        self.merger = Merger::default();
+        self.replies = Reply::default();
         defrag::trim_buffers(&self.engine.shared);
     }
 
@@ -349,7 +357,7 @@ impl<'s> Reactor<'s> {
             self.planner.shrink();
         }
         let config = &self.planner.state().config;
-        let mut overdue = Vec::new();
+        let mut to_close = Vec::new();
         for (slot, connection) in &mut self.connections {
             let result = if connection.has_timed_out(config, self.now) {
                 Err(CloseReason("it was idle too long"))
@@ -358,9 +366,11 @@ impl<'s> Reactor<'s> {
             } else {
                 connection.check_output(config, self.counters, self.now)
             };
-            overdue.extend(result.err().map(|reason| (slot, reason)));
+            to_close.extend(result.err().map(|reason| (slot, reason)));
         }
-        overdue.into_iter().for_each(|(slot, reason)| self.settle(slot, Err(reason)));
+        for (slot, reason) in to_close {
+            self.settle(slot, Err(reason));
+        }
     }
 }
 
@@ -377,7 +387,7 @@ impl Idle for Reactor<'_> {
         self.poll_events(Some(Duration::ZERO));
         self.read_mail();
         self.fill_round();
-        // This thread visits no shard until its script ends, so the next worker is asked to.
+        // This thread runs no other shard until its script ends, so the next worker is asked to.
         let next = (self.worker + 1) % self.engine.mail.workers();
         if next != self.worker {
             self.engine.hand_over_neglected(next);

@@ -1,4 +1,5 @@
-//! The thread that shakes hands with new TLS clients, so that no worker does their arithmetic.
+//! The thread that does the TLS handshakes of new clients, so that their cost never delays a
+//! worker.
 //!
 //! Invariant: a handshake that fails or stalls costs only its own connection. Each has a deadline,
 //! and when descriptors run short the oldest makes way.
@@ -17,7 +18,7 @@ use std::time::{Duration, Instant};
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Connections that wait for the thread. Further ones are closed.
 const MAX_QUEUED: usize = 4096;
-/// This many go on even at `maxclients`, so that their clients can be told.
+/// This many handshakes may run even at `maxclients`, so that their clients get the error.
 const MIN_AT_ONCE: usize = 8;
 
 struct Handshake {
@@ -54,7 +55,7 @@ impl Handshakes {
 }
 
 fn run(acceptor: &Acceptor, mut poll: Poll, accepted: &Receiver<Handshake>) {
-    // By token, which is the order of arrival and so of deadline.
+    // The handshakes are keyed by token, which is in order of arrival and so of deadline.
     let mut pending = BTreeMap::<Token, Handshake>::new();
     let mut tokens = (0..).map(Token);
     let mut events = Events::with_capacity(64);
