@@ -18,7 +18,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot write its log, and refuses writes."
+          summary: "{{ $labels.instance }} cannot write its AOF, and refuses writes."
       - alert: OstracaSnapshotFailing
         expr: ostraca_last_save_ok == 0 or ostraca_aof_rewrite_ok == 0
         for: 5m
