@@ -1,7 +1,7 @@
 //! Logging in, and checking a command against its user. Denials go to ACL LOG.
 //!
 //! Invariant: the users are part of the runtime state, and a session holds only its user's name. So
-//! a change of rules has one position in the order, and reaches every connection of that user.
+//! a change of ACL rules takes effect at one position, for every connection of that user.
 
 use crate::Engine;
 use ostraca_acl::{Context, Denial, Event, Reason, User};
@@ -12,7 +12,7 @@ use ostraca_keyspace::{Call, CommandError, RuntimeState, error};
 use ostraca_protocol::Args;
 use ostraca_runtime::{clock, lock};
 
-/// Makes the connection this user's, if the password is right.
+/// Authenticates the connection as `name`. A wrong password is recorded in ACL LOG.
 pub fn log_in(
     engine: &Engine,
     call: &Call<'_>,
@@ -77,12 +77,12 @@ impl<'a> Guard<'a> {
 }
 
 impl Denied {
-    /// The reply to a command that came by itself.
+    /// The error for a command sent outside a transaction or script.
     pub fn error(self) -> CommandError {
         error!("NOPERM {}", self.message())
     }
 
-    /// The reply to a command that was allowed when it was queued.
+    /// The error for a command that was allowed when MULTI queued it, and is denied at EXEC.
     pub fn in_transaction(self) -> CommandError {
         let reason = match self.denial {
             Denial::Command => "no permission to execute the command or subcommand",
@@ -100,8 +100,8 @@ impl Denied {
     }
 }
 
-/// Checks a command that does not come straight from admission: one of a transaction or a script,
-/// or a blocked one that is about to be served.
+/// Checks ACLs on the shard: for a command in a transaction or a script, or for a blocked command
+/// that is about to be served.
 #[inline]
 pub fn check(
     engine: &Engine,

@@ -1,4 +1,4 @@
-//! The list of connections, as any thread sees it.
+//! The registry of open connections, which any thread may read, and their lines in CLIENT LIST.
 
 use dashmap::DashMap;
 use ostraca_commands::Registry;
@@ -38,7 +38,7 @@ impl Clients {
         self.by_id.get(&id).map(|client| Arc::clone(&client))
     }
 
-    /// In no order. Nothing may be inserted or removed while the iterator lives.
+    /// The clients, in no order. Inserting or removing one while the iterator lives can deadlock.
     pub fn iter(&self) -> impl Iterator<Item = Arc<Client>> {
         self.by_id.iter().map(|client| Arc::clone(&client))
     }
@@ -106,7 +106,8 @@ impl Clients {
             "multi" = activity.transaction.get() as i64 - 1,
             "watch" = activity.watched_keys.get(),
             "qbuf" = input,
-            // Clients parse these. A connection has no such buffers: a round's are shared.
+            // Client libraries parse these fields. They are 0 because buffers belong to rounds
+            // here.
             "qbuf-free" = 0,
             "argv-mem" = 0,
             "multi-mem" = queued,

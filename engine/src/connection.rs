@@ -11,12 +11,12 @@ use std::sync::Arc;
 pub struct ConnectionState {
     pub client: Arc<Client>,
     pub caller: Caller,
-    /// As of `epoch`. None if it has been removed.
+    /// The connection's user as of `epoch`, or `None` if the user has been deleted.
     pub(crate) user: Option<Arc<User>>,
-    /// That of the runtime state in which the user was looked up, if the session is still the same.
+    /// The epoch of the runtime state in which `user` was looked up. `None` forces a new lookup.
     pub(crate) epoch: Option<u64>,
     pub transaction: Transaction,
-    /// Held while a command may be blocked on several shards.
+    /// Keeps shards linked while this connection may be blocked on several of them.
     pub link: Option<LinkHold>,
     /// The bytes still to come of a memcached item that was refused.
     pub skip: usize,
@@ -38,7 +38,8 @@ impl ConnectionState {
         }
     }
 
-    /// CLIENT CACHING holds for one command other than CLIENT, or for one whole transaction.
+    /// Clears CLIENT CACHING once it is used up: it covers one command other than CLIENT, or one
+    /// whole transaction.
     pub(crate) fn spend_caching(&mut self, command: Option<&Registered>) {
         let is_spent = || match command.map(|command| command.routing) {
             Some(Routing::Transaction(Verb::Exec | Verb::Discard)) => true,
@@ -54,16 +55,17 @@ impl ConnectionState {
         }
     }
 
-    /// Takes in what a command did to the session.
+    /// Reloads `caller` after a command that may have changed the session.
     pub fn refresh(&mut self) {
         self.caller = self.client.session().caller();
         self.epoch = None;
     }
 
-    /// Takes in the session, and what the runtime state lets its user do.
+    /// Reloads `caller` from the session, and looks its user up in `state`.
     pub(crate) fn identify(&mut self, state: &RuntimeState) {
         let session = self.client.session();
-        (self.caller, self.user) = (session.caller(), state.user_of(&session).cloned());
+        self.caller = session.caller();
+        self.user = state.user_of(&session).cloned();
         let is_free = self.user.as_deref().is_some_and(User::is_unrestricted);
         self.caller.flags.set(CallerFlags::LIMITED, !is_free);
         if !state.requires_login() {

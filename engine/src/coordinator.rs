@@ -1,4 +1,7 @@
-//! The coordinator's choice for one command: Local, Scatter or Gather.
+//! The coordinator: turns a command into ops on the shards that hold its keys.
+//!
+//! A command is *local* (one op on one shard), *scattered* (a sub-op for each key or shard, whose
+//! replies are merged) or *gathered* (one op that holds several shards, in the round's barrier).
 //!
 //! Invariant: an op holds the shard of every key that its command declares.
 
@@ -12,7 +15,7 @@ use std::ops::Range;
 
 /// The most keys of one command that are prefetched.
 const MAX_HINTS: usize = 16;
-/// A fast command with no more arguments than this is brief.
+/// A fast command with at most this many arguments is timed in a group, not alone.
 const BRIEF_ARGUMENTS: usize = 8;
 
 /// A request on its way into a plan.
@@ -65,7 +68,7 @@ fn route_other(plan: &mut Plan, engine: &Engine, host: &dyn Host, request: Reque
         }
         _ => {}
     }
-    let shard_ids = shards_of(engine, host, command, plan.args(spans));
+    let shards = shards_of(engine, host, command, plan.args(spans));
     let mut keys = [Span::default(); MAX_HINTS];
     let mut count = 0;
     command.for_each_key(plan.args(spans), |index, _| {
@@ -75,11 +78,13 @@ fn route_other(plan: &mut Plan, engine: &Engine, host: &dyn Host, request: Reque
         }
     });
     let key = keys[..count].first().copied();
-    let lowest = || shard_ids.iter().next().unwrap_or(plan.worker);
+    let lowest = || shards.iter().next().unwrap_or(plan.worker);
     let shard_id =
         key.map_or_else(lowest, |key| engine.shared.sharding.shard_of(key.of(&plan.input)));
-    keys[..count].iter().skip(1).for_each(|key| hint(plan, engine, *key, caller));
-    plan.add_op_over(shard_ids, whole_op(plan, request, key, shard_id));
+    for key in keys[..count].iter().skip(1) {
+        hint(plan, engine, *key, caller);
+    }
+    plan.add_op_over(shards, whole_op(plan, request, key, shard_id));
 }
 
 pub(crate) fn hint(plan: &mut Plan, engine: &Engine, key: Span, caller: Caller) {
@@ -87,15 +92,15 @@ pub(crate) fn hint(plan: &mut Plan, engine: &Engine, key: Span, caller: Caller) 
     plan.add_op(Op { key: Some(key), ..plan.op(Work::Hint, shard_id, caller) });
 }
 
-/// A malformed request runs whole, to get its error. So does a write to one shard, which is
-/// then logged as it came.
+/// A malformed request is not scattered, so that it gets one error. Nor is a write to a single
+/// shard, so that it reaches the AOF as it came.
 fn is_worth_scattering(plan: &Plan, engine: &Engine, request: &Request) -> bool {
     let (keys, stride) = (plan.args(&request.spans).from(1), request.command.key_stride());
-    let mut shard_ids = keys.iter().step_by(stride).map(|key| engine.shared.sharding.shard_of(key));
+    let mut shards = keys.iter().step_by(stride).map(|key| engine.shared.sharding.shard_of(key));
     keys.len() > stride
         && keys.len().is_multiple_of(stride)
         && (!request.command.is(Flag::Write)
-            || shard_ids.next().is_some_and(|first| shard_ids.any(|shard_id| shard_id != first)))
+            || shards.next().is_some_and(|first| shards.any(|shard_id| shard_id != first)))
 }
 
 /// Each sub-op is the same command with one key, and that key's arguments.
@@ -106,7 +111,9 @@ fn scatter_by_key(plan: &mut Plan, engine: &Engine, request: &Request, merge: Me
         let (first, start) = (name + 1 + sub_op * stride, plan.spans.len() as u32);
         let key = plan.spans[first];
         plan.spans.push(plan.spans[name]);
-        (first..first + stride).for_each(|index| plan.spans.push(plan.spans[index]));
+        for index in (first..first + stride) {
+            plan.spans.push(plan.spans[index]);
+        }
         let work = sub_op_of(plan, request, merge, sub_op, sub_ops);
         let shard_id = engine.shared.sharding.shard_of(key.of(&plan.input));
         plan.add_op(Op {
@@ -118,9 +125,9 @@ fn scatter_by_key(plan: &mut Plan, engine: &Engine, request: &Request, merge: Me
 }
 
 fn scatter_to_shards(plan: &mut Plan, engine: &Engine, request: &Request, merge: Merge) {
-    let shards = engine.shared.sharding.shards();
-    for shard_id in 0..shards {
-        let work = sub_op_of(plan, request, merge, shard_id, shards);
+    let count = engine.shared.sharding.shards();
+    for shard_id in 0..count {
+        let work = sub_op_of(plan, request, merge, shard_id, count);
         plan.add_op(Op {
             spans: request.spans.clone(),
             is_brief: request.command.is_brief,
@@ -146,7 +153,7 @@ fn sub_op_of(
 }
 
 /// The shards that a command needs in order to run whole.
-pub fn shards_of(
+pub(crate) fn shards_of(
     engine: &Engine,
     host: &dyn Host,
     command: &Registered,
@@ -175,12 +182,12 @@ fn shards_in_scope(
         Routing::Chosen(choose) => choose(args),
         Routing::Script => script_scope(),
     };
-    let mut shard_ids = match scope {
+    let mut shards = match scope {
         ShardScope::Shards => return sharding.data(),
         ShardScope::Everything => return sharding.everything(),
         ShardScope::KeysAndControl => ShardSet::of(sharding.control()),
         ShardScope::Keys => ShardSet::default(),
     };
-    command.for_each_key(args, |index, _| shard_ids.insert(sharding.shard_of(&args[index])));
-    shard_ids
+    command.for_each_key(args, |index, _| shards.insert(sharding.shard_of(&args[index])));
+    shards
 }

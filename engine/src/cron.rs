@@ -1,4 +1,6 @@
-//! The work that no client asks for. It takes tickets like any command.
+//! The engine's periodic work, like Redis's `serverCron`.
+//!
+//! Invariant: whatever touches a shard runs as a task, so it has a position like any command.
 
 use crate::{Engine, Mail, Task};
 use ostraca_keyspace::cron;
@@ -9,7 +11,7 @@ use std::time::Duration;
 /// How often [`tick`] must be called.
 pub const PERIOD: Duration = Duration::from_millis(100);
 
-/// Returns false if it did nothing, since the work would only pile up behind an overdue script.
+/// Returns false if it skipped its work because a script is busy: tasks would only pile up.
 pub fn tick(engine: &Engine) -> bool {
     engine.observations.sample_rates(&engine.shared);
     if engine.state().busy.is_some() {
@@ -21,13 +23,13 @@ pub fn tick(engine: &Engine) -> bool {
     true
 }
 
-/// Starts a slice on every shard, in one round, so that an idle server wakes one worker.
+/// Runs cron on every shard. The tasks share one round, so an idle server wakes one worker.
 pub fn start_slices(engine: &Engine) {
     let start = |shard| Task::new(ShardSet::of(shard), |db| cron::tick(db));
     engine.mail.send(0, Mail::Tasks(engine.sharding().data().iter().map(start).collect()));
 }
 
-/// Turns off what has run out, so that commands stop paying for it.
+/// Clears an ended pause, HOTKEYS session or MONITOR, so that commands return to the fast path.
 fn end_stale_features(engine: &Engine) {
     let (state, now) = (engine.state(), clock::now());
     if let Some(session) = state.hot_keys.as_ref().filter(|session| session.is_due(now)) {

@@ -28,7 +28,7 @@ mod transaction;
 
 pub use clients::Clients;
 pub use connection::ConnectionState;
-pub use coordinator::shards_of;
+use coordinator::shards_of;
 pub use execute::{
     Executor, ReplayBatch, Unblock, answer_once_in_force, describe, has_uncommitted_writes,
     refuse_waiting_batches, time_out, unblock,

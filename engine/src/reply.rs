@@ -1,4 +1,7 @@
-//! Puts the replies of a round's shard batches back in the order of each connection's requests.
+//! Merges the replies of a round's shard batches.
+//!
+//! Invariant: a connection gets its replies in the order of its requests, whichever shards ran
+//! them, and each push follows the reply of the op that caused it.
 
 use crate::rounds::{Op, Replies, Scatter, Work};
 use crate::{Batch, Round};
@@ -30,7 +33,7 @@ impl Source {
     fn copy_to(&mut self, out: &mut Reply) {
         let start = self.offset;
         let (length, end) = (self.take().len(), out.mark());
-        // A copy of a fixed size is a few moves, where one of any size is a call and a wrong guess.
+        // A fixed-size copy is a few moves. A variable one is a call and a mispredicted branch.
         match self.replies.reply.bytes()[start..].first_chunk::<SHORT_REPLY>() {
             Some(chunk) if length <= SHORT_REPLY => out.raw(chunk),
             _ => out.raw(&self.replies.reply.bytes()[start..self.offset]),
@@ -41,9 +44,9 @@ impl Source {
 
 #[derive(Default)]
 pub struct Merger {
-    /// By shard batch.
+    /// The replies of each shard batch.
     sources: Vec<Source>,
-    /// Of the batch that is being merged.
+    /// Whether the batch being merged came to the memcached port.
     is_memcached: bool,
 }
 
@@ -67,7 +70,7 @@ impl Merger {
         for shard_batch in round.used_batches() {
             let replies = &mut self.sources[shard_batch].replies;
             replies.clear();
-            // The round's next use finds the buffers in the cache.
+            // The round gets its buffers back, so its next use finds them in the CPU cache.
             std::mem::swap(replies, &mut lock(&round.shard_batches[shard_batch].output).replies);
         }
     }
@@ -111,7 +114,7 @@ impl Merger {
             if op.caller.flags.contains(CallerFlags::SILENT) {
                 out.truncate(start);
             }
-            // What the engine itself refuses, it refuses in RESP.
+            // The engine's own errors are in RESP, which a memcached client cannot read.
             if self.is_memcached && out.bytes().get(start) == Some(&b'-') {
                 out.bytes_mut().splice(start..=start, *b"SERVER_ERROR ");
             }
@@ -119,7 +122,7 @@ impl Merger {
         next
     }
 
-    /// Copies replies for as long as that is all there is to do. Returns the number of ops.
+    /// Copies the replies of leading ops that need no merging or dropping. Returns how many.
     #[inline]
     fn copy_replies(&mut self, ops: &[Op], out: &mut Reply) -> usize {
         let is_plain = |op: &&Op| {
@@ -133,7 +136,8 @@ impl Merger {
             .count()
     }
 
-    /// The first error among the sub-ops, if there is one, answers for them all.
+    /// Merges the replies of a scattered command. If any sub-op failed, the first error is the
+    /// reply.
     fn merge_sub_ops(&mut self, merge: Merge, sub_ops: &[Op], out: &mut Reply) {
         let start = merge.begin(sub_ops.len(), out);
         let (mut total, mut error) = (0, None);

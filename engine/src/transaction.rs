@@ -21,7 +21,7 @@ const KEPT_BYTES: usize = 16 * 1024;
 #[derive(Default)]
 pub struct Transaction {
     is_open: bool,
-    /// A command was refused, so EXEC will be.
+    /// A command was refused while queueing, so EXEC will answer EXECABORT.
     is_aborted: bool,
     words: ArgBuffer,
     commands: Vec<(&'static Registered, Range<usize>)>,
@@ -34,11 +34,11 @@ impl Transaction {
         self.is_open
     }
 
-    pub fn is_aborted(&self) -> bool {
+    pub(crate) fn is_aborted(&self) -> bool {
         self.is_aborted
     }
 
-    pub fn len(&self) -> usize {
+    pub fn queued_commands(&self) -> usize {
         self.commands.len()
     }
 
@@ -50,15 +50,15 @@ impl Transaction {
         self.watched.len()
     }
 
-    pub fn open(&mut self) {
+    pub(crate) fn open(&mut self) {
         self.is_open = true;
     }
 
-    pub fn abort(&mut self) {
+    pub(crate) fn abort(&mut self) {
         self.is_aborted = self.is_open;
     }
 
-    pub fn queue(&mut self, command: &'static Registered, args: Args<'_>) {
+    pub(crate) fn queue(&mut self, command: &'static Registered, args: Args<'_>) {
         if !self.is_aborted {
             let start = self.words.args().len();
             self.words.extend(args.iter());
@@ -77,7 +77,7 @@ impl Transaction {
     }
 
     /// Whether the request passes the test or, if it is EXEC, one of those queued does.
-    pub fn any(
+    pub(crate) fn any(
         &self,
         command: &Registered,
         args: Args<'_>,
@@ -88,11 +88,11 @@ impl Transaction {
         self.meant_by(command).zip(requests).any(|(command, args)| test(command, args))
     }
 
-    pub fn any_is(&self, command: &Registered, flag: Flag) -> bool {
+    pub(crate) fn any_is(&self, command: &Registered, flag: Flag) -> bool {
         self.meant_by(command).any(|command| command.is(flag))
     }
 
-    pub fn watch(&mut self, db: u32, keys: Args<'_>) {
+    pub(crate) fn watch(&mut self, db: u32, keys: Args<'_>) {
         self.watched.extend(keys.iter().map(|key| (db, key.into())));
     }
 
@@ -106,16 +106,18 @@ impl Transaction {
 
     fn close(&mut self) -> Watched {
         if self.size() > KEPT_BYTES {
-            (self.words, self.commands) = Default::default();
+            self.words = ArgBuffer::default();
+            self.commands = Vec::new();
         }
         self.words.clear();
         self.commands.clear();
-        (self.is_open, self.is_aborted) = (false, false);
+        self.is_open = false;
+        self.is_aborted = false;
         std::mem::take(&mut self.watched)
     }
 
-    /// Adds EXEC to the plan. Returns whether a command in it may change the session, or how
-    /// the next is admitted.
+    /// Adds EXEC to the plan. Returns whether a command in it may change the session or the runtime
+    /// state, which ends the batch.
     pub(crate) fn plan_exec(
         &mut self,
         plan: &mut Plan,
@@ -124,7 +126,7 @@ impl Transaction {
         request: Request,
     ) -> bool {
         let Request { command: exec, spans, caller } = request;
-        let mut shard_ids = watched_shards(engine, &self.watched);
+        let mut shards = watched_shards(engine, &self.watched);
         let (mut wakes, mut changes_session) = (false, false);
         let first = plan.queued.len();
         for (command, words) in &self.commands {
@@ -132,22 +134,23 @@ impl Transaction {
             let spans = plan.add_request(args.iter());
             if command.has_one_leading_key {
                 coordinator::hint(plan, engine, plan.spans[spans.start as usize + 1], caller);
-                shard_ids.insert(plan.ops.last().expect("just added").shard_id.into());
+                shards.insert(plan.ops.last().expect("just added").shard_id.into());
             } else if matches!(command.routing, Routing::Chosen(_) | Routing::Script) {
-                // An earlier command of the transaction can change what the choice rests on.
-                shard_ids |= engine.shared.sharding.everything();
+                // The shards may depend on state that an earlier command of the transaction
+                // changes.
+                shards |= engine.shared.sharding.everything();
             } else {
-                shard_ids |= shards_of(engine, host, command, args);
+                shards |= shards_of(engine, host, command, args);
             }
             wakes |= command.wakes;
             changes_session |= command.is(Flag::Session) || command.is(Flag::Admin);
             plan.queued.push((command, spans));
         }
-        let shard_id = shard_ids.iter().next().unwrap_or(plan.worker);
+        let shard_id = shards.iter().next().unwrap_or(plan.worker);
         let work = Work::Exec(exec, plan.execs.len() as u32);
         plan.execs.push(Exec { commands: first..plan.queued.len(), watched: self.close() });
         let op = Op { spans, wakes, is_brief: false, ..plan.op(work, shard_id, caller) };
-        plan.add_op_over(shard_ids, op);
+        plan.add_op_over(shards, op);
         changes_session
     }
 }
@@ -156,7 +159,7 @@ fn watched_shards(engine: &Engine, watched: &Watched) -> ShardSet {
     watched.iter().map(|(_, key)| engine.shared.sharding.shard_of(key)).collect()
 }
 
-/// Ends the watches, and returns whether all of them held.
+/// Ends the watches, and returns whether none of the keys changed.
 fn unwatch(db: &mut Context<'_>, client: u64, watched: &Watched) -> bool {
     watched.iter().filter(|(number, key)| !db.unwatch(*number, key, client)).count() == 0
 }

@@ -1,8 +1,8 @@
-//! The refusals that only an op's own position can decide: whether memory is used up, and whether
-//! the server has become a read-only replica since the op was planned.
+//! The checks that depend on an op's position: whether `maxmemory` is reached, and whether the
+//! server has become a read-only replica since the op was planned.
 //!
-//! Invariant: a request is refused whole. The sub-ops of a scattered write all see one role, and none
-//! is refused for memory.
+//! Invariant: a request is refused whole. The sub-ops of a scattered write all see one role, and
+//! none is refused for memory.
 
 use super::rules::{Demands, Rule};
 use crate::Context;
@@ -10,7 +10,8 @@ use crate::rounds::{Op, Plan, Work};
 use ostraca_commands::Registered;
 use ostraca_keyspace::{CommandError, eviction};
 
-/// Also evicts what the op must, and notes in the context whether memory is still used up.
+/// Checks an op just before it runs. Evicts keys first if need be, and sets `is_out_of_memory` if
+/// that did not free enough.
 #[inline(never)]
 pub(crate) fn admit(
     plan: &Plan,
@@ -33,7 +34,7 @@ pub(crate) fn admit(
         Rule::ReadOnly.check(db.state(), demands())?;
     }
     if db.state().fast.has_budget {
-        // A multi-shard op may be INFO, which should find the budget kept.
+        // A multi-shard op may be INFO, which should report usage within `maxmemory`.
         db.is_out_of_memory =
             (command.may_grow || op.is_multi_shard) && !eviction::make_room(db, plan.filled);
         if db.is_out_of_memory && !matches!(op.work, Work::Scatter(..) | Work::SubOp(_)) {

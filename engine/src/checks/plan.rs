@@ -1,4 +1,6 @@
-//! Whether a well-formed command may run now. The checks go in Redis's order.
+//! The checks on a well-formed request before it is planned.
+//!
+//! Invariant: they run in Redis's order, so a request that fails several gets Redis's error.
 
 use super::rules::{Demands, Rule};
 use crate::access::Guard;
@@ -13,7 +15,7 @@ pub(crate) enum Refusal {
     Error(CommandError),
     /// Leave the command unread until this time, or until the runtime state changes.
     Paused(i64),
-    /// SHUTDOWN NOSAVE, which cannot wait for an overdue script.
+    /// SHUTDOWN NOSAVE during a busy script: the process exits without waiting for a shard.
     Exit,
 }
 
@@ -31,7 +33,7 @@ const RESTRICTED: CallerFlags = CallerFlags::SUBSCRIBED
     .union(CallerFlags::REPLICA)
     .union(CallerFlags::MONITOR);
 
-/// Whether [`admit`] could refuse.
+/// Whether [`admit`] could refuse this command. If not, the planner skips it.
 #[inline(always)]
 pub(crate) fn is_needed(
     state: &RuntimeState,
@@ -60,7 +62,7 @@ pub(crate) fn admit(
     {
         return Err("ERR DEBUG command not allowed. If the enable-debug-command option is set to \
             \"local\", you can run it from a local connection, otherwise you need to set this \
-            option in the configuration file, and then restart the engine."
+            option in the configuration file, and then restart the server."
             .into());
     }
     if caller.flags.contains(CallerFlags::UNAUTHENTICATED) && !command.is(Flag::NoAuth) {
@@ -79,7 +81,7 @@ pub(crate) fn admit(
     // PING fails too, so that a health check notices.
     Rule::Disk
         .check(state, Demands { writes: demands.writes || command.name == "ping", ..demands })?;
-    // During a failover, writes wait instead.
+    // During a failover, writes are paused below instead of being refused.
     if !state.role.holds_writes() {
         Rule::Replicas.check(state, demands)?;
         Rule::ReadOnly.check(state, demands)?;
@@ -121,7 +123,7 @@ pub(crate) fn admit(
     Ok(())
 }
 
-/// Lets through only what needs no shard.
+/// While a script is past `busy-reply-threshold`, allows only commands that need no shard.
 fn admit_while_busy(
     command: &Registered,
     args: Args<'_>,
@@ -141,7 +143,7 @@ fn admit_while_busy(
     }
 }
 
-/// Refuses to queue a command that needs memory, when there is none.
+/// Refuses to queue a command in MULTI if it needs memory and `maxmemory` is reached.
 pub(crate) fn admit_queued(
     state: &RuntimeState,
     grows: bool,

@@ -6,9 +6,9 @@ use ostraca_keyspace::budget::OUT_OF_MEMORY;
 use ostraca_keyspace::{CommandError, READ_ONLY, RuntimeState, error};
 use ostraca_protocol::Args;
 
-/// What a request asks of the server. That of EXEC is what its commands ask together.
+/// What a request needs of the server. EXEC needs whatever any of its commands needs.
 #[derive(Clone, Copy, Default)]
-pub struct Demands {
+pub(super) struct Demands {
     pub writes: bool,
     pub grows: bool,
     pub needs_current_data: bool,
@@ -29,8 +29,8 @@ impl Demands {
 }
 
 #[derive(Clone, Copy)]
-pub enum Rule {
-    /// A write could not be saved.
+pub(super) enum Rule {
+    /// The last write to the AOF, or the last BGSAVE, failed.
     Disk,
     /// `min-replicas-to-write` is not met.
     Replicas,
@@ -78,8 +78,9 @@ impl Rule {
     }
 }
 
-/// Whether a request is refused while memory is used up. A script is, unless its shebang says not.
-pub fn needs_memory(host: &dyn Host, command: &Registered, args: Args<'_>) -> bool {
+/// Whether a request gets an OOM error once `maxmemory` is reached. A script with a shebang does,
+/// unless that says `no-writes` or `allow-oom`.
+pub(crate) fn needs_memory(host: &dyn Host, command: &Registered, args: Args<'_>) -> bool {
     command.is(Flag::DenyOom)
         || command.is(Flag::MayReplicate)
             && host

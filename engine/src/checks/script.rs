@@ -10,13 +10,13 @@ use ostraca_protocol::Args;
 pub struct Rights {
     is_read_only: bool,
     holds_everything: bool,
-    /// It has no shebang, and started with `maxmemory` used up.
+    /// The script has no shebang, and `maxmemory` was reached when it started.
     is_short_of_memory: bool,
     /// Set by the caller. A script that has begun to write may finish, whatever happens meanwhile.
     pub has_written: bool,
 }
 
-/// `declared` is None for a script without a shebang.
+/// Checks that a script may start. `declared` is `None` for a script without a shebang.
 pub fn admit_script(
     db: &Context<'_>,
     declared: Option<ScriptFlags>,

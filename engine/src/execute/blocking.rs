@@ -1,8 +1,8 @@
-//! Commands that answer later than their round.
+//! Commands that are answered after their round: blocking commands and deferred replies.
 //!
-//! Invariant: a blocked command is answered exactly once, by an op that holds all its shards: the one
-//! that made a key ready, or a timeout, which takes a ticket like any command. To serve a waiter is
-//! to run its command again.
+//! Invariant: a blocked command is answered exactly once, by an op that holds all its shards: the
+//! one that made a key ready, or a timeout, which takes a ticket like any command. To serve a
+//! waiter is to run its command again.
 
 use crate::rounds::{Op, Work};
 use crate::{Blocked, Context, access, shards_of};
@@ -20,8 +20,8 @@ pub enum Unblock {
     Error(&'static str),
 }
 
-/// Registers the running command's wait, and tells its worker how to wait. `planned_at` is the
-/// monotonic time of its round.
+/// Registers the running command as a waiter on its keys, and returns what its worker must know.
+/// `planned_at` is the monotonic time of its round, from which the timeout counts.
 pub(super) fn suspend(
     db: &mut Context<'_>,
     command: &Registered,
@@ -55,8 +55,9 @@ pub(super) fn suspend(
     Blocked { shard_ids: Some(shard_ids), deadline, is_silent }
 }
 
-/// Answers a change to what planners admit, once every command that they admitted before has run.
-/// To every client, the change then takes effect just before its answer.
+/// Delays the reply to a command such as CLIENT PAUSE or ACL SETUSER until every command that was
+/// planned under the old state has run. To every client, the change then takes effect just before
+/// that reply.
 pub fn answer_once_in_force(
     db: &mut Context<'_>,
     reply: &mut Reply,
@@ -70,7 +71,7 @@ pub fn answer_once_in_force(
     for (shard, answer) in std::iter::repeat_n(answer, db.engine.mail.workers()).enumerate() {
         db.engine.run_on(shard, move |db| {
             let Some(reply) = Arc::into_inner(answer) else { return };
-            // Effects wait for every earlier ticket, and this one is later than all those tasks.
+            // This task's ticket is later than all of theirs, and effects commit in ticket order.
             db.engine.run_on(shard, move |db| db.emit(|_| Effect::Answer { client, reply }));
         });
     }
@@ -99,7 +100,8 @@ pub fn unblock(db: &mut Context<'_>, client: u64, how: Unblock) -> bool {
     unblock_if(db, client, how, |_| true) || db.host.unblock(client, error)
 }
 
-/// Times a wait out, unless it was served meanwhile and the connection has gone on to another.
+/// Times out a blocked command, unless it was served meanwhile. `ticket` tells it from a later one
+/// of the same connection.
 pub fn time_out(db: &mut Context<'_>, client: u64, ticket: u64) {
     unblock_if(db, client, Unblock::Timeout, |waiter| waiter.position.0 == ticket);
 }
@@ -146,7 +148,8 @@ fn serve_key(db: &mut Context<'_>, number: u32, key: &[u8]) {
             return;
         };
         if !db.holds(waiter.shard_ids) {
-            // Only a removal gets here: whatever can add to a key holds the linked shards.
+            // Only a removal gets here, since a command that can add to a key holds the linked
+            // shards. A task with every shard serves the waiter instead.
             let key = key.to_vec();
             return db
                 .engine

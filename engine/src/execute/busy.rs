@@ -1,4 +1,4 @@
-//! Answers the connections whose batches wait behind a script that takes too long.
+//! Sends BUSY to the connections whose batches are queued behind a long-running script.
 //!
 //! Invariant: a batch is refused only by an op that holds a shard for which each of its commands
 //! is still waiting, so none of them has run. Its round keeps its ticket. When the batch's turn
@@ -26,7 +26,8 @@ pub fn refuse_waiting_batches(db: &Context<'_>, error: &str) {
     }
 }
 
-/// The round's ops before `first_waiting` may have run.
+/// Refuses the round's batches that wait for a shard in `held`. Ops before `first_waiting` may have
+/// run, so their batches are left alone.
 fn refuse_in(db: &Context<'_>, round: &Round, held: ShardSet, first_waiting: usize, error: &str) {
     let waits =
         |index: usize| match (round.ops[index].work, usize::from(round.ops[index].shard_batch)) {
@@ -46,7 +47,7 @@ fn refuse_in(db: &Context<'_>, round: &Round, held: ShardSet, first_waiting: usi
     }
 }
 
-/// What the planner answered stands.
+/// The replies to a refused batch: `error` for each command, but for those the planner answered.
 fn refusals(db: &Context<'_>, round: &Round, batch: &Batch, error: &str) -> Vec<u8> {
     let planned = &lock(&round.shard_batches[round.planner_batch()].output).replies;
     let is_answered = |op: &&Op| matches!(op.work, Work::Answered);

@@ -1,10 +1,13 @@
 //! Runs the shard batches of rounds on one thread, whichever shards they belong to.
 //!
-//! The thread borrows any free shard, since waking its owner costs more than a few commands do.
-//! Once it has worked for a while, it calls the owners of the shards that it has not reached.
+//! A thread runs any shard that is free, since waking the shard's owner costs more than a few
+//! commands do. After [`HELP_AFTER`] it wakes the owners of the shards that it has not reached.
+//!
+//! Invariant: once [`YIELD_AFTER`] has passed, the thread starts no further shard batch. It hands
+//! the rest to their owners and returns to its sockets.
 
 use super::ops::{run_op, run_plain_ops};
-use super::prefetch::Lookahead;
+use super::prefetch::Prefetcher;
 use super::timing;
 use crate::rounds::{Output, Plan, Replies, Work};
 use crate::{Context, Engine, Host, Idle, Mail, Pushes, Round};
@@ -17,9 +20,9 @@ use std::time::Duration;
 
 /// The most brief ops between two readings of the clock.
 const TIMED_TOGETHER: usize = 32;
-/// After this much work, waking another thread pays.
+/// After this much work, waking another worker costs less than it saves.
 const HELP_AFTER: Duration = Duration::from_micros(60);
-/// After this much, the worker's own connections come first.
+/// After this much work, the worker returns to its own connections.
 const YIELD_AFTER: Duration = Duration::from_micros(500);
 
 pub struct Executor<'s> {
@@ -28,24 +31,33 @@ pub struct Executor<'s> {
     worker: usize,
     scratch: Scratch,
     run_list: RunList<Plan>,
-    ahead: Lookahead,
-    /// The last spell of work was long, so the next probably is.
+    prefetcher: Prefetcher,
+    /// The last run was long, so the next one wakes other workers at once.
     was_busy: bool,
 }
 
 impl<'s> Executor<'s> {
     pub fn new(engine: &'s Engine, host: &'s dyn Host, worker: usize) -> Self {
         let scratch = Scratch::new(engine.state());
-        let (run_list, ahead) = Default::default();
-        Self { engine, host, worker, scratch, run_list, ahead, was_busy: false }
+        Self {
+            engine,
+            host,
+            worker,
+            scratch,
+            run_list: RunList::default(),
+            prefetcher: Prefetcher::default(),
+            was_busy: false,
+        }
     }
 
-    /// Visits the shards, this worker's own first. They are a set because one visit may ask for two
-    /// more, so that repeats would multiply.
-    pub fn drive(&mut self, shard_ids: ShardSet, idle: &mut dyn Idle) {
-        let own = shard_ids.contains(self.worker).then_some(self.worker);
-        let others = shard_ids.iter().filter(|shard_id| *shard_id != self.worker);
-        others.chain(own).for_each(|shard_id| self.run_list.add(shard_id));
+    /// Runs the queued work of these shards, this worker's own first. Taking a set drops repeats,
+    /// which would otherwise multiply, since one visit may ask for two more.
+    pub fn drive(&mut self, shards: ShardSet, idle: &mut dyn Idle) {
+        let own = shards.contains(self.worker).then_some(self.worker);
+        let others = shards.iter().filter(|shard_id| *shard_id != self.worker);
+        for shard_id in others.chain(own) {
+            self.run_list.add(shard_id);
+        }
         let started = Instant::now();
         let slice = TimeSlice {
             engine: self.engine,
@@ -58,7 +70,7 @@ impl<'s> Executor<'s> {
         let mut run = ExecutorRun {
             host: self.host,
             scratch: &mut self.scratch,
-            ahead: &mut self.ahead,
+            prefetcher: &mut self.prefetcher,
             idle,
             slice,
         };
@@ -69,16 +81,17 @@ impl<'s> Executor<'s> {
     }
 }
 
-/// One stretch of executing, between two looks at the sockets.
+/// One run of the executor, between two polls of the sockets.
 struct ExecutorRun<'a> {
     host: &'a dyn Host,
     scratch: &'a mut Scratch,
-    ahead: &'a mut Lookahead,
+    prefetcher: &'a mut Prefetcher,
     idle: &'a mut dyn Idle,
     slice: TimeSlice<'a>,
 }
 
-/// The shard batch of a spell that keeps its time, and calls on other threads.
+/// The time budget of one executor run. It times commands, wakes other workers after
+/// [`HELP_AFTER`], and ends the run after [`YIELD_AFTER`].
 struct TimeSlice<'a> {
     engine: &'a Engine,
     worker: usize,
@@ -105,7 +118,7 @@ impl Runner<Plan> for ExecutorRun<'_> {
 
     fn finished(&mut self, round: Arc<Round>) {
         timing::note_slow_scatters(self.slice.engine, &self.scratch.state, &round);
-        if !round.is_held() {
+        if !round.awaits_commit() {
             self.slice.send(round.worker, Mail::Done(Arc::clone(&round), Pushes::default()));
         }
         self.slice.engine.commit.finish(&self.slice.engine.mail, self.host, round);
@@ -134,7 +147,9 @@ impl ExecutorRun<'_> {
         if !ops.is_empty() {
             let TimeSlice { engine, stats, .. } = self.slice;
             stats.counters.ostraca_parts.add(1);
-            shards.iter_mut().for_each(|shard| shard.ops += ops.len() as u64);
+            for shard in shards.iter_mut() {
+                shard.ops += ops.len() as u64;
+            }
             let mut output = lock(&round.shard_batches[shard_batch].output);
             let Output { replies, effects } = &mut *output;
             let call =
@@ -143,7 +158,7 @@ impl ExecutorRun<'_> {
                 Context::new(Keyspace::new(call, &engine.shared, shards), engine, self.host);
             db.idle = Some(&mut *self.idle);
             db.round = Some(round);
-            self.slice.run_all(round, ops, self.ahead, &mut db, replies, others);
+            self.slice.run_all(round, ops, self.prefetcher, &mut db, replies, others);
             drop(db);
             if !effects.items.is_empty() {
                 round.note_effects();
@@ -151,7 +166,7 @@ impl ExecutorRun<'_> {
             }
         }
         if had_aof || self.scratch.state.aof_enabled {
-            round.hold();
+            round.hold_replies();
         }
     }
 }
@@ -165,41 +180,42 @@ impl TimeSlice<'_> {
         &mut self,
         round: &'a Round,
         ops: &[u32],
-        ahead: &mut Lookahead,
+        prefetcher: &mut Prefetcher,
         db: &mut Context<'a>,
         replies: &mut Replies,
         others: &[ShardId],
     ) {
-        self.call_for_help(others);
-        let (mut position, mut untimed) = (0, 0);
-        while let Some(&index) = ops.get(position) {
+        self.wake_owners(others);
+        let (mut at, mut untimed) = (0, 0);
+        while let Some(&index) = ops.get(at) {
             let (op, fast) = (&round.ops[index as usize], &db.state().fast);
             if op.is_brief & !fast.times_each_command {
                 if op.is_plain & !fast.notifies_changes && db.held_shards().len() == 1 {
                     let end = ops.len().min(untimed + TIMED_TOGETHER);
-                    position = run_plain_ops(round, ops, position..end, ahead, db, replies);
+                    at = run_plain_ops(round, ops, at..end, prefetcher, db, replies);
                 } else {
-                    let located = ahead.advance(position, round, ops, db.held_shards());
+                    let located = prefetcher.advance(at, round, ops, db.held_shards());
                     run_op(round, index, located, db, replies);
-                    position += 1;
+                    at += 1;
                 }
-                if position - untimed < TIMED_TOGETHER {
+                if at - untimed < TIMED_TOGETHER {
                     continue;
                 }
-                self.account(db.state(), round, &ops[untimed..position]);
+                self.account(db.state(), round, &ops[untimed..at]);
             } else {
-                if untimed < position {
-                    self.account(db.state(), round, &ops[untimed..position]);
+                if untimed < at {
+                    self.account(db.state(), round, &ops[untimed..at]);
                 }
-                let located = ahead.advance(position, round, ops, db.held_shards());
-                match run_op(round, index, located, db, replies) {
-                    true => self.account(db.state(), round, &ops[position..=position]),
-                    false => self.clock = Instant::now(),
+                let located = prefetcher.advance(at, round, ops, db.held_shards());
+                if run_op(round, index, located, db, replies) {
+                    self.account(db.state(), round, &ops[at..=at])
+                } else {
+                    self.clock = Instant::now()
                 }
-                position += 1;
+                at += 1;
             }
-            untimed = position;
-            self.call_for_help(others);
+            untimed = at;
+            self.wake_owners(others);
         }
         if untimed < ops.len() {
             self.account(db.state(), round, &ops[untimed..]);
@@ -227,12 +243,14 @@ impl TimeSlice<'_> {
                 Work::Task(_) | Work::Hint | Work::Answered => {}
             }
         }
-        usual.inspect(|command| record(command.id, repeats));
+        if let Some(command) = usual {
+            record(command.id, repeats);
+        }
         timing::note(self.engine, state, round, ops, each);
     }
 
     #[inline]
-    fn call_for_help(&mut self, others: &[ShardId]) {
+    fn wake_owners(&mut self, others: &[ShardId]) {
         if !others.is_empty() && self.clock - self.started >= self.help_after {
             self.help_after = Duration::MAX;
             for shard_id in others.iter().copied() {

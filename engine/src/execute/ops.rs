@@ -3,7 +3,7 @@
 //! There is one interpreter, [`run_command`]. It is compiled a second time for plain ops, without
 //! the branches that cannot apply to them.
 
-use super::prefetch::Lookahead;
+use super::prefetch::Prefetcher;
 use super::{blocking, timing};
 use crate::rounds::{Op, Replies, Work};
 use crate::{Batch, Context, Round, checks, observe, transaction};
@@ -13,18 +13,19 @@ use ostraca_protocol::Reply;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A shard batch's first bytes of replies are not charged to any output budget, which spares most
+/// The first reply bytes of a shard batch are not charged to any output budget, which spares most
 /// rounds the atomic operations.
 const UNCHARGED_BYTES: usize = 64 * 1024;
 
-/// Runs the ops in this range of `ops` up to the first that is not plain, and returns where that is.
-/// They must hold one shard, while nobody watches commands or is told of changes.
+/// Runs the ops in `range` up to the first that is not plain, and returns that one's index in
+/// `ops`. The caller must hold exactly one shard, with MONITOR, HOTKEYS, keyspace events and
+/// tracking off.
 #[inline(never)]
 pub(super) fn run_plain_ops<'a>(
     round: &'a Round,
     ops: &[u32],
     range: Range<usize>,
-    ahead: &mut Lookahead,
+    prefetcher: &mut Prefetcher,
     db: &mut Context<'a>,
     replies: &mut Replies,
 ) -> usize {
@@ -34,7 +35,7 @@ pub(super) fn run_plain_ops<'a>(
         if !op.is_plain {
             return at;
         }
-        let located = ahead.advance(at, round, ops, db.held_shards());
+        let located = prefetcher.advance(at, round, ops, db.held_shards());
         let batch = begin_command(round, index, op, located, db);
         run_command::<true>(round, batch, op, rechecks, db, replies);
         blocking::serve_waiters(db);
@@ -42,7 +43,8 @@ pub(super) fn run_plain_ops<'a>(
     range.end
 }
 
-/// Runs an op of any kind over the shards that it should see. Returns whether it counts as a call.
+/// Runs an op of any kind, showing it only the shards that it needs. Returns whether it counts as a
+/// call in INFO commandstats.
 #[inline(never)]
 pub(super) fn run_op<'a>(
     round: &'a Round,
@@ -94,8 +96,8 @@ pub(super) fn run_op<'a>(
         && db.state().tracking
         && matches!(op.work, Work::Command(command) if command.may_grow)
     {
-        // The read that may follow evicts nothing. This way, a client that caches a victim hears
-        // of it before its next reply.
+        // Evict now, because a following read will not. A client that caches an evicted key then
+        // gets the invalidation before its next reply.
         eviction::make_room(db, round.filled);
         blocking::serve_waiters(db);
     }

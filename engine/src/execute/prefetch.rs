@@ -2,16 +2,16 @@
 //!
 //! ```text
 //! group of 8 ops:   n      n + 1                  n + 3
-//!                     runs   prefetch its entries   hash its keys, then prefetch their buckets
+//!                   runs   prefetch its entries   hash its keys, then prefetch their buckets
 //! ```
 //!
-//! A prefetch holds the processor up until its address is translated, so a group's come together,
-//! and their translations overlap. A core drops prefetches beyond about two dozen misses under way,
-//! so groups are no larger, and buckets are fetched half a group after entries. So is the rest of a
-//! long entry, and the member of a collection.
+//! A prefetch stalls the processor until its address is translated, so a group's prefetches are
+//! issued together and their translations overlap. A core drops prefetches beyond about two dozen
+//! outstanding misses. So groups are small, and buckets, the rest of long entries and members of
+//! collections are fetched half a group after entries.
 //!
-//! Invariant: only an op's shard and hash must be right. Its position is a guess, which the ops
-//! in between may spoil.
+//! Invariant: only a key's shard and hash must be right. Its [`PrefetchHint`] is checked before
+//! use, since the ops in between may move the entry.
 
 use crate::Round;
 use ostraca_keyspace::{Located, Shard};
@@ -21,44 +21,44 @@ const GROUP: usize = HASH_BATCH;
 const GROUPS: usize = 4;
 
 #[derive(Default)]
-pub(crate) struct Lookahead([[Located; GROUP]; GROUPS]);
+pub(crate) struct Prefetcher([[Located; GROUP]; GROUPS]);
 
-impl Lookahead {
-    /// Returns where the key of the op at `position` is. Positions must come in order, from 0.
+impl Prefetcher {
+    /// Returns where the key of `ops[index]` is. Indexes must come in order, from 0.
     #[inline(always)]
     pub fn advance(
         &mut self,
-        position: usize,
+        index: usize,
         round: &Round,
         ops: &[u32],
         shards: &[Box<Shard>],
     ) -> &Located {
-        if position.is_multiple_of(GROUP / 2) || position == 1 {
-            self.fetch_beyond(position, round, ops, shards);
+        if index.is_multiple_of(GROUP / 2) || index == 1 {
+            self.fetch_beyond(index, round, ops, shards);
         }
-        &self.0[position / GROUP % GROUPS][position % GROUP]
+        &self.0[index / GROUP % GROUPS][index % GROUP]
     }
 
     #[inline(never)]
-    fn fetch_beyond(&mut self, position: usize, round: &Round, ops: &[u32], shards: &[Box<Shard>]) {
-        let group = position / GROUP;
-        if position == 0 {
-            // Nothing has run before it to do its share, and the first op waits for its entry.
+    fn fetch_beyond(&mut self, index: usize, round: &Round, ops: &[u32], shards: &[Box<Shard>]) {
+        let group = index / GROUP;
+        if index == 0 {
+            // No earlier group has prefetched for the first ones, so they are all started here.
             for group in 0..GROUPS - 1 {
                 self.locate(group, round, ops, shards);
                 fetch_buckets(self.keys(group, ops), shards);
             }
             self.locate(GROUPS - 1, round, ops, shards);
             fetch_entries(self.keys(0, ops), shards);
-        } else if position % GROUP == GROUP / 2 {
+        } else if index % GROUP == GROUP / 2 {
             self.fetch_rest(group + 1, round, ops, shards);
             fetch_buckets(self.keys(group + GROUPS - 1, ops), shards);
         } else {
-            if position == 1 {
+            if index == 1 {
                 self.fetch_rest(0, round, ops, shards);
             }
             fetch_entries(self.keys(group + 1, ops), shards);
-            if position > 1 {
+            if index > 1 {
                 self.locate(group + GROUPS - 1, round, ops, shards);
             }
         }
@@ -78,7 +78,9 @@ impl Lookahead {
         }
         let table = shards[keys[0].shard].table(keys[0].database);
         if let Some(table) = table.filter(|table| table.has_long_entries()) {
-            keys.iter().for_each(|key| table.prefetch_rest(&key.hint));
+            for key in keys.iter() {
+                table.prefetch_rest(&key.hint);
+            }
         }
         for key in keys.iter_mut().filter(|key| key.hint.is_unfinished()) {
             fetch_entries(std::slice::from_mut(key), shards);
@@ -101,15 +103,20 @@ impl Lookahead {
             };
         }
         if keys.len() <= GROUP / 2 {
-            return keys.iter_mut().zip(names).for_each(|(key, name)| key.hash = hash(name));
+            for (key, name) in keys.iter_mut().zip(names) {
+                key.hash = hash(name);
+            }
+            return;
         }
         let filler = names[0];
         names[keys.len()..].fill(filler);
-        // Nearly always, the others are in the same table.
+        // The group's other keys are nearly always in the first key's table.
         let table = shards[keys[0].shard].table(keys[0].database);
         for (key, hash) in keys.iter_mut().zip(hash_batch(&names)) {
             key.hash = hash;
-            table.inspect(|table| table.prefetch_segment(hash));
+            if let Some(table) = table {
+                table.prefetch_segment(hash);
+            }
         }
     }
 }
@@ -119,15 +126,21 @@ pub(crate) fn fetch_buckets(keys: &mut [Located], shards: &[Box<Shard>]) {
     for_each_with_table(keys, shards, |key, table| {
         key.hint = table.map_or_else(PrefetchHint::default, |table| table.locate_bucket(key.hash));
     });
-    keys.iter().for_each(|key| key.hint.prefetch_bucket());
+    for key in keys.iter() {
+        key.hint.prefetch_bucket();
+    }
 }
 
 #[inline(always)]
 pub(crate) fn fetch_entries(keys: &mut [Located], shards: &[Box<Shard>]) {
     for_each_with_table(keys, shards, |key, table| {
-        table.inspect(|table| table.locate_slot(&mut key.hint));
+        if let Some(table) = table {
+            table.locate_slot(&mut key.hint);
+        }
     });
-    keys.iter().for_each(|key| key.hint.prefetch_entry());
+    for key in keys.iter() {
+        key.hint.prefetch_entry();
+    }
 }
 
 /// Looks a table up once for a run of keys that share it.

@@ -1,7 +1,7 @@
-//! Runs writes that were decided elsewhere: by a log, or by a primary.
+//! Replays writes from the AOF or from a primary.
 //!
-//! Invariant: a batch is one round of tasks. Its commands run on their own shards side by side,
-//! up to the first that needs several; the rest run in order with every shard on loan.
+//! Invariant: a batch is one round of tasks. Its commands run in parallel on their own shards, up
+//! to the first that needs several. The rest run in order, with every shard held.
 
 use super::prefetch;
 use crate::coordinator::shards_to_replay;
@@ -15,7 +15,7 @@ use ostraca_text::quote;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// So many keys are prefetched together.
+/// The number of keys that are prefetched together.
 const WINDOW: usize = 32;
 
 struct Entry {
@@ -27,7 +27,7 @@ struct Entry {
 pub struct ReplayBatch {
     bytes: Vec<u8>,
     spans: Vec<Span>,
-    /// The ops of each shard, and last the rest.
+    /// A list of commands for each shard, then one of those that run with every shard held.
     lists: Vec<Vec<Entry>>,
 }
 
@@ -60,13 +60,14 @@ impl ReplayBatch {
         } else if command.has_one_leading_key {
             engine.sharding().shard_of(&args[1])
         } else {
-            let shard_ids = shards_to_replay(engine, command, args);
-            shard_ids.iter().next().filter(|_| shard_ids.len() == 1).unwrap_or(rest)
+            let shards = shards_to_replay(engine, command, args);
+            shards.iter().next().filter(|_| shards.len() == 1).unwrap_or(rest)
         };
         self.lists[list].push(Entry { command, database, spans });
     }
 
-    /// The tasks that run it as `source`, if it `is_wanted` at their position. They must be sent together.
+    /// The tasks that run this batch as the client `source`. Each does nothing unless `is_wanted`
+    /// at its position. The caller must send them in one mail, so that they share a round.
     pub fn tasks(
         self: &Arc<Self>,
         engine: &Engine,
@@ -75,17 +76,17 @@ impl ReplayBatch {
         fail: impl Fn(&Context<'_>, String) + Clone + Send + 'static,
     ) -> Vec<Task> {
         let everything = engine.sharding().everything();
-        let shard_ids = everything.iter().map(ShardSet::of).chain([everything]).enumerate();
-        let task = |(list, shard_ids): (usize, ShardSet)| {
+        let shards = everything.iter().map(ShardSet::of).chain([everything]).enumerate();
+        let task = |(list, shards): (usize, ShardSet)| {
             let (batch, source, fail) = (Arc::clone(self), Arc::clone(source), fail.clone());
-            Task::new(shard_ids, move |db| {
+            Task::new(shards, move |db| {
                 if is_wanted(db) {
-                    let shards = db.held_shards().len();
-                    play(&mut db.subcontext(0..shards), &batch, &batch.lists[list], &source, fail);
+                    let held = db.held_shards().len();
+                    play(&mut db.subcontext(0..held), &batch, &batch.lists[list], &source, fail);
                 }
             })
         };
-        shard_ids.filter(|(list, _)| !self.lists[*list].is_empty()).map(task).collect()
+        shards.filter(|(list, _)| !self.lists[*list].is_empty()).map(task).collect()
     }
 }
 
@@ -137,7 +138,7 @@ fn locate_keys(db: &Context<'_>, batch: &ReplayBatch, window: &[Entry]) -> [Loca
     all
 }
 
-/// A command's name, and what is most likely its key.
+/// A command's name and first argument, for the server log.
 pub fn describe(args: Args<'_>) -> String {
     let mut words = args.iter().map(|word| quote(&word[..word.len().min(200)]));
     let (name, key) = (words.next(), words.next().map(ostraca_runtime::redact::user_data));

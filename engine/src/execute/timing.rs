@@ -1,7 +1,7 @@
 //! Tells SLOWLOG and LATENCY which ops took long.
 //!
-//! Invariant: a command is reported once, whole. A scattered one has the sum of its sub-ops' times,
-//! and a blocked one waits until it is served.
+//! Invariant: a command is reported at most once. A scattered command has the sum of its sub-ops'
+//! times, and a blocked command is reported when it is served.
 
 use crate::observe::Observed;
 use crate::rounds::{Op, Work};
@@ -10,10 +10,10 @@ use ostraca_commands::Flag;
 use ostraca_keyspace::RuntimeState;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Brief sub-ops add up to a slow command only by their number, which shows in that of the ops.
+/// In a round with fewer ops than this, brief sub-ops cannot add up to a slow command.
 const MANY_OPS: usize = 2048;
 
-/// Takes ops that ran one after another, in `each` nanoseconds on average.
+/// Reports the slow ones among `ops`, which ran back to back in `each` nanoseconds on average.
 #[inline]
 pub(crate) fn note(engine: &Engine, state: &RuntimeState, round: &Round, ops: &[u32], each: u64) {
     let may_add_up = || match ops {
@@ -22,7 +22,9 @@ pub(crate) fn note(engine: &Engine, state: &RuntimeState, round: &Round, ops: &[
         _ => round.ops.len() >= MANY_OPS,
     };
     if each >= state.fast.slow_from || may_add_up() {
-        ops.iter().for_each(|op| note_op(engine, state, round, *op, each));
+        for op in ops.iter() {
+            note_op(engine, state, round, *op, each);
+        }
     }
 }
 
@@ -49,7 +51,7 @@ pub(crate) fn is_blocked(round: &Round, index: u32) -> bool {
         && blocked().is_some_and(|blocked| blocked.shard_ids.is_some())
 }
 
-/// Takes a round whose shard batches have all run.
+/// Reports the slow scattered commands of a round whose shard batches have all run.
 #[inline]
 pub(crate) fn note_slow_scatters(engine: &Engine, state: &RuntimeState, round: &Round) {
     for scatter in &round.scatters {

@@ -10,7 +10,7 @@ const SAMPLES: usize = 160;
 pub struct Spikes {
     /// Unix seconds and milliseconds of delay, oldest first.
     pub samples: VecDeque<(i64, i64)>,
-    /// Of all time.
+    /// The longest delay ever, including samples that have been dropped.
     pub worst: i64,
 }
 
@@ -40,7 +40,9 @@ mod tests {
         let mut spikes = Spikes::default();
         spikes.add(0, 900);
         for second in 1..=SAMPLES as i64 {
-            [5, 7, 6].into_iter().for_each(|delay| spikes.add(second, delay));
+            for delay in [5, 7, 6] {
+                spikes.add(second, delay);
+            }
         }
         assert_eq!(spikes.delays().collect::<Vec<_>>(), [7; SAMPLES]);
         assert_eq!(spikes.worst, 900);

@@ -1,7 +1,7 @@
 //! What operators see of the commands that run: SLOWLOG, LATENCY, MONITOR, hot keys and rates.
 //!
-//! Invariant: a command pays for none of this unless it was slow, or somebody is watching. No secret
-//! among its arguments is kept or shown.
+//! Invariant: a command pays for none of this unless it was slow, or somebody is watching. No
+//! secret among its arguments is kept or shown.
 
 mod latency;
 pub(crate) mod monitor;
@@ -31,7 +31,7 @@ pub struct Observations {
 }
 
 impl Observations {
-    /// Takes a command that ran long enough for SLOWLOG or for LATENCY.
+    /// Records a command that ran long enough for SLOWLOG or for LATENCY.
     #[cold]
     pub(crate) fn note_slow(
         &self,
@@ -49,7 +49,7 @@ impl Observations {
         }
     }
 
-    pub fn note_latency(&self, state: &RuntimeState, event: &'static str, nanoseconds: u64) {
+    pub(crate) fn note_latency(&self, state: &RuntimeState, event: &'static str, nanoseconds: u64) {
         if nanoseconds >= state.fast.latency_threshold {
             let (second, milliseconds) = (clock::now() / 1000, (nanoseconds / 1_000_000) as i64);
             lock(&self.latency).entry(event).or_default().add(second, milliseconds);
@@ -60,7 +60,7 @@ impl Observations {
         lock(&self.rates).sample(shared);
     }
 
-    /// CONFIG RESETSTAT.
+    /// Clears what CONFIG RESETSTAT clears.
     pub fn reset_counts(&self) {
         lock(&self.slowlog).tallies.clear();
         *lock(&self.rates) = rates::Rates::default();
@@ -82,7 +82,7 @@ impl Observed<'_> {
     }
 }
 
-/// Comes before a command while MONITOR or HOTKEYS is on.
+/// Called before a command while MONITOR or HOTKEYS is on. Returns the time for [`end_watch`].
 #[cold]
 pub(crate) fn begin_watch(call: &mut Call<'_>, observed: &Observed<'_>) -> Instant {
     // A script is shown before the commands that it calls.

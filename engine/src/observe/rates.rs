@@ -1,13 +1,13 @@
-//! How fast the counters have been rising lately.
+//! The `instantaneous_*` rates of INFO.
 
 use ostraca_keyspace::Shared;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-/// With a sample each housekeeping period, a rate is that of the last second and a half.
+/// Cron takes a sample every 100 ms, so a rate covers the last second and a half.
 const SAMPLES: usize = 16;
 
-/// Commands, bytes read and bytes written.
+/// Recent totals of commands, bytes read and bytes written, newest first.
 #[derive(Default)]
 pub struct Rates(VecDeque<(Instant, [u64; 3])>);
 

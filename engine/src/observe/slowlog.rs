@@ -1,4 +1,4 @@
-//! The latest commands that took long.
+//! SLOWLOG: the latest slow commands.
 //!
 //! Invariant: settings bound the number of entries, and the arguments and bytes of each.
 
@@ -52,7 +52,7 @@ impl Entry {
     }
 }
 
-/// Sums over slow commands, also those that the log has dropped.
+/// Totals over slow commands, including those that SLOWLOG has dropped.
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub count: u64,

@@ -1,8 +1,8 @@
 //! Decides what becomes of one request: refused, queued, answered on the spot, or sent to shards.
 
 use super::Stop;
+use crate::checks;
 use crate::checks::plan::Refusal;
-use crate::checks::{self};
 use crate::coordinator::{self, Request, shards_of};
 use crate::observe::{Observed, monitor};
 use crate::rounds::{Output, Plan};
@@ -22,7 +22,7 @@ use std::sync::atomic::Ordering::Relaxed;
 /// cost of telling anyone that it has ended.
 const SCRIPT_POLL_MILLISECONDS: i64 = 2;
 
-/// What follows a request in its batch.
+/// What the planner does after a request.
 pub(crate) enum Next {
     More,
     End {
@@ -124,8 +124,8 @@ impl Dispatcher<'_> {
         self.dispatch(plan, connection, Request { command, spans, caller })
     }
 
-    /// Plans a request that may take memory, while `maxmemory` is set. One that may have to be
-    /// refused gets every shard, so that it can evict from any, and is never done by half.
+    /// Plans a request that may take memory, while `maxmemory` is set. A request that may have to
+    /// be refused gets every shard, so that it can evict from any and is never half done.
     pub fn dispatch_within_budget(
         &mut self,
         plan: &mut Plan,
@@ -145,7 +145,7 @@ impl Dispatcher<'_> {
                 pressure == Pressure::Full,
             ) {
                 Ok(()) => self.dispatch(plan, connection, request),
-                // What the connection sent before may yet free memory.
+                // The connection's earlier commands may still free memory, so they run first.
                 Err(_) if plan.batch_has_work() => Next::Pause(self.now),
                 Err(error) => self.refuse(plan, connection, Some(command), error),
             };
@@ -159,13 +159,13 @@ impl Dispatcher<'_> {
         // An EXEC that must wait for the commands before it has added nothing.
         if !matches!(next, Next::Pause(_)) {
             plan.widen_last_op(shared.sharding.data());
-            // Only an op that is timed alone can be left out of the count of calls.
+            // A refused op must not count as a call, which only works if it is timed alone.
             plan.ops.last_mut().expect("just added").is_brief = false;
         }
         next
     }
 
-    /// Plans a request that has been admitted.
+    /// Plans a request that has passed its checks.
     #[inline(always)]
     pub fn dispatch(
         &mut self,
@@ -212,9 +212,9 @@ impl Dispatcher<'_> {
             }
             _ => {
                 if command.is(Flag::Blocking) {
-                    let shard_ids = shards_of(engine, self.host, command, args);
-                    let link = || engine.sequencer.with_gate(|gate| gate.links.hold(shard_ids));
-                    connection.link = (shard_ids.len() > 1 && !command.keys.is_empty()).then(link);
+                    let shards = shards_of(engine, self.host, command, args);
+                    let link = || engine.sequencer.with_gate(|gate| gate.links.hold(shards));
+                    connection.link = (shards.len() > 1 && !command.keys.is_empty()).then(link);
                 }
                 coordinator::route(plan, self.engine, self.host, request);
                 Next::End { changes_session: command.is(Flag::Session) }
@@ -320,12 +320,13 @@ impl Dispatcher<'_> {
             return Next::More;
         }
         connection.identify(&self.scratch.state);
-        // Whether the command itself is answered follows from the session that it leaves.
+        // CLIENT REPLY applies to its own reply, so the op takes the new session's flags.
         plan.ops.last_mut().expect("just added").caller = connection.caller;
         let decisive = CallerFlags::CLOSING | CallerFlags::UNAUTHENTICATED | CallerFlags::SKIPPING;
-        match (caller.flags ^ connection.caller.flags).intersects(decisive) {
-            true => Next::End { changes_session: false },
-            false => Next::More,
+        if (caller.flags ^ connection.caller.flags).intersects(decisive) {
+            Next::End { changes_session: false }
+        } else {
+            Next::More
         }
     }
 

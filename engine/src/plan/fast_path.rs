@@ -1,8 +1,10 @@
 //! Plans the commonest requests from their first sixteen bytes.
 //!
 //! A client spells a command the same way each time, so `*2 $3 GET` need be parsed, looked up and
-//! checked only once. Invariant: whatever is planned here gets exactly the op that
-//! [`super::dispatcher`] would give it. Anything else is left to that module.
+//! checked only once.
+//!
+//! Invariant: a request planned here gets exactly the op that [`super::dispatcher`] would give it.
+//! Any other request is left to that module.
 
 use crate::coordinator::{self, Request};
 use crate::rounds::{Op, Plan};
@@ -22,9 +24,9 @@ struct Prefix {
     bytes: u128,
     mask: u128,
     name_end: u8,
-    /// With the name.
+    /// The number of arguments, including the name.
     words: u8,
-    /// Unless the request is more than the routing of one key.
+    /// `None` unless the command is an ordinary one with a single leading key.
     command: Option<&'static Registered>,
 }
 
@@ -79,8 +81,8 @@ impl Default for FastPath {
 }
 
 impl FastPath {
-    /// Plans such requests from the start of `window` until the plan has `most_ops`. Returns
-    /// where the first other one begins.
+    /// Plans simple requests from the start of `window` until the plan has `most_ops`. Returns the
+    /// offset of the first request that it did not plan.
     #[inline(never)]
     pub fn plan(
         &mut self,
@@ -110,7 +112,8 @@ impl FastPath {
             plan.wakes |= model.wakes;
             connection.client.activity.last_command.set(command.id as u64 + 1);
         }
-        // In a loop of its own, which is short enough for the processor to overlap its turns.
+        // Shards are computed in a separate loop, short enough for the processor to overlap its
+        // iterations.
         let (ops, input) = (&mut plan.ops[first..], plan.input.as_slice());
         engine.shared.sharding.in_bulk(
             #[inline(always)]
@@ -134,7 +137,7 @@ impl FastPath {
     }
 }
 
-/// Adds an op like `model` for each request, while they open alike. Returns where they end.
+/// Adds an op like `model` for each request that starts with `prefix`. Returns where they end.
 #[inline(always)]
 fn repeat(
     plan: &mut Plan,

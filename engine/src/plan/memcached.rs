@@ -1,9 +1,9 @@
-//! Plans the requests of a connection to the memcached port. From there on they are like any other.
+//! Plans the requests of a connection to the memcached port. Their ops then run like any others.
 
 use super::Stop;
 use super::dispatcher::{Dispatcher, Next};
+use crate::checks;
 use crate::checks::plan::Refusal;
-use crate::checks::{self};
 use crate::coordinator::{self, Request};
 use crate::rounds::Plan;
 use crate::{Action, ConnectionState, MemcachedRequest, Translation};
@@ -33,10 +33,10 @@ pub(crate) fn plan_request(
     let frame = parse(&plan.input[..window.end], window.start, max_item, &mut plan.spans);
     let spans = first..plan.spans.len() as u32;
     let words = plan.args(&spans);
-    let is_stranger = connection.caller.flags.contains(CallerFlags::UNAUTHENTICATED);
+    let needs_login = connection.caller.flags.contains(CallerFlags::UNAUTHENTICATED);
     let translate = |request| dispatcher.host.translate(request);
     let (end, skip, Translation { action, is_silent }) = match frame {
-        Frame::Request { end } if is_stranger => {
+        Frame::Request { end } if needs_login => {
             (end, 0, translate(MemcachedRequest::Unauthenticated(words)))
         }
         Frame::Request { end } => (end, 0, translate(MemcachedRequest::Whole(words))),
@@ -47,8 +47,8 @@ pub(crate) fn plan_request(
             (end, 0, Translation { action: Action::Answer(reply), is_silent: false })
         }
         Frame::Incomplete => return Err(Stop::Drained),
-        Frame::Fatal(last_words) => {
-            plan.answer_with(connection.caller, |reply| reply.raw(last_words));
+        Frame::Fatal(error) => {
+            plan.answer_with(connection.caller, |reply| reply.raw(error));
             return Err(Stop::Broken);
         }
     };
@@ -99,7 +99,8 @@ fn plan_action(
             }
             let (width, end) = (first_key as u32 + 1, plan.spans.len() as u32);
             let sub_ops = || (first..end).step_by(width as usize).map(|start| start..start + width);
-            // All or none, or the client would get an error in the middle of its values.
+            // Every key is checked first, or the client could get an error in the middle of its
+            // values.
             sub_ops().try_for_each(|spans| admit(dispatcher, plan, connection, each, &spans))?;
             for spans in sub_ops() {
                 let command = if spans.end == end { last } else { each };
@@ -115,9 +116,10 @@ fn plan_action(
     };
     admit(dispatcher, plan, connection, command, &spans)?;
     let request = Request { command, spans, caller };
-    Ok(match dispatcher.scratch.state.fast.has_budget && command.may_grow {
-        true => dispatcher.dispatch_within_budget(plan, connection, request),
-        false => dispatcher.dispatch(plan, connection, request),
+    Ok(if dispatcher.scratch.state.fast.has_budget && command.may_grow {
+        dispatcher.dispatch_within_budget(plan, connection, request)
+    } else {
+        dispatcher.dispatch(plan, connection, request)
     })
 }
 

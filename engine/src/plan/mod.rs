@@ -16,6 +16,6 @@ pub enum Stop {
     Later,
     /// The next command must wait until this time, or until the runtime state changes.
     Paused(i64),
-    /// The input makes no sense: send the replies, and close.
+    /// A protocol error: the worker sends the replies so far, and closes the connection.
     Broken,
 }

@@ -29,7 +29,8 @@ const FULL_BYTES: usize = 128 * 1024;
 const OVERFULL_BYTES: usize = 16 << 20;
 /// One connection's batch ends at this many ops.
 const BATCH_OPS: usize = 1024;
-/// With many shards it takes this many ops for each, since a shard batch has a cost of its own.
+/// With many shards a round grows to this many ops per shard, to spread the fixed cost of a shard
+/// batch.
 const OPS_PER_SHARD: usize = 32;
 /// With this many rounds uncommitted, workers stop reading.
 const MAX_UNCOMMITTED: u64 = 4096;
@@ -39,7 +40,7 @@ const MAX_OUTPUT_BUDGET: usize = 4 << 30;
 
 pub struct Planner<'s> {
     worker: usize,
-    /// The round being filled. Nobody else has it.
+    /// The round being filled, which no other thread can see yet.
     open: Arc<Round>,
     pool: VecDeque<Arc<Round>>,
     links: ShardSet,
@@ -97,7 +98,8 @@ impl<'s> Planner<'s> {
         self.open.ops.len() >= most_ops || self.open.filled >= FULL_BYTES
     }
 
-    /// Whether too many rounds are waiting to commit. SCRIPT KILL must be read all the same.
+    /// Whether the worker should stop reading because too many rounds wait to commit. It never does
+    /// while a script is busy, or SCRIPT KILL could not be read.
     pub fn is_throttled(&mut self) -> bool {
         self.last_ticket > self.dispatcher.engine.committed() + MAX_UNCOMMITTED
             && self.state().busy.is_none()
@@ -109,8 +111,9 @@ impl<'s> Planner<'s> {
         plan_of(&mut self.open).spare_input(length)
     }
 
-    /// Plans the requests in the first `length` bytes of the window, as one batch that may answer
-    /// with `output_budget` bytes. Returns whether it made a batch, the input it left, and why.
+    /// Plans the requests in the first `length` bytes of the window, as one batch whose replies may
+    /// take `output_budget` bytes. Returns whether it made a batch, the unplanned input, and why it
+    /// stopped.
     pub fn add_batch(
         &mut self,
         connection: &mut ConnectionState,
@@ -155,9 +158,10 @@ impl<'s> Planner<'s> {
                     break Stop::Drained;
                 }
             }
-            let planned = match is_memcached {
-                true => memcached::plan_request(&mut self.dispatcher, plan, connection, at..end),
-                false => self.dispatcher.plan_resp(plan, connection, at..end, limits),
+            let planned = if is_memcached {
+                memcached::plan_request(&mut self.dispatcher, plan, connection, at..end)
+            } else {
+                self.dispatcher.plan_resp(plan, connection, at..end, limits)
             };
             let (next_request, next) = match planned {
                 Ok(planned) => planned,
@@ -186,7 +190,7 @@ impl<'s> Planner<'s> {
         let has_batch = plan.ops.len() > first_op;
         if has_batch {
             if changes_session || was_listening {
-                plan.hold();
+                plan.hold_replies();
             }
             plan.batches.push(Batch {
                 client: Arc::clone(&connection.client),
@@ -205,9 +209,9 @@ impl<'s> Planner<'s> {
         plan_of(&mut self.open).add_task(task);
     }
 
-    /// Closes the open round, if it has anything in it, and gives it its ticket. The caller must
-    /// visit its shards; if it has none, it is done already. Another round may be returned first, so
-    /// the caller goes on until there is none. `now` is monotonic.
+    /// Seals the open round, unless it is empty, and gives it its ticket. The caller must then
+    /// drive the round's shards; a round without shards is already done. An expiry round may be
+    /// returned first, so the caller repeats until it gets `None`. `now` is monotonic.
     pub fn submit(&mut self, now: i64) -> Option<Arc<Round>> {
         if self.open.ops.is_empty() {
             if self.open.filled > 0 {
@@ -262,12 +266,12 @@ impl<'s> Planner<'s> {
         round
     }
 
-    /// Takes back a round that has been answered. Commit may still have it for a while.
+    /// Takes back an answered round for reuse. Commit may still refer to it for a while.
     pub fn recycle(&mut self, mut round: Arc<Round>) {
         if let Some(unshared) = Arc::get_mut(&mut round) {
             unshared.plan.clear();
             if self.open.ops.is_empty() && self.open.filled == 0 {
-                // Its buffers are still in the cache.
+                // This round's buffers are still in the CPU cache, so it is filled next.
                 std::mem::swap(&mut self.open, &mut round);
             }
             self.pool.push_front(round);
@@ -277,7 +281,7 @@ impl<'s> Planner<'s> {
         self.pool.truncate(POOLED_ROUNDS);
     }
 
-    /// Frees the buffers that a busy spell left behind.
+    /// Frees the buffers that a burst of traffic left behind.
     pub fn shrink(&mut self) {
         self.pool.clear();
         if self.open.ops.is_empty() {

@@ -1,4 +1,4 @@
-//! The end of a round: its effects are acted on, and the replies that had to wait are released.
+//! Commit: hands a finished round's effects to the [`Sink`], and releases the replies that waited.
 //!
 //! Invariant: rounds commit one at a time, in ticket order, and their effects in order of op.
 //! Mail leaves under the same lock, so each worker receives it in that order too.
@@ -16,9 +16,10 @@ use std::sync::{Arc, Mutex};
 
 /// Takes the effects of rounds, in order. The AOF, replication and pushes are behind it.
 pub trait Sink: Sync {
-    /// Takes one round's effects. Returns the AOF position of its last write, if the AOF took any.
+    /// Applies one round's effects. Returns the AOF position of its last write, if the AOF took
+    /// any.
     fn commit(&self, effects: Vec<OrderedEffect<'_>>, outbox: &mut Outbox) -> Option<u64>;
-    /// Passes the AOF's buffer on, and says which writes may be acknowledged.
+    /// Flushes the AOF buffer, and returns up to which position replies may be sent.
     fn ack_position(&self) -> AckPosition;
 }
 
@@ -28,14 +29,14 @@ pub struct OrderedEffect<'a> {
     pub bytes: &'a [u8],
     /// The index of its op in the round.
     pub op: u32,
-    /// That of the first op of the same request.
+    /// The index of the first op of the same request.
     pub request: u32,
 }
 
 pub struct AckPosition {
     /// Writes up to this AOF position may be acknowledged.
     pub position: u64,
-    /// Later ones must not wait, and so cannot be answered at all.
+    /// The AOF cannot be written. Connections with later writes are closed instead of waiting.
     pub is_failing: bool,
 }
 
@@ -50,7 +51,8 @@ struct State {
     finished: InOrder<Arc<Round>>,
     outbox: Outbox,
 
-    /// Rounds that wait for the log, or behind one that does. Each has its last write's position.
+    /// Rounds that wait for the AOF, or behind one that does, each with the AOF position of its
+    /// last write.
     waiting: VecDeque<(Option<u64>, Arc<Round>, Outbox)>,
 }
 
@@ -59,7 +61,7 @@ struct State {
 pub struct Outbox {
     /// By worker.
     pushes: Vec<(usize, Pushes)>,
-    /// Each with its op.
+    /// Replies to blocked commands, each with the index of the op that served it.
     answers: Vec<(ClientRef, u32, Vec<u8>)>,
 }
 
@@ -83,22 +85,25 @@ impl Outbox {
         let late = if is_mixed { self.take_pushes_after_answers() } else { Vec::new() };
         let mut own_pushes = Pushes::default();
         for (worker, pushes) in self.pushes.drain(..) {
-            if worker == round.worker && round.is_held() {
+            if worker == round.worker && round.awaits_commit() {
                 own_pushes = pushes;
             } else {
                 mail.send(worker, Mail::Pushes(pushes));
             }
         }
-        if round.is_held() {
+        if round.awaits_commit() {
             mail.send(round.worker, Mail::Done(round, own_pushes));
         }
         for (client, _, reply) in self.answers.drain(..) {
             mail.send(client.worker as usize, Mail::Answer(client, reply));
         }
-        late.into_iter().for_each(|(worker, pushes)| _ = mail.send(worker, Mail::Pushes(pushes)));
+        for (worker, pushes) in late {
+            _ = mail.send(worker, Mail::Pushes(pushes));
+        }
     }
 
-    /// A connection that this round unblocks must not get a later push before its answer.
+    /// Takes out the pushes that must follow an answer: a connection that this round unblocks must
+    /// not get a later push first.
     fn take_pushes_after_answers(&mut self) -> Vec<(usize, Pushes)> {
         let answered: HashMap<_, _> =
             self.answers.iter().map(|(client, op, _)| (client.id, *op)).collect();
@@ -121,7 +126,7 @@ impl Commit {
         self.committed.load(Relaxed)
     }
 
-    /// Takes a round whose shard batches have all run.
+    /// Takes a round whose shard batches have all run, and commits every round that is now next.
     pub fn finish(&self, mail: &Mailboxes, sink: &dyn Sink, round: Arc<Round>) {
         let mut state = lock(&self.state);
         state.finished.push(round.ticket(), round);
@@ -141,7 +146,7 @@ impl Commit {
         self.release_acknowledged(mail, &mut state, || sink.ack_position());
     }
 
-    /// The log has got further, or has failed.
+    /// Releases the waiting rounds after the AOF has made progress or has failed.
     pub fn release(&self, mail: &Mailboxes, ack_position: impl FnOnce() -> AckPosition) {
         self.release_acknowledged(mail, &mut lock(&self.state), ack_position);
     }
@@ -161,10 +166,14 @@ impl Commit {
             .pop_front_if(|(last_write, ..)| is_failing || *last_write <= Some(position))
         {
             if last_write > Some(position) {
-                // The writes have run and may yet be lost, so neither success nor failure is true.
+                // The writes have run but may be lost, so neither OK nor an error would be true.
                 let writers = round.batches.iter().filter(|batch| batch.has_written.load(Relaxed));
-                writers.for_each(|batch| mail.disconnect(batch.client.reference));
-                outbox.answers.drain(..).for_each(|(client, ..)| mail.disconnect(client));
+                for batch in writers {
+                    mail.disconnect(batch.client.reference);
+                }
+                for (client, ..) in outbox.answers.drain(..) {
+                    mail.disconnect(client);
+                }
             }
             self.release_round(mail, round, &mut outbox);
         }

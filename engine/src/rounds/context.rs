@@ -19,10 +19,10 @@ pub struct Context<'a> {
     db: Keyspace<'a>,
     pub engine: &'a Engine,
     pub(crate) host: &'a dyn Host,
-    /// None for a command that the planner runs.
+    /// `None` for a command that the planner runs itself.
     pub(crate) round: Option<&'a Round>,
     pub idle: Option<&'a mut dyn Idle>,
-    /// What must follow the outermost transaction or script.
+    /// Work that runs when the outermost transaction or script ends.
     epilogue: Option<Epilogue>,
 }
 
@@ -93,9 +93,9 @@ impl<'a> Context<'a> {
         );
     }
 
-    /// Does what goes around `run`, the command's handler, and returns None if that failed. A plain
-    /// command has one leading key, and nobody is told of what it reads or changes. Finding the
-    /// arguments again, where that is needed, costs less than keeping them.
+    /// Calls `run`, the command's handler, then propagates its writes. Returns `None` if it failed.
+    /// `IS_PLAIN` promises one leading key, and no keyspace events or tracking. `args` is a closure
+    /// because finding the arguments again, when needed, costs less than keeping them.
     #[inline(always)]
     pub(crate) fn invoke_with<'r, const IS_PLAIN: bool, T>(
         &mut self,
@@ -169,8 +169,9 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// A write may only read some of its keys, and a read only hides one that has expired. A replay
-    /// would find that key alive, so its removal must be propagated first.
+    /// Removes the expired keys of a write. The command may only read some of them, which merely
+    /// hides an expired key. A replay would find that key alive, so its DEL must be propagated
+    /// first.
     #[inline(never)]
     fn remove_expired(&mut self, command: &Registered, args: Args<'_>) {
         command.for_each_key(args, |index, _| _ = self.lookup_write_keeping_note(&args[index]));
@@ -179,7 +180,7 @@ impl<'a> Context<'a> {
     #[inline(never)]
     fn signal_reads(&mut self, command: &Registered, args: Args<'_>) {
         let flags = self.caller.flags;
-        // A script's own commands say what it read.
+        // A script is not in the READ category: the commands that it calls report their own keys.
         if flags.contains(CallerFlags::CACHES_READS) != flags.contains(CallerFlags::CACHING)
             && command.categories.contains(Categories::READ)
         {
@@ -206,7 +207,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Answers for a command that may not run after all.
+    /// Writes the error for a command that a check refused, and counts it as rejected.
     #[cold]
     pub(crate) fn reject(&self, command: &Registered, error: CommandError, reply: &mut Reply) {
         let start = reply.mark();
@@ -254,8 +255,8 @@ impl<'a> Context<'a> {
         result
     }
 
-    /// Runs `work` when the running transaction or script ends, so that it never sees half of one, or
-    /// at once if there is none. Only the last of several such calls counts.
+    /// Runs `work` when the running transaction or script ends, so that it never sees half of one,
+    /// or at once if there is none. Only the last of several such calls counts.
     pub fn once_whole(&mut self, work: impl FnOnce(&mut Context<'_>) + 'static) {
         if self.is_nested() {
             self.epilogue = Some(Box::new(work));

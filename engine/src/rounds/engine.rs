@@ -1,4 +1,4 @@
-//! What the workers share.
+//! The state that all workers share, and the ways to run a task on the shards.
 
 use super::commit::Commit;
 use super::{
@@ -25,7 +25,7 @@ pub struct Engine {
     pub(crate) state: ArcSwap<RuntimeState>,
     pub(crate) sequencer: Sequencer<Plan, Gate>,
     pub(crate) commit: CachePadded<Commit>,
-    /// The caller of tasks.
+    /// The client on whose behalf tasks run.
     pub(crate) internal_client: Arc<Client>,
     pub(crate) trace: OnceLock<Box<dyn Trace>>,
 }
@@ -74,8 +74,8 @@ impl Engine {
         self.state.load_full()
     }
 
-    /// Has planners answer most commands with `error`, or stop that. An overdue script holds a shard,
-    /// so no op can change the state meanwhile.
+    /// Makes planners answer most commands with `error`, or stops that. A busy script holds a
+    /// shard, so no op can change the runtime state meanwhile.
     pub fn set_busy(&self, error: Option<&'static str>) {
         self.state.store(Arc::new(self.state().changed(|state| state.busy = error)));
     }
@@ -115,7 +115,7 @@ impl Engine {
         self.commit.committed()
     }
 
-    /// Sends the replies that waited for the AOF, which has got further or has failed.
+    /// Sends the replies that waited for the AOF, after it has made progress or has failed.
     pub fn release_replies(&self, ack_position: impl FnOnce() -> AckPosition) {
         self.commit.release(&self.mail, ack_position);
     }

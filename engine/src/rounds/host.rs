@@ -1,4 +1,7 @@
 //! What the engine asks of the server around it.
+//!
+//! Invariant: the engine reaches admin commands, scripts and the memcached commands only through
+//! these traits, so its tests run without a server.
 
 use super::{Context, Round, Sink};
 use ostraca_commands::{Registered, ShardScope};
@@ -18,8 +21,8 @@ pub trait Host: Sink {
     fn script_scope(&self, command: &Registered, args: Args<'_>) -> ShardScope;
     /// What the shebang says, if the request runs a script or function that has one.
     fn script_flags(&self, command: &Registered, args: Args<'_>) -> Option<ScriptFlags>;
-    /// Whether the scripts that were running at the first call have ended, or one is overdue. `wait`
-    /// is the connection's, and is None before the first call and after the last.
+    /// Whether the scripts that were running at the first call have ended, or one has become busy.
+    /// `wait` is kept by the connection, and is `None` before the first call and after the last.
     fn scripts_have_yielded(&self, wait: &mut Option<u64>) -> bool;
     /// Ends a connection's WAIT or WAITAOF with this error, or as if it had timed out.
     fn unblock(&self, client: u64, error: Option<&str>) -> bool;
@@ -35,7 +38,7 @@ pub trait Idle {
     fn serve_connections(&mut self);
 }
 
-/// Hears of the order as it is made, so that a simulation can check it.
+/// Observes the order as it is made, so that a simulation can check it.
 pub trait Trace: Send + Sync {
     /// A round has its ticket, or needs none.
     fn submitted(&self, round: &Round);

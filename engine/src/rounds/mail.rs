@@ -9,18 +9,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub enum Mail {
-    /// The listener has left connections for it.
+    /// The listener has queued new connections for this worker.
     Accepted,
-    /// The shard has work that nobody else will do.
+    /// The shard has queued work that no other thread will run.
     Drain(ShardId),
     Tasks(Vec<Task>),
-    /// A round of this worker's may be answered. The pushes are those of the same round.
+    /// This worker's round is ready to be answered, with the pushes that it caused.
     Done(Arc<Round>, Pushes),
     /// The pushes of a round that has no replies left for this worker.
     Pushes(Pushes),
     /// The reply that a blocked connection has been waiting for.
     Answer(ClientRef, Vec<u8>),
-    /// The replies to a batch that will not run. Its round comes back later, as any other.
+    /// The BUSY replies to a batch that will not run. Its round still comes back as `Done`.
     Refused(ClientRef, Vec<u8>),
     Disconnect(ClientRef),
     /// Connections that a pause held back may try again.
@@ -48,10 +48,10 @@ impl Pushes {
     }
 }
 
-/// Wakes a worker that has said that it sleeps.
+/// Wakes a worker that has parked its mailbox.
 type Waker = Box<dyn Fn() + Send + Sync>;
 
-/// One for each worker.
+/// A mailbox for each worker.
 pub struct Mailboxes(Box<[(CachePadded<Mailbox<Mail>>, Waker)]>);
 
 impl Mailboxes {
@@ -63,7 +63,7 @@ impl Mailboxes {
         self.0.len()
     }
 
-    /// The worker's own end.
+    /// The mailbox from which `worker` collects.
     #[inline]
     pub fn of(&self, worker: usize) -> &Mailbox<Mail> {
         &self.0[worker].0
@@ -80,7 +80,7 @@ impl Mailboxes {
     }
 
     /// Gives a task to the owner of its lowest shard.
-    pub fn send_task(&self, task: Task) {
+    pub(crate) fn send_task(&self, task: Task) {
         self.send(task.lowest_shard() % self.workers(), Mail::Tasks(vec![task]));
     }
 

@@ -13,13 +13,13 @@ use std::sync::{Arc, OnceLock};
 #[derive(Clone, Copy)]
 pub(crate) enum Work {
     Command(&'static Registered),
-    /// The first sub-op of a scattered command: an index into [`Plan::scatters`].
+    /// The first sub-op of a scattered command, with an index into `Plan::scatters`.
     Scatter(&'static Registered, u32),
     /// A later sub-op.
     SubOp(&'static Registered),
-    /// An index into [`Plan::execs`].
+    /// EXEC, with an index into `Plan::execs`.
     Exec(&'static Registered, u32),
-    /// An index into [`Plan::tasks`]. Has no reply.
+    /// A task, by its index in `Plan::tasks`. It has no reply.
     Task(u32),
     /// Only prefetches a key for an op that follows. Has no reply.
     Hint,
@@ -29,7 +29,7 @@ pub(crate) enum Work {
 
 /// A transaction in a plan.
 pub(crate) struct Exec {
-    /// In [`Plan::queued`].
+    /// Its commands, as a range of `Plan::queued`.
     pub commands: Range<usize>,
     pub watched: Watched,
 }
@@ -47,25 +47,25 @@ pub(crate) struct Scatter {
 
 pub(crate) struct Op {
     pub work: Work,
-    /// The request, in [`Plan::spans`].
+    /// The request's arguments, as a range of `Plan::spans`.
     pub spans: Range<u32>,
     /// A key on `shard_id`, to hash ahead and prefetch.
     pub key: Option<Span>,
     pub caller: Caller,
-    /// An index into [`Plan::batches`], unless the op is a task.
+    /// An index into `Plan::batches`, unless the op is a task.
     pub batch: u16,
     pub shard_id: u16,
-    /// Set by sealing.
+    /// The shard batch that runs the op. Sealing sets it.
     pub shard_batch: u16,
-    /// Needs more shards than its shard's.
+    /// The op needs other shards besides `shard_id`, so it runs in the barrier.
     pub is_multi_shard: bool,
-    /// May make a key ready for a waiter.
+    /// The op may make a key ready for a waiter.
     pub wakes: bool,
-    /// Takes too little time to be worth timing alone.
+    /// The op is too quick to be worth timing alone.
     pub is_brief: bool,
-    /// Is a brief command on one leading key, which is not multi-shard and always answers at once.
+    /// The op is brief, has one leading key, holds one shard and never blocks.
     pub is_plain: bool,
-    /// Probably looks for one member of a collection.
+    /// The op probably looks up one member of a collection, which is worth prefetching.
     pub visits_member: bool,
 }
 
@@ -80,7 +80,7 @@ pub struct Blocked {
     pub is_silent: bool,
 }
 
-/// One connection's run of ops.
+/// The ops that one connection contributes to a round.
 pub struct Batch {
     pub client: Arc<Client>,
     pub ops: Range<usize>,
@@ -88,7 +88,7 @@ pub struct Batch {
     pub(crate) output_budget: AtomicIsize,
     /// Set if the last command did not answer.
     pub blocked: OnceLock<Box<Blocked>>,
-    /// The log has one of its writes. Set at commit.
+    /// The batch propagated a write. Commit sets this.
     pub(crate) has_written: AtomicBool,
     pub(crate) is_refused: AtomicBool,
     /// The last command may have changed the session.
@@ -96,7 +96,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Whether it was answered BUSY while it waited. Its connection may since have gone on, or left.
+    /// Whether it was answered BUSY while it waited. Its connection may since have gone on, or
+    /// left.
     #[inline]
     pub fn is_refused(&self) -> bool {
         self.is_refused.load(Relaxed)

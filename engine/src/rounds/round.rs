@@ -1,8 +1,8 @@
 //! The contents of a round: its requests, the ops made of them, and a shard batch for each shard.
 //!
-//! Invariant: an op's index is its position in the round. Sealing sorts the ops into shard batches without
-//! changing the order of any two that share a shard. From then on the plan is read-only, apart
-//! from each shard batch's output, which belongs to the thread that runs that shard batch.
+//! Invariant: an op's index is its position in the round. Sealing sorts the ops into shard batches
+//! without changing the order of any two that share a shard. From then on the plan is read-only,
+//! apart from each shard batch's output, which belongs to the thread that runs that shard batch.
 
 use super::{Batch, Context, ControlContext, Exec, GlobalContext, Op, Scatter, Work};
 use ostraca_commands::Registered;
@@ -25,13 +25,13 @@ type Job = Box<dyn FnOnce(&mut Context<'_>) + Send>;
 
 /// The server's own work, which takes a position in the order like a command.
 pub struct Task {
-    pub(crate) shard_ids: ShardSet,
+    pub(crate) shards: ShardSet,
     job: Mutex<Option<Job>>,
 }
 
 impl Task {
-    pub fn new(shard_ids: ShardSet, job: impl FnOnce(&mut Context<'_>) + Send + 'static) -> Self {
-        Self { shard_ids, job: Mutex::new(Some(Box::new(job))) }
+    pub fn new(shards: ShardSet, job: impl FnOnce(&mut Context<'_>) + Send + 'static) -> Self {
+        Self { shards, job: Mutex::new(Some(Box::new(job))) }
     }
 
     /// A task with the control shard held.
@@ -51,12 +51,12 @@ impl Task {
     }
 
     pub(crate) fn lowest_shard(&self) -> ShardId {
-        self.shard_ids.iter().next().expect("a task needs a shard")
+        self.shards.iter().next().expect("a task needs a shard")
     }
 
     pub(crate) fn run(&self, db: &mut Context<'_>) {
         let job = lock(&self.job).take();
-        job.expect("a step runs once")(db);
+        job.expect("a task runs once")(db);
     }
 }
 
@@ -87,7 +87,7 @@ pub(crate) struct Output {
 #[repr(align(64))]
 pub(crate) struct ShardBatch {
     pub ops: Vec<u32>,
-    /// How many of the ops come before the barrier.
+    /// How many of `ops` come before the barrier.
     pub before: usize,
     pub output: Mutex<Output>,
 }
@@ -96,14 +96,14 @@ pub(crate) struct ShardBatch {
 #[derive(Clone, Default)]
 struct Barrier {
     ops: Range<usize>,
-    shard_ids: ShardSet,
+    shards: ShardSet,
 }
 
 impl Barrier {
-    fn include(&mut self, op: usize, shard_ids: ShardSet) {
-        let start = if self.shard_ids.is_empty() { op } else { self.ops.start.min(op) };
+    fn include(&mut self, op: usize, shards: ShardSet) {
+        let start = if self.shards.is_empty() { op } else { self.ops.start.min(op) };
         self.ops = start..self.ops.end.max(op + 1);
-        self.shard_ids |= shard_ids;
+        self.shards |= shards;
     }
 }
 
@@ -129,16 +129,16 @@ pub struct Plan {
     pub(crate) wakes: bool,
     /// Whether any op `visits_member`. Set by sealing.
     pub(crate) visits_members: bool,
-    /// What the multi-shard ops need, before links are taken into account.
+    /// The barrier that the multi-shard ops need, before links widen it.
     needed: Barrier,
-    shard_ids: ShardSet,
+    shards: ShardSet,
     barrier_shards: ShardSet,
-    is_held: AtomicBool,
+    awaits_commit: AtomicBool,
     has_effects: AtomicBool,
 }
 
 impl Plan {
-    pub(crate) fn new(worker: usize, shard_ids: usize) -> Self {
+    pub(crate) fn new(worker: usize, shard_count: usize) -> Self {
         Self {
             worker,
             planned_at: 0,
@@ -151,13 +151,13 @@ impl Plan {
             execs: Vec::new(),
             queued: Vec::new(),
             tasks: Vec::new(),
-            shard_batches: (0..shard_ids + 2).map(|_| ShardBatch::default()).collect(),
+            shard_batches: (0..shard_count + 2).map(|_| ShardBatch::default()).collect(),
             wakes: false,
             visits_members: false,
             needed: Barrier::default(),
-            shard_ids: ShardSet::default(),
+            shards: ShardSet::default(),
             barrier_shards: ShardSet::default(),
-            is_held: AtomicBool::new(false),
+            awaits_commit: AtomicBool::new(false),
             has_effects: AtomicBool::new(false),
         }
     }
@@ -173,7 +173,7 @@ impl Plan {
     /// The shard batches that may have output.
     pub(crate) fn used_batches(&self) -> impl Iterator<Item = usize> + use<> {
         let barrier = (!self.barrier_shards.is_empty()).then(|| self.barrier_batch());
-        self.shard_ids.iter().chain(barrier).chain([self.planner_batch()])
+        self.shards.iter().chain(barrier).chain([self.planner_batch()])
     }
 
     #[inline(always)]
@@ -181,7 +181,7 @@ impl Plan {
         Args::new(&self.input, &self.spans[spans.start as usize..spans.end as usize])
     }
 
-    /// An op of the batch that is being planned, on one shard, with nothing special about it.
+    /// A default op on one shard, for the batch that is being planned.
     #[inline(always)]
     pub(crate) fn op(&self, work: Work, shard_id: ShardId, caller: Caller) -> Op {
         Op {
@@ -264,25 +264,25 @@ impl Plan {
         self.ops.push(op);
     }
 
-    /// Adds an op that needs all of `shard_ids`, which must include its own.
-    pub(crate) fn add_op_over(&mut self, shard_ids: ShardSet, op: Op) {
-        let is_multi_shard = shard_ids.len() > 1;
+    /// Adds an op that needs all of `shards`, which must include its own.
+    pub(crate) fn add_op_over(&mut self, shards: ShardSet, op: Op) {
+        let is_multi_shard = shards.len() > 1;
         if is_multi_shard {
-            self.needed.include(self.ops.len(), shard_ids);
+            self.needed.include(self.ops.len(), shards);
         }
         self.add_op(Op { is_multi_shard, ..op });
     }
 
-    /// Gives `shard_ids` too to the command or transaction that was planned last.
-    pub(crate) fn widen_last_op(&mut self, mut shard_ids: ShardSet) {
+    /// Adds `shards` to those of the command or transaction that was planned last.
+    pub(crate) fn widen_last_op(&mut self, mut shards: ShardSet) {
         let index = self.ops.len() - 1;
         let op = &mut self.ops[index];
         if let Work::Command(_) | Work::Exec(..) = op.work {
-            shard_ids.insert(op.shard_id.into());
+            shards.insert(op.shard_id.into());
             op.is_plain = false;
-            if shard_ids.len() > 1 {
+            if shards.len() > 1 {
                 op.is_multi_shard = true;
-                self.needed.include(index, shard_ids);
+                self.needed.include(index, shards);
             }
         }
     }
@@ -290,15 +290,16 @@ impl Plan {
     pub(crate) fn add_task(&mut self, task: Task) {
         let shard_id = task.lowest_shard();
         let op = self.op(Work::Task(self.tasks.len() as u32), shard_id, Caller::default());
-        self.add_op_over(task.shard_ids, Op { is_brief: false, ..op });
+        self.add_op_over(task.shards, Op { is_brief: false, ..op });
         self.tasks.push(task);
     }
 
-    /// Sorts the ops into shard batches, given the shards that are linked. May be done again.
+    /// Sorts the ops into shard batches, given the linked shards. It is repeated if the links
+    /// change.
     pub(crate) fn seal(&mut self, links: ShardSet) {
         let mut barrier = self.needed.clone();
         if self.wakes && !links.is_empty() {
-            let multi_shard_ops_are_linked = self.needed.shard_ids.intersects(&links);
+            let multi_shard_ops_are_linked = self.needed.shards.intersects(&links);
             for (index, op) in self.ops.iter().enumerate().filter(|(_, op)| op.wakes) {
                 if links.contains(op.shard_id.into())
                     || op.is_multi_shard && multi_shard_ops_are_linked
@@ -307,21 +308,23 @@ impl Plan {
                 }
             }
         }
-        self.used_batches().for_each(|shard_batch| self.shard_batches[shard_batch].ops.clear());
+        for shard_batch in self.used_batches() {
+            self.shard_batches[shard_batch].ops.clear();
+        }
         let (barrier_batch, planner_batch) = (self.barrier_batch(), self.planner_batch());
-        self.shard_ids = barrier.shard_ids;
-        self.barrier_shards = barrier.shard_ids;
+        self.shards = barrier.shards;
+        self.barrier_shards = barrier.shards;
         let mut visits_members = false;
         for (index, op) in self.ops.iter_mut().enumerate() {
             let shard_id = ShardId::from(op.shard_id);
-            let joins = barrier.ops.contains(&index) && barrier.shard_ids.contains(shard_id);
+            let joins = barrier.ops.contains(&index) && barrier.shards.contains(shard_id);
             let shard_batch = if joins { barrier_batch } else { shard_id };
             op.shard_batch = shard_batch as u16;
             visits_members |= op.visits_member;
             if shard_batch != planner_batch {
                 let ops = &mut self.shard_batches[shard_batch].ops;
                 if ops.is_empty() {
-                    self.shard_ids.insert(shard_id);
+                    self.shards.insert(shard_id);
                 }
                 ops.push(index as u32);
             }
@@ -330,26 +333,27 @@ impl Plan {
         if !unshared(&mut self.shard_batches[planner_batch].output).effects.items.is_empty() {
             self.note_effects();
         }
-        if self.shard_ids.is_empty() && (self.is_held() || self.has_effects()) {
+        if self.shards.is_empty() && (self.awaits_commit() || self.has_effects()) {
             // Only a round with a shard has a ticket, and so a position at which to commit.
-            self.shard_ids.insert(self.worker);
+            self.shards.insert(self.worker);
         }
-        for shard_id in self.shard_ids.iter() {
+        for shard_id in self.shards.iter() {
             let ShardBatch { ops, before, .. } = &mut self.shard_batches[shard_id];
-            *before = match barrier.shard_ids.contains(shard_id) {
-                true => ops.partition_point(|op| (*op as usize) < barrier.ops.start),
-                false => ops.len(),
+            *before = if barrier.shards.contains(shard_id) {
+                ops.partition_point(|op| (*op as usize) < barrier.ops.start)
+            } else {
+                ops.len()
             };
         }
     }
 
     /// Makes the round's replies wait for its commit.
-    pub(crate) fn hold(&self) {
-        self.is_held.store(true, Relaxed);
+    pub(crate) fn hold_replies(&self) {
+        self.awaits_commit.store(true, Relaxed);
     }
 
-    pub(crate) fn is_held(&self) -> bool {
-        self.is_held.load(Relaxed)
+    pub(crate) fn awaits_commit(&self) -> bool {
+        self.awaits_commit.load(Relaxed)
     }
 
     pub(crate) fn note_effects(&self) {
@@ -382,8 +386,10 @@ impl Plan {
         self.tasks.clear();
         self.wakes = false;
         self.needed = Barrier::default();
-        (self.shard_ids, self.barrier_shards) = Default::default();
-        (self.is_held, self.has_effects) = Default::default();
+        self.shards = ShardSet::default();
+        self.barrier_shards = ShardSet::default();
+        self.awaits_commit = AtomicBool::new(false);
+        self.has_effects = AtomicBool::new(false);
     }
 }
 
@@ -391,7 +397,7 @@ impl ostraca_order::Plan for Plan {
     type Shard = Shard;
 
     fn shard_ids(&self) -> ShardSet {
-        self.shard_ids
+        self.shards
     }
 
     fn barrier_shards(&self) -> ShardSet {

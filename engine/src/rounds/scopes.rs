@@ -1,7 +1,7 @@
-//! Proof of which shards an op holds.
+//! Contexts that prove which shards an op holds.
 //!
-//! Only the engine makes these, so a handler or a task that asks for more than it was given does
-//! not compile.
+//! Invariant: only the engine makes these, so a handler or a task that uses more than it was given
+//! does not compile.
 
 use super::{Context, Mail};
 use ostraca_keyspace::{Attachments, RuntimeState};
@@ -26,7 +26,7 @@ impl GlobalContext<'_, '_> {
     /// Changes the runtime state from this position on.
     pub fn change_state(&mut self, change: impl FnOnce(&mut RuntimeState)) {
         let engine = self.engine;
-        // A script that was overdue has advanced only the planners' copy.
+        // `set_busy` advances only the published copy, so the next epoch counts from that one.
         let epoch = engine.state.load().epoch + 1;
         let state = Arc::new(self.state().changed(|state| {
             change(state);

@@ -197,7 +197,7 @@ impl Connection {
         let activity = &client.activity;
         activity.unparsed_bytes.set(self.input.bytes().len() as u64);
         activity.transaction.set(if transaction.is_open() {
-            transaction.len() as u64 + 1
+            transaction.queued_commands() as u64 + 1
         } else {
             0
         });
