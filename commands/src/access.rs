@@ -41,9 +41,9 @@ fn permission(access: Access) -> acl::Access {
     permission
 }
 
-/// Calls back with each key, and with what this very request does to it. Routing has no use for
-/// that, so declarations give only the most that a command can do. A request that miscounts its
-/// keys has none, since it fails before it touches any.
+/// Calls `visit` with each key and with the access that this request needs to it, which may be less
+/// than the declaration's: SET without GET does not read. A request that miscounts its keys has
+/// none, since it fails before it touches any.
 pub fn exact_keys<'a>(
     command: &Registered,
     args: Args<'a>,
@@ -65,7 +65,8 @@ pub fn exact_keys<'a>(
     });
 }
 
-/// None if the caller may do everything. Otherwise its user, if that still exists.
+/// `None` if the caller may do everything. Otherwise the caller's user, or `Some(None)` if that
+/// user has been deleted.
 #[inline]
 pub fn restricted_user<'a>(call: &'a Call<'_>) -> Option<Option<&'a User>> {
     if !call.state().fast.has_limited_users || call.is_replay() {

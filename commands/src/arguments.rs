@@ -49,7 +49,8 @@ pub fn is(argument: &[u8], word: &str) -> bool {
     argument.eq_ignore_ascii_case(word.as_bytes())
 }
 
-/// An argument in lower case, for `match &*word { b"nx" => .. }`. A long one is no word, and empty.
+/// An argument in lower case, for `match &*word { b"nx" => .. }`. An argument too long to be a
+/// keyword becomes empty.
 pub struct Word {
     bytes: [u8; 32],
     length: usize,
@@ -60,7 +61,9 @@ impl Word {
     pub fn new(argument: &[u8]) -> Self {
         let mut bytes = [0; 32];
         let length = if argument.len() <= bytes.len() { argument.len() } else { 0 };
-        bytes.iter_mut().zip(argument).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+        for (lower, byte) in bytes.iter_mut().zip(argument) {
+            *lower = byte.to_ascii_lowercase();
+        }
         Self { bytes, length }
     }
 }

@@ -5,7 +5,7 @@ use ostraca_config::Rename;
 use ostraca_keyspace::{CommandError, until_nul};
 use ostraca_protocol::{Args, Reply};
 
-/// Far more slots than names, so that nearly every look-up ends at its first.
+/// There are far more slots than names, so that nearly every lookup ends at its first probe.
 const SLOTS: usize = 2048;
 /// How much of an unknown command its error repeats.
 const QUOTED_BYTES: usize = 128;
@@ -30,7 +30,8 @@ pub struct Registry {
 /// The bit that makes an ASCII letter lower case, in each byte.
 const CASE_BITS: u64 = u64::MAX / 0xff * 0x20;
 
-/// The first and last bytes of a name, which are all of one of up to eight.
+/// Packs the first and last bytes of a name into a word. For a name of up to eight bytes, that is
+/// all of them.
 #[inline(always)]
 fn ends(name: &[u8]) -> u64 {
     match (name.first_chunk(), name.last_chunk(), name) {
@@ -54,13 +55,13 @@ impl Registry {
         let mut names: Vec<_> =
             top_level.map(|command| (command.name.as_bytes().to_vec(), command)).collect();
         for Rename { command, new_name, origin } in renames {
-            let refusal = |message| ostraca_config::Error::new(origin.clone(), message);
+            let error = |message| ostraca_config::Error::new(origin.clone(), message);
             let index = names.iter().position(|(name, _)| name.eq_ignore_ascii_case(command));
             let (_, command) =
-                names.swap_remove(index.ok_or_else(|| refusal("rename-command names no command"))?);
+                names.swap_remove(index.ok_or_else(|| error("rename-command names no command"))?);
             if let Some(new_name) = new_name.as_deref().map(<[u8]>::to_ascii_lowercase) {
                 if names.iter().any(|(name, _)| *name == new_name) {
-                    return Err(refusal("rename-command gives a name that is taken"));
+                    return Err(error("rename-command gives a name that is taken"));
                 }
                 names.push((new_name, command));
             }

@@ -1,4 +1,5 @@
-//! Every command, with all that follows from its declaration worked out beforehand.
+//! The table of commands. What follows from each declaration is computed once, at startup, so that
+//! dispatch only reads fields.
 
 use crate::declaration::KeyFinder;
 use crate::{
@@ -19,7 +20,7 @@ pub enum Routing {
     Chosen(fn(Args<'_>) -> ShardScope),
     /// The server chooses, by the script that the request names.
     Script,
-    /// None. It runs while it is planned, so it must depend on nothing but its connection.
+    /// No shard. It runs while it is planned, so it must depend on nothing but its connection.
     Connection,
     /// The planner acts on it, before its handler runs or instead.
     Transaction(Verb),
@@ -56,7 +57,7 @@ pub struct Registered {
     pub summary: &'static str,
     pub arity: Arity,
     pub flags: &'static [Flag],
-    /// All that it is in.
+    /// Every ACL category that it is in.
     pub categories: Categories,
     pub keys: &'static [Keys],
     pub find_keys: Option<KeyFinder>,
@@ -75,7 +76,7 @@ pub struct Registered {
     pub visits_member: bool,
     /// The planner only has to route it.
     pub is_ordinary: bool,
-    /// Admission may refuse it even on an unrestricted server.
+    /// The checks may refuse it even on a server with no restriction in force.
     pub is_guarded: bool,
     /// It may take memory, itself or through the commands that it runs.
     pub may_grow: bool,
@@ -276,7 +277,9 @@ impl Registered {
             return find_keys(args, &mut visit);
         }
         for keys in self.keys.iter().filter(|keys| !keys.access.contains(Access::NOT_KEY)) {
-            keys.indexes(args).for_each(|index| visit(index, keys.access));
+            for index in keys.indexes(args) {
+                visit(index, keys.access);
+            }
         }
     }
 

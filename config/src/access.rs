@@ -2,22 +2,21 @@
 //!
 //! Invariant: a change is made on a copy, so it happens whole or not at all.
 
-use ostraca_text::glob_match_ignoring_case;
-
 use crate::Config;
 use crate::setting::{Mark, SETTINGS, Setting};
+use ostraca_text::glob_match_ignoring_case;
 
 /// Why CONFIG SET changed nothing. It displays as Redis's reply, on one line, from `ERR` on.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SetError {
     #[error("ERR Unknown option or number of arguments for CONFIG SET - '{0}'")]
     Unknown(String),
-    /// The server makes these too, when it cannot act on a valid value.
+    /// The value is invalid, or the server cannot act on it.
     #[error("ERR CONFIG SET failed (possibly related to argument '{name}') - {reason}")]
     Failed { name: String, reason: String },
 }
 
-/// Whether the value of the setting `name` must be kept out of logs, SLOWLOG and MONITOR.
+/// Whether the value of the setting `name` must be kept out of the server log, SLOWLOG and MONITOR.
 pub fn is_secret(name: &[u8]) -> bool {
     Setting::find(name).is_some_and(|setting| setting.is(Mark::Secret))
 }

@@ -2,15 +2,13 @@
 //!
 //! Invariant: flags are directives that come after the file's, and standard input lies between.
 
+use crate::reader::Reader;
+use crate::{Config, Error, Loaded, Origin, is_secret};
+use ostraca_text::split_words;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-
-use ostraca_text::split_words;
-
-use crate::reader::Reader;
-use crate::{Config, Error, Loaded, Origin, is_secret};
 
 /// Reads `[FILE] [--directive value ...]`: everything after the program's name.
 pub fn load_command_line(arguments: &[OsString]) -> Result<Loaded, Error> {

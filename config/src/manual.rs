@@ -54,7 +54,7 @@ pub fn reference() -> String {
 
     text += "\n## Ignored directives\n\nThese tune parts of Redis or Valkey that ostraca does not \
              have. They are accepted and have no effect. CONFIG GET\nand SET remember their \
-             values, and one line of the start-up log lists those that were given.\n\n";
+             values, and one line of the server log lists those that were given.\n\n";
     let ignored = SETTINGS.iter().filter(|setting| matches!(setting.role, Role::Ignored));
     let mut ignored: Vec<_> = ignored.map(names).collect();
     ignored.sort();

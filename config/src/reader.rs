@@ -3,20 +3,18 @@
 //! Invariant: a line is applied, or reading stops with one line that says where and why. That line
 //! never repeats a value, which may be a password.
 
+use crate::Config;
+use crate::access::one_line;
+use crate::kinds::line_of;
+use crate::kinds::scalars::Textual;
+use crate::setting::{Role, SETTINGS, Setting};
+use ostraca_text::{UnbalancedQuotes, lines, split_words};
 use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::mem;
 use std::path::{Path, PathBuf};
-
-use ostraca_text::{UnbalancedQuotes, lines, split_words};
-
-use crate::Config;
-use crate::access::one_line;
-use crate::kinds::line_of;
-use crate::kinds::scalars::Textual;
-use crate::setting::{Role, SETTINGS, Setting};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -199,7 +197,8 @@ impl Reader {
         origin: &Origin,
     ) -> Result<(), String> {
         let text = match values {
-            // Where no shell removes the quotes of `--save ""`, as in a list of arguments in Compose.
+            // The quotes of `--save ""` arrive as they are where no shell removes them, as in
+            // Compose.
             [value] if setting.name == "save" && value == b"\"\"" => &Vec::new(),
             [value] => value,
             [] if setting.name == "save" => &Vec::new(),

@@ -2,10 +2,9 @@
 //!
 //! Invariant: names are lower case, and no name or old name belongs to two settings.
 
-use std::sync::LazyLock;
-
 use crate::kinds::{Kind, Parsed};
 use crate::{Config, settings};
+use std::sync::LazyLock;
 
 pub(crate) static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(settings::all);
 
@@ -18,7 +17,7 @@ pub(crate) enum Mark {
     Restatable,
     /// CONFIG SET refuses it unless `enable-protected-configs` allows.
     Protected,
-    /// Its value stays out of logs, SLOWLOG and MONITOR.
+    /// Its value stays out of the server log, SLOWLOG and MONITOR.
     Secret,
     /// CONFIG GET finds it by its name, but not by a pattern.
     Hidden,

@@ -1,11 +1,10 @@
 //! Reading and rewriting files, and the command line.
 
+use ostraca_config::{Error, KeyspaceEvents, Loaded, SaveRule, load_command_line};
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
-
-use ostraca_config::{Error, KeyspaceEvents, Loaded, SaveRule, load_command_line};
 use tempfile::TempDir;
 
 struct Folder(TempDir);

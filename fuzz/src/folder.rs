@@ -27,11 +27,12 @@ impl MemoryDisk {
         let mut parts = packed.split(|byte| *byte == SEPARATOR).skip(1);
         while let (Some(name), Some(bytes)) = (parts.next(), parts.next()) {
             let (name, mut bytes) = (String::from_utf8_lossy(name).into_owned(), bytes.to_vec());
-            match () {
-                () if packed.starts_with(b"!") => {}
-                () if name.ends_with("ostraca.manifest") => mend_manifest(&mut bytes),
-                () if name.contains("ostraca-") => mend_frames(&mut bytes),
-                () => {}
+            if !packed.starts_with(b"!") {
+                if name.ends_with("ostraca.manifest") {
+                    mend_manifest(&mut bytes);
+                } else if name.contains("ostraca-") {
+                    mend_frames(&mut bytes);
+                }
             }
             disk.files().insert(name, bytes);
         }
@@ -43,13 +44,13 @@ impl MemoryDisk {
     }
 }
 
-/// A list of logs that no server writes, with one twice or an open one before the last, is left to
+/// A list of AOFs that no server writes, with one twice or an open one before the last, is left to
 /// fail its checksum.
 fn mend_manifest(text: &mut Vec<u8>) {
     let lines = String::from_utf8_lossy(text);
     let lines = lines.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
     let logs: Vec<_> =
-        lines.filter(|words| matches!(words.first(), Some(&("log" | "aof")))).collect();
+        lines.filter(|words| matches!(words.first(), Some(&("aof" | "aof")))).collect();
     let is_ordered = logs.is_sorted_by(|one, next| one.len() == 4 && one.get(1) < next.get(1));
     if is_ordered && let Some(end) = text.windows(9).position(|window| window == b"checksum ") {
         text.truncate(end);
@@ -58,12 +59,12 @@ fn mend_manifest(text: &mut Vec<u8>) {
 }
 
 /// A frame is taken to last until the next line that starts like a header.
-fn mend_frames(log: &mut [u8]) {
+fn mend_frames(aof: &mut [u8]) {
     const HEADER_SIZE: usize = 48;
-    let mut end = log.len();
-    for start in (0..log.len()).rev() {
-        if log[start..].starts_with(b"#0000") && start + HEADER_SIZE <= end {
-            let (header, body) = log[start..end].split_at_mut(HEADER_SIZE);
+    let mut end = aof.len();
+    for start in (0..aof.len()).rev() {
+        if aof[start..].starts_with(b"#0000") && start + HEADER_SIZE <= end {
+            let (header, body) = aof[start..end].split_at_mut(HEADER_SIZE);
             let sums = format!("{:010x} {:08x} ", body.len(), crc32_iscsi(body));
             header[18..38].copy_from_slice(sums.as_bytes());
             let own_sum = format!("{:08x}\r\n", crc32_iscsi(&header[..38]));

@@ -65,7 +65,9 @@ fn request(random: &mut Rng, index: usize) -> Request {
         b"bf" => "b0 missing",
         _ => KEYS,
     };
-    parts(docs).iter().for_each(|argument| expand(random, argument, keys, &mut words));
+    for argument in parts(docs).iter() {
+        expand(random, argument, keys, &mut words);
+    }
     words
 }
 
@@ -85,7 +87,11 @@ fn expand(random: &mut Rng, argument: &Reply, keys: &str, words: &mut Request) {
         match argument.field("type").bytes() {
             b"pure-token" => {}
             b"key" => words.push(pick(random, keys)),
-            b"block" => parts(argument).iter().for_each(|part| expand(random, part, keys, words)),
+            b"block" => {
+                for part in parts(argument) {
+                    expand(random, part, keys, words);
+                }
+            }
             b"oneof" => {
                 let part = random.choice(parts(argument)).unwrap();
                 expand(random, part, keys, words);
@@ -111,13 +117,17 @@ fn likely_value(random: &mut Rng, name: &str, keys: &str) -> Vec<u8> {
 }
 
 pub fn mutate(random: &mut Rng, requests: &mut Vec<Request>) {
-    (0..random.u8(1..5)).for_each(|_| change(random, requests));
+    for _ in (0..random.u8(1..5)) {
+        change(random, requests);
+    }
     // A run costs as much as dozens of commands, so a short input gets variants of its own.
     let originals = requests.len();
     if (1..VARIANTS).contains(&originals) {
         for _ in 0..VARIANTS {
             let mut variant = vec![requests[random.usize(..originals)].clone()];
-            (0..random.u8(1..4)).for_each(|_| change(random, &mut variant));
+            for _ in (0..random.u8(1..4)) {
+                change(random, &mut variant);
+            }
             requests.append(&mut variant);
         }
     } else if random.bool() {

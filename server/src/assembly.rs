@@ -101,7 +101,7 @@ pub fn start_workers(server: &Arc<Server>, polls: Vec<Poll>) -> io::Result<()> {
     Ok(())
 }
 
-/// The work that no client asks for. Must be called every [`cron::PERIOD`].
+/// Runs the server's cron. It must be called every [`cron::PERIOD`].
 pub fn tick(server: &Server) {
     if cron::tick(&server.engine) {
         memcached::flush_when_due(&server.engine);

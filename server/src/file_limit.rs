@@ -3,9 +3,10 @@
 use ostraca_config::Config;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Listeners, the server log, locks, manifests and the merge of a snapshot.
+/// Descriptors kept for listeners, the server log, locks, manifests and the merge of a snapshot.
 const RESERVED_FILES: u64 = 32;
-/// Its poll, waker and ring. In a rewrite, its old AOF, new AOF and base, and a shutdown's snapshot.
+/// Each worker has a poll, a waker and a ring. During a rewrite it also has its old AOF, new AOF
+/// and base, and perhaps the snapshot of a shutdown.
 const FILES_PER_WORKER: u64 = 7;
 /// Loading opens every AOF at once, and an earlier server may have had many more workers.
 const FILES_TO_LOAD: u64 = 4096;

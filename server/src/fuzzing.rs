@@ -10,23 +10,22 @@ use crate::users::load_users;
 use crate::{assembly, pubsub};
 use ostraca_commands::{Flag, Registry};
 use ostraca_config::{Config, Origin, Rename};
+use ostraca_engine::time_out;
 use ostraca_engine::{
     Blocked, ConnectionState, Executor, Idle, Mail, Merger, Planner, Pushes, Round, Stop, Task,
 };
-
-use ostraca_engine::time_out;
 use ostraca_keyspace::RuntimeState;
 use ostraca_keyspace::client::{CallerFlags, Client, ClientRef, Peer, Session};
 use ostraca_order::{Plan, ShardSet};
 use ostraca_protocol::{Reply, encode_command};
 use ostraca_runtime::clock;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 const REMOVED: &str = "bgrewriteaof bgsave debug failover migrate psync replconf replicaof save \
     shutdown slaveof sync";
 const REFUSED: [&str; 4] = ["acl|load", "acl|save", "config|rewrite", "config|set"];
 /// The most reply bytes for one batch.
-const ALLOWANCE: usize = 1 << 20;
+const OUTPUT_BUDGET: usize = 1 << 20;
 
 /// An empty server.
 pub struct Sandbox(Arc<Server>);
@@ -42,7 +41,9 @@ pub struct Transcript {
 impl Sandbox {
     /// Takes only the number of workers, and the settings that bear on commands.
     pub fn new(mut config: Config) -> Self {
-        (config.save, config.appendonly, config.aclfile) = Default::default();
+        config.save = Vec::new();
+        config.appendonly = false;
+        config.aclfile = None;
         let origin = Origin::CommandLine;
         let remove =
             |name: &str| Rename { command: name.into(), new_name: None, origin: origin.clone() };
@@ -63,9 +64,10 @@ impl Sandbox {
         let mut input = Vec::new();
         for words in requests {
             let name = words[..words.len().min(2)].join(&b'|').to_ascii_lowercase();
-            match REFUSED.iter().any(|refused| refused.as_bytes() == name) {
-                true => encode_command(&mut input, ["refused"].iter()),
-                false => encode_command(&mut input, words.iter()),
+            if REFUSED.iter().any(|refused| refused.as_bytes() == name) {
+                encode_command(&mut input, ["refused"].iter());
+            } else {
+                encode_command(&mut input, words.iter());
             }
         }
         Conversation::new(&self.0, false).run(&input, usize::MAX)
@@ -77,13 +79,15 @@ impl Sandbox {
     }
 }
 
-/// Kills a script as soon as it is overdue.
+/// Kills a script as soon as it passes `busy-reply-threshold`.
 struct Killer<'s>(&'s Server);
 
 impl Idle for Killer<'_> {
     fn serve_connections(&mut self) {
-        let overdue = &self.0.scripts.overdue;
-        overdue.first().inspect(|script| _ = overdue.kill(&self.0.engine, script.language));
+        let timed_out = &self.0.scripts.timed_out;
+        if let Some(script) = timed_out.first() {
+            _ = timed_out.kill(&self.0.engine, script.language);
+        }
     }
 }
 
@@ -126,7 +130,7 @@ impl<'s> Conversation<'s> {
             let (window, now) = (&input[taken..arrived], clock::monotonic());
             self.planner.window(window.len()).copy_from_slice(window);
             let (_, left, stop) =
-                self.planner.add_batch(&mut self.connection, window.len(), ALLOWANCE, now);
+                self.planner.add_batch(&mut self.connection, window.len(), OUTPUT_BUDGET, now);
             taken = arrived - left.len();
             self.settle();
             self.end_wait();
@@ -140,7 +144,9 @@ impl<'s> Conversation<'s> {
         let id = self.connection.client.reference.id;
         let discard = self.connection.transaction.discard(&self.server.engine, id);
         let on_close = pubsub::on_close(&self.server.engine, &self.connection);
-        discard.into_iter().chain(on_close).for_each(|task| self.planner.add_task(task));
+        for task in discard.into_iter().chain(on_close) {
+            self.planner.add_task(task);
+        }
         self.settle();
         self.server.engine.clients.remove(id);
         let replies = std::mem::take(self.replies.bytes_mut());
@@ -155,13 +161,14 @@ impl<'s> Conversation<'s> {
             self.settle();
         } else if self.blocked.is_some() {
             // A flush is answered once its data is free.
-            let (done, is_done) = std::sync::mpsc::channel();
+            let (done, is_done) = mpsc::channel();
             self.server.engine.shared.lazyfree.then(move || done.send(()).unwrap());
             is_done.recv().unwrap();
             self.settle();
         }
         self.is_closed |= self.blocked.take().is_some() && !self.is_answered;
-        (self.connection.link, self.is_answered) = (None, false);
+        self.connection.link = None;
+        self.is_answered = false;
     }
 
     /// Works until no worker has anything left to do.
@@ -181,20 +188,28 @@ impl<'s> Conversation<'s> {
             if mail.is_empty() {
                 return;
             }
-            mail.into_iter().for_each(|letter| self.read(letter));
+            for message in mail {
+                self.read(message);
+            }
         }
     }
 
-    fn read(&mut self, letter: Mail) {
+    fn read(&mut self, message: Mail) {
         // What is meant for an earlier connection is dropped.
         let own = self.connection.client.reference;
-        match letter {
+        match message {
             Mail::Done(round, pushes) => self.deliver(round, &pushes),
             Mail::Drain(shard_id) => self.shard_ids.insert(shard_id),
-            Mail::Tasks(tasks) => tasks.into_iter().for_each(|task| self.planner.add_task(task)),
+            Mail::Tasks(tasks) => {
+                for task in tasks {
+                    self.planner.add_task(task);
+                }
+            }
             Mail::Pushes(Pushes { bytes, items }) => {
                 let items = items.into_iter().filter(|push| push.client == own);
-                items.for_each(|push| self.replies.raw(&bytes[push.bytes]));
+                for push in items {
+                    self.replies.raw(&bytes[push.bytes]);
+                }
             }
             Mail::Answer(client, reply) if client == own => {
                 self.replies.raw(&reply);

@@ -4,19 +4,28 @@
 //! Each module uses only those in the rows below it:
 //!
 //! ```text
-//! startup  tools                    the command line
-//! listener  metrics  assembly       the main thread, scrapes, and putting a server together
-//! admin  memcached                  the commands that need more than keys
-//! host                              the services below, as the engine and those commands see them
-//! waits  repl  shutdown  service
-//! durability  net  users
-//! scripts  pubsub  logging
+//! startup                      the command line
+//! listener  tools  fuzzing     the main thread; `export` and `check`; the fuzz targets' entry
+//! assembly  metrics            putting a server together; the HTTP port
+//! memcached                    memcached's commands
+//! admin                        the commands that need more than keys
+//! host                         the services below, as the engine and those commands see them
+//! waits                        WAIT and WAITAOF
+//! repl                         replication
+//! shutdown                     the final save and the exit
+//! service                      systemd, daemonizing and the pidfile
+//! durability  net  users       the AOF and snapshots; sockets; changes to ACL users
+//! scripts  pubsub  logging     Lua; pushes; the server log
+//! file_limit  version
 //! ```
+//!
+//! `simulation` and `manual` are tests, and stand above them all.
 
 mod admin;
 mod assembly;
 mod durability;
 mod file_limit;
+
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod host;

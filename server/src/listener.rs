@@ -1,5 +1,5 @@
-//! The main thread: accepts connections and hands each to a worker for life, takes signals, and
-//! keeps the time for housekeeping.
+//! The main thread: accepts connections and hands each to a worker for life, handles signals, and
+//! runs the cron.
 
 use crate::host::Server;
 use crate::net::{Handshakes, Incoming, Service, Stream, is_kept_out};
@@ -34,9 +34,12 @@ pub fn listen(server: &Arc<Server>, mut poll: Poll) -> io::Result<()> {
             _ => {}
         }
         if events.iter().any(|event| event.token() == SIGNALS) {
-            signals.pending().for_each(|signal| take_signal(server, signal));
+            for signal in signals.pending() {
+                take_signal(server, signal);
+            }
         }
-        // Without descriptors, connections stay in the backlog and no new event says so.
+        // When descriptors run out, connections stay in the backlog with no further event, so
+        // accepting is retried.
         if is_stalled || !events.is_empty() {
             let result = accept_all(server, &mut handshakes);
             if let (Err(error), false) = (&result, is_stalled) {

@@ -1,7 +1,7 @@
 //! The server log, in the line format of Redis's, which operators' tools already read.
 //!
-//! Invariant: no message is lost for coming early. Until the settings say where the log goes,
-//! messages are held. If the program ends before that, they go to standard error.
+//! Invariant: no message is lost for coming early. Messages are held until the settings say where
+//! the server log goes. If the program ends before that, they go to standard error.
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use ostraca_config::{Config, LogLevel, SyslogFacility};
@@ -11,7 +11,7 @@ use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 static IS_REPLICA: AtomicBool = AtomicBool::new(false);
 
@@ -37,7 +37,7 @@ struct Syslog {
 impl Syslog {
     fn open(config: &Config) -> io::Result<Self> {
         let socket = UnixDatagram::unbound()?;
-        // A daemon that has stalled loses lines, and does not stop a worker.
+        // If the syslog daemon stalls, lines are lost, but no worker is blocked.
         socket.set_nonblocking(true)?;
         let facility = match config.syslog_facility {
             SyslogFacility::User => 1,
@@ -46,7 +46,7 @@ impl Syslog {
         Ok(Self { socket, ident: config.syslog_ident.clone(), facility })
     }
 
-    /// The daemon adds the time.
+    /// Formats a syslog message. The syslog daemon adds the time.
     fn packet(&self, level: Level, message: &str) -> String {
         let severity = match level {
             Level::Error => 3,
@@ -85,7 +85,7 @@ impl Log for Logger {
 }
 
 impl Logger {
-    fn held(&self) -> std::sync::MutexGuard<'_, Vec<(Level, String)>> {
+    fn held(&self) -> MutexGuard<'_, Vec<(Level, String)>> {
         self.held.lock().expect("a panic ends the process")
     }
 }
@@ -118,7 +118,7 @@ pub fn init() {
     log::set_max_level(LevelFilter::Info);
 }
 
-/// Opens the log that the settings name, and writes the held messages to it.
+/// Opens the server log that the settings name, and writes the held messages to it.
 pub fn start(config: &Config) -> Result<(), String> {
     if let Some(path) = &config.logfile {
         open(path).map_err(|error| format!("cannot open logfile {}: {error}", path.display()))?;
@@ -142,7 +142,7 @@ pub fn finish(failure: Option<&str>) {
     }
     let Some(failure) = failure else { return };
     eprintln!("ostraca: {failure}");
-    // A daemon has no standard error, and its operator looks in the log.
+    // A daemon has no standard error, and its operator looks in the server log.
     if LOGGER.output.get().is_some_and(|output| output.file.is_some() || output.syslog.is_some()) {
         log::error!("{failure}");
     }
@@ -152,7 +152,7 @@ pub fn set_role(is_replica: bool) {
     IS_REPLICA.store(is_replica, Relaxed);
 }
 
-/// Follows the settings that say how much the log tells.
+/// Applies `loglevel` and `hide-user-data-from-log`.
 pub fn set_level(config: &Config) {
     ostraca_runtime::redact::hide_user_data(config.hide_user_data_from_log);
     log::set_max_level(match config.loglevel {
@@ -162,6 +162,16 @@ pub fn set_level(config: &Config) {
         LogLevel::Warning => LevelFilter::Warn,
         LogLevel::Nothing => LevelFilter::Off,
     });
+}
+
+/// A worker that unwound would keep its shard for ever, and the others would hang.
+pub fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        log::error!("ostraca has a bug, and stops: {panic}");
+        report(panic);
+        std::process::abort();
+    }));
 }
 
 #[cfg(test)]
@@ -181,14 +191,4 @@ mod tests {
             assert_eq!(Syslog::open(&config).unwrap().packet(level, "hello"), expected);
         }
     }
-}
-
-/// A worker that unwound would keep its shard for ever, and the others would hang.
-pub fn abort_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        log::error!("ostraca has a bug, and stops: {panic}");
-        report(panic);
-        std::process::abort();
-    }));
 }

@@ -12,6 +12,7 @@ use ostraca_commands::Registry;
 use ostraca_config::Loaded;
 use ostraca_keyspace::{MAX_DATABASES, RuntimeState};
 use std::ffi::OsString;
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -47,7 +48,7 @@ fn text_of(error: impl ToString) -> String {
     error.to_string()
 }
 
-/// Reads the settings, and all that can be judged without changing anything. Enters `dir`.
+/// Reads the settings, and makes the checks that change nothing. Changes directory to `dir`.
 fn prepare(arguments: &[OsString]) -> Result<(Loaded, Registry, Users), String> {
     service::hide_secrets(arguments);
     let loaded = ostraca_config::load_command_line(arguments).map_err(text_of)?;
@@ -108,6 +109,6 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
         .map_err(|error| format!("the listener failed: {error}"))
 }
 
-fn cannot_poll(error: std::io::Error) -> String {
+fn cannot_poll(error: io::Error) -> String {
     format!("cannot create an event loop: {error}")
 }

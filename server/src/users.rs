@@ -23,11 +23,11 @@ pub fn load_users(
     let mut users = Users::new(catalogue, gives_all_channels(config));
     users.require_password(config.requirepass.as_deref());
     for UserDirective { name, rules, origin } in directives {
-        let refusal = |message: &str| Error::new(origin.clone(), message).to_string();
+        let invalid = |message: &str| Error::new(origin.clone(), message).to_string();
         if config.aclfile.is_some() {
-            return Err(refusal("users belong either here or in aclfile, not in both"));
+            return Err(invalid("users belong either here or in aclfile, not in both"));
         }
-        users.define(name, rules).map_err(|error| refusal(&error.without_secrets()))?;
+        users.define(name, rules).map_err(|error| invalid(&error.without_secrets()))?;
     }
     if let Some(path) = &config.aclfile {
         let loaded = users.load(path, config.requirepass.as_deref());
@@ -55,7 +55,7 @@ pub fn replace_users(db: &mut GlobalContext<'_, '_>, users: Users) {
     for client in db.engine.clients.sorted() {
         let (id, user) = (client.reference.id, db.state().user_of(&client.session()).cloned());
         if !user.is_some_and(|user| may_keep_subscriptions(db, id, &user)) {
-            // It closes a moment later, and must hear nothing until then.
+            // The connection closes a moment later, and must get no push until then.
             pubsub::forget(db, id);
             kill(db, &client);
         }
@@ -81,7 +81,7 @@ pub fn kill(db: &Context<'_>, client: &Client) {
     if client.reference == db.client().reference {
         client.session().flags |= CallerFlags::CLOSING;
     } else {
-        // Its worker closes it a moment later, and nobody may see it until then.
+        // Its worker closes it a moment later, and CLIENT LIST must not show it until then.
         db.engine.clients.remove(client.reference.id);
         db.engine.mail.disconnect(client.reference);
     }

@@ -79,7 +79,9 @@ const WATCH: Command = Command {
 };
 
 fn watch(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    args.from(1).iter().for_each(|key| db.watch(key));
+    for key in args.from(1).iter() {
+        db.watch(key);
+    }
     reply.ok();
     Ok(())
 }

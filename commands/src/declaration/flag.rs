@@ -2,7 +2,7 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flag {
-    // Redis's flags, in the order in which COMMAND shows them.
+    // It may change data. This and the next flags are Redis's, in the order that COMMAND shows.
     Write,
     ReadOnly,
     DenyOom,
@@ -24,7 +24,8 @@ pub enum Flag {
     AllowBusy,
 
     // Those that COMMAND does not show.
-    /// May reach the log without being a write, and so waits out a pause of writes.
+    /// It may reach the AOF without being a write, and so waits out a pause of writes. COMMAND
+    /// shows neither this flag nor those below.
     MayReplicate,
     /// Needs `enable-debug-command`.
     Protected,
@@ -37,7 +38,7 @@ pub enum Flag {
     /// Changes the connection's user or name, which earlier commands read when they run on their
     /// shards. So it waits until those have run.
     Identity,
-    /// May defer its reply, or change how the next command is admitted.
+    /// May defer its reply, or change how the next command is checked.
     EndsBatch,
     /// When its wait times out, it runs once more, unable to block, to give its own answer.
     AnswersTimeout,

@@ -22,7 +22,7 @@ bitflags::bitflags! {
 
 impl Access {
     pub const READS: Self = Self::RO.union(Self::ACCESS);
-    /// Tells something about the value, but none of it.
+    /// The command reveals something about the value, such as its length, but no contents.
     pub const INSPECTS: Self = Self::RO;
     pub const INSERTS: Self = Self::RW.union(Self::INSERT);
     pub const UPDATES: Self = Self::RW.union(Self::UPDATE);

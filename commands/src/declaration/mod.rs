@@ -1,4 +1,4 @@
-//! What a command says of itself. Dispatch, routing, ACLs, COMMAND and the docs all read this.
+//! A command's declaration. Dispatch, routing, ACLs, COMMAND and the docs all read it.
 
 mod flag;
 mod keys;
@@ -16,8 +16,8 @@ use ostraca_protocol::{Args, Reply};
 /// handler wrote is taken back.
 pub type DataHandler = fn(&mut Keyspace<'_>, Args<'_>, &mut Reply) -> Outcome;
 
-/// Writes only the elements of the reply, if it has any, and returns a count. A [`Merge`] makes the
-/// reply of those, whether the command ran whole or in sub-ops.
+/// Writes only the elements of the reply, if it has any, and returns a count. A [`Merge`] builds
+/// the reply from those, whether the command ran whole or in sub-ops.
 pub type ScatterHandler =
     fn(&mut Keyspace<'_>, Args<'_>, &mut Reply) -> Result<usize, CommandError>;
 
@@ -35,7 +35,7 @@ pub struct Declaration<Run: 'static, Route: 'static> {
     pub summary: &'static str,
     pub arity: Arity,
     pub flags: &'static [Flag],
-    /// Beyond the group's and those that follow from the flags.
+    /// ACL categories beyond the group's and those that follow from the flags.
     pub categories: Categories,
     pub keys: &'static [Keys],
     /// For the few commands whose keys `keys` cannot find exactly.
@@ -65,7 +65,7 @@ impl Unset for () {
 }
 
 impl<Run: Unset, Route: Unset> Declaration<Run, Route> {
-    /// What a declaration leaves unsaid. As it stands, it suits a command of subcommands.
+    /// The defaults of a declaration. Unchanged, they suit a command that has subcommands.
     pub const DEFAULT: Self = Self {
         name: "",
         syntax: "",
@@ -86,12 +86,12 @@ impl<Run: Unset, Route: Unset> Declaration<Run, Route> {
 pub struct Group<C: 'static = Command> {
     /// As COMMAND DOCS names it.
     pub name: &'static str,
-    /// What each of its commands is in, unless it has subcommands.
+    /// The ACL categories of each of its commands that has no subcommands.
     pub categories: Categories,
     pub files: &'static [&'static [C]],
 }
 
-/// Counts the name, and a subcommand's too.
+/// The number of arguments, including the command's name and any subcommand's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arity {
     Exactly(usize),
@@ -101,17 +101,17 @@ pub enum Arity {
 /// Which shards a command on data needs.
 #[derive(Clone, Copy)]
 pub enum DataRouting {
-    /// Those of its keys. Several are held together, at a barrier.
+    /// The shards of its keys. Several are held together, at a barrier.
     Keys,
     /// It is scattered: this handler runs once for each key, as if that were its only one.
     EachKey(Merge, ScatterHandler),
     /// It is scattered: this handler runs once on each shard that has keys.
     EachShard(Merge, ScatterHandler),
-    /// All that have keys, together.
+    /// All data shards, held together.
     Shards,
     /// It depends on the request.
     Chosen(fn(Args<'_>) -> ShardScope),
-    /// None: it is the HELP of a command of subcommands, and has no handler.
+    /// No shard: it is a HELP subcommand, which has no handler.
     Help,
 }
 
@@ -120,9 +120,9 @@ pub enum ShardScope {
     /// The shards of the declared keys.
     Keys,
     KeysAndControl,
-    /// All that have keys.
+    /// All data shards.
     Shards,
-    /// The control shard too.
+    /// All data shards and the control shard.
     Everything,
 }
 

@@ -58,9 +58,10 @@ impl Kind<KeyspaceEvents> for EventLetters {
     }
 
     fn save(&self, events: &KeyspaceEvents) -> Vec<u8> {
-        let (mut letters, rest) = match events.contains(KeyspaceEvents::ALL_CLASSES) {
-            true => (vec![b'A'], events.difference(KeyspaceEvents::ALL_CLASSES)),
-            false => (vec![], *events),
+        let (mut letters, rest) = if events.contains(KeyspaceEvents::ALL_CLASSES) {
+            (vec![b'A'], events.difference(KeyspaceEvents::ALL_CLASSES))
+        } else {
+            (vec![], *events)
         };
         letters.extend(rest.iter().map(|event| LETTERS.as_bytes()[event.bits().ilog2() as usize]));
         letters

@@ -2,10 +2,9 @@
 //!
 //! Invariant: the words may come apart, as on a line, or as one text, as from CONFIG SET.
 
-use ostraca_text::{parse_f64, parse_i64, parse_memory, split_words};
-
 use super::scalars::Textual;
 use super::{Kind, Parsed, position, word};
+use ostraca_text::{parse_f64, parse_i64, parse_memory, split_words};
 
 const WRONG_COUNT: &str = "wrong number of arguments";
 

@@ -2,15 +2,13 @@
 //!
 //! Invariant: a declared range fits the type of its field.
 
+use super::{Kind, Parsed};
+use ostraca_text::{parse_f64, parse_i64, parse_memory};
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::num::NonZero;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-
-use ostraca_text::{parse_f64, parse_i64, parse_memory};
-
-use super::{Kind, Parsed};
 
 fn within<T: TryFrom<i128>>(value: i128, min: i128, max: i128) -> Parsed<T> {
     T::try_from(value)
@@ -298,7 +296,8 @@ impl Kind<String> for LocaleName {
     }
 }
 
-/// A name inside `dir`. It holds the errors for no name, unless that is allowed, and for a path.
+/// A file name inside `dir`. Its fields are the error for an empty name, unless that is allowed,
+/// and the error for a path.
 pub(crate) struct FileName(pub Option<&'static str>, pub &'static str);
 
 impl Kind<String> for FileName {

@@ -29,8 +29,8 @@ topic! { persistence "Persistence"
     no_appendfsync_on_rewrite: bool = "no", Switch;
     /// Rewrite the AOF once it has grown by this percentage. 0 means never.
     auto_aof_rewrite_percentage: u64 = "100", Integer(0, INT);
-    /// The size below which the AOF is not rewritten unasked.
+    /// The size below which the AOF is not rewritten automatically.
     auto_aof_rewrite_min_size: u64 = "64mb", Memory(0, LONG);
-    /// Start even if the AOF has a torn tail.
+    /// Start even if the AOF ends in an incomplete write, as after a crash.
     aof_load_truncated: bool = "yes", Switch;
 }

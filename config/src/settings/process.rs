@@ -23,14 +23,14 @@ topic! { process "Process"
     busy_reply_threshold | "lua-time-limit": u64 = "5000", Integer(0, LONG);
 }
 
-topic! { logging "Logs and monitoring"
-    /// The least important messages that are logged.
+topic! { logging "Server log and monitoring"
+    /// The least important messages that go to the server log.
     loglevel: LogLevel = "notice", Choice;
-    /// The file that the log is appended to. Empty means standard output.
+    /// The file that the server log is appended to. Empty means standard output.
     logfile: Option<PathBuf> = "", Text, Immutable;
-    /// Keep keys and values out of the log, apart from the name of a key that stops a load.
+    /// Keep keys and values out of the server log, apart from the name of a key that stops a load.
     hide_user_data_from_log: bool = "no", Switch;
-    /// Send the log to syslog too.
+    /// Send the server log to syslog too.
     syslog_enabled: bool = "no", Switch, Immutable;
     /// The program name on syslog messages.
     syslog_ident: String = "redis", Text, Immutable;

@@ -46,7 +46,7 @@ topic! { tls "TLS"
     tls_protocols: TlsProtocols = "", Words;
     /// The ciphers of TLS 1.2 and earlier, as an OpenSSL cipher list. Empty means OpenSSL's default.
     tls_ciphers: Option<String> = "", Text;
-    /// Those of TLS 1.3, separated by colons.
+    /// The ciphers of TLS 1.3, separated by colons.
     tls_ciphersuites: Option<String> = "", Text;
     /// Parameters for the DHE ciphers, in PEM. Without them, OpenSSL uses its own.
     tls_dh_params_file: Option<PathBuf> = "", Text;

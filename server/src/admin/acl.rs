@@ -93,7 +93,9 @@ fn acl_getuser(_: &Server, db: &mut ControlContext, args: Args, reply: &mut Repl
     reply.map(6);
     reply.bulk("flags");
     reply.set(user.flags().len());
-    user.flags().into_iter().for_each(|flag| reply.bulk(flag));
+    for flag in user.flags() {
+        reply.bulk(flag);
+    }
     reply.bulk("passwords");
     reply.bulks(user.password_hashes().iter());
     permissions(user.root(), reply);
@@ -304,7 +306,7 @@ const ACL_LOAD: Command = Command {
 
 fn acl_load(_: &Server, db: &mut GlobalContext, _: Args, reply: &mut Reply) -> Outcome {
     acl_file(db)?;
-    let users = load_users(std::sync::Arc::clone(db.state().users.catalogue()), db.config(), &[])
+    let users = load_users(Arc::clone(db.state().users.catalogue()), db.config(), &[])
         .map_err(|error| error!("ERR {error}"))?;
     replace_users(db, users);
     answer_once_in_force(db, reply, Reply::ok);

@@ -61,7 +61,8 @@ fn config_set(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut R
     Ok(())
 }
 
-/// Acts on the settings that are more than a value. What can fail comes first.
+/// Applies the settings whose change needs an action, such as rebinding a port. Actions that can
+/// fail come first, so that a failure changes nothing.
 fn apply(
     server: &Server,
     db: &mut GlobalContext,
@@ -105,7 +106,9 @@ const CONFIG_RESETSTAT: Command = Command {
 };
 
 fn config_resetstat(server: &Server, _: &mut GlobalContext, _: Args, reply: &mut Reply) -> Outcome {
-    server.engine.shared.stats().for_each(|stats| stats.reset());
+    for stats in server.engine.shared.stats() {
+        stats.reset();
+    }
     server.acceptor.rejected_connections.set(0);
     server.replication.primary().counts = Default::default();
     server.engine.shared.memory.reset_peak();

@@ -12,10 +12,10 @@ type Handler = fn(&Server, &mut GlobalContext, Args, &mut Reply) -> Outcome;
 
 /// Redis does not make these subcommands, so neither COMMAND nor an ACL category knows of them.
 struct Action {
-    /// Starts with its word.
+    /// The subcommand's name, and then its arguments.
     syntax: &'static str,
     summary: &'static str,
-    /// How many follow the word.
+    /// How many arguments follow the name.
     arguments: RangeInclusive<usize>,
     run: Handler,
 }
@@ -33,8 +33,8 @@ const ACTIONS: &[Action] = &[
     action("ERROR text", "Answers with this error.", 1..=1, |_, _, args, _| {
         Err(CommandError::Text(args[2].to_vec()))
     }),
-    action("LOADAOF", "Empties the server and loads its log.", 0..=0, debug_reload),
-    action("LOG message", "Writes a line in the log.", 1..=1, write_log),
+    action("LOADAOF", "Empties the server and loads its AOF.", 0..=0, debug_reload),
+    action("LOG message", "Writes a line in the server log.", 1..=1, write_log),
     action("POPULATE count [prefix] [size]", "Adds numbered strings.", 1..=3, populate),
     action("RELOAD [NOSAVE]", "Saves, empties the server and loads again.", 0..=3, debug_reload),
     action("SET-ACTIVE-EXPIRE <0 | 1>", "Switches the removal of expired keys.", 1..=1, expiry),

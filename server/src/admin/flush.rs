@@ -5,6 +5,7 @@ pub(super) const COMMANDS: &[Command] = &[FLUSHDB, FLUSHALL];
 use crate::admin::prelude::*;
 use crate::durability;
 use ostraca_keyspace::databases;
+use std::sync::Arc;
 
 const FLUSHDB: Command = Command {
     name: "flushdb",
@@ -48,7 +49,7 @@ fn flush(
     }
     match waits.then(|| db.defer()).flatten() {
         Some(client) => {
-            let mail = std::sync::Arc::clone(&server.engine.mail);
+            let mail = Arc::clone(&server.engine.mail);
             server.engine.shared.lazyfree.then(move || {
                 mail.answer(client, Reply::ok);
             });
@@ -61,7 +62,7 @@ fn flush(
 /// In a transaction or a script the save comes at its end, so that no snapshot holds half of one.
 /// Nobody waits for a primary's FLUSHALL, so that is saved in the background.
 fn save_after_flush(server: &Server, db: &mut Context) {
-    let durability = std::sync::Arc::clone(&server.durability);
+    let durability = Arc::clone(&server.durability);
     db.once_whole(move |db| {
         if db.is_replay() {
             durability.status().is_save_scheduled = true;

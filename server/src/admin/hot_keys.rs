@@ -1,4 +1,4 @@
-//! HOTKEYS: a survey of which keys take the most time and traffic.
+//! HOTKEYS: tracks which keys take the most time and traffic.
 
 use crate::admin::prelude::*;
 use ostraca_keyspace::hot_keys::{HotKeysOptions, HotKeysSession, Metric};
@@ -18,7 +18,7 @@ const HOTKEYS_START: Command = Command {
     name: "start",
     syntax: "METRICS count [CPU] [NET] [COUNT k] [DURATION seconds] [SAMPLE ratio] [SLOTS \
         count slot [slot ...]]",
-    summary: "Starts a survey of keys by time or traffic.",
+    summary: "Starts tracking the keys that take the most time or traffic.",
     arity: AtLeast(2),
     flags: &[Admin, NoScript, EndsBatch],
     run: Run::Global(hotkeys_start),
@@ -79,7 +79,7 @@ fn hotkeys_start(_: &Server, db: &mut GlobalContext, args: Args, reply: &mut Rep
 
 const HOTKEYS_STOP: Command = Command {
     name: "stop",
-    summary: "Ends the survey, and keeps its findings.",
+    summary: "Stops tracking, and keeps the results.",
     arity: Exactly(2),
     flags: &[Admin, NoScript, EndsBatch],
     run: Run::Global(hotkeys_stop),
@@ -100,7 +100,7 @@ fn hotkeys_stop(_: &Server, db: &mut GlobalContext, _: Args, reply: &mut Reply) 
 
 const HOTKEYS_RESET: Command = Command {
     name: "reset",
-    summary: "Drops the findings of a survey that has ended.",
+    summary: "Drops the results, once tracking has stopped.",
     arity: Exactly(2),
     flags: &[Admin, NoScript, EndsBatch],
     run: Run::Global(hotkeys_reset),
@@ -118,7 +118,7 @@ fn hotkeys_reset(_: &Server, db: &mut GlobalContext, _: Args, reply: &mut Reply)
 
 const HOTKEYS_GET: Command = Command {
     name: "get",
-    summary: "Shows the survey's findings so far.",
+    summary: "Shows the results so far.",
     arity: Exactly(2),
     flags: &[Admin, NoScript],
     run: Run::Shards(hotkeys_get),
@@ -144,7 +144,9 @@ fn hotkeys_get(_: &Server, db: &mut Context, _: Args, reply: &mut Reply) -> Outc
     reply.bulk("selected-slots");
     reply.array(1);
     reply.array(2);
-    [0, 16383].into_iter().for_each(|slot| reply.integer(slot));
+    for slot in [0, 16383] {
+        reply.integer(slot);
+    }
     field(reply, "all-commands-all-slots-us", hot_keys.total(Metric::Nanoseconds) / 1000);
     field(reply, "net-bytes-all-commands-all-slots", hot_keys.total(Metric::Bytes));
     field(reply, "collection-start-time-unix-ms", hot_keys.started as u64);

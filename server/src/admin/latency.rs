@@ -43,7 +43,9 @@ fn latency_latest(server: &Server, _: &mut Context, _: Args, reply: &mut Reply) 
         let (second, delay) = spikes.samples.back().copied().unwrap_or_default();
         reply.array(4);
         reply.bulk(event);
-        [second, delay, spikes.worst].into_iter().for_each(|number| reply.integer(number));
+        for number in [second, delay, spikes.worst] {
+            reply.integer(number);
+        }
     }
     Ok(())
 }
@@ -180,18 +182,21 @@ fn latency_histogram(server: &Server, _: &mut Context, args: Args, reply: &mut R
         .collect();
     reply.map(histograms.len());
     for (command, histogram) in histograms {
-        // By the power of two, from about a microsecond on, that a time stays below.
-        let mut steps = BTreeMap::new();
+        // The calls so far, by the power of two of nanoseconds, from 1024 on, that they stay below.
+        let mut buckets = BTreeMap::new();
         for (limit, calls) in histogram.cumulative() {
-            steps.insert((limit + 1).next_power_of_two().max(1024) / 1000, calls);
+            buckets.insert((limit + 1).next_power_of_two().max(1024) / 1000, calls);
         }
         reply.bulk(&command.full_name);
         reply.map(2);
         reply.bulk("calls");
         reply.integer(histogram.calls() as i64);
         reply.bulk("histogram_usec");
-        reply.map(steps.len());
-        steps.into_iter().flat_map(<[u64; 2]>::from).for_each(|it| reply.integer(it as i64));
+        reply.map(buckets.len());
+        for (limit, calls) in buckets {
+            reply.integer(limit as i64);
+            reply.integer(calls as i64);
+        }
     }
     Ok(())
 }

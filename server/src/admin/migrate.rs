@@ -27,7 +27,9 @@ const MIGRATE: Command = Command {
     ],
     find_keys: Some(|args, found| {
         let keys = Migration::parse(args).map_or(0..0, |migration| migration.keys);
-        keys.for_each(|index| found(index, Access::READS_AND_DELETES));
+        for index in keys {
+            found(index, Access::READS_AND_DELETES);
+        }
     }),
     run: Run::Keys(migrate),
     ..Command::DEFAULT
@@ -96,7 +98,7 @@ fn migrate(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outco
     let target = connect(&args[1], &args[2], Duration::from_millis(timeout as u64));
     let mut target = target.or(Err("IOERR error or timeout connecting to the client"))?;
     target.write_all(&requests).or(Err("IOERR error or timeout writing to target instance"))?;
-    let (mut target, mut refusal, mut is_selected) = (BufReader::new(target), None, true);
+    let (mut target, mut first_error, mut is_selected) = (BufReader::new(target), None, true);
     let preamble = std::iter::repeat_n(None, 1 + usize::from(!credentials.is_empty()));
     for key in preamble.chain(sent.into_iter().map(Some)) {
         let mut line = Vec::new();
@@ -104,7 +106,7 @@ fn migrate(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outco
         match (line.strip_suffix(b"\r\n"), key) {
             (Some([b'-', error @ ..]), _) => {
                 is_selected &= key.is_some();
-                refusal.get_or_insert_with(|| {
+                first_error.get_or_insert_with(|| {
                     CommandError::quoting("ERR Target instance replied with error: ", error, "")
                 });
             }
@@ -114,14 +116,13 @@ fn migrate(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outco
             }
             (Some([b'+', ..]), _) => {}
             _ => {
-                return Err(
-                    refusal.unwrap_or("IOERR error or timeout reading to target instance".into())
-                );
+                return Err(first_error
+                    .unwrap_or("IOERR error or timeout reading to target instance".into()));
             }
         }
     }
     reply.ok();
-    refusal.map_or(Ok(()), Err)
+    first_error.map_or(Ok(()), Err)
 }
 
 fn connect(host: &[u8], port: &[u8], timeout: Duration) -> io::Result<TcpStream> {

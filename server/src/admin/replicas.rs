@@ -76,7 +76,7 @@ fn role(server: &Server, db: &mut ControlContext, _: Args, reply: &mut Reply) ->
 const FAILOVER: Command = Command {
     name: "failover",
     syntax: "[TO host port [FORCE]] [ABORT] [TIMEOUT milliseconds]",
-    summary: "Changes places with a replica, and loses no write.",
+    summary: "Swaps roles with a replica, and loses no write.",
     arity: AtLeast(1),
     flags: &[Admin, NoScript, Stale, EndsBatch],
     run: Run::Global(failover),
@@ -149,7 +149,7 @@ fn wait(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Out
     Ok(())
 }
 
-/// The monotonic end of a wait for so many milliseconds, of which 0 means for ever.
+/// The monotonic deadline of a timeout in milliseconds. A timeout of 0 has none.
 pub(super) fn deadline_after(db: &Keyspace, timeout: &[u8]) -> Result<Option<i64>, CommandError> {
     match integer(timeout).or(Err("ERR timeout is not an integer or out of range"))? {
         ..0 => Err("ERR timeout is negative".into()),
@@ -193,7 +193,8 @@ const SYNC: Command = Command {
     ..PSYNC
 };
 
-/// The reply is the first of the connection's pushes, and it gets no other from then on.
+/// Makes the connection a replica. The reply is sent as its first push, and it gets no ordinary
+/// reply from then on.
 fn attach(db: &mut Keyspace, resume: Option<Resume>) -> Outcome {
     let role = db.state().role;
     if db.caller.flags.contains(CallerFlags::REPLICA) {
@@ -264,7 +265,7 @@ fn replconf(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Ou
             b"version" => {
                 handshake.valkey = Target::parse(&format!("valkey-{}", value.escape_ascii()))
             }
-            // Wishes that a replica can do without.
+            // These options are only hints, so they are accepted and ignored.
             b"rdb-no-compress" | b"rdb-no-checksum" => {}
             _ => return Err(CommandError::quoting("ERR Unrecognized REPLCONF option: ", name, "")),
         }
@@ -273,7 +274,7 @@ fn replconf(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Ou
     Ok(())
 }
 
-/// It goes into a line of INFO, which it must not be able to break.
+/// Checks the host that a replica announces, which must not be able to break a line of INFO.
 fn announced_host(text: &[u8]) -> Result<String, CommandError> {
     if text.len() > 255 {
         return Err(error!(

@@ -156,7 +156,7 @@ fn waitaof(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> 
     Ok(())
 }
 
-/// DEBUG RELOAD and DEBUG LOADAOF. The step must hold everything, and end its batch.
+/// DEBUG RELOAD and DEBUG LOADAOF. The command must end its batch.
 pub(super) fn debug_reload(
     server: &Server,
     db: &mut GlobalContext,

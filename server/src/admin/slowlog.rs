@@ -8,7 +8,7 @@ use ostraca_runtime::lock;
 
 const SLOWLOG: Command = Command {
     name: "slowlog",
-    summary: "Reads the log of slow commands.",
+    summary: "Reads the slow log.",
     arity: AtLeast(2),
     subcommands: &[SLOWLOG_GET, SLOWLOG_LEN, SLOWLOG_RESET, HELP],
     ..Command::DEFAULT
@@ -35,7 +35,9 @@ fn slowlog_get(server: &Server, _: &mut Context, args: Args, reply: &mut Reply) 
     reply.array(slowlog.entries.len().min(count));
     for (id, entry) in slowlog.entries.iter().take(count) {
         reply.array(6);
-        [*id, entry.time, entry.microseconds as i64].into_iter().for_each(|it| reply.integer(it));
+        reply.integer(*id);
+        reply.integer(entry.time);
+        reply.integer(entry.microseconds as i64);
         reply.bulks(entry.arguments.iter());
         reply.bulk(&entry.address);
         reply.bulk(&entry.client_name);
@@ -59,7 +61,7 @@ fn slowlog_len(server: &Server, _: &mut Context, _: Args, reply: &mut Reply) -> 
 
 const SLOWLOG_RESET: Command = Command {
     name: "reset",
-    summary: "Empties the log.",
+    summary: "Empties the slow log.",
     arity: Exactly(2),
     flags: &[Admin, Loading, Stale, EndsBatch],
     run: Run::Shards(slowlog_reset),

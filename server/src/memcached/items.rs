@@ -5,7 +5,7 @@
 
 use ostraca_commands::data::cache::{jitter, marks};
 use ostraca_commands::data::keys::expiry::expire_at;
-use ostraca_commands::data::strings::{SET_EVENT, log_as_set};
+use ostraca_commands::data::strings::{SET_EVENT, propagate_as_set};
 use ostraca_commands::prelude::*;
 use ostraca_keyspace::notes;
 use ostraca_keyspace::notes::unique_number;
@@ -78,8 +78,8 @@ pub fn write(
     }
     let mut key = db.lookup_write(name);
     key.set_extended(Content::String(value), deadline, marks::unless_blank(extension), SET_EVENT);
-    log_as_set(&mut key, name, value, deadline);
-    marks::log(&mut key, name);
+    propagate_as_set(&mut key, name, value, deadline);
+    marks::propagate(&mut key, name);
 }
 
 pub fn remove(db: &mut Keyspace, name: &[u8]) {

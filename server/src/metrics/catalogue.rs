@@ -1,6 +1,6 @@
 //! Which metrics there are. A field of INFO becomes one by a line in [`FROM_INFO`].
 //!
-//! Invariant: the figures about keys are those of one place in the order.
+//! Invariant: the figures about keys are all from one instant.
 
 use super::families::{Distribution, Families};
 use crate::admin::info_text;
@@ -46,8 +46,8 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("rdb_last_bgsave_status", "last_save_ok", "0 if the last background save failed."),
     ("rdb_saves", "saves_total", "Saves begun."),
     ("aof_enabled", "aof_enabled", "1 if appendonly is on."),
-    ("aof_current_size", "aof_size_bytes", "The size of the log with its snapshot."),
-    ("aof_last_write_status", "aof_write_ok", "0 while the log cannot be written."),
+    ("aof_current_size", "aof_size_bytes", "The size of the AOF, with its base."),
+    ("aof_last_write_status", "aof_write_ok", "0 while the AOF cannot be written."),
     ("aof_last_bgrewrite_status", "aof_rewrite_ok", "0 if the last rewrite failed."),
     ("connected_slaves", "replicas", "Connected replicas."),
     ("master_repl_offset", "replication_offset_bytes", "The length of the stream of writes."),

@@ -1,7 +1,7 @@
 //! One request on a connection, on a thread of its own.
 //!
-//! Invariant: requests are bounded in size, time and number, and the oldest makes way for a new one,
-//! so idle connections cannot keep a probe out.
+//! Invariant: requests are bounded in size, time and number, and the oldest makes way for a new
+//! one, so idle connections cannot keep a probe out.
 
 use super::catalogue;
 use crate::host::Server;
@@ -96,7 +96,7 @@ fn route(server: &Arc<Server>, method: &str, target: &str) -> Response {
     match target.split_once('?').map_or(target, |(path, _)| path) {
         _ if !matches!(method, "GET" | "HEAD") => ("405 Method Not Allowed", "use GET\n".into()),
         "/metrics" | "/ready" if state.busy.is_some() => {
-            (UNAVAILABLE, "a script is overdue\n".into())
+            (UNAVAILABLE, "a script has run past busy-reply-threshold\n".into())
         }
         "/metrics" => catalogue::collect(server, SHARD_PATIENCE).map_or_else(stalled, |families| {
             (OK, TextEncoder.encode_to_string(&families).expect("each has a name and a metric"))

@@ -61,11 +61,12 @@ impl SlowScript {
     }
 }
 
-/// Scripts on different shards run side by side, so there may be several.
+/// The running scripts that have passed `busy-reply-threshold`. Scripts on different shards run
+/// side by side, so there may be several.
 #[derive(Default)]
-pub struct Overdue(Mutex<Vec<Arc<SlowScript>>>);
+pub struct TimedOutScripts(Mutex<Vec<Arc<SlowScript>>>);
 
-impl Overdue {
+impl TimedOutScripts {
     pub fn first(&self) -> Option<Arc<SlowScript>> {
         lock(&self.0).first().cloned()
     }
@@ -78,7 +79,7 @@ impl Overdue {
         self.change(engine, |scripts| scripts.retain(|other| !Arc::ptr_eq(other, script)));
     }
 
-    /// Kills every overdue script that has not written.
+    /// Kills every timed-out script that has not written.
     pub fn kill(&self, engine: &Engine, language: Language) -> Result<(), CommandError> {
         self.change(engine, |scripts| {
             let first = scripts.first().ok_or("NOTBUSY No scripts in execution right now.")?;
@@ -88,7 +89,9 @@ impl Overdue {
             if first.language != language {
                 return Err(first.language.busy_error().into());
             }
-            scripts.iter().for_each(|script| _ = script.fate.set(Fate::Killed));
+            for script in scripts.iter() {
+                _ = script.fate.set(Fate::Killed);
+            }
             scripts.retain(|script| !script.is_killed());
             if scripts.is_empty() { Ok(()) } else { Err(UNKILLABLE.into()) }
         })
@@ -106,7 +109,8 @@ impl Overdue {
 
     /// Keeps the server answering while `script` runs. Returns whether it has been killed.
     pub(super) fn keep_serving(&self, db: &mut Context<'_>, script: &SlowScript) -> bool {
-        // Under the lock, so that a command that follows the kill is never refused.
+        // The lock is held while refusing, so that a command that follows the kill is never
+        // refused.
         let scripts = lock(&self.0);
         if !script.is_killed() {
             refuse_waiting_batches(db, script.language.busy_error());
@@ -119,8 +123,9 @@ impl Overdue {
     }
 }
 
-/// Goes up with each [`ScriptWait`], which can so tell the scripts that began before it from later
-/// ones. A script only reads it, so that running one writes to no memory that threads share.
+/// A counter that goes up whenever a command starts to wait for the running scripts, which tells
+/// the scripts that began before it from later ones. A script only reads it, so running one writes
+/// to no memory that threads share.
 #[derive(Default)]
 pub(super) struct Epoch(AtomicU64);
 

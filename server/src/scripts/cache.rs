@@ -1,8 +1,9 @@
 //! The scripts that EVALSHA can name.
 //!
-//! Invariant: a script leaves the cache only in a step that holds every shard, and a request for
-//! one that its planner did not find holds every shard too. So loading and flushing have a place in
-//! the order. A plan never goes stale, since the shards that a script needs follow from its text.
+//! Invariant: a script leaves the cache only in an op that holds every shard, and a request for a
+//! script that its planner did not find holds every shard too. So every run is ordered against
+//! loading and flushing. A plan never goes stale, since the shards that a script needs follow from
+//! its text.
 //!
 //! Each thread remembers the scripts that it has used, so that a hot one takes no lock. It has at
 //! most two such shortcuts for each cached script, and forgets them all when any script leaves.
@@ -42,7 +43,7 @@ pub struct Cache {
 
 #[derive(Default)]
 struct Shortcuts {
-    /// The cache's count when these were made.
+    /// The cache's count of removals when these were made. A later removal makes them obsolete.
     removals: u64,
     /// By a quick hash of the digest or text that found them.
     scripts: HashMap<u64, Handle>,

@@ -22,7 +22,7 @@ pub struct Summary {
     pub libraries: usize,
     pub functions: usize,
     pub source_bytes: usize,
-    /// Of the Lua state, when the libraries last changed.
+    /// The memory of the Lua state, when the libraries last changed.
     pub lua_bytes: usize,
     /// The flags of each function by its name in lower case, and of some that are gone.
     pub(super) flags: HashMap<Vec<u8>, Flags>,
@@ -64,7 +64,9 @@ impl Functions {
         let is_trusted = db.is_replay();
         Self::change(scripts, db, |libraries, catalogue| {
             let name = libraries.load(source, replace, is_trusted, &mut super::log)?;
-            libraries.library(&name).inspect(|library| catalogue.note_library(library));
+            if let Some(library) = libraries.library(&name) {
+                catalogue.note_library(library);
+            }
             Ok(name)
         })
     }
@@ -80,7 +82,9 @@ impl Functions {
         let is_trusted = db.is_replay();
         Self::change(scripts, db, |libraries, catalogue| {
             libraries.restore(&sources, policy, is_trusted, &mut super::log)?;
-            libraries.list().for_each(|library| catalogue.note_library(library));
+            for library in libraries.list() {
+                catalogue.note_library(library);
+            }
             Ok(())
         })
     }

@@ -1,11 +1,7 @@
 //! Scripts and functions, as commands of the engine. The Lua itself is in `ostraca_lua`.
 //!
-//! Invariant: a script is one step. It starts only through `admit_script`, and each
+//! Invariant: a script is one op. It starts only through `admit_script`, and each
 //! of its commands runs only through `admit_call`.
-
-use ostraca_commands::{Registered, ShardScope};
-use ostraca_engine::Engine;
-use ostraca_keyspace::CommandError;
 
 mod busy;
 mod cache;
@@ -15,6 +11,12 @@ mod run;
 pub use busy::Language;
 pub use functions::Functions;
 pub use run::{Invocation, compile, flush_scripts, run_function, run_script};
+
+use ostraca_commands::{Registered, ShardScope};
+use ostraca_engine::Engine;
+use ostraca_engine::ScriptFlags;
+use ostraca_keyspace::CommandError;
+
 #[cfg(test)]
 pub use {cache::forget_shortcuts, run::is_running};
 
@@ -27,7 +29,7 @@ use std::sync::atomic::AtomicUsize;
 #[derive(Default)]
 pub struct Scripts {
     pub cache: cache::Cache,
-    pub overdue: busy::Overdue,
+    pub timed_out: busy::TimedOutScripts,
     epoch: busy::Epoch,
     /// The settings of `cjson` in all workers' Lua states for EVAL.
     json: Arc<JsonSettings>,
@@ -41,8 +43,8 @@ pub fn lua_error(error: ostraca_lua::Error) -> CommandError {
 }
 
 impl Scripts {
-    /// The shards that EVAL or EVALSHA needs. A script that is not cached now may be by the time its
-    /// op runs, so it gets them all.
+    /// The shards that EVAL or EVALSHA needs. A script that is not cached now may be by the time
+    /// its op runs, so it gets them all.
     pub fn scope(&self, command: &Registered, args: Args<'_>) -> ShardScope {
         let cached = if command.name.starts_with("evalsha") {
             self.cache.by_sha(&args[1])
@@ -56,24 +58,20 @@ impl Scripts {
         }
     }
 
-    /// Whether the scripts that were running at the first call have ended, or one is overdue. `wait`
-    /// holds the last epoch whose scripts the caller waits for.
+    /// Whether the scripts that were running at the first call have ended, or one has timed out.
+    /// `wait` holds the last epoch whose scripts the caller waits for.
     pub fn have_yielded(&self, engine: &Engine, wait: &mut Option<u64>) -> bool {
         let epoch = wait.take().unwrap_or_else(|| self.epoch.advance());
         let is_running =
             engine.shared.stats().any(|it| (1..=epoch).contains(&it.script_epoch.get()));
-        if is_running && self.overdue.first().is_none() {
+        if is_running && self.timed_out.first().is_none() {
             *wait = Some(epoch);
         }
         wait.is_none()
     }
 
     /// What the shebang says, if the request runs a script or function that has one.
-    pub fn flags(
-        &self,
-        command: &Registered,
-        args: Args<'_>,
-    ) -> Option<ostraca_engine::ScriptFlags> {
+    pub fn flags(&self, command: &Registered, args: Args<'_>) -> Option<ScriptFlags> {
         let flags = match command.name {
             "eval" => Script::new(&args[1], |_| CommandKeys::Other).ok()?.flags(),
             "evalsha" => self.cache.by_sha(&args[1])?.script.flags(),

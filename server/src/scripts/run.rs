@@ -36,20 +36,20 @@ pub struct Invocation<'a> {
     pub is_read_only: bool,
 }
 
-/// What is known of a run when one of its commands is admitted.
+/// What is known of a run when one of its commands is checked.
 pub(super) struct Run<'a> {
     language: Language,
     request: Args<'a>,
     started: Instant,
     rights: Rights,
-    pub overdue: Option<Arc<SlowScript>>,
+    pub timed_out: Option<Arc<SlowScript>>,
 }
 
 impl Run<'_> {
     /// A script that has written cannot be killed, and one that has been killed cannot write.
     fn note_call(&mut self, command: &Registered) -> Result<(), CommandError> {
         if command.is(Flag::Write) && !self.rights.has_written {
-            if self.overdue.as_ref().is_some_and(|overdue| !overdue.begin_writing()) {
+            if self.timed_out.as_ref().is_some_and(|timed_out| !timed_out.begin_writing()) {
                 return Err("ERR Script killed by user with SCRIPT KILL...".into());
             }
             self.rights.has_written = true;
@@ -61,7 +61,8 @@ impl Run<'_> {
 /// This thread's Lua state for EVAL.
 struct LuaState {
     interpreter: Interpreter,
-    /// The cache's count when the state was made.
+    /// The cache's count of flushes when the state was made. A later flush makes the state
+    /// obsolete.
     flushes: u64,
 }
 
@@ -72,7 +73,7 @@ struct Buffers {
 }
 
 thread_local! {
-    /// With the bytes that it has added to the server's total.
+    /// The state, and the bytes that it has added to the server's total.
     static LUA_STATE: RefCell<(Option<LuaState>, usize)> = RefCell::default();
     static BUFFERS: RefCell<Buffers> = RefCell::default();
 }
@@ -201,7 +202,7 @@ fn run(
         request,
         started: Instant::now(),
         rights: admit_script(db, flags.map(declared), is_read_only)?,
-        overdue: None,
+        timed_out: None,
     };
     let words: SmallVec<[&[u8]; 32]> = request.from(3).iter().collect();
     let (keys, args) = words.split_at(keys);
@@ -224,8 +225,8 @@ fn run(
     db.caller = caller;
     db.targets = Targets::ALL;
 
-    if let Some(script) = &run.overdue {
-        scripts.overdue.remove(db.engine, script);
+    if let Some(script) = &run.timed_out {
+        scripts.timed_out.remove(db.engine, script);
     }
     match outcome {
         Outcome::Value => {}
@@ -259,20 +260,24 @@ impl Bridge<'_, '_, '_> {
         let stats = db.stats;
         let reject = |command: &Registered| stats.commands[command.id].rejected.add(1);
         let command = db.engine.commands.resolve(args).map_err(|(command, _)| {
-            match command.inspect(|command| reject(command)) {
-                Some(_) => "ERR Wrong number of args calling Redis command from script",
-                None => "ERR Unknown Redis command called from script",
-            }
+            let Some(command) = command else {
+                return "ERR Unknown Redis command called from script";
+            };
+            reject(command);
+            "ERR Wrong number of args calling Redis command from script"
         })?;
-        admit_call(db, &run.rights, command, args)
-            .and_then(|()| run.note_call(command))
-            .inspect_err(|_| reject(command))?;
+        let allowed =
+            admit_call(db, &run.rights, command, args).and_then(|()| run.note_call(command));
+        if allowed.is_err() {
+            reject(command);
+            return allowed;
+        }
         db.call(command, args, reply);
         if reply.is_full() { Err("ERR Reply is too large for a script".into()) } else { Ok(()) }
     }
 
     #[cold]
-    fn become_overdue(&mut self) {
+    fn time_out(&mut self) {
         let Run { language, request, started, .. } = *self.run;
         log::warn!(
             "Slow script detected: still in execution after {} milliseconds",
@@ -282,8 +287,8 @@ impl Bridge<'_, '_, '_> {
         if self.run.rights.has_written {
             script.begin_writing();
         }
-        self.scripts.overdue.add(self.db.engine, &script);
-        self.run.overdue = Some(script);
+        self.scripts.timed_out.add(self.db.engine, &script);
+        self.run.timed_out = Some(script);
     }
 }
 
@@ -334,13 +339,13 @@ impl Host for Bridge<'_, '_, '_> {
 
     fn interrupted(&mut self) -> bool {
         let threshold = Duration::from_millis(self.db.config().busy_reply_threshold);
-        if self.run.overdue.is_none()
+        if self.run.timed_out.is_none()
             && !threshold.is_zero()
             && self.run.started.elapsed() >= threshold
         {
-            self.become_overdue();
+            self.time_out();
         }
-        let overdue = &self.scripts.overdue;
-        self.run.overdue.as_ref().is_some_and(|script| overdue.keep_serving(self.db, script))
+        let timed_out = &self.scripts.timed_out;
+        self.run.timed_out.as_ref().is_some_and(|script| timed_out.keep_serving(self.db, script))
     }
 }

@@ -1,9 +1,4 @@
-//! The server as a process that something else looks after: a service manager, or an init script.
-
-use crate::net::Listeners;
-use crate::version::VERSION;
-use ostraca_engine::Engine;
-use ostraca_keyspace::RuntimeState;
+//! Running under a service manager or an init script: daemonizing, the pidfile and health checks.
 
 mod notify;
 mod title;
@@ -11,7 +6,11 @@ mod title;
 pub use notify::{during_final_save, supervise};
 pub use title::hide_secrets;
 
+use crate::net::Listeners;
+use crate::version::VERSION;
 use ostraca_config::{Config, MaxmemoryPolicy};
+use ostraca_engine::Engine;
+use ostraca_keyspace::RuntimeState;
 use std::fs;
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
@@ -30,7 +29,7 @@ pub fn settle(config: &Config) -> Result<(), String> {
     Ok(())
 }
 
-/// The process is about to end of its own will.
+/// Cleans up before an orderly exit.
 pub fn leave(config: &Config) {
     notify::stopping(config);
     if let Some(path) = &config.pidfile {

@@ -29,7 +29,7 @@ pub enum Manager {
 }
 
 impl Manager {
-    /// The one that is asked for, if it is there.
+    /// The manager that `supervised` asks for, if the environment shows that it is there.
     pub fn of(config: &Config) -> Option<Self> {
         let is = |kind, variable| {
             [kind, Supervision::Auto].contains(&config.supervised)
@@ -108,8 +108,8 @@ fn feed_watchdog(durability: &Durability, config: &Config) {
     }
 }
 
-/// Excuses the workers while `save` runs. STOPPING must wait for its end: if it fails the server
-/// goes on, and systemd would kill one that had said so.
+/// Keeps the watchdog fed while `save` holds the workers. STOPPING is sent only afterwards: if the
+/// save fails the server goes on, and systemd would kill a server that had sent it.
 pub fn during_final_save(config: &Config, save: impl FnOnce() -> bool) -> bool {
     IS_SAVING_TO_EXIT.store(true, Relaxed);
     tell(config, &[Status("Shutting down")]);

@@ -1,4 +1,4 @@
-//! Holds a history, and what was recovered after it, against the oracle.
+//! Compares a history, and the data that was recovered after it, with the oracle.
 
 use super::data::Data;
 use super::history::{Connection, Event, History, Submitted};
@@ -102,7 +102,8 @@ impl Check<'_> {
         if let Some(index) = request {
             assert!(index == progress.sent, "event {number} is out of its connection's order");
             assert!(!is_blocked, "at event {number}, client {client} should still be blocked");
-            (progress.sent, progress.since) = (index + 1, round.planned_at);
+            progress.sent = index + 1;
+            progress.since = round.planned_at;
             self.oracle.run(connection, &requests[index]);
         } else {
             assert!(is_blocked, "by event {number}, client {client} should have been served");
@@ -130,10 +131,9 @@ impl Check<'_> {
             }
             let request = requests.get(index);
             if request.is_some_and(|request| request.is_unordered()) {
-                [&mut reply, &mut expected]
-                    .into_iter()
-                    .flat_map(Reply::items_mut)
-                    .for_each(|it| it.sort());
+                for items in [&mut reply, &mut expected].into_iter().flat_map(Reply::items_mut) {
+                    items.sort();
+                }
             }
             assert!(
                 reply == expected || request.is_some_and(|request| request.is_upkeep()),
@@ -144,7 +144,7 @@ impl Check<'_> {
         }
     }
 
-    /// No reply came from nowhere, and if the server came to rest, it owes none.
+    /// Checks that every reply had a request, and that a server that went idle owes no reply.
     fn check_endings(&self) {
         for (client, (connection, progress)) in
             (1..).zip(self.history.connections.iter().zip(&self.connections))
@@ -167,7 +167,10 @@ impl Check<'_> {
                 assert!(!is_blocked, "client {client} has left, but is still blocked");
             } else if is_blocked {
                 let deadline = requests[answered].patience().map(|it| since + it);
-                assert!(deadline.is_none_or(|it| it + 1 >= end), "client {client} is overdue");
+                assert!(
+                    deadline.is_none_or(|it| it + 1 >= end),
+                    "client {client} should have timed out"
+                );
             } else {
                 assert!(sent == requests.len(), "client {client} has requests that never ran");
             }

@@ -50,7 +50,9 @@ impl Clients {
     /// Takes in the replies that nobody has waited for.
     pub fn receive_all(&self) {
         let count = self.sockets.borrow().len();
-        (0..count).for_each(|connection| _ = self.receive(connection));
+        for connection in 0..count {
+            _ = self.receive(connection);
+        }
     }
 
     fn converse(&self, mut requests: Vec<Request>) {
@@ -92,7 +94,9 @@ impl Clients {
 
     fn send(&self, connection: usize, requests: Vec<Request>) {
         let (mut bytes, mut random) = (Vec::new(), scheduler::random());
-        requests.iter().for_each(|request| request.encode(&mut bytes));
+        for request in requests.iter() {
+            request.encode(&mut bytes);
+        }
         self.history.borrow_mut().connections[connection].requests.extend(requests);
         let write = |bytes| self.sockets.borrow_mut()[connection].as_mut().unwrap().send(bytes);
         let cut = if random.u8(..8) == 0 { random.usize(..bytes.len()) } else { 0 };

@@ -21,7 +21,7 @@ pub struct Data {
 }
 
 impl Data {
-    /// The step must hold every shard.
+    /// Reads all the data. The caller must hold every shard.
     pub fn read(db: &mut Keyspace<'_>) -> Self {
         let mut keys = Vec::new();
         for (database, it) in db.shards().flat_map(|shard| shard.databases.iter().enumerate()) {

@@ -1,7 +1,7 @@
 //! What happened between one start of the server and its crash.
 //!
-//! The engine reports only places: which requests a round has, and where a wait was ended. All else
-//! is what the clients sent and received.
+//! The engine reports only positions: which requests a round has, and where a wait was ended. All
+//! else is what the clients sent and received.
 
 use super::data::Data;
 use super::workload::Request;
@@ -42,7 +42,7 @@ pub struct History {
 #[derive(Default)]
 pub struct Connection {
     pub requests: Vec<Request>,
-    /// With pushes.
+    /// The replies that it received, with the pushes among them.
     pub replies: Vec<Reply>,
     /// How many of the requests have been in a round.
     pub planned: usize,
@@ -50,7 +50,7 @@ pub struct Connection {
 }
 
 pub struct Submitted {
-    /// With its time. A round that needs no shard has none.
+    /// The ticket and its time. A round that needs no shard has none.
     pub ticket: Option<(u64, i64)>,
     /// Monotonic milliseconds.
     pub planned_at: i64,
@@ -58,8 +58,8 @@ pub struct Submitted {
 }
 
 pub struct Event {
-    /// That of its batch, for a request.
-    step: usize,
+    /// The index of the op in its round. A request has that of its batch's first op.
+    op: usize,
     pub connection: usize,
     /// Without one, the connection's wait is ended.
     pub request: Option<usize>,
@@ -101,27 +101,27 @@ fn note_round(round: &Round) {
         }
         let mut events = Vec::new();
         for batch in &round.batches {
-            let (step, connection) = (batch.ops.start, batch.client.reference.id as usize - 1);
+            let (op, connection) = (batch.ops.start, batch.client.reference.id as usize - 1);
             let planned = batch.client.activity.commands.get() as usize;
             let first = std::mem::replace(&mut history.connections[connection].planned, planned);
-            events.extend((first..planned).map(|it| Event { step, connection, request: Some(it) }));
+            events.extend((first..planned).map(|it| Event { op, connection, request: Some(it) }));
         }
         history.rounds.push(Submitted { ticket, planned_at: round.planned_at, events });
     });
 }
 
 /// A blocked command is answered without having been served.
-fn note_unblocked((ticket, step): (u64, u32), client: u64) {
+fn note_unblocked((ticket, op): (u64, u32), client: u64) {
     note(|history| {
         let is_meant = |round: &&mut Submitted| round.ticket.is_some_and(|it| it.0 == ticket);
         let events = &mut history.rounds.iter_mut().rfind(is_meant).unwrap().events;
-        events.push(Event { step: step as usize, connection: client as usize - 1, request: None });
-        events.sort_by_key(|event| event.step);
+        events.push(Event { op: op as usize, connection: client as usize - 1, request: None });
+        events.sort_by_key(|event| event.op);
     });
 }
 
 impl History {
-    /// In order of place, each with the index of its round.
+    /// In order of position, each with the index of its round.
     pub fn events(&self) -> impl Iterator<Item = (usize, &Event)> {
         let rounds = self.rounds.iter().enumerate();
         rounds.flat_map(|(index, round)| round.events.iter().map(move |event| (index, event)))

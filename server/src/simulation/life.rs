@@ -15,6 +15,7 @@ use ostraca_engine::cron;
 use ostraca_runtime::clock;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::mpsc;
 use std::time::Duration;
 
 /// Longer than any timeout of the workload.
@@ -105,7 +106,8 @@ impl Life {
             let mut reads_seen = None;
             loop {
                 crate::assembly::tick(&server);
-                // More often than the listener would while there are commands for it to fall among.
+                // The cron runs more often than in production while clients are active, so that it
+                // falls among their commands.
                 let reads = server.engine.shared.total(|counters| &counters.total_reads_processed);
                 let is_quiet = reads_seen.replace(reads) == Some(reads);
                 let share = if is_quiet { 1.0 } else { scheduler::random().f32().powi(3) };
@@ -126,7 +128,7 @@ impl Life {
         // A timeout may let a connection go on, so the data is read until nothing else has run.
         loop {
             let events = self.history.borrow().events().count();
-            let (sender, data) = std::sync::mpsc::channel();
+            let (sender, data) = mpsc::channel();
             self.server.engine.run(self.server.engine.sharding().everything(), move |db| {
                 _ = sender.send(Data::read(db))
             });
@@ -176,12 +178,12 @@ impl Life {
         }
     }
 
-    /// Nothing may depend on a timer to get it going again.
+    /// Checks that an idle server has no work left that only a timer would restart.
     fn check_idleness(&self) {
         let (committed, tickets) = (self.server.engine.committed(), self.history.borrow().tickets);
         assert!(
             committed == tickets,
-            "every thread sleeps, but ticket {committed} has not retired"
+            "every thread sleeps, but ticket {committed} has not committed"
         );
         let has_no_mail = (0..self.server.engine.mail.workers())
             .all(|worker| self.server.engine.mail.of(worker).park());

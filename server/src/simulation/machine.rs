@@ -5,12 +5,11 @@ use crate::net::{Listeners, Stream};
 use crate::users::load_users;
 use crate::{assembly, scripts};
 use mio::net::UnixStream;
+use ostraca_acl::Users;
 use ostraca_commands::Registry;
+use ostraca_config::Config;
 use ostraca_keyspace::RuntimeState;
 use ostraca_keyspace::client::{Peer, Session};
-
-use ostraca_acl::Users;
-use ostraca_config::Config;
 use ostraca_test_support::Reply;
 use std::ffi::OsString;
 use std::io::{ErrorKind, Read, Write};

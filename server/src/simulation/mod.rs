@@ -17,6 +17,7 @@ mod fiber;
 mod history;
 mod life;
 mod machine;
+
 #[allow(dead_code, reason = "the tests of the files use the rest")]
 #[path = "../../../persistence/tests/files/disk.rs"]
 mod memory_disk;
@@ -52,7 +53,7 @@ struct Tally {
 /// `appendonly` says which files a start loads, so it is the same in every life. A workload that
 /// switches the AOF off has a `save` rule, so that a snapshot takes its place.
 fn lasting_flags(workload: &Workload, random: &mut Rng) -> &'static str {
-    if workload.switches_log {
+    if workload.switches_aof {
         "--appendonly yes --save 3600 1"
     } else if random.u8(..4) == 0 {
         "--appendonly no"
@@ -80,11 +81,14 @@ fn flags(lasting: &str, random: &mut Rng) -> String {
 }
 
 fn promise(flags: &str, workload: &Workload, had_power_cut: bool) -> Promise {
-    match () {
-        () if workload.switches_log || flags.contains("appendonly no") => Promise::Confirmed,
-        () if !had_power_cut || flags.contains("appendfsync always") => Promise::Acknowledged,
-        () if flags.contains("appendfsync everysec") => Promise::Old,
-        () => Promise::Confirmed,
+    if workload.switches_aof || flags.contains("appendonly no") {
+        Promise::Confirmed
+    } else if !had_power_cut || flags.contains("appendfsync always") {
+        Promise::Acknowledged
+    } else if flags.contains("appendfsync everysec") {
+        Promise::Old
+    } else {
+        Promise::Confirmed
     }
 }
 
@@ -119,7 +123,9 @@ fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
         if crashes_left > 0 && random.bool() {
             disk = disk.after_power_cut(&mut random);
             history.borrow_mut().had_power_cut = true;
-            unchecked.iter_mut().for_each(|(_, had_power_cut)| *had_power_cut = true);
+            if let Some((_, had_power_cut)) = &mut unchecked {
+                *had_power_cut = true;
+            }
             tally.power_cuts += 1;
         } else if crashes_left > 0 {
             tally.kills += 1;

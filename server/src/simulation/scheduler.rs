@@ -162,7 +162,9 @@ pub fn pause() {
             _ => *now,
         })
     });
-    stall.inspect(|until| fiber::suspend(Wait::Stalled(*until)));
+    if let Some(until) = stall {
+        fiber::suspend(Wait::Stalled(until));
+    }
 }
 
 /// Takes this long over something.

@@ -127,8 +127,8 @@ pub struct Workload {
     prefixes: Vec<char>,
     keys_per_prefix: u8,
     last_value: u64,
-    /// The clients may change the log's settings, which voids its promises.
-    pub switches_log: bool,
+    /// The clients may change the AOF's settings, which voids its promises.
+    pub switches_aof: bool,
 }
 
 impl Workload {
@@ -140,7 +140,7 @@ impl Workload {
             prefixes: families.iter().flat_map(|(prefixes, _)| prefixes.chars()).collect(),
             keys_per_prefix: random.u8(2..=4),
             last_value: 0,
-            switches_log: random.u8(..8) == 0,
+            switches_aof: random.u8(..8) == 0,
             random,
         }
     }
@@ -149,7 +149,7 @@ impl Workload {
     pub fn next(&mut self) -> Vec<Request> {
         match self.random.u8(..40) {
             0 => vec![self.one_of(UPKEEP)],
-            1 if self.switches_log => vec![self.one_of(SWITCHES)],
+            1 if self.switches_aof => vec![self.one_of(SWITCHES)],
             2..6 => self.transaction(),
             _ => vec![self.command()],
         }

@@ -1,4 +1,4 @@
-//! `ostraca export`.
+//! `ostraca export`: writes an instance's data as one RDB file that Redis or Valkey can load.
 
 use super::instance::{Instance, with_retries};
 use super::rdb_file::{Destination, Written, is_same_file};

@@ -1,12 +1,5 @@
 //! `ostraca export` and `ostraca check`, which read a data folder without serving it.
 
-use crate::host::Server;
-use crate::logging;
-use crate::net::Listeners;
-use crate::users::load_users;
-use ostraca_commands::Registry;
-use ostraca_keyspace::RuntimeState;
-
 mod check;
 mod export;
 mod instance;
@@ -17,12 +10,18 @@ pub use export::export;
 
 use crate::assembly;
 use crate::durability::Outcome;
+use crate::host::Server;
+use crate::logging;
+use crate::net::Listeners;
+use crate::users::load_users;
+use ostraca_commands::Registry;
 use ostraca_config::Config;
+use ostraca_keyspace::RuntimeState;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 pub fn print(text: &str) -> Result<(), String> {
-    std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())
-        .map_err(|error| error.to_string())
+    io::stdout().write_all(text.as_bytes()).map_err(|error| error.to_string())
 }
 
 /// A server without listeners or cron, which any folder fits.

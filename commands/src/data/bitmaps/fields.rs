@@ -101,7 +101,9 @@ fn written_length(operations: &[(Field, Action)]) -> Option<usize> {
 
 fn read(bytes: Option<&[u8]>, operations: &[(Field, Action)], reply: &mut Reply) {
     reply.array(operations.len());
-    operations.iter().for_each(|(field, _)| reply.integer(field.read(bytes.unwrap_or_default())));
+    for (field, _) in operations.iter() {
+        reply.integer(field.read(bytes.unwrap_or_default()));
+    }
 }
 
 const BITFIELD_RO: Command = Command {

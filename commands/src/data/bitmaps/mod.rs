@@ -18,7 +18,8 @@ const COMMANDS: &[Command] = &[GETBIT, SETBIT, BITCOUNT, BITPOS, BITOP];
 
 const BIT_SET: Event = Event::string("setbit");
 
-/// `scale` multiplies it. The string that it implies must be one that a client could send.
+/// Parses a bit offset, and multiplies it by `scale`. It must lie within the longest string that a
+/// client could send.
 fn bit_offset(db: &Keyspace, text: &[u8], scale: i64) -> Result<u64, CommandError> {
     let offset = parse_i64(text).and_then(|offset| u64::try_from(offset.checked_mul(scale)?).ok());
     offset
@@ -190,7 +191,8 @@ fn bitop(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let sources = args.from(3).iter().map(|key| Ok(db.string(key)?.unwrap_or_default()));
     let result = bitmap::combine(operator, &sources.collect::<Result<Vec<_>, CommandError>>()?);
     reply.count(result.len());
-    // Replicas before Redis 8.2 know only these four, so the others are logged as their result.
+    // Replicas before Redis 8.2 know only these four operations, so the others are propagated as
+    // their result.
     let is_classic = matches!(name, "AND" | "OR" | "XOR" | "NOT");
     let mut destination = db.lookup_write(&args[2]);
     if result.is_empty() {

@@ -1,11 +1,13 @@
 //! Scalable Bloom filters.
 //!
-//! Invariant: a replay builds the filter that the original did. Defaults come from settings and
-//! refusals from free memory, so the log names every parameter, and only items that went in.
+//! Invariant: a replay builds the same filter as the original. Defaults depend on settings, and
+//! whether an item fits on free memory, so the AOF and replicas get every parameter, and only the
+//! items that went in.
 
 use crate::prelude::*;
 use ostraca_config::MaxmemoryPolicy;
 use ostraca_protocol::ArgBuffer;
+use ostraca_storage::ValueType;
 use ostraca_storage::bloom::{Bloom, Refusal};
 use ostraca_storage::{Content, memory};
 use ostraca_text::{parse_f64, parse_i64};
@@ -37,7 +39,7 @@ fn not_found() -> CommandError {
     "ERR not found".into()
 }
 
-/// The bytes that new bits may take: under a policy that evicts, other keys can make way.
+/// The bytes that a filter may grow by. Under a policy that evicts, other keys can make room.
 fn room(db: &Keyspace) -> u64 {
     let config = db.config();
     match config.maxmemory {
@@ -144,7 +146,7 @@ fn add(
         creation.ok_or_else(not_found)?.reserve(db, key, Event::NONE)?;
     }
     let room = room(db);
-    let mut logged = db.is_propagating().then(|| ArgBuffer::from_iter([b"BF.MADD", key]));
+    let mut propagated = db.is_propagating().then(|| ArgBuffer::from_iter([b"BF.MADD", key]));
     let mut filter = db.edit::<Bloom>(key)?.ok_or_else(not_found)?;
     let (before, mut answers) = (filter.items(), 0);
     for item in items.iter() {
@@ -156,14 +158,20 @@ fn add(
             Err(Refusal::TooLarge) => reply.error("ERR problem inserting into filter"),
         }
         match outcome {
-            Ok(true) => logged.iter_mut().for_each(|logged| logged.push(item)),
+            Ok(true) => {
+                if let Some(words) = &mut propagated {
+                    words.push(item);
+                }
+            }
             Ok(false) => {}
             Err(_) => break,
         }
     }
     if filter.items() != before {
         filter.changed(Event::module("bf.add"));
-        logged.inspect(|logged| filter.propagate(logged.args().iter()));
+        if let Some(words) = propagated {
+            filter.propagate(words.args().iter());
+        }
     }
     Ok(answers)
 }
@@ -321,7 +329,7 @@ fn bf_info(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let filter = db.get::<Bloom>(&args[1])?.ok_or_else(not_found)?;
     let mut fields = vec![
         ("CAPACITY", "Capacity", Some(filter.capacity())),
-        ("SIZE", "Size", Some(ostraca_storage::ValueType::heap_bytes(filter) as u64)),
+        ("SIZE", "Size", Some(filter.heap_bytes() as u64)),
         ("FILTERS", "Number of filters", Some(filter.layers() as u64)),
         ("ITEMS", "Number of items inserted", Some(filter.items())),
         ("EXPANSION", "Expansion rate", Some(filter.expansion().into()).filter(|rate| *rate > 0)),

@@ -4,7 +4,7 @@
 use super::{jitter, marks};
 use crate::data::TABLE;
 use crate::data::keys::expiry::TimeForm;
-use crate::data::strings::{SET_EVENT, log_as_set};
+use crate::data::strings::{SET_EVENT, propagate_as_set};
 use crate::prelude::*;
 use crate::{Registered, Table, access};
 use ostraca_keyspace::Wait;
@@ -15,10 +15,11 @@ use std::sync::LazyLock;
 
 pub(super) const COMMANDS: &[Command] = &[CACHE_GET, CACHE_SET, CACHE_ABSENT, CACHE_RELEASE];
 
-/// Milliseconds.
+/// How long a lease lasts unless the request says, in milliseconds.
 pub const DEFAULT_LEASE: i64 = 5000;
 
-/// Starts with 64 random bits of this process's, so that no restart or failover repeats a token.
+/// The token of a lease. It starts with 64 random bits chosen by this process, so that no restart
+/// or failover repeats a token.
 fn token(lease: u64) -> String {
     static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
     format!("{:016x}{lease:016x}", *PROCESS)
@@ -161,8 +162,8 @@ fn cache_set(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let mut key = db.lookup_write(name);
         key.set_extended(Content::String(value), deadline, extension, SET_EVENT);
         key.notify(Event::EXPIRE);
-        log_as_set(&mut key, name, value, deadline);
-        marks::log(&mut key, name);
+        propagate_as_set(&mut key, name, value, deadline);
+        marks::propagate(&mut key, name);
     }
     reply.flag(is_held);
     Ok(())
@@ -179,7 +180,7 @@ const CACHE_ABSENT: Command = Command {
     ..Command::DEFAULT
 };
 
-/// A stale value goes: its row has been deleted.
+/// CACHE.ABSENT also removes a stale value, since the row behind it has been deleted.
 fn cache_absent(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let key = &args[1];
     let deadline = lifetime(db, &Word::new(&args[3]), &mut Options::new(args, 4))?;

@@ -1,4 +1,4 @@
-//! Logs what Redis has no place for: a string's memcached flags, and the time it turns stale.
+//! Propagates what no Redis command can set: a string's memcached flags, and when it turns stale.
 
 use crate::prelude::*;
 use ostraca_keyspace::OpenKey;
@@ -31,10 +31,10 @@ pub fn unless_blank(extension: Extension) -> Option<Extension> {
     (extension != Extension::default()).then_some(extension)
 }
 
-/// Logs the key's marks, after the command that logs its value. A version is not worth keeping:
-/// a new one only makes a client read the value again.
+/// Propagates the key's marks, after the command that propagates its value. The CAS version is left
+/// out, since a new one only makes a client read the value again.
 #[inline]
-pub fn log(key: &mut OpenKey, name: &[u8]) {
+pub fn propagate(key: &mut OpenKey, name: &[u8]) {
     if key.db().is_propagating()
         && let Some(Extension { flags, fresh_until, .. }) =
             key.entry().and_then(|entry| entry.extension())

@@ -4,11 +4,12 @@ use super::key_count;
 use crate::prelude::*;
 use ostraca_keyspace::{Edit, Wait};
 use ostraca_storage::Kind;
+use ostraca_storage::Object;
 use ostraca_storage::collections::End;
 use ostraca_text::LongDouble;
 
 /// A collection with two ends.
-pub trait Poppable: ostraca_storage::Object {
+pub trait Poppable: Object {
     /// The words for the front and the back.
     const ENDS: [&'static str; 2];
 
@@ -56,7 +57,7 @@ impl<'a> Pop<'a> {
         Ok(Self { keys, end, count: count.or(Some(1)) })
     }
 
-    /// Returns whether some key had anything. It is logged as a plain pop of that key.
+    /// Returns whether some key had anything. It is propagated as a plain pop of that key.
     fn run<T: Poppable>(
         &self,
         db: &mut Keyspace<'_>,
@@ -126,7 +127,7 @@ pub fn await_one<T: Poppable>(
     )
 }
 
-/// Returns false where nothing may block.
+/// Blocks the client on `keys`. Returns false where nothing may block, as in a transaction.
 #[must_use]
 pub fn wait(
     db: &mut Keyspace<'_>,

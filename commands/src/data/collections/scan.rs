@@ -1,4 +1,4 @@
-//! The frame of SSCAN, HSCAN and ZSCAN.
+//! What SSCAN, HSCAN and ZSCAN share: the options, the filtering and the shape of the reply.
 
 use crate::data::keys::scan::{ScanOptions, Scanned, cursor};
 use crate::prelude::*;

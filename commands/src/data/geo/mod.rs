@@ -1,4 +1,4 @@
-//! Places: sorted sets whose scores encode coordinates.
+//! Geospatial indexes: sorted sets whose scores encode coordinates.
 
 mod search;
 

@@ -1,7 +1,7 @@
 //! GEOSEARCH and its older spellings, which differ only in how they write one query.
 
 use super::{locate, meters_in, point, write_distance, write_point};
-use crate::data::sorted_sets::store_and_log_result;
+use crate::data::sorted_sets::store_and_propagate;
 use crate::prelude::*;
 use ostraca_storage::collections::SortedSet;
 use ostraca_storage::geo::{Area, Point, Shape};
@@ -19,7 +19,7 @@ enum Form {
 
 #[derive(Default)]
 struct Query<'r> {
-    /// Unknown if it is a member of a missing key.
+    /// `None` if the centre is given as a member of a key that is missing.
     centre: Option<Point>,
     by_member: Option<bool>,
     shape: Option<(Shape, f64)>,
@@ -103,25 +103,34 @@ impl<'r> Query<'r> {
             (order @ (b"asc" | b"desc"), _) => self.descending = Some(order == b"desc"),
             (b"count", 1..) => match integer(&rest[1])? {
                 ..=0 => return Err("ERR COUNT must be > 0".into()),
-                count => (self.count, values) = (Some(count as usize), 1),
+                count => {
+                    self.count = Some(count as usize);
+                    values = 1;
+                }
             },
             (store @ (b"store" | b"storedist"), 1..) if may_store => {
-                (self.destination, self.stores_distance, values) =
-                    (rest.get(1), store != b"store", 1);
+                self.destination = rest.get(1);
+                self.stores_distance = store != b"store";
+                values = 1;
             }
             (b"storedist", _) if form == Form::SearchStore => self.stores_distance = true,
             (b"frommember", 1..) if is_search && self.by_member != Some(false) => {
-                (self.centre, self.by_member, values) = (member(places, &rest[1])?, Some(true), 1);
+                self.centre = member(places, &rest[1])?;
+                self.by_member = Some(true);
+                values = 1;
             }
             (b"fromlonlat", 2..) if is_search && self.by_member != Some(true) => {
-                (self.centre, self.by_member, values) =
-                    (Some(point(&rest[1], &rest[2])?), Some(false), 2);
+                self.centre = Some(point(&rest[1], &rest[2])?);
+                self.by_member = Some(false);
+                values = 2;
             }
             (b"byradius", 2..) if is_search && is_circle != Some(false) => {
-                (self.shape, values) = (Some(circle(rest.from(1))?), 2);
+                self.shape = Some(circle(rest.from(1))?);
+                values = 2;
             }
             (b"bybox", 3..) if is_search && is_circle != Some(true) => {
-                (self.shape, values) = (Some(rectangle(rest.from(1))?), 3);
+                self.shape = Some(rectangle(rest.from(1))?);
+                values = 3;
             }
             _ => return Err(CommandError::Syntax),
         }
@@ -160,9 +169,8 @@ impl<'r> Query<'r> {
         let mut found: Vec<_> = found.take(if self.any { count } else { usize::MAX }).collect();
         let nearest_first = (self.count.is_some() && !self.any).then_some(false);
         if let Some(descending) = self.descending.or(nearest_first) {
-            let order = |a: &(_, _, f64), b: &(_, _, f64)| match descending {
-                true => b.2.total_cmp(&a.2),
-                false => a.2.total_cmp(&b.2),
+            let order = |a: &(_, _, f64), b: &(_, _, f64)| {
+                if descending { b.2.total_cmp(&a.2) } else { a.2.total_cmp(&b.2) }
             };
             if count < found.len() && found.len() > 1000 {
                 found.select_nth_unstable_by(count, order);
@@ -171,7 +179,9 @@ impl<'r> Query<'r> {
             found.sort_by(order);
             found.truncate(count);
         }
-        found.iter_mut().for_each(|place| place.2 /= unit);
+        for place in found.iter_mut() {
+            place.2 /= unit;
+        }
         found
     }
 }
@@ -187,8 +197,9 @@ fn search(form: Form, db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outco
         }
         reply.count(result.len());
         let event = if form == Form::SearchStore { "geosearchstore" } else { "georadiusstore" };
-        // Releases differ in the places that ANY picks, in rounding, and in how units may be spelled.
-        store_and_log_result(db, destination, result, Event::sorted_set(event));
+        // Redis releases differ in the members that ANY picks, in rounding, and in how units may be
+        // spelled, so the result is propagated in place of the command.
+        store_and_propagate(db, destination, result, Event::sorted_set(event));
         return Ok(());
     }
     reply.array(found.len());
@@ -328,5 +339,7 @@ fn find_keys(args: Args, visit: &mut dyn FnMut(usize, Access)) {
             indexes.next();
         }
     }
-    destination.into_iter().for_each(|index| visit(index, Access::OVERWRITES));
+    if let Some(index) = destination {
+        visit(index, Access::OVERWRITES);
+    }
 }

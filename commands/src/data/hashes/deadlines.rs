@@ -1,10 +1,10 @@
 //! The deadlines of fields.
 //!
-//! Invariant: the log gets only absolute times, and an HDEL for a time that has passed.
+//! Invariant: the AOF and replicas get only absolute times, and an HDEL for a time that has passed.
 
 use super::field_list::{Expiry, Extended, plain_fields};
 use super::view::read;
-use super::writes::{announce_as_hdel, log_as_hset, set_pairs, signal_modified};
+use super::writes::{propagate_as_hset, set_pairs, signal_as_hdel, signal_modified};
 use crate::data::keys::expiry::TimeForm;
 use crate::prelude::*;
 use ostraca_keyspace::Edit;
@@ -33,7 +33,7 @@ const REFUSED: i64 = 0;
 const CHANGED: i64 = 1;
 const REMOVED: i64 = 2;
 
-/// Gives fields one deadline, or none, and then announces and logs that.
+/// Gives fields one deadline, or none, and then signals and propagates the change.
 struct Rescheduling<'k, 'a> {
     hash: Edit<'k, 'a, Hash>,
     key: &'k [u8],
@@ -68,7 +68,7 @@ impl<'k, 'a> Rescheduling<'k, 'a> {
     fn finish(self) {
         let Self { mut hash, key, deadline, has_passed, changed } = self;
         if has_passed {
-            return announce_as_hdel(&mut hash, key, &changed);
+            return signal_as_hdel(&mut hash, key, &changed);
         }
         signal_modified(
             &mut hash,
@@ -136,7 +136,9 @@ fn expire(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply, form: TimeFo
     let mut change = Rescheduling::new(hash, &args[1], Some(deadline));
     let allows = |old| condition.is_none_or(|condition| condition.holds(old, deadline as u64));
     reply.array(names.len());
-    names.iter().for_each(|name| reply.integer(change.apply(name, allows)));
+    for name in names.iter() {
+        reply.integer(change.apply(name, allows));
+    }
     change.finish();
     Ok(())
 }
@@ -156,7 +158,9 @@ fn hpersist(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome
     let mut change = Rescheduling::new(db.edit_or_create(&args[1])?, &args[1], None);
     let names = plain_fields(args)?;
     reply.array(names.len());
-    names.iter().for_each(|name| reply.integer(change.apply(name, |_| true)));
+    for name in names.iter() {
+        reply.integer(change.apply(name, |_| true));
+    }
     change.finish();
     Ok(())
 }
@@ -278,8 +282,11 @@ fn hsetex(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
         Deadline::Keep => _ = set_pairs(&mut hash, fields, collections::Deadline::Keep),
         Deadline::At(time) if hash.db().has_passed(time) => {
             set_pairs(&mut hash, fields, collections::Deadline::At(time as u64));
-            let removed: Vec<_> = names.inspect(|name| _ = hash.remove(name)).collect();
-            announce_as_hdel(&mut hash, key, &removed);
+            let removed: Vec<_> = names.collect();
+            for name in &removed {
+                hash.remove(name);
+            }
+            signal_as_hdel(&mut hash, key, &removed);
             return Ok(());
         }
         Deadline::At(time) => {
@@ -287,6 +294,6 @@ fn hsetex(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
             hash.changed_fields(SCHEDULED, names);
         }
     }
-    log_as_hset(&mut hash, key, fields.iter());
+    propagate_as_hset(&mut hash, key, fields.iter());
     Ok(())
 }

@@ -30,7 +30,7 @@ fn deadline(db: &Keyspace<'_>, form: TimeForm, text: &[u8]) -> Result<i64, Comma
         return Err("ERR invalid expire time, must be >= 0".into());
     }
     let at = form.deadline(time, db.now())?;
-    // Valkey allows later ones. A write of its own must not be lost for that.
+    // Valkey allows later deadlines, and a write replayed from Valkey must not be lost for that.
     if at > LAST_DEADLINE && !db.is_replay() {
         return Err(CommandError::InvalidExpiry);
     }

@@ -103,7 +103,9 @@ const HKEYS: Command = Command {
 fn hkeys(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     read(db, &args[1], |hash| {
         reply.array(hash.len());
-        hash.iter().for_each(|field| reply.bulk(field.name));
+        for field in hash.iter() {
+            reply.bulk(field.name);
+        }
     })
 }
 
@@ -121,7 +123,9 @@ const HVALS: Command = Command {
 fn hvals(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     read(db, &args[1], |hash| {
         reply.array(hash.len());
-        hash.iter().for_each(|field| reply.bulk(field.value));
+        for field in hash.iter() {
+            reply.bulk(field.value);
+        }
     })
 }
 
@@ -139,7 +143,9 @@ const HGETALL: Command = Command {
 fn hgetall(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     read(db, &args[1], |hash| {
         reply.map(hash.len());
-        hash.iter().for_each(|field| write_field(reply, field, true));
+        for field in hash.iter() {
+            write_field(reply, field, true);
+        }
     })
 }
 

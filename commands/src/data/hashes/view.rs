@@ -1,7 +1,7 @@
 //! A hash as reads see it.
 //!
-//! Invariant: no read shows a field that is due. It removes such fields, or where the server may
-//! not, as on a replica or during a pause, it hides them.
+//! Invariant: no read shows an expired field. A read removes such fields, or hides them where the
+//! server may not write, as on a replica or during a pause.
 
 use crate::prelude::*;
 use ostraca_storage::collections::{Field, Hash};
@@ -10,7 +10,7 @@ use std::borrow::Cow;
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     hash: &'a Hash,
-    /// The time, if some field is due.
+    /// The current time, if some field has expired and must be hidden.
     now: Option<u64>,
 }
 

@@ -67,9 +67,9 @@ pub(super) fn set_pairs(
     new
 }
 
-/// Logs fields that were just set, given as names and values in turn, with the deadlines that they
-/// have now. Every replica knows HSET, and one that has deadlines of fields knows HPEXPIREAT.
-pub(super) fn log_as_hset<'w>(
+/// Propagates fields that were just set, given as names and values in turn, with the deadlines that
+/// they have now. Every replica knows HSET, and one that has deadlines of fields knows HPEXPIREAT.
+pub(super) fn propagate_as_hset<'w>(
     hash: &mut Edit<'_, '_, Hash>,
     key: &'w [u8],
     pairs: impl Iterator<Item = &'w [u8]>,
@@ -162,7 +162,7 @@ fn hincrbyfloat(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Out
     let new = new.to_string().into_bytes();
     hash.insert(name, &new, Deadline::Keep, &limits);
     hash.changed_fields(Event::hash("hincrbyfloat"), [name]);
-    log_as_hset(&mut hash, key, [name, &new].into_iter());
+    propagate_as_hset(&mut hash, key, [name, &new].into_iter());
     reply.bulk(new);
     Ok(())
 }
@@ -193,8 +193,8 @@ pub(super) fn signal_modified(hash: &mut Edit<'_, '_, Hash>, event: Event, field
     }
 }
 
-/// Records that these fields are gone, if there are any, and logs the command as their HDEL.
-pub(super) fn announce_as_hdel(hash: &mut Edit<'_, '_, Hash>, key: &[u8], fields: &[&[u8]]) {
+/// Records that these fields are gone, if there are any, and propagates the command as their HDEL.
+pub(super) fn signal_as_hdel(hash: &mut Edit<'_, '_, Hash>, key: &[u8], fields: &[&[u8]]) {
     signal_modified(hash, REMOVED, fields);
     if !fields.is_empty() && hash.db().is_propagating() {
         hash.propagate([&[b"HDEL", key], fields].concat());
@@ -220,6 +220,6 @@ fn hgetdel(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome 
         reply.bulk_or_null(hash.get(name).map(|field| field.value));
         removed.extend(hash.remove(name).then_some(name));
     }
-    announce_as_hdel(&mut hash, &args[1], &removed);
+    signal_as_hdel(&mut hash, &args[1], &removed);
     Ok(())
 }

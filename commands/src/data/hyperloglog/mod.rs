@@ -42,7 +42,9 @@ fn pfadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let news = observations.find(|seen| seen.is_news(dense) == Ok(true));
         if let Some(first) = news {
             let dense = key.edit_string(0, ADDED)?;
-            std::iter::once(first).chain(observations).for_each(|seen| seen.raise_dense(dense));
+            for seen in std::iter::once(first).chain(observations) {
+                seen.raise_dense(dense);
+            }
             hyperloglog::forget_count(dense);
         }
         reply.flag(news.is_some());
@@ -170,7 +172,9 @@ fn pfdebug(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             } else {
                 let Registers(registers) = Registers::of(&dense)?;
                 reply.array(registers.len());
-                registers.iter().for_each(|&register| reply.integer(register.into()));
+                for &register in registers.iter() {
+                    reply.integer(register.into());
+                }
             }
         }
         _ => return Err(CommandError::quoting("ERR Unknown PFDEBUG subcommand '", &args[1], "'")),

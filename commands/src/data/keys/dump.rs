@@ -3,7 +3,7 @@
 use crate::data::cache::jitter;
 use crate::prelude::*;
 use ostraca_persistence::rdb::{self, PayloadError, Usage};
-use ostraca_storage::Content;
+use ostraca_storage::{Content, Value};
 
 pub(super) const COMMANDS: &[Command] = &[DUMP, RESTORE];
 
@@ -83,16 +83,19 @@ fn restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         return Ok(());
     }
     let usage = db.usage_codec().load(used);
-    // The payload may be of a release that a replica cannot read, although the value is an old one.
+    // The payload may have an RDB version that a replica cannot read, although the value needs none
+    // so new. So replicas get it in the oldest version that holds it.
     let feeds_replicas = db.state().role.feeds;
     let oldest = feeds_replicas.then(|| rdb::dump((&value).into(), db.config().rdbcompression));
     let mut open = db.lookup_write(key);
     let content = match &value {
-        ostraca_storage::Value::String(string) => Content::String(string),
+        Value::String(string) => Content::String(string),
         _ => Content::Value(value),
     };
     open.set(content, deadline.map_or(Deadline::Clear, Deadline::At), Event::generic("restore"));
-    open.entry().inspect(|entry| entry.set_usage(usage));
+    if let Some(entry) = open.entry() {
+        entry.set_usage(usage);
+    }
     if db.is_propagating() {
         let time = deadline.unwrap_or(0).to_string();
         let mut words: Vec<_> = args.iter().collect();

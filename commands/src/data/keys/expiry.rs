@@ -1,6 +1,7 @@
 //! Deadlines of keys: setting, reading and removing them.
 //!
-//! Invariant: the log gets only absolute times, so that a replay does not restart a deadline.
+//! Invariant: the AOF and replicas get only absolute times, so that a replay does not restart a
+//! TTL.
 
 use crate::data::cache::jitter;
 use crate::prelude::*;

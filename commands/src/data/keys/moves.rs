@@ -8,7 +8,7 @@ pub(super) const COMMANDS: &[Command] = &[RENAME, RENAMENX, MOVE, COPY];
 
 const SAME_OBJECT: &str = "ERR source and destination objects are the same";
 
-/// For a key that goes on as it was, and so keeps its usage.
+/// Stores a key that was renamed or moved, which keeps its LRU or LFU data.
 fn put_moved(
     db: &mut Keyspace,
     key: &[u8],

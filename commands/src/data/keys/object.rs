@@ -1,8 +1,8 @@
 //! OBJECT: how a value is stored, and how much it is used.
 
 use crate::prelude::*;
-use ostraca_storage::collections::{Hash, List, Set, SortedSet};
-use ostraca_storage::{Entry, Kind};
+use ostraca_storage::{Entry, ValueRef};
+use ostraca_text::parse_i64;
 
 pub(super) const COMMANDS: &[Command] = &[OBJECT];
 
@@ -51,22 +51,18 @@ fn object_encoding(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome 
 }
 
 pub fn encoding(entry: Entry) -> &'static str {
-    let of_string = |string: &[u8]| match entry.key().len() + string.len() {
-        _ if entry.is_edited() => "raw",
-        _ if ostraca_text::parse_i64(string).is_some() => "int",
-        0..=EMBEDDED => "embstr",
-        _ => "raw",
+    let Some(string) = entry.string() else {
+        return ValueRef::from(entry).encoding().unwrap_or("raw");
     };
-    let encoding = match entry.kind() {
-        Kind::String => entry.string().map(of_string),
-        Kind::List => entry.object().map(<List as ostraca_storage::ValueType>::encoding),
-        Kind::Set => entry.object().map(<Set as ostraca_storage::ValueType>::encoding),
-        Kind::SortedSet => entry.object().map(<SortedSet as ostraca_storage::ValueType>::encoding),
-        Kind::Hash => entry.object().map(<Hash as ostraca_storage::ValueType>::encoding),
-        Kind::Stream => Some("stream"),
-        Kind::Bloom => None,
-    };
-    encoding.unwrap_or("raw")
+    if entry.is_edited() {
+        "raw"
+    } else if parse_i64(string).is_some() {
+        "int"
+    } else if entry.key().len() + string.len() <= EMBEDDED {
+        "embstr"
+    } else {
+        "raw"
+    }
 }
 
 const OBJECT_FREQ: Command = Command {

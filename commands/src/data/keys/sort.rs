@@ -1,7 +1,7 @@
 //! SORT and SORT_RO.
 //!
 //! Invariant: a stored result depends only on the data, never on the order inside a set, so the
-//! command can be logged as it came.
+//! command can be propagated as it came.
 
 use crate::ShardScope;
 use crate::data::hashes::view::View;
@@ -23,7 +23,7 @@ type SortKey<'a> = (f64, Option<Cow<'a, [u8]>>);
 /// Names a value for each element: `*` stands for the element, and `->` leads to a hash's field.
 #[derive(Clone, Copy)]
 enum Pattern<'a> {
-    /// `#`
+    /// `#`, which stands for the element itself.
     Element,
     /// Without a `*`, it finds nothing.
     Constant,
@@ -151,7 +151,7 @@ impl<'a> Request<'a> {
             }
         }
         let mut elements = elements(entry)?;
-        // A script may write what it reads here.
+        // A script may write what it reads here, so it must get the same order on every server.
         let is_scripted = db.caller.flags.contains(CallerFlags::SCRIPT);
         if entry.object::<Set>().is_some() && (self.destination.is_some() || is_scripted) {
             elements.sort_unstable_by(|one, other| self.directed(one[..].cmp(other)));
@@ -232,7 +232,7 @@ fn elements(entry: Entry<'_>) -> Result<Vec<Member<'_>>, CommandError> {
 }
 
 /// A pattern may name a key on any shard.
-fn need(args: Args<'_>) -> ShardScope {
+fn shard_scope(args: Args<'_>) -> ShardScope {
     let looks_up =
         Request::parse(args, true).is_ok_and(|request| request.lookups().next().is_some());
     if looks_up { ShardScope::Shards } else { ShardScope::Keys }
@@ -253,7 +253,9 @@ fn find_keys(args: Args<'_>, found: &mut dyn FnMut(usize, Access)) {
             _ => 1,
         };
     }
-    destination.into_iter().for_each(|index| found(index, Access::OVERWRITES));
+    if let Some(index) = destination {
+        found(index, Access::OVERWRITES);
+    }
 }
 
 const SORT: Command = Command {
@@ -273,7 +275,7 @@ const SORT: Command = Command {
         Keys { access: Access::OVERWRITES, begin: Begin::Unknown, find: Find::Unknown },
     ],
     find_keys: Some(find_keys),
-    routing: DataRouting::Chosen(need),
+    routing: DataRouting::Chosen(shard_scope),
     run: sort,
     ..Command::DEFAULT
 };
@@ -287,13 +289,13 @@ fn sort(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
         list.push(End::Back, value.unwrap_or_default(), &limits);
     }
     reply.count(list.len());
-    log_result(db, destination, &list);
+    propagate_result(db, destination, &list);
     db.store(destination, list, Event::list("sortstore"));
     Ok(())
 }
 
 /// A replica might sort otherwise: its locale may differ, and so may the numbers that it reads.
-fn log_result(db: &mut Keyspace<'_>, key: &[u8], list: &List) {
+fn propagate_result(db: &mut Keyspace<'_>, key: &[u8], list: &List) {
     const ITEMS_PER_COMMAND: usize = 1024;
     if db.lookup_write(key).exists() {
         db.propagate([b"DEL", key]);
@@ -320,7 +322,7 @@ const SORT_RO: Command = Command {
         Keys::at(1, Access::READS),
         Keys { access: Access::READS, begin: Begin::Unknown, find: Find::Unknown },
     ],
-    routing: DataRouting::Chosen(need),
+    routing: DataRouting::Chosen(shard_scope),
     run: sort_ro,
     ..Command::DEFAULT
 };

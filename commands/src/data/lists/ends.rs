@@ -71,7 +71,9 @@ fn push_all(list: &mut Edit<'_, '_, List>, end: End, items: Args<'_>) -> usize {
     if items.len() > 1 {
         list.reserve(items.len(), items.iter().map(<[u8]>::len).sum(), &limits);
     }
-    items.iter().for_each(|item| list.push(end, item, &limits));
+    for item in items.iter() {
+        list.push(end, item, &limits);
+    }
     list.changed_by(items.len(), push_event(end));
     list.len()
 }

@@ -86,7 +86,9 @@ fn lrange(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let range = positions(start, stop, list.map_or(0, List::len));
     reply.array(range.len());
     if let Some(list) = list {
-        list.range(range).for_each(|item| reply.bulk(item));
+        for item in list.range(range) {
+            reply.bulk(item);
+        }
     }
     Ok(())
 }
@@ -213,7 +215,11 @@ fn lpos(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
         .skip(rank.unsigned_abs() as usize - 1);
     if let Some(count) = count {
         let start = reply.mark();
-        let found = matches.take(or_unlimited(count)).inspect(|&index| reply.count(index)).count();
+        let mut found = 0;
+        for index in matches.take(or_unlimited(count)) {
+            reply.count(index);
+            found += 1;
+        }
         reply.insert_array(start, found);
     } else if let Some(index) = matches.next() {
         reply.count(index);

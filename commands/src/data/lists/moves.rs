@@ -92,7 +92,7 @@ fn ends(args: Args<'_>) -> Result<(End, End), CommandError> {
     Ok((List::end(&args[3])?, List::end(&args[4])?))
 }
 
-/// Returns the element, if the source had one. As in Redis, the push is announced before the pop.
+/// Returns the element, if the source had one. As in Redis, the push is signalled before the pop.
 fn transfer(
     db: &mut Keyspace<'_>,
     args: Args<'_>,

@@ -58,7 +58,9 @@ fn show(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply, operation: Ope
     with_sets(db, args.from(1), |sets| {
         let members = operation(sets);
         reply.set(members.len());
-        members.iter().for_each(|member| reply.bulk(member));
+        for member in members.iter() {
+            reply.bulk(member);
+        }
     })
 }
 

@@ -11,8 +11,8 @@ use ostraca_storage::collections::Set;
 pub(super) const COMMANDS: &[Command] =
     &[SADD, SREM, SMOVE, SCARD, SISMEMBER, SMISMEMBER, SMEMBERS, SSCAN, SRANDMEMBER, SPOP];
 
-/// The most members in one SREM that stands for an SPOP in the log.
-const LOGGED_BATCH: usize = 1024;
+/// The most members in one of the SREM commands that an SPOP is propagated as.
+const PROPAGATED_BATCH: usize = 1024;
 
 const SADD: Command = Command {
     name: "sadd",
@@ -137,7 +137,9 @@ const SMISMEMBER: Command = Command {
 fn smismember(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let (set, members) = (db.get::<Set>(&args[1])?, args.from(2));
     reply.array(members.len());
-    members.iter().for_each(|member| reply.flag(set.is_some_and(|set| set.contains(member))));
+    for member in members.iter() {
+        reply.flag(set.is_some_and(|set| set.contains(member)));
+    }
     Ok(())
 }
 
@@ -155,7 +157,9 @@ const SMEMBERS: Command = Command {
 fn smembers(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let set = db.get::<Set>(&args[1])?;
     reply.set(set.map_or(0, Set::len));
-    set.into_iter().flat_map(Set::iter).for_each(|member| reply.bulk(member));
+    for member in set.into_iter().flat_map(Set::iter) {
+        reply.bulk(member);
+    }
     Ok(())
 }
 
@@ -240,13 +244,15 @@ fn spop(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     if takes_all {
         set.propagate([b"DEL", key]);
     }
-    taken.iter().for_each(|command| set.propagate(command.args().iter()));
+    for command in taken.iter() {
+        set.propagate(command.args().iter());
+    }
     Ok(())
 }
 
 fn log_removal(commands: &mut Vec<ArgBuffer>, key: &[u8], member: &[u8]) {
     match commands.last_mut() {
-        Some(command) if command.args().len() < 2 + LOGGED_BATCH => command.push(member),
+        Some(command) if command.args().len() < 2 + PROPAGATED_BATCH => command.push(member),
         _ => commands.push([b"SREM", key, member].into_iter().collect()),
     }
 }

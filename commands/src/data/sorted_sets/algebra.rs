@@ -1,6 +1,6 @@
 //! Union, intersection and difference. An input may be a plain set, and a missing key is empty.
 
-use super::{reply_with_entries, store_and_log_result};
+use super::{reply_with_entries, store_and_propagate};
 use crate::data::collections::cardinality_limit;
 use crate::prelude::*;
 use ostraca_storage::collections::{Aggregate, Ranking, SortedSet, Source};
@@ -175,7 +175,7 @@ fn store(
     };
     // Only Redis 8.8 knows AGGREGATE COUNT.
     if options_given.iter().any(|word| is(word, "count")) {
-        store_and_log_result(db, &args[1], result, Event::sorted_set(event));
+        store_and_propagate(db, &args[1], result, Event::sorted_set(event));
     } else {
         db.store(&args[1], result, Event::sorted_set(event));
     }

@@ -4,6 +4,7 @@ use super::write_entry;
 use crate::data::collections::picks::Picks;
 use crate::data::collections::scan::scan;
 use crate::prelude::*;
+use ostraca_storage::ValueType;
 use ostraca_storage::collections::{End, SortedSet};
 use ostraca_text::{FloatBuffer, format_f64, format_f64_17_digits};
 
@@ -98,7 +99,9 @@ fn add(
     let pairs = addition.parse(args)?;
     // Every score is checked before any is used. Reading the later ones twice spares a buffer.
     let mut first = Some(float(&pairs[0])?);
-    pairs.from(2).pairs().try_for_each(|(score, _)| float(score).map(drop))?;
+    for (score, _) in pairs.from(2).pairs() {
+        float(score)?;
+    }
 
     let mut set = db.edit_or_create::<SortedSet>(&args[1])?;
     let (limits, mut added, mut updated, mut new) = (set.limits(), 0, 0, None);
@@ -205,7 +208,9 @@ const ZMSCORE: Command = Command {
 fn zmscore(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let (set, members) = (db.get::<SortedSet>(&args[1])?, args.from(2));
     reply.array(members.len());
-    members.iter().for_each(|member| score_or_null(reply, set.and_then(|set| set.score(member))));
+    for member in members.iter() {
+        score_or_null(reply, set.and_then(|set| set.score(member)));
+    }
     Ok(())
 }
 
@@ -269,7 +274,7 @@ const ZSCAN: Command = Command {
 fn zscan(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     scan(db, args, reply, |set: &SortedSet, page| {
         set.scan(page.cursor, page.options.count, |member, score| {
-            if ostraca_storage::ValueType::encoding(&*set) == "listpack" {
+            if set.encoding() == "listpack" {
                 page.show(member, Some(format_f64(score, &mut FloatBuffer::default())));
             } else {
                 page.show(member, Some(format_f64_17_digits(score).as_bytes()));

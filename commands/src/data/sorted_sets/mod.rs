@@ -18,8 +18,8 @@ pub(super) const GROUP: Group = Group {
     files: &[members::COMMANDS, ranges::COMMANDS, pops::COMMANDS, algebra::COMMANDS],
 };
 
-/// Stores a result that a replica might not compute alike, and logs its members.
-pub(super) fn store_and_log_result(
+/// Stores a result that a replica might not compute alike, and propagates its members.
+pub(super) fn store_and_propagate(
     db: &mut Keyspace<'_>,
     key: &[u8],
     result: SortedSet,

@@ -27,7 +27,7 @@ const LIMIT_BY_RANK: &str =
     "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX";
 const SCORES_BY_LEX: &str = "ERR syntax error, WITHSCORES not supported in combination with BYLEX";
 
-/// What a command's name settles, or `None` if its options do.
+/// The kind and the direction of the range, or `None` for ZRANGE, whose options give them.
 type Form = Option<(By, End)>;
 
 struct Query<'a> {
@@ -50,7 +50,8 @@ impl<'a> Query<'a> {
                 b"withscores" if may_show_scores => with_scores = true,
                 b"limit" => {
                     let limit = options.take(2)?;
-                    (offset, count) = (integer(&limit[0])?, integer(&limit[1])?);
+                    offset = integer(&limit[0])?;
+                    count = integer(&limit[1])?;
                 }
                 b"rev" if from.is_none() => from = Some(End::Back),
                 b"byscore" if by.is_none() => by = Some(By::Score),
@@ -184,7 +185,7 @@ fn zrangestore(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outc
     let event = Event::sorted_set("zrangestore");
     if result.is_empty() {
         // After a negative offset, Valkey would find members where Redis finds none.
-        super::store_and_log_result(db, &args[1], result, event);
+        super::store_and_propagate(db, &args[1], result, event);
     } else {
         db.store(&args[1], result, event);
     }

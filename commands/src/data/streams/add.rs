@@ -70,7 +70,13 @@ impl<'r> Addition<'r> {
     }
 
     /// The command that repeats this one, given the entry's identifier and the resulting stream.
-    fn logged(&self, key: &[u8], id: Id, stream: &Stream, trimmed: Option<&Trimmed>) -> ArgBuffer {
+    fn propagated(
+        &self,
+        key: &[u8],
+        id: Id,
+        stream: &Stream,
+        trimmed: Option<&Trimmed>,
+    ) -> ArgBuffer {
         let mut words = ArgBuffer::from_iter([b"XADD", key]);
         match (self.producer, self.message) {
             (Some(producer), Some(message)) => words.extend([b"IDMP", producer, message]),
@@ -90,7 +96,7 @@ fn non_empty<'r>(name: &'r [u8], error: &'static str) -> Result<Option<&'r [u8]>
     if name.is_empty() { Err(error.into()) } else { Ok(Some(name)) }
 }
 
-/// The clock by which producers forget. A replay forgets nothing that the original remembered.
+/// The time by which idempotent message IDs expire. A replay expires none that the original kept.
 fn memory_clock(db: &Keyspace) -> u64 {
     if db.is_replay() { 0 } else { db.now() as u64 }
 }
@@ -127,7 +133,7 @@ fn xadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let known =
         sender.and_then(|(producer, message)| stream.producers().find(producer, message, clock));
     let mut trimmed = None;
-    // A replay that names another entry shows that the original had forgotten this one.
+    // A replay that names another entry shows that this message ID had expired on the original.
     let id = match known.filter(|&id| [Wanted::Any, Wanted::Exactly(id)].contains(&addition.id)) {
         Some(id) => {
             let producers = stream.producers_mut();
@@ -142,19 +148,19 @@ fn xadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             }
             stream.append(id, fields.pairs(), limits);
             stream.producers_mut().expire(now.min(id.millis));
-            sender.inspect(|(producer, message)| {
-                remember(stream.producers_mut(), producer, message, id)
-            });
+            if let Some((producer, message)) = &sender {
+                remember(stream.producers_mut(), producer, message, id);
+            }
             stream.changed(Event::stream("xadd"));
             trimmed = addition.trim.map(|trim| trim::apply(&mut stream, trim));
             id
         }
     };
     if stream.db().is_propagating() {
-        let words = addition.logged(&args[1], id, &stream, trimmed.as_ref());
+        let words = addition.propagated(&args[1], id, &stream, trimmed.as_ref());
         stream.propagate(words.args().iter());
         if let Some(trimmed) = trimmed {
-            trimmed.log_rest(&mut stream, &args[1]);
+            trimmed.propagate_rest(&mut stream, &args[1]);
         }
     }
     ids::write(reply, id);
@@ -272,7 +278,8 @@ fn xsetid(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             );
         }
     }
-    // From a client, 0-0 leaves the counter alone. A logged trim uses it to set the counter back.
+    // From a client, 0-0 leaves the counter alone. A propagated trim uses it to set the counter
+    // back.
     let deleted = deleted.filter(|&id| id != Id::ZERO || db.is_replay() && added.is_none());
     let mut stream = db.edit::<Stream>(&args[1])?.ok_or(CommandError::NoSuchKey)?;
     let old = stream.counters();

@@ -20,13 +20,11 @@ pub fn is_idle(pending: &Pending, now: i64, least: i64) -> bool {
 }
 
 fn write_claimed(reply: &mut Reply, visit: &Visit, claimed: Vec<Id>, just_ids: bool) {
-    match just_ids {
-        true => write_each(reply, claimed.into_iter(), ids::write),
-        false => write_each(
-            reply,
-            claimed.into_iter().filter_map(|id| visit.stream().get(id)),
-            write_entry,
-        ),
+    if just_ids {
+        write_each(reply, claimed.into_iter(), ids::write);
+    } else {
+        let entries = claimed.into_iter().filter_map(|id| visit.stream().get(id));
+        write_each(reply, entries, write_entry);
     }
 }
 

@@ -61,7 +61,7 @@ fn parse(mut options: Options<'_>) -> Result<(References, Args<'_>), CommandErro
     Ok((references.unwrap_or_default(), ids.ok_or("ERR IDS option is required")?))
 }
 
-/// What a command has removed, to be logged in the commands that every replica knows.
+/// What a command has removed, to be propagated in the commands that every replica knows.
 #[derive(Default)]
 pub struct Removals {
     /// By group.
@@ -74,8 +74,8 @@ impl Removals {
         self.acknowledged.entry(group.into()).or_default().push(id);
     }
 
-    pub fn log(&self, stream: &mut StreamEdit, key: &[u8]) {
-        let mut log = |start: &[&[u8]], removed: &[Id]| {
+    pub fn propagate(&self, stream: &mut StreamEdit, key: &[u8]) {
+        let mut propagate = |start: &[&[u8]], removed: &[Id]| {
             if !removed.is_empty() && stream.db().is_propagating() {
                 let mut words = ArgBuffer::from_iter(start.iter().copied());
                 for &id in removed {
@@ -85,9 +85,9 @@ impl Removals {
             }
         };
         for (group, acknowledged) in &self.acknowledged {
-            log(&[b"XACK", key, group], acknowledged);
+            propagate(&[b"XACK", key, group], acknowledged);
         }
-        log(&[b"XDEL", key], &self.deleted);
+        propagate(&[b"XDEL", key], &self.deleted);
     }
 }
 
@@ -152,7 +152,9 @@ fn delete_each(acknowledges: bool, db: &mut Keyspace, args: Args, reply: &mut Re
     let (references, texts) = parse(Options::new(args, 2 + usize::from(acknowledges)))?;
     reply.array(texts.len());
     if !stream.existed() || group.is_some_and(|group| stream.group(group).is_none()) {
-        texts.iter().for_each(|_| reply.integer(Fate::Unknown as i64));
+        for _ in texts.iter() {
+            reply.integer(Fate::Unknown as i64);
+        }
         return Ok(());
     }
     let mut removals = Removals::default();
@@ -177,6 +179,6 @@ fn delete_each(acknowledges: bool, db: &mut Keyspace, args: Args, reply: &mut Re
     if !removals.deleted.is_empty() {
         stream.changed(DELETED);
     }
-    removals.log(&mut stream, &args[1]);
+    removals.propagate(&mut stream, &args[1]);
     Ok(())
 }

@@ -1,7 +1,7 @@
-//! One consumer's dealings with its group, during one command.
+//! The changes that one command makes to a consumer and its group.
 //!
-//! Invariant: each change is logged as it is made, as a command that sets exactly that state.
-//! As in Redis, being seen and reading one's own history are not logged.
+//! Invariant: each change is propagated as it is made, as a command that sets exactly that state.
+//! As in Redis, a consumer's seen time and reads of its own history are not propagated.
 
 use super::{StreamEdit, ids};
 use crate::prelude::*;
@@ -63,7 +63,7 @@ impl<'k, 'a> Visit<'k, 'a> {
         }
     }
 
-    fn log(&mut self, words: &[&[u8]]) {
+    fn propagate(&mut self, words: &[&[u8]]) {
         self.count_change();
         self.stream.propagate(words);
     }
@@ -85,7 +85,7 @@ impl<'k, 'a> Visit<'k, 'a> {
         let claim: [&[u8]; 6] = [b"XCLAIM", key, group, consumer, b"0", &id];
         let state: [&[u8]; 8] =
             [b"TIME", time, b"RETRYCOUNT", count, b"FORCE", b"JUSTID", b"LASTID", &last];
-        self.log(&[&claim[..], &state].concat());
+        self.propagate(&[&claim[..], &state].concat());
     }
 
     /// Counts another delivery of one of the consumer's own entries.
@@ -97,15 +97,16 @@ impl<'k, 'a> Visit<'k, 'a> {
     /// Drops a pending entry that the stream no longer holds.
     pub fn forget(&mut self, id: Id) {
         if self.group_mut().acknowledge(id) {
-            self.log(&[b"XACK", self.key, self.group, &ids::text(id)]);
+            self.propagate(&[b"XACK", self.key, self.group, &ids::text(id)]);
         }
     }
 
     pub fn advance(&mut self, last_delivered: Id, entries_read: Option<u64>) {
         let group = self.group_mut();
-        (group.last_delivered, group.entries_read) = (last_delivered, entries_read);
+        group.last_delivered = last_delivered;
+        group.entries_read = entries_read;
         let (id, mut read) = (ids::text(last_delivered), itoa::Buffer::new());
         let read = read.format(entries_read.map_or(-1, |read| read as i64)).as_bytes();
-        self.log(&[b"XGROUP", b"SETID", self.key, self.group, &id, b"ENTRIESREAD", read]);
+        self.propagate(&[b"XGROUP", b"SETID", self.key, self.group, &id, b"ENTRIESREAD", read]);
     }
 }

@@ -1,7 +1,7 @@
-//! Streams: logs of entries, read by range, by waiting, or in consumer groups.
+//! Streams: append-only sequences of entries, read by range, by blocking, or in consumer groups.
 //!
-//! Invariant: the log never holds a command whose effect depends on the clock or on the sizes of
-//! nodes. Deliveries are logged as XCLAIM, and trims with an exact threshold.
+//! Invariant: the AOF and replicas never get a command whose effect depends on the clock or on the
+//! sizes of nodes. Deliveries are propagated as XCLAIM, and trims with an exact threshold.
 //!
 //! As in Redis, WATCH sees changes to entries, and not those to groups.
 
@@ -36,8 +36,6 @@ pub(super) const GROUP: Group = Group {
         trim::COMMANDS,
     ],
 };
-
-/// An emptied stream stays, with its groups and its last identifier.
 
 type StreamEdit<'k, 'a> = Edit<'k, 'a, Stream>;
 

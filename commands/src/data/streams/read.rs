@@ -21,9 +21,10 @@ fn find_keys(args: Args, visit: &mut dyn FnMut(usize, Access)) {
     while let Some(word) = args.get(index).map(Word::new) {
         index += match &*word {
             b"streams" => {
-                return (index + 1..)
-                    .take((args.len() - index - 1) / 2)
-                    .for_each(|key| visit(key, Access::READS));
+                for key in (index + 1..).take((args.len() - index - 1) / 2) {
+                    visit(key, Access::READS);
+                }
+                return;
             }
             b"group" => 3,
             b"noack" => 1,
@@ -130,7 +131,9 @@ impl<'r> Request<'r> {
         } else if !self.wait.is_some_and(|deadline| db.block(wait(deadline))) {
             reply.null_array();
         } else if self.claims_after.is_some() {
-            self.keys.iter().for_each(|key| db.poll(key));
+            for key in self.keys.iter() {
+                db.poll(key);
+            }
         }
     }
 }
@@ -294,7 +297,9 @@ fn claim_idle(visit: &mut Visit, request: &Request, reply: &mut Reply) -> usize 
         reply.integer(pending.deliveries as i64);
         claimed.push((entry.id, pending.deliveries.saturating_add(1)));
     }
-    claimed.iter().for_each(|&(id, deliveries)| visit.deliver(id, visit.now, deliveries));
+    for &(id, deliveries) in claimed.iter() {
+        visit.deliver(id, visit.now, deliveries);
+    }
     claimed.len()
 }
 
@@ -307,17 +312,20 @@ fn deliver_unread(visit: &mut Visit, request: &Request, count: usize, reply: &mu
         if request.claims_after.is_some() {
             reply.array(4);
             write_id_and_fields(reply, entry);
-            // Neither idle nor delivered before.
+            // A new entry has no idle time and no earlier deliveries.
             reply.integer(0);
             reply.integer(0);
         } else {
             write_entry(reply, entry);
         }
-        (last, read) = (entry.id, stream.read_after(last, read, entry.id));
+        read = stream.read_after(last, read, entry.id);
+        last = entry.id;
         delivered.push(entry.id);
     }
     if !request.no_ack {
-        delivered.iter().for_each(|&id| visit.deliver(id, visit.now, 1));
+        for &id in delivered.iter() {
+            visit.deliver(id, visit.now, 1);
+        }
     }
     if !delivered.is_empty() {
         visit.advance(last, read);

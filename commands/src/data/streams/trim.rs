@@ -35,7 +35,8 @@ impl TrimOptions {
                 }
                 let mut value = options.value()?;
                 if left > 1 && matches!(value, b"~" | b"=") {
-                    (self.approximate, value) = (value == b"~", options.value()?);
+                    self.approximate = value == b"~";
+                    value = options.value()?;
                 }
                 self.threshold = Some(match word {
                     b"maxlen" => Threshold::MaxLength(natural(
@@ -91,11 +92,12 @@ pub fn natural(text: &[u8], error: &'static str) -> Result<u64, CommandError> {
     integer(text)?.try_into().map_err(|_| error.into())
 }
 
-/// What a trim did. It is logged without DELREF and ACKED, which few replicas know.
+/// What a trim did. It is propagated without DELREF and ACKED, which few replicas know.
 pub struct Trimmed {
     threshold: Threshold,
     pub removed: u64,
-    /// Its deleted entries are given only if they are not the oldest, so that no threshold names them.
+    /// Its deleted entries are given only if they are not the oldest, so that no threshold names
+    /// them.
     removals: Removals,
 }
 
@@ -150,9 +152,9 @@ impl Trimmed {
         true
     }
 
-    /// Logs what those options leave undone.
-    pub fn log_rest(&self, stream: &mut StreamEdit, key: &[u8]) {
-        self.removals.log(stream, key);
+    /// Propagates what those options leave undone.
+    pub fn propagate_rest(&self, stream: &mut StreamEdit, key: &[u8]) {
+        self.removals.propagate(stream, key);
         if !self.removals.deleted.is_empty() {
             // XDEL raises this counter, and a trim does not.
             let counters = stream.counters();
@@ -188,7 +190,7 @@ fn xtrim(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         if trimmed.push_exact(&mut words, &stream) {
             stream.propagate(words.args().iter());
         }
-        trimmed.log_rest(&mut stream, &args[1]);
+        trimmed.propagate_rest(&mut stream, &args[1]);
     }
     reply.integer(trimmed.removed as i64);
     Ok(())

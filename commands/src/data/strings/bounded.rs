@@ -2,7 +2,7 @@
 
 use super::conditions::Expiry;
 use super::counters::{INCRBY_EVENT, INCRBYFLOAT_EVENT};
-use super::get_set::log_as_set;
+use super::get_set::propagate_as_set;
 use crate::data::cache::marks;
 use crate::data::keys::expiry::TimeForm;
 use crate::prelude::*;
@@ -81,6 +81,7 @@ impl Number for LongDouble {
 
     fn write(self, reply: &mut Reply) {
         if reply.is_resp3() {
+            // `Reply::double` would round this long double to 64 bits.
             reply.raw(format!(",{self}\r\n").as_bytes())
         } else {
             reply.bulk(self.to_string())
@@ -152,10 +153,10 @@ fn named<N: Number>(name: &str, text: &[u8]) -> Result<N, CommandError> {
 }
 
 fn check_increment<N: Number>(text: &[u8]) -> Outcome {
-    match named::<N>("Increment", text)?.is_infinite() {
-        true => Err("ERR BYFLOAT increment cannot be Infinity".into()),
-        false => Ok(()),
+    if named::<N>("Increment", text)?.is_infinite() {
+        return Err("ERR BYFLOAT increment cannot be Infinity".into());
     }
+    Ok(())
 }
 
 /// Answers with the counter and what was added to it. Out of bounds, that is 0 unless it saturates.
@@ -186,7 +187,8 @@ fn add_within<N: Number>(
         Some(sum) if lower <= sum && sum <= upper => sum,
         _ if !how.saturates => {
             reply.array(2);
-            [old, zero].into_iter().for_each(|number| number.write(reply));
+            old.write(reply);
+            zero.write(reply);
             return Ok(());
         }
         Some(sum) if sum < lower => lower,
@@ -200,7 +202,8 @@ fn add_within<N: Number>(
     };
     let added = new.minus(old).ok_or(overflow)?;
     reply.array(2);
-    [new, added].into_iter().for_each(|number| number.write(reply));
+    new.write(reply);
+    added.write(reply);
 
     let has_deadline = key.deadline().is_some();
     let deadline = match new_deadline.filter(|_| !(how.keeps_old_deadline && has_deadline)) {
@@ -221,7 +224,7 @@ fn add_within<N: Number>(
         Deadline::Clear => key.set_deadline(None, Event::PERSIST),
         Deadline::Keep => {}
     }
-    log_as_set(&mut key, name, text.as_bytes(), deadline);
-    marks::log(&mut key, name);
+    propagate_as_set(&mut key, name, text.as_bytes(), deadline);
+    marks::propagate(&mut key, name);
     Ok(())
 }

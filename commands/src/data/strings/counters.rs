@@ -1,6 +1,6 @@
 //! Strings that hold numbers. They are kept as text, which is as short as Redis's integers.
 
-use super::get_set::log_as_set;
+use super::get_set::propagate_as_set;
 use crate::data::cache::marks;
 use crate::prelude::*;
 use ostraca_text::LongDouble;
@@ -93,8 +93,8 @@ fn incrbyfloat(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     }
     let text = sum.to_string();
     key.update_string(text.as_bytes(), INCRBYFLOAT_EVENT);
-    log_as_set(&mut key, &args[1], text.as_bytes(), Deadline::Keep);
-    marks::log(&mut key, &args[1]);
+    propagate_as_set(&mut key, &args[1], text.as_bytes(), Deadline::Keep);
+    marks::propagate(&mut key, &args[1]);
     reply.bulk(text);
     Ok(())
 }

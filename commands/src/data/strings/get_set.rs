@@ -74,7 +74,7 @@ fn set_with(
     Ok(())
 }
 
-/// Stores a string, and logs that without its conditions.
+/// Stores a string, and propagates that without its conditions.
 #[inline]
 pub(super) fn store(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Deadline) {
     if matches!(deadline, Deadline::At(deadline) if key.db().has_passed(deadline)) {
@@ -87,11 +87,11 @@ pub(super) fn store(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Dead
     if let Deadline::At(_) = deadline {
         key.notify(Event::EXPIRE);
     }
-    log_as_set(key, name, value, deadline);
+    propagate_as_set(key, name, value, deadline);
 }
 
 #[inline]
-pub fn log_as_set(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Deadline) {
+pub fn propagate_as_set(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Deadline) {
     match deadline {
         _ if !key.db().is_propagating() => {}
         Deadline::Clear => key.propagate([b"SET", name, value]),

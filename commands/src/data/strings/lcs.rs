@@ -44,7 +44,8 @@ fn runs(a: &[u8], b: &[u8]) -> Vec<Run> {
     while i > 0 && j > 0 {
         if a[i - 1] == b[j - 1] {
             let continued = runs.pop_if(|run| (run.a, run.b) == (i, j)).map_or(0, |run| run.length);
-            (i, j) = (i - 1, j - 1);
+            i -= 1;
+            j -= 1;
             runs.push(Run { a: i, b: j, length: continued + 1 });
         } else if lengths.at(i - 1, j) > lengths.at(i, j - 1) {
             i -= 1;
@@ -102,7 +103,9 @@ fn lcs(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         reply.map(2);
         reply.bulk("matches");
         reply.array(runs.len());
-        runs.iter().for_each(|run| write_run(run, with_lengths, reply));
+        for run in runs.iter() {
+            write_run(run, with_lengths, reply);
+        }
         reply.bulk("len");
         reply.count(total);
     } else {

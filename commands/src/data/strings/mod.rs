@@ -8,7 +8,7 @@ mod lcs;
 mod multiple;
 mod ranges;
 
-pub use get_set::{SET_EVENT, log_as_set};
+pub use get_set::{SET_EVENT, propagate_as_set};
 
 use crate::prelude::*;
 

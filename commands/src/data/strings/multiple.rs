@@ -1,4 +1,4 @@
-//! Reads and writes several strings at one place in the order.
+//! Reads and writes several strings atomically.
 
 use super::conditions::{Dialect, SetOptions};
 use super::get_set::{SET_EVENT, store};

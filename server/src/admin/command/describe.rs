@@ -28,7 +28,9 @@ const FLAGS: &[(Flag, &str)] = &[
 fn words(words: impl Iterator<Item: AsRef<str>>, reply: &mut Reply) {
     let words: Vec<_> = words.collect();
     reply.set(words.len());
-    words.iter().for_each(|word| reply.status(word.as_ref()));
+    for word in words.iter() {
+        reply.status(word.as_ref());
+    }
 }
 
 pub(super) fn access(access: Access, reply: &mut Reply) {
@@ -69,17 +71,23 @@ pub(super) fn info(command: &Registered, reply: &mut Reply) {
     });
     let flags = FLAGS.iter().filter(|(flag, _)| command.is(*flag)).map(|(_, name)| *name);
     words(flags.chain(has_other_keys.then_some("movablekeys")), reply);
-    range.into_iter().for_each(|number| reply.integer(number as i64));
+    for number in range {
+        reply.integer(number as i64);
+    }
     words(command.categories.names().map(|name| format!("@{name}")), reply);
-    // Tips, which guide only the clients of a cluster.
+    // The command tips are empty, since they guide only the clients of a cluster.
     reply.set(0);
     reply.set(command.keys.len());
-    command.keys.iter().for_each(|keys| key_specification(keys, reply));
+    for keys in command.keys.iter() {
+        key_specification(keys, reply);
+    }
     match command.subcommands {
         [] => reply.set(0),
         children => reply.array(children.len()),
     }
-    command.subcommands.iter().for_each(|child| info(child, reply));
+    for child in command.subcommands.iter() {
+        info(child, reply);
+    }
 }
 
 fn key_specification(keys: &Keys, reply: &mut Reply) {
@@ -108,7 +116,9 @@ fn key_specification(keys: &Keys, reply: &mut Reply) {
 
 fn search(kind: &str, keyword: Option<&str>, numbers: &[(&str, isize)], reply: &mut Reply) {
     reply.map(2);
-    ["type", kind, "spec"].into_iter().for_each(|text| reply.bulk(text));
+    for text in ["type", kind, "spec"] {
+        reply.bulk(text);
+    }
     texts(&[("keyword", keyword)], numbers.len(), reply);
     for (name, number) in numbers {
         reply.bulk(name);
@@ -116,11 +126,13 @@ fn search(kind: &str, keyword: Option<&str>, numbers: &[(&str, isize)], reply: &
     }
 }
 
-/// Starts a map with those of the fields that have a value. So many `more` are to follow.
+/// Starts a map with the fields that have a value, and with room for `more` that the caller writes.
 fn texts(fields: &[(&str, Option<&str>)], more: usize, reply: &mut Reply) {
     let fields = fields.iter().filter_map(|(name, text)| Some([*name, (*text)?]));
     reply.map(fields.clone().count() + more);
-    fields.flatten().for_each(|text| reply.bulk(text));
+    for text in fields.flatten() {
+        reply.bulk(text);
+    }
 }
 
 pub(super) fn docs(commands: &[&Registered], reply: &mut Reply) {

@@ -1,12 +1,11 @@
 //! COMMAND: the declarations, as clients read them.
 
-use crate::admin::prelude::*;
-use ostraca_commands::Registered;
-use ostraca_commands::access::exact_keys;
-
 mod describe;
 mod syntax;
 
+use crate::admin::prelude::*;
+use ostraca_commands::Registered;
+use ostraca_commands::access::exact_keys;
 use ostraca_text::glob_match_ignoring_case;
 
 pub(super) const COMMANDS: &[Command] = &[COMMAND];
@@ -185,8 +184,8 @@ fn keys_of<'a>(
     }
     let mut keys = Vec::new();
     exact_keys(command, request, |key, access| keys.push((key, access)));
-    match keys.is_empty() && !command.is(NoMandatoryKeys) {
-        true => Err("ERR Invalid arguments specified for command".into()),
-        false => Ok(keys),
+    if keys.is_empty() && !command.is(NoMandatoryKeys) {
+        return Err("ERR Invalid arguments specified for command".into());
     }
+    Ok(keys)
 }

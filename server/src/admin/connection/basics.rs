@@ -143,18 +143,22 @@ fn hello(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Outco
     }
     let mut session = db.client().session();
     session.protocol = protocol;
-    name.inspect(|name| session.name = name.to_vec());
+    if let Some(name) = name {
+        session.name = name.to_vec();
+    }
 
     reply.set_protocol(protocol);
     reply.map(7);
-    ["server", "redis", "version", REDIS_VERSION, "proto"]
-        .into_iter()
-        .for_each(|text| reply.bulk(text));
+    for text in ["server", "redis", "version", REDIS_VERSION, "proto"] {
+        reply.bulk(text);
+    }
     reply.integer(if reply.is_resp3() { 3 } else { 2 });
     reply.bulk("id");
     reply.integer(db.client().reference.id as i64);
     let role = if db.state().is_replica() { "replica" } else { "master" };
-    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|text| reply.bulk(text));
+    for text in ["mode", "standalone", "role", role, "modules"] {
+        reply.bulk(text);
+    }
     reply.array(0);
     Ok(())
 }

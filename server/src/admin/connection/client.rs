@@ -1,4 +1,4 @@
-//! CLIENT: a connection's own name and labels, and its hold over others.
+//! CLIENT: a connection's own name and labels, and the subcommands that act on other connections.
 
 use super::{client_list, modes, tracking};
 use crate::admin::prelude::*;

@@ -90,7 +90,7 @@ struct Filter<'a> {
     user: Option<&'a [u8]>,
     address: Option<&'a [u8]>,
     local_address: Option<&'a [u8]>,
-    /// Seconds.
+    /// The minimum age, in seconds.
     least_age: Option<i64>,
     includes_caller: bool,
 }
@@ -151,13 +151,16 @@ pub(super) const CLIENT_KILL: Command = Command {
 
 fn client_kill(server: &Server, db: &mut ControlContext, args: Args, reply: &mut Reply) -> Outcome {
     let is_bare_address = args.len() == 3;
-    let filter = match is_bare_address {
-        true => Filter { address: args.get(2), includes_caller: true, ..Filter::default() },
-        false => Filter::read(db, Options::new(args, 2))?,
+    let filter = if is_bare_address {
+        Filter { address: args.get(2), includes_caller: true, ..Filter::default() }
+    } else {
+        Filter::read(db, Options::new(args, 2))?
     };
     let mut clients = server.engine.clients.sorted();
     clients.retain(|client| filter.matches(db, client));
-    clients.iter().for_each(|client| kill(db, client));
+    for client in clients.iter() {
+        kill(db, client);
+    }
     match (is_bare_address, clients.len()) {
         (true, 0) => return Err("ERR No such client".into()),
         (true, _) => reply.ok(),

@@ -1,12 +1,12 @@
 //! Commands about the connection itself.
 
-use crate::admin::prelude::*;
-
 mod basics;
 mod client;
 mod client_list;
 mod modes;
 mod tracking;
+
+use crate::admin::prelude::*;
 
 pub(super) const GROUP: Group = Group {
     name: "connection",

@@ -73,7 +73,7 @@ pub(super) const CLIENT_PAUSE: Command = Command {
     ..Command::DEFAULT
 };
 
-/// A pause that is under way grows neither shorter nor milder.
+/// A second pause can lengthen the first, or extend it to reads, but never the reverse.
 fn client_pause(_: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply) -> Outcome {
     let writes_only = match args.get(3).map(Word::new).as_deref() {
         _ if args.len() > 4 => return Err(CommandError::subcommand_syntax(args)),
@@ -106,7 +106,7 @@ pub(super) const CLIENT_UNPAUSE: Command = Command {
 
 fn client_unpause(server: &Server, db: &mut GlobalContext, _: Args, reply: &mut Reply) -> Outcome {
     db.change_state(|state| state.pause = None);
-    // The keys that expired meanwhile need not wait for the next period.
+    // Keys that expired during the pause are removed now, without waiting for the next cron tick.
     cron::start_slices(&server.engine);
     answer_once_in_force(db, reply, Reply::ok);
     Ok(())

@@ -243,7 +243,9 @@ fn client_trackinginfo(_: &Server, db: &mut Call, _: Args, reply: &mut Reply) ->
     reply.map(3);
     reply.bulk("flags");
     reply.set(flags.clone().count());
-    flags.for_each(|(_, name)| reply.bulk(name));
+    for (_, name) in flags {
+        reply.bulk(name);
+    }
     reply.bulk("redirect");
     reply.integer(session.redirect());
     reply.bulk("prefixes");

@@ -43,7 +43,7 @@ pub(super) fn errors(server: &Server, _: &mut GlobalContext, report: &mut Report
     let mut totals = BTreeMap::<_, u64>::new();
     for stats in server.engine.shared.stats() {
         for (code, count) in &*lock(&stats.errors) {
-            // A script chooses its own codes.
+            // A script chooses its own error codes, so a code may hold any bytes.
             let code = String::from_utf8_lossy(code).replace(['#', ':', '\r', '\n'], "_");
             *totals.entry(code).or_default() += count;
         }

@@ -48,7 +48,7 @@ fn mean_life(db: &Keyspace, table: &Table, buckets: usize) -> Option<f64> {
     (count > 0).then(|| sum / f64::from(count))
 }
 
-/// A worker owns the shard of its number, but runs commands on any that it can borrow.
+/// Each worker owns the shard of its number, but may run commands on any shard that is free.
 pub(super) fn shards(server: &Server, db: &mut GlobalContext, report: &mut Report) {
     let clients = server.engine.clients.sorted();
     for (shard, stats) in db.shards().zip(server.engine.shared.stats()) {

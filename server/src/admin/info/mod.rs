@@ -1,15 +1,14 @@
 //! INFO: what the server has measured, by section.
 //!
-//! Invariant: it holds every shard, so its figures about keys are those of one place in the order.
-
-use crate::admin::prelude::*;
-use crate::{durability, repl};
+//! Invariant: INFO holds every shard, so its figures about keys are all from one instant.
 
 mod calls;
 mod data;
 mod process;
 mod traffic;
 
+use crate::admin::prelude::*;
+use crate::{durability, repl};
 use std::fmt::{Display, Write};
 
 pub(super) const COMMANDS: &[Command] = &[INFO];
@@ -79,7 +78,7 @@ fn info(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply) 
     Ok(())
 }
 
-/// The sections whose titles are wanted. The step must hold every shard.
+/// The text of the sections whose titles are wanted.
 pub fn info_text(
     server: &Server,
     db: &mut GlobalContext,

@@ -1,4 +1,4 @@
-//! Where the memory is, for INFO and MEMORY. The step holds everything.
+//! Where the memory is, for INFO and MEMORY. The caller holds every shard.
 
 use crate::admin::prelude::*;
 use crate::net;
@@ -14,14 +14,14 @@ pub struct Accounts {
     pub peak: usize,
     pub startup: usize,
     pub resident: usize,
-    /// What lies free between entries.
+    /// The free bytes between entries.
     pub idle: usize,
     pub clients: usize,
     pub script_sources: usize,
     pub function_sources: usize,
     pub script_interpreters: usize,
     pub function_interpreter: usize,
-    /// The number and the index of each database that has keys.
+    /// For each database that has keys, its number and the bytes of its index.
     pub indexes: Vec<(usize, usize)>,
     pub ghosts: usize,
     pub keys: usize,

@@ -1,13 +1,12 @@
 //! MEMORY: what a key takes, where the rest is, and whether that is healthy.
 
-use crate::admin::prelude::*;
-use ostraca_keyspace::defrag;
-
 mod accounts;
 
 pub use accounts::info;
 
+use crate::admin::prelude::*;
 use accounts::Accounts;
+use ostraca_keyspace::defrag;
 
 pub(super) const COMMANDS: &[Command] = &[MEMORY];
 const MEMORY: Command = Command {
@@ -98,7 +97,7 @@ fn memory_stats(server: &Server, db: &mut GlobalContext, _: Args, reply: &mut Re
         reply.map(2);
         reply.bulk("overhead.hashtable.main");
         reply.count(*index);
-        // Deadlines lie in the entries.
+        // There is no table of deadlines: each is stored in its entry.
         reply.bulk("overhead.hashtable.expires");
         reply.count(0);
     }
@@ -124,7 +123,7 @@ const MEMORY_DOCTOR: Command = Command {
 };
 
 fn memory_doctor(server: &Server, db: &mut GlobalContext, _: Args, reply: &mut Reply) -> Outcome {
-    /// Less than this is not worth anybody's attention.
+    /// MEMORY DOCTOR does not report fewer bytes than this.
     const NOTABLE: usize = 64 << 20;
     let Accounts { used, peak, resident, clients, script_sources, .. } = Accounts::of(server, db);
     let (limit, policy) = (db.config().maxmemory as usize, db.config().maxmemory_policy);

@@ -1,13 +1,12 @@
 //! Publishing and subscribing. The control shard answers, and commit delivers.
 
-use crate::admin::prelude::*;
-use crate::pubsub::PubSubState;
-use ostraca_keyspace::Effect;
-
 mod inspection;
 mod subscribing;
 
+use crate::admin::prelude::*;
 use crate::pubsub::Kind;
+use crate::pubsub::PubSubState;
+use ostraca_keyspace::Effect;
 
 pub(super) const GROUP: Group = Group {
     name: "pubsub",

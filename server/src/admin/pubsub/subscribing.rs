@@ -5,6 +5,7 @@ use crate::pubsub;
 use crate::pubsub::{Kind, PubSubOp, PubSubState, Subscriber};
 use ostraca_keyspace::Effect;
 use ostraca_keyspace::client::CallerFlags;
+
 pub(super) const COMMANDS: &[Command] =
     &[SUBSCRIBE, PSUBSCRIBE, SSUBSCRIBE, UNSUBSCRIBE, PUNSUBSCRIBE, SUNSUBSCRIBE];
 

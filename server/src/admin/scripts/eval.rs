@@ -142,7 +142,9 @@ fn script_exists(
     reply: &mut Reply,
 ) -> Outcome {
     reply.array(args.len() - 2);
-    args.from(2).iter().for_each(|sha| reply.flag(server.scripts.cache.by_sha(sha).is_some()));
+    for sha in args.from(2).iter() {
+        reply.flag(server.scripts.cache.by_sha(sha).is_some());
+    }
     Ok(())
 }
 
@@ -175,7 +177,7 @@ const SCRIPT_KILL: Command = Command {
 };
 
 fn script_kill(server: &Server, _: &mut Call, _: Args, reply: &mut Reply) -> Outcome {
-    server.scripts.overdue.kill(&server.engine, Language::Eval)?;
+    server.scripts.timed_out.kill(&server.engine, Language::Eval)?;
     reply.ok();
     Ok(())
 }

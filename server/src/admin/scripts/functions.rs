@@ -170,7 +170,9 @@ fn function_list(_: &Server, db: &mut ControlContext, args: Args, reply: &mut Re
     };
     let libraries: Vec<_> = db.control::<Functions>().list().filter(is_wanted).collect();
     reply.array(libraries.len());
-    libraries.into_iter().for_each(|library| describe(library, with_code, reply));
+    for library in libraries {
+        describe(library, with_code, reply);
+    }
     Ok(())
 }
 
@@ -182,11 +184,15 @@ fn describe(library: &Library, with_code: bool, reply: &mut Reply) {
     reply.array(library.functions.len());
     for function in &library.functions {
         reply.map(3);
-        ["name", &function.name, "description"].into_iter().for_each(|text| reply.bulk(text));
+        for text in ["name", &function.name, "description"] {
+            reply.bulk(text);
+        }
         reply.bulk_or_null(function.description.as_ref());
         reply.bulk("flags");
         reply.set(function.flags.names().count());
-        function.flags.names().for_each(|name| reply.status(name));
+        for name in function.flags.names() {
+            reply.status(name);
+        }
     }
     if with_code {
         reply.bulk("library_code");
@@ -255,7 +261,7 @@ const FUNCTION_KILL: Command = Command {
 };
 
 fn function_kill(server: &Server, _: &mut Call, _: Args, reply: &mut Reply) -> Outcome {
-    server.scripts.overdue.kill(&server.engine, Language::Function)?;
+    server.scripts.timed_out.kill(&server.engine, Language::Function)?;
     reply.ok();
     Ok(())
 }
@@ -272,7 +278,7 @@ const FUNCTION_STATS: Command = Command {
 fn function_stats(server: &Server, _: &mut Call, _: Args, reply: &mut Reply) -> Outcome {
     reply.map(2);
     reply.bulk("running_script");
-    match server.scripts.overdue.first() {
+    match server.scripts.timed_out.first() {
         None => reply.null(),
         Some(script) if script.language == Language::Eval => {
             return Err(Language::Eval.busy_error().into());

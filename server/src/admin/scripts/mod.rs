@@ -1,10 +1,10 @@
 //! Lua scripts and functions.
 
-use crate::admin::prelude::*;
-use crate::scripts::Invocation;
-
 mod eval;
 mod functions;
+
+use crate::admin::prelude::*;
+use crate::scripts::Invocation;
 
 pub(super) const GROUP: Group = Group {
     name: "scripting",
