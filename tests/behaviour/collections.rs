@@ -1,10 +1,9 @@
 //! What a comparison with Redis cannot show: fair draws, field expiry, replays, extreme counts.
 
+use ostraca_test_support::{Client, Dataset, Launch, Reply, at_1_and_4_workers};
 use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
-
-use ostraca_test_support::{Client, Dataset, Launch, Reply, at_1_and_4_workers};
 
 const MEMBERS: usize = 20;
 
@@ -139,7 +138,7 @@ fn a_replay_repeats_what_chance_and_the_clock_decided() {
         );
         let replies = client.pipeline(requests.split("; "));
         assert!(!replies.iter().any(Reply::is_error), "{replies:?}");
-        // Sources that have expired, and that housekeeping has most likely not removed yet.
+        // Sources that have expired, and that active expiry has most likely not removed yet.
         client.pipeline(["PEXPIRE brief 1", "PEXPIRE weight:1 1"]);
         thread::sleep(Duration::from_millis(3));
         client.pipeline(["SUNIONSTORE union brief", "SORT one GET weight:* STORE weights"]);

@@ -1,8 +1,7 @@
 //! Leases, absences and TTL jitter.
 
-use std::collections::BTreeSet;
-
 use ostraca_test_support::{Client, Launch, at_1_and_4_workers};
+use std::collections::BTreeSet;
 
 /// The status, value and token of an answer, with `nil` for none.
 fn parts(client: &mut Client) -> [String; 3] {
@@ -68,10 +67,10 @@ fn a_holder_that_dies_is_replaced_by_one_waiter_and_a_wait_can_run_out() {
     first.check(format!("CACHE.RELEASE key {token}"), "0");
 }
 
-/// Takes a lease, and returns its token once housekeeping has seen its deadline pass.
+/// Takes a lease, and returns its token once the cron has seen its deadline pass.
 fn lapsed_lease(client: &mut Client, key: &str) -> String {
     let token = lease(client, &format!("{key} LEASE 1"), "miss");
-    // The tag puts both keys on one shard, and only housekeeping wakes a waiter at a deadline.
+    // The tag puts both keys on one shard, and only the cron wakes a waiter at a deadline.
     lease(client, &format!("{{{key}}}:clock LEASE 20"), "miss");
     let clock = lease(client, &format!("{{{key}}}:clock WAIT 600000"), "miss");
     client.check(format!("CACHE.RELEASE {{{key}}}:clock {clock}"), "1");

@@ -1,10 +1,9 @@
-//! Messages, keyspace events and invalidations, and their places among a connection's replies.
-
-use std::thread;
+//! Messages, keyspace events and invalidations, and their order among a connection's replies.
 
 use ostraca_test_support::{
     Client, Launch, Server, at_1_and_4_workers, encode, keys_on_distinct_shards,
 };
+use std::thread;
 
 fn start() -> Server {
     Launch::ostraca().workers(4).start()

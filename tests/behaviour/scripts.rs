@@ -1,10 +1,9 @@
-//! Scripts across shards: atomicity, the cache's place in the order, and those that run too long.
-
-use std::thread;
+//! Scripts across shards: atomicity, how the script cache is ordered, and those that run too long.
 
 use ostraca_test_support::{
     Client, Launch, Server, at_1_and_4_workers, keys_on_distinct_shards, wait_until,
 };
+use std::thread;
 
 const ENDLESS: &str = "while true do end";
 const LIBRARY: &str = "#!lua name=tools
@@ -52,7 +51,7 @@ fn a_script_that_keeps_to_its_key_gathers_no_shards() {
         client.check(["EVAL", release, "1", &key, "theirs"], "nil");
         client.check(["EVALSHA", &sha, "1", &key, "mine"], "1");
     }
-    // INFO gathers them, and so may housekeeping.
+    // INFO gathers them, and so may the cron.
     assert!(client.info_number("ostraca_rendezvous") - before < 100);
 }
 
@@ -121,7 +120,8 @@ fn commands_that_wait_behind_a_slow_script_are_answered_and_never_run() {
         let [a, b] = keys_on_distinct_shards("count");
         runner.send(["EVAL", ENDLESS, "0"]);
         let mut done = 0;
-        // One of these transactions finds the script running, but not yet overdue.
+        // One of these transactions finds the script running, but not yet past
+        // `busy-reply-threshold`.
         while !other.pipeline(["MULTI", &format!("INCR {a}"), &format!("INCR {b}"), "EXEC"])[3]
             .is_error()
         {

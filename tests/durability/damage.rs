@@ -1,19 +1,17 @@
 //! Files that are torn, damaged, ambiguous or in use.
 
-use std::fs;
-use std::process::Command;
-
-use ostraca_test_support::{Dataset, Launch, Server, wait_until};
-
 use crate::{
     assert_holds, contents, cut, files, logging, size, tool, wait_for_snapshots, write_ballast,
     write_variety,
 };
+use ostraca_test_support::{Dataset, Launch, Server, wait_until};
+use std::fs;
+use std::process::Command;
 
 /// The length of an AOF's first line.
 const SIGNATURE: u64 = 16;
 
-/// A stopped server, whose one log holds the keys `a`, `b` and `c` in three frames of one size.
+/// A stopped server, whose one AOF holds the keys `a`, `b` and `c` in three frames of one size.
 fn three_writes() -> Server {
     let mut server = logging(1, "always").start();
     ["SET a 1", "SET b 2", "SET c 3"].iter().for_each(|command| server.client().ok(command));

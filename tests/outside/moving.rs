@@ -1,12 +1,10 @@
 //! Moving in from real Redis and Valkey, and back.
 
-use std::fs;
-use std::process::Command;
-
+use crate::output_of;
 use ostraca_test_support::workload::Workload;
 use ostraca_test_support::{Client, Dataset, Launch, Server};
-
-use crate::output_of;
+use std::fs;
+use std::process::Command;
 
 const TINY_THRESHOLDS: &str = "--hash-max-listpack-entries 2 --set-max-listpack-entries 2 \
     --set-max-intset-entries 2 --zset-max-listpack-entries 2 --list-max-listpack-size 2 \
@@ -112,7 +110,7 @@ fn logs_move_in_and_win_over_a_snapshot() {
         client.call("BGREWRITEAOF");
         client.wait_for_info("aof_rewrite_in_progress", "0");
         write_every_type(&mut client, 2);
-        // Such a log does not hold quite all of a stream, so the reference is its own reload.
+        // Such an AOF does not hold quite all of a stream, so the reference is its own reload.
         server.terminate();
         server.restart();
         let expected = read_everything(&server);

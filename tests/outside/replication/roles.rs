@@ -1,4 +1,4 @@
-//! Promotions, and handovers that lose nothing.
+//! Promotions, and failovers that lose nothing.
 
 use super::{assert_same_data, await_online, catch_up, follow, ostraca, replica_of, start};
 use ostraca_test_support::{Launch, keys_on_distinct_shards, wait_until};

@@ -4,6 +4,10 @@
 //! it. A port can be taken between choosing and binding it, so nothing connects until the kernel
 //! shows that the child owns the listening socket.
 
+use crate::{Client, Reply, wait_until};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, kill_process, prlimit, waitid,
+};
 use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -11,13 +15,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
-
-use rustix::process::{
-    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, kill_process, prlimit, waitid,
-};
 use tempfile::TempDir;
-
-use crate::{Client, Reply, wait_until};
 
 const LOG: &str = "output.log";
 
@@ -196,7 +194,8 @@ impl Launch {
     }
 }
 
-/// A running server. Dropping it kills the process, and prints its log if the test is failing.
+/// A running server. Dropping it kills the process, and prints its server log if the test is
+/// failing.
 pub struct Server {
     child: Child,
     launch: Launch,
