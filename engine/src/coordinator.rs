@@ -111,7 +111,7 @@ fn scatter_by_key(plan: &mut Plan, engine: &Engine, request: &Request, merge: Me
         let (first, start) = (name + 1 + sub_op * stride, plan.spans.len() as u32);
         let key = plan.spans[first];
         plan.spans.push(plan.spans[name]);
-        for index in (first..first + stride) {
+        for index in first..first + stride {
             plan.spans.push(plan.spans[index]);
         }
         let work = sub_op_of(plan, request, merge, sub_op, sub_ops);

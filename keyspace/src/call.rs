@@ -1,4 +1,5 @@
-//! Who is running a command and when, and what it leaves behind. It has no access to keys.
+//! The context of a running command: its client, time, position and effects. It has no access to
+//! keys.
 
 use crate::client::{Caller, CallerFlags, Client, ClientRef};
 use crate::stats::Stats;
@@ -17,7 +18,7 @@ pub struct Scratch {
     pub(crate) random: RefCell<Random>,
     /// The keys that this op may have made ready for waiters.
     pub(crate) ready: VecDeque<(u32, Box<[u8]>)>,
-    /// The keys that this command missed, if anybody listens for that.
+    /// The keys that this command missed, collected only while `keymiss` events are on.
     pub(crate) missed: RefCell<Names>,
     suspension: Option<Box<Suspension>>,
 }
@@ -66,14 +67,14 @@ pub struct Wait<Words> {
 /// Why a command wrote no reply.
 pub enum Suspension {
     Blocked(Wait<ArgBuffer>),
-    /// It was tried again, and goes on waiting.
+    /// A blocked command was tried again, and keeps waiting.
     StillBlocked,
-    /// Whoever has its [`ClientRef`] sends the reply.
+    /// The reply comes later, from whoever was given the [`ClientRef`].
     Deferred,
 }
 
 pub struct Call<'a> {
-    /// This thread's.
+    /// The counters of the worker that runs the command.
     pub stats: &'a Stats,
     /// Setting its `db` switches databases for the rest of the op.
     pub caller: Caller,
@@ -93,7 +94,7 @@ pub struct Call<'a> {
     /// The running command has said how it is to be propagated.
     pub(crate) is_rewritten: bool,
     /// The running command has asked for a key that it did not declare.
-    pub(crate) has_strayed: Cell<bool>,
+    pub(crate) used_undeclared_key: Cell<bool>,
 }
 
 impl<'a> Call<'a> {
@@ -120,7 +121,7 @@ impl<'a> Call<'a> {
             position: (0, 0),
             is_dirty: false,
             is_rewritten: false,
-            has_strayed: Cell::new(false),
+            used_undeclared_key: Cell::new(false),
         }
     }
 
@@ -143,7 +144,8 @@ impl<'a> Call<'a> {
         self.position
     }
 
-    /// Whether a key given this deadline must be removed instead. A replay leaves that to its source.
+    /// Whether a key given this deadline must be removed instead. Never so in a replay: the AOF or
+    /// the primary sends its own DEL.
     #[inline]
     pub fn has_passed(&self, deadline: i64) -> bool {
         deadline <= self.now && !self.is_replay()
@@ -201,15 +203,15 @@ impl<'a> Call<'a> {
         self.stats.commands[self.command].failed.add(1);
     }
 
-    /// Leaves something for commit to do, at this op's position.
+    /// Records an effect, which commit applies at this op's position.
     #[inline]
     pub fn emit(&mut self, effect: impl FnOnce(&mut Effects) -> Effect) {
         let effect = effect(self.effects);
         self.effects.items.push((self.position.1, effect));
     }
 
-    /// Blocks the connection, and the command must write no reply. Returns false where nothing may
-    /// block, and then the command must answer as if it had timed out.
+    /// Blocks the connection; the command must then write no reply. Returns false in a transaction,
+    /// a script or a replay, where the command must answer as if it had timed out.
     #[must_use]
     pub fn block(&mut self, wait: Wait<Args<'_>>) -> bool {
         if self.is_nested() || self.is_replay() {
@@ -226,8 +228,8 @@ impl<'a> Call<'a> {
         true
     }
 
-    /// Puts the reply off until somebody answers the connection, unless nothing may block here.
-    /// The command needs the flag `EndsBatch` or `Blocking`.
+    /// Defers the reply until somebody answers the returned connection. Returns `None` where
+    /// nothing may block. The command needs the flag `EndsBatch` or `Blocking`.
     pub fn defer(&mut self) -> Option<ClientRef> {
         if self.origin != Origin::Client || self.is_replay() {
             return None;

@@ -1,7 +1,7 @@
 //! What the whole server may know of a connection. Its socket and buffers stay with its worker.
 //!
 //! Invariant: a [`Session`] changes only through its own connection's commands. The planner keeps a
-//! [`Caller`] made from it, and makes that anew after any command that may have changed it.
+//! [`Caller`] copied from it, and copies it again after any command that may have changed it.
 
 use crate::Attachments;
 use crate::stats::Counter;
@@ -18,7 +18,7 @@ pub struct ClientRef {
     /// What CLIENT ID answers. Never reused.
     pub id: u64,
     pub worker: u32,
-    /// The connection's position in its worker's table.
+    /// The connection's index in its worker's table.
     pub slot: u32,
 }
 
@@ -31,7 +31,7 @@ pub struct Peer {
     /// On loopback or a Unix socket.
     pub is_local: bool,
     pub is_unix: bool,
-    /// It came to the memcached port.
+    /// The connection came to the memcached port.
     pub is_memcached: bool,
 }
 
@@ -62,7 +62,7 @@ impl Client {
     }
 }
 
-/// Figures that the connection's worker publishes once a round.
+/// The figures of CLIENT LIST, which the connection's worker publishes once a round.
 #[derive(Default)]
 pub struct Activity {
     /// Monotonic milliseconds.
@@ -80,9 +80,10 @@ pub struct Activity {
     pub watched_keys: Counter,
     /// 1 while it waits in a blocking command or for the end of a pause.
     pub blocked: Counter,
-    /// 1 once `maxmemory-clients` has had its worker told to close it.
+    /// 1 once it has been chosen for closing under `maxmemory-clients`.
     pub is_evicted: Counter,
-    /// One more than the ticket of its last recorded write, or 0. Shards set this one.
+    /// One more than the ticket of its last propagated write, or 0. The thread that runs the write
+    /// sets it.
     pub last_write: Counter,
 }
 
@@ -120,7 +121,7 @@ impl Session {
     }
 }
 
-/// The shard batch of a session that each command carries to its shard.
+/// The part of a session that each command carries to its shard.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Caller {
     pub db: u32,
@@ -133,7 +134,7 @@ bitflags::bitflags! {
     pub struct CallerFlags: u16 {
         /// Replies are thrown away.
         const SILENT = 1;
-        /// Replays a log or a primary's stream: nothing is refused, and no key looks expired.
+        /// Replays the AOF or a primary's stream: nothing is refused, and no key looks expired.
         const REPLAY = 1 << 1;
         /// Closes once its replies are sent.
         const CLOSING = 1 << 2;

@@ -1,6 +1,7 @@
 //! A shard's background work: expiry, eviction and defragmentation, in short slices.
 //!
-//! A slice that leaves work asks for another, which takes a later ticket. So commands run in between.
+//! Invariant: a shard has at most one slice of each [`Job`] queued. A slice that leaves work asks
+//! for another, which takes a later ticket, so commands run in between.
 
 use crate::{Job, Keyspace, defrag, eviction, notes};
 use ostraca_protocol::Names;
@@ -66,7 +67,9 @@ fn expire(db: &mut Keyspace<'_>) -> bool {
         db.caller.db = number as u32;
         due.clear();
         db.home().databases[number].table.report_due(now, EFFORT, |key| due.push(key));
-        due.iter().for_each(|key| db.expire(key));
+        for key in due.iter() {
+            db.expire(key);
+        }
         effort = effort.saturating_sub(due.len());
         while effort > 0
             && let Some(key) = db.home().databases[number].field_deadlines.first_due(now as u64)

@@ -8,7 +8,7 @@ use std::sync::Arc;
 pub struct Database {
     pub table: Table,
     pub field_deadlines: FieldDeadlines,
-    /// Leases and absences.
+    /// Leases and absence markers. See [`crate::notes`].
     pub(crate) notes: Option<Box<Table>>,
     pub walk: Option<Walk>,
 }

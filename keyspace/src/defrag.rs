@@ -1,12 +1,11 @@
 //! Keeps the memory that the process holds close to the memory that it uses.
 //!
-//! Entries are moved out of sparse pages, free pages go back to the system, and with
-//! `activedefrag`, or much waste under a budget, the values outside the entries are moved too. None
-//! of that changes any data, so none of it passes the door. If the process still grows past the
-//! budget, eviction holds a *rss_headroom* of the budget back until the moving has caught up.
+//! Entries are moved out of sparse pages, and free pages go back to the system. With
+//! `activedefrag`, or with much waste under `maxmemory`, the values outside the entries are moved
+//! too. If RSS still grows well past `maxmemory`, eviction keeps part of the budget free (the RSS
+//! headroom) until defragmentation has caught up.
 //!
-//! Invariant: a shard has at most one chain of these slices going, and the system calls that return
-//! memory run on the lazyfree thread.
+//! Invariant: no data changes here, so nothing passes the write hooks.
 
 use crate::{Job, Keyspace, Shard, Shared};
 use ostraca_storage::{DefragCursor, Table, memory};
@@ -15,18 +14,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// The pages that one slice empties.
 const PAGES: usize = 4;
-/// The values, or shard batches of collections, that one slice moves.
+/// The values, or parts of collections, that one slice moves.
 const MOVES: usize = 256;
 /// About what the program, its stacks and the allocator's own tables take.
 const FIXED_BYTES: usize = 12 << 20;
-/// What they may take with many threads, before it costs any keys.
+/// The most that they take with many threads. RSS up to this much over the limit evicts no keys.
 const MOST_FIXED_BYTES: usize = 24 << 20;
-/// Milliseconds from the end of one pass over the values to the next, for each one that it took.
+/// After a pass over the values, a shard pauses this many times as long as the pass took.
 const REST_FACTOR: i64 = 3;
 const SHORTEST_REST: i64 = 1000;
-/// Below this, what a thread keeps for reuse is much of the process, and is quick to return.
+/// In a process smaller than this, the allocator's per-thread caches matter, and are quick to free.
 const SMALL_PROCESS: usize = 64 << 20;
-/// The bytes of the budget that are held back for each that the process grows while in danger.
+/// The RSS headroom grows by this many bytes for each byte that RSS grows past [`rss_ceiling`].
 const HEADROOM_GAIN: usize = 8;
 
 fn idle_bytes(shard: &Shard) -> usize {
@@ -39,8 +38,8 @@ fn compact(shard: &mut Shard, is_due: impl Fn(&Table) -> bool) -> bool {
     tables.any(|table| is_due(table) && table.compact())
 }
 
-/// Evicting small keys for large ones frees no page by itself. So once the holes of all shards
-/// take a twelfth of the budget, whoever evicts also closes them.
+/// Evicting small keys for large ones frees no page by itself. So once the holes of all shards take
+/// a twelfth of `maxmemory`, the shard that evicts also compacts a page.
 pub(crate) fn keep_pace(shared: &Shared, shard: &mut Shard, limit: usize) {
     let (gauges, idle) = (&shared.memory.gauges, idle_bytes(shard));
     gauges[shard.id].idle.store(idle, Relaxed);
@@ -86,7 +85,7 @@ pub(crate) fn slice(db: &mut Keyspace<'_>) {
     }
 }
 
-/// Goes on with the pass, if there is one. Returns whether there is more of it.
+/// Continues the pass over the values, if one is running. Returns whether it has more to do.
 fn move_values(db: &mut Keyspace<'_>) -> bool {
     let (now, counters) = (db.now(), &db.stats.counters);
     let Shard { databases, memory, .. } = db.home();
@@ -102,12 +101,13 @@ fn move_values(db: &mut Keyspace<'_>) -> bool {
     true
 }
 
-/// The resident bytes past which the process is in danger, under a budget of `limit`.
-fn danger(limit: usize) -> usize {
+/// The RSS past which eviction starts to keep headroom, when `maxmemory` is `limit`.
+fn rss_ceiling(limit: usize) -> usize {
     limit.saturating_add(limit / 10 + MOST_FIXED_BYTES)
 }
 
-/// Measures the waste, and has free memory returned to the system: all of it if there is much.
+/// Measures fragmentation, adjusts the RSS headroom, and has the lazyfree thread return free memory
+/// to the system.
 pub(crate) fn release(shared: &Shared, limit: usize) {
     let memory = &shared.memory;
     let (used, resident) = (memory::used(), memory::resident());
@@ -116,12 +116,12 @@ pub(crate) fn release(shared: &Shared, limit: usize) {
     memory.waste.store(waste, Relaxed);
     memory::set_frugal(is_tight);
 
-    // Only growth is answered, so that a lowered budget costs no more keys than it must.
-    let (before, danger) = (memory.last_resident.swap(resident, Relaxed), danger(limit));
-    let growth = resident.saturating_sub(before.max(danger));
-    // Well past the danger, the rss_headroom must not fade faster than a slow creep would build it.
-    let fading = limit / if resident > danger.saturating_add(limit / 32) { 4096 } else { 256 };
-    let relief = before.max(danger).saturating_sub(resident) + fading;
+    // Only growth adds headroom, so that lowering `maxmemory` evicts no more keys than it must.
+    let (before, ceiling) = (memory.last_resident.swap(resident, Relaxed), rss_ceiling(limit));
+    let growth = resident.saturating_sub(before.max(ceiling));
+    // Well past the ceiling, the headroom must decay more slowly than a creeping RSS builds it.
+    let decay = limit / if resident > ceiling.saturating_add(limit / 32) { 4096 } else { 256 };
+    let relief = before.max(ceiling).saturating_sub(resident) + decay;
     let rss_headroom =
         (memory.rss_headroom.load(Relaxed) + HEADROOM_GAIN * growth).saturating_sub(relief);
     // A few megabytes are not worth any keys, even where they are much of a tiny budget.
@@ -138,7 +138,8 @@ pub(crate) fn release(shared: &Shared, limit: usize) {
     }
 }
 
-/// At full speed a tick is too long to wait, so whoever evicts also measures, every so many bytes.
+/// Under heavy eviction the next cron tick is too late, so RSS is also measured every so many
+/// evicted bytes.
 pub(crate) fn note_eviction(shared: &Shared, bytes: usize, limit: usize) {
     let period = (limit / 128).max(1 << 20);
     let before = shared.memory.evicted_bytes.fetch_add(bytes, Relaxed);
@@ -153,8 +154,8 @@ pub fn purge(shared: &Shared) {
     shared.lazyfree.then(|| memory::release_free(true));
 }
 
-/// For a worker that has gone quiet: returns what its work left free, if that is worth splitting
-/// huge pages for.
+/// Called by a worker that has gone idle. Returns its free memory to the system, if there is enough
+/// to be worth splitting huge pages.
 pub fn trim_buffers(shared: &Shared) {
     memory::collect_own(shared.memory.last_resident.load(Relaxed) < SMALL_PROCESS);
     shared.lazyfree.then(|| {

@@ -1,4 +1,6 @@
-//! What ops leave behind for commit to act on, in order of position.
+//! What ops leave for commit to do outside the shards: the AOF, replication, pushes and answers.
+//!
+//! Invariant: commit applies effects in order of position, whichever threads made them.
 
 use crate::client::ClientRef;
 use crate::{Event, Uncounted};
@@ -9,14 +11,14 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// What a recycled shard batch keeps is counted again, so it keeps no more than a usual round needs.
+/// A recycled buffer counts against `maxmemory` again, so after evicting it keeps at most this.
 const KEPT_AFTER_EVICTING: usize = 128 * 1024;
 
-/// A range is of the [`Effects::bytes`] beside it.
+/// One thing for commit to do. Its ranges index the [`Effects::bytes`] of the same shard batch.
 pub enum Effect {
-    /// A command in RESP, as a log or a replica gets it. `shard_id` is the lowest that its op held.
+    /// A command in RESP, for the AOF and the replicas. `shard_id` is the lowest that its op held.
     Write { shard_id: ShardId, targets: Targets, db: u32, command: Range<usize> },
-    /// The same, for replicas only.
+    /// A command in RESP, for the replicas only.
     Relay { db: u32, command: Range<usize> },
     /// A message for a channel's subscribers.
     Publish { is_sharded: bool, channel: Range<usize>, message: Range<usize> },
@@ -36,7 +38,7 @@ pub enum Effect {
         key: Range<usize>,
         fields: Option<Box<Names>>,
     },
-    /// A key changed, or all did, which clients that cache it must hear.
+    /// An invalidation for client-side caches: of one key, or of all if `key` is `None`.
     Changed { by: Option<ClientRef>, key: Option<Range<usize>> },
 }
 
@@ -46,7 +48,7 @@ pub struct Effects {
     pub bytes: Vec<u8>,
     /// Each with the index of its op, ascending.
     pub items: Vec<(u32, Effect)>,
-    /// The size of the two when the shard batch first evicted, and what they have grown by since.
+    /// The size of both buffers when the shard batch first evicted, and their growth since.
     evicting: Option<(usize, Uncounted)>,
 }
 
@@ -55,8 +57,8 @@ impl Effects {
         self.bytes.capacity() + self.items.capacity() * size_of::<(u32, Effect)>()
     }
 
-    /// The record of an eviction may be as large as its key was. So from here on, growth is left out
-    /// of the budget, or evicting would never end.
+    /// Leaves further growth of the buffers out of `maxmemory`. The DEL that propagates an eviction
+    /// may be as large as the key was, so counting it could make eviction endless.
     #[inline]
     pub fn begin_evicting(&mut self) {
         if self.evicting.is_none() {

@@ -4,7 +4,7 @@ use ostraca_storage::hyperloglog;
 
 pub type Outcome = Result<(), CommandError>;
 
-/// A text starts with its code, such as `ERR`.
+/// An error reply. The text of `Fixed` and `Text` starts with its code, such as `ERR`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CommandError {
     Syntax,
@@ -12,9 +12,9 @@ pub enum CommandError {
     NotInteger,
     NotFloat,
     NoSuchKey,
-    /// Names the command.
+    /// Redis's "wrong number of arguments", which quotes the command's name.
     Arity,
-    /// Names the command.
+    /// Redis's "invalid expire time", which quotes the command's name.
     InvalidExpiry,
     Fixed(&'static str),
     Text(Vec<u8>),

@@ -9,7 +9,7 @@ pub struct Event {
 }
 
 impl Event {
-    /// For a change that Redis announces to watchers but under no name.
+    /// A change that breaks WATCH and invalidates caches, but publishes no keyspace event.
     pub const NONE: Self = Self::of(Class::empty(), "");
     pub const DEL: Self = Self::generic("del");
     pub const EXPIRE: Self = Self::generic("expire");

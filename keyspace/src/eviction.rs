@@ -1,29 +1,29 @@
-//! Evicts from the shards on loan, against a threshold that all shards share.
+//! Evicts keys from the held shards, against a threshold that all shards share.
 //!
-//! Each shard publishes its *coldness*: how cold its next victims are. The threshold is an op below
-//! the highest. A shard under it evicts nothing and calls on the coldest shard instead, so one hot
+//! Each shard publishes its *coldness*: the score of its next victims. The threshold is one
+//! `STEP` below the highest. A shard under it leaves the work to colder shards, so one hot hash
 //! tag can take the whole budget from shards that see no traffic.
 //!
-//! Invariant: a shard has at most one chain of background slices going.
+//! Invariant: coldness is only a hint. No write is refused until it has been measured afresh.
 
-use crate::memory_state::Supply;
+use crate::memory_state::VictimSearch;
 use crate::shard::ShardMemory;
 use crate::victims::{Policy, STEP, Score, is_volatile};
 use crate::{Job, Keyspace, MemoryState, Shard, Shared, budget, defrag};
 use ostraca_config::MaxmemoryPolicy;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The keys that a write evicts at most, and one more for every so many bytes of its round.
+/// A write evicts at most this many keys, plus one for each [`BYTES_PER_KEY`] of its round.
 const EFFORT: usize = 256;
 const BYTES_PER_KEY: usize = 16;
-/// A few bytes of request can ask for much memory. This far past the budget, a write that holds
-/// only some shards is refused too, if they have nothing to evict and the others may not either.
+/// A short request can allocate much memory. This far over `maxmemory`, a write that holds only
+/// some shards is refused too, if they have nothing to evict and the others may not either.
 const LAST_RESORT: usize = 64 << 20;
 
 /// The keys that a background slice evicts: about a fifth of a millisecond's worth.
 const SLICE: usize = 512;
-/// The records of evictions are not counted until their round commits, so a shard batch stops at this many,
-/// or at its effort.
+/// Effects are not counted against `maxmemory` until their round commits. So a shard batch stops
+/// evicting at this many effects, or at its effort if that is more.
 const MOST_EFFECTS: usize = 4096;
 
 /// A shard whose next victims are warmer than this evicts nothing.
@@ -47,16 +47,16 @@ fn is_allowed(db: &Keyspace<'_>) -> bool {
         && db.state().may_evict()
 }
 
-/// Evicts until at most `tolerated` bytes are past the budget, or `effort` keys are gone. Leaves
-/// the rest to background slices. Returns false if it ran out of keys while past the budget.
+/// Evicts until at most `tolerated` bytes are over `maxmemory`, or `effort` keys are gone, and
+/// leaves the rest to background slices. Returns false if it ran out of keys while over the limit.
 pub(crate) fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize) -> bool {
     let (shared, policy) = (db.shared, policy_of(db));
     let (memory, limit) = (&shared.memory, db.config().maxmemory as usize);
-    // Past this, holding the limit comes before latency and before the choice of keys.
-    let runaway = memory.grace.load(Relaxed) + (limit / 16).max(1 << 20);
+    // Past this excess, holding the limit matters more than latency or the choice of keys.
+    let runaway = memory.tolerated_excess.load(Relaxed) + (limit / 16).max(1 << 20);
     let most_effects = effort.max(MOST_EFFECTS);
-    let mut is_measured = !memory.has_supply(Supply::Flowing);
-    if is_measured {
+    let mut is_coldness_fresh = !memory.last_search_was(VictimSearch::Found);
+    if is_coldness_fresh {
         measure_coldness(db, &policy);
     }
     loop {
@@ -66,36 +66,38 @@ pub(crate) fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize) 
         }
         let coldest = db.shards().enumerate().max_by_key(|(_, shard)| memory.coldness(shard.id));
         let Some((index, shard)) = coldest else { return true };
-        let is_spent = shard.memory.hand.victims.is_empty();
-        if is_spent && (memory.coldness(shard.id) == 0 || policy.candidates(&shard.databases) == 0)
+        let needs_victims = shard.memory.hand.victims.is_empty();
+        if needs_victims
+            && (memory.coldness(shard.id) == 0 || policy.candidates(&shard.databases) == 0)
         {
             memory.gauges[shard.id].coldness.store(0, Relaxed);
-            // Levels are hints. Only a fresh look can tell that there is nothing to evict.
-            if is_measured && db.shards().all(|shard| memory.coldness(shard.id) == 0) {
+            // Coldness may be stale. Only a fresh measurement shows that there is nothing to evict.
+            if is_coldness_fresh && db.shards().all(|shard| memory.coldness(shard.id) == 0) {
                 if db.holds(shared.sharding.data()) {
-                    memory.set_supply(Supply::Exhausted);
+                    memory.note_search(VictimSearch::Exhausted);
                 } else if (0..memory.gauges.len()).any(|shard_id| memory.coldness(shard_id) > 0) {
                     start_slices(shared);
-                } else if memory.has_supply(Supply::Flowing) {
-                    memory.set_supply(Supply::Unknown);
+                } else if memory.last_search_was(VictimSearch::Found) {
+                    memory.note_search(VictimSearch::Unknown);
                 }
                 return false;
             }
             measure_coldness(db, &policy);
-            is_measured = true;
+            is_coldness_fresh = true;
             continue;
         }
-        memory.set_supply(Supply::Flowing);
+        memory.note_search(VictimSearch::Found);
         let is_runaway = excess > runaway && budget::excess(db.shared, db.state()) > runaway;
-        let yields = is_spent && memory.coldness(shard.id) < threshold(memory);
+        let others_are_colder = needs_victims && memory.coldness(shard.id) < threshold(memory);
         let is_backed_up = db.call.effects.items.len() >= most_effects;
-        if excess <= tolerated || is_backed_up || !is_runaway && (effort == 0 || yields) {
+        if excess <= tolerated || is_backed_up || !is_runaway && (effort == 0 || others_are_colder)
+        {
             if excess > tolerated {
                 start_slices(shared);
             }
             return true;
         }
-        if is_spent {
+        if needs_victims {
             let floor = if is_runaway { 0 } else { threshold(memory) };
             move_hand(db, index, &policy, floor.saturating_sub(3 * STEP));
         }
@@ -104,10 +106,10 @@ pub(crate) fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize) 
     }
 }
 
-/// Measures the coldness of each shard on loan.
+/// Measures and publishes the coldness of each held shard.
 fn measure_coldness(db: &Keyspace<'_>, policy: &Policy<'_>) {
     for Shard { id: shard_id, memory, databases, .. } in db.shards() {
-        let coldness = memory.hand.look_ahead(policy, databases);
+        let coldness = memory.hand.next_coldness(policy, databases);
         db.shared.memory.gauges[*shard_id].coldness.store(coldness, Relaxed);
     }
 }
@@ -124,7 +126,7 @@ fn move_hand(db: &mut Keyspace<'_>, index: usize, policy: &Policy<'_>, floor: Sc
     }
     let score = hand.advance(policy, &shard.databases, tally, floor);
     if score > 0 {
-        // One batch is a noisy measure.
+        // One batch of victims is a noisy measure, so it is averaged with the last.
         let coldness = &shared.memory.gauges[shard.id].coldness;
         coldness.store(score.midpoint(coldness.load(Relaxed).min(score + 4 * STEP)), Relaxed);
     }
@@ -153,7 +155,7 @@ fn evict_one(db: &mut Keyspace<'_>, index: usize, policy: &Policy<'_>) {
     }
 }
 
-/// Starts a chain of slices on each shard that is cold enough and has none.
+/// Asks for a background slice on each shard that is cold enough.
 fn start_slices(shared: &Shared) {
     let threshold = threshold(&shared.memory);
     for (shard_id, gauge) in shared.memory.gauges.iter().enumerate() {
@@ -167,26 +169,27 @@ fn start_slices(shared: &Shared) {
 pub(crate) fn slice(db: &mut Keyspace<'_>) {
     if is_allowed(db) {
         evict(db, 0, SLICE);
-        db.shared.memory.grace.fetch_min(budget::excess(db.shared, db.state()), Relaxed);
+        db.shared.memory.tolerated_excess.fetch_min(budget::excess(db.shared, db.state()), Relaxed);
     }
 }
 
 pub(crate) fn cron(db: &mut Keyspace<'_>) {
     let limit = db.config().maxmemory as usize;
     if !is_allowed(db) {
-        // What a load or a pause leaves past the budget is not for the next write to pay.
-        db.shared.memory.grace.store(budget::excess(db.shared, db.state()), Relaxed);
+        // The excess left by loading or a pause is evicted in the background, not by the next
+        // write.
+        db.shared.memory.tolerated_excess.store(budget::excess(db.shared, db.state()), Relaxed);
     } else if budget::counted(db.shared) > limit - limit / 8
         || budget::surplus(db.shared, db.state()) > 0
     {
         measure_coldness(db, &policy_of(db));
         slice(db);
     } else {
-        db.shared.memory.grace.store(0, Relaxed);
+        db.shared.memory.tolerated_excess.store(0, Relaxed);
     }
 }
 
-/// Follows a change of `maxmemory` or its policy. The op holds everything.
+/// Applies a change of `maxmemory` or its policy. The op must hold every shard.
 pub fn adopt_settings(db: &mut Keyspace<'_>) {
     MemoryState::choose_page_size(db.config().maxmemory as usize);
     let is_adaptive = policy_of(db).is_adaptive() && db.config().maxmemory > 0;
@@ -196,13 +199,13 @@ pub fn adopt_settings(db: &mut Keyspace<'_>) {
             shard.memory.ghosts = Default::default();
         }
     }
-    db.shared.memory.set_supply(Supply::Unknown);
-    db.shared.memory.grace.store(budget::excess(db.shared, db.state()), Relaxed);
+    db.shared.memory.note_search(VictimSearch::Unknown);
+    db.shared.memory.tolerated_excess.store(budget::excess(db.shared, db.state()), Relaxed);
     slice(db);
 }
 
-/// Evicts what an op of a round of `round_bytes` should before it runs. Returns whether the op
-/// may take more memory.
+/// Evicts before an op runs, with more effort in a round of more `round_bytes`. Returns whether the
+/// op may take more memory.
 #[inline]
 pub fn make_room(db: &mut Keyspace<'_>, round_bytes: usize) -> bool {
     budget::surplus(db.shared, db.state()) == 0 || db.is_replay() || evict_for_op(db, round_bytes)
@@ -211,8 +214,10 @@ pub fn make_room(db: &mut Keyspace<'_>, round_bytes: usize) -> bool {
 fn evict_for_op(db: &mut Keyspace<'_>, round_bytes: usize) -> bool {
     let policy = db.config().maxmemory_policy;
     if policy != MaxmemoryPolicy::NoEviction {
-        let grace = db.shared.memory.grace.load(Relaxed);
-        if !db.state().may_evict() || evict(db, grace, EFFORT + round_bytes / BYTES_PER_KEY) {
+        let tolerated_excess = db.shared.memory.tolerated_excess.load(Relaxed);
+        if !db.state().may_evict()
+            || evict(db, tolerated_excess, EFFORT + round_bytes / BYTES_PER_KEY)
+        {
             return true;
         }
     }

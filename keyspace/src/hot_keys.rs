@@ -1,7 +1,7 @@
 //! Finds the keys that take the most time or traffic, for HOTKEYS.
 //!
-//! Invariant: memory is bounded however many keys there are, and no key is given more than it took.
-//! One that has over a 500th of a metric's total is never lost.
+//! Invariant: memory is bounded however many keys there are, and no key's figure is overstated. A
+//! key with over a 500th of a metric's total is never lost.
 
 use ostraca_runtime::clock::cpu_time;
 use ostraca_runtime::lock;
@@ -30,7 +30,7 @@ pub struct HotKeysOptions {
 /// A weighted Misra-Gries summary.
 #[derive(Default)]
 struct Heaviest {
-    /// Each key's weight, and the shard batch of it that has been charged for making room.
+    /// Each key's weight, and how much of it has been subtracted to make room for other keys.
     weights: HashMap<Box<[u8]>, (u64, u64)>,
     total: u64,
 }
@@ -72,8 +72,13 @@ pub struct HotKeysSession {
 
 impl HotKeysSession {
     pub fn start(options: HotKeysOptions, now: i64) -> Self {
-        let (stopped, heaviest) = Default::default();
-        Self { options, started: now, cpu_at_start: cpu_time(), stopped, heaviest }
+        Self {
+            options,
+            started: now,
+            cpu_at_start: cpu_time(),
+            stopped: OnceLock::new(),
+            heaviest: Mutex::default(),
+        }
     }
 
     pub fn is_active(&self) -> bool {
@@ -97,12 +102,14 @@ impl HotKeysSession {
             let heaviest = &mut heaviest[metric as usize];
             heaviest.total += weight;
             if self.options.metrics.contains(&metric) {
-                keys.iter().for_each(|key| heaviest.add(key, weight / keys.len() as u64));
+                for key in keys.iter() {
+                    heaviest.add(key, weight / keys.len() as u64);
+                }
             }
         }
     }
 
-    /// Of all commands, sampled or not.
+    /// The metric's total over all commands, sampled or not.
     pub fn total(&self, metric: Metric) -> u64 {
         lock(&self.heaviest)[metric as usize].total
     }
@@ -111,7 +118,7 @@ impl HotKeysSession {
         lock(&self.heaviest)[metric as usize].top(self.options.count)
     }
 
-    /// Its milliseconds so far, and the process's user and system time in them.
+    /// The session's duration in milliseconds, and the process's user and system time during it.
     pub fn spent(&self, now: i64) -> (i64, [Duration; 2]) {
         let (end, cpu) = self.stopped.get().copied().unwrap_or_else(|| (now, cpu_time()));
         (end - self.started, [0, 1].map(|kind| cpu[kind].saturating_sub(self.cpu_at_start[kind])))

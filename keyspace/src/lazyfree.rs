@@ -1,4 +1,6 @@
-//! Frees what is large on a thread of its own, so that no command waits for it.
+//! Frees large values on the `lazyfree` thread, so that no command waits for that.
+//!
+//! Invariant: the queue is bounded. When it is full, the caller frees its own garbage.
 
 use ostraca_runtime::threads;
 use ostraca_storage::{Value, memory};
@@ -15,7 +17,7 @@ type Job = Box<dyn FnOnce() + Send>;
 #[derive(Default)]
 pub struct LazyfreeCounts {
     pub pending: AtomicU64,
-    pub pending_bytes: AtomicU64,
+    pub(crate) pending_bytes: AtomicU64,
     pub freed: AtomicU64,
 }
 
@@ -26,20 +28,25 @@ pub struct Lazyfree {
 
 impl Lazyfree {
     /// A value of this size takes longer to free than to hand over.
-    pub const LARGE: usize = 256 * 1024;
+    pub(crate) const LARGE: usize = 256 * 1024;
 
-    pub fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let (jobs, queue) = sync_channel::<Job>(BACKLOG);
-        let work = move || std::iter::from_fn(|| threads::receive(&queue)).for_each(|job| job());
+        let work = move || {
+            while let Some(job) = threads::receive(&queue) {
+                job();
+            }
+        };
         threads::spawn("lazyfree", work).expect("a thread can start");
         Self { jobs, counts: Arc::default() }
     }
 
     #[inline]
-    pub fn discard_value(&self, value: Option<Value>) {
+    pub(crate) fn discard_value(&self, value: Option<Value>) {
         if let Some(value) = value {
             let bytes = value.heap_bytes();
-            // The size of consumer groups is only sampled, and they are many small blocks.
+            // `heap_bytes` only samples consumer groups, which are many small blocks and slow to
+            // free.
             let has_groups = matches!(&value, Value::Stream(it) if it.groups().next().is_some());
             if bytes >= Self::LARGE || has_groups {
                 self.discard(value, 1, bytes);
@@ -47,7 +54,8 @@ impl Lazyfree {
         }
     }
 
-    /// `garbage` holds so many values and about so many bytes.
+    /// Frees `garbage` in the background. `values` and `bytes` are its share of INFO's pending
+    /// counts.
     pub fn discard(&self, garbage: impl Send + 'static, values: usize, bytes: usize) {
         let (counts, values, bytes) = (Arc::clone(&self.counts), values as u64, bytes as u64);
         counts.pending.fetch_add(values, Relaxed);

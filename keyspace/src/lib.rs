@@ -4,8 +4,8 @@
 //! thread holds as one database, and every change passes its write hooks. The [`Call`] inside it
 //! says who is asking and when. What must happen outside the shards is left as an [`Effect`].
 //!
-//! Invariant: nothing here takes a lock that another shard's work may hold. What the shards share
-//! is in [`Shared`], and is atomic counters and queues.
+//! Invariant: a shard is used only by the thread that holds it, so keys need no lock. What all
+//! shards share is in [`Shared`].
 
 pub mod budget;
 mod call;
@@ -38,13 +38,14 @@ pub use database::Database;
 pub use effects::{Effect, Effects, Targets, recycle};
 pub use error::{CommandError, Outcome, until_nul};
 pub use event::Event;
-pub use lazyfree::Lazyfree;
-pub use memory_state::MemoryState;
+use lazyfree::Lazyfree;
+use memory_state::MemoryState;
 pub use shard::Shard;
 pub use sharding::Sharding;
 pub use shared::{Job, Shared};
 pub use state::{Failover, Pause, READ_ONLY, RoleState, RuntimeState};
-pub use uncounted::{ReplicaCharge, Uncounted};
+pub use uncounted::ReplicaCharge;
+use uncounted::Uncounted;
 pub use view::{Deadline, Edit, Keyspace, Located, OpenKey, databases, notes};
 pub use waiters::{Position, Waiter};
 

@@ -1,4 +1,6 @@
-//! What the shards know of each other's memory, for one `maxmemory` over all of them.
+//! The memory figures that all shards share, so that one `maxmemory` covers them all.
+//!
+//! Invariant: each figure is a relaxed atomic, and may be slightly out of date when it is read.
 
 use crossbeam_utils::CachePadded;
 use ostraca_order::ShardId;
@@ -8,17 +10,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicUsize};
 
-/// Half-used huge pages take about ten megabytes, which is too much of a budget below this.
+/// Half-used huge pages waste about ten megabytes, so they are off under a `maxmemory` below this.
 const SMALL_BUDGET: usize = 256 << 20;
 
 /// What all threads share.
 pub struct MemoryState {
     pub model: CachePadded<Model>,
-    /// The bytes over the budget that writes need not pay for.
-    pub(crate) grace: AtomicUsize,
-    /// A [`Supply`].
-    pub(crate) supply: AtomicU8,
-    /// For each shard that holds keys.
+    /// The bytes over `maxmemory` that background slices evict, so that writes need not.
+    pub(crate) tolerated_excess: AtomicUsize,
+    /// A [`VictimSearch`].
+    pub(crate) last_search: AtomicU8,
+    /// One for each shard that holds keys.
     pub(crate) gauges: Box<[CachePadded<Gauge>]>,
     pub startup: AtomicUsize,
     pub peak: AtomicUsize,
@@ -30,15 +32,15 @@ pub struct MemoryState {
     /// The resident bytes that hold nothing, as last measured.
     pub(crate) waste: AtomicUsize,
     pub(crate) last_resident: AtomicUsize,
-    /// The bytes of the budget that eviction keeps free, because fragmentation has them.
+    /// The bytes of `maxmemory` that eviction keeps free, to make up for fragmentation.
     pub(crate) rss_headroom: AtomicUsize,
     pub(crate) evicted_bytes: AtomicUsize,
 }
 
-/// What a shard tells the others of itself.
+/// What one shard publishes for the others.
 #[derive(Default)]
 pub(crate) struct Gauge {
-    /// The [`victims::Score`] of the keys that it would evict next, or 0 if it has none.
+    /// The [`crate::victims::Score`] of the keys that it would evict next, or 0 if it has none.
     pub(crate) coldness: AtomicU32,
     /// The bytes that lie free between its entries.
     pub(crate) idle: AtomicUsize,
@@ -49,8 +51,8 @@ impl MemoryState {
         Self::choose_page_size(limit as usize);
         Self {
             model: CachePadded::default(),
-            grace: AtomicUsize::new(0),
-            supply: AtomicU8::new(0),
+            tolerated_excess: AtomicUsize::new(0),
+            last_search: AtomicU8::new(0),
             gauges: (0..shards).map(|_| CachePadded::default()).collect(),
             startup: AtomicUsize::new(memory::used()),
             peak: AtomicUsize::new(0),
@@ -64,7 +66,7 @@ impl MemoryState {
         }
     }
 
-    /// Returns the bytes in use.
+    /// Updates `used_memory_peak`, and returns the bytes in use.
     pub fn note_peak(&self, now: i64) -> usize {
         let used = memory::used();
         if self.peak.fetch_max(used, Relaxed) < used {
@@ -74,14 +76,14 @@ impl MemoryState {
     }
 
     #[inline]
-    pub(crate) fn has_supply(&self, supply: Supply) -> bool {
-        self.supply.load(Relaxed) == supply as u8
+    pub(crate) fn last_search_was(&self, search: VictimSearch) -> bool {
+        self.last_search.load(Relaxed) == search as u8
     }
 
     #[inline]
-    pub(crate) fn set_supply(&self, supply: Supply) {
-        if !self.has_supply(supply) {
-            self.supply.store(supply as u8, Relaxed);
+    pub(crate) fn note_search(&self, search: VictimSearch) {
+        if !self.last_search_was(search) {
+            self.last_search.store(search as u8, Relaxed);
         }
     }
 
@@ -100,9 +102,9 @@ impl MemoryState {
 
 /// What the last search for a key to evict found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Supply {
+pub(crate) enum VictimSearch {
     Unknown,
-    Flowing,
-    /// No shard had one.
+    Found,
+    /// No shard had a key to evict.
     Exhausted,
 }

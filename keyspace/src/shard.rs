@@ -1,7 +1,10 @@
-//! All that one shard owns. Commands reach it only through a [`super::Keyspace`].
+//! All that one shard owns.
+//!
+//! Invariant: one thread at a time holds a shard. Commands reach it only through a
+//! [`crate::Keyspace`].
 
 use crate::database::{Database, Walk};
-use crate::snapshot::Saving;
+use crate::snapshot::ShardSnapshot;
 use crate::victims::ClockHand;
 use crate::waiters::Waiters;
 use crate::watches::Watches;
@@ -13,23 +16,23 @@ use std::sync::Arc;
 
 pub struct Shard {
     pub id: ShardId,
-    /// As of its own position in the order.
+    /// The runtime state as of this shard's position in the order.
     pub state: Arc<RuntimeState>,
-    /// Up to the highest that was ever written to.
+    /// The databases up to the highest that has been written to.
     pub databases: Vec<Database>,
     pub watches: Watches,
     pub waiters: Waiters,
     /// Counts every change to a key.
     pub changes: u64,
-    /// Counts the ops that it was on loan to, which is its load.
+    /// Counts the ops run while it was held, as a measure of its load.
     pub ops: u64,
-    /// While a snapshot has keys left to take from here.
-    pub saving: Option<Box<Saving>>,
+    /// Set while a snapshot still needs keys from this shard.
+    pub saving: Option<Box<ShardSnapshot>>,
     /// Some database may have leases or absences.
     pub(crate) has_notes: bool,
     pub memory: ShardMemory,
 
-    /// Only the control shard has these, and it has no keys.
+    /// The state that belongs to no key. Only the control shard has it.
     pub control: Option<Attachments>,
 }
 
@@ -57,15 +60,15 @@ impl Shard {
     }
 
     #[inline]
-    pub fn database_mut(&mut self, db: u32) -> &mut Database {
+    pub(crate) fn database_mut(&mut self, db: u32) -> &mut Database {
         if self.databases.len() <= db as usize {
             self.add_databases(db);
         }
         &mut self.databases[db as usize]
     }
 
-    /// Every key that is here now will go to the snapshot, as it is now.
-    pub fn begin_snapshot(&mut self, saving: Saving) {
+    /// Starts a snapshot of every key that is here now, with the value that it has now.
+    pub fn begin_snapshot(&mut self, saving: ShardSnapshot) {
         for (number, database) in self.databases.iter_mut().enumerate() {
             database.table.begin_snapshot();
             database.walk = Some(Walk { number, cursor: 0 });
@@ -73,7 +76,7 @@ impl Shard {
         assert!(self.saving.replace(Box::new(saving)).is_none(), "one snapshot at a time");
     }
 
-    /// Sends the running snapshot's writer one more piece, if it has any left to send.
+    /// Sends the running snapshot's writer one more chunk, if any is left.
     pub fn snapshot_slice(&mut self, lazyfree: &Lazyfree) {
         self.saving.take_if(|saving| saving.slice(self.id, &mut self.databases, lazyfree));
     }

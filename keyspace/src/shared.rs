@@ -15,7 +15,7 @@ pub enum Job {
     Defragment,
 }
 
-/// Must have [`crate::cron::run_slice`] called soon, with the shard held.
+/// Arranges for [`crate::cron::run_slice`] to be called soon, with the shard held.
 type Scheduler = Box<dyn Fn(ShardId, Job) + Send + Sync>;
 
 pub struct Shared {
@@ -24,7 +24,7 @@ pub struct Shared {
     pub memory: MemoryState,
     /// By worker.
     pub stats: Box<[CachePadded<Stats>]>,
-    /// By shard and job: whether a slice is on its way.
+    /// By shard and job: whether a slice is queued.
     queued: Box<[CachePadded<[AtomicBool; 3]>]>,
     scheduler: Scheduler,
 }
@@ -50,7 +50,7 @@ impl Shared {
         self.stats().map(|stats| counter(&stats.counters).get()).sum()
     }
 
-    /// Asks for one more slice of a job. A shard never has two on their way, so they cannot pile up.
+    /// Asks for one more slice of a job, unless one is queued already, so slices cannot pile up.
     pub(crate) fn request_slice(&self, shard: ShardId, job: Job) {
         if !self.is_queued(shard, job) && !self.queued[shard][job as usize].swap(true, Relaxed) {
             (self.scheduler)(shard, job);

@@ -25,30 +25,30 @@ use std::sync::mpsc::SyncSender;
 
 /// A heavier value is cloned instead of being encoded on its shard.
 const LARGE: usize = 8 * 1024;
-const PIECE_BYTES: usize = 96 * 1024;
-const PIECE_LARGE_VALUES: usize = 64;
-/// The steps of a cursor in one slice, each over about a hundred entries.
+const CHUNK_BYTES: usize = 96 * 1024;
+const CHUNK_LARGE_VALUES: usize = 64;
+/// The cursor steps in one slice, each over about a hundred entries.
 const SLICE_STEPS: usize = 24;
 
 /// Keys on their way from a shard to the writer.
-pub struct Piece {
+pub struct SnapshotChunk {
     pub bytes: Vec<u8>,
     pub large: Vec<(Box<[u8]>, Value, Attributes)>,
-    /// The shard whose cursor made the piece, if it has more.
+    /// The shard whose cursor made this chunk, if it has more to send.
     pub unfinished: Option<ShardId>,
     _evicted: Uncounted,
 }
 
 /// How a snapshot writes keys.
 #[derive(Clone, Copy)]
-pub struct Style {
+pub struct SnapshotOptions {
     pub compress: bool,
     usage: UsageCodec,
     /// The kind of replica that will read it, if it is for a full sync.
     pub replica: Option<Target>,
 }
 
-impl Style {
+impl SnapshotOptions {
     pub fn new(config: &Config, usage: UsageCodec) -> Self {
         Self { compress: config.rdbcompression, replica: None, usage }
     }
@@ -87,34 +87,37 @@ impl NeededVersion {
 }
 
 /// A shard's side of the running snapshot.
-pub struct Saving {
+pub struct ShardSnapshot {
     version: NeededVersion,
-    style: Style,
+    options: SnapshotOptions,
     chunk: Chunk,
     large: Vec<(Box<[u8]>, Value, Attributes)>,
-    /// The size of the keys in those two that have been evicted. Were it counted, evicting them
-    /// would have freed nothing.
+    /// The size of the evicted keys in `chunk` and `large`. If it counted against `maxmemory`,
+    /// evicting them would have freed nothing.
     evicted: Uncounted,
-    /// Flushed before they were saved.
+    /// Databases that were flushed before they were saved.
     flushed: Vec<Database>,
-    writer: SyncSender<Piece>,
+    writer: SyncSender<SnapshotChunk>,
 }
 
-impl Saving {
-    pub fn new(style: Style, version: NeededVersion, writer: SyncSender<Piece>) -> Self {
-        let (large, evicted, flushed) = Default::default();
+impl ShardSnapshot {
+    pub fn new(
+        options: SnapshotOptions,
+        version: NeededVersion,
+        writer: SyncSender<SnapshotChunk>,
+    ) -> Self {
         Self {
             version,
-            style,
-            chunk: Chunk::for_target(style.target(), style.compress),
-            large,
-            evicted,
-            flushed,
+            options,
+            chunk: Chunk::for_target(options.target(), options.compress),
+            large: Vec::new(),
+            evicted: Uncounted::default(),
+            flushed: Vec::new(),
             writer,
         }
     }
 
-    /// Sends the writer one more piece. Returns whether that was the last.
+    /// Sends the writer one more chunk. Returns whether that was the last.
     pub(crate) fn slice(
         &mut self,
         shard: ShardId,
@@ -138,8 +141,8 @@ impl Saving {
 
     #[inline]
     fn save(&mut self, database: usize, entry: Entry<'_>) {
-        let (value, attributes) = (ValueRef::from(entry), self.style.attributes(database, entry));
-        if let Some(replica) = self.style.replica {
+        let (value, attributes) = (ValueRef::from(entry), self.options.attributes(database, entry));
+        if let Some(replica) = self.options.replica {
             if matches!(value, ValueRef::Bloom(_)) && replica != Target::Ostraca {
                 log::warn!(
                     "Only ostraca replicas will load the Bloom filter {}",
@@ -164,19 +167,20 @@ impl Saving {
     }
 
     fn is_full(&self) -> bool {
-        self.chunk.size() >= PIECE_BYTES
-            || self.large.len() >= PIECE_LARGE_VALUES
-            || self.evicted.bytes() >= PIECE_BYTES
+        self.chunk.size() >= CHUNK_BYTES
+            || self.large.len() >= CHUNK_LARGE_VALUES
+            || self.evicted.bytes() >= CHUNK_BYTES
     }
 
     fn send(&mut self, unfinished: Option<ShardId>) {
-        let bytes = self.chunk.take(PIECE_BYTES + PIECE_BYTES / 4);
+        let bytes = self.chunk.take(CHUNK_BYTES + CHUNK_BYTES / 4);
         let (large, _evicted) = (take(&mut self.large), take(&mut self.evicted));
-        let piece = Piece { bytes, large, unfinished, _evicted };
-        self.writer.send(piece).expect("a source reads to the end");
+        let chunk = SnapshotChunk { bytes, large, unfinished, _evicted };
+        self.writer.send(chunk).expect("a source reads to the end");
     }
 
-    /// Goes on through a database while the slice has `steps` and room. Returns whether it is done.
+    /// Continues through a database while the slice has `steps` and room. Returns whether it is
+    /// done.
     fn walk(&mut self, database: &mut Database, steps: &mut usize) -> bool {
         while let Some(Walk { number, cursor }) = database.walk {
             if *steps == 0 || self.is_full() {
@@ -193,7 +197,7 @@ impl Saving {
 /// Saves an entry that is about to change, unless it has been saved already.
 #[inline(never)]
 pub(crate) fn save_early(
-    saving: &mut Option<Box<Saving>>,
+    saving: &mut Option<Box<ShardSnapshot>>,
     database: &mut Database,
     slot: SlotId,
     is_evicted: bool,
@@ -213,7 +217,7 @@ pub(crate) fn save_early(
 
 /// Takes a flushed database, and gives it back unless a snapshot still needs it.
 pub(crate) fn keep_flushed(
-    saving: &mut Option<Box<Saving>>,
+    saving: &mut Option<Box<ShardSnapshot>>,
     database: Database,
 ) -> Option<Database> {
     let Some(saving) = saving.as_mut().filter(|_| database.walk.is_some()) else {

@@ -1,8 +1,8 @@
-//! The server-multi-shard state that every command may consult: settings, and which features are on.
+//! The server-wide state that every command may consult: settings, users, role and active features.
 //!
-//! Invariant: it changes only in an op that holds every shard, and each shard keeps the runtime state of
-//! its own position in the order. So a change has an exact position, and reading it takes no lock.
-//! Planners read a published copy, which is current before the change is acknowledged.
+//! Invariant: it changes only in an op that holds every shard, and each shard keeps the state as of
+//! its own position. So a change has an exact position, and reading takes no lock. Planners read a
+//! published copy, which is current before the change is acknowledged.
 
 use crate::client::{CallerFlags, ClientRef, Session};
 use crate::hot_keys::HotKeysSession;
@@ -34,10 +34,10 @@ pub struct RuntimeState {
     pub users: Arc<Users>,
     /// The data is being loaded, and most commands answer LOADING.
     pub loading: bool,
-    /// Writes leave their effects for a log, and replies wait for commit.
+    /// Writes are propagated to the AOF, and replies wait for commit.
     pub aof_enabled: bool,
     pub role: RoleState,
-    /// Why the log cannot be written, for as long as it cannot.
+    /// Why the AOF cannot be written, for as long as it cannot.
     pub aof_failure: Option<Arc<str>>,
     /// The last snapshot in the background failed, and none has succeeded since.
     pub save_failed: bool,
@@ -45,33 +45,33 @@ pub struct RuntimeState {
     pub tracking: bool,
     pub pause: Option<Pause>,
     pub monitors: Arc<[ClientRef]>,
-    /// The latest survey, which may have ended.
+    /// The latest HOTKEYS session, which may have ended.
     pub hot_keys: Option<Arc<HotKeysSession>>,
-    /// Housekeeping removes expired keys, unless a test has asked it not to.
+    /// Cron removes expired keys, unless DEBUG SET-ACTIVE-EXPIRE has turned that off.
     pub expires_actively: bool,
-    /// The error for most commands, while a script is overdue. Only planners see it.
+    /// The BUSY error, while a script is past `busy-reply-threshold`. Only planners see it.
     pub busy: Option<&'static str>,
-    /// What follows from the fields above.
+    /// Recomputed from the fields above at every change.
     pub fast: FastFlags,
 }
 
-/// Kept ready so that a feature that is off costs one branch.
+/// Flags precomputed from the runtime state, so that a feature that is off costs one branch.
 #[derive(Clone, Default)]
 pub struct FastFlags {
     pub limits: Limits,
     /// The classes of keyspace event that go to some channel.
     pub events: KeyspaceEvents,
-    /// A change to a key concerns somebody outside its shard.
+    /// Keyspace events or client tracking are on, so a change to a key has effects.
     pub notifies_changes: bool,
-    /// The log or the replicas take writes.
+    /// The AOF or the replicas take writes.
     pub propagates: bool,
-    /// Commands must go through admission.
+    /// Some commands may be refused or paused, so the planner must check each one.
     pub restricts_commands: bool,
     /// Even brief commands are timed one by one.
     pub times_each_command: bool,
     /// `maxmemory` is set.
     pub has_budget: bool,
-    /// An op that its planner admitted may yet be refused on its shard.
+    /// An op that passed the planner's checks may still be refused on its shard.
     pub rechecks_ops: bool,
     pub meter: Meter,
     /// The nanoseconds from which a command counts as slow.
@@ -79,8 +79,8 @@ pub struct FastFlags {
     pub slowlog_threshold: u64,
     pub latency_threshold: u64,
     pub tracks_hot_keys: bool,
-    /// A monitor or a survey of hot keys sees each command.
-    pub is_watched: bool,
+    /// MONITOR or HOTKEYS sees each command.
+    pub is_observed: bool,
     /// Some user may not do everything.
     pub has_limited_users: bool,
 }
@@ -108,7 +108,7 @@ impl RuntimeState {
         state
     }
 
-    /// The next state.
+    /// A copy with `change` applied, in the next epoch.
     pub fn changed(&self, change: impl FnOnce(&mut Self)) -> Self {
         let mut next = Self { epoch: self.epoch + 1, ..self.clone() };
         change(&mut next);
@@ -127,7 +127,7 @@ impl RuntimeState {
             | KeyspaceEvents::SUBKEYSPACE_EVENT;
         let events = if events.intersects(channels) { events } else { KeyspaceEvents::empty() };
         let tracks_hot_keys = self.hot_keys.as_ref().is_some_and(|session| session.is_active());
-        let is_watched = tracks_hot_keys || !self.monitors.is_empty();
+        let is_observed = tracks_hot_keys || !self.monitors.is_empty();
         let slowlog_threshold = u64::try_from(config.slowlog_log_slower_than)
             .map_or(u64::MAX, |it| it.saturating_mul(1000));
         let latency_threshold = match config.latency_monitor_threshold {
@@ -159,12 +159,12 @@ impl RuntimeState {
                 || self.lacks_replicas()
                 || self.role.holds_writes()
                 || self.pause.is_some(),
-            times_each_command: is_watched || slow_from < 1_000_000,
+            times_each_command: is_observed || slow_from < 1_000_000,
             slow_from,
             slowlog_threshold,
             latency_threshold,
             tracks_hot_keys,
-            is_watched,
+            is_observed,
             has_limited_users: self.users.has_restricted(),
         };
     }
@@ -178,7 +178,7 @@ impl RuntimeState {
         self.is_replica() && self.config.replica_read_only
     }
 
-    /// Whether its data is too old to be served.
+    /// Whether this is a replica that has lost its primary and may not serve stale data.
     pub fn is_stale(&self) -> bool {
         self.is_replica() && !self.role.is_linked && !self.config.replica_serve_stale_data
     }
@@ -207,7 +207,7 @@ impl RuntimeState {
         self.users.get(session.user_name())
     }
 
-    /// The error for writes, while they could not be kept.
+    /// The MISCONF error for writes, after a failed BGSAVE or AOF write.
     pub fn disk_refusal(&self) -> Option<String> {
         if self.save_failed
             && self.config.stop_writes_on_bgsave_error
@@ -232,7 +232,7 @@ impl RuntimeState {
         !self.is_replica() && self.may_evict()
     }
 
-    pub fn may_evict(&self) -> bool {
+    pub(crate) fn may_evict(&self) -> bool {
         !self.loading
             && self.active_pause().is_none()
             && !(self.is_replica() && self.config.replica_ignore_maxmemory)
@@ -244,7 +244,7 @@ impl RuntimeState {
 pub struct RoleState {
     /// Counts changes of role. A link or a failover of an earlier term has no effect.
     pub term: u64,
-    /// This server's own writes go into the stream.
+    /// This server's own writes go into the replication stream.
     pub feeds: bool,
     /// A replica is in step with its primary.
     pub is_linked: bool,

@@ -203,7 +203,9 @@ impl Stats {
     }
 
     pub fn reset(&self) {
-        self.counters.iter().for_each(|(_, counter)| counter.set(0));
+        for (_, counter) in self.counters.iter() {
+            counter.set(0);
+        }
         for CommandStats { calls, nanoseconds, rejected, failed, histogram } in &self.commands {
             for counter in [calls, nanoseconds, rejected, failed] {
                 counter.set(0);

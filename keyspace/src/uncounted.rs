@@ -1,4 +1,6 @@
-//! Memory that `maxmemory` leaves out, since evicting for it would only make more of it.
+//! Memory that does not count against `maxmemory`, since evicting for it would only make more.
+//!
+//! Invariant: each guard takes its bytes off the total again when it is dropped.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 static UNCOUNTED: AtomicUsize = AtomicUsize::new(0);
 static FOR_REPLICAS: AtomicUsize = AtomicUsize::new(0);
 
-/// The bytes of both kinds.
+/// The bytes of all [`Uncounted`] and [`ReplicaCharge`] guards.
 #[inline]
 pub(crate) fn total() -> usize {
     UNCOUNTED.load(Relaxed) + ReplicaCharge::total()
@@ -38,7 +40,7 @@ impl Drop for Uncounted {
     }
 }
 
-/// The size of a buffer that waits for a replica, for as long as it lives.
+/// Keeps a replica's output buffer from counting against `maxmemory`, until this is dropped.
 #[derive(Default)]
 pub struct ReplicaCharge(usize);
 

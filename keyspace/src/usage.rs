@@ -1,6 +1,7 @@
 //! What the 24 bits of usage in each entry mean, which the eviction policy decides.
 //!
-//! Invariant: any bits are valid under any meter, so a change of policy only misleads for a while.
+//! Invariant: any bits are valid under any [`Meter`], so after a change of policy eviction only
+//! chooses badly for a while.
 
 use ostraca_config::{Config, MaxmemoryPolicy};
 use ostraca_persistence::rdb::Usage;
@@ -46,7 +47,8 @@ pub fn used_at(now: i64) -> u32 {
     ((now / 1000) & MASK) as u32
 }
 
-/// Rounds on different shards differ a little in their time, so a use may seem to lie ahead.
+/// Rounds on different shards differ a little in their time, so a last use up to a minute in the
+/// future counts as now.
 #[inline]
 pub fn idle_seconds(usage: u32, now: i64) -> i64 {
     ((i64::from(used_at(now)) - i64::from(usage) + 60) & MASK).max(60) - 60

@@ -1,8 +1,8 @@
-//! Picks the keys that one shard should lose next.
+//! Picks the keys that one shard should evict next.
 //!
-//! A hand goes round the hashes, over all databases at once. Each move passes a batch of keys,
-//! whose entries are fetched together, and takes the coldest of every `maxmemory-samples`. Unlike
-//! random samples, that looks at every key once before it looks at any twice.
+//! A clock hand sweeps the space of hashes, over all databases at once. Each move passes a batch of
+//! keys, whose entries are prefetched together, and picks the coldest one in `maxmemory-samples`.
+//! Unlike random sampling, that looks at every key once before it looks at any twice.
 //!
 //! Invariant: a victim is only a name and a score. It is scored again before it is evicted.
 
@@ -17,17 +17,17 @@ use std::cmp::Reverse;
 const BATCH: usize = 128;
 /// The adaptive policy gains from seeing a key soon after it arrives, so it compares no fewer.
 const ADAPTIVE_SAMPLES: usize = 8;
-/// The most memory that the names of spent victims keep.
+/// The most memory that the buffer of victims' names keeps between moves.
 const KEPT_BYTES: usize = 16 * 1024;
 
 /// How cold a key is, on a logarithmic scale that all shards share. Never 0.
-pub type Score = u32;
+pub(crate) type Score = u32;
 /// About one and a half times as cold.
-pub const STEP: Score = 1 << 22;
+pub(crate) const STEP: Score = 1 << 22;
 
-/// The policy, at one time.
+/// The eviction policy and its settings, as of one round's time.
 #[derive(Clone, Copy)]
-pub struct Policy<'a> {
+pub(crate) struct Policy<'a> {
     policy: MaxmemoryPolicy,
     meter: Meter,
     samples: usize,
@@ -37,7 +37,7 @@ pub struct Policy<'a> {
 }
 
 impl<'a> Policy<'a> {
-    pub fn new(state: &RuntimeState, now: i64, model: &'a Model) -> Self {
+    pub(crate) fn new(state: &RuntimeState, now: i64, model: &'a Model) -> Self {
         let (config, meter) = (&state.config, state.fast.meter);
         let fewest = if meter == Meter::Adaptive { ADAPTIVE_SAMPLES } else { 2 };
         Self {
@@ -50,7 +50,7 @@ impl<'a> Policy<'a> {
         }
     }
 
-    pub fn is_adaptive(&self) -> bool {
+    pub(crate) fn is_adaptive(&self) -> bool {
         self.meter == Meter::Adaptive
     }
 
@@ -58,7 +58,7 @@ impl<'a> Policy<'a> {
         matches!(self.policy, MaxmemoryPolicy::AllkeysRandom | MaxmemoryPolicy::VolatileRandom)
     }
 
-    /// The bits of a positive float rise as its logarithm does.
+    /// Scores an entry by the bits of a positive float, which rise as its logarithm does.
     #[inline]
     fn score(&self, entry: Entry<'_>) -> Score {
         let usage = entry.usage();
@@ -77,13 +77,13 @@ impl<'a> Policy<'a> {
 
     /// Whether the entry may be evicted, and is about as cold as when it was picked.
     #[inline]
-    pub fn confirms(&self, entry: Entry<'_>, victim: Victim) -> bool {
+    pub(crate) fn confirms(&self, entry: Entry<'_>, victim: Victim) -> bool {
         (entry.deadline().is_some() || !is_volatile(self.policy))
             && self.score(entry) + STEP / 2 > victim.score
     }
 
     /// How many keys the policy may evict.
-    pub fn candidates(&self, databases: &[Database]) -> usize {
+    pub(crate) fn candidates(&self, databases: &[Database]) -> usize {
         let count = if is_volatile(self.policy) { Table::volatile_len } else { Table::len };
         databases.iter().map(|database| count(&database.table)).sum()
     }
@@ -103,7 +103,9 @@ impl<'a> Policy<'a> {
     /// The coldest of a batch, coldest last, and the hash after the batch.
     fn select<'t>(&self, databases: &'t [Database], start: u64) -> (Vec<Candidate<'t>>, u64) {
         let (mut batch, end) = self.batch(databases, start);
-        batch.iter_mut().for_each(|candidate| candidate.score = self.score(candidate.entry));
+        for candidate in batch.iter_mut() {
+            candidate.score = self.score(candidate.entry);
+        }
         let count = batch.len().div_ceil(self.samples);
         if self.is_random() {
             fastrand::shuffle(&mut batch);
@@ -129,50 +131,50 @@ fn mean_score(candidates: &[Candidate<'_>]) -> Score {
 }
 
 #[derive(Clone, Copy)]
-pub struct Victim {
-    pub db: u32,
+pub(crate) struct Victim {
+    pub(crate) db: u32,
     score: Score,
 }
 
 /// The victims of one batch, coldest last.
 #[derive(Default)]
-pub struct Victims {
+pub(crate) struct Victims {
     victims: Vec<Victim>,
     keys: Names,
 }
 
 impl Victims {
     #[inline]
-    pub fn pop(&mut self) -> Option<(Victim, &[u8])> {
+    pub(crate) fn pop(&mut self) -> Option<(Victim, &[u8])> {
         let victim = self.victims.pop()?;
         Some((victim, self.keys.at(self.victims.len())))
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.victims.is_empty()
     }
 }
 
 #[derive(Default)]
-pub struct ClockHand {
-    position: u64,
+pub(crate) struct ClockHand {
+    next_hash: u64,
     moves: usize,
-    pub victims: Victims,
-    /// Evicted since the last move.
-    pub freed_bytes: usize,
+    pub(crate) victims: Victims,
+    /// The bytes evicted since the last move.
+    pub(crate) freed_bytes: usize,
 }
 
 impl ClockHand {
     /// The mean score of the victims that the next move would find, or 0 if there can be none.
-    pub fn look_ahead(&self, policy: &Policy<'_>, databases: &[Database]) -> Score {
+    pub(crate) fn next_coldness(&self, policy: &Policy<'_>, databases: &[Database]) -> Score {
         let has_candidates = policy.candidates(databases) > 0;
-        mean_score(&policy.select(databases, self.position).0).max(has_candidates.into())
+        mean_score(&policy.select(databases, self.next_hash).0).max(has_candidates.into())
     }
 
     /// Selects the next victims, and returns their mean score. Those under `floor` are spared, so
     /// there may be none although the shard has candidates.
-    pub fn advance(
+    pub(crate) fn advance(
         &mut self,
         policy: &Policy<'_>,
         databases: &[Database],
@@ -181,12 +183,15 @@ impl ClockHand {
     ) -> Score {
         self.moves += 1;
         if policy.is_adaptive() && self.moves.is_multiple_of(policy.samples) {
-            // Not the keys ahead of the hand, which have had the longest to gather cold ones.
-            let (census, _) = policy.batch(databases, fastrand::u64(..));
-            census.iter().for_each(|counted| policy.model.observe(counted.entry.usage(), tally));
+            // Sample from a random hash. The keys just ahead of the hand are biased towards cold
+            // ones.
+            let (sample, _) = policy.batch(databases, fastrand::u64(..));
+            for counted in sample.iter() {
+                policy.model.observe(counted.entry.usage(), tally);
+            }
         }
-        let (selected, end) = policy.select(databases, self.position);
-        self.position = end;
+        let (selected, end) = policy.select(databases, self.next_hash);
+        self.next_hash = end;
         let Victims { victims, keys } = &mut self.victims;
         if keys.size() > KEPT_BYTES {
             *keys = Names::default();

@@ -1,4 +1,6 @@
-//! The connections that are blocked on one shard's keys, oldest first.
+//! The connections that are blocked on one shard's keys.
+//!
+//! Invariant: a key's waiters are served in order of position, so oldest first.
 
 use crate::client::{Caller, Client};
 use crate::watches::KeyMap;
@@ -8,7 +10,7 @@ use ostraca_storage::Kind;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-/// A ticket, and an op in its round.
+/// An op's place in the server's one order: its round's ticket, then its index in the round.
 pub type Position = (u64, u32);
 
 /// A command to run again once one of its keys may have something for it.
@@ -23,8 +25,8 @@ pub struct Waiter {
     pub kind: Kind,
     /// Also runs when a key goes away or changes its type.
     pub wakes_on_removal: bool,
-    /// All that the command touches.
-    pub shard_ids: ShardSet,
+    /// Every shard that the command needs.
+    pub shards: ShardSet,
 }
 
 #[derive(Default)]
@@ -37,8 +39,8 @@ struct Queue {
 pub struct Waiters {
     queues: KeyMap<Queue>,
     by_client: HashMap<u64, Arc<Waiter>>,
-    /// The keys whose waiters the next housekeeping round tries again.
-    pub polled: HashSet<(u32, Box<[u8]>)>,
+    /// The keys whose waiters the next cron tick retries.
+    pub(crate) polled: HashSet<(u32, Box<[u8]>)>,
 }
 
 impl Waiters {
@@ -88,7 +90,8 @@ impl Waiters {
         }
     }
 
-    /// The oldest waiter from `from` on that a key of this kind, or a missing one, concerns.
+    /// The oldest waiter from `from` on that can use a key of this `kind`, or of none if it is
+    /// missing.
     pub fn next(
         &self,
         db: u32,

@@ -1,4 +1,7 @@
 //! The keys of one shard that connections WATCH.
+//!
+//! Invariant: as in Redis, removing a key that had already expired at WATCH does not break the
+//! watch.
 
 use std::collections::HashMap;
 
@@ -9,8 +12,8 @@ struct Watch {
     was_expired: bool,
 }
 
-/// A value for each of some keys of some databases.
-pub struct KeyMap<T>(HashMap<u32, HashMap<Box<[u8]>, T>>);
+/// A map from a database and a key to a `T`.
+pub(crate) struct KeyMap<T>(HashMap<u32, HashMap<Box<[u8]>, T>>);
 
 impl<T> Default for KeyMap<T> {
     fn default() -> Self {
@@ -28,19 +31,19 @@ impl<T: Default> KeyMap<T> {
         self.0.values().map(HashMap::len).sum()
     }
 
-    pub fn get(&self, db: u32, key: &[u8]) -> Option<&T> {
+    pub(crate) fn get(&self, db: u32, key: &[u8]) -> Option<&T> {
         self.0.get(&db)?.get(key)
     }
 
-    pub fn get_mut(&mut self, db: u32, key: &[u8]) -> Option<&mut T> {
+    pub(crate) fn get_mut(&mut self, db: u32, key: &[u8]) -> Option<&mut T> {
         self.0.get_mut(&db)?.get_mut(key)
     }
 
-    pub fn get_or_default(&mut self, db: u32, key: &[u8]) -> &mut T {
+    pub(crate) fn get_or_default(&mut self, db: u32, key: &[u8]) -> &mut T {
         self.0.entry(db).or_default().entry(key.into()).or_default()
     }
 
-    pub fn remove(&mut self, db: u32, key: &[u8]) {
+    pub(crate) fn remove(&mut self, db: u32, key: &[u8]) {
         if let Some(keys) = self.0.get_mut(&db) {
             keys.remove(key);
             if keys.is_empty() {
@@ -49,7 +52,7 @@ impl<T: Default> KeyMap<T> {
         }
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &T> {
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
         self.0.values().flat_map(HashMap::values)
     }
 
@@ -76,7 +79,7 @@ impl Watches {
         self.0.keys(db)
     }
 
-    pub fn add(&mut self, db: u32, key: &[u8], client: u64, was_expired: bool) {
+    pub(crate) fn add(&mut self, db: u32, key: &[u8], client: u64, was_expired: bool) {
         let watches = self.0.get_or_default(db, key);
         if watches.iter().all(|watch| watch.client != client) {
             watches.push(Watch { client, is_broken: false, was_expired });
@@ -84,14 +87,14 @@ impl Watches {
     }
 
     /// Records a change. `is_gone` says that it only removed the key.
-    pub fn touch(&mut self, db: u32, key: &[u8], is_gone: bool) {
+    pub(crate) fn touch(&mut self, db: u32, key: &[u8], is_gone: bool) {
         for watch in self.0.get_mut(db, key).into_iter().flatten() {
             watch.is_broken |= !(std::mem::take(&mut watch.was_expired) && is_gone);
         }
     }
 
     /// Records that a key, missing or expired, is replaced by one that is missing or expired.
-    pub fn stays_gone(&mut self, db: u32, key: &[u8], was_stored: bool, is_stored: bool) {
+    pub(crate) fn stays_gone(&mut self, db: u32, key: &[u8], was_stored: bool, is_stored: bool) {
         for watch in self.0.get_mut(db, key).into_iter().flatten() {
             watch.is_broken |= was_stored && !watch.was_expired;
             watch.was_expired = is_stored;
@@ -99,7 +102,7 @@ impl Watches {
     }
 
     /// Ends a watch, and returns whether the key stayed as it was.
-    pub fn remove(&mut self, db: u32, key: &[u8], client: u64, is_expired: bool) -> bool {
+    pub(crate) fn remove(&mut self, db: u32, key: &[u8], client: u64, is_expired: bool) -> bool {
         let Some(watches) = self.0.get_mut(db, key) else { return true };
         let Some(index) = watches.iter().position(|watch| watch.client == client) else {
             return true;

@@ -3,17 +3,18 @@
 //! ```text
 //!               Sequencer::submit: one ticket, one short lock
 //!               ┌───────────────┼───────────────┐
-//!            shard 0          shard 1          shard 2      a queue and a shard each
+//!            shard 0         shard 1         shard 2      a queue each
 //!               │ before        │ before        │ before
-//!               └── barrier ─┘               │        the last to arrive runs it
+//!               └─── barrier ───┘               │         the last to arrive runs it
 //!               │ after         │ after         │
 //!               └───────────────┼───────────────┘
 //!                        Runner::finished
 //! ```
 //!
-//! Invariant: every shard sees its rounds in ticket order, and no thread ever waits for another.
-//! A shard is a box that moves between its shard, a thread and a barrier, so the type system
-//! keeps it with one holder. Under `--cfg loom` this very code runs in the model checker.
+//! Invariant: every shard sees its rounds in ticket order. No thread blocks at a barrier: it leaves
+//! its shard there and goes on, so threads wait only for short locks. A shard is a box that moves
+//! between its queue, a thread and a barrier, so the type system gives it one holder. Under `--cfg
+//! loom` this same code runs in the model checker.
 
 mod in_order;
 mod mailbox;

@@ -1,9 +1,11 @@
-//! Tickets, queues, borrowing and the barrier.
+//! Tickets, the shards' queues and the barrier.
 //!
-//! Invariant: a shard with work always has a thread that must come back to it. That is whoever holds
-//! its shard, or the last to arrive at the barrier that holds it, or a thread that has the shard
-//! among its [`RunList`], or the owner to which a runner handed it over. A holder returns a shard
-//! under the lock of its queue, so it cannot miss a shard batch that a sender failed to claim.
+//! Invariant: a shard with queued work always has a thread that will come back to it. That is the
+//! thread that holds it, or the last to arrive at the barrier that holds it, or a thread that has
+//! it in its [`RunList`], or the owner to which a runner handed it over. A holder puts a shard back
+//! under the lock of its queue, so it cannot miss a batch whose sender found the shard taken.
+//!
+//! Lock order: the ticket lock, then one queue at a time.
 
 use crate::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering};
 use crate::sync::{Mutex, lock};
@@ -17,13 +19,13 @@ use std::sync::Arc;
 pub trait Plan {
     type Shard;
 
-    /// Every shard with a shard batch in the round. Never empty.
+    /// Every shard that has a batch in the round. Never empty when the round is submitted.
     fn shard_ids(&self) -> ShardSet;
 
-    /// The shards that lend their shards to the round's barrier, if it has one.
+    /// The shards that the round's barrier needs. Empty if it has none.
     fn barrier_shards(&self) -> ShardSet;
 
-    /// Whether a gathered shard has more to do after the barrier.
+    /// Whether a shard of the barrier has more to do after it.
     fn resumes(&self, shard_id: ShardId) -> bool;
 }
 
@@ -75,7 +77,7 @@ impl<P: Plan> Deref for Round<P> {
 
 /// The thread that executes shard batches.
 pub trait Runner<P: Plan> {
-    /// Runs one shard's shard batch. `others` are the shards that wait for this thread meanwhile.
+    /// Runs one shard's batch. `others` are the shards still in this thread's run list.
     fn run(
         &mut self,
         round: &Round<P>,
@@ -84,7 +86,7 @@ pub trait Runner<P: Plan> {
         others: &[ShardId],
     );
 
-    /// Runs the barrier over the lent shards, which are in shard order.
+    /// Runs the barrier over its shards, which are in order of id.
     fn run_barrier(&mut self, round: &Round<P>, shards: &mut [Box<P::Shard>], others: &[ShardId]);
 
     /// Called once for each round, on the thread that finished its last shard batch.
@@ -93,37 +95,37 @@ pub trait Runner<P: Plan> {
     /// Whether the thread should go back to its other duties.
     fn should_yield(&mut self) -> bool;
 
-    /// Must see to it that some thread takes the shard among its errands.
+    /// Must make some thread add the shard to its [`RunList`].
     fn hand_over(&mut self, shard_id: ShardId);
 }
 
 /// The shards that one thread has yet to visit, the last added first.
 pub struct RunList<P: Plan> {
-    shard_ids: Vec<ShardId>,
+    shards: Vec<ShardId>,
     held_shards: Vec<Box<P::Shard>>,
 }
 
 impl<P: Plan> Default for RunList<P> {
     fn default() -> Self {
-        Self { shard_ids: Vec::new(), held_shards: Vec::new() }
+        Self { shards: Vec::new(), held_shards: Vec::new() }
     }
 }
 
 impl<P: Plan> RunList<P> {
     pub fn add(&mut self, shard_id: ShardId) {
-        self.shard_ids.push(shard_id);
+        self.shards.push(shard_id);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.shard_ids.is_empty()
+        self.shards.is_empty()
     }
 }
 
 type ShardBatch<P> = (Arc<Round<P>>, Phase);
 
-struct Queue<P: Plan> {
+struct ShardQueue<P: Plan> {
     shard_batches: VecDeque<ShardBatch<P>>,
-    /// Absent while a thread or a barrier holds it.
+    /// `None` while a thread or a barrier holds the shard.
     shard: Option<Box<P::Shard>>,
 }
 
@@ -135,33 +137,34 @@ struct Counter<G> {
 /// The queues of all shards. `G` is state that only the holder of the ticket lock may consult.
 pub struct Sequencer<P: Plan, G> {
     counter: CachePadded<Mutex<Counter<G>>>,
-    queues: Box<[CachePadded<Mutex<Queue<P>>>]>,
+    queues: Box<[CachePadded<Mutex<ShardQueue<P>>>]>,
 }
 
 impl<P: Plan, G> Sequencer<P, G> {
     pub fn new(shards: impl IntoIterator<Item = P::Shard>, gate: G) -> Self {
-        let queue = |shard| Queue { shard_batches: VecDeque::new(), shard: Some(Box::new(shard)) };
+        let queue =
+            |shard| ShardQueue { shard_batches: VecDeque::new(), shard: Some(Box::new(shard)) };
         Self {
             counter: Mutex::new(Counter { next_ticket: 0, gate }).into(),
             queues: shards.into_iter().map(|shard| Mutex::new(queue(shard)).into()).collect(),
         }
     }
 
-    /// Gives the round its ticket and queues its shard batches, unless `admit` finds its plan stale.
-    /// `admit` runs under the ticket lock, and returns the round's time. The caller must then visit
-    /// the round's shards.
+    /// Gives the round its ticket and queues its shard batches, unless `admit` finds its plan
+    /// stale. `admit` runs under the ticket lock, and returns the round's time. The caller must
+    /// then visit the round's shards.
     pub fn submit<Stale>(
         &self,
         round: &Arc<Round<P>>,
         admit: impl FnOnce(&mut G) -> Result<i64, Stale>,
     ) -> Result<(), Stale> {
-        let shard_ids = round.shard_ids();
-        round.unfinished.store(shard_ids.len(), Ordering::Relaxed);
+        let shards = round.shard_ids();
+        round.unfinished.store(shards.len(), Ordering::Relaxed);
         let mut counter = lock(&self.counter);
         round.time.store(admit(&mut counter.gate)?, Ordering::Relaxed);
         round.ticket.store(counter.next_ticket, Ordering::Relaxed);
         counter.next_ticket += 1;
-        for shard_id in shard_ids.iter() {
+        for shard_id in shards.iter() {
             lock(&self.queues[shard_id])
                 .shard_batches
                 .push_back((Arc::clone(round), Phase::Before));
@@ -174,7 +177,7 @@ impl<P: Plan, G> Sequencer<P, G> {
         visit(&mut lock(&self.counter).gate)
     }
 
-    /// Whether the shard has work and nobody holds its shard. Only a hint.
+    /// Whether the shard has queued work and no thread holds it. The answer may be stale at once.
     pub fn is_neglected(&self, shard_id: ShardId) -> bool {
         let queue = lock(&self.queues[shard_id]);
         queue.shard.is_some() && !queue.shard_batches.is_empty()
@@ -196,9 +199,10 @@ impl<P: Plan, G> Sequencer<P, G> {
             .collect()
     }
 
-    /// Drains every shard among the errands whose shard is free. Never waits.
+    /// Runs the queued batches of each shard in `run_list`. A shard that another thread holds is
+    /// skipped, since that thread will run them.
     pub fn drive(&self, run_list: &mut RunList<P>, runner: &mut impl Runner<P>) {
-        while let Some(shard_id) = run_list.shard_ids.pop() {
+        while let Some(shard_id) = run_list.shards.pop() {
             let mut held = None;
             while let Some((shard_batch, shard)) = self.next_batch(shard_id, held, runner) {
                 held = self.run_batch(shard_id, shard_batch, shard, run_list, runner);
@@ -209,7 +213,8 @@ impl<P: Plan, G> Sequencer<P, G> {
         }
     }
 
-    /// Takes the shard's next shard batch with its shard, or else leaves the shard in the shard.
+    /// Takes the shard and its next batch. If there is none, or the runner must yield, puts the
+    /// shard back in its queue.
     fn next_batch(
         &self,
         shard_id: ShardId,
@@ -240,7 +245,7 @@ impl<P: Plan, G> Sequencer<P, G> {
         run_list: &mut RunList<P>,
         runner: &mut impl Runner<P>,
     ) -> Option<Box<P::Shard>> {
-        runner.run(&round, phase, &mut shard, &run_list.shard_ids);
+        runner.run(&round, phase, &mut shard, &run_list.shards);
         let barrier_shards = round.barrier_shards();
         if phase == Phase::After || !barrier_shards.contains(shard_id) {
             finish(round, 1, runner);
@@ -255,7 +260,7 @@ impl<P: Plan, G> Sequencer<P, G> {
         arrived.sort_unstable_by_key(|(shard_id, _)| *shard_id);
         run_list.held_shards.extend(arrived.drain(..).map(|(_, shard)| shard));
         drop(arrived);
-        runner.run_barrier(&round, &mut run_list.held_shards, &run_list.shard_ids);
+        runner.run_barrier(&round, &mut run_list.held_shards, &run_list.shards);
 
         let mut finished_batches = 0;
         for (shard_id, shard) in barrier_shards.iter().zip(run_list.held_shards.drain(..)) {
@@ -267,7 +272,7 @@ impl<P: Plan, G> Sequencer<P, G> {
                 finished_batches += 1;
             }
             if !queue.shard_batches.is_empty() {
-                run_list.shard_ids.push(shard_id);
+                run_list.shards.push(shard_id);
             }
         }
         if finished_batches > 0 {

@@ -1,8 +1,8 @@
-//! Numbers of shards, and sets of them.
+//! Shard ids, and sets of them.
 
 use std::ops::BitOrAssign;
 
-/// The number of a queue and its shard.
+/// A shard's index, which is also that of its queue.
 pub type ShardId = usize;
 
 const WORDS: usize = 5;
@@ -62,15 +62,19 @@ impl ShardSet {
 impl BitOrAssign for ShardSet {
     #[inline]
     fn bitor_assign(&mut self, other: Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(ours, theirs)| *ours |= theirs);
+        for (ours, theirs) in self.0.iter_mut().zip(other.0) {
+            *ours |= theirs;
+        }
     }
 }
 
 impl FromIterator<ShardId> for ShardSet {
     #[inline]
-    fn from_iter<I: IntoIterator<Item = ShardId>>(shard_ids: I) -> Self {
+    fn from_iter<I: IntoIterator<Item = ShardId>>(shards: I) -> Self {
         let mut set = Self::default();
-        shard_ids.into_iter().for_each(|shard_id| set.insert(shard_id));
+        for shard_id in shards {
+            set.insert(shard_id);
+        }
         set
     }
 }

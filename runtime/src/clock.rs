@@ -1,7 +1,8 @@
-//! The clocks.
+//! The wall clock and the monotonic clock.
 //!
-//! Keys' deadlines follow the wall clock, forwards and back, and a command reads it as its round's
-//! time. Waits and timeouts follow the monotonic clock, so no step of the wall clock changes them.
+//! Invariant: keys' deadlines follow the wall clock, forwards and back, and a command reads it as
+//! its round's time. Waits and timeouts follow the monotonic clock, so setting the date changes
+//! none.
 
 use crate::simulator::simulator;
 use nix::sys::resource::{UsageWho, getrusage};
@@ -49,7 +50,7 @@ pub fn cpu_time() -> [Duration; 2] {
         .map(|time| Duration::from_micros(time.num_microseconds() as u64))
 }
 
-/// Like [`std::time::Instant`]. A simulated thread may lose its core when it reads one.
+/// Like [`std::time::Instant`]. The simulator may switch threads when one is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instant(u64);
 

@@ -1,4 +1,5 @@
-//! The few things that are done to a folder, so that tests can cut, fill and fail a disk.
+//! The file operations that persistence uses, as traits, so that tests can fill, fail or crash a
+//! disk.
 
 use crate::simulator::simulator;
 use std::any::Any;
@@ -25,7 +26,7 @@ pub trait Disk: Send + Sync {
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
     /// Succeeds if the folder exists already.
     fn create_folder(&self, folder: &str) -> io::Result<()>;
-    /// Shortens a file, durably.
+    /// Truncates a file to `length`, and syncs it.
     fn cut(&self, name: &str, length: u64) -> io::Result<()>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Gives a file a second name.

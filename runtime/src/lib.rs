@@ -1,7 +1,8 @@
 //! The one interface through which ostraca reaches clocks, threads, waits and the disk.
 //!
-//! Invariant: workers and background threads read the time, start and wait only through this crate.
-//! So a [`Simulator`] can play all of them on one thread, in the code that ships.
+//! Invariant: the simulated threads (workers, lazyfree and those of persistence) start, wait and
+//! take their deadlines through this crate. So a [`Simulator`] can run them all on one thread, in
+//! the code that ships.
 
 pub mod clock;
 pub mod disk;

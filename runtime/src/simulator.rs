@@ -1,4 +1,5 @@
-//! What takes the system's place on a thread that runs a simulation.
+//! The interface of a simulator, which replaces clocks, threads and the disk on the thread that
+//! runs it.
 
 use crate::disk::Disk;
 use std::cell::Cell;
@@ -14,7 +15,7 @@ pub trait Simulator {
     fn can_wait(&self) -> bool;
     /// Runs other threads until `is_done` or the timeout. A failed attempt must change nothing.
     fn wait_until(&self, timeout: Duration, is_done: &mut dyn FnMut() -> bool);
-    /// A point at which the caller may lose its core.
+    /// Lets the simulator switch to another thread here.
     fn preempt(&self);
     /// The disk that stands for every folder.
     fn disk(&self) -> Option<Arc<dyn Disk>>;

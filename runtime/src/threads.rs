@@ -1,6 +1,6 @@
 //! Starting threads, and every way in which they wait.
 //!
-//! A panic ends the process, so no lock is ever poisoned and no thread is joined in vain.
+//! A panic ends the process, so no lock is ever poisoned and no join fails.
 
 use crate::simulator::{scheduler, simulator};
 use std::io;
@@ -55,8 +55,8 @@ pub fn in_parallel<T: Send, E: Send>(
     })
 }
 
-/// Waits for something outside this crate. `attempt` is told how long it may block, and `None` is
-/// for ever. A simulated thread calls it with zero until it returns true.
+/// Blocks on something outside this crate, such as epoll. `attempt` gets the longest that it may
+/// block, or `None` for no limit. A simulated thread calls it with zero until it returns true.
 #[inline]
 pub fn wait_for(timeout: Option<Duration>, mut attempt: impl FnMut(Option<Duration>) -> bool) {
     match scheduler() {
@@ -117,20 +117,21 @@ pub fn receive_within<T>(receiver: &Receiver<T>, timeout: Duration) -> Option<T>
 #[derive(Default)]
 pub struct Signal {
     condition: Condvar,
-    /// What a simulated thread waits on.
-    notices: AtomicU64,
+    /// Counts notifications. A simulated thread waits for this to change.
+    notifications: AtomicU64,
 }
 
 impl Signal {
     pub fn notify_one(&self) {
         if simulator().is_some() {
-            self.notices.fetch_add(1, Relaxed);
+            self.notifications.fetch_add(1, Relaxed);
         } else {
             self.condition.notify_one();
         }
     }
 
-    /// Gives up the guard, which is the mutex's, until a notice comes or the time is up.
+    /// Releases `guard`, which must be that of `mutex`, until a notification comes or the time is
+    /// up.
     pub fn wait<'m, T>(
         &self,
         mutex: &'m Mutex<T>,
@@ -140,9 +141,9 @@ impl Signal {
         let Some(scheduler) = scheduler() else {
             return self.condition.wait_timeout(guard, timeout).expect(NO_PANICS).0;
         };
-        let notices = self.notices.load(Relaxed);
+        let notifications = self.notifications.load(Relaxed);
         drop(guard);
-        scheduler.wait_until(timeout, &mut || self.notices.load(Relaxed) != notices);
+        scheduler.wait_until(timeout, &mut || self.notifications.load(Relaxed) != notifications);
         lock(mutex)
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn suspend(
     else {
         return Blocked { shard_ids: None, deadline: None, is_silent };
     };
-    let shard_ids = shards_of(db.engine, db.host, command, request.args());
+    let shards = shards_of(db.engine, db.host, command, request.args());
     let waiter = Arc::new(Waiter {
         position: db.position(),
         client: Arc::clone(db.client()),
@@ -43,7 +43,7 @@ pub(super) fn suspend(
         keys,
         kind,
         wakes_on_removal,
-        shard_ids,
+        shards,
     });
     waiter.client.activity.blocked.set(1);
     for key in waiter.keys.args().iter() {
@@ -52,7 +52,7 @@ pub(super) fn suspend(
     }
     let deadline =
         deadline.map(|deadline| planned_at.saturating_add(deadline.saturating_sub(db.now())));
-    Blocked { shard_ids: Some(shard_ids), deadline, is_silent }
+    Blocked { shard_ids: Some(shards), deadline, is_silent }
 }
 
 /// Delays the reply to a command such as CLIENT PAUSE or ACL SETUSER until every command that was
@@ -147,7 +147,7 @@ fn serve_key(db: &mut Context<'_>, number: u32, key: &[u8]) {
         let Some(waiter) = db.held_shards()[shard].waiters.next(number, key, kind, from) else {
             return;
         };
-        if !db.holds(waiter.shard_ids) {
+        if !db.holds(waiter.shards) {
             // Only a removal gets here, since a command that can add to a key holds the linked
             // shards. A task with every shard serves the waiter instead.
             let key = key.to_vec();

@@ -78,12 +78,12 @@ pub(super) fn run_op<'a>(
         let watch = db
             .state()
             .fast
-            .is_watched
-            .then(|| observe::begin_watch(db, &timing::observed(round, op)));
+            .is_observed
+            .then(|| observe::begin_observing(db, &timing::observed(round, op)));
         is_admitted =
             run_command::<false>(round, batch, op, db.state().fast.rechecks_ops, db, replies);
         if let Some(started) = watch {
-            observe::end_watch(
+            observe::end_observing(
                 db,
                 &timing::observed(round, op),
                 started,

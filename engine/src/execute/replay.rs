@@ -106,7 +106,7 @@ fn play<'a>(
             let position = db.position();
             db.begin_op(position, source, caller);
             db.prime(args.get(1).filter(|_| command.has_one_leading_key), key);
-            if db.state().fast.is_watched {
+            if db.state().fast.is_observed {
                 db.call(command, args, &mut reply);
             } else {
                 db.invoke(command, args, &mut reply);

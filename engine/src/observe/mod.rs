@@ -82,9 +82,9 @@ impl Observed<'_> {
     }
 }
 
-/// Called before a command while MONITOR or HOTKEYS is on. Returns the time for [`end_watch`].
+/// Called before a command while MONITOR or HOTKEYS is on. Returns the time for [`end_observing`].
 #[cold]
-pub(crate) fn begin_watch(call: &mut Call<'_>, observed: &Observed<'_>) -> Instant {
+pub(crate) fn begin_observing(call: &mut Call<'_>, observed: &Observed<'_>) -> Instant {
     // A script is shown before the commands that it calls.
     if observed.is_script() {
         monitor::show(call, observed);
@@ -93,7 +93,7 @@ pub(crate) fn begin_watch(call: &mut Call<'_>, observed: &Observed<'_>) -> Insta
 }
 
 #[cold]
-pub(crate) fn end_watch(
+pub(crate) fn end_observing(
     call: &mut Call<'_>,
     observed: &Observed<'_>,
     started: Instant,

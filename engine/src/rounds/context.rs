@@ -71,12 +71,12 @@ impl<'a> Context<'a> {
     /// Runs and times one command of a transaction or a script, or one that needs no shard.
     pub fn call(&mut self, command: &'static Registered, args: Args<'_>, reply: &mut Reply) {
         let started = Instant::now();
-        if self.state().fast.is_watched {
+        if self.state().fast.is_observed {
             let is_scripted = self.caller.flags.contains(CallerFlags::SCRIPT);
             let observed = Observed { command, args, whole: Some(args), is_scripted };
-            let (start, watch) = (reply.mark(), observe::begin_watch(self, &observed));
+            let (start, watch) = (reply.mark(), observe::begin_observing(self, &observed));
             self.invoke(command, args, reply);
-            observe::end_watch(self, &observed, watch, reply.mark() - start);
+            observe::end_observing(self, &observed, watch, reply.mark() - start);
         } else {
             self.invoke(command, args, reply);
         }

@@ -24,7 +24,7 @@ const fn divide(power: u32) -> (u128, u32) {
 const RECIPROCAL: u128 = divide(128 + 16).0;
 const FOLD: u32 = divide(128).1;
 
-/// Proof that the processor can.
+/// Proof that the processor has PCLMULQDQ: only [`Multiplier::detect`] makes one.
 #[derive(Clone, Copy)]
 pub struct Multiplier(());
 
@@ -40,14 +40,14 @@ impl Multiplier {
         fn enabled(work: impl FnOnce()) {
             work();
         }
-        // SAFETY: `self` proves the one feature that the function asks for.
+        // SAFETY: `enabled` needs PCLMULQDQ, and `self` exists only if `detect` found it.
         unsafe { enabled(work) }
     }
 
-    /// None for fewer than eight bytes.
+    /// The checksum, and whether the bytes hold a `{`. `None` for fewer than eight bytes.
     #[inline(always)]
     pub fn crc16(self, bytes: &[u8]) -> Option<(u16, bool)> {
-        // SAFETY: as above.
+        // SAFETY: `multiply` needs PCLMULQDQ, and `self` exists only if `detect` found it.
         (bytes.len() >= 8).then(|| unsafe { multiply(bytes) })
     }
 }
@@ -60,8 +60,7 @@ fn multiply(bytes: &[u8]) -> (u16, bool) {
         unreachable!("there is a whole word")
     };
     let head = u64::from_be_bytes(*start) >> 8 >> (56 - 8 * head.len());
-    let braces =
-        |shard_batch| _mm_movemask_epi8(_mm_cmpeq_epi8(shard_batch, _mm_set1_epi8(b'{' as i8)));
+    let braces = |bytes| _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'{' as i8)));
     let mut message = _mm_set_epi64x(head as i64, i64::from_be_bytes(*first));
     let mut found = braces(message);
     for word in rest {

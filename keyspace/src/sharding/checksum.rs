@@ -30,7 +30,7 @@ fn word_crc(carry: u16, word: &[u8; CHUNK], length: usize) -> u16 {
     })
 }
 
-/// The quickest way that this processor has.
+/// Computes checksums in the quickest way that this processor has.
 #[derive(Clone, Copy)]
 pub struct Checksum {
     #[cfg(target_arch = "x86_64")]

@@ -25,7 +25,7 @@ fn tag(key: &[u8]) -> Option<&[u8]> {
     Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
 }
 
-/// Shards `0..shards` hold keys. One more holds the control shard.
+/// Shards `0..shards` hold keys. The next id is the control shard's.
 #[derive(Clone, Copy)]
 pub struct Sharding {
     shards: usize,
@@ -68,7 +68,7 @@ impl Sharding {
         self.shards
     }
 
-    /// The worker that drains a shard when nobody borrows it.
+    /// The worker that is woken for a shard's work when no other thread runs it.
     pub fn owner(&self, shard_id: ShardId) -> usize {
         shard_id % self.shards
     }
@@ -78,9 +78,9 @@ impl Sharding {
     }
 
     pub fn everything(&self) -> ShardSet {
-        let mut shard_ids = self.data;
-        shard_ids.insert(self.control());
-        shard_ids
+        let mut shards = self.data;
+        shards.insert(self.control());
+        shards
     }
 }
 

@@ -1,4 +1,6 @@
-//! The door for changes to whole databases. The op must hold every shard.
+//! The write hooks for whole databases: FLUSHDB, FLUSHALL and SWAPDB.
+//!
+//! Invariant: the op holds every shard, and watchers and waiters are signalled before the keys go.
 
 use super::Keyspace;
 use crate::{Database, Lazyfree, snapshot};
@@ -26,10 +28,10 @@ pub fn flush(db: &mut Keyspace<'_>, only: Option<u32>) -> usize {
     let bytes = removed.iter().map(|database| database.table.entry_bytes()).sum();
     // A transaction cannot wait for the lazyfree thread, so it frees a few small keys itself.
     let entries = || removed.iter().flat_map(|database| database.table.iter());
-    let is_trifle = db.is_nested()
+    let frees_inline = db.is_nested()
         && values <= FEW_KEYS
         && entries().map(Entry::total_bytes).sum::<usize>() < Lazyfree::LARGE;
-    if values > 0 && !is_trifle {
+    if values > 0 && !frees_inline {
         db.shared.lazyfree.discard(removed, values, bytes);
     }
     db.invalidate(None, true);
@@ -44,7 +46,9 @@ pub fn swap(db: &mut Keyspace<'_>, one: u32, other: u32) {
         for shard in db.shards_mut() {
             shard.database_mut(one.max(other));
             shard.databases.swap(one as usize, other as usize);
-            [one, other].into_iter().for_each(|number| shard.database_mut(number).notes = None);
+            for number in [one, other] {
+                shard.database_mut(number).notes = None;
+            }
         }
     }
     db.mark_dirty();
@@ -55,7 +59,9 @@ fn signal_replacement(db: &mut Keyspace<'_>, number: u32, source: Option<u32>) {
     // Sorted, so that the order of service depends neither on shards nor on a hash's secret.
     let awaited = db.shards().flat_map(|shard| shard.waiters.keys(number));
     let awaited: BTreeSet<Vec<u8>> = awaited.map(Vec::from).collect();
-    awaited.iter().for_each(|key| db.mark_ready(number, key));
+    for key in awaited.iter() {
+        db.mark_ready(number, key);
+    }
     for index in 0..db.shards.len() {
         let shard = &db.shards[index];
         let watched: Vec<Vec<u8>> = shard.watches.keys(number).map(Vec::from).collect();

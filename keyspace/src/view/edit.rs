@@ -1,8 +1,8 @@
-//! Changes to a collection in position.
+//! Changes to a collection in place.
 //!
-//! Invariant: when an [`Edit`] ends, the key holds what was made of the collection: a new key
-//! appears only if something was changed, and an emptied one disappears. So a handler may return
-//! at any point.
+//! Invariant: when an [`Edit`] is dropped, the collection goes back under its key. A new key
+//! appears only if something was changed, and an emptied one is removed. So a handler may return at
+//! any point.
 
 use super::{Keyspace, OpenKey};
 use crate::usage::Meter;
@@ -11,7 +11,8 @@ use ostraca_storage::collections::Limits;
 use ostraca_storage::{Content, Meta, Object};
 use std::ops::{Deref, DerefMut};
 
-/// A key's collection, out of its entry for the moment. Call [`Edit::changed`] after changing it.
+/// A key's collection, moved out of its entry until this is dropped. Call [`Edit::changed`] after
+/// changing it.
 pub struct Edit<'k, 'a, T: Object> {
     key: OpenKey<'k, 'a>,
     object: T,
@@ -22,12 +23,13 @@ impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
     #[inline]
     pub(super) fn new(mut key: OpenKey<'k, 'a>) -> Result<Self, CommandError> {
         let mut object = T::default();
-        if let Some(position) = key.position {
+        if let Some(slot) = key.slot {
             key.before_change();
-            let stored =
-                key.database().table.object_mut(position).ok_or(CommandError::WrongType)?;
+            let stored = key.database().table.object_mut(slot).ok_or(CommandError::WrongType)?;
             std::mem::swap(&mut object, stored);
-            key.entry().inspect(|entry| key.db.touch(*entry));
+            if let Some(entry) = key.entry() {
+                key.db.touch(entry);
+            }
         }
         Ok(Self { key, object, is_changed: false })
     }
@@ -73,7 +75,8 @@ impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
         self.key.notify_fields(event, fields);
     }
 
-    /// For a change that is saved and logged, but that WATCH does not see, such as XACK's.
+    /// Like [`Self::changed`], for a change that is propagated but does not break WATCH, such as
+    /// XACK's.
     pub fn changed_unwatched(&mut self, event: Event) {
         self.note_change();
         self.key.db.mark_dirty();
@@ -125,13 +128,13 @@ impl<T: Object> Drop for Edit<'_, '_, T> {
         if self.is_changed {
             key.set_field_deadline(object.next_field_deadline());
         }
-        match key.position {
-            Some(position) => {
+        match key.slot {
+            Some(slot) => {
                 if self.is_changed && key.db.state().fast.meter == Meter::Modification {
                     let usage = key.next_usage();
-                    key.database().table.entry(position).set_usage(usage);
+                    key.database().table.entry(slot).set_usage(usage);
                 }
-                *key.database().table.object_mut(position).expect("it is a T") = object
+                *key.database().table.object_mut(slot).expect("it is a T") = object
             }
             None if self.is_changed => {
                 let meta = Meta { usage: key.next_usage(), ..Meta::default() };

@@ -3,10 +3,10 @@
 use crate::Shard;
 use ostraca_storage::{Entry, PrefetchHint, SlotId};
 
-/// Where a key belongs.
+/// A key's shard and hash, and a hint at its slot.
 #[derive(Clone, Copy)]
 pub struct Located {
-    /// An index into the loan.
+    /// An index into the held shards.
     pub shard: usize,
     pub hash: u64,
     /// The database to prefetch from. By default there is none.

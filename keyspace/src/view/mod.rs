@@ -27,7 +27,7 @@ use std::sync::Arc;
 pub struct Keyspace<'a> {
     pub(crate) call: Call<'a>,
     pub(crate) shared: &'a Shared,
-    /// In order of id.
+    /// The held shards, in order of id.
     shards: &'a mut [Box<Shard>],
     /// A key that the executor has hashed already. It is recognised by its address.
     primed: (Option<&'a [u8]>, Located),
@@ -49,7 +49,7 @@ impl<'a> DerefMut for Keyspace<'a> {
     }
 }
 
-/// The shards.
+/// The held shards.
 impl<'a> Keyspace<'a> {
     #[inline]
     pub fn new(call: Call<'a>, shared: &'a Shared, shards: &'a mut [Box<Shard>]) -> Self {
@@ -69,7 +69,7 @@ impl<'a> Keyspace<'a> {
         self.primed = (key, located);
     }
 
-    /// With the control shard, if that is held.
+    /// The held shards in order of id, including the control shard if it is held.
     #[inline(always)]
     pub fn held_shards(&self) -> &[Box<Shard>] {
         self.shards
@@ -117,7 +117,8 @@ impl<'a> Keyspace<'a> {
         }
     }
 
-    /// A key whose shard is not held is placed on the first, and [`Self::end_command`] reports it.
+    /// Finds a key's shard and hash. A key whose shard is not held is placed on the first, and
+    /// [`Self::end_command`] reports it.
     #[inline(always)]
     pub fn locate(&self, key: &[u8]) -> Located {
         match self.primed {
@@ -130,17 +131,18 @@ impl<'a> Keyspace<'a> {
     fn locate_anew(&self, key: &[u8]) -> Located {
         let id = self.shared.sharding.shard_of(key);
         let index = self.shards.binary_search_by_key(&id, |shard| shard.id).unwrap_or_else(|_| {
-            self.has_strayed.set(true);
+            self.used_undeclared_key.set(true);
             0
         });
         Located::of(key, index, self.caller.db)
     }
 
-    /// A command that has strayed writes to a database that no client can select.
+    /// After an undeclared key, the command's writes go to a database that no client can select.
+    /// [`Self::end_command`] drops it.
     #[inline(never)]
     fn locate_for_write(&mut self, key: &[u8]) -> Located {
         let located = self.locate_anew(key);
-        if self.has_strayed.get() {
+        if self.used_undeclared_key.get() {
             self.call.caller.db = self.config().databases as u32;
         }
         located
@@ -171,7 +173,7 @@ impl Keyspace<'_> {
         self.shards[shard].table(db)?.find(hash, key).map(|(_, entry)| entry)
     }
 
-    /// Looks at a key without leaving a trace, as a write does before it decides.
+    /// Looks a key up without counting a hit, a miss or a use.
     #[inline(always)]
     pub fn peek(&self, key: &[u8]) -> Option<Entry<'_>> {
         self.stored(self.call.caller.db, key).filter(|entry| self.is_live(*entry))
@@ -222,7 +224,7 @@ impl Keyspace<'_> {
     #[inline(always)]
     pub fn string(&self, key: &[u8]) -> Result<Option<&[u8]>, CommandError> {
         let Some(entry) = self.inspect(key) else { return Ok(None) };
-        // Before the header is written to, so that it need be decoded only once.
+        // Read the string before `touch` writes to the header, so the header is decoded only once.
         let string = entry.string();
         self.touch(entry);
         string.map(Some).ok_or(CommandError::WrongType)
@@ -254,7 +256,7 @@ impl Keyspace<'_> {
         self.shards[shard].watches.remove(db, key, client, is_expired)
     }
 
-    /// Has the waiters on a key tried again by cron, for what time alone can bring.
+    /// Has cron retry the waiters on a key, for a condition that time alone can make true.
     pub fn poll(&mut self, key: &[u8]) {
         let shard = self.locate(key).shard;
         self.shards[shard].waiters.polled.insert((self.call.caller.db, key.into()));
@@ -311,7 +313,8 @@ impl<'a> Keyspace<'a> {
         open
     }
 
-    /// Like [`Self::open`], for a change that leaves the value as it is, and so ends no lease.
+    /// Like [`Self::lookup_write`], for a change that leaves the value as it is, and so ends no
+    /// lease.
     #[inline(always)]
     pub fn lookup_write_keeping_note<'k>(&'k mut self, key: &'k [u8]) -> OpenKey<'k, 'a> {
         let mut open = self.lookup_stored(key);
@@ -331,12 +334,12 @@ impl<'a> Keyspace<'a> {
             (Some(primed), located) if std::ptr::eq(primed, key) => located,
             _ => self.locate_for_write(key),
         };
-        let position =
-            located.find(self.shards, self.call.caller.db, key).map(|(position, _)| position);
-        OpenKey { db: self, key, located, position }
+        let slot = located.find(self.shards, self.call.caller.db, key).map(|(slot, _)| slot);
+        OpenKey { db: self, key, located, slot }
     }
 
-    /// Gives a string a memcached version. That is no change: every write takes it away again.
+    /// Gives a string a memcached CAS version. This is not propagated, and the next write resets
+    /// it.
     pub fn set_version(&mut self, key: &[u8], version: u64) {
         let mut key = self.lookup_stored(key);
         let extension = key.entry().and_then(Entry::extension).unwrap_or_default();
@@ -348,29 +351,29 @@ impl<'a> Keyspace<'a> {
         self.lookup_stored(key).expire();
     }
 
-    /// Removes a key to free memory, if `policy` has a verdict on it. Returns that, after its hash.
+    /// Evicts `key` if `check` returns `Some(x)`, and returns the key's hash and `x`.
     #[inline]
     pub(crate) fn evict_if<T>(
         &mut self,
         key: &[u8],
-        policy: impl FnOnce(Entry<'_>) -> Option<T>,
+        check: impl FnOnce(Entry<'_>) -> Option<T>,
     ) -> Option<(u64, T)> {
         let mut open = self.lookup_stored(key);
-        let verdict = policy(open.entry()?)?;
+        let checked = check(open.entry()?)?;
         open.db.stats.counters.evicted_keys.add(1);
         let shard = &mut open.db.shards[open.located.shard];
         if shard.saving.is_some() {
             snapshot::save_early(
                 &mut shard.saving,
                 &mut shard.databases[open.db.call.caller.db as usize],
-                open.position?,
+                open.slot?,
                 true,
             );
         }
         open.db.call.effects.begin_evicting();
-        open.remove_unasked(Event::EVICTED);
+        open.remove_and_propagate(Event::EVICTED);
         open.db.call.effects.recount();
-        Some((open.located.hash, verdict))
+        Some((open.located.hash, checked))
     }
 
     /// Removes up to `most` of a hash's fields that are due, and returns how many.
@@ -398,7 +401,7 @@ impl<'a> Keyspace<'a> {
         self.emit(|effects| Effect::Event { db, event, channels, key: effects.keep(key), fields });
     }
 
-    /// Tells the clients that cache the key, or any key.
+    /// Tells the clients that cache the key, or all tracking clients if it is `None`.
     fn invalidate(&mut self, key: Option<&[u8]>, by_client: bool) {
         if self.state().tracking {
             let by = by_client.then_some(self.client.reference);
@@ -469,7 +472,7 @@ impl Keyspace<'_> {
         }
     }
 
-    /// Propagates a command, beside whatever the running one does.
+    /// Propagates a command in addition to the running one, such as the DEL of an expired key.
     #[inline]
     pub fn record(&mut self, words: impl ExactSizeIterator<Item: AsRef<[u8]>>) {
         self.record_for(Targets::ALL, words);
@@ -477,11 +480,11 @@ impl Keyspace<'_> {
 
     #[inline]
     fn record_for(&mut self, targets: Targets, words: impl ExactSizeIterator<Item: AsRef<[u8]>>) {
-        if !self.is_propagating() || self.has_strayed.get() {
+        if !self.is_propagating() || self.used_undeclared_key.get() {
             return;
         }
         let (shard_id, db) = (self.shards[0].id, self.caller.db);
-        // Several shards may share this counter, so it is stored only once a round.
+        // Several threads may write this counter, so it is stored only once a round.
         let (last_write, mark) = (&self.client.activity.last_write, self.position.0 + 1);
         if last_write.get() != mark {
             last_write.set(mark);
@@ -494,7 +497,7 @@ impl Keyspace<'_> {
     }
 
     /// Propagates the request, if the command changed something and gave no other form. Returns
-    /// false if it asked for a key whose shard is not held, which is a fault in its declaration.
+    /// false if it used a key whose shard is not held, which is a bug in its declaration.
     #[inline(always)]
     pub fn end_command<'r>(&mut self, args: impl FnOnce() -> Args<'r>) -> bool {
         if self.is_dirty && !self.is_rewritten && self.is_propagating() {
@@ -502,23 +505,24 @@ impl Keyspace<'_> {
         }
         self.call.is_dirty = false;
         self.call.is_rewritten = false;
-        if self.has_strayed.get() {
-            self.drop_strays();
+        if self.used_undeclared_key.get() {
+            self.drop_undeclared_writes();
             return false;
         }
         true
     }
 
     #[cold]
-    fn drop_strays(&mut self) {
-        self.has_strayed.set(false);
+    fn drop_undeclared_writes(&mut self) {
+        self.used_undeclared_key.set(false);
         let databases = self.config().databases;
         for shard in self.shards_mut() {
             shard.databases.truncate(databases);
         }
     }
 
-    /// A read cannot emit, so its misses wait for the next event or for the command's end.
+    /// Publishes the pending `keymiss` events. A read has only `&self`, so they wait for the next
+    /// event or for the command's end.
     pub fn notify_misses(&mut self) {
         for key in self.scratch.missed.take().iter() {
             self.notify(key, Event::KEY_MISS);

@@ -1,10 +1,10 @@
-//! Leases and absences: what the cache knows of a key beside its value.
+//! Notes: the leases and absence markers that the CACHE commands keep beside a key's value.
 //!
 //! Invariant: a key has at most one note, and any attempt to write the key removes it, even one
 //! that changes nothing. So whoever still holds a lease knows that nothing was invalidated since.
 //!
 //! A lease's deadline only lets another client take it over. Until one does, its record stays for
-//! [`GRACE`] more, so that a load that is slower than its lease can still be stored.
+//! five more minutes, so that a load that is slower than its lease can still be stored.
 //!
 //! Notes live in a table of their own, which no other command, snapshot or replica sees.
 
@@ -16,12 +16,12 @@ use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Notes may take one shard batch in this many of `maxmemory`, so made-up keys cannot empty the cache.
+/// Notes may take `maxmemory` divided by this, so requests for made-up keys cannot empty the cache.
 const SHARE_OF_BUDGET: u64 = 10;
-/// The entries that one slice of housekeeping looks at, in each database.
+/// The entries that one cron slice looks at, in each database.
 const EFFORT: usize = 1000;
 /// How long the record of a lease outlives its deadline, in milliseconds.
-const GRACE: i64 = 5 * 60 * 1000;
+const LAPSED_MILLISECONDS: i64 = 5 * 60 * 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Note {
@@ -60,7 +60,7 @@ impl Record {
     }
 }
 
-/// A number that this process gives once. It starts from the time, so that the next process does
+/// A number that this process never repeats. It starts from the time, so that the next process does
 /// not repeat those in this one's files.
 pub fn unique_number() -> u64 {
     static NEXT: LazyLock<AtomicU64> =
@@ -119,7 +119,7 @@ fn put_note(db: &mut Keyspace<'_>, key: &[u8], record: Record, deadline: i64) {
     let content = Content::String(record.encode(&mut buffer));
     let meta = Meta { deadline: Some(deadline), ..Meta::default() };
     match notes.find(located.hash, key) {
-        Some((position, _)) => drop(notes.replace(position, content, &meta)),
+        Some((slot, _)) => drop(notes.replace(slot, content, &meta)),
         None => drop(notes.insert(located.hash, key, content, &meta)),
     }
 }
@@ -129,9 +129,9 @@ fn put_note(db: &mut Keyspace<'_>, key: &[u8], record: Record, deadline: i64) {
 pub fn end(db: &mut Keyspace<'_>, key: &[u8]) {
     let located = db.locate(key);
     if let Some(notes) = &mut db.shards[located.shard].database_mut(db.call.caller.db).notes
-        && let Some((position, _)) = notes.find(located.hash, key)
+        && let Some((slot, _)) = notes.find(located.hash, key)
     {
-        notes.remove(position);
+        notes.remove(slot);
         wake_lease_waiters(db, key);
     }
 }
@@ -139,7 +139,7 @@ pub fn end(db: &mut Keyspace<'_>, key: &[u8]) {
 /// Acts on a note's deadline: a lease lapses, and anything else goes.
 fn expire_note(db: &mut Keyspace<'_>, key: &[u8]) {
     if let Some((Record::Lease(number), _)) = note_record(db, key) {
-        put_note(db, key, Record::Lapsed(number), db.now + GRACE);
+        put_note(db, key, Record::Lapsed(number), db.now + LAPSED_MILLISECONDS);
         wake_lease_waiters(db, key);
     } else {
         end(db, key);
@@ -159,7 +159,9 @@ pub fn end_all(db: &mut Keyspace<'_>) {
     let tables = db.shards().filter_map(|shard| shard.databases.get(number)?.notes.as_deref());
     let keys: Vec<Names> =
         tables.map(|notes| notes.iter().map(|entry| entry.key()).collect()).collect();
-    keys.iter().flat_map(Names::iter).for_each(|key| end(db, key));
+    for key in keys.iter().flat_map(Names::iter) {
+        end(db, key);
+    }
 }
 
 /// Removes up to `most` of a shard's notes in the selected database, if memory is short.
@@ -193,7 +195,9 @@ fn evict_notes(db: &mut Keyspace<'_>, shard: usize, most: usize) {
             victims.push(entry.key());
         }
     }
-    victims.iter().for_each(|key| end(db, key));
+    for key in victims.iter() {
+        end(db, key);
+    }
 }
 
 /// Expires some notes of the home shard that are due. Returns whether more are.

@@ -1,7 +1,8 @@
-//! The one door for change.
+//! The write hooks: the only way to change a key.
 //!
-//! Invariant: every change to a key, expiry and eviction included, passes `before_change` and then
-//! `signal_modified`, which tells watchers, waiters, caches and subscribers. A handler only names its event.
+//! Invariant: every change to a key, expiry and eviction included, passes `before_change`, which
+//! saves the old value for a running snapshot, and then `signal_modified`, which tells watchers,
+//! waiters, tracking clients and subscribers. A handler only names its event.
 
 use super::{Keyspace, Located};
 use crate::{CommandError, Database, Event, snapshot, usage};
@@ -24,7 +25,7 @@ pub struct OpenKey<'k, 'a> {
     pub(super) db: &'k mut Keyspace<'a>,
     pub(super) key: &'k [u8],
     pub(super) located: Located,
-    pub(super) position: Option<SlotId>,
+    pub(super) slot: Option<SlotId>,
 }
 
 impl<'a> OpenKey<'_, 'a> {
@@ -35,13 +36,13 @@ impl<'a> OpenKey<'_, 'a> {
 
     #[inline(always)]
     pub fn entry(&self) -> Option<Entry<'_>> {
-        let position = self.position?;
-        Some(self.db.shards[self.located.shard].table(self.db.call.caller.db)?.entry(position))
+        let slot = self.slot?;
+        Some(self.db.shards[self.located.shard].table(self.db.call.caller.db)?.entry(slot))
     }
 
     #[inline]
     pub fn exists(&self) -> bool {
-        self.position.is_some()
+        self.slot.is_some()
     }
 
     #[inline]
@@ -87,10 +88,12 @@ impl<'a> OpenKey<'_, 'a> {
         extension: Option<Extension>,
         event: Event,
     ) {
-        let announces = self.db.state().fast.notifies_changes;
-        let old_kind = if announces { self.entry().map(Entry::kind) } else { None };
+        let notifies = self.db.state().fast.notifies_changes;
+        let old_kind = if notifies { self.entry().map(Entry::kind) } else { None };
         self.store(content, deadline, extension);
-        old_kind.inspect(|old_kind| self.notify_overwritten(*old_kind));
+        if let Some(old_kind) = old_kind {
+            self.notify_overwritten(old_kind);
+        }
         self.changed(event);
     }
 
@@ -103,12 +106,16 @@ impl<'a> OpenKey<'_, 'a> {
         event: Event,
     ) {
         let old_kind = self.entry().map(Entry::kind);
-        old_kind.inspect(|_| self.notify(Event::NEW));
+        if old_kind.is_some() {
+            self.notify(Event::NEW);
+        }
         let deadline = meta.deadline.map_or(Deadline::Clear, Deadline::At);
         self.store(Content::Value(value), deadline, meta.extension);
         departure(self.db);
         self.changed(event);
-        old_kind.inspect(|old_kind| self.notify_overwritten(*old_kind));
+        if let Some(old_kind) = old_kind {
+            self.notify_overwritten(old_kind);
+        }
     }
 
     fn notify_overwritten(&mut self, old_kind: Kind) {
@@ -118,7 +125,7 @@ impl<'a> OpenKey<'_, 'a> {
         }
     }
 
-    /// Gives a string its next value, as INCR does. The key keeps all else.
+    /// Gives a string a new value, as INCR does. The key keeps its deadline and memcached flags.
     #[inline]
     pub fn update_string(&mut self, string: &[u8], event: Event) {
         self.store(Content::String(string), Deadline::Keep, self.next_extension());
@@ -131,27 +138,27 @@ impl<'a> OpenKey<'_, 'a> {
             self.store(Content::String(b""), Deadline::Clear, None);
         }
         self.before_change();
-        let position = self.position.expect("the key exists");
+        let slot = self.slot.expect("the key exists");
         let meta = Meta {
             deadline: self.deadline(),
             extension: self.next_extension(),
             usage: self.next_usage(),
         };
-        self.database().table.set_meta(position, &meta);
+        self.database().table.set_meta(slot, &meta);
         self.changed(event);
-        Ok(self.database().table.edit_string(position, length).expect("the key is a string"))
+        Ok(self.database().table.edit_string(slot, length).expect("the key is a string"))
     }
 
-    /// Does nothing to a missing key.
+    /// Sets or clears the deadline. Does nothing to a missing key.
     pub fn set_deadline(&mut self, deadline: Option<i64>, event: Event) {
-        let Some((position, entry)) = self.position.zip(self.entry()) else { return };
+        let Some((slot, entry)) = self.slot.zip(self.entry()) else { return };
         let meta = Meta { deadline, extension: entry.extension(), usage: self.next_usage() };
         self.before_change();
-        self.database().table.set_meta(position, &meta);
+        self.database().table.set_meta(slot, &meta);
         self.changed(event);
     }
 
-    /// Does nothing to a missing key.
+    /// Sets the memcached flags and version. Does nothing to a missing key.
     pub fn set_extension(&mut self, extension: Option<Extension>, event: Event) {
         if self.replace_extension(extension) {
             self.changed(event);
@@ -159,14 +166,14 @@ impl<'a> OpenKey<'_, 'a> {
     }
 
     pub(super) fn replace_extension(&mut self, extension: Option<Extension>) -> bool {
-        let Some((position, entry)) = self.position.zip(self.entry()) else { return false };
+        let Some((slot, entry)) = self.slot.zip(self.entry()) else { return false };
         let meta = Meta { extension, ..entry.meta() };
         self.before_change();
-        self.database().table.set_meta(position, &meta);
+        self.database().table.set_meta(slot, &meta);
         true
     }
 
-    /// Returns whether there was a key.
+    /// Removes the key, and returns whether it existed.
     #[inline]
     pub fn remove(&mut self, event: Event) -> bool {
         let existed = self.exists();
@@ -219,17 +226,17 @@ impl<'a> OpenKey<'_, 'a> {
         Some(Extension { version: 0, ..self.entry()?.extension()? })
     }
 
-    /// Called while the key still holds its old value.
+    /// Saves the old value for a running snapshot, so it must be called before the key changes.
     #[inline]
     pub(super) fn before_change(&mut self) {
         let shard = &mut self.db.shards[self.located.shard];
         if shard.saving.is_some()
-            && let Some(position) = self.position
+            && let Some(slot) = self.slot
         {
             snapshot::save_early(
                 &mut shard.saving,
                 &mut shard.databases[self.db.call.caller.db as usize],
-                position,
+                slot,
                 false,
             );
         }
@@ -247,9 +254,9 @@ impl<'a> OpenKey<'_, 'a> {
             _ => None,
         };
         let meta = Meta { deadline, extension, usage: self.next_usage() };
-        if let Some(position) = self.position {
+        if let Some(slot) = self.slot {
             self.before_change();
-            let old = self.database().table.replace(position, content, &meta);
+            let old = self.database().table.replace(slot, content, &meta);
             self.db.shared.lazyfree.discard_value(old);
         } else {
             self.notify(Event::NEW);
@@ -261,7 +268,7 @@ impl<'a> OpenKey<'_, 'a> {
     #[inline]
     pub(super) fn insert(&mut self, content: Content<'_>, meta: &Meta) {
         let (key, hash) = (self.key, self.located.hash);
-        self.position = Some(self.database().table.insert(hash, key, content, meta));
+        self.slot = Some(self.database().table.insert(hash, key, content, meta));
     }
 
     #[inline]
@@ -275,9 +282,9 @@ impl<'a> OpenKey<'_, 'a> {
 
     fn unlink(&mut self) -> Option<Value> {
         self.before_change();
-        let position = self.position.take()?;
+        let slot = self.slot.take()?;
         self.set_field_deadline(None);
-        self.database().table.remove(position)
+        self.database().table.remove(slot)
     }
 
     pub(super) fn discard(&mut self) {
@@ -292,7 +299,7 @@ impl<'a> OpenKey<'_, 'a> {
         self.signal_modified(event, true);
     }
 
-    /// Makes the change that was just recorded count as so many.
+    /// Makes the change that was just recorded count as `changes` towards the `save` rules.
     #[inline]
     pub(super) fn recount_change(&mut self, changes: usize) {
         let shard = &mut self.db.shards[self.located.shard];
@@ -315,7 +322,7 @@ impl<'a> OpenKey<'_, 'a> {
     fn signal_observers(&mut self, event: Event, by_client: bool) {
         let (db, key) = (self.db.call.caller.db, self.key);
         let shard = &mut self.db.shards[self.located.shard];
-        shard.watches.touch(db, key, !by_client && self.position.is_none());
+        shard.watches.touch(db, key, !by_client && self.slot.is_none());
         if shard.waiters.is_awaited(db, key) {
             self.db.mark_ready(db, key);
         }
@@ -326,10 +333,10 @@ impl<'a> OpenKey<'_, 'a> {
     #[cold]
     pub(super) fn expire(&mut self) {
         self.db.stats.counters.expired_keys.add(1);
-        self.remove_unasked(Event::EXPIRED);
+        self.remove_and_propagate(Event::EXPIRED);
     }
 
-    pub(super) fn remove_unasked(&mut self, event: Event) {
+    pub(super) fn remove_and_propagate(&mut self, event: Event) {
         self.discard();
         self.db.record([b"DEL", self.key].into_iter());
         self.signal_modified(event, false);
@@ -338,10 +345,10 @@ impl<'a> OpenKey<'_, 'a> {
     #[cold]
     pub(super) fn expire_fields(&mut self, most: usize) -> usize {
         self.before_change();
-        let (key, now, position) = (self.key, self.db.now as u64, self.position);
+        let (key, now, slot) = (self.key, self.db.now as u64, self.slot);
         let mut command: Names = [b"HDEL", key].into_iter().collect();
         let table = &mut self.database().table;
-        let hash = position.and_then(|position| table.object_mut::<Hash>(position));
+        let hash = slot.and_then(|slot| table.object_mut::<Hash>(slot));
         let (removed, next_deadline, is_emptied) = hash.map_or((0, None, false), |hash| {
             let removed = hash.remove_due(now, most, |field| command.push(field));
             (removed, hash.next_deadline(), hash.is_empty())

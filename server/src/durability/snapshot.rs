@@ -6,7 +6,7 @@ use crate::durability::Durability;
 use crate::scripts::Functions;
 use crate::version::VERSION;
 use ostraca_engine::{ControlContext, GlobalContext};
-use ostraca_keyspace::snapshot::{NeededVersion, Piece, Saving, Style};
+use ostraca_keyspace::snapshot::{NeededVersion, ShardSnapshot, SnapshotChunk, SnapshotOptions};
 use ostraca_keyspace::{Keyspace, Shard};
 use ostraca_order::ShardSet;
 use ostraca_persistence::rdb::{NEWEST_VERSION, Target, ValueRef, Writer};
@@ -23,8 +23,8 @@ const SLICES_AHEAD: usize = 2;
 /// With this many of a shard's pieces unwritten, a write to an unsaved key waits for the disk.
 const MAX_UNWRITTEN_PIECES: usize = 32;
 
-pub fn style_of(db: &Keyspace<'_>) -> Style {
-    Style::new(db.config(), db.usage_codec())
+pub fn style_of(db: &Keyspace<'_>) -> SnapshotOptions {
+    SnapshotOptions::new(db.config(), db.usage_codec())
 }
 
 /// The keys of some shards, as they were at one position in the order. It must be drained, by
@@ -32,8 +32,8 @@ pub fn style_of(db: &Keyspace<'_>) -> Style {
 pub struct Source {
     pub version: NeededVersion,
     shard_ids: ShardSet,
-    pieces: Receiver<Piece>,
-    style: Style,
+    pieces: Receiver<SnapshotChunk>,
+    style: SnapshotOptions,
     /// The server's function libraries. Only the source with the first shard has them.
     libraries: Vec<Vec<u8>>,
     /// The database that the replication stream has selected. Only commit knows it, so it is
@@ -58,12 +58,16 @@ impl Source {
         Self { stream_database: Some(stream_database), ..Self::begin_in(db, shard_ids, style) }
     }
 
-    fn begin_in(db: &mut GlobalContext<'_, '_>, shard_ids: ShardSet, style: Style) -> Self {
+    fn begin_in(
+        db: &mut GlobalContext<'_, '_>,
+        shard_ids: ShardSet,
+        style: SnapshotOptions,
+    ) -> Self {
         let (writer, pieces) = sync_channel(MAX_UNWRITTEN_PIECES * shard_ids.len());
         let libraries = if shard_ids.contains(0) { function_libraries(db) } else { Vec::new() };
         let version = NeededVersion::new(&libraries);
         for shard in db.shards_mut().filter(|shard| shard_ids.contains(shard.id)) {
-            shard.begin_snapshot(Saving::new(style, version.clone(), writer.clone()));
+            shard.begin_snapshot(ShardSnapshot::new(style, version.clone(), writer.clone()));
         }
         Self { version, shard_ids, pieces, style, libraries, stream_database: None }
     }
@@ -79,7 +83,7 @@ impl Source {
         let stream_database = self.stream_database.take();
         let mut writer = start_file(sink, version, self.style, &self.libraries);
         let target = self.style.target();
-        self.drain(durability, |Piece { bytes, large, .. }| {
+        self.drain(durability, |SnapshotChunk { bytes, large, .. }| {
             let Ok(file) = &mut writer else { return };
             let written = file.chunk(&bytes).and_then(|()| {
                 large.iter().try_for_each(|(key, value, rest)| {
@@ -102,7 +106,7 @@ impl Source {
         self.drain(durability, drop);
     }
 
-    fn drain(self, durability: &Durability, mut consume: impl FnMut(Piece)) {
+    fn drain(self, durability: &Durability, mut consume: impl FnMut(SnapshotChunk)) {
         let ask = |shard_id| {
             durability.engine.run_on(shard_id, |db| {
                 let engine = db.engine;
@@ -138,7 +142,7 @@ pub fn function_libraries(db: &mut ControlContext<'_, '_>) -> Vec<Vec<u8>> {
 fn start_file<W: Write>(
     sink: W,
     version: u16,
-    style: Style,
+    style: SnapshotOptions,
     libraries: &[Vec<u8>],
 ) -> io::Result<Writer<W>> {
     let mut writer = Writer::for_target(style.target(), sink, version, style.compress)?;
@@ -154,7 +158,7 @@ fn start_file<W: Write>(
 pub fn write_held<W: Write>(
     shards: &[&mut Shard],
     sink: W,
-    style: Style,
+    style: SnapshotOptions,
     libraries: &[Vec<u8>],
     version: &NeededVersion,
 ) -> io::Result<W> {
