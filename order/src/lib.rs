@@ -13,8 +13,8 @@
 //!
 //! Invariant: every shard sees its rounds in ticket order. No thread blocks at a barrier: it leaves
 //! its shard there and goes on, so threads wait only for short locks. A shard is a box that moves
-//! between its queue, a thread and a barrier, so the type system gives it one holder. Under `--cfg
-//! loom` this same code runs in the model checker.
+//! between its queue, a thread and a barrier, so the type system gives it one holder. Under
+//! `--cfg loom` this same code runs in the model checker.
 
 mod in_order;
 mod mailbox;

@@ -1,6 +1,6 @@
 //! Model checks of the real sequencer and mailbox: `RUSTFLAGS="--cfg loom" cargo test`.
 //!
-//! Each worker runs the server's loop in small: submit, drive, read mail, park. A lost wake-up
+//! Each worker runs a small copy of the server's loop: submit, drive, read mail, park. A lost wake-up
 //! leaves a worker parked for ever, which loom reports as a deadlock.
 #![cfg(loom)]
 
@@ -152,7 +152,7 @@ fn work(world: Arc<World>, me: usize, script: Script, stamina: usize) {
     }
 }
 
-/// Runs one worker for each script. A worker tires after `stamina` shard batches.
+/// Runs one worker for each script. A worker yields after `stamina` shard batches.
 fn check(scripts: &'static [Script], stamina: usize, preemptions: usize) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions);

@@ -211,7 +211,9 @@ impl Keyspace<'_> {
     /// Reads a key of any type.
     #[inline(always)]
     pub fn read(&self, key: &[u8]) -> Option<Entry<'_>> {
-        self.inspect(key).inspect(|entry| self.touch(*entry))
+        let entry = self.inspect(key)?;
+        self.touch(entry);
+        Some(entry)
     }
 
     /// Reads a key that must be a `T`.
