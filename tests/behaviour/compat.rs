@@ -4,8 +4,8 @@
 //! In `compat.json`, strings are bytes, one Latin-1 character each. A step is one of:
 //!
 //! - `[n, args, reply]`: send `args`, if any, on connection `n`. The next raw reply must equal
-//!   `reply`, or hold the pattern of `{"match": regex}` and not the text of its optional `"unless"`.
-//!   With `null`, nothing is read.
+//!   `reply`, or hold the pattern of `{"match": regex}` and not the text of its optional
+//!   `"unless"`. With `null`, nothing is read.
 //! - `["sleep", ms]` and `["close", n]`.
 //! - `["blocked", count]`: wait until that many clients are blocked.
 //! - `["scan", options, keys]`: a whole SCAN finds exactly `keys`.

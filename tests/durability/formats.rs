@@ -1,11 +1,10 @@
-//! Folders of each released format. Never regenerate them: they stand for the files that users have.
-
-use std::fs;
-use std::path::Path;
-
-use ostraca_test_support::{Launch, Server, encode};
+//! Folders of each released format. Never regenerate them: they stand for the files that users
+//! have.
 
 use crate::{failing_disk, foreign_rdb, read, tool};
+use ostraca_test_support::{Launch, Server, encode};
+use std::fs;
+use std::path::Path;
 
 /// That of `version-1`, with Redis's files imported and yet to be renamed.
 const PENDING_MANIFEST: &str = "ostraca-manifest 1\nsnapshot 1 2\nlog 1 2 2\nlog 2 2\n\

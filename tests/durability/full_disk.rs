@@ -1,13 +1,11 @@
 //! A disk that is full, read-only or cannot sync, and then works again.
 
-use std::fs;
-
-use ostraca_test_support::{Launch, wait_until};
-
 use crate::history::History;
 use crate::{
     failing_disk, files, foreign_rdb, logging, read, saving, wait_for_snapshots, write_ballast,
 };
+use ostraca_test_support::{Launch, wait_until};
+use std::fs;
 
 #[test]
 fn a_full_disk_refuses_writes_and_keeps_every_promise() {
@@ -58,7 +56,8 @@ fn a_failed_snapshot_stops_writes_and_leaves_the_last_one() {
     server.client().check("DBSIZE", "5001");
 }
 
-/// The system may drop the pages that it failed to sync, so a later sync of that file proves nothing.
+/// The system may drop the pages that it failed to sync, so a later sync of that file proves
+/// nothing.
 #[test]
 fn after_a_failed_sync_the_data_is_written_anew() {
     let (_library, preload) = failing_disk();

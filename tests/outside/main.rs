@@ -1,4 +1,5 @@
-//! ostraca with real clients and peers. Each test fails if its program is missing: see `.ci/install`.
+//! ostraca with real clients and peers. Each test fails if its program is missing: see
+//! `.ci/install`.
 
 mod applications;
 mod deployment;

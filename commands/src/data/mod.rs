@@ -1,4 +1,4 @@
-//! The commands on data. A file lists its commands in `COMMANDS`, and [`GROUPS`] lists the files.
+//! The commands on data. A file lists its commands in `COMMANDS`, and `GROUPS` lists the files.
 
 mod bitmaps;
 mod bloom;

@@ -15,7 +15,8 @@ topic! { network "Network"
     tcp_backlog: i32 = "511", Integer(0, INT), Immutable;
     /// Seconds of silence before TCP probes a peer. 0 turns it off.
     tcp_keepalive: u64 = "300", Integer(0, INT);
-    /// Read many sockets in one system call, and write them in another, where the kernel allows io_uring.
+    /// Read many sockets in one system call, and write them in another, where the kernel allows
+    /// io_uring.
     io_uring: bool = "yes", Switch, Immutable, Restatable;
     /// The port for memcached's text and meta protocols. 0 turns it off.
     memcached_port: u16 = "0", PORT, Immutable, Restatable;

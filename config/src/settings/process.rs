@@ -11,7 +11,8 @@ topic! { process "Process"
     supervised: Supervision = "no", Choice, Immutable;
     /// A file that holds the process ID while the server runs.
     pidfile: Option<PathBuf> = "", Text, Immutable;
-    /// The locale by which SORT ALPHA and Lua order text. Empty means that of `LC_ALL`, `LC_COLLATE` or `LANG`.
+    /// The locale by which SORT ALPHA and Lua order text. Empty means that of `LC_ALL`,
+    /// `LC_COLLATE` or `LANG`.
     locale_collate: String = "", LocaleName;
     /// Seconds that a shutdown waits for replicas to catch up.
     shutdown_timeout: u64 = "10", Integer(0, INT);
