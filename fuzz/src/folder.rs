@@ -50,7 +50,7 @@ fn mend_manifest(text: &mut Vec<u8>) {
     let lines = String::from_utf8_lossy(text);
     let lines = lines.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
     let logs: Vec<_> =
-        lines.filter(|words| matches!(words.first(), Some(&("aof" | "aof")))).collect();
+        lines.filter(|words| matches!(words.first(), Some(&("log" | "aof")))).collect();
     let is_ordered = logs.is_sorted_by(|one, next| one.len() == 4 && one.get(1) < next.get(1));
     if is_ordered && let Some(end) = text.windows(9).position(|window| window == b"checksum ") {
         text.truncate(end);

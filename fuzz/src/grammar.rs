@@ -117,7 +117,7 @@ fn likely_value(random: &mut Rng, name: &str, keys: &str) -> Vec<u8> {
 }
 
 pub fn mutate(random: &mut Rng, requests: &mut Vec<Request>) {
-    for _ in (0..random.u8(1..5)) {
+    for _ in 0..random.u8(1..5) {
         change(random, requests);
     }
     // A run costs as much as dozens of commands, so a short input gets variants of its own.
@@ -125,7 +125,7 @@ pub fn mutate(random: &mut Rng, requests: &mut Vec<Request>) {
     if (1..VARIANTS).contains(&originals) {
         for _ in 0..VARIANTS {
             let mut variant = vec![requests[random.usize(..originals)].clone()];
-            for _ in (0..random.u8(1..4)) {
+            for _ in 0..random.u8(1..4) {
                 change(random, &mut variant);
             }
             requests.append(&mut variant);
