@@ -7,7 +7,7 @@
 
 use super::bucket::Bucket;
 use crate::memory;
-use crate::memory::pages::{self, PAGE_SIZE, Page};
+use crate::memory::pages::{PAGE_SIZE, PAGES, Page};
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -53,7 +53,7 @@ impl Block {
 impl Default for Block {
     fn default() -> Self {
         let mut partial = partial();
-        let (page, free) = partial.pop_first().map_or_else(|| (pages::take(), ALL_FREE), |it| it.1);
+        let (page, free) = partial.pop_first().map_or_else(|| (PAGES.take(), ALL_FREE), |it| it.1);
         // SAFETY: a set bit stands for a whole block inside the page.
         let block = unsafe { page.start().add(free.trailing_zeros() as usize * BYTES) }.cast();
         if !free.is_power_of_two() {
@@ -79,7 +79,7 @@ impl Drop for Block {
         let full = || (unsafe { Page::from_start(start) }, 0);
         let (page, free) = partial.remove(&address).unwrap_or_else(full);
         match free | 1 << (offset / BYTES) {
-            ALL_FREE => pages::give_back(page),
+            ALL_FREE => PAGES.give_back(page),
             free => _ = partial.insert(address, (page, free)),
         }
     }

@@ -31,7 +31,10 @@ impl Table {
     /// The key's hash and the address of each entry that is worth moving out of a sparse page.
     pub(super) fn entries_to_move(&mut self) -> Vec<(u64, usize)> {
         let mut entries = Vec::new();
-        for block in self.slab.blocks_to_move() {
+        // SAFETY: the slab asks only about blocks that are handed out, and each holds a whole entry
+        // that was allocated for a size of this class.
+        let blocks = unsafe { self.slab.blocks_to_move(|block| Entry::new(block).block_size()) };
+        for block in blocks {
             // SAFETY: the block is handed out, so a slot of this table owns a whole entry there, and
             // the table is borrowed exclusively.
             let entry = unsafe { Entry::new(block) };
