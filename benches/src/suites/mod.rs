@@ -3,6 +3,7 @@
 //! With 4 workers, the hash tags `{a}`, `{b}`, `{c}` and `{d}` lie on four different shards.
 
 pub mod aof;
+mod budget;
 mod collections;
 mod endurance;
 mod eviction;
@@ -38,6 +39,7 @@ pub enum Suite {
     Expiry,
     Collections,
     Memory,
+    Budget,
     Memcached,
     Policies,
     Misses,
@@ -68,6 +70,7 @@ impl Suite {
             Suite::Expiry => expiry::run,
             Suite::Collections => collections::run,
             Suite::Memory => memory::run,
+            Suite::Budget => budget::run,
             Suite::Memcached => memcached::run,
             Suite::Policies => policies::run,
             Suite::Eviction => eviction::run,
