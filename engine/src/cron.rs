@@ -4,6 +4,7 @@
 
 use crate::{Engine, Mail, Task};
 use ostraca_keyspace::cron;
+use ostraca_keyspace::defrag::CollectionSchedule;
 use ostraca_order::ShardSet;
 use ostraca_runtime::clock;
 use std::time::Duration;
@@ -21,6 +22,16 @@ pub fn tick(engine: &Engine) -> bool {
     start_slices(engine);
     end_stale_features(engine);
     true
+}
+
+/// Has the workers give up their empty allocator pages, when that is due. It is no part of [`tick`],
+/// because it follows the RSS of the real process, which a simulation cannot replay.
+pub fn collect_memory(engine: &Engine, schedule: &mut CollectionSchedule) {
+    if schedule.is_due(&engine.shared) {
+        for worker in 0..engine.mail.workers() {
+            engine.mail.send(worker, Mail::CollectMemory);
+        }
+    }
 }
 
 /// Runs cron on every shard. The tasks share one round, so an idle server wakes one worker.

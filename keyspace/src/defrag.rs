@@ -16,10 +16,14 @@ use std::sync::atomic::Ordering::Relaxed;
 const PAGES: usize = 4;
 /// The values, or parts of collections, that one slice moves.
 const MOVES: usize = 256;
-/// About what the program, its stacks and the allocator's own tables take.
+/// About what the program and the allocator's own tables take, which `used_memory` leaves out.
 const FIXED_BYTES: usize = 12 << 20;
-/// The most that they take with many threads. RSS up to this much over the limit evicts no keys.
-const MOST_FIXED_BYTES: usize = 24 << 20;
+/// The same for each worker: its stack, its io_uring and its partly used allocator pages.
+const WORKER_BYTES: usize = 256 << 10;
+/// The heap gets huge pages at this size, and this much more for each worker. The few megabytes of
+/// them that each worker leaves empty are then a small share.
+const HUGE_HEAP_BYTES: usize = 32 << 20;
+const HUGE_HEAP_WORKER_BYTES: usize = 16 << 20;
 /// After a pass over the values, a shard pauses this many times as long as the pass took.
 const REST_FACTOR: i64 = 3;
 const SHORTEST_REST: i64 = 1000;
@@ -28,11 +32,16 @@ const SMALL_PROCESS: usize = 64 << 20;
 /// The RSS headroom grows by this many bytes for each byte that RSS grows past [`rss_ceiling`].
 const HEADROOM_GAIN: usize = 8;
 
+/// The RSS that is neither data nor fragmentation.
+fn fixed_bytes(shared: &Shared) -> usize {
+    FIXED_BYTES + WORKER_BYTES * shared.stats.len()
+}
+
 fn idle_bytes(shard: &Shard) -> usize {
     shard.databases.iter().map(|database| database.table.idle_bytes()).sum()
 }
 
-/// Empties a page of the most wasteful table that `is_due`. Returns whether it did.
+/// Empties a page of the first table that can spare one and `is_due`. Returns whether it did.
 fn compact(shard: &mut Shard, is_due: impl Fn(&Table) -> bool) -> bool {
     let mut tables = shard.databases.iter_mut().map(|database| &mut database.table);
     tables.any(|table| is_due(table) && table.compact())
@@ -102,8 +111,14 @@ fn move_values(db: &mut Keyspace<'_>) -> bool {
 }
 
 /// The RSS past which eviction starts to keep headroom, when `maxmemory` is `limit`.
-fn rss_ceiling(limit: usize) -> usize {
-    limit.saturating_add(limit / 10 + MOST_FIXED_BYTES)
+fn rss_ceiling(limit: usize, fixed: usize) -> usize {
+    limit.saturating_add(limit / 10 + 2 * fixed)
+}
+
+/// The most headroom that `overhead` bytes of RSS beyond `used_memory` may cost.
+fn most_headroom(limit: usize, overhead: usize, fixed: usize) -> usize {
+    // A few megabytes are not worth any keys, even where they are much of a tiny budget.
+    (overhead.saturating_sub(4 * fixed) * HEADROOM_GAIN).min(limit / 4)
 }
 
 /// Measures fragmentation, adjusts the RSS headroom, and has the lazyfree thread return free memory
@@ -111,22 +126,23 @@ fn rss_ceiling(limit: usize) -> usize {
 pub(crate) fn release(shared: &Shared, limit: usize) {
     let memory = &shared.memory;
     let (used, resident) = (memory::used(), memory::resident());
-    let waste = resident.saturating_sub(used + FIXED_BYTES);
+    let fixed = fixed_bytes(shared);
+    let waste = resident.saturating_sub(used + fixed);
     let is_tight = limit > 0 && waste > 0 && resident > limit.saturating_add(limit / 16);
     memory.waste.store(waste, Relaxed);
     memory::set_frugal(is_tight);
+    memory::choose_heap_pages(HUGE_HEAP_BYTES + HUGE_HEAP_WORKER_BYTES * shared.stats.len());
 
     // Only growth adds headroom, so that lowering `maxmemory` evicts no more keys than it must.
-    let (before, ceiling) = (memory.last_resident.swap(resident, Relaxed), rss_ceiling(limit));
+    let before = memory.last_resident.swap(resident, Relaxed);
+    let ceiling = rss_ceiling(limit, fixed);
     let growth = resident.saturating_sub(before.max(ceiling));
     // Well past the ceiling, the headroom must decay more slowly than a creeping RSS builds it.
     let decay = limit / if resident > ceiling.saturating_add(limit / 32) { 4096 } else { 256 };
     let relief = before.max(ceiling).saturating_sub(resident) + decay;
     let rss_headroom =
         (memory.rss_headroom.load(Relaxed) + HEADROOM_GAIN * growth).saturating_sub(relief);
-    // A few megabytes are not worth any keys, even where they are much of a tiny budget.
-    let most =
-        (resident.saturating_sub(used + 2 * MOST_FIXED_BYTES) * HEADROOM_GAIN).min(limit / 4 * 3);
+    let most = most_headroom(limit, resident.saturating_sub(used), fixed);
     memory.rss_headroom.store(rss_headroom.min(most), Relaxed);
 
     if !memory.is_releasing.swap(true, Relaxed) {
@@ -165,4 +181,68 @@ pub fn trim_buffers(shared: &Shared) {
             memory::release_free(true);
         }
     });
+}
+
+/// Decides when the workers should call [`collect_thread`].
+///
+/// mimalloc keeps a page for the thread that owns it, even once other threads have freed all its
+/// blocks, until that thread looks. An idle worker never would. So all are asked when fragmentation
+/// has grown, and again at doubling intervals while it lasts, since the last few blocks to be freed
+/// can hold many pages.
+#[derive(Default)]
+pub struct CollectionSchedule {
+    /// The least waste since the intervals last started over.
+    least_waste: usize,
+    /// The cron ticks since then.
+    ticks: u64,
+}
+
+impl CollectionSchedule {
+    /// The longest interval, in ticks: under a minute.
+    const LONGEST: u64 = 512;
+
+    /// Must be called once a cron tick.
+    pub fn is_due(&mut self, shared: &Shared) -> bool {
+        self.advance(shared.memory.waste.load(Relaxed), memory::used())
+    }
+
+    fn advance(&mut self, waste: usize, used: usize) -> bool {
+        let step = (used / 32).max(1 << 20);
+        if waste > self.least_waste + step {
+            *self = Self { least_waste: waste, ticks: 0 };
+        }
+        self.least_waste = self.least_waste.min(waste);
+        self.ticks += 1;
+        waste > step && (self.ticks.is_power_of_two() || self.ticks.is_multiple_of(Self::LONGEST))
+    }
+}
+
+/// Gives up the calling thread's empty pages, which cron then returns to the system.
+pub fn collect_thread() {
+    memory::collect_own(false);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn the_headroom_is_at_most_a_quarter_and_ignores_fixed_costs() {
+        assert_eq!(most_headroom(256 * MIB, 4096 * MIB, FIXED_BYTES), 64 * MIB);
+        assert_eq!(most_headroom(256 * MIB, 2 * FIXED_BYTES, FIXED_BYTES), 0);
+    }
+
+    #[test]
+    fn workers_collect_when_waste_grows_and_ever_more_rarely_while_it_lasts() {
+        let mut schedule = CollectionSchedule::default();
+        let mut due = |ticks: u32, waste: usize| -> Vec<u32> {
+            (1..=ticks).filter(|_| schedule.advance(waste, 64 * MIB)).collect()
+        };
+        assert_eq!(due(2000, MIB), []);
+        assert_eq!(due(1600, 30 * MIB), [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 1536]);
+        assert_eq!(due(5, 10 * MIB), []);
+        assert_eq!(due(5, 20 * MIB), [1, 2, 4]);
+    }
 }

@@ -216,7 +216,7 @@ impl<'s> Conversation<'s> {
                 self.is_answered = true;
             }
             Mail::Refused(client, _) | Mail::Disconnect(client) => self.is_closed |= client == own,
-            Mail::Answer(..) | Mail::StateChanged | Mail::Accepted => {}
+            Mail::Answer(..) | Mail::StateChanged | Mail::Accepted | Mail::CollectMemory => {}
         }
     }
 

@@ -7,6 +7,7 @@ use crate::{assembly, metrics, repl, service, shutdown};
 use mio::{Events, Interest, Poll, Token};
 use ostraca_engine::cron;
 use ostraca_keyspace::client::Peer;
+use ostraca_keyspace::defrag::CollectionSchedule;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 use std::io::{self, ErrorKind};
@@ -28,6 +29,7 @@ pub fn listen(server: &Arc<Server>, mut poll: Poll) -> io::Result<()> {
     let mut events = Events::with_capacity(8);
     let mut next_tick = Instant::now();
     let mut is_stalled = false;
+    let mut collections = CollectionSchedule::default();
     loop {
         match poll.poll(&mut events, Some(next_tick.saturating_duration_since(Instant::now()))) {
             Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
@@ -50,6 +52,7 @@ pub fn listen(server: &Arc<Server>, mut poll: Poll) -> io::Result<()> {
         if Instant::now() >= next_tick {
             next_tick = Instant::now() + cron::PERIOD;
             assembly::tick(server);
+            cron::collect_memory(&server.engine, &mut collections);
         }
     }
 }

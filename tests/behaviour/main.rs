@@ -22,6 +22,7 @@ mod pushes;
 mod recipes;
 mod replay;
 mod requests;
+mod resident;
 mod scan;
 mod scripts;
 mod service;

@@ -25,6 +25,8 @@ pub enum Mail {
     Disconnect(ClientRef),
     /// Connections that a pause held back may try again.
     StateChanged,
+    /// The worker should give up the allocator pages that other threads have emptied.
+    CollectMemory,
 }
 
 pub struct Push {

@@ -11,17 +11,22 @@ use mimalloc::MiMalloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, Ordering};
 
 const SLACK: isize = 16 * 1024;
 /// The smallest block that is worth a system call.
 const LARGE_BLOCK: usize = 16 * 1024;
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
+/// The start of mimalloc's first arena, which never gets huge pages: it has a few blocks of each size.
 const SMALL_PAGED_BYTES: usize = 64 << 20;
+/// The address space that mimalloc reserves at first.
+const FIRST_ARENA_BYTES: usize = 1 << 30;
 
 static USED: AtomicIsize = AtomicIsize::new(0);
 static IS_FRUGAL: AtomicBool = AtomicBool::new(false);
 static FORBIDS_HUGE_PAGES: AtomicBool = AtomicBool::new(false);
+static FIRST_ARENA: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
+static HEAP_HAS_HUGE_PAGES: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static UNPUBLISHED: Cell<isize> = const { Cell::new(0) };
@@ -76,13 +81,36 @@ pub fn collect_own(is_thorough: bool) {
     mimalloc::collect(is_thorough);
 }
 
-/// Keeps huge pages out of the allocator's first memory. That is where the threads' buffers and a
-/// few blocks of each size lie, far apart, so huge pages there would be mostly empty.
+/// Keeps huge pages out of the heap until [`choose_heap_pages`] allows them. Each thread's buffers
+/// and its few blocks of each size lie far apart, so huge pages would be mostly empty: they cost
+/// about 3 MB a thread. The program calls this first.
 pub fn start_with_small_pages() {
     let probe = std::hint::black_box(Box::new(0_u8));
     let start = (&raw const *probe).cast_mut().map_addr(|address| address & !(HUGE_PAGE - 1));
-    // SAFETY: the advice changes no contents, whatever the range holds.
-    unsafe { libc::madvise(start.cast(), SMALL_PAGED_BYTES, libc::MADV_NOHUGEPAGE) };
+    FIRST_ARENA.store(start, Ordering::Relaxed);
+    advise_first_arena(0, libc::MADV_NOHUGEPAGE);
+}
+
+/// Gives the heap huge pages while it holds `least_bytes` outside the tables' own pages, and until
+/// it has shrunk to half of that.
+pub fn choose_heap_pages(least_bytes: usize) {
+    let has_huge_pages = HEAP_HAS_HUGE_PAGES.load(Ordering::Relaxed);
+    let least_bytes = if has_huge_pages { least_bytes / 2 } else { least_bytes };
+    let is_large = used().saturating_sub(pages::taken_bytes()) >= least_bytes;
+    if HEAP_HAS_HUGE_PAGES.swap(is_large, Ordering::Relaxed) != is_large {
+        let advice = if is_large { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+        advise_first_arena(SMALL_PAGED_BYTES, advice);
+    }
+}
+
+/// Says which size of pages the first arena should get, from `offset` on.
+fn advise_first_arena(offset: usize, advice: libc::c_int) {
+    let start = FIRST_ARENA.load(Ordering::Relaxed);
+    if !start.is_null() {
+        let (start, length) = (start.wrapping_add(offset), FIRST_ARENA_BYTES - offset);
+        // SAFETY: advice about page sizes changes no contents, whatever the range holds.
+        unsafe { libc::madvise(start.cast(), length, advice) };
+    }
 }
 
 /// Keeps the kernel from backing new memory with transparent huge pages, or lets it again.

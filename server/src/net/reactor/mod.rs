@@ -245,6 +245,7 @@ impl<'s> Reactor<'s> {
                         self.settle(client.slot as usize, Err(CloseReason("it was killed")));
                     }
                 }
+                Mail::CollectMemory => defrag::collect_thread(),
                 Mail::StateChanged => {
                     let is_paused = |(_, slot): &(i64, usize)| {
                         matches!(self.connections[*slot].state, State::Paused(_))
