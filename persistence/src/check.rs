@@ -16,7 +16,8 @@ pub struct Report {
 }
 
 pub fn check(Saved { snapshot, mut aof }: Saved) -> Report {
-    let (mut keys, mut snapshot_damage) = (0, Vec::new());
+    let mut keys = 0;
+    let mut snapshot_damage = Vec::new();
     for input in snapshot {
         match check_rdb(input) {
             Ok(count) => keys += count,
@@ -38,7 +39,8 @@ pub fn check_rdb(mut input: Input<'_>) -> Result<u64, Error> {
 }
 
 fn read_through(aof: &mut AofReader) -> (u64, Option<Error>) {
-    let (mut rounds, mut commands) = (0, Vec::new());
+    let mut rounds = 0;
+    let mut commands = Vec::new();
     loop {
         commands.clear();
         match aof.next_round(&mut commands) {

@@ -44,7 +44,8 @@ pub fn discover(disk: Arc<dyn Disk>, selection: &Selection) -> Result<(DataDir, 
             if let Some(owner) = store.manifest.owner.clone()
                 && allows(&selection.dbfilename, &owner)
             {
-                let (appenddirname, appendfilename) = (folder.clone(), file);
+                let appenddirname = folder.clone();
+                let appendfilename = file;
                 aofs.push((Names { dbfilename: owner, appenddirname, appendfilename }, store));
             }
         }

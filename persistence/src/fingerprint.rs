@@ -32,7 +32,8 @@ impl Fingerprint {
 
     /// Append-only files change by growing, by being cut, or by being replaced under new names.
     pub fn of_aof(disk: &dyn Disk, names: &[String]) -> Result<Self, Error> {
-        let (mut digest, mut size) = (new_digest(), 0);
+        let mut digest = new_digest();
+        let mut size = 0;
         for name in names {
             // The folder is left out, so that renaming it with `appenddirname` changes nothing.
             digest.update(name.rsplit('/').next().unwrap_or_default().as_bytes());

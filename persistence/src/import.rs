@@ -29,7 +29,7 @@ impl Import {
     }
 }
 
-/// That of Redis's append-only files, if there are any.
+/// The fingerprint of Redis's append-only files, if there are any.
 pub(crate) fn aof_fingerprint(
     disk: &dyn Disk,
     names: &Names,
@@ -44,7 +44,8 @@ fn aof_files(disk: &dyn Disk, names: &Names) -> Result<Vec<String>, Error> {
     let exists = |name: &str| if_present(disk.open(name, 0).in_file(name)).map(|it| it.is_some());
     let manifest = join(appenddirname, &format!("{appendfilename}.manifest"));
     let text = read_text(disk, &manifest)?.unwrap_or_default();
-    let (mut files, mut offset) = (Vec::new(), 0);
+    let mut files = Vec::new();
+    let mut offset = 0;
     for line in text.split_inclusive(|&byte| byte == b'\n') {
         let start = offset;
         offset += line.len() as u64;
@@ -56,7 +57,8 @@ fn aof_files(disk: &dyn Disk, names: &Names) -> Result<Vec<String>, Error> {
             let pair = words.chunks_exact(2).find(|pair| pair[0].eq_ignore_ascii_case(name))?;
             str::from_utf8(&pair[1]).ok()
         };
-        let (name, kind) = (field(b"file").filter(|name| !name.contains('/')), field(b"type"));
+        let name = field(b"file").filter(|name| !name.contains('/'));
+        let kind = field(b"type");
         let (Some(name), Some(kind @ ("b" | "i" | "h"))) = (name, kind) else {
             let fault = Fault::Corrupt("the line names no file and type");
             return Err(Error::At { file: manifest, offset: start, fault });

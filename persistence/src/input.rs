@@ -135,7 +135,7 @@ impl<'a> Input<'a> {
         Ok(())
     }
 
-    /// Reads to the end, and returns the offset after the last byte that is not zero, if it met one.
+    /// Reads to the end. Returns the offset after the last byte that is not zero, if there is one.
     pub(crate) fn end_of_data(&mut self) -> Result<Option<u64>, Fault> {
         let mut end = None;
         loop {

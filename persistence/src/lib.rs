@@ -11,12 +11,25 @@
 //! A [`Store`] is one manifest with its files. A [`DataDir`] holds an instance's stores, and
 //! chooses between them and Redis's files at start.
 //!
+//! Each module uses only those in the rows below it:
+//!
+//! ```text
+//! discover  check                   for the command-line tools
+//! data_dir                          one instance's files, and which of them a start loads
+//! import                            Redis's files
+//! store  merge                      one manifest with its files
+//! aof  rdb                          the two formats
+//! manifest
+//! fingerprint  input
+//! error  names
+//! ```
+//!
 //! Invariant: no bytes, however damaged, make a reader panic, reserve memory for data that has not
 //! arrived, or yield a value that breaks its type's rules.
 
 pub mod aof;
 mod check;
-mod choice;
+
 mod data_dir;
 mod discover;
 mod error;
@@ -25,17 +38,18 @@ mod import;
 mod input;
 mod manifest;
 mod merge;
+mod names;
 pub mod rdb;
 mod store;
 
 pub use check::{Report, check, check_rdb};
-pub use choice::{Choice, Data, Origin};
-pub use data_dir::{AofState, DataDir, Names, Published};
+pub use data_dir::{AofState, Choice, Data, DataDir, Origin, Published};
 pub use discover::{Selection, discover};
 pub use error::{Error, Fault};
 pub use import::Import;
 pub use input::Input;
 pub use manifest::FileSet;
 pub use merge::{Merge, Merged};
+pub use names::Names;
 pub use ostraca_runtime::disk::{Disk, DiskFile, LocalDisk, Lock};
 pub use store::{Saved, Store, is_store_file};

@@ -127,7 +127,8 @@ impl Manifest {
         const DAMAGED: Fault = Fault::Corrupt("a line of the manifest is damaged");
         let text = String::from_utf8_lossy(text);
         let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        let (mut manifest, mut version) = (Self::default(), VERSION);
+        let mut manifest = Self::default();
+        let mut version = VERSION;
         for line in &lines {
             let words = split_words(line.as_bytes()).or(Err(DAMAGED))?;
             let word = |index: usize| str::from_utf8(words.get(index)?).ok();

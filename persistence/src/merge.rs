@@ -76,6 +76,7 @@ fn copy_records(
         input.consume(count);
     }
     input.byte().map_err(at(end))?;
-    let (actual, stated) = (input.checksum(), input.array().map_err(at(end))?);
+    let actual = input.checksum();
+    let stated = input.array().map_err(at(end))?;
     ensure(actual == u64::from_le_bytes(stated), "the file's checksum is wrong").map_err(at(end))
 }

@@ -85,7 +85,8 @@ impl Store {
 
     /// Another view of the same files, which holds no lock.
     pub(crate) fn reread(&self) -> Result<Self, Error> {
-        let (folder, prefix) = (self.folder.clone(), self.prefix.clone());
+        let folder = self.folder.clone();
+        let prefix = self.prefix.clone();
         let mut store = Self { folder, prefix, ..Self::of_version_1(self.disk.clone()) };
         store.read().map(|()| store)
     }
@@ -212,7 +213,8 @@ impl Store {
         let (names, _) = self.listed_names();
         let snapshot = names.iter().map(|name| Input::open(&*self.disk, name));
         let snapshot = snapshot.collect::<Result<_, _>>()?;
-        Ok(Saved { snapshot, aof: AofReader::open(self, &self.manifest.aofs)? })
+        let aof = AofReader::open(&*self.disk, &self.manifest.aofs, |set| self.aof_names(set))?;
+        Ok(Saved { snapshot, aof })
     }
 
     /// Ends the AOFs where reading stopped, and returns the files that keep the bytes cut off.
@@ -309,7 +311,8 @@ impl Store {
     }
 
     pub(crate) fn replace_manifest(&mut self, manifest: Manifest) -> Result<(), Error> {
-        let (name, next) = (self.manifest_name(), self.path(".manifest.next"));
+        let name = self.manifest_name();
+        let next = self.path(".manifest.next");
         write_text(&*self.disk, &next, &manifest.to_text())?;
         self.sync()?;
         self.is_manifest_in_doubt = true;
@@ -371,8 +374,8 @@ impl Store {
         self.disk.remove(&self.manifest_name()).in_file(&self.manifest_name())
     }
 
-    /// Removes the files that nothing needs, if `in_use` is the only AOF being written and no
-    /// snapshot is. Removing a large file is slow, so the caller chooses when.
+    /// Returns a job that removes the files that nothing needs. Removing a large file is slow, so
+    /// the caller chooses when. No snapshot may be under way, and no AOF but `in_use`.
     pub fn leftovers(&self, in_use: Option<FileSet>) -> impl FnOnce() + use<> {
         let (mut needed, aofs) = self.listed_names();
         needed.extend(aofs);
@@ -386,7 +389,7 @@ impl Store {
         let disk = self.disk.clone();
         move || {
             for (name, _) in files {
-                // A file that stays is only waste, and the next call finds it again.
+                // A file that stays only wastes space, and the next call finds it again.
                 _ = disk.remove(&name);
             }
         }

@@ -1,8 +1,8 @@
-//! One shard's part of one round: a header, then commands in RESP, each run after its place.
+//! One shard's part of one round: a header, then runs of RESP commands, each after its position.
 //!
 //! ```text
 //! #000000000005 002 000000001a 5e1f03aa 9b7c11d0   round, frames, length, two checksums
-//! #3 1                                             place in the round, database unless 0
+//! #3 1                                             position in the round, database unless 0
 //! *2 $3 DEL $1 k
 //! ```
 //!
@@ -64,9 +64,9 @@ impl Header {
 }
 
 #[inline]
-pub fn push_run(body: &mut Vec<u8>, place: u64, database: usize, commands: &[u8]) {
+pub fn push_run(body: &mut Vec<u8>, position: u64, database: usize, commands: &[u8]) {
     body.push(b'#');
-    body.extend_from_slice(itoa::Buffer::new().format(place).as_bytes());
+    body.extend_from_slice(itoa::Buffer::new().format(position).as_bytes());
     if database != 0 {
         body.push(b' ');
         body.extend_from_slice(itoa::Buffer::new().format(database).as_bytes());
@@ -76,7 +76,7 @@ pub fn push_run(body: &mut Vec<u8>, place: u64, database: usize, commands: &[u8]
 }
 
 pub struct Run<'a> {
-    pub place: u64,
+    pub position: u64,
     pub database: u64,
     pub commands: &'a [u8],
 }
@@ -84,19 +84,19 @@ pub struct Run<'a> {
 pub fn parse_runs<'a>(mut body: &'a [u8], runs: &mut Vec<Run<'a>>) -> Result<(), Fault> {
     const MALFORMED: Fault = Fault::Corrupt("a frame is malformed");
     while !body.is_empty() {
-        let (place, database) = take_place(&mut body).ok_or(MALFORMED)?;
+        let (position, database) = take_position(&mut body).ok_or(MALFORMED)?;
         let mut length = 0;
         while body.get(length).is_some_and(|&next| next != b'#') {
             length +=
                 command_length(&mut Progress::default(), &body[length..])?.ok_or(MALFORMED)?;
         }
-        runs.push(Run { place, database, commands: &body[..length] });
+        runs.push(Run { position, database, commands: &body[..length] });
         body = &body[length..];
     }
     Ok(())
 }
 
-fn take_place(body: &mut &[u8]) -> Option<(u64, u64)> {
+fn take_position(body: &mut &[u8]) -> Option<(u64, u64)> {
     let line = body.split_off(..=body.iter().position(|&byte| byte == b'\n')?)?;
     let mut words = line.strip_prefix(b"#")?.strip_suffix(b"\r\n")?.splitn(2, |&byte| byte == b' ');
     Some((parse_u64(words.next()?)?, words.next().map_or(Some(0), parse_u64)?))

@@ -1,7 +1,7 @@
 //! The AOF: one file for each shard, which together hold one order.
 //!
 //! Each round of commands that wrote something has the next number, from 1, and a frame in the
-//! file of each shard that logged a write. Every frame says how many its round has, so an idle
+//! file of each shard that had a write. Every frame says how many its round has, so an idle
 //! shard differs from a lost tail.
 //!
 //! Invariant: reading yields whole rounds, in order, up to the first that lacks a frame.

@@ -8,7 +8,7 @@ use super::SIGNATURE;
 use super::frame::{HEADER_SIZE, Header, parse_runs};
 use crate::error::ensure;
 use crate::manifest::Aof;
-use crate::{Error, Fault, FileSet, Input, Store};
+use crate::{Disk, Error, Fault, FileSet, Input};
 use crc_fast::crc32_iscsi;
 use ostraca_protocol::encode_command;
 use std::collections::VecDeque;
@@ -57,7 +57,8 @@ struct File {
 
 impl File {
     fn new(mut input: Input<'static>, aof: Aof) -> Self {
-        let (mut next, mut is_emptied) = (Next::Unread, false);
+        let mut next = Next::Unread;
+        let mut is_emptied = false;
         if aof.has_signature {
             match input.peek(SIGNATURE.len()) {
                 Ok(start) if start.starts_with(SIGNATURE) => input.consume(SIGNATURE.len()),
@@ -92,7 +93,8 @@ impl File {
         Ok(header)
     }
 
-    /// Sound bytes end with a line. If only zeroes lie from there on, they were never written.
+    /// Tells a torn tail from damage. Sound bytes end with a line break, so if `bytes` end with a
+    /// zero and only zeroes follow, the rest never reached the disk.
     fn unless_torn(&mut self, bytes: &[u8], damage: &'static str) -> Fault {
         match self.input.end_of_data() {
             Ok(None) if bytes.ends_with(&[0]) => Fault::Truncated,
@@ -122,7 +124,9 @@ struct OpenAof {
 impl OpenAof {
     fn next_round(&mut self, database: &mut u64, out: &mut Vec<u8>) -> Result<bool, Error> {
         let round = self.rounds_read + 1;
-        self.files.iter_mut().for_each(File::look_ahead);
+        for file in &mut self.files {
+            file.look_ahead();
+        }
         let headers = || self.files.iter().filter_map(|file| file.header_of(round));
         let frames = headers().count() as u64;
         if frames == 0 || headers().any(|header| header.frames != frames) {
@@ -132,7 +136,7 @@ impl OpenAof {
         for file in self.files.iter().filter(|file| file.header_of(round).is_some()) {
             parse_runs(&file.body, &mut runs).map_err(|fault| file.error(fault))?;
         }
-        runs.sort_by_key(|run| run.place);
+        runs.sort_by_key(|run| run.position);
         for run in runs {
             if std::mem::replace(database, run.database) != run.database {
                 encode_command(out, ["SELECT", itoa::Buffer::new().format(run.database)].iter());
@@ -140,7 +144,8 @@ impl OpenAof {
             out.extend_from_slice(run.commands);
         }
         for file in self.files.iter_mut().filter(|file| file.header_of(round).is_some()) {
-            (file.kept, file.next) = (file.input.offset(), Next::Unread);
+            file.kept = file.input.offset();
+            file.next = Next::Unread;
         }
         self.rounds_read = round;
         Ok(true)
@@ -170,7 +175,7 @@ impl OpenAof {
 }
 
 pub struct AofReader {
-    /// The last stays when it ends.
+    /// The AOFs yet to be read. The last one stays after its end, for [`Self::ending`].
     aofs: VecDeque<OpenAof>,
     database: u64,
     size: u64,
@@ -178,12 +183,17 @@ pub struct AofReader {
 }
 
 impl AofReader {
-    pub(crate) fn open(store: &Store, aofs: &[Aof]) -> Result<Self, Error> {
+    /// `names` gives the files of each AOF.
+    pub(crate) fn open(
+        disk: &dyn Disk,
+        aofs: &[Aof],
+        names: impl Fn(FileSet) -> Vec<String>,
+    ) -> Result<Self, Error> {
         let mut reader = Self { aofs: VecDeque::new(), database: 0, size: 0, passed: 0 };
         for &aof in aofs {
             let mut files = Vec::new();
-            for name in store.aof_names(aof.set) {
-                let input = Input::open(&*store.disk, &name)?;
+            for name in names(aof.set) {
+                let input = Input::open(disk, &name)?;
                 reader.size += input.size();
                 files.push(File::new(input, aof));
             }

@@ -33,7 +33,8 @@ impl RedisAofReader {
     pub fn next_commands(&mut self, out: &mut Vec<u8>) -> Result<bool, Error> {
         let is_last = self.files.len() == 1;
         let Some(input) = self.files.front_mut() else { return Ok(false) };
-        let (kept, length) = (input.offset(), out.len());
+        let kept = input.offset();
+        let length = out.len();
         match read_commands(input, out) {
             Ok(true) => return Ok(true),
             // Each file begins in database 0.
@@ -73,7 +74,8 @@ fn read_commands(input: &mut Input<'_>, out: &mut Vec<u8>) -> Result<bool, Fault
 
 /// The length of the next command or annotation, once all of it has arrived.
 fn next_length(input: &mut Input<'_>) -> Result<usize, Fault> {
-    let (mut progress, mut seen) = (Progress::default(), 0);
+    let mut progress = Progress::default();
+    let mut seen = 0;
     loop {
         let arrived = input.peek(seen + 1)?;
         let length = match arrived {

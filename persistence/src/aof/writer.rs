@@ -1,7 +1,7 @@
 //! Frames rounds in memory, and appends many to each file at once.
 //!
-//! Invariant: a file holds a prefix of its frames. What a failed write leaves over is kept, and
-//! the next goes on from the very byte.
+//! Invariant: a file holds a prefix of its frames. The bytes that a failed write leaves over are
+//! kept, and the next write starts with them.
 
 use super::SIGNATURE;
 use super::frame::{HEADER_SIZE, Header, push_run};
@@ -91,17 +91,17 @@ impl AofWriter {
         self.buffers.iter().map(|buffer| buffer.bytes.len()).sum()
     }
 
-    /// Adds whole commands to the current round. They are replayed in order of place, and of
-    /// equal places in order of shard and then as they were added.
+    /// Adds whole commands to the current round. A load replays them by position, then by shard,
+    /// and then in the order in which they were added.
     #[inline]
-    pub fn push(&mut self, shard: usize, place: u64, database: usize, commands: &[u8]) {
+    pub fn push(&mut self, shard: usize, position: u64, database: usize, commands: &[u8]) {
         let buffer = &mut self.buffers[shard];
         if buffer.open_frame.is_none() {
             buffer.open_frame = Some(buffer.bytes.len());
             buffer.bytes.extend([0; HEADER_SIZE]);
             self.open.push(shard);
         }
-        push_run(&mut buffer.bytes, place, database, commands);
+        push_run(&mut buffer.bytes, position, database, commands);
     }
 
     /// Returns whether the round had any commands.
@@ -112,7 +112,8 @@ impl AofWriter {
             let buffer = &mut self.buffers[shard];
             let start = buffer.open_frame.take().expect("the frame is open");
             let (header, body) = buffer.bytes[start..].split_at_mut(HEADER_SIZE);
-            let (length, checksum) = (body.len() as u64, crc32_iscsi(body));
+            let length = body.len() as u64;
+            let checksum = crc32_iscsi(body);
             header.copy_from_slice(
                 &Header { round: self.rounds, frames, length, checksum }.to_bytes(),
             );

@@ -26,7 +26,9 @@ impl Compressor {
         self.seen.clear();
         self.seen.resize(1 << bits, 0);
         self.out.clear();
-        let (mut at, mut literals_start, mut misses) = (1, 0, 0);
+        let mut at = 1;
+        let mut literals_start = 0;
+        let mut misses = 0;
         while let Some(&word) = input.get(at..).and_then(<[u8]>::first_chunk::<4>) {
             let hash = (u32::from_le_bytes(word) << 8).wrapping_mul(0x9e37_79b1) >> (32 - bits);
             let earlier = std::mem::replace(&mut self.seen[hash as usize], at as u32) as usize;
@@ -45,7 +47,8 @@ impl Compressor {
                 long => self.out.extend([7 << 5 | high, (long - 7) as u8, low]),
             }
             at += length;
-            (literals_start, misses) = (at, 0);
+            literals_start = at;
+            misses = 0;
         }
         let rest = &input[literals_start..];
         (self.out.len() + rest.len() + rest.len().div_ceil(MAX_LITERALS) <= most).then(|| {
@@ -91,10 +94,12 @@ pub fn expand(mut input: &[u8], length: u64, out: &mut Vec<u8>) -> Option<()> {
 
 #[test]
 fn what_is_compressed_expands_to_itself() {
-    let (mut random, mut compressor) = (fastrand::Rng::with_seed(1), Compressor::default());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut compressor = Compressor::default();
     let mut compressed = 0;
     for _ in 0..400 {
-        let (letters, length) = (1 << random.u32(..5), random.usize(..30_000) >> random.u32(..11));
+        let letters = 1 << random.u32(..5);
+        let length = random.usize(..30_000) >> random.u32(..11);
         let input: Vec<u8> = (0..length).map(|_| random.u8(..letters)).collect();
         if let Some(packed) = compressor.compress(&input) {
             let mut out = vec![7];

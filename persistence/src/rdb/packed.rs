@@ -156,11 +156,13 @@ fn zipmap(whole: &[u8]) -> Option<Vec<Item<'_>>> {
         }
     }
     let bytes = &mut whole.strip_suffix(&[END])?;
-    let ([count], mut items) = (take(bytes)?, Vec::new());
+    let [count] = take(bytes)?;
+    let mut items = Vec::new();
     while !bytes.is_empty() {
         let name_length = length(bytes)?;
         items.push(text(bytes, name_length)?);
-        let (value_length, [unused]) = (length(bytes)?, take(bytes)?);
+        let value_length = length(bytes)?;
+        let [unused] = take(bytes)?;
         items.push(text(bytes, value_length)?);
         bytes.split_off(..usize::from(unused))?;
     }

@@ -39,7 +39,8 @@ fn seal(
 fn unseal(payload: &[u8]) -> Option<(Input<'_>, u16)> {
     let (summed, stated) = payload.split_last_chunk()?;
     let (body, version) = summed.split_last_chunk()?;
-    let (stated, version) = (u64::from_le_bytes(*stated), u16::from_le_bytes(*version));
+    let stated = u64::from_le_bytes(*stated);
+    let version = u16::from_le_bytes(*version);
     let is_sound = stated == 0 || stated == checksum(CrcAlgorithm::Crc64Redis, summed);
     (is_sound && (version == 0 || is_known_version(version)))
         .then(|| (Input::of_bytes(body), version))

@@ -53,7 +53,8 @@ impl Input<'_> {
     }
 
     fn compressed(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
-        let (stored, length) = (self.length()? as usize, self.length()?);
+        let stored = self.length()? as usize;
+        let length = self.length()?;
         let bytes = self.peek(stored)?.get(..stored).ok_or(Fault::Truncated)?;
         ensure(lzf::expand(bytes, length, out).is_some(), "a compressed string is damaged")?;
         self.consume(stored);

@@ -37,14 +37,14 @@ pub struct Reader<'a, 'b> {
     input: &'a mut Input<'b>,
     version: u16,
     decoder: Decoder,
-    /// Those of the next key.
+    /// The attributes of the next key.
     attributes: Attributes,
     key: Vec<u8>,
     text: Vec<u8>,
 }
 
 impl Input<'_> {
-    /// Whether an RDB comes next, as it may at the start of a log of Redis's.
+    /// Whether an RDB comes next, as it may at the start of Redis's AOF.
     pub fn is_at_rdb(&mut self) -> bool {
         self.peek(6).is_ok_and(|start| start.starts_with(b"REDIS") || start.starts_with(b"VALKEY"))
     }
@@ -59,12 +59,13 @@ impl<'a, 'b> Reader<'a, 'b> {
         mut visit: impl FnMut(Record<'_>, u64) -> Result<(), Fault>,
     ) -> Result<(), Error> {
         let version = header(input).map_err(|fault| input.error_at(0, fault))?;
-        let (decoder, attributes) = (Decoder::new(version, limits), Attributes::default());
+        let decoder = Decoder::new(version, limits);
+        let attributes = Attributes::default();
         let mut reader =
             Self { input, version, decoder, attributes, key: Vec::new(), text: Vec::new() };
         loop {
             let start = reader.input.offset();
-            match reader.step(&mut visit) {
+            match reader.read_record(&mut visit) {
                 Ok(true) => {}
                 Ok(false) => return Ok(()),
                 Err(fault) => return Err(reader.input.error_at(start, fault)),
@@ -74,11 +75,12 @@ impl<'a, 'b> Reader<'a, 'b> {
 
     /// Returns whether more follows.
     #[inline]
-    fn step(
+    fn read_record(
         &mut self,
         visit: &mut impl FnMut(Record<'_>, u64) -> Result<(), Fault>,
     ) -> Result<bool, Fault> {
-        let (input, attributes) = (&mut *self.input, &mut self.attributes);
+        let input = &mut *self.input;
+        let attributes = &mut self.attributes;
         match input.byte()? {
             kind @ ..opcode::FOREIGN_STATE => {
                 let key = input.item(&mut self.key)?;
@@ -99,7 +101,8 @@ impl<'a, 'b> Reader<'a, 'b> {
             opcode::TABLE_SIZES => _ = (input.length()?, input.length()?),
             opcode::SLOT_INFO => _ = (input.length()?, input.length()?, input.length()?),
             opcode::AUXILIARY => {
-                let (name, mut value) = (input.item(&mut self.key)?, Vec::new());
+                let name = input.item(&mut self.key)?;
+                let mut value = Vec::new();
                 input.string(&mut value)?;
                 match name {
                     EXTENSION_FIELD => {
@@ -134,7 +137,8 @@ impl<'a, 'b> Reader<'a, 'b> {
             }
             opcode::END => {
                 if self.version >= CHECKSUM_VERSION {
-                    let (actual, stated) = (input.checksum(), u64::from_le_bytes(input.array()?));
+                    let actual = input.checksum();
+                    let stated = u64::from_le_bytes(input.array()?);
                     // Zero is what `rdbchecksum no` writes.
                     ensure(stated == actual || stated == 0, "the file's checksum is wrong")?;
                 }

@@ -84,8 +84,9 @@ impl Target {
             Self::Ostraca => super::NEWEST_VERSION,
             Self::Valkey(_) => 11,
             Self::Redis(release) => {
-                let steps = [(7, 0), (7, 2), (7, 4), (8, 6), (8, 8)];
-                super::OLDEST_VERSION + steps.partition_point(|first| *first <= release) as u16
+                let new_formats = [(7, 0), (7, 2), (7, 4), (8, 6), (8, 8)];
+                super::OLDEST_VERSION
+                    + new_formats.partition_point(|first| *first <= release) as u16
             }
         }
     }

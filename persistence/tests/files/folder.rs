@@ -26,7 +26,9 @@ fn open(disk: &MemoryDisk) -> Result<Store, Error> {
 
 /// Loads a store, checks that it holds a prefix of whole rounds, and returns how many writes.
 fn recover(store: &mut Store) -> Result<u64, Error> {
-    let (mut saved, mut numbers, mut commands) = (store.saved()?, Vec::new(), Vec::new());
+    let mut saved = store.saved()?;
+    let mut numbers = Vec::new();
+    let mut commands = Vec::new();
     for input in &mut saved.snapshot {
         Reader::read(input, Default::default(), |record, _| {
             let Record::Key { key, .. } = record else { panic!("only keys were written") };
@@ -57,9 +59,14 @@ impl Server {
     }
 
     fn write_round(&mut self) -> Outcome {
-        for place in 0..WRITES_IN_A_ROUND {
-            let command = format!("*1\r\n$6\r\n{:06}\r\n", self.writes + place);
-            self.aof.push(self.random.usize(..self.aof.set().files), place, 0, command.as_bytes());
+        for position in 0..WRITES_IN_A_ROUND {
+            let command = format!("*1\r\n$6\r\n{:06}\r\n", self.writes + position);
+            self.aof.push(
+                self.random.usize(..self.aof.set().files),
+                position,
+                0,
+                command.as_bytes(),
+            );
         }
         self.writes += WRITES_IN_A_ROUND;
         self.aof.end_round();
@@ -100,7 +107,8 @@ impl Server {
             self.write_round()?;
             match self.random.u8(..12) {
                 0 => {
-                    let (set, writes) = (self.switch_aof()?, self.writes);
+                    let set = self.switch_aof()?;
+                    let writes = self.writes;
                     *promised = writes;
                     self.write_round()?;
                     self.save(set, writes)?;
@@ -117,7 +125,8 @@ impl Server {
 #[test]
 fn a_snapshot_that_was_loaded_after_a_kill_survives_a_power_cut() {
     for changes in 0..12 {
-        let (disk, mut random) = (MemoryDisk::default(), Rng::with_seed(changes as u64));
+        let disk = MemoryDisk::default();
+        let mut random = Rng::with_seed(changes as u64);
         let mut server = Server::start(&disk, random.fork()).unwrap();
         let sets = [server.store.next_set(1), server.store.next_set(1)];
         server.save(sets[0], 3).unwrap();
@@ -142,7 +151,9 @@ fn a_snapshot_that_was_loaded_after_a_kill_survives_a_power_cut() {
 fn power_cuts_at_any_moment_leave_a_prefix_with_every_synced_write() {
     let mut total = 0;
     for seed in 0..300 {
-        let (mut random, mut disk, mut promised) = (Rng::with_seed(seed), MemoryDisk::default(), 0);
+        let mut random = Rng::with_seed(seed);
+        let mut disk = MemoryDisk::default();
+        let mut promised = 0;
         for _ in 0..6 {
             disk.fail_after(Some(random.usize(..200) >> random.u8(..4)));
             if let Ok(mut server) = Server::start(&disk, random.fork()) {
@@ -183,9 +194,13 @@ fn full_folder() -> (MemoryDisk, u64) {
     server.save(set, server.writes).unwrap();
     server.store.commit(set, true).unwrap();
     server.store.leftovers(Some(set))();
-    (0..3).for_each(|_| server.write_round().unwrap());
+    for _ in 0..3 {
+        server.write_round().unwrap();
+    }
     server.switch_aof().unwrap();
-    (0..3).for_each(|_| server.write_round().unwrap());
+    for _ in 0..3 {
+        server.write_round().unwrap();
+    }
     server.sync().unwrap();
     (disk, server.writes)
 }
@@ -195,7 +210,8 @@ fn any_flipped_bit_is_a_refusal_that_names_its_file() {
     let (sound, _) = full_folder();
     for name in sound.list("").unwrap() {
         for at in 0..sound.read(&name).len() {
-            let (disk, mut bytes) = (sound.after_power_cut(&mut Rng::new()), sound.read(&name));
+            let disk = sound.after_power_cut(&mut Rng::new());
+            let mut bytes = sound.read(&name);
             bytes[at] ^= 0x10;
             disk.write(&name, &bytes);
             disk.fail_after(Some(0));
@@ -262,14 +278,17 @@ fn save(dir: &mut DataDir, keys: u64) -> Outcome {
 /// A backup of one key is restored over a save of nine. Each later save has one key more.
 #[test]
 fn a_power_cut_in_a_save_or_a_restore_leaves_a_whole_rdb_and_no_false_restore() {
-    let (backup, mut unfinished) = (write_rdb(Vec::new(), 1).unwrap(), 0);
+    let backup = write_rdb(Vec::new(), 1).unwrap();
+    let mut unfinished = 0;
     for seed in 0..600 {
-        let (disk, mut random) = (MemoryDisk::default(), Rng::with_seed(seed));
+        let disk = MemoryDisk::default();
+        let mut random = Rng::with_seed(seed);
         let mut dir = data_dir(&disk);
         start(&mut dir).and_then(|_| save(&mut dir, 9)).unwrap();
         disk.write("dump.rdb", &backup);
         disk.fail_after(Some(random.usize(..90)));
-        let (mut dir, mut saved) = (data_dir(&disk), 1);
+        let mut dir = data_dir(&disk);
+        let mut saved = 1;
         if start(&mut dir).is_ok() {
             while save(&mut dir, saved + 1).is_ok() {
                 saved += 1;
@@ -294,7 +313,8 @@ fn a_power_cut_in_a_save_or_a_restore_leaves_a_whole_rdb_and_no_false_restore() 
 fn an_aof_of_redis_is_read_in_its_manifests_order_without_an_unfinished_transaction() {
     let disk = MemoryDisk::default();
     let command = |name: &str| format!("*1\r\n${}\r\n{name}\r\n", name.len());
-    let manifest = "# note\r\nfile old seq 1 type h\r\n\r\nfile \"in cr\" seq 2 type i\nfile base seq 2 type b\n";
+    let manifest = "# note\r\nfile old seq 1 type h\r\n\r\n\
+        file \"in cr\" seq 2 type i\nfile base seq 2 type b\n";
     disk.write("logs/a.aof.manifest", manifest.as_bytes());
     disk.write("logs/base", command("one").as_bytes());
     let commands = ["multi", "two", "EXEC", "MULTI", "lost"].map(command).concat();
@@ -302,7 +322,8 @@ fn an_aof_of_redis_is_read_in_its_manifests_order_without_an_unfinished_transact
     let Ok(Data::Import(import)) = data_dir(&disk).open(Origin::RedisAof) else {
         panic!("no import")
     };
-    let (mut reader, mut out) = (RedisAofReader::new(import.aofs), Vec::new());
+    let mut reader = RedisAofReader::new(import.aofs);
+    let mut out = Vec::new();
     while reader.next_commands(&mut out).unwrap() {}
     let words = str::from_utf8(&out).unwrap().lines().filter(|line| !line.starts_with(['*', '$']));
     assert!(words.eq(["one", "SELECT", "0", "two"]));
@@ -312,7 +333,8 @@ fn an_aof_of_redis_is_read_in_its_manifests_order_without_an_unfinished_transact
 #[test]
 fn a_kill_and_then_a_power_cut_in_the_first_starts_never_lose_the_manifest() {
     for seed in 0..2000 {
-        let (disk, mut random) = (MemoryDisk::default(), Rng::with_seed(seed));
+        let disk = MemoryDisk::default();
+        let mut random = Rng::with_seed(seed);
         for _ in 0..2 {
             disk.fail_after(Some(random.usize(..16)));
             let mut dir = data_dir(&disk);

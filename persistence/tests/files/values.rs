@@ -13,14 +13,17 @@ fn values() -> Vec<Value> {
     let limits = &Limits::default();
     let words = ["", "7", "-129", "70000", "007", "9000000000", &"ab".repeat(25)]
         .map(|word| word.as_bytes().to_vec());
-    let (mut list, mut hash, mut stream) = (List::default(), Hash::default(), Stream::default());
+    let mut list = List::default();
+    let mut hash = Hash::default();
+    let mut stream = Stream::default();
     for (word, index) in words.iter().zip(1..) {
         list.push(End::Back, word, limits);
         hash.insert(word, b"value", Deadline::At(index), limits);
         let fields = [(&words[index as usize / 4][..], &word[..])];
         stream.append(Id::new(index << 12, 9 - index), fields.into_iter(), Default::default());
     }
-    let (plain_stream, mut group) = (stream.clone(), Group::new(Id::new(3, 0), Some(2)));
+    let plain_stream = stream.clone();
+    let mut group = Group::new(Id::new(3, 0), Some(2));
     group.add_consumer(b"consumer", 5, -1);
     group.deliver(Id::new(1, 0), b"consumer", 4, 2);
     group.release(Id::new(2, 0), 1);
@@ -67,14 +70,16 @@ fn a_file_keeps_every_value_and_attribute() {
         }),
         usage: [Usage::Frequency(9), Usage::IdleSeconds(1 << 20)].get(index).copied(),
     };
-    let (values, mut chunk) = (values(), Chunk::new(true));
+    let values = values();
+    let mut chunk = Chunk::new(true);
     let mut writer = Writer::new(Vec::new(), rdb::NEWEST_VERSION, true).unwrap();
     for (index, value) in values.iter().enumerate() {
         chunk.key(&[index as u8], value.into(), &attributes(index, value));
         writer.chunk(&chunk.take(0)).unwrap();
         writer.key(&[index as u8], value.into(), &attributes(index, value)).unwrap();
     }
-    let (file, mut count) = (writer.finish().unwrap(), 0);
+    let file = writer.finish().unwrap();
+    let mut count = 0;
     let mut input = Input::new("file", Box::new(&file[..]), 0);
     let read = Reader::read(&mut input, Limits::default(), |record, _| {
         let Record::Key { key: &[index], content, attributes: read } = record else { panic!() };
@@ -121,7 +126,8 @@ fn claimed_lengths_reserve_nothing() {
 
 #[test]
 fn a_damaged_payload_is_refused_or_gives_a_sound_value() {
-    let (mut random, mut accepted) = (Rng::with_seed(1), 0);
+    let mut random = Rng::with_seed(1);
+    let mut accepted = 0;
     for value in values() {
         let payload = rdb::dump((&value).into(), random.bool());
         for _ in 0..3000 {

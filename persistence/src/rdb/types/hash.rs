@@ -89,14 +89,16 @@ fn read(decoder: &mut Decoder, input: &mut Input<'_>, encoding: Encoding) -> Res
         Encoding::Redis(kind::PRERELEASE_TIMED_HASH) => Some(1),
         _ => None,
     };
-    let (mut hash, count) = (Hash::default(), input.length()?);
+    let mut hash = Hash::default();
+    let count = input.length()?;
     hash.reserve(count as usize, &decoder.limits);
     for _ in 0..count {
         let mut deadline = None;
         if let Some(earliest) = earliest {
             deadline = input.length()?.checked_sub(1).map(|later| earliest.saturating_add(later));
         }
-        let (name, value) = (input.item(&mut decoder.first)?, input.item(&mut decoder.second)?);
+        let name = input.item(&mut decoder.first)?;
+        let value = input.item(&mut decoder.second)?;
         if encoding == Encoding::Valkey(kind::VALKEY_TIMED_HASH) {
             // Valkey allows later deadlines than Redis: past the year 10,000.
             deadline = u64::try_from(input.time()?).ok().map(|time| time.min(MAX_COMMAND_DEADLINE));

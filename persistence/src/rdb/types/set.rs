@@ -37,7 +37,8 @@ impl Codec for Set {
 }
 
 fn read(decoder: &mut Decoder, input: &mut Input<'_>) -> Result<Set, Fault> {
-    let (mut set, count) = (Set::default(), input.length()?);
+    let mut set = Set::default();
+    let count = input.length()?;
     for index in 0..count {
         let member = input.item(&mut decoder.first)?;
         if index == 0 {

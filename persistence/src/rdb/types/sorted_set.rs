@@ -63,7 +63,8 @@ impl MemberBuffer {
 }
 
 fn read(decoder: &mut Decoder, input: &mut Input<'_>, kind: u8) -> Result<SortedSet, Fault> {
-    let (mut members, mut scores) = (MemberBuffer::default(), Vec::new());
+    let mut members = MemberBuffer::default();
+    let mut scores = Vec::new();
     for _ in 0..input.length()? {
         members.push(input.item(&mut decoder.first)?);
         scores.push(match kind {
@@ -94,7 +95,8 @@ fn read_packed(
 ) -> Result<SortedSet, Fault> {
     let items = packing.items(input.item(&mut decoder.first)?)?;
     let (pairs, []) = items.as_chunks() else { return Err(UNEVEN) };
-    let (mut members, mut scores) = (MemberBuffer::default(), Vec::new());
+    let mut members = MemberBuffer::default();
+    let mut scores = Vec::new();
     for [member, score] in pairs {
         members.push(&member.text());
         scores.push(match *score {

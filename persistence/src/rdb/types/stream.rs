@@ -62,7 +62,8 @@ fn kind_of(stream: &Stream, target: Target) -> u8 {
     let settings =
         |of: &Producers| (of.duration_seconds(), of.max_size(), of.added, of.iter().len());
     let Counters { max_deleted_id, entries_added, .. } = stream.counters();
-    // The last layout came with short back-lengths. An older Redis refuses it, and so never misreads them.
+    // The last layout came with short back-lengths. An older Redis refuses that layout, and so
+    // never misreads them.
     let is_last_layout_safer =
         matches!(target, Target::Redis(_)) && target.needs_short_back_lengths();
     if has_released(stream) || is_last_layout_safer && has_disputed_text(stream) {
@@ -111,7 +112,8 @@ impl<W: Write> Output<W> {
     }
 
     fn stream(&mut self, stream: &Stream) -> io::Result<()> {
-        let (kind, counters) = (kind_of(stream, self.target), stream.counters());
+        let kind = kind_of(stream, self.target);
+        let counters = stream.counters();
         let nodes = || stream.nodes().filter(|node| node.live() > 0);
         self.count(nodes().count())?;
         for node in nodes() {
@@ -186,7 +188,9 @@ fn pack(node: &Node, target: Target) -> (Id, Vec<u8>) {
     for count in [node.live(), node.records().len() - node.live(), names().len()] {
         listpack.integer(count as i64);
     }
-    names().for_each(|name| listpack.text(name));
+    for name in names() {
+        listpack.text(name);
+    }
     listpack.integer(0);
     for record in node.records() {
         let shares_names = record.fields().map(|(name, _)| name).eq(names());
@@ -220,7 +224,8 @@ impl Input<'_> {
     }
 
     fn stream(&mut self, kind: u8) -> Result<Stream, Fault> {
-        let (mut stream, mut buffer) = (Stream::default(), Vec::new());
+        let mut stream = Stream::default();
+        let mut buffer = Vec::new();
         for _ in 0..self.length()? {
             let first_id = self.item(&mut buffer)?.try_into().or(Err(Fault::Corrupt(DAMAGED)))?;
             let listpack = self.item(&mut buffer)?;
@@ -236,7 +241,8 @@ impl Input<'_> {
             Counters { last_id: self.id()?, max_deleted_id: Id::ZERO, entries_added: length };
         if kind >= STREAM_2 {
             let _first_id = self.id()?;
-            (counters.max_deleted_id, counters.entries_added) = (self.id()?, self.length()?);
+            counters.max_deleted_id = self.id()?;
+            counters.entries_added = self.length()?;
         }
         ensure(length == stream.len() && stream.restore_counters(counters), DAMAGED)?;
         for _ in 0..self.length()? {
@@ -256,7 +262,8 @@ impl Input<'_> {
     }
 
     fn group(&mut self, mut group: Group, kind: u8) -> Result<Group, Fault> {
-        let (mut unclaimed, mut buffer) = (BTreeMap::new(), Vec::new());
+        let mut unclaimed = BTreeMap::new();
+        let mut buffer = Vec::new();
         for _ in 0..self.length()? {
             ensure(
                 unclaimed.insert(self.raw_id()?, (self.time()?, self.length()?)).is_none(),
@@ -265,7 +272,8 @@ impl Input<'_> {
         }
         let mut claim = |id| unclaimed.remove(&id).ok_or(Fault::Corrupt(DAMAGED));
         for _ in 0..self.length()? {
-            let (name, seen_at) = (self.item(&mut buffer)?, self.time()?);
+            let name = self.item(&mut buffer)?;
+            let seen_at = self.time()?;
             let active_at = if kind >= STREAM_3 { self.time()? } else { seen_at };
             ensure(group.add_consumer(name, seen_at, active_at), DAMAGED)?;
             for _ in 0..self.length()? {
@@ -282,7 +290,8 @@ impl Input<'_> {
     }
 
     fn producers(&mut self, producers: &mut Producers) -> Result<(), Fault> {
-        let (mut name, mut message) = (Vec::new(), Vec::new());
+        let mut name = Vec::new();
+        let mut message = Vec::new();
         ensure(producers.configure(self.length()?, self.length()?), DAMAGED)?;
         for _ in 0..self.length()? {
             let name = self.item(&mut name)?;
@@ -290,7 +299,8 @@ impl Input<'_> {
                 producers.record(name, self.item(&mut message)?, self.id()?);
             }
         }
-        (producers.added, producers.duplicates) = (self.length()?, self.length()?);
+        producers.added = self.length()?;
+        producers.duplicates = self.length()?;
         Ok(())
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! Invariant: choosing changes no file, so a server starts from a folder that it cannot write to.
 
+use super::DataDir;
 use crate::error::if_present;
 use crate::fingerprint::Fingerprint;
-use crate::{DataDir, Error, Import, Input, Names, Saved, Store, import};
+use crate::{Error, Import, Input, Names, Saved, Store, import};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -18,7 +19,7 @@ pub enum Origin {
     Nothing,
 }
 
-#[allow(clippy::large_enum_variant, reason = "a start makes one")]
+#[allow(clippy::large_enum_variant, reason = "there is one value for each load")]
 pub enum Data {
     Own(Saved),
     Import(Import),
@@ -35,7 +36,8 @@ fn chosen(origin: Origin, reason: String) -> Result<Choice, Error> {
     Ok(Choice { origin, reason })
 }
 
-fn lost_manifest(store: &Store) -> Result<(), Error> {
+/// Fails if the store has data files but no manifest.
+fn ensure_manifest(store: &Store) -> Result<(), Error> {
     match store.files()?.first().filter(|_| !store.has_manifest) {
         None => Ok(()),
         Some((name, _)) => Err(Error::Refused(format!(
@@ -73,7 +75,9 @@ impl DataDir {
         };
         match choice.origin {
             Origin::Version1 => self.version_1 = Some(version_1),
-            Origin::Nothing if is_new && !self.snapshots.has_manifest => lost_manifest(&version_1)?,
+            Origin::Nothing if is_new && !self.snapshots.has_manifest => {
+                ensure_manifest(&version_1)?
+            }
             _ => {}
         }
         self.is_aof_ours = choice.origin == Origin::Aof;
@@ -96,7 +100,7 @@ impl DataDir {
             let name = self.aof.manifest_name();
             chosen(Origin::Aof, format!("Loading the AOF of {name}: appendonly is yes"))
         } else {
-            return lost_manifest(&self.aof).map(|()| None);
+            return ensure_manifest(&self.aof).map(|()| None);
         };
         choice.map(Some)
     }
@@ -107,17 +111,20 @@ impl DataDir {
         version_1: Option<&Store>,
         appendonly: bool,
     ) -> Result<Choice, Error> {
-        let (name, aof) = (&self.names.dbfilename, &self.aof.manifest);
+        let name = &self.names.dbfilename;
+        let aof = &self.aof.manifest;
         if let Some(old) = version_1.map(|store| &store.manifest)
             && (rdb.is_none() || old.imported.contains(name) || appendonly)
         {
             let reason = "Loading the files of ostraca.manifest: they are of format version 1";
             return chosen(Origin::Version1, reason.into());
         }
-        let note = match (appendonly, aof.is_off) {
-            (true, true) => "the AOF was switched off",
-            (true, false) => "there is no AOF",
-            (false, _) => "appendonly is no",
+        let note = if !appendonly {
+            "appendonly is no"
+        } else if aof.is_off {
+            "the AOF was switched off"
+        } else {
+            "there is no AOF"
         };
         if aof.is_off && rdb.is_some() && rdb == aof.marks.older_rdb {
             chosen(Origin::Nothing, format!("Starting empty: {note}, and {name} is older still"))
@@ -132,7 +139,7 @@ impl DataDir {
     }
 
     /// Whether `rdb` is what the last save left as `dbfilename`.
-    pub(crate) fn snapshot_matches(&self, rdb: Option<Fingerprint>) -> bool {
+    pub(super) fn snapshot_matches(&self, rdb: Option<Fingerprint>) -> bool {
         let Store { manifest, disk, .. } = &self.snapshots;
         let is_unfinished = || {
             let merged = manifest.snapshot.map(|set| self.snapshots.merged_name(set));
@@ -142,7 +149,7 @@ impl DataDir {
             && (rdb == manifest.marks.rdb || rdb == manifest.marks.replaces && is_unfinished())
     }
 
-    pub(crate) fn has_imported_aof(&self, version_1: &Store) -> bool {
+    pub(super) fn has_imported_aof(&self, version_1: &Store) -> bool {
         let Names { appenddirname, appendfilename, .. } = &self.names;
         let mut imported = version_1.manifest.imported.iter();
         imported.any(|name| name == appenddirname || name == appendfilename)

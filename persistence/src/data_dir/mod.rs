@@ -3,34 +3,30 @@
 //! Invariant: data that this process neither loaded nor wrote is never overwritten. It is set aside
 //! before the first write to its store, and a `dbfilename` that changed meanwhile is left alone.
 
+mod choice;
+
+pub use choice::{Choice, Data, Origin};
+
 use crate::aof::{AofWriter, Ending};
 use crate::error::InFile;
 use crate::fingerprint::Fingerprint;
 use crate::manifest::{Manifest, Marks};
 use crate::store::copy;
-use crate::{Choice, Disk, DiskFile, Error, FileSet, Merge, Merged, Origin, Store, import};
+use crate::{Disk, DiskFile, Error, FileSet, Merge, Merged, Names, Store, import};
 use std::sync::Arc;
 
-/// The settings that name an instance's files.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Names {
-    pub dbfilename: String,
-    pub appenddirname: String,
-    pub appendfilename: String,
-}
-
 pub struct DataDir {
-    pub(crate) names: Names,
-    pub(crate) snapshots: Store,
-    pub(crate) aof: Store,
+    names: Names,
+    snapshots: Store,
+    aof: Store,
     /// A folder of format version 1 that was loaded, and is yet to be converted.
-    pub(crate) version_1: Option<Store>,
+    version_1: Option<Store>,
     /// `dbfilename` as this process found it or left it.
-    pub(crate) known_rdb: Option<Fingerprint>,
+    known_rdb: Option<Fingerprint>,
     /// `dbfilename` was replaced or removed, so the shards' files no longer count.
-    pub(crate) is_snapshot_stale: bool,
+    is_snapshot_stale: bool,
     /// The AOF on disk, if any, was loaded or written by this process.
-    pub(crate) is_aof_ours: bool,
+    is_aof_ours: bool,
     /// Where loading stopped in the AOF, until it has been cut there.
     ending: Option<Ending>,
     notices: Vec<String>,
@@ -54,7 +50,8 @@ pub enum Published {
     RdbIsForeign,
 }
 
-/// A start goes on without a lock that the disk cannot give, but not beside its holder.
+/// Keeps only the error that another process holds the lock. A server may start from a folder
+/// where it cannot take one, such as a read-only folder.
 fn unless_locked(outcome: Result<(), Error>) -> Result<(), Error> {
     if matches!(outcome, Err(Error::Locked(_))) { outcome } else { Ok(()) }
 }
@@ -104,7 +101,7 @@ impl DataDir {
             // Another instance has claimed the folder meanwhile.
             return self.choose(appendonly);
         }
-        // Where the claim cannot be written, the lock stands for it.
+        // If the claim cannot be written, the lock is kept instead.
         if old.is_locked()
             && old.replace_manifest(Manifest { owner, ..old.manifest.clone() }).is_ok()
         {
@@ -144,7 +141,7 @@ impl DataDir {
     /// Follows a change of `dir` or `dbfilename`. As in Redis, a save replaces what is there now.
     pub fn move_snapshots(&mut self, disk: Arc<dyn Disk>, dbfilename: &str) -> Result<(), Error> {
         let known_rdb = Fingerprint::of_rdb(&*disk, dbfilename)?;
-        // The new place may be the old one under another name.
+        // The new folder may be the old one under another name.
         self.snapshots.unlock();
         let mut snapshots = Store::new(disk, "", dbfilename);
         snapshots.read()?;
@@ -171,20 +168,23 @@ impl DataDir {
         self.snapshots.lock()?;
         self.is_snapshot_stale |= !was_locked && self.snapshots.manifest != seen;
         if self.is_snapshot_stale {
-            let folder = self.snapshots.displace()?;
-            self.notices.extend(folder.map(|it| format!("The earlier snapshot is kept in {it}")));
+            if let Some(folder) = self.snapshots.displace()? {
+                self.notices.push(format!("The earlier snapshot is kept in {folder}"));
+            }
             self.is_snapshot_stale = false;
         }
         Ok(())
     }
 
     fn prepare_aof(&mut self) -> Result<(), Error> {
-        let (seen, was_locked) = (self.aof.manifest.clone(), self.aof.is_locked());
+        let seen = self.aof.manifest.clone();
+        let was_locked = self.aof.is_locked();
         self.aof.lock()?;
         self.is_aof_ours &= was_locked || self.aof.manifest == seen;
         if !self.is_aof_ours {
-            let folder = self.aof.displace()?;
-            self.notices.extend(folder.map(|it| format!("The earlier AOF is kept in {it}")));
+            if let Some(folder) = self.aof.displace()? {
+                self.notices.push(format!("The earlier AOF is kept in {folder}"));
+            }
             self.is_aof_ours = true;
         }
         if self.version_1.is_none() { self.cut_torn_tail() } else { Ok(()) }
@@ -212,7 +212,8 @@ impl DataDir {
         self.prepare_snapshots()?;
         let store = &mut self.snapshots;
         let set = store.next_set(shards);
-        let (sources, target) = (store.snapshot_names(set), store.merged_name(set));
+        let sources = store.snapshot_names(set);
+        let target = store.merged_name(set);
         Ok((store.create_snapshot(set)?, Merge { disk: store.disk.clone(), set, sources, target }))
     }
 
@@ -229,7 +230,8 @@ impl DataDir {
     /// The manifest goes first. If the rename never happens, the merged file is still there, and
     /// tells the next start that the old `dbfilename` is not a restored backup.
     fn publish(&mut self, merged: Merged, aof: AofState) -> Result<Published, Error> {
-        let (disk, name) = (self.snapshots.disk.clone(), self.names.dbfilename.clone());
+        let disk = self.snapshots.disk.clone();
+        let name = self.names.dbfilename.clone();
         let found = Fingerprint::of_rdb(&*disk, &name)?;
         if found.is_some() && found != self.known_rdb {
             self.snapshots.commit(merged.set, false)?;
@@ -260,7 +262,8 @@ impl DataDir {
 
     /// Gives a second name to a `dbfilename` that ostraca did not write here.
     fn keep_rdb(&mut self, fingerprint: Fingerprint) -> Result<(), Error> {
-        let (disk, name) = (&*self.snapshots.disk, &self.names.dbfilename);
+        let disk = &*self.snapshots.disk;
+        let name = &self.names.dbfilename;
         let kept = format!("{name}.{:016x}.kept", fingerprint.checksum);
         if Fingerprint::of_rdb(disk, &kept)? != Some(fingerprint) {
             // Not every file system has hard links, and another user's file may not get one.
@@ -270,7 +273,7 @@ impl DataDir {
         Ok(())
     }
 
-    /// What every manifest of the AOF says beside its files.
+    /// A manifest for the AOF, with its owner and marks but no files yet.
     fn aof_manifest(&self) -> Manifest {
         let found = import::aof_fingerprint(&*self.aof.disk, &self.names);
         // A live Redis may be in the middle of replacing its files.
