@@ -1,7 +1,7 @@
 //! The connections in WAIT and WAITAOF.
 //!
-//! Invariant: a wait is for the writes before its own position, so commit gives it its offsets. Each
-//! is answered once: when enough is acknowledged, at its deadline, or by CLIENT UNBLOCK.
+//! Invariant: a wait covers the writes before its own position, so it gets its offset at commit.
+//! Each is answered once: when enough is acknowledged, at its deadline, or by CLIENT UNBLOCK.
 
 use crate::durability::{Aof, Durability};
 use crate::repl::{Primary, Replication, StreamContext};
@@ -27,7 +27,8 @@ pub enum Ack {
     Synced { locally: bool },
 }
 
-pub struct Placed {
+/// A wait that has committed, and so knows which writes it covers.
+pub struct Waiter {
     wait: AckWait,
     /// The end of the last earlier write, in the replication stream and in the AOF.
     offset: u64,
@@ -38,7 +39,7 @@ pub struct Waits {
     engine: Arc<Engine>,
     durability: Arc<Durability>,
     replication: Arc<Replication>,
-    waiting: Mutex<Vec<Placed>>,
+    waiting: Mutex<Vec<Waiter>>,
 }
 
 impl Waits {
@@ -58,34 +59,34 @@ impl Waits {
         waits
     }
 
-    /// Notes where the writes so far end, and hurries their acknowledgement. Commit calls this.
+    /// Notes where the writes so far end, and requests their ACKs and fsync. Commit calls this.
     pub fn place(
         &self,
         wait: AckWait,
         aof: &mut Aof,
         primary: &mut Primary,
         stream: &mut StreamContext<'_>,
-    ) -> Placed {
-        primary.forget_lost(&self.replication);
+    ) -> Waiter {
+        self.replication.forget_closed(primary);
         if wait.kind != Ack::Received
             || (primary.replicas_with_every_write() as i64) < wait.replicas
         {
-            primary.ask_for_acknowledgements(stream);
+            primary.request_acks(stream);
         }
         if wait.kind == (Ack::Synced { locally: true }) {
             aof.request_sync(&self.durability);
         }
-        Placed { wait, offset: primary.last_write(), position: aof.written() }
+        Waiter { wait, offset: primary.last_write(), position: aof.written() }
     }
 
     /// Takes what [`Self::place`] made, once the AOF and the stream are unlocked.
     #[inline]
-    pub fn add(&self, placed: Vec<Placed>) {
-        for placed in placed {
+    pub fn add(&self, waiters: Vec<Waiter>) {
+        for waiter in waiters {
             let mut waiting = lock(&self.waiting);
-            if !self.try_answer(&placed, false) {
-                self.engine.clients.note_blocked(placed.wait.client);
-                waiting.push(placed);
+            if !self.try_answer(&waiter, false) {
+                self.engine.clients.note_blocked(waiter.wait.client);
+                waiting.push(waiter);
             }
         }
     }
@@ -93,30 +94,28 @@ impl Waits {
     /// Answers the waits that are satisfied or overdue, and forgets those of closed connections.
     pub fn answer_due(&self) {
         let now = clock::monotonic();
-        lock(&self.waiting).retain(|placed| {
-            let is_overdue = placed.wait.deadline.is_some_and(|deadline| deadline <= now);
-            self.engine.clients.contains(placed.wait.client.id)
-                && !self.try_answer(placed, is_overdue)
+        lock(&self.waiting).retain(|waiter| {
+            let is_overdue = waiter.wait.deadline.is_some_and(|deadline| deadline <= now);
+            self.engine.clients.contains(waiter.wait.client.id)
+                && !self.try_answer(waiter, is_overdue)
         });
     }
 
     /// Ends a connection's wait with this error, or as if it had timed out.
     pub fn unblock(&self, client: u64, error: Option<&str>) -> bool {
         let found =
-            lock(&self.waiting).extract_if(.., |placed| placed.wait.client.id == client).next();
-        let Some(placed) = found else { return false };
+            lock(&self.waiting).extract_if(.., |waiter| waiter.wait.client.id == client).next();
+        let Some(waiter) = found else { return false };
         match error {
-            Some(error) => self.engine.mail.answer(placed.wait.client, |reply| reply.error(error)),
-            None => _ = self.try_answer(&placed, true),
+            Some(error) => self.engine.mail.answer(waiter.wait.client, |reply| reply.error(error)),
+            None => _ = self.try_answer(&waiter, true),
         }
         true
     }
 
-    fn try_answer(
-        &self,
-        &Placed { ref wait, offset, position }: &Placed,
-        must_answer: bool,
-    ) -> bool {
+    /// Answers the wait if it is satisfied, or in any case with `must_answer`. True if it did.
+    fn try_answer(&self, waiter: &Waiter, must_answer: bool) -> bool {
+        let Waiter { ref wait, offset, position } = *waiter;
         let is_durable = self.durability.aof().is_durable(position);
         let primary = self.replication.primary();
         let (replicas, lacks_disk) = match wait.kind {

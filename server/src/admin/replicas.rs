@@ -2,14 +2,15 @@
 
 use crate::admin::prelude::*;
 use crate::repl;
-use crate::repl::{Handshake, Resume, Takeover, at_commit};
+use crate::repl::Takeover;
 use crate::waits::{Ack, AckWait};
 use ostraca_config::Primary as PrimaryAddress;
 use ostraca_engine::has_uncommitted_writes;
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_keyspace::{Effect, Failover};
 use ostraca_persistence::rdb::Target;
-use ostraca_runtime::clock;
+use ostraca_replication::{Psync, ReplicaConf};
+use ostraca_runtime::{Instant, clock};
 use ostraca_text::parse_i64;
 use std::sync::Arc;
 
@@ -176,12 +177,12 @@ fn psync(server: &Server, db: &mut GlobalContext, args: Args, _: &mut Reply) -> 
         if !db.state().is_replica() {
             return Err("ERR PSYNC FAILOVER can't be sent to a master.".into());
         }
-        if !server.replication.primary().has_id(&args[1]) {
+        if !server.replication.primary().backlog().has_replid(&args[1]) {
             return Err("ERR PSYNC FAILOVER replid must match my replid.".into());
         }
         repl::promote(&server.replication, db);
     }
-    attach(db, Some(Resume { id: args[1].into(), next: integer(&args[2])? }))
+    attach(db, Some(Psync { replid: args[1].into(), offset: integer(&args[2])? }))
 }
 
 const SYNC: Command = Command {
@@ -195,7 +196,7 @@ const SYNC: Command = Command {
 
 /// Makes the connection a replica. The reply is sent as its first push, and it gets no ordinary
 /// reply from then on.
-fn attach(db: &mut Keyspace, resume: Option<Resume>) -> Outcome {
+fn attach(db: &mut Keyspace, psync: Option<Psync>) -> Outcome {
     let role = db.state().role;
     if db.caller.flags.contains(CallerFlags::REPLICA) {
         return Ok(());
@@ -207,12 +208,12 @@ fn attach(db: &mut Keyspace, resume: Option<Resume>) -> Outcome {
         return Err("NOMASTERLINK Can't SYNC while not connected with my master".into());
     }
     let client = Arc::clone(db.client());
-    let handshake = {
+    let conf = {
         let mut session = client.session();
         session.flags |= CallerFlags::REPLICA | CallerFlags::SILENT;
-        session.attachments.remove::<Handshake>().unwrap_or_default()
+        session.attachments.remove::<ReplicaConf>().unwrap_or_default()
     };
-    at_commit(db, |primary, post| primary.attach(client, handshake, resume, post));
+    repl::attach(db, client, conf, psync);
     Ok(())
 }
 
@@ -238,10 +239,10 @@ fn replconf(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Ou
             let durable = args.get(4).filter(|_| is(&args[3], "fack")).and_then(offset);
             if let (b"ack", Some(offset)) = (&*word, offset(value)) {
                 server.replication.primary().acknowledge(
-                    &server.replication,
                     client.reference.id,
                     offset,
                     durable,
+                    Instant::now(),
                 );
                 server.waits.answer_due();
             }
@@ -251,20 +252,18 @@ fn replconf(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Ou
             return Ok(());
         }
         let mut session = client.session();
-        let handshake = session.attachments.entry::<Handshake>().or_default();
+        let conf = session.attachments.entry::<ReplicaConf>().or_default();
         match &*word {
-            b"listening-port" => handshake.port = integer(value)? as u16,
-            b"ip-address" => handshake.host = Some(announced_host(value)?),
-            b"rdb-only" => handshake.wants_only_snapshot = integer_in(value, 0..=1)? == 1,
+            b"listening-port" => conf.port = integer(value)? as u16,
+            b"ip-address" => conf.host = Some(announced_host(value)?),
+            b"rdb-only" => conf.wants_only_snapshot = integer_in(value, 0..=1)? == 1,
             b"capa" => {
-                handshake.takes_end_mark |= is(value, "eof");
-                handshake.takes_new_id |= is(value, "psync2");
-                handshake.is_ostraca |= is(value, "ostraca");
-                handshake.is_redis_8 |= is(value, "rdb-channel-repl");
+                conf.takes_end_mark |= is(value, "eof");
+                conf.takes_new_replid |= is(value, "psync2");
+                conf.is_ostraca |= is(value, "ostraca");
+                conf.is_redis_8 |= is(value, "rdb-channel-repl");
             }
-            b"version" => {
-                handshake.valkey = Target::parse(&format!("valkey-{}", value.escape_ascii()))
-            }
+            b"version" => conf.valkey = Target::parse(&format!("valkey-{}", value.escape_ascii())),
             // These options are only hints, so they are accepted and ignored.
             b"rdb-no-compress" | b"rdb-no-checksum" => {}
             _ => return Err(CommandError::quoting("ERR Unrecognized REPLCONF option: ", name, "")),

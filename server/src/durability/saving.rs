@@ -56,9 +56,7 @@ pub fn begin_save(
 
 /// Takes the snapshot that has been claimed, and releases the claim.
 pub fn save(durability: &Durability, capture: Option<Capture>) -> Outcome {
-    let mut capture = capture.unwrap_or_else(|| {
-        durability.run_global_and_wait(|durability, db| Capture::begin(durability, db))
-    });
+    let mut capture = capture.unwrap_or_else(|| durability.run_global_and_wait(Capture::begin));
     suspend_fsync(durability);
     let mut outcome = write_and_commit(durability, &mut capture);
     durability.aof().is_sync_suspended = false;

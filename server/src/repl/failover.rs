@@ -1,19 +1,17 @@
-//! FAILOVER and SHUTDOWN: a primary stops writing and lets replicas catch up, before it changes
-//! places with one or exits.
+//! FAILOVER and SHUTDOWN: a primary pauses writes and lets its replicas catch up, before it swaps
+//! roles with one or exits.
 //!
 //! Invariant: writes are paused from the command until the replica has agreed or the attempt is
 //! given up, so there are never two primaries that take them.
 
-use super::primary::{Primary, Replica};
-use super::role::{await_admitted, await_committed, follow, promote};
-use super::spawn;
-use crate::repl::{Replication, at_commit};
+use super::role::{await_committed, await_planned, follow, promote};
+use super::{Primary, Replica, Replication, at_commit, spawn};
 use crate::shutdown;
 use ostraca_config::{Primary as PrimaryAddress, ShutdownOptions};
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::client::ClientRef;
 use ostraca_keyspace::{Failover, Keyspace};
-use ostraca_runtime::clock;
+use ostraca_runtime::{clock, threads};
 use std::time::Duration;
 
 const POLL_PERIOD: Duration = Duration::from_millis(10);
@@ -29,57 +27,61 @@ pub struct Takeover {
 }
 
 impl Takeover {
-    fn admits(&self, replica: &Replica) -> bool {
+    fn accepts(&self, replica: &Replica) -> bool {
         self.target.as_ref().is_none_or(|PrimaryAddress { host, port }| {
-            replica.host().eq_ignore_ascii_case(host) && replica.handshake.port == *port
+            replica.host().eq_ignore_ascii_case(host) && replica.conf.port == *port
         })
     }
 
-    /// The step must hold everything.
+    /// Pauses writes, and starts a thread that waits for a replica to catch up.
     pub fn begin(
         self,
         replication: &Replication,
         db: &mut GlobalContext<'_, '_>,
     ) -> Result<(), &'static str> {
         let mut primary = replication.primary();
-        primary.forget_lost(replication);
-        if primary.replicas.is_empty() {
+        replication.forget_closed(&mut primary);
+        if primary.replicas().is_empty() {
             return Err("ERR FAILOVER requires connected replicas.");
         }
         if self.is_forced && (self.deadline.is_none() || self.target.is_none()) {
             return Err("ERR FAILOVER with force option requires both a timeout and target HOST \
                 and IP.");
         }
-        if !primary.replicas.iter().any(|replica| self.admits(replica)) {
+        if !primary.replicas().iter().any(|replica| self.accepts(replica)) {
             return Err("ERR FAILOVER target HOST and PORT is not a replica.");
         }
-        if self.target.is_some() && !primary.online().any(|replica| self.admits(replica)) {
+        if self.target.is_some() && !primary.online().any(|replica| self.accepts(replica)) {
             return Err("ERR FAILOVER target replica is not online.");
         }
         drop(primary);
         let term = enter(db, Failover::CatchingUp);
         spawn(replication, "failover", move |replication| {
-            let heir = self.await_heir(replication, term);
-            replication.run_global(move |replication, db| match heir {
-                _ if db.state().role.term != term => {}
-                Some(heir) => follow(replication, db, heir, Failover::Switching),
-                None => Self::abort(replication, db, "no replica caught up in time"),
+            let successor = self.await_successor(replication, term);
+            replication.run_global(move |replication, db| {
+                if db.state().role.term != term {
+                    return;
+                }
+                match successor {
+                    Some(successor) => follow(replication, db, successor, Failover::Switching),
+                    None => Self::abort(replication, db, "no replica caught up in time"),
+                }
             });
         });
         Ok(())
     }
 
-    fn await_heir(self, replication: &Replication, term: u64) -> Option<PrimaryAddress> {
-        let heir = await_replicas(replication, term, self.deadline, |primary| {
+    fn await_successor(self, replication: &Replication, term: u64) -> Option<PrimaryAddress> {
+        let successor = await_replicas(replication, term, self.deadline, |primary| {
             let is_ready =
-                |it: &&Replica| self.admits(it) && it.acknowledged == primary.backlog.offset;
-            let heir = primary.online().find(is_ready)?;
-            Some(PrimaryAddress { host: heir.host().into(), port: heir.handshake.port })
+                |it: &&Replica| self.accepts(it) && it.acknowledged == primary.backlog().offset();
+            let successor = primary.online().find(is_ready)?;
+            Some(PrimaryAddress { host: successor.host().into(), port: successor.conf.port })
         });
-        heir.or(self.target.filter(|_| self.is_forced))
+        successor.or(self.target.filter(|_| self.is_forced))
     }
 
-    /// The step must hold everything.
+    /// Ends a failover or a delayed shutdown, and takes writes again.
     pub fn abort(replication: &Replication, db: &mut GlobalContext<'_, '_>, reason: &str) {
         log::warn!("Taking writes again, since {reason}");
         if db.state().is_replica() {
@@ -98,21 +100,23 @@ pub fn delay_shutdown(
     options: ShutdownOptions,
     waiting: impl FnOnce(&mut Keyspace<'_>) -> Option<ClientRef>,
 ) -> bool {
-    let (state, timeout) = (db.state(), db.config().shutdown_timeout as i64 * 1000);
+    let state = db.state();
+    let timeout = db.config().shutdown_timeout as i64 * 1000;
     if options.now
         || timeout == 0
         || state.is_replica()
         || state.role.holds_writes()
-        || !replication.primary().online().any(|replica| replica.counts_offsets)
+        || !replication.primary().online().any(|replica| replica.uses_psync)
     {
         return false;
     }
     log::info!("Waiting for the replicas before shutting down");
-    let (term, waiting, deadline) =
-        (enter(db, Failover::Leaving), waiting(db), clock::monotonic() + timeout);
+    let term = enter(db, Failover::Leaving);
+    let waiting = waiting(db);
+    let deadline = clock::monotonic() + timeout;
     spawn(replication, "shutdown", move |replication| {
         let has_all = |primary: &Primary| {
-            let lags = |it: &Replica| it.counts_offsets && it.acknowledged < primary.last_write;
+            let lags = |it: &Replica| it.uses_psync && it.acknowledged < primary.last_write();
             (!primary.online().any(lags)).then_some(())
         };
         if await_replicas(replication, term, Some(deadline), has_all).is_none() {
@@ -133,7 +137,7 @@ pub fn delay_shutdown(
     true
 }
 
-/// Returns the term that this begins.
+/// Moves to a stage of the failover, and returns the term that this begins.
 fn enter(db: &mut GlobalContext<'_, '_>, failover: Failover) -> u64 {
     db.change_state(|state| {
         state.role.term += 1;
@@ -142,25 +146,26 @@ fn enter(db: &mut GlobalContext<'_, '_>, failover: Failover) -> u64 {
     db.state().role.term
 }
 
-/// Once the last write has its offset, asks `look` until it answers, or the time or the term ends.
+/// Requests ACKs for the last write. Then polls `check` until it returns a value, the deadline
+/// passes or the term ends.
 fn await_replicas<T>(
     replication: &Replication,
     term: u64,
     deadline: Option<i64>,
-    look: impl Fn(&Primary) -> Option<T>,
+    check: impl Fn(&Primary) -> Option<T>,
 ) -> Option<T> {
-    await_admitted(replication);
-    replication.engine.run_global_and_wait(|db| {
-        at_commit(db, |primary, stream| _ = primary.ask_for_acknowledgements(stream))
-    });
+    await_planned(replication);
+    replication
+        .engine
+        .run_global_and_wait(|db| at_commit(db, |primary, stream| primary.request_acks(stream)));
     await_committed(replication);
     while replication.engine.state().role.term == term
         && deadline.is_none_or(|deadline| deadline > clock::monotonic())
     {
-        if let Some(answer) = look(&replication.primary()) {
+        if let Some(answer) = check(&replication.primary()) {
             return Some(answer);
         }
-        std::thread::sleep(POLL_PERIOD);
+        threads::sleep(POLL_PERIOD);
     }
     None
 }

@@ -3,15 +3,14 @@
 //! Invariant: the snapshot goes to a nameless file as fast as the disk takes it, and each replica's
 //! thread follows that file at the replica's own pace. So no replica can delay a write.
 
-use super::backlog::random_id;
-use super::primary::{Handshake, Phase, Primary, Replica, send};
-use super::spawn;
+use super::{Primary, Replication, at_commit, spawn};
 use crate::durability::Source;
 use crate::net::replica_output_limit;
-use crate::repl::{Replication, at_commit};
 use crate::scripts::Functions;
 use ostraca_keyspace::client::Client;
-use ostraca_persistence::rdb::{FUNCTIONS_VERSION, Feature, Target};
+use ostraca_persistence::rdb::{FUNCTIONS_VERSION, Target};
+use ostraca_replication::{KEEPALIVE, ReplicaConf, SnapshotEnd};
+use ostraca_runtime::{Instant, threads};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -19,21 +18,19 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::mpsc::channel;
 use std::sync::{Arc, OnceLock};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The most of a snapshot that waits in one connection's output.
 const WINDOW: u64 = 2 << 20;
-/// After a snapshot that its replicas cannot hold, the next waits so many times as long as it took.
-const BACKOFF: u32 = 10;
 const POLL_PERIOD: Duration = Duration::from_millis(1);
 
+/// The snapshot's file. Transfers read it while it grows.
 struct Spool {
     file: File,
     length: AtomicU64,
     /// Whether it is whole, once it has ended.
     outcome: OnceLock<bool>,
-    /// The keys that its replicas cannot hold, if that is why it is not.
+    /// Says which key its replicas cannot hold, if that is why it failed.
     unfit: OnceLock<String>,
 }
 
@@ -49,7 +46,7 @@ impl Write for &Spool {
     }
 }
 
-/// No other snapshot may run meanwhile.
+/// Takes the snapshot and starts its transfers. No other snapshot may run meanwhile.
 pub fn run(replication: &Replication) {
     let dir = &replication.engine.state().config.dir;
     let spool = match tempfile::tempfile_in(dir) {
@@ -61,19 +58,16 @@ pub fn run(replication: &Replication) {
         }),
         Err(error) => {
             log::warn!("Cannot spool a snapshot for replicas in {}: {error}", dir.display());
-            let mut primary = replication.primary();
-            primary.cron.is_sync_queued = false;
-            let waiting =
-                primary.replicas.extract_if(.., |replica| replica.phase == Phase::Waiting);
-            return waiting
-                .for_each(|replica| replication.engine.mail.disconnect(replica.client.reference));
+            replication.primary().cancel_full_sync();
+            return;
         }
     };
-    let ((sender, stream_database), shared) = (channel(), Arc::clone(&spool));
+    let (sender, stream_database) = channel();
+    let shared = Arc::clone(&spool);
     let started = Instant::now();
     let begun = replication.run_global_and_wait(|replication, db| {
         let has_functions = db.control::<Functions>().list().next().is_some();
-        let target = choose_target(&mut replication.primary(), replication, has_functions)?;
+        let target = replication.primary().choose_full_sync(has_functions)?;
         let feeds = !db.state().is_replica() || db.state().role.feeds;
         db.change_state(|state| state.role.feeds = feeds);
         at_commit(db, move |primary, stream| {
@@ -81,9 +75,9 @@ pub fn run(replication: &Replication) {
                 primary.begin_feeding();
             }
             begin_transfers(primary, stream.replication, &shared, target);
-            _ = sender.send(primary.backlog.database);
+            _ = sender.send(primary.backlog().database());
         });
-        // What the values need is known only at the end, so their own types have to say it.
+        // The version is written before the values are seen, so it cannot depend on them.
         let version = target.version_ahead().max(if has_functions { FUNCTIONS_VERSION } else { 0 });
         Some((Source::begin_for_replicas(db, target, stream_database), target, version))
     });
@@ -92,70 +86,33 @@ pub fn run(replication: &Replication) {
     if let Err(error) = &outcome {
         log::warn!("A snapshot for replicas failed: {error}");
         if error.kind() == io::ErrorKind::Unsupported {
-            let next_attempt = Instant::now() + BACKOFF * started.elapsed();
-            replication.primary().cron.next_attempts.insert(target, next_attempt);
+            replication.primary().back_off_full_sync(target, started, Instant::now());
             _ = spool.unfit.set(error.to_string());
         }
     }
     _ = spool.outcome.set(outcome.is_ok());
 }
 
-/// The target of the replica that has waited longest, of those that can hold the functions.
-fn choose_target(
-    primary: &mut Primary,
-    replication: &Replication,
-    has_functions: bool,
-) -> Option<Target> {
-    let mut unfit = Vec::new();
-    primary.replicas.retain_mut(|replica| {
-        if replica.phase != Phase::Waiting
-            || !has_functions
-            || replica.target.has(Feature::FUNCTIONS)
-        {
-            return true;
-        }
-        if replica.is_target_assumed {
-            // The snapshot's version settles it: a Redis without functions refuses that.
-            replica.target = Target::Redis(Feature::FUNCTIONS.redis);
-            return true;
-        }
-        unfit.push(replica.explain("Refusing", &format!("{} has no functions", replica.target)));
-        replication.engine.mail.disconnect(replica.client.reference);
-        false
-    });
-    for message in unfit {
-        primary.note_unfit(message);
-    }
-    let target = primary.waiting().next().map(|replica| replica.target);
-    primary.cron.is_sync_queued = target.is_some();
-    target
-}
-
+/// Starts a thread for each replica that this snapshot serves.
 fn begin_transfers(
     primary: &mut Primary,
     replication: &Replication,
     spool: &Arc<Spool>,
     target: Target,
 ) {
-    primary.cron.is_sync_queued = false;
-    let is_served = |it: &&mut Replica| it.phase == Phase::Waiting && it.target == target;
-    for replica in primary.replicas.iter_mut().filter(is_served) {
-        replica.enter(replication, Phase::Receiving);
-        let (id, offset) = (&primary.backlog.id, primary.backlog.offset);
-        let reply = replica.counts_offsets.then(|| format!("+FULLRESYNC {id} {offset}\r\n"));
-        let (client, handshake) = (Arc::clone(&replica.client), replica.handshake.clone());
+    for (replica, reply) in primary.begin_full_sync(target, Instant::now()) {
+        let client = Arc::clone(&replica.connection.client);
+        let conf = replica.conf.clone();
         let spool = Arc::clone(spool);
         spawn(replication, "full-sync", move |replication| {
             let mut transfer = Transfer::new(replication, &client);
-            transfer.send(reply.unwrap_or_default().into());
-            if let Err(error) = transfer.run(&spool, &handshake) {
-                let mut primary = replication.primary();
-                match spool.unfit.get().zip(primary.replica(client.reference.id)) {
-                    Some((keys, replica)) => {
-                        let message = replica.explain("Refusing", keys);
-                        primary.note_unfit(message);
-                    }
-                    None => log::warn!("The full sync of {} failed: {error}", client.peer.address),
+            transfer.send(reply);
+            if let Err(error) = transfer.run(&spool, &conf) {
+                let is_reported = spool.unfit.get().is_some_and(|reason| {
+                    replication.primary().refuse_full_sync(client.reference.id, reason)
+                });
+                if !is_reported {
+                    log::warn!("The full sync of {} failed: {error}", client.peer.address);
                 }
                 replication.engine.mail.disconnect(client.reference);
             }
@@ -175,20 +132,22 @@ impl<'a> Transfer<'a> {
         Self { replication, client, queued: client.activity.bytes_out.get() }
     }
 
-    fn run(&mut self, spool: &Spool, handshake: &Handshake) -> io::Result<()> {
+    fn run(&mut self, spool: &Spool, conf: &ReplicaConf) -> io::Result<()> {
         let config = &self.replication.engine.state().config;
-        let mark = (handshake.takes_end_mark && config.repl_diskless_sync).then(random_id);
-        let header = match &mark {
-            Some(mark) => format!("$EOF:{mark}\r\n"),
-            None => format!("${}\r\n", self.await_length(spool)?),
+        let end = if conf.takes_end_mark && config.repl_diskless_sync {
+            SnapshotEnd::random_mark()
+        } else {
+            SnapshotEnd::Length(self.await_length(spool)?)
         };
-        self.send(header.into());
+        self.send(end.header());
         let limit = replica_output_limit(config);
         let limits = [limit.hard, limit.soft].into_iter().filter(|limit| *limit > 0);
         let window = limits.fold(WINDOW, |window, limit| window.min(limit / 2)).max(4096);
         let mut position = 0;
         loop {
-            let (outcome, length) = (spool.outcome.get(), spool.length.load(Acquire));
+            // The outcome is read first: once there is one, the length is final.
+            let outcome = spool.outcome.get();
+            let length = spool.length.load(Acquire);
             match outcome {
                 Some(false) => return Err(io::Error::other("its snapshot failed")),
                 Some(true) if position == length => break,
@@ -204,28 +163,25 @@ impl<'a> Transfer<'a> {
         }
         self.drain_to(0)?;
         let mut primary = self.replication.primary();
-        primary.counts.bytes_out += position;
-        let phase = if mark.is_some() { Phase::Loading } else { Phase::Online };
-        self.send(mark.unwrap_or_default().into());
-        if let Some(replica) = primary.replica(self.client.reference.id) {
-            replica.enter(self.replication, phase);
-        }
+        // The lock keeps the replica's ACK, which the trailer prompts, behind the change of phase.
+        self.send(end.trailer());
+        primary.finish_full_sync(self.client.reference.id, position, &end, Instant::now());
         drop(primary);
-        if handshake.wants_only_snapshot {
+        if conf.wants_only_snapshot {
             _ = self.drain_to(0);
             self.replication.engine.mail.disconnect(self.client.reference);
         }
         Ok(())
     }
 
-    /// An empty line each second keeps the replica from giving up.
+    /// Waits for the whole snapshot. A keepalive each second keeps the replica from timing out.
     fn await_length(&mut self, spool: &Spool) -> io::Result<u64> {
-        let mut spoke = Instant::now();
+        let mut last_keepalive = Instant::now();
         while spool.outcome.get().is_none() {
             self.pause()?;
-            if spoke.elapsed().as_secs() >= 1 {
-                spoke = Instant::now();
-                self.send(b"\n".into());
+            if last_keepalive.elapsed().as_secs() >= 1 {
+                last_keepalive = Instant::now();
+                self.send(KEEPALIVE.into());
             }
         }
         if spool.outcome.get() == Some(&false) {
@@ -236,7 +192,7 @@ impl<'a> Transfer<'a> {
 
     fn send(&mut self, bytes: Vec<u8>) {
         self.queued += bytes.len() as u64;
-        send(self.replication, self.client, bytes);
+        self.replication.send(self.client.reference, bytes);
     }
 
     /// Waits until at most `unsent` bytes have yet to reach the socket.
@@ -255,7 +211,7 @@ impl<'a> Transfer<'a> {
         if !self.replication.engine.clients.contains(self.client.reference.id) {
             return Err(io::Error::other("its connection closed"));
         }
-        thread::sleep(POLL_PERIOD);
+        threads::sleep(POLL_PERIOD);
         Ok(())
     }
 }

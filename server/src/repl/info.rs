@@ -1,11 +1,11 @@
 //! What INFO and ROLE say. Sentinel reads these fields.
 
+use super::Replication;
 use super::link::Stage;
-use super::primary::Phase;
-use crate::repl::Replication;
 use ostraca_keyspace::{Failover, Keyspace};
 use ostraca_protocol::Reply;
-use ostraca_runtime::clock;
+use ostraca_replication::Phase;
+use ostraca_runtime::{Instant, clock};
 use std::fmt::Display;
 
 pub fn info(
@@ -13,23 +13,26 @@ pub fn info(
     db: &Keyspace<'_>,
     mut field: impl FnMut(&str, &dyn Display),
 ) {
-    let (config, mut primary) = (db.config(), replication.primary());
-    primary.forget_lost(replication);
-    let (backlog, link) = (&primary.backlog, &primary.link);
+    let config = db.config();
+    let mut primary = replication.primary();
+    replication.forget_closed(&mut primary);
+    let backlog = primary.backlog();
+    let link = replication.link();
+    let now = Instant::now();
     field("role", &if db.state().is_replica() { "slave" } else { "master" });
     if let Some(address) = &config.replicaof {
         let is_up = link.stage == Stage::Up;
         let activity = link.client.as_ref().map(|client| &client.activity);
         let silence = activity
             .map_or(-1, |it| (clock::monotonic() - it.last_active.get() as i64).max(0) / 1000);
-        let since_change = link.changed.map_or(-1, |at| at.elapsed().as_secs() as i64);
+        let since_change = link.changed.map_or(-1, |at| (now - at).as_secs() as i64);
         field("master_host", &address.host.replace(char::is_control, " "));
         field("master_port", &address.port);
         field("master_link_status", &if is_up { "up" } else { "down" });
         field("master_last_io_seconds_ago", &if is_up { silence } else { -1 });
         field("master_sync_in_progress", &u8::from(link.stage == Stage::Syncing));
-        field("slave_read_repl_offset", &backlog.offset);
-        field("slave_repl_offset", &backlog.offset);
+        field("slave_read_repl_offset", &backlog.offset());
+        field("slave_repl_offset", &backlog.offset());
         field("master_current_sync_attempts", &link.attempts);
         if link.stage == Stage::Syncing {
             field("master_sync_read_bytes", &activity.map_or(0, |it| it.bytes_in.get()));
@@ -45,26 +48,28 @@ pub fn info(
     if let Some(failure) = &link.last_failed_command {
         field("ostraca_last_failed_command", failure);
     }
-    if let Some(reason) = &primary.last_unfit {
+    if let Some(reason) = &primary.last_unfit() {
         field("ostraca_last_unfit_for_replica", reason);
     }
-    field("connected_slaves", &primary.replicas.len());
+    field("connected_slaves", &primary.replicas().len());
     if config.min_replicas_to_write > 0 && config.min_replicas_max_lag > 0 {
         field("min_slaves_good_slaves", &db.state().role.healthy_replicas);
     }
-    for (index, replica) in primary.replicas.iter().enumerate() {
+    for (index, replica) in primary.replicas().iter().enumerate() {
         let (state, lag) = match replica.phase {
             Phase::Waiting => ("wait_bgsave", 0),
             Phase::Receiving | Phase::Loading => ("send_bulk", 0),
-            Phase::Online => ("online", replica.acknowledged_at.elapsed().as_secs()),
+            Phase::Online => ("online", replica.lag(now).as_secs()),
         };
-        let (host, port, offset) = (replica.host(), replica.handshake.port, replica.acknowledged);
+        let host = replica.host();
+        let port = replica.conf.port;
+        let offset = replica.acknowledged;
         let line = format!("ip={host},port={port},state={state},offset={offset},lag={lag}");
         field(&format!("slave{index}"), &line);
     }
     if let Some(slowest) = primary.online().map(|replica| replica.acknowledged).min() {
-        let ages = primary.online().map(|replica| replica.acknowledged_at.elapsed().as_secs());
-        field("ostraca_replica_lag_bytes", &backlog.offset.saturating_sub(slowest));
+        let ages = primary.online().map(|replica| replica.lag(now).as_secs());
+        field("ostraca_replica_lag_bytes", &backlog.offset().saturating_sub(slowest));
         field("ostraca_replica_lag_seconds", &ages.max().unwrap_or(0));
     }
     let failover = match db.state().role.failover {
@@ -72,19 +77,19 @@ pub fn info(
         Failover::CatchingUp => "waiting-for-sync",
         Failover::Switching => "failover-in-progress",
     };
-    let (previous_id, previous_end) = match &backlog.previous {
-        Some((id, end)) => (id.clone(), *end as i64 + 1),
+    let (replid2, second_offset) = match backlog.replid2() {
+        Some((replid2, end)) => (replid2.to_owned(), end as i64 + 1),
         None => ("0".repeat(40), -1),
     };
-    let kept = backlog.recent.as_ref().map(|recent| recent.len() as u64);
+    let kept = backlog.histlen();
     field("master_failover_state", &failover);
-    field("master_replid", &backlog.id);
-    field("master_replid2", &previous_id);
-    field("master_repl_offset", &backlog.offset);
-    field("second_repl_offset", &previous_end);
+    field("master_replid", &backlog.replid());
+    field("master_replid2", &replid2);
+    field("master_repl_offset", &backlog.offset());
+    field("second_repl_offset", &second_offset);
     field("repl_backlog_active", &u8::from(kept.is_some()));
     field("repl_backlog_size", &config.repl_backlog_size);
-    field("repl_backlog_first_byte_offset", &kept.map_or(0, |kept| backlog.offset - kept + 1));
+    field("repl_backlog_first_byte_offset", &kept.map_or(0, |kept| backlog.offset() - kept + 1));
     field("repl_backlog_histlen", &kept.unwrap_or(0));
 }
 
@@ -102,20 +107,21 @@ pub fn stats(replication: &Replication, mut field: impl FnMut(&str, &dyn Display
 
 pub fn role(replication: &Replication, db: &Keyspace<'_>, reply: &mut Reply) {
     let mut primary = replication.primary();
-    primary.forget_lost(replication);
-    let offset = primary.backlog.offset as i64;
+    replication.forget_closed(&mut primary);
+    let offset = primary.backlog().offset() as i64;
     if let Some(address) = &db.config().replicaof {
+        let stage = replication.link().stage;
         reply.array(5);
         reply.bulk("slave");
         reply.bulk(&address.host);
         reply.integer(i64::from(address.port));
-        reply.bulk(match primary.link.stage {
+        reply.bulk(match stage {
             Stage::Down => "connect",
-            Stage::Greeting => "handshake",
+            Stage::Handshake => "handshake",
             Stage::Syncing => "sync",
             Stage::Up => "connected",
         });
-        return reply.integer(if primary.link.stage == Stage::Up { offset } else { -1 });
+        return reply.integer(if stage == Stage::Up { offset } else { -1 });
     }
     reply.array(3);
     reply.bulk("master");
@@ -124,7 +130,7 @@ pub fn role(replication: &Replication, db: &Keyspace<'_>, reply: &mut Reply) {
     for replica in primary.online() {
         reply.array(3);
         reply.bulk(replica.host());
-        reply.bulk(replica.handshake.port.to_string());
-        reply.bulk(replica.acknowledged.to_string());
+        reply.bulk_integer(replica.conf.port);
+        reply.bulk_integer(replica.acknowledged);
     }
 }

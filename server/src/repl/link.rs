@@ -1,43 +1,40 @@
 //! A replica's thread: connects to the primary, takes a full or partial sync, and hands over to
 //! [`super::apply`] until the link breaks.
 //!
-//! Invariant: whatever it changes, it changes in a step that first checks its term. A full sync is
-//! loaded aside and swapped in whole, so one that fails changes neither memory nor files.
+//! Invariant: every change that it makes is an op that first checks the term. A full sync is loaded
+//! aside and swapped in whole, so one that fails changes neither memory nor files.
 
-use super::Takeover;
 use super::apply::Applier;
-use super::backlog::Backlog;
 use super::role::await_committed;
+use super::{Replication, Takeover, at_commit};
 use crate::durability::{Aside, Outcome};
 use crate::net::Outbound;
-use crate::repl::{Replication, at_commit};
-use ostraca_config::{Config, Primary as PrimaryAddress};
+use ostraca_config::Primary as PrimaryAddress;
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::Failover;
 use ostraca_keyspace::client::{CallerFlags, Client, ClientRef, Peer, Session};
 use ostraca_persistence::Input;
-use ostraca_protocol::encode_command;
-use ostraca_runtime::clock;
+use ostraca_replication::{
+    Backlog, Handshake, KEEPALIVE, LinkError, PsyncReply, SnapshotBody, SnapshotHeader,
+};
+use ostraca_runtime::threads::{receive, receive_within, sleep};
+use ostraca_runtime::{Instant, clock};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::mpsc::channel;
+use std::time::Duration;
 
-/// How often a silent link looks up from its socket.
+/// How long a read may block, so that a silent link still notices timeouts and sends its ACKs.
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
-const MAX_LINE: u64 = 4096;
-const MARK_LENGTH: usize = 40;
-/// Valkey refuses to send deadlines of hash fields to a replica that does not name a version.
-const VALKEY_VERSION: &[u8] = b"9.1.0";
+const KEEPALIVE_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Stage {
     #[default]
     Down,
-    Greeting,
+    Handshake,
     Syncing,
     Up,
 }
@@ -49,7 +46,7 @@ pub struct LinkStatus {
     pub stage: Stage,
     /// Stands for the primary in CLIENT LIST, and counts its traffic.
     pub client: Option<Arc<Client>>,
-    /// None if it was never up in this term.
+    /// When it last went up or down. `None` if it was never up in this term.
     pub changed: Option<Instant>,
     pub attempts: u64,
     pub last_failed_command: Option<String>,
@@ -57,8 +54,13 @@ pub struct LinkStatus {
 
 impl LinkStatus {
     pub fn begin_term(&mut self, replication: &Replication, term: u64) {
-        self.client.take().map(|client| replication.engine.clients.remove(client.reference.id));
-        (self.term, self.stage, self.changed, self.attempts) = (term, Stage::Down, None, 0);
+        if let Some(client) = self.client.take() {
+            replication.engine.clients.remove(client.reference.id);
+        }
+        self.term = term;
+        self.stage = Stage::Down;
+        self.changed = None;
+        self.attempts = 0;
     }
 }
 
@@ -67,7 +69,7 @@ pub fn keep(replication: &Replication, address: &PrimaryAddress, term: u64) {
     while replication.engine.state().role.term == term {
         let attempt = Instant::now();
         if replication.engine.state().loading {
-            thread::sleep(POLL_PERIOD);
+            sleep(POLL_PERIOD);
             continue;
         }
         report(replication, term, |status| status.attempts += 1);
@@ -87,18 +89,19 @@ pub fn keep(replication: &Replication, address: &PrimaryAddress, term: u64) {
                 status.changed = Some(Instant::now());
             }
         });
-        thread::sleep(RETRY_PERIOD.saturating_sub(attempt.elapsed()));
+        sleep(RETRY_PERIOD.saturating_sub(attempt.elapsed()));
     }
 }
 
+/// Changes the link's status, unless the term is over.
 fn report(replication: &Replication, term: u64, change: impl FnOnce(&mut LinkStatus)) {
-    let status = &mut replication.primary().link;
+    let mut status = replication.link();
     if status.term == term {
-        change(status);
+        change(&mut status);
     }
 }
 
-/// Runs `work` with everything on loan, unless the term is over.
+/// Runs `work` with every shard held, unless the term is over.
 fn in_term<T: Send + 'static>(
     replication: &Replication,
     term: u64,
@@ -147,7 +150,8 @@ impl<'s> Link<'s> {
         let client = Arc::new(Client::new(reference, peer, session, clock::monotonic()));
         report(replication, term, |status| {
             replication.engine.clients.insert(&client);
-            (status.stage, status.client) = (Stage::Greeting, Some(Arc::clone(&client)));
+            status.stage = Stage::Handshake;
+            status.client = Some(Arc::clone(&client));
         });
         Ok(Self {
             replication,
@@ -159,145 +163,110 @@ impl<'s> Link<'s> {
     }
 
     fn follow(mut self) -> Outcome<std::convert::Infallible> {
-        let (replication, term, state) =
-            (self.replication, self.term, self.replication.engine.state());
-        self.greet(&state.config)?;
-        let primary = replication.primary();
-        let (id, next) = match primary.backlog.recent {
-            Some(_) => (primary.backlog.id.clone(), (primary.backlog.offset + 1).to_string()),
-            None => ("?".into(), "-1".into()),
-        };
-        drop(primary);
-        let mut request = vec![b"PSYNC", id.as_bytes(), next.as_bytes()];
-        request.extend((state.role.failover == Failover::Switching).then_some(&b"FAILOVER"[..]));
-        let reply = self.call(&request)?;
-        let words: Vec<_> = reply.split(' ').collect();
-        let is_id = |id: &str| id.len() == 40 && id.bytes().all(|it| it.is_ascii_alphanumeric());
-        let (id, full_sync) = match words[..] {
-            ["+CONTINUE"] if is_id(&id) => (id, None),
-            ["+CONTINUE", new] if is_id(&id) && is_id(new) => (new.into(), None),
-            ["+FULLRESYNC", id, offset] if is_id(id) => (id.into(), Some(offset.parse::<i64>()?)),
-            _ => return Err(format!("PSYNC was answered {reply}").into()),
-        };
+        let Self { replication, term, .. } = self;
+        let reply = self.handshake()?;
         in_term(replication, term, |_, db| {
             db.change_state(|state| state.role.failover = Failover::None)
         });
-        if let Some(offset) = full_sync {
-            self.take_snapshot(id.clone(), offset.try_into()?)?;
-        }
+        let (replid, kind) = match reply {
+            PsyncReply::Continue { replid } => (replid, "partial resync"),
+            PsyncReply::FullResync { replid, offset } => {
+                self.load_snapshot(replid.clone(), offset.try_into()?)?;
+                (replid, "full sync")
+            }
+        };
         let (committed, wait) = channel();
         in_term(replication, term, move |_, db| {
             db.change_state(|state| state.role.is_linked = true);
-            at_commit(db, move |primary, stream| {
-                if primary.backlog.id != id {
-                    primary.backlog.rename(id);
-                    primary.drop_replicas(stream.replication);
-                }
-                _ = committed.send(primary.backlog.database);
+            at_commit(db, move |primary, _| {
+                primary.adopt_replid(replid);
+                _ = committed.send(primary.backlog().database());
             });
         });
-        let database = wait.recv().or(Err("the role has changed"))?;
-        let kind = if full_sync.is_some() { "full sync" } else { "partial resync" };
+        let database = receive(&wait).ok_or("the role has changed")?;
         log::info!("In step with the primary, after a {kind}");
         report(replication, term, |status| {
-            (status.stage, status.changed) = (Stage::Up, Some(Instant::now()));
+            status.stage = Stage::Up;
+            status.changed = Some(Instant::now());
         });
         Applier::new(self, database).run()
     }
 
-    fn greet(&mut self, config: &Config) -> Outcome {
-        if let Some(password) = &config.masterauth {
-            let words = [Some(&b"AUTH"[..]), config.masteruser.as_deref(), Some(password)];
-            let reply = self.call(&words.into_iter().flatten().collect::<Vec<_>>())?;
-            if reply.starts_with('-') {
-                return Err(format!("masterauth was refused: {reply}").into());
+    fn handshake(&mut self) -> Outcome<PsyncReply> {
+        let state = self.replication.engine.state();
+        let is_failover = state.role.failover == Failover::Switching;
+        let mut handshake =
+            Handshake::new(&state.config, self.replication.primary().backlog(), is_failover);
+        loop {
+            if let Some(request) = handshake.poll_transmit() {
+                self.write(&request)?;
+            }
+            if let Some(reply) = self.feed(|input| handshake.receive(input))? {
+                return Ok(reply);
             }
         }
-        let listening = if config.tls_replication { config.tls_port } else { 0 };
-        let ports = [config.replica_announce_port, listening, config.port];
-        let port = ports.into_iter().find(|port| *port != 0).unwrap_or(0).to_string();
-        // A primary may not know an option, and whatever else is wrong, PSYNC's reply says it.
-        self.call(&[b"REPLCONF", b"listening-port", port.as_bytes()])?;
-        if let Some(host) = &config.replica_announce_ip {
-            self.call(&[b"REPLCONF", b"ip-address", host.as_bytes()])?;
-        }
-        self.call(&[b"REPLCONF", b"capa", b"eof", b"capa", b"psync2", b"capa", b"ostraca"])?;
-        self.call(&[b"REPLCONF", b"version", VALKEY_VERSION]).map(drop)
     }
 
-    fn take_snapshot(&mut self, id: String, offset: u64) -> Outcome {
-        let (replication, term) = (self.replication, self.term);
+    fn load_snapshot(&mut self, replid: String, offset: u64) -> Outcome {
+        let Self { replication, term, .. } = *self;
         report(replication, term, |status| status.stage = Stage::Syncing);
-        let header = self.line()?;
-        let end = match (header.strip_prefix("$EOF:"), header.strip_prefix('$')) {
-            (Some(mark), _) if mark.len() == MARK_LENGTH => End::Mark(mark.into(), Vec::new()),
-            (None, Some(length)) => End::After(length.parse()?),
-            _ => return Err(format!("a snapshot was due, and {header} came").into()),
+        let mut header = SnapshotHeader::default();
+        let body = loop {
+            if let Some(body) = self.feed(|input| header.receive(input))? {
+                break body;
+            }
         };
         log::info!("Loading a snapshot from the primary");
-        let mut snapshot = Snapshot { link: self, end, spoke: Instant::now() };
+        let mut snapshot = Snapshot { link: self, body, last_keepalive: Instant::now() };
         let mut input = Input::new("the primary's snapshot", Box::new(&mut snapshot), u64::MAX);
         let aside = Aside::read(&replication.durability, &mut input)?;
         drop(input);
         io::copy(&mut snapshot, &mut io::sink())?;
 
         let (sender, swapped) = channel();
-        let backlog = Backlog::starting_at(id, offset, aside.stream_database);
+        let backlog = Backlog::starting_at(replid, offset, aside.stream_database);
         replication.run_alone(move |replication| {
             Aside::prepare(&replication.durability);
             let outcome = in_term(replication, term, |replication, db| -> Outcome {
                 aside.swap_in(&replication.durability, db)?;
-                at_commit(db, |primary, stream| {
-                    primary.backlog = backlog;
-                    primary.drop_replicas(stream.replication);
-                });
+                at_commit(db, |primary, _| primary.replace_backlog(backlog));
                 Ok(())
             });
             _ = sender.send(outcome.unwrap_or(Ok(())));
         });
         loop {
-            match swapped.recv_timeout(RETRY_PERIOD) {
-                // A failure shows at the next read. Until the swap, no other sync may begin.
-                Err(RecvTimeoutError::Timeout) => _ = self.write(b"\n"),
-                outcome => return outcome?,
+            if let Some(outcome) = receive_within(&swapped, KEEPALIVE_PERIOD) {
+                return outcome;
             }
+            // No other sync may begin before the swap, so a failure waits for the next read.
+            _ = self.write(KEEPALIVE);
         }
     }
 
-    fn call(&mut self, words: &[&[u8]]) -> Outcome<String> {
-        self.send(words)?;
-        self.line()
-    }
-
-    pub fn send(&mut self, words: &[&[u8]]) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        encode_command(&mut bytes, words.iter());
-        self.write(&bytes)
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.client.activity.bytes_out.add(bytes.len() as u64);
         self.stream.get_mut().write_all(bytes)?;
         self.stream.get_mut().flush()
     }
 
-    /// The next line that is not empty. Empty ones only say that the primary is there.
-    fn line(&mut self) -> Outcome<String> {
-        let mut line = Vec::new();
-        while !line.ends_with(b"\n") || line.trim_ascii().is_empty() {
-            if line.ends_with(b"\n") {
-                line.clear();
-            }
-            let room = MAX_LINE - line.len() as u64;
-            if room == 0 {
-                return Err("the primary sent an overlong line".into());
-            }
-            self.poll(|stream| stream.take(room).read_until(b'\n', &mut line))?;
-        }
-        Ok(String::from_utf8_lossy(line.trim_ascii()).into())
+    /// Offers what has arrived to a state machine, and keeps the bytes that it does not take.
+    fn feed<T>(
+        &mut self,
+        receive: impl FnOnce(&mut &[u8]) -> Result<Option<T>, LinkError>,
+    ) -> Outcome<Option<T>> {
+        let mut outcome = Ok(None);
+        self.poll(|stream| {
+            let arrived = stream.fill_buf()?;
+            let mut rest = arrived;
+            outcome = receive(&mut rest);
+            let count = arrived.len() - rest.len();
+            stream.consume(count);
+            Ok(count)
+        })?;
+        Ok(outcome?)
     }
 
-    /// Returns 0 if nothing has come for a moment.
+    /// Returns 0 if nothing has come for [`POLL_PERIOD`].
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.poll(|stream| stream.read(buffer))
     }
@@ -335,42 +304,25 @@ impl<'s> Link<'s> {
     }
 }
 
-enum End {
-    /// So many more bytes.
-    After(u64),
-    /// The mark, and the latest bytes.
-    Mark(Vec<u8>, Vec<u8>),
-}
-
 /// The part of the link's input that is a snapshot.
 struct Snapshot<'l, 's> {
     link: &'l mut Link<'s>,
-    end: End,
-    spoke: Instant,
+    body: SnapshotBody,
+    last_keepalive: Instant,
 }
 
 impl Read for Snapshot<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let room = match &self.end {
-            End::After(left) => (*left).min(buffer.len() as u64) as usize,
-            End::Mark(mark, latest) if mark == latest => 0,
-            End::Mark(..) => buffer.len(),
-        };
+        let room = self.body.room(buffer.len());
         let mut count = 0;
         while count == 0 && room > 0 {
-            if self.spoke.elapsed() >= RETRY_PERIOD {
-                self.spoke = Instant::now();
-                self.link.write(b"\n")?;
+            if self.last_keepalive.elapsed() >= KEEPALIVE_PERIOD {
+                self.last_keepalive = Instant::now();
+                self.link.write(KEEPALIVE)?;
             }
             count = self.link.read(&mut buffer[..room])?;
         }
-        match &mut self.end {
-            End::After(left) => *left -= count as u64,
-            End::Mark(_, latest) => {
-                latest.extend_from_slice(&buffer[count.saturating_sub(MARK_LENGTH)..count]);
-                latest.drain(..latest.len().saturating_sub(MARK_LENGTH));
-            }
-        }
+        self.body.receive(&buffer[..count]);
         self.link.replication.primary().counts.bytes_in += count as u64;
         Ok(count)
     }

@@ -1,39 +1,44 @@
-//! Redis's replication protocol, in both directions. `docs/replication.md` has the promises.
+//! Replication's threads and sockets. The protocol itself is in [`ostraca_replication`], and
+//! `docs/replication.md` has the promises.
 //!
 //! ```text
-//! writes ──commit──▶ framer ─┐                ┌─▶ backlog
-//!                                ├─▶ hub: offset ─┼─▶ pushes to each replica's connection
-//! primary ──link──▶ tasks ───────┘                └─▶ held, behind a spooled snapshot
+//! writes ───────────────────────commit──┐            ┌─▶ backlog
+//!                                       ├─▶ Primary ─┼─▶ online replicas, as pushes
+//! link thread ──▶ replay tasks ─commit──┘            └─▶ other replicas, after a full-sync thread
 //! ```
 //!
-//! Invariant: the stream grows only at commit, so an offset names one place in the order. A
-//! step that needs the stream as of its own place leaves an [`Order`] for commit to run.
-
-use crate::durability::{Durability, Job};
-use crate::net::Listeners;
-use ostraca_engine::{Engine, GlobalContext, Outbox};
-use ostraca_keyspace::{Call, Effect};
-use ostraca_runtime::lock;
+//! Invariant: the stream grows only at commit, so an offset names one position in the order. An op
+//! that needs the stream as of its own position leaves a [`StreamOp`] for commit to run.
+//!
+//! The lock order is the AOF, then the primary, then the link's status.
 
 mod apply;
-mod backlog;
 mod cron;
 mod failover;
-mod framer;
 mod full_sync;
+mod guard;
 mod info;
 mod link;
-mod primary;
 mod role;
-mod stock_filter;
 
 pub use cron::tick;
 pub use failover::{Takeover, delay_shutdown};
 pub use info::{info, role, stats};
-pub use primary::{Handshake, Primary, Resume};
 pub use role::{follow, promote, start};
 
+use crate::durability::{Durability, Job};
+use crate::net::Listeners;
+use guard::{PrimaryGuard, ReplicaConnection};
+use link::LinkStatus;
+use ostraca_engine::{Engine, GlobalContext, Mail, Outbox, Pushes};
+use ostraca_keyspace::client::{Client, ClientRef};
+use ostraca_keyspace::{Call, Effect};
+use ostraca_replication::{Psync, ReplicaConf};
+use ostraca_runtime::{Instant, lock, threads};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+pub type Primary = ostraca_replication::Primary<ReplicaConnection>;
+type Replica = ostraca_replication::Replica<ReplicaConnection>;
 
 /// What an op asks of the stream, at its position in the order.
 pub type StreamOp = Box<dyn FnOnce(&mut Primary, &mut StreamContext<'_>) + Send>;
@@ -51,6 +56,7 @@ pub struct Replication {
     durability: Arc<Durability>,
     listeners: Arc<Listeners>,
     primary: Mutex<Primary>,
+    link: Mutex<LinkStatus>,
 }
 
 impl Replication {
@@ -61,12 +67,27 @@ impl Replication {
             durability: Arc::clone(durability),
             listeners: Arc::clone(listeners),
             primary: Mutex::default(),
+            link: Mutex::default(),
         })
     }
 
-    /// Whoever needs the AOF too locks that first.
-    pub fn primary(&self) -> MutexGuard<'_, Primary> {
-        lock(&self.primary)
+    pub fn primary(&self) -> PrimaryGuard<'_> {
+        PrimaryGuard { replication: self, primary: lock(&self.primary) }
+    }
+
+    fn link(&self) -> MutexGuard<'_, LinkStatus> {
+        lock(&self.link)
+    }
+
+    /// Forgets the replicas whose connections have closed.
+    pub fn forget_closed(&self, primary: &mut Primary) {
+        primary.forget_closed(|id| self.engine.clients.contains(id));
+    }
+
+    /// Sends bytes outside commit. They could overtake the stream, so it must not have begun yet.
+    fn send(&self, replica: ClientRef, bytes: Vec<u8>) {
+        let pushes = Pushes::single(replica, bytes);
+        self.engine.mail.send(replica.worker as usize, Mail::Pushes(pushes));
     }
 
     /// A handle for another thread to keep.
@@ -80,7 +101,7 @@ impl Replication {
         self.engine.run_global(move |db| work(&this, db));
     }
 
-    /// The same, and waits for the result. A worker that called this would hang.
+    /// Like [`Self::run_global`], but waits for the result. A worker that called this would hang.
     fn run_global_and_wait<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self, &mut GlobalContext<'_, '_>) -> T + Send + 'static,
@@ -96,7 +117,16 @@ impl Replication {
     }
 }
 
-pub fn at_commit(
+/// Answers PSYNC, or SYNC if `psync` is `None`, as of the command's position.
+pub fn attach(call: &mut Call<'_>, client: Arc<Client>, conf: ReplicaConf, psync: Option<Psync>) {
+    at_commit(call, |primary, stream| {
+        let config = &stream.replication.engine.state().config;
+        primary.attach(ReplicaConnection::new(client), conf, psync, config, Instant::now(), stream);
+    });
+}
+
+/// Has commit run `op` after every earlier write, and before every later one.
+fn at_commit(
     call: &mut Call<'_>,
     op: impl FnOnce(&mut Primary, &mut StreamContext<'_>) + Send + 'static,
 ) {
@@ -106,8 +136,7 @@ pub fn at_commit(
 
 fn spawn(replication: &Replication, name: &str, work: impl FnOnce(&Replication) + Send + 'static) {
     let replication = replication.share();
-    let thread = std::thread::Builder::new().name(name.into()).spawn(move || work(&replication));
-    if let Err(error) = thread {
+    if let Err(error) = threads::spawn(name, move || work(&replication)) {
         log::error!("Cannot start the {name} thread: {error}");
     }
 }

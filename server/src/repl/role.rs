@@ -1,17 +1,17 @@
-//! Changes of role. Each is a step that holds everything, and begins a new term.
+//! Changes of role. Each holds every shard, and begins a new *term*: a number by which work for an
+//! earlier role sees that it is out of date.
 //!
-//! Invariant: a write that was admitted under the old role is refused on its shard or, if replicas
-//! are writable, is in the old history. For that, a demoted primary goes on feeding its stream until
-//! every worker has seen the change.
+//! Invariant: a write that was planned under the old role is refused on its shard or, if replicas
+//! are writable, goes into the old stream. For that, a demoted primary keeps feeding its stream
+//! until every worker has seen the change.
 
-use super::backlog::random_id;
-use super::{link, spawn};
+use super::{Replication, at_commit, link, spawn};
 use crate::logging;
-use crate::repl::{Replication, at_commit};
 use ostraca_config::Primary as PrimaryAddress;
 use ostraca_engine::{GlobalContext, Mail, Task, Unblock, unblock};
 use ostraca_keyspace::Failover;
 use ostraca_order::ShardSet;
+use ostraca_runtime::threads::receive;
 use std::sync::mpsc::channel;
 
 const DEMOTED: &str = "UNBLOCKED force unblock from blocking operation, instance state changed \
@@ -37,7 +37,7 @@ pub fn follow(
     log::info!("Following the primary {}:{}", address.host, address.port);
     spawn(replication, "link", move |replication| {
         if was_primary {
-            await_admitted(replication);
+            await_planned(replication);
             await_committed(replication);
         }
         replication.engine.run_global_and_wait(move |db| {
@@ -57,18 +57,13 @@ fn stop_feeding(db: &mut GlobalContext<'_, '_>, was_primary: bool) {
             unblock(db, client.reference.id, Unblock::Error(DEMOTED));
         }
     }
-    at_commit(db, |primary, _| primary.is_feeding = false);
+    at_commit(db, |primary, _| primary.stop_feeding());
 }
 
 pub fn promote(replication: &Replication, db: &mut GlobalContext<'_, '_>) {
     begin_term(replication, db, None, Failover::None);
     log::info!("This server is now a primary");
-    at_commit(db, |primary, stream| {
-        primary.backlog.rename(random_id());
-        primary.last_write = primary.backlog.offset;
-        primary.begin_feeding();
-        primary.drop_replicas(stream.replication);
-    });
+    at_commit(db, |primary, _| primary.promote());
 }
 
 fn begin_term(
@@ -82,31 +77,30 @@ fn begin_term(
         let role = &mut state.role;
         role.term += 1;
         role.feeds |= address.is_none();
-        (role.is_linked, role.failover) = (false, failover);
+        role.is_linked = false;
+        role.failover = failover;
         state.config.replicaof = address;
     });
     let term = db.state().role.term;
-    replication.primary().link.begin_term(replication, term);
+    replication.link().begin_term(replication, term);
     term
 }
 
-/// Returns once every command that was admitted under an earlier runtime state has its ticket.
-pub fn await_admitted(replication: &Replication) {
+/// Returns once every command that was planned under an earlier runtime state has its ticket.
+pub fn await_planned(replication: &Replication) {
     let (sender, all_ran) = channel::<()>();
     for worker in 0..replication.engine.mail.workers() {
         let sender = sender.clone();
-        replication
-            .engine
-            .mail
-            .send(worker, Mail::Tasks(vec![Task::new(ShardSet::of(worker), |_| drop(sender))]));
+        let task = Task::new(ShardSet::of(worker), |_| drop(sender));
+        replication.engine.mail.send(worker, Mail::Tasks(vec![task]));
     }
     drop(sender);
-    _ = all_ran.recv();
+    receive(&all_ran);
 }
 
-/// Returns once every round that has a ticket has had its effects.
+/// Returns once every round that has a ticket has committed.
 pub fn await_committed(replication: &Replication) {
     let (committed, wait) = channel::<()>();
     replication.engine.run_on(0, |db| at_commit(db, move |_, _| drop(committed)));
-    _ = wait.recv();
+    receive(&wait);
 }

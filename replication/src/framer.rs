@@ -7,13 +7,15 @@ use ostraca_protocol::encode_command;
 
 const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
 const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
+/// A buffer that one huge write grew beyond this is freed.
+const MAX_IDLE_BUFFER: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Framer {
-    pub bytes: Vec<u8>,
-    /// None if some replica may not know.
+    bytes: Vec<u8>,
+    /// The selected database. `None` forces a SELECT, which a new replica needs.
     pub selected: Option<u32>,
-    /// The latest request: its first step, where its writes begin, and how many there are.
+    /// The latest request: its number, where its writes begin, and how many there are.
     request: u32,
     start: usize,
     writes: usize,
@@ -39,8 +41,26 @@ impl Framer {
         self.bytes.extend_from_slice(command);
     }
 
+    /// The bytes so far, if there are any. [`Self::recycle`] takes the buffer back.
     #[inline]
-    pub fn end_request(&mut self) {
+    pub fn take(&mut self) -> Option<Vec<u8>> {
+        if self.bytes.is_empty() {
+            return None;
+        }
+        self.end_request();
+        Some(std::mem::take(&mut self.bytes))
+    }
+
+    #[inline]
+    pub fn recycle(&mut self, mut buffer: Vec<u8>) {
+        if buffer.capacity() <= MAX_IDLE_BUFFER {
+            buffer.clear();
+            self.bytes = buffer;
+        }
+    }
+
+    #[inline]
+    fn end_request(&mut self) {
         if std::mem::take(&mut self.writes) > 1 {
             self.bytes.extend_from_slice(EXEC);
         }

@@ -1,20 +1,19 @@
 //! Fits the stream to a stock replica, which would fail a command that it does not know, and drop
 //! that command's whole transaction.
 //!
-//! Commands are logged in their oldest forms, so most need nothing here. The rest are reworded, left
-//! out if they mean nothing to the replica, or else end its link.
+//! Commands are propagated in their oldest forms, so most pass unchanged. The rest are rewritten,
+//! or replaced by padding if they mean nothing to the replica, or else end its link.
 //!
 //! Invariant: what replaces a command is as long as it, so every replica counts the same offsets.
 
-use ostraca_engine::describe;
+use crate::resp::{self, UNLIMITED, describe};
 use ostraca_persistence::rdb::{self, Feature, Release, Target};
-use ostraca_protocol::{Args, Limits, Parsed, encode_command, parse};
+use ostraca_protocol::{Args, Parsed, parse};
 use ostraca_runtime::redact::user_data;
 use ostraca_text::quote;
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-pub const UNLIMITED: Limits = Limits { max_bulk: u32::MAX as usize, authenticated: true };
 /// The server log names this many Bloom filters before it may name one again.
 const REMEMBERED_FILTERS: usize = 10_000;
 /// The first Redis that a replica's handshake tells from earlier ones. Later ones look the same.
@@ -23,7 +22,7 @@ pub const REDIS_8: Release = (8, 0);
 const SHARD_CHANNELS: Feature = Feature::new("shard channels", (7, 0), Some((7, 2)));
 const PAYLOAD: Feature = Feature::new("the value's encoding", (8, 8), None);
 const C_NUMBERS: Feature = Feature::new("scores in hexadecimal or after spaces", (5, 0), None);
-// These come only in a stream that is passed on from a stock address.
+// These come only in a stream that is passed on from a stock primary.
 const HSETEX: Feature = Feature::new("HSETEX and HGETEX", (8, 0), Some((9, 0)));
 const HGETDEL: Feature = Feature::new("HGETDEL", (8, 0), Some((9, 1)));
 const REFERENCES: Feature = Feature::new("KEEPREF, DELREF and ACKED", (8, 2), None);
@@ -53,10 +52,12 @@ enum Form {
 impl StockFilter {
     /// Fails, with the reason, at a write that `target` cannot be given.
     pub fn apply<'b>(&mut self, stream: &'b [u8], target: Target) -> Result<Cow<'b, [u8]>, String> {
-        let (mut masked, mut spans, mut at) = (Cow::Borrowed(stream), Vec::new(), 0);
+        let mut filtered = Cow::Borrowed(stream);
         if target == Target::Ostraca {
-            return Ok(masked);
+            return Ok(filtered);
         }
+        let mut spans = Vec::new();
+        let mut at = 0;
         while let Ok(Parsed::Array { end }) = parse(&stream[at..], 0, UNLIMITED, &mut spans) {
             let args = Args::new(&stream[at..], &spans);
             let reason = |feature: Feature| {
@@ -77,12 +78,12 @@ impl StockFilter {
                         describe(args)
                     ));
                 }
-                masked.to_mut()[at..at + end].copy_from_slice(&bytes);
+                filtered.to_mut()[at..at + end].copy_from_slice(&bytes);
             }
             spans.clear();
             at += end;
         }
-        Ok(masked)
+        Ok(filtered)
     }
 
     fn form(&mut self, args: Args<'_>, target: Target) -> Result<Form, Feature> {
@@ -175,9 +176,7 @@ fn is_any(word: &[u8], names: &[&str]) -> bool {
 }
 
 fn command<'w>(words: impl Iterator<Item = &'w [u8]>) -> Form {
-    let mut bytes = Vec::new();
-    encode_command(&mut bytes, words.collect::<Vec<_>>().iter());
-    Form::Other(bytes)
+    Form::Other(resp::command(&words.collect::<Vec<_>>()))
 }
 
 /// What a write needs that Redis 6.2 does not have.
@@ -239,9 +238,10 @@ fn has_c_number(name: &[u8], args: Args<'_>) -> bool {
     }
 }
 
-/// The options end at the new entry's identifier.
+/// What the options of XADD or XTRIM need. They end at the new entry's ID.
 fn feature_of_stream_options(args: Args<'_>) -> Option<Feature> {
-    let (mut words, mut feature) = (args.iter().skip(2), None);
+    let mut words = args.iter().skip(2);
+    let mut feature = None;
     while let Some(word) = words.next() {
         if is_any(word, &["idmp", "idmpauto"]) {
             return Some(Feature::PRODUCERS);
@@ -256,7 +256,8 @@ fn feature_of_stream_options(args: Args<'_>) -> Option<Feature> {
     feature
 }
 
-/// One name alone would miss a length wherever its argument's gains a digit.
+/// A command of exactly `length` bytes that changes nothing. It takes two names to reach every
+/// length, since each skips one wherever its argument's length gains a digit.
 fn stand_in(length: usize) -> Option<Vec<u8>> {
     let mut candidates =
         ["PING", "EXISTS"].into_iter().flat_map(|name| (1..=10).map(move |digits| (name, digits)));
@@ -265,9 +266,7 @@ fn stand_in(length: usize) -> Option<Vec<u8>> {
             length.checked_sub("*2\r\n$4\r\n\r\n$\r\n\r\n".len() + name.len() + digits)?;
         (padding.max(1).ilog10() as usize + 1 == digits).then_some((name, padding))
     })?;
-    let mut bytes = Vec::new();
-    encode_command(&mut bytes, [name, &"-".repeat(padding)].iter());
-    Some(bytes)
+    Some(resp::command(&[name, &"-".repeat(padding)]))
 }
 
 #[cfg(test)]

@@ -1,0 +1,9 @@
+//! A replica's end of the link: the handshake, then the stream and its acknowledgements.
+
+mod acks;
+mod handshake;
+mod splitter;
+
+pub use acks::Acks;
+pub use handshake::{Handshake, PsyncReply};
+pub use splitter::{Batch, Splitter, StreamCommand};
