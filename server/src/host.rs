@@ -166,7 +166,7 @@ impl Sink for Server {
                 Effect::Control(control) if control.is::<AckWait>() => {
                     let stream = &mut StreamContext { replication, outbox, op };
                     primary.flush(stream);
-                    waits.push(self.waits.place(unbox(control), &mut aof, &mut primary, stream));
+                    waits.push(self.waits.begin(unbox(control), &mut aof, &mut primary, stream));
                 }
                 push => router.apply(
                     push,

@@ -60,7 +60,7 @@ impl Waits {
     }
 
     /// Notes where the writes so far end, and requests their ACKs and fsync. Commit calls this.
-    pub fn place(
+    pub fn begin(
         &self,
         wait: AckWait,
         aof: &mut Aof,
@@ -79,7 +79,7 @@ impl Waits {
         Waiter { wait, offset: primary.last_write(), position: aof.written() }
     }
 
-    /// Takes what [`Self::place`] made, once the AOF and the stream are unlocked.
+    /// Takes what [`Self::begin`] made, once the AOF and the stream are unlocked.
     #[inline]
     pub fn add(&self, waiters: Vec<Waiter>) {
         for waiter in waiters {
