@@ -27,8 +27,8 @@ const FIRST_UNIT: usize = 1 + size_of::<Header>().div_ceil(UNIT);
 const CAPACITY: usize = (UNITS - FIRST_UNIT) * UNIT;
 /// The bytes of a page that hold no blocks, which count as used while it is.
 const OVERHEAD: isize = (FIRST_UNIT * UNIT) as isize;
-/// A page with this many free units is worth emptying.
-const SPARSE: usize = UNITS / 8;
+/// The free units of a page that is worth emptying, and is not empty yet.
+const SPARSE: Range<usize> = UNITS / 8..UNITS - FIRST_UNIT;
 
 const _: () = assert!(classes::COUNT <= u64::BITS as usize);
 
@@ -153,8 +153,10 @@ impl MixedPages {
                 self.unlink(page, end..hole.end);
             }
             let (position, is_draining) = (header.position as usize, header.is_draining);
-            // The last page stays, or a key that comes and goes would fetch one each time.
-            if hole == (FIRST_UNIT..UNITS) && (is_draining || self.pages.len() > 1) {
+            // An empty page stays unless any block would fit elsewhere, or a key that comes and
+            // goes would fetch one each time.
+            let has_room = self.has_holes >> (classes::COUNT - 1) != 0;
+            if hole == (FIRST_UNIT..UNITS) && (is_draining || has_room) {
                 self.remove_page(position);
             } else if !is_draining {
                 self.link(page, hole);
@@ -179,7 +181,7 @@ impl MixedPages {
         let sparsest = (self.pages.iter().skip(self.turn % stride).step_by(stride))
             // SAFETY: the page is one of these, which are borrowed exclusively, and comes up once.
             .map(|page| (page.start(), unsafe { header(page.start()) }))
-            .filter(|(_, header)| header.has_churned && usize::from(header.free_units) >= SPARSE)
+            .filter(|(_, header)| header.has_churned && SPARSE.contains(&header.free_units.into()))
             .max_by_key(|(_, header)| header.free_units);
         let Some((page, header)) = sparsest else { return Vec::new() };
         let was_draining = std::mem::replace(&mut header.is_draining, true);

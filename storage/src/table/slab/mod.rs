@@ -107,8 +107,12 @@ impl Slab {
         // SAFETY: the aligned word lies in the block's chunk, which stays mapped. It is in this
         // slab's own page, or else is never written. So it tells which pages the block came from.
         unsafe {
-            if block.sub(block.addr().get() % PAGE_SIZE).cast::<u64>().read() != 0 {
-                return self.uniform[class].free(block);
+            // The word may share a cache line with another thread's data, so it is read last.
+            if let Some(pages) = self.uniform.get_mut(class)
+                && pages.has_pages()
+                && block.sub(block.addr().get() % PAGE_SIZE).cast::<u64>().read() != 0
+            {
+                return pages.free(block);
             }
             let mixed = self.mixed.as_mut().expect("the block is on a mixed page");
             mixed.free(block, class, block_size.into());

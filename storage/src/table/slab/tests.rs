@@ -95,10 +95,10 @@ fn a_small_slab_of_many_sizes_stays_dense_under_churn() {
             checked.resize(count - 1, (20, 1020), random);
         }
         let (idle, live) = (checked.slab.idle_bytes(), checked.slab.live_bytes());
-        assert!(idle <= live / 4, "{idle} bytes lie between {live}");
+        assert!(idle <= live / 4 + SMALL_PAGE_SIZE, "{idle} bytes lie between {live}");
         checked.compact();
         let (idle, live) = (checked.slab.idle_bytes(), checked.slab.live_bytes());
-        assert!(idle <= live / 12, "{idle} bytes stay between {live}");
+        assert!(idle <= live / 12 + SMALL_PAGE_SIZE, "{idle} bytes stay between {live}");
         assert_eq!(checked.uniform_classes() > 0, count == 8000);
     }
 }
