@@ -11,6 +11,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
+pub use crate::uncounted::{Account, Charge};
+
 /// A number with one writer.
 #[derive(Default)]
 pub struct Counter(AtomicU64);

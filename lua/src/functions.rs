@@ -11,7 +11,7 @@ use crate::host::{AclVerdict, Host, LogLevel, Resp};
 use crate::run::{self, Call, Outcome};
 use crate::script::{Error, Flags, split_shebang};
 use crate::to_resp::Writer;
-use crate::vm::{Lua, Reference, Vm};
+use crate::vm::{Lua, Meter, Reference, Vm};
 use crate::{registration, sandbox};
 
 const LOAD_TIME_LIMIT: Duration = Duration::from_millis(500);
@@ -79,6 +79,10 @@ impl Libraries {
             index: HashMap::new(),
             source_bytes: 0,
         }
+    }
+
+    pub fn set_meter(&mut self, meter: Meter) {
+        self.vm.set_meter(meter);
     }
 
     pub fn memory_used(&self) -> usize {
@@ -163,9 +167,13 @@ impl Libraries {
             2
         };
         // SAFETY: `push_call` only borrows.
-        unsafe {
+        let outcome = unsafe {
             run::execute(&mut self.vm, self.handler, name.as_bytes(), call, host, out, push_call)
+        };
+        if self.vm.has_much_garbage() {
+            self.vm.collect_all();
         }
+        outcome
     }
 
     fn change(
@@ -198,7 +206,11 @@ impl Libraries {
             self.source_bytes += library.source.len();
             self.libraries.insert(library.name.clone(), library);
         }
-        self.vm.collect_some();
+        if self.vm.has_much_garbage() {
+            self.vm.collect_all();
+        } else {
+            self.vm.collect_some();
+        }
         Ok(())
     }
 

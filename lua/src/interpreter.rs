@@ -14,7 +14,7 @@ use crate::libraries::cjson::JsonSettings;
 use crate::run::{self, Call, Outcome};
 use crate::script::{Error, Script, Sha};
 use crate::to_resp::Writer;
-use crate::vm::{Lua, Reference, Vm};
+use crate::vm::{Lua, Meter, Reference, Vm};
 use crate::{api, sandbox};
 
 /// The memory of the smallest compiled script, roughly.
@@ -69,6 +69,10 @@ impl Interpreter {
         }
     }
 
+    pub fn set_meter(&mut self, meter: Meter) {
+        self.vm.set_meter(meter);
+    }
+
     pub fn memory_used(&self) -> usize {
         self.vm.memory_used()
     }
@@ -102,9 +106,29 @@ impl Interpreter {
             0
         };
         // SAFETY: `push_call` only borrows.
-        unsafe {
+        let outcome = unsafe {
             run::execute(&mut self.vm, self.handler, script.sha(), call, host, out, push_call)
+        };
+        if self.vm.has_much_garbage() {
+            self.collect();
         }
+        outcome
+    }
+
+    #[cold]
+    fn collect(&mut self) {
+        let globals = self.globals;
+        let forget_arguments = &mut |lua: &mut Lua| {
+            lua.push_referenced(globals);
+            for name in ["KEYS", "ARGV"] {
+                lua.push(name);
+                lua.push_nil();
+                lua.raw_set(-3);
+            }
+        };
+        // SAFETY: the job only borrows. If it fails, the next run replaces the arguments.
+        _ = unsafe { self.vm.enter(None, forget_arguments) };
+        self.vm.collect_all();
     }
 
     fn function(&mut self, script: &Script) -> Result<Reference, Error> {

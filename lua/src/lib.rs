@@ -28,6 +28,7 @@ pub use interpreter::Interpreter;
 pub use libraries::cjson::JsonSettings;
 pub use run::{Call, Outcome};
 pub use script::{Error, Flags, Script, Sha, sha1_hex};
+pub use vm::Meter;
 
 /// The stack that a thread needs to run scripts: Lua nests up to 200 C calls with large frames.
 pub const THREAD_STACK_BYTES: usize = 8 << 20;

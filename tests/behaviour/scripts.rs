@@ -249,6 +249,52 @@ fn a_script_chooses_its_own_database_and_what_is_logged() {
 }
 
 #[test]
+fn the_garbage_of_scripts_is_collected_and_costs_no_key() {
+    const GARBAGE: &str = "local t = {} for i = 1, 50000 do t[i] = 'item:' .. i end";
+    for workers in [1, 4, 64] {
+        let flags = "--maxmemory-policy allkeys-lru";
+        let server = Launch::ostraca().workers(workers).flags(flags).start();
+        let mut clients: Vec<_> = (0..workers.min(8)).map(|_| server.client()).collect();
+        let mut client = server.client();
+        client.pipeline((0..2000).map(|key| format!("SET {key} {key:0500}")));
+        let body = format!("{GARBAGE} redis.call('SET', 'k', 1) return #t");
+        let library = format!("#!lua name=l\nredis.register_function('f', function() {body} end)");
+        client.check(["FUNCTION", "LOAD", &library], "l");
+        // A worker allocates its buffers and statistics when it first needs them.
+        let limit = client.info_number("used_memory") + (2 << 20) + (workers as u64) * (256 << 10);
+        client.ok(format!("CONFIG SET maxmemory {limit}"));
+        for other in &mut clients {
+            other.check(["EVAL", &body, "0"], "50000");
+            other.check("FCALL f 0", "50000");
+            client.ok("SET k 2");
+        }
+        assert_eq!(client.info_number("evicted_keys"), 0);
+        let eval = client.info_number("used_memory_vm_eval");
+        assert!((20_000..400_000 * clients.len() as u64).contains(&eval), "{eval}");
+        let functions = client.info_number("used_memory_vm_functions");
+        assert!((20_000..400_000).contains(&functions), "{functions}");
+        assert_eq!(client.info_number("used_memory_vm_total"), eval + functions);
+        assert!(client.info_number("mem_not_counted_for_evict") >= eval + functions);
+    }
+}
+
+#[test]
+fn a_lua_state_shows_what_a_function_keeps_and_forgets_large_arguments() {
+    let server = Launch::ostraca().workers(1).start();
+    let mut client = server.client();
+    client.check(["EVAL", "return #ARGV[1]", "0", &"x".repeat(4_000_000)], "4000000");
+    assert!(client.info_number("used_memory_lua") < 400_000);
+    let library = "#!lua name=l\nlocal kept\n\
+        redis.register_function('keep', function() kept = string.rep('x', 4000000) return 1 end)";
+    client.check(["FUNCTION", "LOAD", library], "l");
+    client.check("FCALL keep 0", "1");
+    assert!((4_000_000..5_000_000).contains(&client.info_number("used_memory_vm_functions")));
+    assert!(client.info_number("used_memory") > 4_000_000);
+    client.ok("FUNCTION FLUSH SYNC");
+    assert_eq!(client.info_number("used_memory_vm_functions"), 0);
+}
+
+#[test]
 fn script_flush_frees_the_lua_states_of_idle_workers() {
     let server = Launch::ostraca().workers(4).start();
     let mut clients = [(); 4].map(|()| server.client());
@@ -256,7 +302,7 @@ fn script_flush_frees_the_lua_states_of_idle_workers() {
         client.check(["EVAL", "return #string.rep('x', 1000000)", "0"], "1000000");
     }
     let [client, ..] = &mut clients;
-    assert!(client.info_number("used_memory_lua") > 1_000_000);
+    assert!(client.info_number("used_memory_lua") > 20_000);
     // Now and then another thread takes a worker's task, and the next flush makes up for it.
     wait_until("the states are freed", || {
         client.ok("SCRIPT FLUSH");

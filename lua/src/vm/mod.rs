@@ -16,12 +16,13 @@ mod stack;
 #[cfg(test)]
 mod tests;
 
-use std::alloc::{self, Layout};
+use std::alloc::{GlobalAlloc, Layout};
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::ffi::{c_int, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use mimalloc::MiMalloc;
 use mlua_sys as ffi;
 
 use crate::functions::Function;
@@ -34,7 +35,15 @@ pub use stack::{GLOBALS, Kind, Lua, REGISTRY, Reference, upvalue};
 
 const INSTRUCTIONS_PER_HOOK: c_int = 100_000;
 const ALIGNMENT: usize = 8;
-const KEPT_TEXT_BYTES: usize = 1 << 20;
+const KEPT_TEXT_BYTES: usize = 64 << 10;
+/// A smaller change in a state's memory is not worth a write that all threads share.
+const METERED_CHANGE: usize = 16 << 10;
+/// Between runs, a state may hold this much garbage, and as much again as it has live values.
+const KEPT_GARBAGE_BYTES: usize = 256 << 10;
+
+/// Is told the bytes of a state's heap as they change, also in the middle of a script. The heap
+/// bypasses the global allocator, so that the server can count it apart from the data.
+pub type Meter = Box<dyn FnMut(usize) + Send>;
 
 pub type RawState = *mut ffi::lua_State;
 
@@ -49,6 +58,9 @@ pub struct Context {
     pub registered: RefCell<Option<Vec<Function>>>,
     used: Cell<usize>,
     limit: Cell<usize>,
+    meter: RefCell<Option<Meter>>,
+    /// What the meter was last told.
+    metered: Cell<usize>,
     out_of_memory: Cell<bool>,
     text: UnsafeCell<Vec<u8>>,
     /// Always empty: only its capacity is kept.
@@ -57,9 +69,21 @@ pub struct Context {
     job: Cell<Option<NonNull<Job<'static>>>>,
 }
 
+impl Context {
+    #[cold]
+    fn update_meter(&self) {
+        self.metered.set(self.used.get());
+        if let Some(meter) = &mut *self.meter.borrow_mut() {
+            meter(self.used.get());
+        }
+    }
+}
+
 pub struct Vm {
     state: RawState,
     context: NonNull<Context>,
+    /// A run that leaves more memory in use than this is followed by a full collection.
+    collect_at: usize,
 }
 
 // SAFETY: the state and the context are reachable only through this value, Lua keeps nothing in
@@ -89,7 +113,7 @@ impl Vm {
             ffi::lua_sethook(state, Some(hook), ffi::LUA_MASKCOUNT, INSTRUCTIONS_PER_HOOK);
             state
         };
-        let mut vm = Self { state, context };
+        let mut vm = Self { state, context, collect_at: KEPT_GARBAGE_BYTES };
         vm.run_unlimited(&mut |lua| lua.open_standard_libraries());
         // SAFETY: the caller's promise.
         unsafe { vm.enter(None, &mut set_up) }.expect("setting up a Lua state cannot fail");
@@ -104,6 +128,32 @@ impl Vm {
 
     pub fn memory_used(&self) -> usize {
         self.context().used.get()
+    }
+
+    pub fn set_meter(&mut self, meter: Meter) {
+        self.context().meter.replace(Some(meter));
+        self.context().update_meter();
+    }
+
+    /// Lua collects only while it allocates, so an idle state would keep its garbage for ever.
+    #[inline]
+    pub fn has_much_garbage(&self) -> bool {
+        self.memory_used() > self.collect_at
+    }
+
+    /// Frees all garbage. The next collection is due when memory has doubled, so the work stays in
+    /// proportion to what scripts allocate.
+    #[cold]
+    pub fn collect_all(&mut self) {
+        // One cycle only halves Lua's table of strings, its stack and its buffer.
+        loop {
+            let before = self.memory_used();
+            self.run_unlimited(&mut |lua| lua.reset_collector());
+            if self.memory_used() >= before - before / 8 {
+                break;
+            }
+        }
+        self.collect_at = 2 * self.memory_used() + KEPT_GARBAGE_BYTES;
     }
 
     /// Lets a referenced value be collected.
@@ -242,15 +292,18 @@ unsafe extern "C" fn allocate(
         let layout = |size| Layout::from_size_align_unchecked(size, ALIGNMENT);
         let result = match (block.is_null(), new) {
             (true, 0) => ptr::null_mut(),
-            (true, _) => alloc::alloc(layout(new)),
+            (true, _) => MiMalloc.alloc(layout(new)),
             (false, 0) => {
-                alloc::dealloc(block.cast(), layout(old));
+                MiMalloc.dealloc(block.cast(), layout(old));
                 ptr::null_mut()
             }
-            (false, _) => alloc::realloc(block.cast(), layout(old), new),
+            (false, _) => MiMalloc.realloc(block.cast(), layout(old), new),
         };
         if new == 0 || !result.is_null() {
             context.used.set(used);
+            if used.abs_diff(context.metered.get()) >= METERED_CHANGE {
+                context.update_meter();
+            }
         }
         result.cast()
     }

@@ -22,8 +22,6 @@ pub struct Summary {
     pub libraries: usize,
     pub functions: usize,
     pub source_bytes: usize,
-    /// The memory of the Lua state, when the libraries last changed.
-    pub lua_bytes: usize,
     /// The flags of each function by its name in lower case, and of some that are gone.
     pub(super) flags: HashMap<Vec<u8>, Flags>,
     /// The source of each library, by its name.
@@ -112,14 +110,17 @@ impl Functions {
         change: impl FnOnce(&mut Libraries, &Catalogue) -> T,
     ) -> T {
         let catalogue = &scripts.functions;
-        let create = || Box::new(Libraries::new(DEFAULT_MEMORY_LIMIT));
+        let create = || {
+            let mut libraries = Libraries::new(DEFAULT_MEMORY_LIMIT);
+            libraries.set_meter(super::heap::meter(&scripts.function_heap));
+            Box::new(libraries)
+        };
         let libraries = db.control::<Functions>().0.get_or_insert_with(create);
         let result = change(libraries, catalogue);
         let mut summary = catalogue.summary();
         summary.libraries = libraries.list().len();
         summary.functions = libraries.function_count();
         summary.source_bytes = libraries.source_bytes();
-        summary.lua_bytes = libraries.memory_used();
         if summary.sources.len() > summary.libraries {
             summary.sources.retain(|name, _| libraries.library(name).is_some());
         }

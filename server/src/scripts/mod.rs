@@ -6,6 +6,7 @@
 mod busy;
 mod cache;
 mod functions;
+mod heap;
 mod run;
 
 pub use busy::Language;
@@ -16,6 +17,7 @@ use ostraca_commands::{Registered, ShardScope};
 use ostraca_engine::Engine;
 use ostraca_engine::ScriptFlags;
 use ostraca_keyspace::CommandError;
+use ostraca_keyspace::stats::Account;
 
 #[cfg(test)]
 pub use {cache::forget_shortcuts, run::is_running};
@@ -23,7 +25,6 @@ pub use {cache::forget_shortcuts, run::is_running};
 use ostraca_lua::{CommandKeys, JsonSettings, LogLevel, Script};
 use ostraca_protocol::Args;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 /// What all threads share about scripts.
 #[derive(Default)]
@@ -35,7 +36,9 @@ pub struct Scripts {
     json: Arc<JsonSettings>,
     pub functions: functions::Catalogue,
     /// The memory of all workers' Lua states for EVAL.
-    pub interpreter_bytes: AtomicUsize,
+    pub eval_heaps: Arc<Account>,
+    /// The memory of the Lua state for functions.
+    pub function_heap: Arc<Account>,
 }
 
 pub fn lua_error(error: ostraca_lua::Error) -> CommandError {

@@ -17,15 +17,12 @@ use ostraca_protocol::{ArgBuffer, Args, Protocol, Reply};
 use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// The most bytes in one command of a script, and in its reply.
 const MAX_CALL_BYTES: usize = DEFAULT_MEMORY_LIMIT;
 /// A buffer of arguments that has grown past this is not kept.
-const KEPT_BYTES: usize = 1 << 20;
-/// A smaller change in a Lua state's memory is not worth a write that all threads share.
-const REPORTED_CHANGE: usize = 4096;
+const KEPT_BYTES: usize = 64 << 10;
 
 /// A request of the form `command script numkeys [key ...] [arg ...]`.
 #[derive(Clone, Copy)]
@@ -73,8 +70,7 @@ struct Buffers {
 }
 
 thread_local! {
-    /// The state, and the bytes that it has added to the server's total.
-    static LUA_STATE: RefCell<(Option<LuaState>, usize)> = RefCell::default();
+    static LUA_STATE: RefCell<Option<LuaState>> = RefCell::default();
     static BUFFERS: RefCell<Buffers> = RefCell::default();
 }
 
@@ -85,21 +81,16 @@ pub fn is_running() -> bool {
 }
 
 fn with_interpreter<T>(scripts: &Scripts, work: impl FnOnce(&mut Interpreter) -> T) -> T {
-    LUA_STATE.with_borrow_mut(|(lua, reported)| {
+    LUA_STATE.with_borrow_mut(|lua| {
         let flushes = scripts.cache.flushes();
         lua.take_if(|lua| lua.flushes != flushes);
         let create = || {
             let json = Arc::clone(&scripts.json);
-            LuaState { interpreter: Interpreter::sharing(DEFAULT_MEMORY_LIMIT, json), flushes }
+            let mut interpreter = Interpreter::sharing(DEFAULT_MEMORY_LIMIT, json);
+            interpreter.set_meter(super::heap::meter(&scripts.eval_heaps));
+            LuaState { interpreter, flushes }
         };
-        let interpreter = &mut lua.get_or_insert_with(create).interpreter;
-        let result = work(interpreter);
-        let used = interpreter.memory_used();
-        if used.abs_diff(*reported) >= REPORTED_CHANGE {
-            let change = used.wrapping_sub(std::mem::replace(reported, used));
-            scripts.interpreter_bytes.fetch_add(change, Relaxed);
-        }
-        result
+        work(&mut lua.get_or_insert_with(create).interpreter)
     })
 }
 
@@ -115,11 +106,7 @@ pub fn flush_scripts(scripts: &Arc<Scripts>, engine: &Engine) {
 
 fn drop_stale_state(scripts: &Scripts) {
     super::cache::forget_shortcuts();
-    LUA_STATE.with_borrow_mut(|(lua, reported)| {
-        if lua.take_if(|lua| lua.flushes != scripts.cache.flushes()).is_some() {
-            scripts.interpreter_bytes.fetch_sub(std::mem::take(reported), Relaxed);
-        }
-    });
+    LUA_STATE.with_borrow_mut(|lua| lua.take_if(|lua| lua.flushes != scripts.cache.flushes()));
 }
 
 /// Makes a script of a text that compiles.

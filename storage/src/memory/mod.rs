@@ -43,6 +43,11 @@ pub fn publish() {
     USED.fetch_add(UNPUBLISHED.replace(0), Ordering::Relaxed);
 }
 
+/// Adds to [`used`] a change in memory that does not pass through [`Allocator`], such as Lua's.
+pub fn count_external(change: isize) {
+    USED.fetch_add(change, Ordering::Relaxed);
+}
+
 /// The bytes of the process that are in RAM, or 0 if the system does not say.
 pub fn resident() -> usize {
     let text = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();

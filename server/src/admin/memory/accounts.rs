@@ -54,8 +54,8 @@ impl Accounts {
             clients: clients.sum::<u64>() as usize,
             script_sources: scripts.cache.source_bytes(),
             function_sources: functions.source_bytes,
-            script_interpreters: scripts.interpreter_bytes.load(Relaxed),
-            function_interpreter: functions.lua_bytes,
+            script_interpreters: scripts.eval_heaps.bytes(),
+            function_interpreter: scripts.function_heap.bytes(),
             indexes: (0..databases).filter_map(index).collect(),
             ghosts: db.shards().map(|shard| shard.memory.ghosts.bytes()).sum(),
             keys: tables().map(|table| table.len()).sum(),
@@ -69,7 +69,8 @@ impl Accounts {
     /// All that is not keys and values.
     pub fn overhead(&self) -> usize {
         let scripts = self.script_sources + self.function_sources;
-        self.startup + self.clients + scripts + self.index() + self.ghosts
+        let heaps = self.script_interpreters + self.function_interpreter;
+        self.startup + self.clients + scripts + heaps + self.index() + self.ghosts
     }
 
     pub fn dataset(&self) -> usize {
