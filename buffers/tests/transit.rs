@@ -24,7 +24,11 @@ fn queue_gives_what_a_flat_buffer_would(seed: u64) {
             for piece in 0..random.usize(1..4) {
                 let bytes: Vec<u8> = (0..random.usize(1..9)).map(|_| random.u8(..)).collect();
                 flat.extend(&bytes);
-                if piece > 0 && random.bool() { chain.share(bytes.into()) } else { chain.extend(&bytes) }
+                if piece > 0 && random.bool() {
+                    chain.share(bytes.into())
+                } else {
+                    chain.extend(&bytes)
+                }
             }
             marks.push((chain.mark(), flat.len()));
         }

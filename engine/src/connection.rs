@@ -1,5 +1,6 @@
 //! What the planner keeps of a connection between its batches.
 
+use crate::Batch;
 use crate::gate::LinkHold;
 use crate::transaction::Transaction;
 use ostraca_acl::User;
@@ -7,6 +8,12 @@ use ostraca_commands::{Registered, Routing, Verb};
 use ostraca_keyspace::RuntimeState;
 use ostraca_keyspace::client::{Caller, CallerFlags, Client};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// One connection's batch ends at this many ops.
+const BATCH_OPS: usize = 1024;
+/// Batches are cut to build about this many bytes of replies.
+const BATCH_REPLY_BYTES: usize = 1 << 20;
 
 pub struct ConnectionState {
     pub client: Arc<Client>,
@@ -21,6 +28,8 @@ pub struct ConnectionState {
     /// The bytes still to come of a memcached item that was refused.
     pub skip: usize,
     pub(crate) script_wait: Option<u64>,
+    /// The ops at which its next batch ends.
+    pub(crate) most_ops: usize,
 }
 
 impl ConnectionState {
@@ -35,7 +44,20 @@ impl ConnectionState {
             link: None,
             skip: 0,
             script_wait: None,
+            most_ops: BATCH_OPS,
         }
+    }
+
+    /// Takes note that a batch was answered with this many copied bytes. After large replies the next
+    /// batch is shorter, so that the connection can be held before it has built many more.
+    #[inline]
+    pub fn note_replies(&mut self, batch: &Batch, bytes: usize) {
+        self.client.activity.built_bytes.store(0, Relaxed);
+        self.most_ops = if bytes > BATCH_REPLY_BYTES {
+            (batch.ops.len() * BATCH_REPLY_BYTES / bytes).clamp(1, BATCH_OPS)
+        } else {
+            BATCH_OPS.min(2 * self.most_ops)
+        };
     }
 
     /// Clears CLIENT CACHING once it is used up: it covers one command other than CLIENT, or one

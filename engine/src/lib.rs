@@ -12,6 +12,7 @@
 
 pub mod access;
 pub mod checks;
+pub mod client_eviction;
 mod clients;
 mod connection;
 mod coordinator;
@@ -37,6 +38,6 @@ pub use plan::{Planner, Stop};
 pub use reply::Merger;
 pub use rounds::{
     AckPosition, Action, Batch, Blocked, Context, ControlContext, Engine, GlobalContext, Host,
-    Idle, Mail, Mailboxes, MemcachedRequest, OrderedEffect, Outbox, Pushes, Round, ScriptFlags,
-    Sink, Task, Trace, Translation,
+    Idle, Mail, Mailboxes, MemcachedRequest, Message, OrderedEffect, Outbox, Pushes, Round,
+    ScriptFlags, Sink, Task, Trace, Translation,
 };

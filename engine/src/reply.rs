@@ -5,6 +5,7 @@
 
 use crate::rounds::{Op, Replies, Scatter, Work};
 use crate::{Batch, Round};
+use ostraca_buffers::Part;
 use ostraca_commands::Merge;
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_protocol::Reply;
@@ -23,22 +24,35 @@ struct Source {
 
 impl Source {
     #[inline]
-    fn take(&mut self) -> &[u8] {
+    fn take(&mut self) -> Range<usize> {
         let start = std::mem::replace(&mut self.offset, self.replies.ends[self.next]);
         self.next += 1;
-        &self.replies.reply.bytes()[start..self.offset]
+        start..self.offset
     }
 
-    #[inline(always)]
-    fn copy_to(&mut self, out: &mut Reply) {
-        let start = self.offset;
-        let (length, end) = (self.take().len(), out.mark());
-        // A fixed-size copy is a few moves. A variable one is a call and a mispredicted branch.
-        match self.replies.reply.bytes()[start..].first_chunk::<SHORT_REPLY>() {
-            Some(chunk) if length <= SHORT_REPLY => out.raw(chunk),
-            _ => out.raw(&self.replies.reply.bytes()[start..self.offset]),
+    #[inline]
+    fn append_to(&mut self, out: &mut Reply) {
+        let range = self.take();
+        let chain = self.replies.reply.chain();
+        if chain.has_slices() {
+            out.chain_mut().append(chain.part(range));
+        } else {
+            copy(chain.copied(), range, out);
         }
-        out.truncate(end + length);
+    }
+}
+
+#[inline(always)]
+fn copy(bytes: &[u8], range: Range<usize>, out: &mut Reply) {
+    let (length, out) = (range.end - range.start, out.chain_mut().copied_mut());
+    // A fixed-size copy is a few moves. A variable one is a call and a mispredicted branch.
+    match bytes[range.start..].first_chunk::<SHORT_REPLY>() {
+        Some(chunk) if length <= SHORT_REPLY => {
+            let end = out.len() + length;
+            out.extend(chunk);
+            out.truncate(end);
+        }
+        _ => out.extend(&bytes[range]),
     }
 }
 
@@ -48,12 +62,15 @@ pub struct Merger {
     sources: Vec<Source>,
     /// Whether the batch being merged came to the memcached port.
     is_memcached: bool,
+    /// Whether any reply of the round holds a value by reference.
+    has_slices: bool,
 }
 
 impl Merger {
     /// Takes the replies out of a round that is done. Then each batch must be merged, in order.
     pub fn begin(&mut self, round: &Round) {
         self.sources.resize_with(round.shard_batches.len(), Source::default);
+        self.has_slices = false;
         for shard_batch in round.used_batches() {
             let source = &mut self.sources[shard_batch];
             std::mem::swap(
@@ -63,6 +80,7 @@ impl Merger {
             source.next = 0;
             source.offset = 0;
             source.next_count = 0;
+            self.has_slices |= source.replies.reply.chain().has_slices();
         }
     }
 
@@ -80,14 +98,14 @@ impl Merger {
         &mut self,
         round: &Round,
         batch: &Batch,
-        pushes: impl Iterator<Item = (u32, &'p [u8])>,
+        pushes: impl Iterator<Item = (u32, Part<'p>)>,
         out: &mut Reply,
     ) {
         self.is_memcached = batch.client.peer.is_memcached;
         let Range { start: mut next, end } = batch.ops;
         for (op, bytes) in pushes {
             next = self.merge_ops(round, next..end.min(op as usize + 1), out);
-            out.raw(bytes);
+            out.chain_mut().append(bytes);
         }
         self.merge_ops(round, next..end, out);
     }
@@ -109,14 +127,14 @@ impl Merger {
                     self.merge_sub_ops(merge, &round.ops[next - 1..][..sub_ops], out);
                     next += sub_ops - 1;
                 }
-                _ => out.raw(self.sources[usize::from(op.shard_batch)].take()),
+                _ => self.sources[usize::from(op.shard_batch)].append_to(out),
             }
             if op.caller.flags.contains(CallerFlags::SILENT) {
                 out.truncate(start);
             }
             // The engine's own errors are in RESP, which a memcached client cannot read.
             if self.is_memcached && out.bytes().get(start) == Some(&b'-') {
-                out.bytes_mut().splice(start..=start, *b"SERVER_ERROR ");
+                out.write_with(|bytes| drop(bytes.splice(start..=start, *b"SERVER_ERROR ")));
             }
         }
         next
@@ -128,12 +146,16 @@ impl Merger {
         let is_plain = |op: &&Op| {
             matches!(op.work, Work::Command(_)) & !op.caller.flags.contains(CallerFlags::SILENT)
         };
-        let ops = if self.is_memcached { &[] } else { ops };
+        let ops = if self.is_memcached | self.has_slices { &[] } else { ops };
         let sources = self.sources.as_mut_slice();
-        ops.iter()
-            .take_while(is_plain)
-            .map(|op| sources[usize::from(op.shard_batch)].copy_to(out))
-            .count()
+        let mut count = 0;
+        for op in ops.iter().take_while(is_plain) {
+            let source = &mut sources[usize::from(op.shard_batch)];
+            let range = source.take();
+            copy(source.replies.reply.bytes(), range, out);
+            count += 1;
+        }
+        count
     }
 
     /// Merges the replies of a scattered command. If any sub-op failed, the first error is the
@@ -147,11 +169,11 @@ impl Merger {
             match source.replies.counts[source.next_count - 1] {
                 Some(count) => {
                     total += count;
-                    source.copy_to(out);
+                    source.append_to(out);
                 }
                 None => {
-                    let reply = source.take();
-                    error.get_or_insert_with(|| reply.to_vec());
+                    let range = source.take();
+                    error.get_or_insert_with(|| source.replies.reply.bytes()[range].to_vec());
                 }
             }
         }

@@ -123,7 +123,7 @@ fn read_file(file: &[u8]) -> Option<(Vec<Key>, Vec<u8>)> {
         if let Record::Key { key, content, attributes } = record {
             let value = match content {
                 Content::Value(value) => value,
-                Content::String(string) => Arc::new(string.to_vec()).into(),
+                Content::String(string) => string.to_vec().into(),
             };
             writer.key(key, (&value).into(), &attributes).unwrap();
             // A file has no place for a Bloom filter's other attributes.

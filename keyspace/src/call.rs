@@ -4,6 +4,7 @@
 use crate::client::{Caller, CallerFlags, Client, ClientRef};
 use crate::stats::Stats;
 use crate::{Effect, Effects, Position, RuntimeState, Targets};
+use ostraca_buffers::Blob;
 use ostraca_config::Config;
 use ostraca_protocol::{ArgBuffer, Args, Names};
 use ostraca_storage::collections::Limits;
@@ -84,6 +85,9 @@ pub struct Call<'a> {
     pub command: usize,
     /// The op found `maxmemory` used up, and nothing to evict.
     pub is_out_of_memory: bool,
+    /// The buffer of the running request, if it is a large one that has a buffer to itself. A value
+    /// in it can be stored and propagated without a copy.
+    pub large_request: Option<&'a Arc<Blob>>,
     pub(crate) client: &'a Arc<Client>,
     pub(crate) scratch: &'a mut Scratch,
     pub(crate) effects: &'a mut Effects,
@@ -114,6 +118,7 @@ impl<'a> Call<'a> {
             targets: Targets::ALL,
             command: 0,
             is_out_of_memory: false,
+            large_request: None,
             client,
             scratch,
             effects,

@@ -9,7 +9,7 @@ use ostraca_acl::DEFAULT_USER;
 use ostraca_protocol::Protocol;
 use ostraca_runtime::lock;
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Enough to reach a connection from any thread. It may have closed meanwhile.
@@ -74,6 +74,8 @@ pub struct Activity {
     pub bytes_out: Counter,
     pub unparsed_bytes: Counter,
     pub unsent_bytes: Counter,
+    /// The large replies that its batch has built so far. Any thread that runs the batch adds to it.
+    pub built_bytes: AtomicU64,
     /// One more than the number of commands queued since MULTI, or 0.
     pub transaction: Counter,
     pub transaction_bytes: Counter,

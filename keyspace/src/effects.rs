@@ -4,6 +4,7 @@
 
 use crate::client::ClientRef;
 use crate::{Event, Uncounted};
+use ostraca_buffers::Chain;
 use ostraca_config::KeyspaceEvents;
 use ostraca_order::ShardId;
 use ostraca_protocol::Names;
@@ -45,20 +46,21 @@ pub enum Effect {
 /// The effects of one shard batch of a round.
 #[derive(Default)]
 pub struct Effects {
-    pub bytes: Vec<u8>,
+    /// Only the command of a write may hold a value by reference.
+    pub bytes: Chain,
     /// Each with the index of its op, ascending.
     pub items: Vec<(u32, Effect)>,
-    /// The size of both buffers when the shard batch first evicted, and their growth since.
+    /// The size of `items` when the shard batch first evicted, and its growth since.
     evicting: Option<(usize, Uncounted)>,
 }
 
 impl Effects {
     fn size(&self) -> usize {
-        self.bytes.capacity() + self.items.capacity() * size_of::<(u32, Effect)>()
+        self.items.capacity() * size_of::<(u32, Effect)>()
     }
 
-    /// Leaves further growth of the buffers out of `maxmemory`. The DEL that propagates an eviction
-    /// may be as large as the key was, so counting it could make eviction endless.
+    /// Leaves further growth of `items` out of `maxmemory`. The effects of an eviction may be as
+    /// large as the key was, so counting them could make eviction endless.
     #[inline]
     pub fn begin_evicting(&mut self) {
         if self.evicting.is_none() {
@@ -79,14 +81,14 @@ impl Effects {
         if self.evicting.take().is_some() && self.size() > KEPT_AFTER_EVICTING {
             *self = Self::default();
         }
-        recycle(&mut self.bytes);
+        self.bytes.recycle();
         recycle(&mut self.items);
     }
 
     pub fn keep(&mut self, bytes: &[u8]) -> Range<usize> {
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(bytes);
-        start..self.bytes.len()
+        let start = self.bytes.mark();
+        self.bytes.extend(bytes);
+        start..self.bytes.mark()
     }
 }
 

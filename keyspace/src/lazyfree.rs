@@ -44,6 +44,10 @@ impl Lazyfree {
     #[inline]
     pub(crate) fn discard_value(&self, value: Option<Value>) {
         if let Some(value) = value {
+            if matches!(&value, Value::String(string) if string.abandon()) {
+                // A reply or the AOF still holds it, and frees it.
+                return;
+            }
             let bytes = value.heap_bytes();
             // `heap_bytes` only samples consumer groups, which are many small blocks and slow to
             // free.

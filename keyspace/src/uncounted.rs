@@ -13,7 +13,7 @@ static FOR_REPLICAS: AtomicUsize = AtomicUsize::new(0);
 /// The bytes of all [`Uncounted`] and [`ReplicaCharge`] guards.
 #[inline]
 pub(crate) fn total() -> usize {
-    UNCOUNTED.load(Relaxed) + ReplicaCharge::total()
+    UNCOUNTED.load(Relaxed) + ReplicaCharge::total() + ostraca_buffers::in_transit()
 }
 
 /// Bytes that will soon be freed, and that the budget leaves out until this is dropped.

@@ -34,7 +34,10 @@ pub enum Frame {
     },
     /// The caller must send this, and close the connection.
     Fatal(&'static [u8]),
-    Incomplete,
+    /// `end` is where the request will end, if its first line has said so.
+    Incomplete {
+        end: Option<usize>,
+    },
 }
 
 /// A decimal number, as memcached reads it.
@@ -55,7 +58,7 @@ pub fn parse(input: &[u8], start: usize, max_item: usize, spans: &mut Vec<Span>)
         return if is_endless {
             Frame::Fatal(b"CLIENT_ERROR line is too long\r\n")
         } else {
-            Frame::Incomplete
+            Frame::Incomplete { end: None }
         };
     };
     let line = rest[..length].strip_suffix(b"\r").unwrap_or(&rest[..length]);
@@ -88,7 +91,7 @@ pub fn parse(input: &[u8], start: usize, max_item: usize, spans: &mut Vec<Span>)
         return Frame::Oversized { end, skip: length + 2 };
     }
     match input.get(end + length..end + length + 2) {
-        None => Frame::Incomplete,
+        None => Frame::Incomplete { end: Some(end + length + 2) },
         Some(b"\r\n") => {
             spans.push(Span::new(end..end + length));
             Frame::Request { end: end + length + 2 }
@@ -103,14 +106,15 @@ fn storage_length(words: crate::Args<'_>) -> Option<i32> {
     number::<u32>(&words[2]).and(number::<i64>(&words[3])).and(number(&words[4]))
 }
 
-/// The length of the request that `input` starts with, once there is something to act on.
-pub fn request_length(input: &[u8], max_item: usize) -> Option<usize> {
+/// The length of the request that `input` starts with, once there is something to act on. Until
+/// then, the length that it will have, if that is known.
+pub fn request_length(input: &[u8], max_item: usize) -> Result<usize, Option<usize>> {
     match parse(input, 0, max_item, &mut Vec::new()) {
         Frame::Request { end } | Frame::Oversized { end, .. } | Frame::Refused { end, .. } => {
-            Some(end)
+            Ok(end)
         }
-        Frame::Fatal(_) => Some(input.len()),
-        Frame::Incomplete => None,
+        Frame::Fatal(_) => Ok(input.len()),
+        Frame::Incomplete { end } => Err(end),
     }
 }
 
@@ -122,7 +126,8 @@ mod tests {
     fn a_request_is_incomplete_until_its_last_byte() {
         let request = b"set  key 1 2 4 noreply\r\na\r\nb\r\n";
         for cut in 0..request.len() {
-            assert_eq!(request_length(&request[..cut], 9), None);
+            let announced = (cut >= 24).then_some(request.len());
+            assert_eq!(request_length(&request[..cut], 9), Err(announced));
         }
         let mut spans = Vec::new();
         assert_eq!(parse(request, 0, 9, &mut spans), Frame::Request { end: request.len() });

@@ -6,6 +6,8 @@
 //! The `inline(always)` here are on the path of GET and SET. With the others on that path, in this
 //! crate and in storage, they save 3% of its instructions at pipeline 64.
 
+use crate::encode::{Out, bulk, header};
+use ostraca_buffers::{Chain, LARGE_VALUE, Slice};
 use ostraca_text::{FloatBuffer, format_f64};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,7 +20,9 @@ pub enum Protocol {
 /// A buffer of replies. Each method writes the shape that Redis uses in the current protocol.
 #[derive(Debug)]
 pub struct Reply {
-    bytes: Vec<u8>,
+    chain: Chain,
+    /// Large values are held by reference, and so are missing from [`Reply::bytes`].
+    shares: bool,
     protocol: Protocol,
     limit: usize,
     overflowed: bool,
@@ -32,29 +36,40 @@ impl Default for Reply {
 
 impl Reply {
     pub fn new(protocol: Protocol) -> Self {
-        Self { bytes: Vec::new(), protocol, limit: usize::MAX, overflowed: false }
+        Self {
+            chain: Chain::default(),
+            shares: false,
+            protocol,
+            limit: usize::MAX,
+            overflowed: false,
+        }
+    }
+
+    /// Replies for a socket, which hold large values by reference.
+    pub fn sharing() -> Self {
+        Self { shares: true, ..Self::default() }
     }
 
     /// Starts a reply that may take `budget` bytes, and returns its offset.
     #[inline]
     pub fn begin(&mut self, protocol: Protocol, budget: usize) -> usize {
         self.protocol = protocol;
-        self.limit = self.bytes.len().saturating_add(budget);
+        self.limit = self.size().saturating_add(budget);
         self.overflowed = false;
-        self.bytes.len()
+        self.mark()
     }
 
     /// The bytes that the current reply may still take.
     #[inline]
     pub fn output_budget(&self) -> usize {
-        if self.overflowed { 0 } else { self.limit.saturating_sub(self.bytes.len()) }
+        if self.overflowed { 0 } else { self.limit.saturating_sub(self.size()) }
     }
 
     /// Whether the reply has outgrown its budget, and so will never be sent. A loop that the
     /// data does not bound must stop then.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.overflowed || self.bytes.len() > self.limit
+        self.overflowed || self.size() > self.limit
     }
 
     /// Gives up on a reply that is known to outgrow its budget.
@@ -77,31 +92,58 @@ impl Reply {
         self.protocol == Protocol::Resp3
     }
 
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+    /// The bytes of all the replies, large values included.
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.chain.len()
     }
 
-    /// For writers that encode RESP themselves.
+    /// The bytes that were copied in.
     #[inline]
-    pub fn bytes_mut(&mut self) -> &mut Vec<u8> {
-        &mut self.bytes
+    pub fn bytes(&self) -> &[u8] {
+        self.chain.copied()
+    }
+
+    #[inline(always)]
+    pub fn chain(&self) -> &Chain {
+        &self.chain
+    }
+
+    #[inline(always)]
+    pub fn chain_mut(&mut self) -> &mut Chain {
+        &mut self.chain
+    }
+
+    /// For writers that encode RESP themselves. They may only change what they add.
+    #[inline]
+    pub fn write_with<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        self.chain.copied_mut().edit(write)
+    }
+
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        self.write_with(std::mem::take)
+    }
+
+    /// Empties the buffer, and frees it if one large reply made it grow.
+    #[inline]
+    pub fn recycle(&mut self) {
+        self.chain.recycle();
     }
 
     /// The current offset, for [`Reply::truncate`] or [`Reply::insert_array`].
     #[inline]
     pub fn mark(&self) -> usize {
-        self.bytes.len()
+        self.chain.mark()
     }
 
     #[inline]
     pub fn truncate(&mut self, mark: usize) {
-        self.bytes.truncate(mark);
+        self.chain.truncate(mark);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn raw(&mut self, encoded: &[u8]) {
-        self.bytes.extend_from_slice(encoded);
+        self.chain.extend(encoded);
     }
 
     #[inline]
@@ -117,8 +159,8 @@ impl Reply {
     /// `text` starts with the error's code. It may quote a user, so line breaks become spaces.
     pub fn error(&mut self, text: impl AsRef<[u8]>) {
         let one_line = |byte: &u8| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte };
-        self.bytes.push(b'-');
-        self.bytes.extend(text.as_ref().iter().map(one_line));
+        self.raw(b"-");
+        self.write_with(|bytes| bytes.extend(text.as_ref().iter().map(one_line)));
         self.raw(b"\r\n");
     }
 
@@ -132,7 +174,7 @@ impl Reply {
 
     #[inline]
     pub fn count(&mut self, count: usize) {
-        header(&mut self.bytes, b':', count);
+        header(&mut self.chain, b':', count);
     }
 
     /// The integer 1 or 0, in either protocol.
@@ -152,11 +194,46 @@ impl Reply {
     #[inline(always)]
     pub fn bulk(&mut self, contents: impl AsRef<[u8]>) {
         let contents = contents.as_ref();
-        if self.bytes.len() + contents.len() > self.limit {
+        if self.size() + contents.len() > self.limit {
             self.overflowed = true;
         } else {
-            bulk(&mut self.bytes, contents);
+            bulk(&mut self.chain, contents);
         }
+    }
+
+    /// A bulk string that is held by reference if it is large and `share` gives a slice of it.
+    #[inline(always)]
+    pub fn shared_bulk(&mut self, contents: &[u8], share: impl FnOnce() -> Option<Slice>) {
+        if contents.len() < LARGE_VALUE {
+            self.bulk(contents);
+        } else {
+            self.large_bulk(contents, share);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn large_bulk(&mut self, contents: &[u8], share: impl FnOnce() -> Option<Slice>) {
+        header(&mut self.chain, b'$', contents.len());
+        self.shared_line(contents, share);
+    }
+
+    /// The contents of a [`Reply::shared_bulk`] and a line break, after a header that is written.
+    #[inline]
+    pub fn shared_line(&mut self, contents: &[u8], share: impl FnOnce() -> Option<Slice>) {
+        if contents.len() > self.output_budget() {
+            return self.overflow();
+        }
+        if self.shares
+            && contents.len() >= LARGE_VALUE
+            && let Some(slice) = share()
+        {
+            self.chain.share(slice);
+        } else {
+            self.chain.reserve(contents.len() + 32);
+            self.raw(contents);
+        }
+        self.raw(b"\r\n");
     }
 
     #[inline(always)]
@@ -194,7 +271,7 @@ impl Reply {
         if !self.is_resp3() {
             return self.bulk(text);
         }
-        header(&mut self.bytes, b'=', text.len() + 4);
+        header(&mut self.chain, b'=', text.len() + 4);
         self.raw(b"txt:");
         self.raw(text);
         self.raw(b"\r\n");
@@ -211,7 +288,7 @@ impl Reply {
 
     #[inline]
     pub fn array(&mut self, length: usize) {
-        header(&mut self.bytes, b'*', length);
+        header(&mut self.chain, b'*', length);
     }
 
     pub fn set(&mut self, length: usize) {
@@ -235,59 +312,20 @@ impl Reply {
     pub fn insert_header(&mut self, mark: usize, write: impl FnOnce(&mut Self)) {
         let end = self.mark();
         write(self);
-        let written = self.mark() - end;
-        self.bytes[mark..].rotate_right(written);
+        self.chain.move_tail(self.mark() - end, mark);
     }
 
     fn aggregate(&mut self, resp3_marker: u8, length: usize) {
         let marker = if self.is_resp3() { resp3_marker } else { b'*' };
-        header(&mut self.bytes, marker, length);
+        header(&mut self.chain, marker, length);
     }
 
     #[inline]
     fn line(&mut self, marker: u8, text: &[u8]) {
-        self.bytes.push(marker);
+        self.raw(&[marker]);
         self.raw(text);
         self.raw(b"\r\n");
     }
-}
-
-/// Appends a command in the form that clients, the AOF and replication use.
-#[inline]
-pub fn encode_command(out: &mut Vec<u8>, words: impl ExactSizeIterator<Item = impl AsRef<[u8]>>) {
-    header(out, b'*', words.len());
-    for word in words {
-        bulk(out, word.as_ref());
-    }
-}
-
-#[inline(always)]
-fn bulk(out: &mut Vec<u8>, contents: &[u8]) {
-    if contents.len() >= 100 {
-        // Reserving first takes one allocation, and does not double the buffer for a huge value.
-        out.reserve(contents.len() + 32);
-    }
-    header(out, b'$', contents.len());
-    out.extend_from_slice(contents);
-    out.extend_from_slice(b"\r\n");
-}
-
-#[inline]
-fn header(out: &mut Vec<u8>, marker: u8, number: usize) {
-    let small = number as u8;
-    match number {
-        0..10 => out.extend_from_slice(&[marker, b'0' + small, b'\r', b'\n']),
-        10..100 => {
-            out.extend_from_slice(&[marker, b'0' + small / 10, b'0' + small % 10, b'\r', b'\n'])
-        }
-        _ => long_header(out, marker, number),
-    }
-}
-
-fn long_header(out: &mut Vec<u8>, marker: u8, number: usize) {
-    out.push(marker);
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-    out.extend_from_slice(b"\r\n");
 }
 
 #[cfg(test)]

@@ -160,6 +160,20 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// The bytes before the argument that is awaited.
+    pub fn checked(&self) -> usize {
+        self.checked
+    }
+
+    /// Where the argument that [`Self::request_length`] waits for will end, if its length is known,
+    /// and whether it is the request's last.
+    pub fn awaited(&self, input: &[u8]) -> Option<(usize, bool)> {
+        let line = input.get(self.checked..).filter(|_| self.arguments_left > 0)?;
+        let end = memchr::memchr(b'\r', line)?;
+        let length = usize::try_from(parse_i64(line.get(1..end)?)?).ok()?;
+        Some((self.checked + end + 2 + length + 2, self.arguments_left == 1))
+    }
+
     /// The length of the request that `input` starts with, once all of it is there. Until then,
     /// each call must bring the same bytes and perhaps more.
     pub fn request_length(

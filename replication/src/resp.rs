@@ -20,7 +20,7 @@ pub fn command(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
 pub fn status(words: &[&str]) -> Vec<u8> {
     let mut reply = Reply::new(Protocol::default());
     reply.status(&words.join(" "));
-    std::mem::take(reply.bytes_mut())
+    reply.into_bytes()
 }
 
 /// A command's name and what is most likely its key, for the server log.

@@ -105,7 +105,7 @@ pub fn start_workers(server: &Arc<Server>, polls: Vec<Poll>) -> io::Result<()> {
 pub fn tick(server: &Server) {
     if cron::tick(&server.engine) {
         memcached::flush_when_due(&server.engine);
-        net::evict_clients(&server.engine);
+        ostraca_engine::client_eviction::tick(&server.engine);
     }
     repl::tick(&server.replication);
     server.waits.answer_due();

@@ -149,7 +149,7 @@ impl<'s> Conversation<'s> {
         }
         self.settle();
         self.server.engine.clients.remove(id);
-        let replies = std::mem::take(self.replies.bytes_mut());
+        let replies = self.replies.chain().whole().contiguous().into_owned();
         Transcript { replies, is_cut_short: self.is_closed }
     }
 
@@ -205,10 +205,9 @@ impl<'s> Conversation<'s> {
                     self.planner.add_task(task);
                 }
             }
-            Mail::Pushes(Pushes { bytes, items }) => {
-                let items = items.into_iter().filter(|push| push.client == own);
-                for push in items {
-                    self.replies.raw(&bytes[push.bytes]);
+            Mail::Pushes(pushes) => {
+                for push in pushes.items.iter().filter(|push| push.client == own) {
+                    self.replies.chain_mut().append(pushes.bytes_of(push));
                 }
             }
             Mail::Answer(client, reply) if client == own => {
@@ -226,7 +225,7 @@ impl<'s> Conversation<'s> {
         for batch in &round.batches {
             let start = self.replies.mark();
             let own = pushes.items.iter().filter(|it| it.client == batch.client.reference);
-            let own = own.map(|it| (it.op, &pushes.bytes[it.bytes.clone()]));
+            let own = own.map(|it| (it.op, pushes.bytes_of(it)));
             merger.merge(&round, batch, own, &mut self.replies);
             if batch.changes_session {
                 self.connection.refresh();

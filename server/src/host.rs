@@ -147,14 +147,15 @@ impl Sink for Server {
         for OrderedEffect { effect, bytes, op, request } in effects {
             match effect {
                 Effect::Write { shard_id, targets, db, command } => {
+                    let command = bytes.part(command).contiguous();
                     if targets.replicas {
-                        primary.push(request, db, &bytes[command.clone()]);
+                        primary.push(request, db, &command);
                     }
                     if targets.aof {
-                        position = aof.push(shard_id, op, db, &bytes[command]).or(position);
+                        position = aof.push(shard_id, op, db, &command).or(position);
                     }
                 }
-                Effect::Relay { db, command } => primary.push(op, db, &bytes[command]),
+                Effect::Relay { db, command } => primary.push(op, db, &bytes.copied()[command]),
                 Effect::Control(control) if control.is::<AofControl>() => {
                     aof.apply(&self.durability, unbox(control));
                 }
@@ -170,7 +171,7 @@ impl Sink for Server {
                 }
                 push => router.apply(
                     push,
-                    bytes,
+                    bytes.copied(),
                     &mut PushContext::new(&self.engine, &self.pubsub, outbox, op),
                 ),
             }

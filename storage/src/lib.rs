@@ -19,7 +19,7 @@ mod value_type;
 
 pub use hashing::{HASH_BATCH, hash, hash_batch};
 pub use random::Random;
-pub use string::LongString;
+pub use string::{LongString, string_in_place};
 pub use table::{
     CURSOR_BITS, Content, DefragCursor, Entry, Extension, Meta, PrefetchHint, SlotId, Table,
     prefetch_members,

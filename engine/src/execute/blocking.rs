@@ -66,7 +66,7 @@ pub fn answer_once_in_force(
     let start = reply.mark();
     write(reply);
     let Some(client) = db.defer() else { return };
-    let answer = Arc::new(reply.bytes_mut().split_off(start));
+    let answer = Arc::new(reply.write_with(|bytes| bytes.split_off(start)));
     // A worker gives a task its ticket only after the round that it was planning.
     for (shard, answer) in std::iter::repeat_n(answer, db.engine.mail.workers()).enumerate() {
         db.engine.run_on(shard, move |db| {
@@ -180,12 +180,12 @@ fn retry(outer: &mut Context<'_>, waiter: &Waiter, origin: Origin) {
     }
 }
 
-fn release(db: &mut Context<'_>, waiter: &Waiter, mut reply: Reply) {
+fn release(db: &mut Context<'_>, waiter: &Waiter, reply: Reply) {
     for key in waiter.keys.args().iter() {
         let shard = db.locate(key).shard;
         db.shard_mut(shard).waiters.remove(key, waiter);
     }
     waiter.client.activity.blocked.set(0);
-    let (client, reply) = (waiter.client.reference, std::mem::take(reply.bytes_mut()));
+    let (client, reply) = (waiter.client.reference, reply.into_bytes());
     db.emit(|_| Effect::Answer { client, reply });
 }

@@ -75,5 +75,5 @@ fn refusals(db: &Context<'_>, round: &Round, batch: &Batch, error: &str) -> Vec<
             reply.truncate(start);
         }
     }
-    std::mem::take(reply.bytes_mut())
+    reply.into_bytes()
 }

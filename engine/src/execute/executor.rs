@@ -158,6 +158,7 @@ impl ExecutorRun<'_> {
                 Context::new(Keyspace::new(call, &engine.shared, shards), engine, self.host);
             db.idle = Some(&mut *self.idle);
             db.round = Some(round);
+            db.large_request = round.input.large_request();
             self.slice.run_all(round, ops, self.prefetcher, &mut db, replies, others);
             drop(db);
             if !effects.items.is_empty() {

@@ -6,7 +6,7 @@
 use super::prefetch::Prefetcher;
 use super::{blocking, timing};
 use crate::rounds::{Op, Replies, Work};
-use crate::{Batch, Context, Round, checks, observe, transaction};
+use crate::{Batch, Context, Round, checks, client_eviction, observe, transaction};
 use ostraca_commands::{Handler, Registered};
 use ostraca_keyspace::{CommandError, Located, eviction};
 use ostraca_protocol::Reply;
@@ -74,7 +74,7 @@ pub(super) fn run_op<'a>(
         db.prime(None, *located);
         round.tasks[task as usize].run(db);
     } else {
-        let (batch, start) = (begin_command(round, index, op, located, db), replies.reply.mark());
+        let (batch, start) = (begin_command(round, index, op, located, db), replies.reply.size());
         let watch = db
             .state()
             .fast
@@ -87,7 +87,7 @@ pub(super) fn run_op<'a>(
                 db,
                 &timing::observed(round, op),
                 started,
-                replies.reply.mark() - start,
+                replies.reply.size() - start,
             );
         }
     }
@@ -137,6 +137,7 @@ fn run_command<const IS_PLAIN: bool>(
     };
     let is_sub_op = !IS_PLAIN && matches!(op.work, Work::Scatter(..) | Work::SubOp(_));
     let (reply, args) = (&mut replies.reply, || round.args(&op.spans));
+    let size = reply.size();
     let start = reply.begin(op.caller.protocol, batch.output_budget.load(Relaxed).max(0) as usize);
     let (mut is_admitted, mut count) = (true, None);
     if batch.is_refused() {
@@ -166,14 +167,28 @@ fn run_command<const IS_PLAIN: bool>(
     if reply.is_full() {
         reply.truncate(start);
         batch.output_budget.store(isize::MIN / 2, Relaxed);
-    } else if reply.mark() > UNCHARGED_BYTES {
-        batch.output_budget.fetch_sub((reply.mark() - start) as isize, Relaxed);
+    } else if reply.size() > UNCHARGED_BYTES {
+        charge(db, batch, reply.size() - size);
     }
     replies.ends.push(reply.mark());
     if is_sub_op {
         replies.counts.push(count);
     }
     is_admitted
+}
+
+/// Takes a reply's bytes off its connection's limit, and off the limit for all connections.
+#[inline(never)]
+fn charge(db: &Context<'_>, batch: &Batch, bytes: usize) {
+    batch.output_budget.fetch_sub(bytes as isize, Relaxed);
+    if client_eviction::limit_for(db.config(), db.caller.flags).is_some() {
+        let activity = &batch.client.activity;
+        activity.built_bytes.fetch_add(bytes as u64, Relaxed);
+        client_eviction::note_growth(db.engine, &db.stats.counters, bytes);
+        if activity.is_evicted.get() > 0 {
+            batch.output_budget.store(isize::MIN / 2, Relaxed);
+        }
+    }
 }
 
 /// A transaction that does not run still ends its watches.

@@ -114,7 +114,7 @@ impl FastPath {
         }
         // Shards are computed in a separate loop, short enough for the processor to overlap its
         // iterations.
-        let (ops, input) = (&mut plan.ops[first..], plan.input.as_slice());
+        let (ops, input) = (&mut plan.ops[first..], &*plan.input);
         engine.shared.sharding.in_bulk(
             #[inline(always)]
             move |sharding| {

@@ -46,7 +46,7 @@ pub(crate) fn plan_request(
         Frame::Refused { end, reply } => {
             (end, 0, Translation { action: Action::Answer(reply), is_silent: false })
         }
-        Frame::Incomplete => return Err(Stop::Drained),
+        Frame::Incomplete { .. } => return Err(Stop::Drained),
         Frame::Fatal(error) => {
             plan.answer_with(connection.caller, |reply| reply.raw(error));
             return Err(Stop::Broken);

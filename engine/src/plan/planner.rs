@@ -8,7 +8,7 @@ use super::dispatcher::{Dispatcher, Next};
 use super::fast_path::FastPath;
 use super::{Stop, memcached};
 use crate::gate::Stale;
-use crate::rounds::Plan;
+use crate::rounds::{Input, Plan};
 use crate::{Batch, ConnectionState, Engine, Host, Round, Task};
 use arc_swap::{ArcSwap, Cache};
 use ostraca_keyspace::client::CallerFlags;
@@ -27,8 +27,7 @@ const FULL_BYTES: usize = 128 * 1024;
 /// Connections that were read together may still join a full round, but not one of this size. One
 /// batch adds little over 2 GiB, so every offset into a round fits in 32 bits.
 const OVERFULL_BYTES: usize = 16 << 20;
-/// One connection's batch ends at this many ops.
-const BATCH_OPS: usize = 1024;
+
 /// With many shards a round grows to this many ops per shard, to spread the fixed cost of a shard
 /// batch.
 const OPS_PER_SHARD: usize = 32;
@@ -111,6 +110,14 @@ impl<'s> Planner<'s> {
         plan_of(&mut self.open).spare_input(length)
     }
 
+    /// Makes the buffer of one large request the window. The open round must be empty, and must be
+    /// submitted after the next [`Self::add_batch`].
+    pub fn adopt(&mut self, request: Vec<u8>) {
+        let plan = plan_of(&mut self.open);
+        assert_eq!(plan.filled, 0, "the round has other requests");
+        plan.input = Input::adopting(request);
+    }
+
     /// Plans the requests in the first `length` bytes of the window, as one batch whose replies may
     /// take `output_budget` bytes. Returns whether it made a batch, the unplanned input, and why it
     /// stopped.
@@ -129,7 +136,7 @@ impl<'s> Planner<'s> {
         let limits = self.limits(connection);
         let is_skipping =
             |connection: &ConnectionState| connection.caller.flags.contains(CallerFlags::SKIPPING);
-        let most_ops = if is_skipping(connection) { 0 } else { BATCH_OPS };
+        let most_ops = if is_skipping(connection) { 0 } else { connection.most_ops };
         self.dispatcher.now = now;
         let plan = plan_of(&mut self.open);
         let (mut at, end) = (plan.filled, plan.filled + length);

@@ -3,13 +3,12 @@
 //! Invariant: rounds commit one at a time, in ticket order, and their effects in order of op.
 //! Mail leaves under the same lock, so each worker receives it in that order too.
 
-use super::mail::Push;
-use super::{Mail, Mailboxes, Pushes, Round, Work};
-use ostraca_keyspace::client::ClientRef;
+use super::{Mailboxes, Outbox, Round, Work};
+use ostraca_buffers::Chain;
 use ostraca_keyspace::{Effect, Effects};
 use ostraca_order::InOrder;
 use ostraca_runtime::lock;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -26,7 +25,7 @@ pub trait Sink: Sync {
 pub struct OrderedEffect<'a> {
     pub effect: Effect,
     /// What the effect's ranges refer to.
-    pub bytes: &'a [u8],
+    pub bytes: &'a Chain,
     /// The index of its op in the round.
     pub op: u32,
     /// The index of the first op of the same request.
@@ -54,69 +53,6 @@ struct State {
     /// Rounds that wait for the AOF, or behind one that does, each with the AOF position of its
     /// last write.
     waiting: VecDeque<(Option<u64>, Arc<Round>, Outbox)>,
-}
-
-/// What the committing round has to send.
-#[derive(Default)]
-pub struct Outbox {
-    /// By worker.
-    pushes: Vec<(usize, Pushes)>,
-    /// Replies to blocked commands, each with the index of the op that served it.
-    answers: Vec<(ClientRef, u32, Vec<u8>)>,
-}
-
-impl Outbox {
-    pub fn push(&mut self, client: ClientRef, op: u32, message: &[u8]) {
-        let worker = client.worker as usize;
-        let index = self.pushes.iter().position(|(to, _)| *to == worker).unwrap_or_else(|| {
-            self.pushes.push((worker, Pushes::default()));
-            self.pushes.len() - 1
-        });
-        let Pushes { bytes, items } = &mut self.pushes[index].1;
-        // A message for many subscribers is kept once.
-        if !bytes.ends_with(message) {
-            bytes.extend_from_slice(message);
-        }
-        items.push(Push { client, op, bytes: bytes.len() - message.len()..bytes.len() });
-    }
-
-    fn send(&mut self, mail: &Mailboxes, round: Arc<Round>) {
-        let is_mixed = !self.answers.is_empty() && !self.pushes.is_empty();
-        let late = if is_mixed { self.take_pushes_after_answers() } else { Vec::new() };
-        let mut own_pushes = Pushes::default();
-        for (worker, pushes) in self.pushes.drain(..) {
-            if worker == round.worker && round.awaits_commit() {
-                own_pushes = pushes;
-            } else {
-                mail.send(worker, Mail::Pushes(pushes));
-            }
-        }
-        if round.awaits_commit() {
-            mail.send(round.worker, Mail::Done(round, own_pushes));
-        }
-        for (client, _, reply) in self.answers.drain(..) {
-            mail.send(client.worker as usize, Mail::Answer(client, reply));
-        }
-        for (worker, pushes) in late {
-            _ = mail.send(worker, Mail::Pushes(pushes));
-        }
-    }
-
-    /// Takes out the pushes that must follow an answer: a connection that this round unblocks must
-    /// not get a later push first.
-    fn take_pushes_after_answers(&mut self) -> Vec<(usize, Pushes)> {
-        let answered: HashMap<_, _> =
-            self.answers.iter().map(|(client, op, _)| (client.id, *op)).collect();
-        let is_late =
-            |push: &mut Push| answered.get(&push.client.id).is_some_and(|op| push.op >= *op);
-        let mut late = Outbox::default();
-        for (_, Pushes { bytes, items }) in &mut self.pushes {
-            for push in items.extract_if(.., is_late) {
-                late.push(push.client, push.op, &bytes[push.bytes]);
-            }
-        }
-        late.pushes
-    }
 }
 
 impl Commit {

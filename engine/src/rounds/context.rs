@@ -74,9 +74,9 @@ impl<'a> Context<'a> {
         if self.state().fast.is_observed {
             let is_scripted = self.caller.flags.contains(CallerFlags::SCRIPT);
             let observed = Observed { command, args, whole: Some(args), is_scripted };
-            let (start, watch) = (reply.mark(), observe::begin_observing(self, &observed));
+            let (start, watch) = (reply.size(), observe::begin_observing(self, &observed));
             self.invoke(command, args, reply);
-            observe::end_observing(self, &observed, watch, reply.mark() - start);
+            observe::end_observing(self, &observed, watch, reply.size() - start);
         } else {
             self.invoke(command, args, reply);
         }

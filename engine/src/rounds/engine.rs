@@ -13,6 +13,7 @@ use ostraca_commands::Registry;
 use ostraca_keyspace::client::{CallerFlags, Client};
 use ostraca_keyspace::{RuntimeState, Shard, Sharding, Shared, cron};
 use ostraca_order::{Sequencer, ShardId, ShardSet};
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 pub struct Engine {
@@ -20,6 +21,7 @@ pub struct Engine {
     pub shared: Shared,
     pub mail: Arc<Mailboxes>,
     pub clients: Clients,
+    pub(crate) client_eviction: crate::client_eviction::State,
     pub observations: Observations,
     /// The newest state, for threads that hold no shard.
     pub(crate) state: ArcSwap<RuntimeState>,
@@ -52,6 +54,7 @@ impl Engine {
             shared,
             mail,
             clients: Clients::default(),
+            client_eviction: Default::default(),
             observations: Observations::default(),
             state: ArcSwap::new(state),
             commit: CachePadded::default(),
@@ -72,6 +75,12 @@ impl Engine {
 
     pub fn state(&self) -> Arc<RuntimeState> {
         self.state.load_full()
+    }
+
+    /// Like [`Self::state`], but cheaper for a short look.
+    #[inline]
+    pub fn peek_state(&self) -> impl Deref<Target = Arc<RuntimeState>> {
+        self.state.load()
     }
 
     /// Makes planners answer most commands with `error`, or stops that. A busy script holds a

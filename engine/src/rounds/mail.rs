@@ -2,6 +2,7 @@
 
 use super::{Round, Task};
 use crossbeam_utils::CachePadded;
+use ostraca_buffers::{Chain, Part};
 use ostraca_keyspace::client::ClientRef;
 use ostraca_order::{Mailbox, ShardId};
 use ostraca_protocol::Reply;
@@ -33,20 +34,30 @@ pub struct Push {
     pub client: ClientRef,
     /// The push follows this op's reply.
     pub op: u32,
-    pub bytes: Range<usize>,
+    pub(super) bytes: Range<usize>,
 }
 
 /// The pushes that one round makes for one worker's connections, in order of position.
 #[derive(Default)]
 pub struct Pushes {
-    pub bytes: Vec<u8>,
+    /// What the round pushes to anyone, so that a message for many workers is kept once.
+    pub(super) bytes: Option<Arc<Chain>>,
     pub items: Vec<Push>,
+    /// The connections for which the round had more than their output limit. They must be closed.
+    pub overflowed: Vec<ClientRef>,
 }
 
 impl Pushes {
     /// Bytes for one connection, which belong to no round.
-    pub fn single(client: ClientRef, bytes: Vec<u8>) -> Self {
-        Self { items: vec![Push { client, op: 0, bytes: 0..bytes.len() }], bytes }
+    pub fn single(client: ClientRef, bytes: impl Into<Chain>) -> Self {
+        let bytes = bytes.into();
+        let items = vec![Push { client, op: 0, bytes: 0..bytes.mark() }];
+        Self { items, bytes: Some(Arc::new(bytes)), overflowed: Vec::new() }
+    }
+
+    #[inline]
+    pub fn bytes_of(&self, push: &Push) -> Part<'_> {
+        self.bytes.as_ref().expect("sent pushes have bytes").part(push.bytes.clone())
     }
 }
 
@@ -91,7 +102,7 @@ impl Mailboxes {
     pub fn answer(&self, client: ClientRef, write: impl FnOnce(&mut Reply)) {
         let mut reply = Reply::default();
         write(&mut reply);
-        self.send(client.worker as usize, Mail::Answer(client, std::mem::take(reply.bytes_mut())));
+        self.send(client.worker as usize, Mail::Answer(client, reply.into_bytes()));
     }
 
     /// Closes a connection, whatever it is doing.

@@ -4,7 +4,7 @@
 //! without changing the order of any two that share a shard. From then on the plan is read-only,
 //! apart from each shard batch's output, which belongs to the thread that runs that shard batch.
 
-use super::{Batch, Context, ControlContext, Exec, GlobalContext, Op, Scatter, Work};
+use super::{Batch, Context, ControlContext, Exec, GlobalContext, Input, Op, Scatter, Work};
 use ostraca_commands::Registered;
 use ostraca_keyspace::client::Caller;
 use ostraca_keyspace::{Effects, Shard, Sharding, recycle};
@@ -17,9 +17,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub type Round = ostraca_order::Round<Plan>;
-
-/// A recycled round gives up a buffer that has grown past this.
-const KEPT_BYTES: usize = 1 << 20;
 
 type Job = Box<dyn FnOnce(&mut Context<'_>) + Send>;
 
@@ -60,7 +57,6 @@ impl Task {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Replies {
     pub reply: Reply,
     /// Where each op's reply ends.
@@ -69,9 +65,15 @@ pub(crate) struct Replies {
     pub counts: Vec<Option<usize>>,
 }
 
+impl Default for Replies {
+    fn default() -> Self {
+        Self { reply: Reply::sharing(), ends: Vec::new(), counts: Vec::new() }
+    }
+}
+
 impl Replies {
     pub fn clear(&mut self) {
-        recycle(self.reply.bytes_mut());
+        self.reply.recycle();
         recycle(&mut self.ends);
         recycle(&mut self.counts);
     }
@@ -113,7 +115,7 @@ pub struct Plan {
     /// Monotonic milliseconds. The timeouts of its commands count from here.
     pub planned_at: i64,
     /// Requests, in the first `filled` bytes. The rest stays initialised, for the next read.
-    pub(crate) input: Vec<u8>,
+    pub(crate) input: Input,
     pub(crate) filled: usize,
     pub(crate) spans: Vec<Span>,
     pub batches: Vec<Batch>,
@@ -142,7 +144,7 @@ impl Plan {
         Self {
             worker,
             planned_at: 0,
-            input: Vec::new(),
+            input: Input::default(),
             filled: 0,
             spans: Vec::new(),
             batches: Vec::new(),
@@ -240,11 +242,7 @@ impl Plan {
     /// Room for `length` more bytes of requests.
     #[inline]
     pub(crate) fn spare_input(&mut self, length: usize) -> &mut [u8] {
-        let end = self.filled + length;
-        if self.input.len() < end {
-            self.input.resize(end, 0);
-        }
-        &mut self.input[self.filled..end]
+        self.input.room(self.filled, self.filled + length)
     }
 
     /// Copies in a request that did not arrive in this form, and returns its spans.
@@ -373,9 +371,7 @@ impl Plan {
             output.replies.clear();
             output.effects.clear();
         }
-        if self.input.capacity() > KEPT_BYTES {
-            self.input = Vec::new();
-        }
+        self.input.recycle();
         self.filled = 0;
         recycle(&mut self.spans);
         recycle(&mut self.ops);

@@ -23,7 +23,7 @@ impl Sink for Recorder {
         let mut writes = self.writes.lock().unwrap();
         for OrderedEffect { effect, bytes, .. } in effects {
             if let Effect::Write { command, .. } = effect {
-                let text = String::from_utf8_lossy(&bytes[command]);
+                let text = String::from_utf8_lossy(&bytes.copied()[command]);
                 writes.push(text.lines().skip(2).step_by(2).collect::<Vec<_>>().join(" "));
             }
         }

@@ -16,9 +16,10 @@ pub use write_hooks::{Deadline, OpenKey};
 use crate::client::CallerFlags;
 use crate::usage::{self, Meter, UsageCodec};
 use crate::{Call, CommandError, Effect, Event, RuntimeState, Shard, Shared, Targets, snapshot};
+use ostraca_buffers::Slice;
 use ostraca_config::KeyspaceEvents;
 use ostraca_order::ShardSet;
-use ostraca_protocol::{Args, Names, encode_command};
+use ostraca_protocol::{Args, Names, Reply, encode_command, encode_shared_command};
 use ostraca_storage::collections::Hash;
 use ostraca_storage::{Content, Entry, Extension, Object, Table};
 use std::ops::{Deref, DerefMut, Range};
@@ -59,8 +60,13 @@ impl<'a> Keyspace<'a> {
     /// A fresh view of some of the held shards, at the same position.
     #[inline]
     pub fn subview(&mut self, shards: Range<usize>) -> Keyspace<'_> {
-        let Call { stats, client, scratch, effects, now, position, .. } = &mut self.call;
-        let call = Call { position: *position, ..Call::new(stats, scratch, effects, client, *now) };
+        let Call { stats, client, scratch, effects, now, position, large_request, .. } =
+            &mut self.call;
+        let call = Call {
+            position: *position,
+            large_request: *large_request,
+            ..Call::new(stats, scratch, effects, client, *now)
+        };
         Keyspace::new(call, self.shared, &mut self.shards[shards])
     }
 
@@ -230,6 +236,15 @@ impl Keyspace<'_> {
         let string = entry.string();
         self.touch(entry);
         string.map(Some).ok_or(CommandError::WrongType)
+    }
+
+    /// Answers with the string at `key` or a part of it, or with null. A large one is not copied.
+    #[inline(always)]
+    pub fn reply_string(&self, key: &[u8], string: Option<&[u8]>, reply: &mut Reply) {
+        let Some(string) = string else { return reply.null() };
+        reply.shared_bulk(string, move || {
+            Slice::of(self.stored(self.caller.db, key)?.object()?, string)
+        });
     }
 
     /// Records a use of the key, for eviction.
@@ -467,9 +482,9 @@ impl Keyspace<'_> {
         if self.state().role.feeds && self.targets.replicas {
             let db = self.caller.db;
             self.emit(|effects| {
-                let start = effects.bytes.len();
+                let start = effects.bytes.mark();
                 encode_command(&mut effects.bytes, args.iter());
-                Effect::Relay { db, command: start..effects.bytes.len() }
+                Effect::Relay { db, command: start..effects.bytes.mark() }
             });
         }
     }
@@ -491,10 +506,11 @@ impl Keyspace<'_> {
         if last_write.get() != mark {
             last_write.set(mark);
         }
+        let request = self.large_request;
         self.emit(|effects| {
-            let start = effects.bytes.len();
-            encode_command(&mut effects.bytes, words);
-            Effect::Write { shard_id, targets, db, command: start..effects.bytes.len() }
+            let start = effects.bytes.mark();
+            encode_shared_command(&mut effects.bytes, words, |word| Slice::of(request?, word));
+            Effect::Write { shard_id, targets, db, command: start..effects.bytes.mark() }
         });
     }
 

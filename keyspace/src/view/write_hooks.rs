@@ -6,10 +6,12 @@
 
 use super::{Keyspace, Located};
 use crate::{CommandError, Database, Event, snapshot, usage};
+use ostraca_buffers::LARGE_VALUE;
 use ostraca_protocol::Names;
 use ostraca_storage::collections::{Hash, Limits};
-use ostraca_storage::{Content, Entry, Extension, Kind, LongString, Meta, SlotId, Value};
-use std::sync::Arc;
+use ostraca_storage::{
+    Content, Entry, Extension, Kind, LongString, Meta, SlotId, Value, string_in_place,
+};
 
 /// What a write does to a key's deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -189,7 +191,7 @@ impl<'a> OpenKey<'_, 'a> {
         let entry = self.entry()?;
         let meta = entry.meta();
         let short_string = entry.string().filter(|_| entry.object::<LongString>().is_none());
-        let short_string = short_string.map(|string| Value::String(Arc::new(string.to_vec())));
+        let short_string = short_string.map(|string| Value::from(string.to_vec()));
         let value = self.unlink().or(short_string)?;
         self.changed(event);
         Some((value, meta))
@@ -251,6 +253,14 @@ impl<'a> OpenKey<'_, 'a> {
         };
         let field_deadline = match &content {
             Content::Value(Value::Hash(hash)) => hash.next_deadline(),
+            Content::String(string) if string.len() >= LARGE_VALUE => {
+                if let Some(string) =
+                    self.db.large_request.and_then(|it| string_in_place(it, string))
+                {
+                    return self.store_in_place(string, deadline, extension);
+                }
+                None
+            }
             _ => None,
         };
         let meta = Meta { deadline, extension, usage: self.next_usage() };
@@ -263,6 +273,18 @@ impl<'a> OpenKey<'_, 'a> {
             self.insert(content, &meta);
         }
         self.set_field_deadline(field_deadline);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn store_in_place(
+        &mut self,
+        string: LongString,
+        deadline: Option<i64>,
+        extension: Option<Extension>,
+    ) {
+        let deadline = deadline.map_or(Deadline::Clear, Deadline::At);
+        self.store(Content::Value(string.into()), deadline, extension);
     }
 
     #[inline]

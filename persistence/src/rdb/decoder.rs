@@ -5,7 +5,6 @@ use super::format::{VALKEY_VERSION, kind};
 use crate::{Fault, Input};
 use ostraca_storage::collections::Limits;
 use ostraca_storage::{Content, Value};
-use std::sync::Arc;
 
 /// A longer string keeps the buffer that it was read into.
 const MAX_COPIED_STRING: usize = 64 * 1024;
@@ -41,7 +40,7 @@ impl Decoder {
             return Ok(Some(Content::String(&self.first)));
         }
         self.first.shrink_to_fit();
-        Ok(Some(Content::Value(Arc::new(std::mem::take(&mut self.first)).into())))
+        Ok(Some(Content::Value(std::mem::take(&mut self.first).into())))
     }
 
     fn object(&mut self, input: &mut Input<'_>, kind: u8) -> Result<Option<Value>, Fault> {

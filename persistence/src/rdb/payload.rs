@@ -11,7 +11,6 @@ use ostraca_storage::collections::Limits;
 use ostraca_storage::{Content, Value, ValueRef};
 use std::borrow::Cow;
 use std::io;
-use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PayloadError {
@@ -59,7 +58,7 @@ pub fn restore(payload: &[u8], limits: Limits) -> Result<Value, PayloadError> {
     let kind = input.byte().or(Err(PayloadError::Body))?;
     match Decoder::new(version, limits).content(&mut input, kind) {
         Ok(Some(Content::Value(value))) => Ok(value),
-        Ok(Some(Content::String(string))) => Ok(Arc::new(string.to_vec()).into()),
+        Ok(Some(Content::String(string))) => Ok(string.to_vec().into()),
         Ok(None) | Err(_) => Err(PayloadError::Body),
     }
 }

@@ -7,7 +7,6 @@ use ostraca_storage::bloom::Bloom;
 use ostraca_storage::collections::{Deadline, End, Hash, Limits, List, Set, SortedSet};
 use ostraca_storage::stream::{Group, Id, Stream};
 use ostraca_storage::{Content, Extension, Value};
-use std::sync::Arc;
 
 fn values() -> Vec<Value> {
     let limits = &Limits::default();
@@ -34,7 +33,7 @@ fn values() -> Vec<Value> {
     let scores = words.iter().map(|word| (&word[..], word.len() as f64 / 3.0));
     let sorted_set = SortedSet::from_pairs(scores, limits);
     let set = Set::from_members(&words, limits);
-    let strings = words.iter().map(|word| Arc::new(word.clone()).into());
+    let strings = words.iter().map(|word| word.clone().into());
     [
         list.into(),
         hash.into(),
@@ -86,7 +85,7 @@ fn a_file_keeps_every_value_and_attribute() {
         let written = &values[usize::from(index)];
         let value = match content {
             Content::Value(value) => value,
-            Content::String(string) => Arc::new(string.to_vec()).into(),
+            Content::String(string) => string.to_vec().into(),
         };
         assert_eq!((dump(&value), read), (dump(written), attributes(index.into(), written)));
         count += 1;

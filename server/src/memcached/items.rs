@@ -3,6 +3,7 @@
 //! Invariant: a version, which memcached calls the CAS value, is given when a client first asks for
 //! it, and any write takes it away. So items that nobody compares and swaps pay nothing for it.
 
+use ostraca_buffers::Slice;
 use ostraca_commands::data::cache::{jitter, marks};
 use ostraca_commands::data::keys::expiry::expire_at;
 use ostraca_commands::data::strings::{SET_EVENT, propagate_as_set};
@@ -205,13 +206,9 @@ pub fn write_number(reply: &mut Reply, prefix: &str, number: impl itoa::Integer)
     reply.raw(itoa::Buffer::new().format(number).as_bytes());
 }
 
-/// Ends a line, and writes a value after it.
+/// Ends a line, and writes a value after it. A large one is not copied if `entry` holds it.
 #[inline]
-pub fn write_value(reply: &mut Reply, value: &[u8]) {
-    if value.len() > reply.output_budget() {
-        return reply.overflow();
-    }
+pub fn write_value(reply: &mut Reply, value: &[u8], entry: Option<Entry<'_>>) {
     reply.raw(b"\r\n");
-    reply.raw(value);
-    reply.raw(b"\r\n");
+    reply.shared_line(value, || Slice::of(entry?.object()?, value));
 }

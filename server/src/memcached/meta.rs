@@ -10,6 +10,7 @@ use ostraca_commands::data::cache::leases::{DEFAULT_LEASE, is_stale, may_lease};
 use ostraca_commands::prelude::*;
 use ostraca_keyspace::notes;
 use ostraca_keyspace::notes::Note;
+use ostraca_storage::Entry;
 use ostraca_storage::Extension;
 
 /// A request whose flags are valid.
@@ -44,7 +45,13 @@ impl Meta<'_> {
     }
 
     /// `states` are the letters that tell of leases and staleness.
-    fn answer_with(&self, value: &[u8], facts: Facts, states: &str, reply: &mut Reply) {
+    fn answer_with(
+        &self,
+        (value, entry): (&[u8], Option<Entry<'_>>),
+        facts: Facts,
+        states: &str,
+        reply: &mut Reply,
+    ) {
         let wants_value = self.flags.has(b'v');
         if wants_value {
             write_number(reply, "VA ", value.len())
@@ -53,7 +60,7 @@ impl Meta<'_> {
         }
         self.flags.write(self.key, facts, reply);
         reply.raw(states.as_bytes());
-        if wants_value { write_value(reply, value) } else { reply.raw(b"\r\n") }
+        if wants_value { write_value(reply, value, entry) } else { reply.raw(b"\r\n") }
     }
 
     fn version(&self, db: &mut Keyspace) -> Option<u64> {
@@ -109,7 +116,7 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let (client_flags, size) = (Some(item.marks.flags), Some(item.value.len()));
         let facts =
             Facts { version, client_flags, idle_seconds: Some(idle_seconds), size, seconds_left };
-        meta.answer_with(item.value, facts, states, reply);
+        meta.answer_with((item.value, Some(item.entry)), facts, states, reply);
         if let Some(exptime) = new_time {
             items::touch(db, key, exptime);
         }
@@ -143,7 +150,7 @@ fn get_missing(
         size: Some(0),
         seconds_left,
     };
-    meta.answer_with(b"", facts, state, reply);
+    meta.answer_with((b"", None), facts, state, reply);
     Ok(())
 }
 
@@ -250,7 +257,7 @@ pub fn count(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let seconds_left = seconds_left(db, db.peek(key).and_then(|entry| entry.deadline()));
         let facts = Facts { version: meta.version(db), seconds_left, ..Facts::default() };
         if is_new || !flags.has(b'q') {
-            meta.answer_with(count.to_string().as_bytes(), facts, "", reply);
+            meta.answer_with((count.to_string().as_bytes(), None), facts, "", reply);
         }
         Ok(())
     })

@@ -20,7 +20,7 @@ pub fn get<const IS_LAST: bool>(db: &mut Keyspace, args: Args, reply: &mut Reply
         if let Some(version) = version {
             write_number(reply, " ", version);
         }
-        write_value(reply, item.value);
+        write_value(reply, item.value, Some(item.entry));
     }
     if IS_LAST {
         reply.raw(b"END\r\n");

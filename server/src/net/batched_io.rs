@@ -5,6 +5,7 @@
 
 use super::connection::Connection;
 use super::ring::{Ring, WIDTH};
+use ostraca_buffers::Chain;
 use slab::Slab;
 use std::os::fd::RawFd;
 use std::{io, mem};
@@ -20,7 +21,7 @@ const LARGEST_WRITE: usize = 16 * 1024;
 struct DeferredWrite {
     slot: usize,
     socket: RawFd,
-    replies: Vec<u8>,
+    replies: Chain,
 }
 
 pub struct BatchedIo {
@@ -113,10 +114,11 @@ impl BatchedIo {
 
     /// Takes a connection's replies, to send with others, if they qualify.
     #[inline]
-    pub fn defer(&mut self, slot: usize, connection: &Connection, replies: &mut Vec<u8>) -> bool {
+    pub fn defer(&mut self, slot: usize, connection: &Connection, replies: &mut Chain) -> bool {
         let qualifies = self.is_allowed
             && (1..=LARGEST_WRITE).contains(&replies.len())
-            && replies.capacity() <= 4 * LARGEST_WRITE;
+            && !replies.has_slices()
+            && replies.copied().capacity() <= 4 * LARGEST_WRITE;
         let Some(socket) = connection.writer().filter(|_| qualifies) else { return false };
         if self.waiting == self.writes.len() {
             self.writes.push(Default::default());
@@ -138,14 +140,14 @@ impl BatchedIo {
         let count = mem::take(&mut self.waiting);
         self.is_written = self.is_worthwhile(count);
         if let Some(ring) = self.ring.as_mut().filter(|_| self.is_written) {
-            ring.write(self.writes[..count].iter().map(|it| (it.socket, &it.replies[..])));
+            ring.write(self.writes[..count].iter().map(|it| (it.socket, &**it.replies.copied())));
         }
         count
     }
 
     /// The slot and the replies of a deferred write, and its result if the ring made it.
     #[inline]
-    pub fn output(&mut self, index: usize) -> (usize, &mut Vec<u8>, Option<io::Result<usize>>) {
+    pub fn output(&mut self, index: usize) -> (usize, &mut Chain, Option<io::Result<usize>>) {
         let ring = self.ring.as_ref().filter(|_| self.is_written);
         let DeferredWrite { slot, replies, .. } = &mut self.writes[index];
         (*slot, replies, ring.map(|ring| ring.result(index)))

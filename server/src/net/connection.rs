@@ -1,10 +1,12 @@
 //! One connection, as its worker sees it: reading into rounds, writing, and the limits on both.
 
 use super::Stream;
-use super::input::{Input, WINDOW};
+use super::backpressure::{Backpressure, Flow, HIGH_WATER};
+use super::input::{Buffered, Input, WINDOW};
 use super::output::Output;
+use ostraca_buffers::Chain;
 use ostraca_config::{Config, OutputLimit};
-use ostraca_engine::{Blocked, ConnectionState, Planner, Stop};
+use ostraca_engine::{Blocked, ConnectionState, Planner, Stop, client_eviction};
 use ostraca_keyspace::client::{CallerFlags, Client};
 use ostraca_keyspace::stats::Counters;
 use std::io::{self, ErrorKind};
@@ -39,6 +41,7 @@ pub struct Connection {
     pub state: State,
     input: Input,
     pub output: Output,
+    backpressure: Backpressure,
     /// The socket may have input that has not been read.
     pub is_readable: bool,
     /// A read may stop short of what there is to find: the end of the input, or the bytes behind
@@ -59,6 +62,10 @@ pub struct Connection {
     pub close_asap: bool,
     /// The answer to a blocked command that overtook the round in which it blocked.
     pub early_answer: Option<Vec<u8>>,
+    /// The length of a request that waits for [`Self::plan_large`].
+    pub large_request: Option<usize>,
+    /// `maxmemory-clients`, not its own limit, bounds the replies of its batch.
+    is_bound_by_total: bool,
     over_soft_limit_since: Option<i64>,
 }
 
@@ -71,6 +78,7 @@ impl Connection {
             state: State::Idle,
             input: Input::default(),
             output: Output::default(),
+            backpressure: Backpressure::default(),
             may_read_short: false,
             last_read: 0,
             has_buffered_request: false,
@@ -79,6 +87,8 @@ impl Connection {
             input_ended_at: None,
             close_asap: false,
             early_answer: None,
+            large_request: None,
+            is_bound_by_total: false,
             over_soft_limit_since: None,
         }
     }
@@ -87,11 +97,21 @@ impl Connection {
     #[inline]
     pub fn needs_attention(&self) -> bool {
         let has_input = match self.state {
-            State::Idle => self.is_readable || self.has_buffered_request,
+            State::Idle => match self.backpressure.flow {
+                Flow::Open => self.is_readable || self.has_buffered_request,
+                Flow::ReadingAhead => self.is_readable,
+                Flow::Held => false,
+            },
             State::InFlight => false,
             State::Blocked(..) | State::Paused(_) => self.is_readable,
         };
         has_input && !self.is_closing || !self.output.is_empty() && !self.output.is_stalled
+    }
+
+    /// Whether its requests wait for it to read its replies.
+    #[inline]
+    pub fn is_held(&self) -> bool {
+        self.backpressure.flow != Flow::Open
     }
 
     /// Whether it is closing and all its output has been sent.
@@ -103,7 +123,7 @@ impl Connection {
     /// The socket, if the connection's next turn is sure to begin with a read that can be batched.
     #[inline]
     pub fn reader(&self) -> Option<RawFd> {
-        let is_idle = matches!(self.state, State::Idle) && !self.is_closing;
+        let is_idle = matches!(self.state, State::Idle) && !self.is_closing && !self.is_held();
         self.stream.bare_socket().filter(|_| is_idle && self.is_readable && self.input.is_empty())
     }
 
@@ -127,6 +147,9 @@ impl Connection {
         if self.is_closing || matches!(self.state, State::InFlight) {
             return Ok(());
         }
+        if is_idle && self.is_held() {
+            return self.read_ahead(planner, counters, now);
+        }
         if is_idle && self.input.is_empty() {
             let length = match ahead {
                 Some((buffer, result)) => {
@@ -146,12 +169,21 @@ impl Connection {
         }
 
         // A blocked or paused connection is still read, to notice when the peer closes it.
-        let mut plannable =
-            if is_idle { self.input.plannable(&self.planning, planner) } else { None };
-        if plannable.is_none() {
-            let window = planner.window(WINDOW);
-            let length = self.read(window, counters, now)?;
-            self.input.append(&window[..length]);
+        let examine = |this: &mut Self, planner: &mut Planner<'_>| {
+            if is_idle { this.input.examine(&this.planning, planner) } else { Buffered::Partial }
+        };
+        let mut buffered = examine(self, planner);
+        if let Buffered::Partial = buffered {
+            if self.input.awaits_large() {
+                let mut input = std::mem::take(&mut self.input);
+                let result = input.read_in_place(|room| self.read(room, counters, now));
+                self.input = input;
+                result?;
+            } else {
+                let window = planner.window(WINDOW);
+                let length = self.read(window, counters, now)?;
+                self.input.append(&window[..length]);
+            }
             self.check_input(planner, counters)?;
             if self.input_ended_at.is_some()
                 && matches!(self.state, State::Paused(_))
@@ -159,14 +191,61 @@ impl Connection {
             {
                 return Err(CloseReason("it left during a pause"));
             }
-            plannable = if is_idle { self.input.plannable(&self.planning, planner) } else { None };
+            buffered = examine(self, planner);
             self.has_buffered_request = !is_idle && !self.input.is_empty();
         }
-        if let Some(length) = plannable {
-            planner.window(length).copy_from_slice(&self.input.bytes()[..length]);
-            self.plan(planner, length, now, |input, left| input.consume(length - left.len()));
-            self.has_buffered_request = !self.input.is_empty();
-            self.check_input(planner, counters)?;
+        match buffered {
+            Buffered::Partial => {}
+            Buffered::Large(length) => self.large_request = Some(length),
+            Buffered::Plannable(length) => {
+                planner.window(length).copy_from_slice(&self.input.bytes()[..length]);
+                self.plan(planner, length, now, |input, left| input.consume(length - left.len()));
+                self.has_buffered_request = !self.input.is_empty();
+                self.check_input(planner, counters)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the buffer of a large request to the open round, which must be empty, and must be
+    /// submitted next.
+    pub fn plan_large(
+        &mut self,
+        length: usize,
+        planner: &mut Planner<'_>,
+        counters: &Counters,
+        now: i64,
+    ) -> Result<(), CloseReason> {
+        let (request, rest) = self.input.take_large(length);
+        planner.adopt(request);
+        self.plan(planner, length, now, |input, left| input.append(left));
+        self.input.append(&rest);
+        self.has_buffered_request = !self.input.is_empty();
+        self.check_input(planner, counters)
+    }
+
+    /// Buffers the input of a connection that is held, so that the client can finish its write.
+    #[cold]
+    fn read_ahead(
+        &mut self,
+        planner: &mut Planner<'_>,
+        counters: &Counters,
+        now: i64,
+    ) -> Result<(), CloseReason> {
+        if self.backpressure.flow != Flow::ReadingAhead || !self.is_readable {
+            return Ok(());
+        }
+        let window = planner.window(WINDOW);
+        match self.stream.read(window) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_readable = false,
+            // The end is found again once the requests before it have run.
+            Ok(0) | Err(_) => self.backpressure.has_read_all = true,
+            read => {
+                let length = self.note_read(read, WINDOW, counters, now)?;
+                self.input.append(&window[..length]);
+                self.has_buffered_request = true;
+                self.planning.client.activity.unparsed_bytes.set(self.input.bytes().len() as u64);
+            }
         }
         Ok(())
     }
@@ -180,9 +259,7 @@ impl Connection {
         now: i64,
         keep: impl FnOnce(&mut Input, &[u8]),
     ) -> usize {
-        let hard_limit = self.output_limit(&planner.state().config).hard as usize;
-        let room = hard_limit.saturating_sub(self.output.len()).max(LEAST_OUTPUT_BUDGET);
-        let output_budget = if hard_limit == 0 { usize::MAX } else { room };
+        let output_budget = self.output_budget(&planner.state().config);
         let (has_batch, left, stop) =
             planner.add_batch(&mut self.planning, length, output_budget, now);
         keep(&mut self.input, left);
@@ -204,6 +281,18 @@ impl Connection {
         activity.transaction_bytes.set(transaction.size() as u64);
         activity.watched_keys.set(transaction.watched_keys() as u64);
         left.len()
+    }
+
+    /// The bytes that the replies of its next batch may take.
+    #[inline]
+    fn output_budget(&mut self, config: &Config) -> usize {
+        let own = Some(self.output_limit(config).hard).filter(|limit| *limit > 0);
+        let total = client_eviction::limit_for(config, self.planning.caller.flags);
+        self.is_bound_by_total = total.is_some_and(|total| own.is_none_or(|own| total < own));
+        let Some(limit) = (if self.is_bound_by_total { total } else { own }) else {
+            return usize::MAX;
+        };
+        (limit as usize).saturating_sub(self.output.len()).max(LEAST_OUTPUT_BUDGET)
     }
 
     #[inline]
@@ -286,14 +375,13 @@ impl Connection {
     #[inline]
     pub fn send(
         &mut self,
-        fresh: &mut Vec<u8>,
+        fresh: &mut Chain,
         done: Option<io::Result<usize>>,
         config: &Config,
         counters: &Counters,
         now: i64,
     ) -> Result<(), CloseReason> {
-        let socket = |bytes: &[u8]| done.unwrap_or_else(|| self.stream.write(bytes));
-        let Ok(written) = self.output.send(socket, fresh) else {
+        let Ok(written) = self.output.send(&mut self.stream, fresh, done) else {
             return self.discard_output(fresh);
         };
         let activity = &self.planning.client.activity;
@@ -306,19 +394,34 @@ impl Connection {
         }
         if self.output.is_empty() {
             self.over_soft_limit_since = None;
+            self.backpressure = Backpressure::default();
             return Ok(());
+        }
+        // The output of these does not come from their requests, which must still be heard.
+        if !self
+            .planning
+            .caller
+            .flags
+            .intersects(CallerFlags::SUBSCRIBED | CallerFlags::MONITOR | CallerFlags::REPLICA)
+        {
+            let most_input = HIGH_WATER.min(config.client_query_buffer_limit / 2);
+            let is_input_full = self.input.bytes().len() >= most_input;
+            self.backpressure.update(self.output.len(), written > 0, is_input_full, now);
+        } else {
+            self.backpressure = Backpressure::default();
         }
         self.check_output(config, counters, now)
     }
 
     /// The peer has gone. As in Redis, the commands that were read from it still run.
     #[cold]
-    fn discard_output(&mut self, fresh: &mut Vec<u8>) -> Result<(), CloseReason> {
+    fn discard_output(&mut self, fresh: &mut Chain) -> Result<(), CloseReason> {
         if self.input.is_empty() || self.is_closing {
             return Err(CloseReason("a write failed"));
         }
-        fresh.clear();
+        fresh.recycle();
         self.output = Output::default();
+        self.backpressure = Backpressure::default();
         self.is_readable = true;
         Ok(())
     }
@@ -353,6 +456,16 @@ impl Connection {
         }
         self.over_soft_limit_since = since;
         Ok(())
+    }
+
+    /// Counts a batch whose replies outgrew [`Self::output_budget`].
+    pub fn outgrew_budget(&self, counters: &Counters) -> CloseReason {
+        let client = &self.planning.client;
+        if !self.is_bound_by_total && client.activity.is_evicted.get() == 0 {
+            return self.overflow(counters);
+        }
+        client_eviction::count(client, counters);
+        CloseReason("it was evicted")
     }
 
     pub fn overflow(&self, counters: &Counters) -> CloseReason {

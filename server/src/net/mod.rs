@@ -1,9 +1,10 @@
 //! Sockets: listening, accepting, and each worker's event loop and connections.
 
 mod acceptor;
+mod backpressure;
 mod batched_io;
 mod connection;
-mod eviction;
+
 mod input;
 mod outbound;
 mod output;
@@ -16,7 +17,7 @@ mod worker;
 
 pub use acceptor::{Acceptor, is_kept_out};
 pub use connection::replica_output_limit;
-pub use eviction::{buffered_bytes, evict_clients};
+
 pub use outbound::Outbound;
 pub use sockets::{Incoming, Listeners, Service};
 pub use stream::Stream;

@@ -1,96 +1,92 @@
-//! The bytes that a connection's socket has not taken yet.
+//! The replies and pushes that a connection's socket has not taken yet, as a queue of segments.
 //!
 //! Usually there are none: replies go from the worker's own buffer straight to the socket.
 
-use ostraca_keyspace::{ReplicaCharge, recycle};
-use std::io::{self, ErrorKind};
+use super::Stream;
+use ostraca_buffers::{Chain, Part, Queue};
+use std::io::{self, ErrorKind, IoSlice};
 
 /// The most that is written to one connection before the others get a turn.
 const TURN: usize = 1 << 20;
+/// The most segments in one write: enough for a turn of the smallest shared values.
+const SEGMENTS: usize = 2 * TURN / ostraca_buffers::LARGE_VALUE;
+/// A subscriber is written to often, and keeps a buffer of this size.
+const KEPT_BYTES: usize = 16 * 1024;
 
 #[derive(Default)]
 pub struct Output {
-    bytes: Vec<u8>,
-    sent: usize,
+    queue: Queue,
     /// The socket was full, and has not said since that there is room.
     pub is_stalled: bool,
-    /// The buffer's memory, as counted for a replica. Other connections have none.
-    pub charge: Option<ReplicaCharge>,
+    /// It is a replica's, which keeps a buffer for a whole turn.
+    pub is_stream: bool,
 }
 
 impl Output {
     #[inline]
     pub fn len(&self) -> usize {
-        self.bytes.len() - self.sent
+        self.queue.len()
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+        self.queue.is_empty()
     }
 
-    pub fn queue(&mut self, bytes: &[u8]) {
-        if self.sent > self.bytes.len() / 2 {
-            self.bytes.drain(..std::mem::take(&mut self.sent));
-        }
-        match &mut self.charge {
-            Some(charge) => charge.extend(&mut self.bytes, bytes),
-            None => self.bytes.extend_from_slice(bytes),
-        }
+    #[inline]
+    pub fn queue(&mut self, part: Part<'_>) {
+        self.queue.push(part);
     }
 
     /// Writes what is queued and then `fresh`, as far as the socket takes them, and queues the
-    /// rest. Empties `fresh`, and returns the number of bytes written.
+    /// rest. Empties `fresh`, and returns the number of bytes written. `done` is the result of
+    /// writing `fresh`, if a batched call has done that.
     #[inline]
     pub fn send(
         &mut self,
-        socket: impl FnOnce(&[u8]) -> io::Result<usize>,
-        fresh: &mut Vec<u8>,
+        stream: &mut Stream,
+        fresh: &mut Chain,
+        done: Option<io::Result<usize>>,
     ) -> io::Result<usize> {
-        if self.is_empty() && fresh.len() <= TURN {
-            let written = write(socket, fresh, &mut self.is_stalled);
-            if let Ok(written) = written
-                && written < fresh.len()
-            {
-                self.queue(&fresh[written..]);
-            }
-            fresh.clear();
-            return written;
+        if !self.is_empty() || self.is_stalled || fresh.has_slices() || fresh.len() > TURN {
+            self.queue.take(fresh);
+            return self.flush(stream);
         }
-        if self.is_empty() {
-            self.bytes = std::mem::take(fresh);
+        if fresh.is_empty() {
+            return Ok(0);
         }
-        self.queue(fresh);
-        recycle(fresh);
-        let turn = &self.bytes[self.sent..][..self.len().min(TURN)];
-        let written = write(socket, turn, &mut self.is_stalled)?;
-        self.sent += written;
-        if self.sent == self.bytes.len() {
-            // A subscriber is written to often, and keeps a small buffer.
-            self.sent = 0;
-            self.bytes.clear();
-            self.bytes.shrink_to(if self.charge.is_some() { TURN } else { 16 * 1024 });
-            if let Some(charge) = &mut self.charge {
-                charge.set(self.bytes.capacity());
-            }
+        let bytes = &**fresh.copied();
+        let written = unless_full(done.unwrap_or_else(|| stream.write(bytes)));
+        if let Ok(written) = written
+            && written < bytes.len()
+        {
+            self.is_stalled = true;
+            self.queue(bytes[written..].into());
         }
+        fresh.truncate(0);
+        written
+    }
+
+    #[inline(never)]
+    fn flush(&mut self, stream: &mut Stream) -> io::Result<usize> {
+        if self.is_stalled || self.is_empty() {
+            return Ok(0);
+        }
+        let mut segments = [IoSlice::new(&[]); SEGMENTS];
+        let segments = self.queue.front(&mut segments, TURN);
+        let offered: usize = segments.iter().map(|segment| segment.len()).sum();
+        let written = unless_full(stream.write_vectored(segments))?;
+        self.is_stalled = written < offered;
+        self.queue.advance(written);
+        self.queue.shrink_to(if self.is_stream { TURN } else { KEPT_BYTES });
         Ok(written)
     }
 }
 
 #[inline]
-fn write(
-    socket: impl FnOnce(&[u8]) -> io::Result<usize>,
-    bytes: &[u8],
-    is_stalled: &mut bool,
-) -> io::Result<usize> {
-    if bytes.is_empty() || *is_stalled {
-        return Ok(0);
+fn unless_full(result: io::Result<usize>) -> io::Result<usize> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
+        result => result,
     }
-    let written = match socket(bytes) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-        written => written?,
-    };
-    *is_stalled = written < bytes.len();
-    Ok(written)
 }

@@ -3,7 +3,7 @@
 use super::tls::TlsStream;
 use mio::event::Source;
 use mio::net::{TcpStream, UnixStream};
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 
 pub enum Stream {
@@ -54,6 +54,15 @@ impl Stream {
             Self::Tcp(stream) => stream.write(bytes),
             Self::Unix(stream) => stream.write(bytes),
             Self::Tls(stream) => stream.write(bytes),
+        }
+    }
+
+    /// Like [`Self::write`] for the segments together. It may change `segments`.
+    pub fn write_vectored(&mut self, segments: &mut [IoSlice<'_>]) -> io::Result<usize> {
+        match self {
+            Self::Tcp(stream) => stream.write_vectored(segments),
+            Self::Unix(stream) => stream.write_vectored(segments),
+            Self::Tls(stream) => stream.write_vectored(segments),
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use super::events::Notification;
 use super::{Kind, PubSub, PubSubOp, Subscriptions, TrackingStats, tracking};
+use ostraca_buffers::Slice;
 use ostraca_engine::{Engine, Outbox};
+use ostraca_keyspace::Effect;
 use ostraca_keyspace::client::ClientRef;
-use ostraca_keyspace::{Effect, recycle};
 use ostraca_protocol::{Protocol, Reply};
 
 /// Where the pushes of one effect go.
@@ -20,6 +21,14 @@ impl<'a> PushContext<'a> {
     #[inline]
     pub fn new(engine: &'a Engine, pubsub: &'a PubSub, outbox: &'a mut Outbox, op: u32) -> Self {
         Self { engine, stats: &pubsub.tracking, outbox, op }
+    }
+
+    /// The most bytes that a subscriber may have waiting.
+    fn subscriber_limit(&self) -> usize {
+        match self.engine.peek_state().config.client_output_buffer_limit.pubsub.hard {
+            0 => usize::MAX,
+            limit => limit as usize,
+        }
     }
 }
 
@@ -46,8 +55,9 @@ impl PushRouter {
             }
             Effect::Changed { by, key } => self.invalidate(key.map(|key| &bytes[key]), by, context),
             Effect::Monitor { monitors, line } => {
+                let line = context.outbox.keep(bytes[line].into());
                 for monitor in monitors.iter() {
-                    context.outbox.push(*monitor, context.op, &bytes[line.clone()]);
+                    context.outbox.push(*monitor, context.op, &line);
                 }
             }
             Effect::Control(control) => {
@@ -75,7 +85,7 @@ impl PushRouter {
                 _ = subscriptions.remove(client, kind, &bytes[name])
             }
             PubSubOp::Direct { client, push } => {
-                context.outbox.push(client, context.op, &bytes[push])
+                context.outbox.push_bytes(client, context.op, &bytes[push])
             }
             PubSubOp::Protocol { client, protocol } => {
                 subscriptions.set_protocol(client, protocol);
@@ -112,10 +122,15 @@ impl PushRouter {
     }
 }
 
-#[derive(Default)]
 struct Channels {
     subscriptions: Subscriptions,
     encoded: Reply,
+}
+
+impl Default for Channels {
+    fn default() -> Self {
+        Self { subscriptions: Subscriptions::default(), encoded: Reply::sharing() }
+    }
 }
 
 impl Channels {
@@ -127,6 +142,7 @@ impl Channels {
         context: &mut PushContext<'_>,
     ) {
         let Self { subscriptions, encoded } = self;
+        let mut shared = None;
         for (pattern, subscribers) in subscriptions.subscribers_of(kind, channel) {
             let head: &[&[u8]] = match (pattern, kind) {
                 (Some(pattern), _) => &[b"pmessage", pattern],
@@ -134,17 +150,25 @@ impl Channels {
                 (None, _) => &[b"message"],
             };
             for protocol in [Protocol::Resp2, Protocol::Resp3] {
-                for subscriber in subscribers.values().filter(|it| it.protocol == protocol) {
-                    if encoded.bytes().is_empty() {
-                        encoded.set_protocol(protocol);
-                        encoded.push(head.len() + 2);
-                        for word in head.iter().chain(&[channel, message]) {
-                            encoded.bulk(word);
-                        }
-                    }
-                    context.outbox.push(subscriber.client, context.op, encoded.bytes());
+                let mut receivers =
+                    subscribers.values().filter(|it| it.protocol == protocol).peekable();
+                if receivers.peek().is_none() {
+                    continue;
                 }
-                recycle(encoded.bytes_mut());
+                encoded.set_protocol(protocol);
+                encoded.push(head.len() + 2);
+                for word in head.iter().chain([&channel]) {
+                    encoded.bulk(word);
+                }
+                encoded.shared_bulk(message, || {
+                    Some(shared.get_or_insert_with(|| Slice::from(message.to_vec())).clone())
+                });
+                let (kept, limit) =
+                    (context.outbox.keep(encoded.chain().whole()), context.subscriber_limit());
+                encoded.recycle();
+                for subscriber in receivers {
+                    context.outbox.publish(subscriber.client, context.op, &kept, limit);
+                }
             }
         }
     }

@@ -223,7 +223,7 @@ impl Tracker {
             Some(keys) => push.bulks(keys.iter()),
             None => push.null(),
         }
-        context.outbox.push(client, context.op, push.bytes());
+        context.outbox.push_bytes(client, context.op, push.bytes());
     }
 
     /// In RESP2, only another connection that is subscribed to something can take a push.
@@ -241,7 +241,7 @@ impl Tracker {
                 push.push(2);
                 push.bulk("tracking-redir-broken");
                 push.integer(id as i64);
-                context.outbox.push(self.own.client, context.op, push.bytes());
+                context.outbox.push_bytes(self.own.client, context.op, push.bytes());
             }
             return None;
         };

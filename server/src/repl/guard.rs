@@ -52,7 +52,7 @@ impl Connection for ReplicaConnection {
 
 impl Transmit<ClientRef> for StreamContext<'_> {
     fn transmit(&mut self, to: ClientRef, bytes: &[u8]) {
-        self.outbox.push(to, self.op, bytes);
+        self.outbox.push_bytes(to, self.op, bytes);
     }
 }
 

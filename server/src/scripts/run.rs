@@ -8,7 +8,7 @@ use ostraca_commands::{Flag, Registered, Registry, Routing, ShardScope};
 use ostraca_engine::checks::script::{Rights, admit_call, admit_script};
 use ostraca_engine::{Context, ControlContext, Engine, ScriptFlags};
 use ostraca_keyspace::client::CallerFlags;
-use ostraca_keyspace::{CommandError, Targets, recycle};
+use ostraca_keyspace::{CommandError, Targets};
 use ostraca_lua::{
     AclVerdict, Call, CommandKeys, DEFAULT_MEMORY_LIMIT, Flags, Host, Interpreter, LogLevel,
     Outcome, Resp, Script,
@@ -203,9 +203,11 @@ fn run(
     db.stats.script_epoch.set(scripts.epoch.current());
     let outcome = BUFFERS.with_borrow_mut(|buffers| {
         let outcome = db.nested(|db| {
-            execute(&call, &mut Bridge { scripts, db, run: &mut run, buffers }, reply.bytes_mut())
+            reply.write_with(|out| {
+                execute(&call, &mut Bridge { scripts, db, run: &mut run, buffers }, out)
+            })
         });
-        recycle(buffers.reply.bytes_mut());
+        buffers.reply.recycle();
         outcome
     });
     db.stats.script_epoch.set(0);

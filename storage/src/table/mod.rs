@@ -220,7 +220,7 @@ impl Table {
             let mut long = vec![0; length];
             long[..string.len()].copy_from_slice(string);
             let meta = entry.meta();
-            slot.replace(Content::Value(Arc::new(long).into()), &meta);
+            slot.replace(Content::Value(long.into()), &meta);
         }
         let long = Arc::make_mut(slot.into_object::<LongString>()?);
         if length > long.capacity() {

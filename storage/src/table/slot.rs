@@ -13,7 +13,6 @@ use crate::value::{KindVisitor, Object, Value, ValueVisitor};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::slice;
-use std::sync::Arc;
 
 /// Toggles each time a snapshot takes the entry.
 const MARK: u64 = 1;
@@ -49,7 +48,7 @@ impl Slot {
             Content::Value(Value::String(string)) if string.len() <= MAX_SHORT_STRING => {
                 return Self::with_string(slab, key, &string, string.len(), false, meta);
             }
-            Content::String(string) => Value::String(Arc::new(string.to_vec())),
+            Content::String(string) => Value::from(string.to_vec()),
             Content::Value(value) => value,
         };
         value.dispatch(Place(slab, key, meta))

@@ -9,7 +9,6 @@ use ostraca_storage::bitmap::{self, Operator};
 use ostraca_storage::{Content, Value};
 use ostraca_text::parse_i64;
 use std::ops::Range;
-use std::sync::Arc;
 
 pub(super) const GROUP: Group =
     Group { name: "bitmap", categories: Categories::BITMAP, files: &[COMMANDS, fields::COMMANDS] };
@@ -203,7 +202,7 @@ fn bitop(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         if !is_classic {
             destination.propagate([b"SET", &args[2], &result]);
         }
-        let content = Content::Value(Value::String(Arc::new(result)));
+        let content = Content::Value(Value::from(result));
         destination.set(content, Deadline::Clear, Event::string("set"));
     }
     Ok(())

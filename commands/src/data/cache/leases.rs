@@ -92,7 +92,7 @@ fn cache_get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let start = reply.mark();
     reply.array(3);
     reply.bulk(status);
-    reply.bulk_or_null(value);
+    db.reply_string(&args[1], value, reply);
     if status == "busy" && wait > 0 {
         let keys = args.slice(1..2);
         let wait = Wait {

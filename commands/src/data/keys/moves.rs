@@ -2,7 +2,6 @@
 
 use crate::prelude::*;
 use ostraca_storage::{Content, Meta, Value};
-use std::sync::Arc;
 
 pub(super) const COMMANDS: &[Command] = &[RENAME, RENAMENX, MOVE, COPY];
 
@@ -144,7 +143,7 @@ fn copy(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         return Ok(());
     }
     let copy = db.lookup_write(from).entry().map(|entry| match entry.content() {
-        Content::String(string) => (Value::String(Arc::new(string.to_vec())), entry.meta()),
+        Content::String(string) => (Value::from(string.to_vec()), entry.meta()),
         Content::Value(value) => (value, entry.meta()),
     });
     reply.flag(in_database(db, target, |db| {

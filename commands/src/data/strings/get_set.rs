@@ -23,7 +23,8 @@ const GET: Command = Command {
 };
 
 fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    reply.bulk_or_null(db.string(&args[1])?);
+    let key = &args[1];
+    db.reply_string(key, db.string(key)?, reply);
     Ok(())
 }
 
@@ -58,7 +59,7 @@ fn set_with(
 ) -> Outcome {
     let deadline = options.deadline(db, name)?;
     if options.answers_old {
-        reply.bulk_or_null(db.string(name)?);
+        db.reply_string(name, db.string(name)?, reply);
     }
     let mut key = db.lookup_write(name);
     let is_allowed = options.allows(key.exists())
@@ -208,7 +209,7 @@ const GETEX: Command = Command {
 fn getex(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let (name, expiry) = (&args[1], SetOptions::parse(args, 2, Dialect::GetEx)?.expiry);
     let string = db.string(name)?;
-    reply.bulk_or_null(string);
+    db.reply_string(name, string, reply);
     if string.is_none() || expiry == Expiry::Unsaid {
         return Ok(());
     }

@@ -20,7 +20,7 @@ const MGET: Command = Command {
 
 fn mget(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Result<usize, CommandError> {
     for key in args.from(1).iter() {
-        reply.bulk_or_null(db.read(key).and_then(Entry::string));
+        db.reply_string(key, db.read(key).and_then(Entry::string), reply);
     }
     Ok(args.len() - 1)
 }

@@ -107,6 +107,7 @@ fn getrange(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     };
     let range = from_start(start)..string.len().min(from_start(end).saturating_add(1));
     let is_reversed = start < 0 && end < start;
-    reply.bulk(string.get(range).filter(|_| !is_reversed).unwrap_or_default());
+    let part = string.get(range).filter(|_| !is_reversed).unwrap_or_default();
+    db.reply_string(&args[1], Some(part), reply);
     Ok(())
 }

@@ -1,11 +1,12 @@
 //! Where the memory is, for INFO and MEMORY. The caller holds every shard.
 
 use crate::admin::prelude::*;
-use crate::net;
-use ostraca_keyspace::client::CallerFlags;
+use ostraca_engine::client_eviction;
+use ostraca_keyspace::client::{CallerFlags, Client};
 use ostraca_keyspace::{ReplicaCharge, budget};
 use ostraca_storage::memory;
 use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// In bytes, unless it counts something.
@@ -17,6 +18,7 @@ pub struct Accounts {
     /// The free bytes between entries.
     pub idle: usize,
     pub clients: usize,
+    pub replicas: usize,
     pub script_sources: usize,
     pub function_sources: usize,
     pub script_interpreters: usize,
@@ -38,12 +40,13 @@ impl Accounts {
             is_used.then(|| (number, tables.map(|table| table.index_bytes()).sum()))
         };
         let databases = db.shards().map(|shard| shard.databases.len()).max().unwrap_or(0);
-        let clients = server
-            .engine
-            .clients
-            .iter()
-            .filter(|client| !client.session().flags.contains(CallerFlags::REPLICA))
-            .map(|client| net::buffered_bytes(&client));
+        let buffered = |of_replicas| {
+            let is_wanted = |client: &Arc<Client>| {
+                client.session().flags.contains(CallerFlags::REPLICA) == of_replicas
+            };
+            let clients = server.engine.clients.iter().filter(is_wanted);
+            clients.map(|client| client_eviction::buffered_bytes(&client) as usize).sum()
+        };
         let functions = scripts.functions.summary();
         Self {
             used,
@@ -51,7 +54,8 @@ impl Accounts {
             startup: shared.startup.load(Relaxed),
             resident: memory::resident(),
             idle: tables().map(|table| table.idle_bytes()).sum(),
-            clients: clients.sum::<u64>() as usize,
+            clients: buffered(false),
+            replicas: buffered(true),
             script_sources: scripts.cache.source_bytes(),
             function_sources: functions.source_bytes,
             script_interpreters: scripts.eval_heaps.bytes(),
@@ -164,7 +168,8 @@ pub fn info(server: &Server, db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn
             "mem_not_counted_for_evict",
             memory::used().saturating_sub(budget::counted(&server.engine.shared)),
         ),
-        ("mem_clients_slaves", ReplicaCharge::total()),
+        ("mem_clients_slaves", accounts.replicas + ReplicaCharge::total()),
+        ("mem_in_transit", ostraca_buffers::in_transit()),
         ("mem_clients_normal", accounts.clients),
         ("active_defrag_running", is_defragmenting.into()),
         (

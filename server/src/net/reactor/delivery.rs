@@ -5,16 +5,19 @@
 
 use super::{Reactor, enlist};
 use crate::net::connection::{CloseReason, State};
-use ostraca_engine::{Batch, Blocked, Pushes, Round};
+use ostraca_engine::{Batch, Blocked, Pushes, Round, client_eviction};
 use ostraca_keyspace::client::{CallerFlags, ClientRef};
-use ostraca_keyspace::recycle;
+
 use std::sync::Arc;
+
+/// Pushes are written, and checked against the output limits, once this many bytes are queued.
+const MOST_UNCHECKED: usize = 64 * 1024;
 
 impl Reactor<'_> {
     /// Sends each connection of a round its replies, and its pushes among them.
     pub(super) fn deliver(&mut self, round: Arc<Round>, pushes: &Pushes) {
         let mut members = Vec::new();
-        if !pushes.items.is_empty() {
+        if !pushes.items.is_empty() || !pushes.overflowed.is_empty() {
             members.extend(
                 round
                     .batches
@@ -31,7 +34,7 @@ impl Reactor<'_> {
         self.merger.begin(&round);
         for batch in &round.batches {
             let own = among_replies.iter().filter(|push| push.client == batch.client.reference);
-            let own = own.map(|push| (push.op, &pushes.bytes[push.bytes.clone()]));
+            let own = own.map(|push| (push.op, pushes.bytes_of(push)));
             self.merger.merge(&round, batch, own, &mut self.replies);
             if batch.is_refused() {
                 self.replies.truncate(0);
@@ -49,11 +52,13 @@ impl Reactor<'_> {
     pub(super) fn end_batch(&mut self, slot: usize, batch: Option<&Batch>, ticket: u64) {
         let connection = &mut self.connections[slot];
         connection.state = State::Idle;
+        if let Some(batch) = batch {
+            connection.planning.note_replies(batch, self.replies.mark());
+        }
         if batch.is_some_and(|batch| batch.changes_session) {
             connection.planning.refresh();
-            if connection.planning.caller.flags.contains(CallerFlags::REPLICA) {
-                connection.output.charge.get_or_insert_default();
-            }
+            connection.output.is_stream =
+                connection.planning.caller.flags.contains(CallerFlags::REPLICA);
         }
         connection.is_closing |= connection.planning.caller.flags.contains(CallerFlags::CLOSING);
         match (batch.and_then(|batch| batch.blocked.get()), connection.early_answer.take()) {
@@ -74,12 +79,12 @@ impl Reactor<'_> {
             let reason = if connection.close_asap {
                 CloseReason("it was closed")
             } else {
-                connection.overflow(self.counters)
+                connection.outgrew_budget(self.counters)
             };
-            recycle(self.replies.bytes_mut());
+            self.replies.recycle();
             return self.settle(slot, Err(reason));
         }
-        if !self.io.defer(slot, connection, self.replies.bytes_mut()) {
+        if !self.io.defer(slot, connection, self.replies.chain_mut()) {
             self.send(slot);
         } else if self.io.is_full() {
             self.send_deferred();
@@ -89,12 +94,25 @@ impl Reactor<'_> {
     /// The pushes leave at each connection's next turn, so that those of several rounds share a
     /// write.
     pub(super) fn queue_pushes(&mut self, pushes: &Pushes, is_wanted: impl Fn(ClientRef) -> bool) {
+        for client in &pushes.overflowed {
+            let counters = self.counters;
+            if let Some(connection) = self.connection(*client) {
+                let reason = connection.overflow(counters);
+                self.settle(client.slot as usize, Err(reason));
+            }
+        }
         for push in pushes.items.iter().filter(|push| is_wanted(push.client)) {
             let Some(connection) = self.connection(push.client) else { continue };
-            connection.output.queue(&pushes.bytes[push.bytes.clone()]);
+            if connection.close_asap {
+                continue;
+            }
+            let before = connection.output.len();
+            connection.output.queue(pushes.bytes_of(push));
             let slot = push.client.slot as usize;
-            if connection.output.is_stalled {
+            let steps = connection.output.len() / MOST_UNCHECKED - before / MOST_UNCHECKED;
+            if connection.output.is_stalled || steps > 0 {
                 self.send(slot);
+                client_eviction::note_growth(self.engine, self.counters, steps * MOST_UNCHECKED);
             } else {
                 enlist(&mut self.listed, slot, &mut self.connections[slot]);
             }
@@ -124,7 +142,7 @@ impl Reactor<'_> {
     /// Sends what is in `replies`.
     #[inline]
     pub(super) fn send(&mut self, slot: usize) {
-        let (config, replies) = (&self.planner.state().config, self.replies.bytes_mut());
+        let (config, replies) = (&self.planner.state().config, self.replies.chain_mut());
         let result = self.connections[slot].send(replies, None, config, self.counters, self.now);
         self.settle(slot, result);
     }

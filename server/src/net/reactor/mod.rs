@@ -8,6 +8,7 @@ mod delivery;
 use super::Acceptor;
 use super::WAKER;
 use super::acceptor::Accepted;
+use super::backpressure::PROBE_PERIOD;
 use super::batched_io::BatchedIo;
 use super::connection::{CloseReason, Connection, State};
 use crate::pubsub;
@@ -47,6 +48,8 @@ pub struct Reactor<'s> {
     timers: BTreeSet<(i64, usize)>,
     next_cron: i64,
     next_trim: Option<i64>,
+    /// When to try the sockets of connections that are held, if there are any.
+    next_probe: Option<i64>,
     /// The count of bytes read, at the last `trim_buffers` and at the last `clients_cron`.
     read_at_trim: u64,
     read_at_cron: u64,
@@ -78,6 +81,7 @@ impl<'s> Reactor<'s> {
             timers: BTreeSet::new(),
             next_cron: 0,
             next_trim: None,
+            next_probe: None,
             read_at_trim: 0,
             read_at_cron: 0,
             now: clock::monotonic(),
@@ -121,7 +125,8 @@ impl<'s> Reactor<'s> {
         }
         let clients_cron = (!self.connections.is_empty()).then_some(self.next_cron);
         let timer = self.timers.first().map(|(deadline, _)| *deadline);
-        let deadline = [clients_cron, timer, self.next_trim].into_iter().flatten().min()?;
+        let deadline =
+            [clients_cron, timer, self.next_trim, self.next_probe].into_iter().flatten().min()?;
         let milliseconds = deadline.saturating_sub(self.now).clamp(0, CRON_PERIOD);
         Some(Duration::from_millis(milliseconds as u64))
     }
@@ -163,6 +168,16 @@ impl<'s> Reactor<'s> {
         if self.next_trim.take_if(|time| *time <= self.now).is_some() {
             self.trim_buffers();
         }
+        if self.next_probe.take_if(|time| *time <= self.now).is_some() {
+            self.probe_held();
+        }
+    }
+
+    fn probe_held(&mut self) {
+        for (slot, connection) in self.connections.iter_mut().filter(|(_, it)| it.is_held()) {
+            connection.output.is_stalled = false;
+            enlist(&mut self.listed, slot, connection);
+        }
     }
 
     /// Gives connections their turns until the round is full, and submits it.
@@ -191,7 +206,19 @@ impl<'s> Reactor<'s> {
         connection.is_listed = false;
         let was_idle = matches!(connection.state, State::Idle);
         let ahead = self.io.input(turn);
-        let result = connection.take_input(ahead, &mut self.planner, self.counters, self.now);
+        let mut result = connection.take_input(ahead, &mut self.planner, self.counters, self.now);
+        let large_request = connection.large_request.take();
+        if let Some(length) = large_request {
+            // A connection with buffered input ends its group, so no batched read is waiting.
+            self.submit();
+            result = self.connections[slot].plan_large(
+                length,
+                &mut self.planner,
+                self.counters,
+                self.now,
+            );
+        }
+        let connection = &mut self.connections[slot];
         if let (true, State::Paused(until)) = (was_idle, connection.state) {
             connection.planning.client.activity.blocked.set(1);
             self.timers.insert((until, slot));
@@ -200,6 +227,9 @@ impl<'s> Reactor<'s> {
             self.send(slot);
         } else {
             self.settle(slot, result);
+        }
+        if large_request.is_some() {
+            self.submit();
         }
     }
 
@@ -311,7 +341,12 @@ impl<'s> Reactor<'s> {
         match result {
             Err(CloseReason(reason)) => self.close(slot, reason),
             Ok(()) if connection.is_finished() => self.close(slot, "it is done"),
-            Ok(()) => enlist(&mut self.listed, slot, connection),
+            Ok(()) => {
+                if connection.is_held() {
+                    self.next_probe.get_or_insert(self.now + PROBE_PERIOD);
+                }
+                enlist(&mut self.listed, slot, connection);
+            }
         }
     }
 

@@ -152,18 +152,33 @@ impl TlsStream {
         Ok(filled)
     }
 
-    #[inline(never)]
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&mut [IoSlice::new(bytes)])
+    }
+
+    #[inline(never)]
+    pub fn write_vectored(&mut self, mut segments: &mut [IoSlice<'_>]) -> io::Result<usize> {
+        let total: usize = segments.iter().map(|segment| segment.len()).sum();
         let mut written = 0;
         while self.session.get_mut().send_backlog()? {
-            written += std::mem::take(&mut self.encrypted).min(bytes.len() - written);
-            if written == bytes.len() {
-                break;
+            let sent = std::mem::take(&mut self.encrypted).min(total - written);
+            written += sent;
+            IoSlice::advance_slices(&mut segments, sent);
+            match segments {
+                [] => break,
+                [first, _, ..] if first.len() < RECORD => self.encrypt_joined(segments)?,
+                [first, ..] => self.encrypt(&first[..first.len().min(CHUNK)])?,
             }
-            let rest = &bytes[written..];
-            self.encrypt(&rest[..rest.len().min(CHUNK)])?;
         }
         Ok(written)
+    }
+
+    /// Fills a record from several segments, so that a value's header needs none of its own.
+    #[inline(never)]
+    fn encrypt_joined(&mut self, segments: &[IoSlice<'_>]) -> io::Result<()> {
+        let mut record = [0; RECORD];
+        let length = record.as_mut_slice().write_vectored(segments)?;
+        self.encrypt(&record[..length])
     }
 
     /// Encrypts `chunk`, and offers its records to the socket in one system call.
