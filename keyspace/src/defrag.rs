@@ -16,6 +16,10 @@ use std::sync::atomic::Ordering::Relaxed;
 const PAGES: usize = 4;
 /// The values, or parts of collections, that one slice moves.
 const MOVES: usize = 256;
+/// Eviction compacts once the holes between entries take one part in this many of `maxmemory`.
+const IDLE_SHARE: usize = 48;
+/// The pages that it then empties for each batch of victims.
+const PAGES_PER_BATCH: usize = 2;
 /// About what the program and the allocator's own tables take, which `used_memory` leaves out.
 const FIXED_BYTES: usize = 12 << 20;
 /// The same for each worker: its stack, its io_uring and its partly used allocator pages.
@@ -48,14 +52,21 @@ fn compact(shard: &mut Shard, is_due: impl Fn(&Table) -> bool) -> bool {
 }
 
 /// Evicting small keys for large ones frees no page by itself. So once the holes of all shards take
-/// a twelfth of `maxmemory`, the shard that evicts also compacts a page.
+/// more than their share of `maxmemory`, the shard that evicts also compacts its tables.
 pub(crate) fn keep_pace(shared: &Shared, shard: &mut Shard, limit: usize) {
     let (gauges, idle) = (&shared.memory.gauges, idle_bytes(shard));
     gauges[shard.id].idle.store(idle, Relaxed);
-    if idle > limit / 12 / gauges.len()
-        && gauges.iter().map(|gauge| gauge.idle.load(Relaxed)).sum::<usize>() > limit / 12
+    let most = limit / IDLE_SHARE;
+    if idle > most / gauges.len()
+        && gauges.iter().map(|gauge| gauge.idle.load(Relaxed)).sum::<usize>() > most
     {
-        compact(shard, |_| true);
+        for _ in 0..PAGES_PER_BATCH {
+            let tables = shard.databases.iter_mut().map(|database| &mut database.table);
+            let sparsest = tables.max_by_key(|table| table.idle_bytes());
+            if !sparsest.is_some_and(Table::compact) && !compact(shard, |_| true) {
+                return;
+            }
+        }
     }
 }
 

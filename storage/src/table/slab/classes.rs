@@ -13,10 +13,9 @@ static CLASSES: [(u8, u16); LARGEST / 4 + 1] = {
             class += 1;
             size += match size {
                 0..64 => 4,
-                64..192 => 8,
-                192..384 => 16,
-                384..768 => 32,
-                _ => 64,
+                64..384 => 8,
+                384..1024 => 16,
+                _ => 32,
             };
         }
         classes[index] = (class, size as u16);

@@ -28,9 +28,9 @@ const CAPACITY: usize = (UNITS - FIRST_UNIT) * UNIT;
 /// The bytes of a page that hold no blocks, which count as used while it is.
 const OVERHEAD: isize = (FIRST_UNIT * UNIT) as isize;
 /// The free units of a page that is worth emptying, and is not empty yet.
-const SPARSE: Range<usize> = UNITS / 8..UNITS - FIRST_UNIT;
+const SPARSE: Range<usize> = UNITS / 12..UNITS - FIRST_UNIT;
 
-const _: () = assert!(classes::COUNT <= u64::BITS as usize);
+const _: () = assert!(classes::COUNT <= u128::BITS as usize);
 
 struct Header {
     free: Bitmap,
@@ -54,7 +54,7 @@ pub struct MixedPages {
     /// For each class, the first hole of its list.
     holes: [Option<NonNull<Link>>; classes::COUNT],
     /// A bit for each list that is not empty.
-    has_holes: u64,
+    has_holes: u128,
     /// For each class, the bytes of its blocks here.
     class_bytes: [u32; classes::COUNT],
     free_bytes: usize,

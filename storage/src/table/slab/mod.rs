@@ -7,7 +7,8 @@
 //! There is a table for each shard and database, so a slab must cost little when it holds little.
 //! All its size classes start on the same small pages ([`mixed`]). Only a class that has
 //! [`MIXED_BYTES`] there gets pages of its own ([`uniform`]), which are faster and tighter. So a
-//! slab's fixed cost is one small page, and one page for each such class. It counts as used.
+//! slab's fixed cost is the rest of one small page, and of one page for each such class. Its mean
+//! counts as used, and none of it as idle.
 //!
 //! Invariant: a block lies on a uniform page exactly when the word at the multiple of
 //! [`PAGE_SIZE`] below it is not zero. There a uniform page has its block size, and a small page,
@@ -33,8 +34,8 @@ use uniform::UniformPages;
 const MIXED_BYTES: usize = 8 * PAGE_SIZE;
 /// How many pages are compared to find a sparse one.
 const CANDIDATES: usize = 16;
-/// What counts as used of the room that a slab keeps for new blocks on its mixed pages.
-const MIXED_RESERVE: usize = SMALL_PAGE_SIZE;
+/// The last mixed page is half empty on average. That much counts as used.
+const MIXED_RESERVE: usize = SMALL_PAGE_SIZE / 2;
 
 #[derive(Default)]
 pub struct Slab {
@@ -58,7 +59,7 @@ impl Slab {
     pub fn idle_bytes(&self) -> usize {
         let mixed = self.mixed.as_ref().map_or(0, |mixed| mixed.free_bytes());
         let uniform: usize = self.uniform.iter().map(UniformPages::idle_bytes).sum();
-        mixed.saturating_sub(MIXED_RESERVE) + uniform
+        mixed.saturating_sub(SMALL_PAGE_SIZE) + uniform
     }
 
     /// A block of `size` bytes, aligned to four, or to eight if `size` is a multiple of eight.

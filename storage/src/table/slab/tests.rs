@@ -88,7 +88,7 @@ fn blocks_keep_their_bytes_through_churn_and_compaction() {
 #[test]
 fn a_small_slab_of_many_sizes_stays_dense_under_churn() {
     let random = &mut Random::with_seed(2);
-    for count in [10, 500, 8000] {
+    for count in [10, 500, 20_000] {
         let mut checked = Checked::default();
         for _ in 0..20_000 {
             checked.resize(count, (20, 1020), random);
@@ -99,7 +99,7 @@ fn a_small_slab_of_many_sizes_stays_dense_under_churn() {
         checked.compact();
         let (idle, live) = (checked.slab.idle_bytes(), checked.slab.live_bytes());
         assert!(idle <= live / 12 + SMALL_PAGE_SIZE, "{idle} bytes stay between {live}");
-        assert_eq!(checked.uniform_classes() > 0, count == 8000);
+        assert_eq!(checked.uniform_classes() > 0, count == 20_000);
     }
 }
 

@@ -15,8 +15,8 @@ pub const FREE: u8 = 0xff;
 const FIRST_BLOCK: usize = 16;
 /// In place of a position: the page's blocks are being moved out, so it takes no new ones.
 const DRAINING: u32 = u32::MAX;
-/// What counts as used of the room that a class keeps for new blocks.
-const RESERVE: usize = PAGE_SIZE;
+/// A class's last page is half empty on average. That much counts as used.
+const RESERVE: usize = PAGE_SIZE / 2;
 
 #[repr(C)]
 struct Header {
@@ -79,9 +79,9 @@ impl UniformPages {
         self.live_bytes
     }
 
-    /// The bytes of the free blocks, beyond those that count as used.
+    /// The bytes of the free blocks, beyond the page that is being filled.
     pub fn idle_bytes(&self) -> usize {
-        (self.capacity - self.live_bytes).saturating_sub(RESERVE)
+        (self.capacity - self.live_bytes).saturating_sub(PAGE_SIZE)
     }
 
     /// A block, if a page has room. See [`super::Slab::allocate`] for what it must then hold.
