@@ -17,6 +17,7 @@ pub fn tick(db: &mut Keyspace<'_>) {
     if !shared.is_queued(db.home().id, Job::Expire) {
         expiry_slice(db);
     }
+    db.home().snapshot_cron(shared);
     memory::publish();
     if db.home().id == 0 {
         let used = shared.memory.note_peak(db.now());

@@ -4,14 +4,14 @@
 //! [`crate::Keyspace`].
 
 use crate::database::{Database, Walk};
-use crate::snapshot::ShardSnapshot;
+use crate::snapshot::{ShardSnapshot, TICK_WAIT, WRITE_WAIT};
 use crate::victims::ClockHand;
 use crate::waiters::Waiters;
 use crate::watches::Watches;
-use crate::{Attachments, Lazyfree, RuntimeState, Sharding};
+use crate::{Attachments, RuntimeState, Sharding, Shared};
 use ostraca_order::ShardId;
 use ostraca_storage::eviction::Ghosts;
-use ostraca_storage::{DefragCursor, Table};
+use ostraca_storage::{DefragCursor, SlotId, Table};
 use std::sync::Arc;
 
 pub struct Shard {
@@ -26,7 +26,7 @@ pub struct Shard {
     pub changes: u64,
     /// Counts the ops run while it was held, as a measure of its load.
     pub ops: u64,
-    /// Set while a snapshot still needs keys from this shard.
+    /// Set while a snapshot still needs keys from this shard, or has some of its values pinned.
     pub saving: Option<Box<ShardSnapshot>>,
     /// Some database may have leases or absences.
     pub(crate) has_notes: bool,
@@ -73,12 +73,58 @@ impl Shard {
             database.table.begin_snapshot();
             database.walk = Some(Walk { number, cursor: 0 });
         }
-        assert!(self.saving.replace(Box::new(saving)).is_none(), "one snapshot at a time");
+        let previous = self.saving.replace(Box::new(saving));
+        assert!(previous.is_none_or(|previous| previous.has_sent_all()), "one snapshot at a time");
     }
 
     /// Sends the running snapshot's writer one more chunk, if any is left.
-    pub fn snapshot_slice(&mut self, lazyfree: &Lazyfree) {
-        self.saving.take_if(|saving| saving.slice(self.id, &mut self.databases, lazyfree));
+    pub fn snapshot_slice(&mut self, shared: &Shared) {
+        let Some(saving) = &mut self.saving else { return };
+        saving.slice(self.id, &mut self.databases, shared);
+        if saving.has_flushed() {
+            self.wait_for_snapshot(shared);
+        }
+        self.forget_written();
+    }
+
+    pub(crate) fn snapshot_cron(&mut self, shared: &Shared) {
+        let Some(saving) = &mut self.saving else { return };
+        saving.catch_up(shared, self.state.config.maxmemory, TICK_WAIT);
+        self.forget_written();
+    }
+
+    /// Forgets the pins that have been written, and the snapshot once all of it has.
+    fn forget_written(&mut self) {
+        self.saving.take_if(|saving| saving.is_written());
+        for database in &mut self.databases {
+            database.pins.forget_written();
+        }
+    }
+
+    /// Follows a write that made the snapshot keep more, and waits if that is now too much.
+    pub(crate) fn wait_for_snapshot(&mut self, shared: &Shared) {
+        if let Some(saving) = &mut self.saving {
+            saving.catch_up(shared, self.state.config.maxmemory, WRITE_WAIT);
+        }
+    }
+
+    /// Saves an entry that is about to change, unless it has been saved already.
+    #[inline(never)]
+    pub(crate) fn save_early(&mut self, shared: &Shared, db: u32, slot: SlotId) {
+        let database = &mut self.databases[db as usize];
+        if self.saving.as_mut().is_some_and(|saving| saving.save_early(database, slot)) {
+            self.wait_for_snapshot(shared);
+        }
+    }
+
+    /// Like [`Self::save_early`], for a value that is about to leave its key.
+    #[inline(never)]
+    pub(crate) fn save_before_removal(&mut self, shared: &Shared, db: u32, slot: SlotId) {
+        self.save_early(shared, db, slot);
+        let Database { table, pins, .. } = &mut self.databases[db as usize];
+        if pins.give_up(table.entry(slot).key()) {
+            self.wait_for_snapshot(shared);
+        }
     }
 
     #[cold]

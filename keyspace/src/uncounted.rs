@@ -21,10 +21,6 @@ pub(crate) fn total() -> usize {
 pub struct Uncounted(usize);
 
 impl Uncounted {
-    pub fn bytes(&self) -> usize {
-        self.0
-    }
-
     #[inline]
     pub fn raise_to(&mut self, bytes: usize) {
         if bytes > self.0 {

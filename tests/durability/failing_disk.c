@@ -3,6 +3,7 @@
  *   failing             fdatasync gives EIO
  *   no-directory-sync   fsync of a directory gives EINVAL
  *   full                writes to ostraca's files give ENOSPC
+ *   stalled             writes to ostraca's files wait
  *   read-only           every change to the folder gives EROFS
  *   mounted             renaming over dump.rdb gives EBUSY, as over a bind mount
  */
@@ -39,6 +40,7 @@ int fsync(int descriptor) {
 
 ssize_t write(int descriptor, const void *bytes, size_t count) {
     if (descriptor > 2 && has_type(descriptor, S_IFREG) && fails("full", ENOSPC)) return -1;
+    while (descriptor > 2 && has_type(descriptor, S_IFREG) && access("stalled", F_OK) == 0) usleep(1000);
     return syscall(SYS_write, descriptor, bytes, count);
 }
 

@@ -7,6 +7,7 @@ mod folder;
 mod formats;
 mod full_disk;
 mod history;
+mod snapshot_memory;
 mod snapshots;
 mod switching;
 

@@ -5,6 +5,7 @@
 //! any point.
 
 use super::{Keyspace, OpenKey};
+use crate::database::pins::PinnedEdit;
 use crate::usage::Meter;
 use crate::{CommandError, Event};
 use ostraca_storage::collections::Limits;
@@ -17,12 +18,15 @@ pub struct Edit<'k, 'a, T: Object> {
     key: OpenKey<'k, 'a>,
     object: T,
     is_changed: bool,
+    /// Set if a snapshot shares the collection.
+    pinned: Option<PinnedEdit>,
 }
 
 impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
     #[inline]
     pub(super) fn new(mut key: OpenKey<'k, 'a>) -> Result<Self, CommandError> {
         let mut object = T::default();
+        let mut pinned = None;
         if let Some(slot) = key.slot {
             key.before_change();
             let stored = key.database().table.object_mut(slot).ok_or(CommandError::WrongType)?;
@@ -30,8 +34,9 @@ impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
             if let Some(entry) = key.entry() {
                 key.db.touch(entry);
             }
+            pinned = key.pin().map(PinnedEdit::begin);
         }
-        Ok(Self { key, object, is_changed: false })
+        Ok(Self { key, object, is_changed: false, pinned })
     }
 
     /// Whether the key was there before.
@@ -118,6 +123,9 @@ impl<T: Object> Drop for Edit<'_, '_, T> {
     #[inline]
     fn drop(&mut self) {
         let (key, object) = (&mut self.key, std::mem::take(&mut self.object));
+        if let Some(pinned) = self.pinned.take() {
+            key.end_edit(pinned);
+        }
         if object.is_empty_value() {
             key.discard();
             if self.is_changed {

@@ -15,7 +15,7 @@ pub use write_hooks::{Deadline, OpenKey};
 
 use crate::client::CallerFlags;
 use crate::usage::{self, Meter, UsageCodec};
-use crate::{Call, CommandError, Effect, Event, RuntimeState, Shard, Shared, Targets, snapshot};
+use crate::{Call, CommandError, Effect, Event, RuntimeState, Shard, Shared, Targets};
 use ostraca_buffers::Slice;
 use ostraca_config::KeyspaceEvents;
 use ostraca_order::ShardSet;
@@ -378,15 +378,6 @@ impl<'a> Keyspace<'a> {
         let mut open = self.lookup_stored(key);
         let checked = check(open.entry()?)?;
         open.db.stats.counters.evicted_keys.add(1);
-        let shard = &mut open.db.shards[open.located.shard];
-        if shard.saving.is_some() {
-            snapshot::save_early(
-                &mut shard.saving,
-                &mut shard.databases[open.db.call.caller.db as usize],
-                open.slot?,
-                true,
-            );
-        }
         open.db.call.effects.begin_evicting();
         open.remove_and_propagate(Event::EVICTED);
         open.db.call.effects.recount();

@@ -1,17 +1,20 @@
 //! The write hooks: the only way to change a key.
 //!
-//! Invariant: every change to a key, expiry and eviction included, passes `before_change`, which
-//! saves the old value for a running snapshot, and then `signal_modified`, which tells watchers,
-//! waiters, tracking clients and subscribers. A handler only names its event.
+//! Invariant: every change to a key, expiry and eviction included, passes `before_change` or
+//! `before_removal`, which save the old value for a running snapshot, and then `signal_modified`,
+//! which tells watchers, waiters, tracking clients and subscribers. A handler only names its event.
 
 use super::{Keyspace, Located};
-use crate::{CommandError, Database, Event, snapshot, usage};
+use crate::database::pins::{Pin, PinnedEdit};
+use crate::{CommandError, Database, Event, usage};
 use ostraca_buffers::LARGE_VALUE;
 use ostraca_protocol::Names;
 use ostraca_storage::collections::{Hash, Limits};
 use ostraca_storage::{
-    Content, Entry, Extension, Kind, LongString, Meta, SlotId, Value, string_in_place,
+    Content, Entry, Extension, Kind, LongString, Meta, SlotId, Table, Value, string_in_place,
 };
+use std::ops::Range;
+use std::sync::Arc;
 
 /// What a write does to a key's deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,8 +137,16 @@ impl<'a> OpenKey<'_, 'a> {
         self.changed(event);
     }
 
-    /// The string, created or padded with zeroes to at least `length`, for the caller to change.
-    pub fn edit_string(&mut self, length: usize, event: Event) -> Result<&mut [u8], CommandError> {
+    /// Lets `edit` change the string, which is first created or padded with zeroes to at least
+    /// `length`. It must change only the `touched` bytes: a snapshot saves no others beforehand.
+    #[inline]
+    pub fn edit_string(
+        &mut self,
+        length: usize,
+        touched: impl IntoIterator<Item = Range<usize>>,
+        event: Event,
+        edit: impl FnOnce(&mut [u8]),
+    ) -> Result<(), CommandError> {
         if self.string()?.is_none() {
             self.store(Content::String(b""), Deadline::Clear, None);
         }
@@ -148,7 +159,20 @@ impl<'a> OpenKey<'_, 'a> {
         };
         self.database().table.set_meta(slot, &meta);
         self.changed(event);
-        Ok(self.database().table.edit_string(slot, length).expect("the key is a string"))
+        let pinned = self.pin().map(PinnedEdit::begin);
+        let table = &mut self.database().table;
+        let edit =
+            |table: &mut Table| edit(table.edit_string(slot, length).expect("it is a string"));
+        let Some(pinned) = pinned else {
+            edit(table);
+            return Ok(());
+        };
+        pinned.pin.edit_string(touched, || {
+            edit(table);
+            table.entry(slot).object::<LongString>().expect("a pinned string is long").clone()
+        });
+        self.end_edit(pinned);
+        Ok(())
     }
 
     /// Sets or clears the deadline. Does nothing to a missing key.
@@ -235,12 +259,35 @@ impl<'a> OpenKey<'_, 'a> {
         if shard.saving.is_some()
             && let Some(slot) = self.slot
         {
-            snapshot::save_early(
-                &mut shard.saving,
-                &mut shard.databases[self.db.call.caller.db as usize],
-                slot,
-                false,
-            );
+            shard.save_early(self.db.shared, self.db.call.caller.db, slot);
+        }
+    }
+
+    /// Takes the place of [`Self::before_change`] when the value leaves the key.
+    #[inline]
+    fn before_removal(&mut self) {
+        let shard = &mut self.db.shards[self.located.shard];
+        if shard.saving.is_some()
+            && let Some(slot) = self.slot
+        {
+            shard.save_before_removal(self.db.shared, self.db.call.caller.db, slot);
+        }
+    }
+
+    /// The running snapshot's pin on the value, after [`Self::before_change`].
+    #[inline]
+    pub(super) fn pin(&self) -> Option<Arc<Pin>> {
+        let shard = &self.db.shards[self.located.shard];
+        if shard.saving.is_none() || self.slot.is_none() {
+            return None;
+        }
+        shard.databases[self.db.call.caller.db as usize].pins.get(self.key)
+    }
+
+    #[cold]
+    pub(super) fn end_edit(&mut self, pinned: PinnedEdit) {
+        if pinned.end() {
+            self.db.shards[self.located.shard].wait_for_snapshot(self.db.shared);
         }
     }
 
@@ -265,7 +312,7 @@ impl<'a> OpenKey<'_, 'a> {
         };
         let meta = Meta { deadline, extension, usage: self.next_usage() };
         if let Some(slot) = self.slot {
-            self.before_change();
+            self.before_removal();
             let old = self.database().table.replace(slot, content, &meta);
             self.db.shared.lazyfree.discard_value(old);
         } else {
@@ -303,7 +350,7 @@ impl<'a> OpenKey<'_, 'a> {
     }
 
     fn unlink(&mut self) -> Option<Value> {
-        self.before_change();
+        self.before_removal();
         let slot = self.slot.take()?;
         self.set_field_deadline(None);
         self.database().table.remove(slot)
@@ -369,12 +416,16 @@ impl<'a> OpenKey<'_, 'a> {
         self.before_change();
         let (key, now, slot) = (self.key, self.db.now as u64, self.slot);
         let mut command: Names = [b"HDEL", key].into_iter().collect();
+        let pinned = self.pin().map(PinnedEdit::begin);
         let table = &mut self.database().table;
         let hash = slot.and_then(|slot| table.object_mut::<Hash>(slot));
         let (removed, next_deadline, is_emptied) = hash.map_or((0, None, false), |hash| {
             let removed = hash.remove_due(now, most, |field| command.push(field));
             (removed, hash.next_deadline(), hash.is_empty())
         });
+        if let Some(pinned) = pinned {
+            self.end_edit(pinned);
+        }
         self.set_field_deadline(next_deadline);
         if removed > 0 {
             self.db.stats.counters.expired_subkeys.add(removed as u64);

@@ -57,6 +57,19 @@ impl Compressor {
         })
     }
 
+    /// The compressed form of one piece of a string, even if that is longer than the piece.
+    pub fn compress_piece(&mut self, piece: &[u8]) -> &[u8] {
+        if self.compress(piece).is_none() {
+            self.out.clear();
+            self.literals(piece);
+        }
+        &self.out
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.seen.capacity() * size_of::<u32>() + self.out.capacity()
+    }
+
     fn literals(&mut self, bytes: &[u8]) {
         for run in bytes.chunks(MAX_LITERALS) {
             self.out.push(run.len() as u8 - 1);

@@ -12,6 +12,7 @@ mod format;
 mod lzf;
 mod packed;
 mod payload;
+mod pieces;
 mod primitives;
 mod reader;
 mod target;
@@ -24,6 +25,7 @@ pub use payload::{
     PayloadError, convert, convert_functions, dump, dump_functions, is_bloom_payload, restore,
     restore_functions,
 };
+pub use pieces::buffer_bytes;
 pub use reader::{Reader, Record};
 pub use target::{Feature, Release, Target};
 pub use writer::{Chunk, Writer};

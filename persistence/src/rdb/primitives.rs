@@ -74,7 +74,7 @@ impl Input<'_> {
 pub struct Output<W> {
     pub sink: W,
     pub target: Target,
-    compressor: Option<Compressor>,
+    pub(super) compressor: Option<Compressor>,
 }
 
 impl<W: Write> Output<W> {
@@ -94,6 +94,11 @@ impl<W: Write> Output<W> {
 
     pub fn count(&mut self, count: usize) -> io::Result<()> {
         self.length(count as u64)
+    }
+
+    /// What precedes the bytes of a compressed string.
+    pub(super) fn compressed_lengths(&mut self, packed: usize, whole: usize) -> io::Result<()> {
+        write_compressed_lengths(&mut self.sink, packed, whole)
     }
 
     #[inline]
@@ -116,14 +121,19 @@ impl<W: Write> Output<W> {
         if string.len() >= MIN_COMPRESSED
             && let Some(packed) = self.compressor.as_mut().and_then(|lzf| lzf.compress(string))
         {
-            self.sink.write_all(&[COMPRESSED])?;
-            write_length(&mut self.sink, packed.len() as u64)?;
-            write_length(&mut self.sink, string.len() as u64)?;
+            write_compressed_lengths(&mut self.sink, packed.len(), string.len())?;
             return self.sink.write_all(packed);
         }
         self.count(string.len())?;
         self.bytes(string)
     }
+}
+
+#[inline]
+fn write_compressed_lengths(sink: &mut impl Write, packed: usize, whole: usize) -> io::Result<()> {
+    sink.write_all(&[COMPRESSED])?;
+    write_length(sink, packed as u64)?;
+    write_length(sink, whole as u64)
 }
 
 #[inline]

@@ -1,12 +1,13 @@
 //! Writes whole files, and the chunks from which shards let others assemble them.
 
-use super::format::{BLOOM_FIELD, EXTENSION_FIELD, VALKEY_VERSION, opcode};
+use super::format::{BLOOM_FIELD, EXTENSION_FIELD, VALKEY_VERSION, kind, opcode};
 use super::primitives::Output;
 use super::types::bloom::write_with_prefix;
 use super::{Attributes, Target, Usage, codec};
 use crc_fast::{CrcAlgorithm, Digest};
 use ostraca_storage::ValueRef;
 use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 
 const BUFFER_SIZE: usize = 32 * 1024;
 
@@ -28,11 +29,21 @@ impl<W: Write> Keys<W> {
     }
 
     #[inline]
-    fn key(&mut self, key: &[u8], value: ValueRef<'_>, attributes: &Attributes) -> io::Result<()> {
-        if self.database.replace(attributes.database) != Some(attributes.database) {
+    fn select(&mut self, database: usize) -> io::Result<()> {
+        if self.database.replace(database) != Some(database) {
             self.output.bytes(&[opcode::DATABASE])?;
-            self.output.count(attributes.database)?;
+            self.output.count(database)?;
         }
+        Ok(())
+    }
+
+    fn compressor_bytes(&self) -> usize {
+        self.output.compressor.as_ref().map_or(0, |compressor| compressor.heap_bytes())
+    }
+
+    #[inline]
+    fn key(&mut self, key: &[u8], value: ValueRef<'_>, attributes: &Attributes) -> io::Result<()> {
+        self.select(attributes.database)?;
         if let ValueRef::Bloom(bloom) = value {
             let numbers =
                 [attributes.deadline.unwrap_or(0), key.len() as i64].map(i64::to_le_bytes);
@@ -41,6 +52,13 @@ impl<W: Write> Keys<W> {
             let prefix = [numbers.as_flattened(), key].concat();
             return write_with_prefix(bloom, &prefix, &mut self.output);
         }
+        self.head(key, codec::rdb_type(value, self.output.target), attributes)?;
+        codec::encode(value, &mut self.output)
+    }
+
+    /// Writes all of a key but its database and its value.
+    #[inline]
+    fn head(&mut self, key: &[u8], rdb_type: u8, attributes: &Attributes) -> io::Result<()> {
         if let Some(extension) = attributes.extension {
             self.auxiliary(EXTENSION_FIELD, &extension.to_bytes())?;
         }
@@ -57,9 +75,8 @@ impl<W: Write> Keys<W> {
                 output.length(seconds)?;
             }
         }
-        output.bytes(&[codec::rdb_type(value, output.target)])?;
-        output.string(key)?;
-        codec::encode(value, output)
+        output.bytes(&[rdb_type])?;
+        output.string(key)
     }
 }
 
@@ -83,6 +100,16 @@ impl Chunk {
 
     pub fn size(&self) -> usize {
         self.0.output.sink.len()
+    }
+
+    /// Makes room for `capacity` bytes in all.
+    pub fn grow_to(&mut self, capacity: usize) {
+        self.0.output.sink.reserve_exact(capacity.saturating_sub(self.size()));
+    }
+
+    /// The memory that it keeps from one chunk to the next.
+    pub fn compressor_bytes(&self) -> usize {
+        self.0.compressor_bytes()
     }
 
     /// The bytes so far, for [`Writer::chunk`]. The next chunk starts with room for `capacity`.
@@ -145,6 +172,25 @@ impl<W: Write> Writer<W> {
         attributes: &Attributes,
     ) -> io::Result<()> {
         self.0.key(key, value, attributes)
+    }
+
+    /// Writes a key whose value is a long string. `read(range, written, out)` appends a range of it
+    /// to `out`, and may then forget the bytes before the offset `written`.
+    pub fn key_in_pieces(
+        &mut self,
+        key: &[u8],
+        length: usize,
+        attributes: &Attributes,
+        read: impl FnMut(Range<usize>, usize, &mut Vec<u8>),
+    ) -> io::Result<()> {
+        self.0.select(attributes.database)?;
+        self.0.head(key, kind::STRING, attributes)?;
+        self.0.output.string_in_pieces(length, read)
+    }
+
+    /// The memory that it keeps from one key to the next.
+    pub fn heap_bytes(&self) -> usize {
+        BUFFER_SIZE + self.0.compressor_bytes()
     }
 
     pub fn chunk(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -38,7 +38,9 @@ fn aof_state(db: &Keyspace<'_>) -> AofState {
 impl Capture {
     pub(super) fn begin(durability: &Durability, db: &mut GlobalContext<'_, '_>) -> Self {
         let shard_ids = db.engine.sharding().data().iter();
-        let sources = shard_ids.map(|shard_id| Source::begin(db, ShardSet::of(shard_id))).collect();
+        let ledger = durability.status().begin_ledger();
+        let sources =
+            shard_ids.map(|shard_id| Source::begin(db, &ledger, ShardSet::of(shard_id))).collect();
         let flush_saves = durability.status().flush_saves;
         Self { sources, changes: total_changes(db), flush_saves, aof: aof_state(db) }
     }

@@ -6,15 +6,18 @@ use crate::durability::Durability;
 use crate::scripts::Functions;
 use crate::version::VERSION;
 use ostraca_engine::{ControlContext, GlobalContext};
-use ostraca_keyspace::snapshot::{NeededVersion, ShardSnapshot, SnapshotChunk, SnapshotOptions};
+use ostraca_keyspace::snapshot::{
+    Ledger, NeededVersion, Pinned, ShardSnapshot, SnapshotChunk, SnapshotOptions,
+};
 use ostraca_keyspace::{Keyspace, Shard};
 use ostraca_order::ShardSet;
-use ostraca_persistence::rdb::{NEWEST_VERSION, Target, ValueRef, Writer};
+use ostraca_persistence::rdb::{NEWEST_VERSION, Target, ValueRef, Writer, buffer_bytes};
 use ostraca_runtime::clock;
 use ostraca_runtime::redact::user_data;
 use ostraca_runtime::threads::receive;
 use ostraca_text::quote;
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
 pub const STREAM_DATABASE: &str = "repl-stream-db";
@@ -31,6 +34,7 @@ pub fn style_of(db: &Keyspace<'_>) -> SnapshotOptions {
 /// [`Source::write`] or [`Source::discard`], before another snapshot begins.
 pub struct Source {
     pub version: NeededVersion,
+    ledger: Arc<Ledger>,
     shard_ids: ShardSet,
     pieces: Receiver<SnapshotChunk>,
     style: SnapshotOptions,
@@ -43,11 +47,16 @@ pub struct Source {
 
 impl Source {
     /// Begins a snapshot of the shards in `shard_ids`.
-    pub fn begin(db: &mut GlobalContext<'_, '_>, shard_ids: ShardSet) -> Self {
-        Self::begin_in(db, shard_ids, style_of(db))
+    pub fn begin(
+        db: &mut GlobalContext<'_, '_>,
+        ledger: &Arc<Ledger>,
+        shard_ids: ShardSet,
+    ) -> Self {
+        Self::begin_in(db, ledger, shard_ids, style_of(db))
     }
 
     pub fn begin_for_replicas(
+        durability: &Durability,
         db: &mut GlobalContext<'_, '_>,
         target: Target,
         stream_database: Receiver<u32>,
@@ -55,11 +64,16 @@ impl Source {
         let shard_ids = db.engine.sharding().data();
         let mut style = style_of(db);
         style.replica = Some(target);
-        Self { stream_database: Some(stream_database), ..Self::begin_in(db, shard_ids, style) }
+        let ledger = durability.status().begin_ledger();
+        Self {
+            stream_database: Some(stream_database),
+            ..Self::begin_in(db, &ledger, shard_ids, style)
+        }
     }
 
     fn begin_in(
         db: &mut GlobalContext<'_, '_>,
+        ledger: &Arc<Ledger>,
         shard_ids: ShardSet,
         style: SnapshotOptions,
     ) -> Self {
@@ -67,13 +81,27 @@ impl Source {
         let libraries = if shard_ids.contains(0) { function_libraries(db) } else { Vec::new() };
         let version = NeededVersion::new(&libraries);
         for shard in db.shards_mut().filter(|shard| shard_ids.contains(shard.id)) {
-            shard.begin_snapshot(ShardSnapshot::new(style, version.clone(), writer.clone()));
+            shard.begin_snapshot(ShardSnapshot::new(
+                ledger,
+                style,
+                version.clone(),
+                writer.clone(),
+            ));
         }
-        Self { version, shard_ids, pieces, style, libraries, stream_database: None }
+        Self {
+            version,
+            ledger: Arc::clone(ledger),
+            shard_ids,
+            pieces,
+            style,
+            libraries,
+            stream_database: None,
+        }
     }
 
     /// Writes one whole RDB. A worker that called this would hang. A key that the replica cannot
-    /// hold is an error of the kind `Unsupported`.
+    /// hold is an error of the kind `Unsupported`, and a snapshot that was abandoned at its memory
+    /// limit one of the kind `OutOfMemory`.
     pub fn write<W: Write>(
         mut self,
         durability: &Durability,
@@ -81,16 +109,21 @@ impl Source {
         version: u16,
     ) -> io::Result<W> {
         let stream_database = self.stream_database.take();
+        let ledger = Arc::clone(&self.ledger);
+        let mut buffers = ledger.charge(buffer_bytes(0));
+        let sink = Abandonable { sink, ledger: &ledger };
         let mut writer = start_file(sink, version, self.style, &self.libraries);
+        buffers.set(writer.as_ref().map_or(0, Writer::heap_bytes));
         let target = self.style.target();
-        self.drain(durability, |SnapshotChunk { bytes, large, .. }| {
+        self.drain(durability, |mut chunk| {
             let Ok(file) = &mut writer else { return };
-            let written = file.chunk(&bytes).and_then(|()| {
-                large.iter().try_for_each(|(key, value, rest)| {
-                    ensure_fit(target, key, value.into())?;
-                    file.key(key, value.into(), rest)
-                })
+            if let Some(longest) = chunk.pinned.iter().map(|it| it.pin.string_length()).max() {
+                buffers.set(file.heap_bytes() + buffer_bytes(longest));
+            }
+            let written = file.chunk(&chunk.bytes).and_then(|()| {
+                chunk.pinned.drain(..).try_for_each(|pinned| write_pinned(file, target, pinned))
             });
+            buffers.set(file.heap_bytes());
             if let Err(error) = written {
                 writer = Err(error);
             }
@@ -99,7 +132,7 @@ impl Source {
         if let Some(database) = stream_database.and_then(|database| receive(&database)) {
             writer.auxiliary(STREAM_DATABASE, database.to_string().as_bytes())?;
         }
-        writer.finish()
+        Ok(writer.finish()?.sink)
     }
 
     pub fn discard(self, durability: &Durability) {
@@ -110,7 +143,7 @@ impl Source {
         let ask = |shard_id| {
             durability.engine.run_on(shard_id, |db| {
                 let engine = db.engine;
-                db.home().snapshot_slice(&engine.shared.lazyfree);
+                db.home().snapshot_slice(&engine.shared);
             })
         };
         for _ in 0..SLICES_AHEAD {
@@ -125,6 +158,38 @@ impl Source {
             consume(piece);
         }
     }
+}
+
+/// Fails once the snapshot is abandoned, so that the writer lets go of a value in its middle.
+struct Abandonable<'a, W> {
+    sink: W,
+    ledger: &'a Ledger,
+}
+
+impl<W: Write> Write for Abandonable<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.ledger.is_abandoned() {
+            let reason = "writes made it keep more memory than ostraca_current_cow_limit in INFO";
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, reason));
+        }
+        self.sink.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
+    }
+}
+
+/// Takes the value, so that its memory is free as soon as it is written.
+fn write_pinned<W: Write>(file: &mut Writer<W>, target: Target, pinned: Pinned) -> io::Result<()> {
+    let Pinned { key, attributes, value, pin } = &pinned;
+    let Some(value) = value else {
+        return file.key_in_pieces(key, pin.string_length(), attributes, |range, written, out| {
+            pin.read_string(range, written, out);
+        });
+    };
+    ensure_fit(target, key, value.into())?;
+    file.key(key, value.into(), attributes)
 }
 
 fn ensure_fit(target: Target, key: &[u8], value: ValueRef<'_>) -> io::Result<()> {

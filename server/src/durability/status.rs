@@ -4,9 +4,11 @@ use crate::durability::Durability;
 use ostraca_config::Config;
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::Keyspace;
+use ostraca_keyspace::snapshot::Ledger;
 use ostraca_persistence::Published;
 use ostraca_runtime::{Instant, clock};
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// After a failure, no automatic save or rewrite starts for this long.
@@ -30,6 +32,8 @@ struct Record {
     failures_in_a_row: u64,
     last_failure: Option<Instant>,
     last_duration: Option<Duration>,
+    /// The most memory that the last one kept.
+    last_peak_bytes: usize,
 }
 
 /// How far loading has come.
@@ -45,6 +49,8 @@ pub struct Loading {
 
 pub struct Status {
     running: Option<(Purpose, Instant)>,
+    /// The memory of the running snapshot, once it has begun.
+    ledger: Option<Arc<Ledger>>,
     pub is_save_scheduled: bool,
     pub is_rewrite_scheduled: bool,
     /// Unix seconds.
@@ -68,6 +74,7 @@ impl Default for Status {
     fn default() -> Self {
         Self {
             running: None,
+            ledger: None,
             is_save_scheduled: false,
             is_rewrite_scheduled: false,
             last_save: clock::now() / 1000,
@@ -112,6 +119,12 @@ impl Status {
     /// Gives up a claim under which nothing was saved.
     pub(super) fn release(&mut self) {
         self.running = None;
+        self.ledger = None;
+    }
+
+    /// Starts the count of the memory that the claimed snapshot keeps.
+    pub(super) fn begin_ledger(&mut self) -> Arc<Ledger> {
+        Arc::clone(self.ledger.insert(Ledger::begin()))
     }
 
     fn record(&mut self, purpose: Purpose) -> &mut Record {
@@ -120,7 +133,9 @@ impl Status {
 
     pub(super) fn finish(&mut self, has_succeeded: bool) -> Purpose {
         let (purpose, started) = self.running.take().expect("the snapshot was claimed");
+        let peak_bytes = self.ledger.take().map_or(0, |ledger| ledger.account().peak());
         let record = self.record(purpose);
+        record.last_peak_bytes = peak_bytes;
         record.last_duration = Some(started.elapsed());
         record.failures_in_a_row = if has_succeeded { 0 } else { record.failures_in_a_row + 1 };
         record.last_failure = (!has_succeeded).then(Instant::now);
@@ -193,6 +208,12 @@ pub fn info(
 
     field("loading", &u8::from(state.loading));
     field("async_loading", &0);
+    let ledger = status.ledger.as_deref();
+    field("current_cow_peak", &ledger.map_or(0, |ledger| ledger.account().peak()));
+    field("current_cow_size", &ledger.map_or(0, |ledger| ledger.account().bytes()));
+    field("current_cow_size_age", &0);
+    let limit = ledger.map_or(0, |ledger| ledger.limit(&db.engine.shared, state.config.maxmemory));
+    field("ostraca_current_cow_limit", &limit);
     field("rdb_changes_since_last_save", &total_changes(db).saturating_sub(status.saved_changes));
     field("rdb_bgsave_in_progress", &u8::from(saving.is_some()));
     field("rdb_last_save_time", &status.last_save);
@@ -201,6 +222,7 @@ pub fn info(
     field("rdb_current_bgsave_time_sec", &seconds(saving));
     field("rdb_saves", &status.saves.started);
     field("rdb_saves_consecutive_failures", &status.saves.failures_in_a_row);
+    field("rdb_last_cow_size", &status.saves.last_peak_bytes);
     field("rdb_last_load_keys_expired", &status.loading.expired_keys);
     field("rdb_last_load_keys_loaded", &status.loading.keys);
     field("ostraca_rdb_changed_by_others", &u8::from(status.is_rdb_foreign));
@@ -213,6 +235,7 @@ pub fn info(
     field("aof_rewrites", &status.rewrites.started);
     field("aof_rewrites_consecutive_failures", &status.rewrites.failures_in_a_row);
     field("aof_last_write_status", &health(state.aof_failure.is_some()));
+    field("aof_last_cow_size", &status.rewrites.last_peak_bytes);
     if state.config.appendonly {
         field("aof_current_size", &(status.base_size + status.closed_aofs_size + aof_size));
         field("aof_base_size", &status.base_size);

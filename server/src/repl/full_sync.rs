@@ -79,7 +79,9 @@ pub fn run(replication: &Replication) {
         });
         // The version is written before the values are seen, so it cannot depend on them.
         let version = target.version_ahead().max(if has_functions { FUNCTIONS_VERSION } else { 0 });
-        Some((Source::begin_for_replicas(db, target, stream_database), target, version))
+        let source =
+            Source::begin_for_replicas(&replication.durability, db, target, stream_database);
+        Some((source, target, version))
     });
     let Some((source, target, version)) = begun else { return };
     let outcome = source.write(&replication.durability, &*spool, version);

@@ -23,6 +23,11 @@ impl Field {
         (self.offset + u64::from(self.width)).div_ceil(8) as usize
     }
 
+    /// The indexes of the bytes that the field touches.
+    pub fn bytes(self) -> std::ops::Range<usize> {
+        self.window().0
+    }
+
     /// The indexes of the bytes that the field touches, and how many of their bits follow it.
     fn window(self) -> (std::ops::Range<usize>, u32) {
         let spare = self.end_byte() as u64 * 8 - self.offset - u64::from(self.width);

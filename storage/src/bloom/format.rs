@@ -8,6 +8,7 @@
 //! Each number is eight bytes, little-endian. Any bits are valid, so only the header is checked.
 
 use super::{Bloom, Filter, Layer, MOST_LAYERS, PAGE};
+use crate::collections::cow::CowArc;
 use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -54,7 +55,7 @@ impl Bloom {
             filter.layers.push(Layer::new(capacity, hashes as u32, size));
         }
         let checksum = number()?;
-        let bloom = Self(Some(Arc::new(filter)));
+        let bloom = Self(Some(CowArc::new(filter)));
         let intact = checksum == xxh3_64(&bytes[..bytes.len() - rest.len() - 8]);
         (intact && items <= bloom.capacity()).then_some((bloom, rest))
     }

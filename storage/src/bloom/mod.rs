@@ -11,6 +11,7 @@ mod format;
 #[cfg(test)]
 mod tests;
 
+use crate::collections::cow::{CowArc, Part, array_bytes, leave_behind};
 use crate::value_type::ValueType;
 use std::f64::consts::LN_2;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ const MOST_LAYERS: usize = 1024;
 
 /// The default is a placeholder with no layers: it holds nothing and can take nothing.
 #[derive(Clone, Default)]
-pub struct Bloom(Option<Arc<Filter>>);
+pub struct Bloom(Option<CowArc<Filter>>);
 
 #[derive(Clone, Default)]
 struct Filter {
@@ -102,7 +103,7 @@ impl Bloom {
         assert!(error_rate > 0.0 && error_rate < 1.0 && capacity > 0);
         let mut filter = Filter { error_rate, expansion, ..Filter::default() };
         filter.grow(capacity, room)?;
-        Ok(Self(Some(Arc::new(filter))))
+        Ok(Self(Some(CowArc::new(filter))))
     }
 
     fn filter(&self) -> &Filter {
@@ -110,7 +111,7 @@ impl Bloom {
     }
 
     fn filter_mut(&mut self) -> &mut Filter {
-        Arc::make_mut(self.0.get_or_insert_default())
+        CowArc::make_mut(self.0.get_or_insert_default())
     }
 
     fn contains_hash(&self, hash: u128) -> bool {
@@ -136,7 +137,11 @@ impl Bloom {
         }
         let layer = filter.layers.last_mut().ok_or(Refusal::Full)?;
         for (page, byte, mask) in layer.places(hash) {
-            Arc::make_mut(&mut layer.pages[page])[byte] |= mask;
+            let page = &mut layer.pages[page];
+            if Arc::strong_count(page) > 1 {
+                leave_behind(|| array_bytes::<u8>(16 + page.len()));
+            }
+            Arc::make_mut(page)[byte] |= mask;
         }
         filter.items += 1;
         Ok(true)
@@ -176,5 +181,12 @@ impl ValueType for Bloom {
             + layers
                 .map(|l| size_of::<Layer>() + l.bytes as usize + 32 * l.pages.len())
                 .sum::<usize>()
+    }
+}
+
+impl Part for Filter {
+    fn own_bytes(&self) -> usize {
+        let pages = self.layers.iter().map(|layer| array_bytes::<Arc<[u8]>>(layer.pages.len()));
+        array_bytes::<Layer>(self.layers.len()) + pages.sum::<usize>()
     }
 }

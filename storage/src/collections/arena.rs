@@ -7,6 +7,7 @@
 //! shared allocation, so that copying a chunk costs the same however long its elements are.
 
 use super::chunks::{LARGEST_MOVED, reserve, size_class};
+use super::cow::{array_bytes, leave_behind};
 use super::packed::read_u32;
 use crate::prefetch::prefetch;
 use triomphe::Arc;
@@ -101,8 +102,10 @@ impl Arena {
         let mut at = offset as usize;
         for _ in 0..width {
             let (long, size) = self.shape(at);
-            if let Some(number) = long {
-                self.long[number] = None;
+            if let Some(element) = long.and_then(|number| self.long[number].take())
+                && !element.is_unique()
+            {
+                leave_behind(|| size_class(8 + element.len()));
             }
             at += size;
         }
@@ -151,6 +154,11 @@ impl Arena {
                 *element = Arc::from(&**element);
             }
         }
+    }
+
+    /// Its memory without the long elements, which a copy shares.
+    pub fn own_bytes(&self) -> usize {
+        array_bytes::<u8>(self.bytes.capacity()) + array_bytes::<Arc<[u8]>>(self.long.capacity())
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -1,9 +1,7 @@
 //! What all chunked collections share: sizing allocations, weighing them and moving them.
-//!
-//! Chunks are counted by `triomphe::Arc`. It has no weak count, so a write finds out that it is the
-//! only holder without a locked instruction.
 
-use triomphe::Arc;
+pub(crate) use super::cow::shared_bytes;
+use super::cow::{CowArc, Part};
 
 /// Rounds up to what the allocator would hand out anyway: four classes to each doubling.
 pub fn size_class(bytes: usize) -> usize {
@@ -20,11 +18,6 @@ pub fn reserve<T>(items: &mut Vec<T>, more: usize) {
         let capacity = size_class((items.len() + more) * size_of::<T>()) / size_of::<T>();
         items.reserve_exact(capacity - items.len());
     }
-}
-
-/// The allocation behind an `Arc<T>`.
-pub fn shared_bytes<T>() -> usize {
-    size_class(size_of::<usize>() + size_of::<T>())
 }
 
 /// Estimates the sum of `weigh` over `0..count` from evenly spaced samples.
@@ -61,7 +54,7 @@ pub fn defragment_both(
 }
 
 /// Moves a chunk to fresh allocations and returns it, unless a clone also holds it.
-pub fn relocate<T: Clone>(chunk: &mut Arc<T>) -> Option<&mut T> {
-    *chunk = Arc::new(Arc::get_mut(chunk)?.clone());
-    Arc::get_mut(chunk)
+pub fn relocate<T: Part>(chunk: &mut CowArc<T>) -> Option<&mut T> {
+    *chunk = CowArc::new(CowArc::get_mut(chunk)?.clone());
+    CowArc::get_mut(chunk)
 }

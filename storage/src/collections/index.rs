@@ -13,9 +13,9 @@
 //! the owner's business; it may refer to a `Store` that travels with the segment.
 
 use super::chunks::{self, size_class};
+use super::cow::{CowArc, Part, array_bytes};
 use crate::Random;
 use crate::prefetch::prefetch;
-use triomphe::Arc;
 
 const SPLIT_AT: usize = 800;
 const MERGE_AT: usize = 256;
@@ -45,6 +45,11 @@ pub trait Store: Clone + Default {
     fn defragment(&mut self) {}
 
     fn heap_bytes(&self) -> usize {
+        0
+    }
+
+    /// See [`Part::own_bytes`].
+    fn own_bytes(&self) -> usize {
         0
     }
 }
@@ -183,9 +188,9 @@ impl<S: Store> Segment<S> {
 }
 
 #[derive(Clone)]
-pub struct Index<S> {
+pub struct Index<S: Store> {
     directory: Vec<u32>,
-    segments: Vec<Arc<Segment<S>>>,
+    segments: Vec<CowArc<Segment<S>>>,
     len: usize,
     /// No segment has more slots than this.
     widest: usize,
@@ -200,7 +205,7 @@ impl<S: Store> Index<S> {
         let below = |i| expected_below(entries, i as f64 / count as f64);
         let depth = count.ilog2();
         let segment = |i| Segment::new(((i << 32) >> depth) as u32, depth, below(i + 1) - below(i));
-        let segments: Vec<_> = (0..count as u64).map(|i| Arc::new(segment(i))).collect();
+        let segments: Vec<_> = (0..count as u64).map(|i| CowArc::new(segment(i))).collect();
         let widest = segments.iter().map(|segment| segment.slots.len()).max().unwrap_or(0);
         Self { directory: (0..count as u32).collect(), segments, len: 0, widest }
     }
@@ -227,7 +232,7 @@ impl<S: Store> Index<S> {
     #[inline]
     pub fn segment_mut(&mut self, hash: u32) -> &mut Segment<S> {
         let number = self.number(hash);
-        Arc::make_mut(&mut self.segments[number])
+        CowArc::make_mut(&mut self.segments[number])
     }
 
     /// As [`crate::prefetch::PrefetchMember`]. `beyond` is given the likely value, and the levels past it.
@@ -296,14 +301,14 @@ impl<S: Store> Index<S> {
     }
 
     fn split(&mut self, number: usize) {
-        let old = Arc::clone(&self.segments[number]);
+        let old = &self.segments[number];
         if 1 << old.depth == self.directory.len() {
             self.directory = self.directory.iter().flat_map(|&number| [number; 2]).collect();
         }
         let [low, high] = [0, (old.span() / 2) as u32].map(|start| {
             let mut half = Segment::new(old.first_hash + start, old.depth + 1, 0);
-            half.absorb(&old);
-            Arc::new(half)
+            half.absorb(old);
+            CowArc::new(half)
         });
         self.segments[number] = low;
         self.segments.push(high);
@@ -327,7 +332,7 @@ impl<S: Store> Index<S> {
         joined.absorb(one);
         joined.absorb(other);
         let (kept, dropped) = (number.min(partner), number.max(partner));
-        self.segments[kept] = Arc::new(joined);
+        self.segments[kept] = CowArc::new(joined);
         self.segments.swap_remove(dropped);
         self.enter(kept);
         if dropped < self.segments.len() {
@@ -378,6 +383,12 @@ impl<S: Store> Index<S> {
         u64::from(start as u32)
     }
 
+    /// See [`Part::own_bytes`].
+    pub fn own_bytes(&self) -> usize {
+        array_bytes::<u32>(self.directory.capacity())
+            + array_bytes::<usize>(self.segments.capacity())
+    }
+
     pub fn heap_bytes(&self) -> usize {
         let segments = chunks::estimate(self.segments.len(), |number| {
             let Segment { slots, store, .. } = &*self.segments[number];
@@ -395,5 +406,11 @@ impl<S: Store> Index<S> {
                 segment.store.defragment();
             }
         })
+    }
+}
+
+impl<S: Store> Part for Segment<S> {
+    fn own_bytes(&self) -> usize {
+        array_bytes::<Slot>(self.slots.len()) + self.store.own_bytes()
     }
 }

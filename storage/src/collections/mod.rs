@@ -9,6 +9,7 @@
 
 mod arena;
 mod chunks;
+pub mod cow;
 mod hash;
 mod index;
 mod limits;

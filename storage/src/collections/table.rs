@@ -6,6 +6,7 @@
 
 use super::arena::Arena;
 use super::chunks;
+use super::cow::Part;
 use super::index::{Index, Segment, Store};
 use super::sample;
 use crate::Random;
@@ -26,6 +27,10 @@ impl<const N: usize> Store for Records<N> {
 
     fn heap_bytes(&self) -> usize {
         self.0.heap_bytes()
+    }
+
+    fn own_bytes(&self) -> usize {
+        self.0.own_bytes()
     }
 }
 
@@ -135,5 +140,15 @@ impl<const N: usize> PrefetchMember for Table<N> {
             store.0.prefetch(offset);
             false
         })
+    }
+}
+
+impl<const N: usize> Part for Table<N> {
+    fn own_bytes(&self) -> usize {
+        self.0.own_bytes()
+    }
+
+    fn whole_bytes(&self) -> usize {
+        self.heap_bytes()
     }
 }

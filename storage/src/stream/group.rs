@@ -6,6 +6,7 @@
 
 use super::Id;
 use super::ordered::Ordered;
+use crate::collections::cow::Part;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -169,5 +170,17 @@ impl Group {
             + self.queue.heap_bytes()
             + self.pending.len() * size_of::<Id>()
             + self.consumers.len() * (size_of::<Consumer>() + 64)
+    }
+}
+
+impl Part for Group {
+    fn own_bytes(&self) -> usize {
+        let consumer = |it: &Consumer| size_of::<Consumer>() + 64 + it.pending.own_bytes();
+        let consumers: usize = self.consumers.values().map(consumer).sum();
+        self.pending.own_bytes() + self.queue.own_bytes() + consumers
+    }
+
+    fn whole_bytes(&self) -> usize {
+        self.heap_bytes()
     }
 }

@@ -23,19 +23,20 @@ pub use node::{Fields, LARGEST_ENTRY, Node, NodeLimits, Record};
 pub use producers::{Producers, content_id};
 pub use trim::{References, Threshold, Trim};
 
+use crate::collections::cow::{CowArc, Part, array_bytes};
 use crate::value_type::ValueType;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
-pub struct Stream(Option<Arc<State>>);
+pub struct Stream(Option<CowArc<State>>);
 
 #[derive(Clone, Default)]
 struct State {
-    nodes: VecDeque<Arc<Node>>,
+    nodes: VecDeque<CowArc<Node>>,
     length: u64,
     counters: Counters,
-    groups: BTreeMap<Arc<[u8]>, Arc<Group>>,
+    groups: BTreeMap<Arc<[u8]>, CowArc<Group>>,
     producers: Producers,
 }
 
@@ -61,7 +62,7 @@ impl Stream {
     }
 
     fn state_mut(&mut self) -> &mut State {
-        Arc::make_mut(self.0.get_or_insert_default())
+        CowArc::make_mut(self.0.get_or_insert_default())
     }
 
     pub fn len(&self) -> u64 {
@@ -167,13 +168,13 @@ impl Stream {
     }
 
     pub fn group_mut(&mut self, name: &[u8]) -> Option<&mut Group> {
-        self.state_mut().groups.get_mut(name).map(Arc::make_mut)
+        self.state_mut().groups.get_mut(name).map(CowArc::make_mut)
     }
 
     /// Returns false, and changes nothing, if the name is taken.
     pub fn add_group(&mut self, name: &[u8], group: Group) -> bool {
         self.group(name).is_none()
-            && self.state_mut().groups.insert(name.into(), Arc::new(group)).is_none()
+            && self.state_mut().groups.insert(name.into(), CowArc::new(group)).is_none()
     }
 
     pub fn remove_group(&mut self, name: &[u8]) -> bool {
@@ -211,16 +212,16 @@ impl State {
     fn push<'a>(&mut self, starts_node: bool, id: Id, fields: impl Fields<'a>) -> &mut Node {
         self.length += 1;
         match self.nodes.back_mut() {
-            Some(node) if !starts_node => Arc::make_mut(node).push(id, fields),
+            Some(node) if !starts_node => CowArc::make_mut(node).push(id, fields),
             last => {
-                if let Some(full) = last.and_then(Arc::get_mut) {
+                if let Some(full) = last.and_then(CowArc::get_mut) {
                     full.seal();
                 }
-                self.nodes.push_back(Arc::new(Node::new(id, fields)));
+                self.nodes.push_back(CowArc::new(Node::new(id, fields)));
             }
         }
         let last = self.nodes.len() - 1;
-        Arc::make_mut(&mut self.nodes[last])
+        CowArc::make_mut(&mut self.nodes[last])
     }
 
     fn forget_deleted_from(&mut self, id: Id) {
@@ -228,8 +229,16 @@ impl State {
             if node.live() == 0 {
                 self.nodes.pop_back();
             } else {
-                Arc::make_mut(node).forget_last();
+                CowArc::make_mut(node).forget_last();
             }
         }
+    }
+}
+
+impl Part for State {
+    fn own_bytes(&self) -> usize {
+        array_bytes::<usize>(self.nodes.capacity())
+            + 48 * self.groups.len()
+            + self.producers.own_bytes()
     }
 }

@@ -11,6 +11,7 @@
 //! the size of the listpack that Redis would use, and fills up exactly when that would.
 
 use super::Id;
+use crate::collections::cow::{Part, array_bytes};
 use std::ops::Range;
 
 const DELETED: u8 = 1;
@@ -253,4 +254,10 @@ fn listpack_string(text: &[u8]) -> usize {
             _ => 5,
         };
     encoded + (encoded.ilog2() / 7 + 1) as usize
+}
+
+impl Part for Node {
+    fn own_bytes(&self) -> usize {
+        array_bytes::<u8>(self.bytes.capacity()) + array_bytes::<u32>(self.offsets.capacity())
+    }
 }

@@ -2,18 +2,18 @@
 //!
 //! Invariant: no chunk is empty, and keys ascend within and across chunks.
 
+use crate::collections::cow::{CowArc, Part, array_bytes};
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 const CHUNK: usize = if cfg!(test) { 4 } else { 128 };
 
 #[derive(Clone)]
-pub struct Ordered<K, V> {
-    chunks: VecDeque<Arc<VecDeque<(K, V)>>>,
+pub struct Ordered<K: Clone, V: Clone> {
+    chunks: VecDeque<CowArc<VecDeque<(K, V)>>>,
     len: usize,
 }
 
-impl<K, V> Default for Ordered<K, V> {
+impl<K: Clone, V: Clone> Default for Ordered<K, V> {
     fn default() -> Self {
         Self { chunks: VecDeque::new(), len: 0 }
     }
@@ -50,23 +50,23 @@ impl<K: Ord + Copy, V: Clone> Ordered<K, V> {
         let (chunk, index) = self.place(key);
         if chunk == self.chunks.len() {
             match self.chunks.back_mut().filter(|items| items.len() < CHUNK) {
-                Some(items) => Arc::make_mut(items).push_back((key, value)),
-                None => self.chunks.push_back(Arc::new([(key, value)].into())),
+                Some(items) => CowArc::make_mut(items).push_back((key, value)),
+                None => self.chunks.push_back(CowArc::new([(key, value)].into())),
             }
             return;
         }
-        let items = Arc::make_mut(&mut self.chunks[chunk]);
+        let items = CowArc::make_mut(&mut self.chunks[chunk]);
         items.insert(index, (key, value));
         if items.len() > CHUNK {
             let upper = items.split_off(CHUNK / 2);
             items.shrink_to(CHUNK);
-            self.chunks.insert(chunk + 1, Arc::new(upper));
+            self.chunks.insert(chunk + 1, CowArc::new(upper));
         }
     }
 
     pub fn remove(&mut self, key: K) -> Option<V> {
         let (chunk, index) = self.place(key);
-        let items = Arc::make_mut(self.chunks.get_mut(chunk).filter(|i| i[index].0 == key)?);
+        let items = CowArc::make_mut(self.chunks.get_mut(chunk).filter(|i| i[index].0 == key)?);
         let (_, value) = items.remove(index)?;
         if items.is_empty() {
             self.chunks.remove(chunk);
@@ -77,7 +77,18 @@ impl<K: Ord + Copy, V: Clone> Ordered<K, V> {
         Some(value)
     }
 
+    /// Its memory without the chunks, which a copy shares.
+    pub fn own_bytes(&self) -> usize {
+        array_bytes::<usize>(self.chunks.capacity())
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.len * size_of::<(K, V)>() + self.chunks.len() * 64
+    }
+}
+
+impl<T: Clone> Part for VecDeque<T> {
+    fn own_bytes(&self) -> usize {
+        array_bytes::<T>(self.capacity())
     }
 }

@@ -6,6 +6,7 @@
 //! and dropped a few producers at a time by [`Producers::expire`].
 
 use super::{Fields, Id};
+use crate::collections::cow::{CowArc, Part, array_bytes};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
@@ -38,7 +39,7 @@ pub struct Producers {
     pub added: u64,
     /// How many retries were ever recognised.
     pub duplicates: u64,
-    by_name: BTreeMap<Arc<[u8]>, Arc<Producer>>,
+    by_name: BTreeMap<Arc<[u8]>, CowArc<Producer>>,
     last_swept: Option<Arc<[u8]>>,
 }
 
@@ -129,7 +130,7 @@ impl Producers {
             Some(known) => known,
             None => self.by_name.entry(producer.into()).or_default(),
         };
-        let producer = Arc::make_mut(producer);
+        let producer = CowArc::make_mut(producer);
         let message: Arc<[u8]> = message.into();
         if producer.ids.insert(message.clone(), id).is_some() {
             producer.order.retain(|(other, _)| *other != message);
@@ -151,9 +152,14 @@ impl Producers {
             match producer.count_before(horizon) {
                 0 => {}
                 all if all == producer.order.len() => drop(self.by_name.remove(name)),
-                some => Arc::make_mut(producer).forget_oldest(some),
+                some => CowArc::make_mut(producer).forget_oldest(some),
             }
         }
+    }
+
+    /// Its memory without the producers, which a copy shares.
+    pub(super) fn own_bytes(&self) -> usize {
+        48 * self.by_name.len()
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
@@ -161,5 +167,11 @@ impl Producers {
             192 + producer.order.len() * (96 + producer.order.front().map_or(0, |m| m.0.len()))
         });
         sample.sum::<usize>() * self.by_name.len() / self.by_name.len().clamp(1, 8)
+    }
+}
+
+impl Part for Producer {
+    fn own_bytes(&self) -> usize {
+        array_bytes::<(Arc<[u8]>, Id)>(self.order.capacity() + self.ids.capacity())
     }
 }

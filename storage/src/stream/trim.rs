@@ -1,7 +1,7 @@
 //! Removing entries: one by its identifier, or the oldest.
 
 use super::{Id, State, Stream};
-use std::sync::Arc;
+use crate::collections::cow::CowArc;
 
 /// What deleting an entry means for the groups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,7 +52,7 @@ impl Stream {
         if state.nodes[index].live() == 1 {
             state.nodes.remove(index);
         } else {
-            let node = Arc::make_mut(&mut state.nodes[index]);
+            let node = CowArc::make_mut(&mut state.nodes[index]);
             node.delete(node.span(id, id).start);
         }
         state.length -= 1;
@@ -103,7 +103,7 @@ impl State {
 
     fn acknowledge_everywhere(&mut self, id: Id) -> bool {
         let holders = self.groups.values_mut().filter(|group| group.pending(id).is_some());
-        holders.fold(false, |any, group| Arc::make_mut(group).acknowledge(id) | any)
+        holders.fold(false, |any, group| CowArc::make_mut(group).acknowledge(id) | any)
     }
 
     fn trim_within(&mut self, node: usize, trim: Trim) {
@@ -121,7 +121,7 @@ impl State {
                 References::Delete => drop(self.acknowledge_everywhere(id)),
                 _ => {}
             }
-            Arc::make_mut(&mut self.nodes[node]).delete(index);
+            CowArc::make_mut(&mut self.nodes[node]).delete(index);
             self.length -= 1;
         }
     }

@@ -157,11 +157,12 @@ fn bitfield(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         }
         return Ok(());
     }
-    let bytes = key.edit_string(length, BIT_SET)?;
-    for (field, action) in operations {
-        if let Some(new) = action.run(field, bytes, reply) {
-            field.write(bytes, new);
+    let touched = operations.iter().map(|(field, _)| field.bytes());
+    key.edit_string(length, touched, BIT_SET, |bytes| {
+        for &(field, action) in &operations {
+            if let Some(new) = action.run(field, bytes, reply) {
+                field.write(bytes, new);
+            }
         }
-    }
-    Ok(())
+    })
 }

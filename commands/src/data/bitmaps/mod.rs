@@ -8,6 +8,7 @@ use crate::prelude::*;
 use ostraca_storage::bitmap::{self, Operator};
 use ostraca_storage::{Content, Value};
 use ostraca_text::parse_i64;
+use std::iter::once;
 use std::ops::Range;
 
 pub(super) const GROUP: Group =
@@ -65,7 +66,8 @@ fn setbit(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let bytes = key.string()?.unwrap_or_default();
     let (old, length) = (bitmap::get(bytes, offset), (offset / 8) as usize + 1);
     if old != bit || bytes.len() < length {
-        bitmap::set(key.edit_string(length, BIT_SET)?, offset, bit);
+        let touched = once(length - 1..length);
+        key.edit_string(length, touched, BIT_SET, |bytes| bitmap::set(bytes, offset, bit))?;
     }
     reply.flag(old);
     Ok(())

@@ -5,6 +5,7 @@
 use crate::prelude::*;
 use ostraca_storage::Entry;
 use ostraca_storage::hyperloglog::{self, Observation, Registers};
+use std::iter::once;
 
 pub(super) const GROUP: Group =
     Group { name: "hyperloglog", categories: Categories::HYPERLOGLOG, files: &[COMMANDS] };
@@ -41,11 +42,13 @@ fn pfadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     if let Some(dense) = old.filter(|old| hyperloglog::is_dense(old)) {
         let news = observations.find(|seen| seen.is_news(dense) == Ok(true));
         if let Some(first) = news {
-            let dense = key.edit_string(0, ADDED)?;
-            for seen in std::iter::once(first).chain(observations) {
-                seen.raise_dense(dense);
-            }
-            hyperloglog::forget_count(dense);
+            let whole = once(0..dense.len());
+            key.edit_string(0, whole, ADDED, |dense| {
+                for seen in once(first).chain(observations) {
+                    seen.raise_dense(dense);
+                }
+                hyperloglog::forget_count(dense);
+            })?;
         }
         reply.flag(news.is_some());
         return Ok(());
@@ -101,10 +104,10 @@ fn pfcount(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             (_, Some(count)) => count,
             (Some(bytes), None) => {
                 let count = Registers::of(bytes)?.count();
-                hyperloglog::cache_count(
-                    db.lookup_write(&args[1]).edit_string(0, Event::NONE)?,
-                    count,
-                );
+                let whole = once(0..bytes.len());
+                db.lookup_write(&args[1]).edit_string(0, whole, Event::NONE, |bytes| {
+                    hyperloglog::cache_count(bytes, count);
+                })?;
                 count
             }
         }

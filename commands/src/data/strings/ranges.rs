@@ -1,6 +1,7 @@
 //! Reads and writes part of a string.
 
 use crate::prelude::*;
+use std::iter::once;
 
 pub(super) const COMMANDS: &[Command] = &[STRLEN, APPEND, SETRANGE, GETRANGE, SUBSTR];
 
@@ -48,7 +49,9 @@ fn append(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         return Ok(());
     };
     let length = checked_length(key.db(), old_length, tail.len())?;
-    key.edit_string(length, event)?[old_length..].copy_from_slice(tail);
+    key.edit_string(length, once(old_length..length), event, |bytes| {
+        bytes[old_length..].copy_from_slice(tail);
+    })?;
     reply.count(length);
     Ok(())
 }
@@ -70,7 +73,9 @@ fn setrange(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let mut length = key.string()?.map_or(0, <[u8]>::len);
     if !part.is_empty() {
         let end = checked_length(key.db(), offset, part.len())?;
-        key.edit_string(end, Event::string("setrange"))?[offset..end].copy_from_slice(part);
+        key.edit_string(end, once(offset..end), Event::string("setrange"), |bytes| {
+            bytes[offset..end].copy_from_slice(part);
+        })?;
         length = length.max(end);
     }
     reply.count(length);

@@ -4,6 +4,7 @@
 //! allocates nothing until one does.
 
 use super::{Deadline, Field};
+use crate::collections::cow::Part;
 use crate::collections::index::short_hash;
 use crate::collections::table::Table;
 use crate::collections::{Limits, SortedSet, chunks};
@@ -64,5 +65,15 @@ impl PrefetchMember for Large {
     #[inline]
     fn prefetch_member(&self, hash: u32, level: u8) -> bool {
         self.table.prefetch_member(hash, level)
+    }
+}
+
+impl Part for Large {
+    fn own_bytes(&self) -> usize {
+        self.table.own_bytes()
+    }
+
+    fn whole_bytes(&self) -> usize {
+        self.table.heap_bytes() + self.deadlines.heap_bytes()
     }
 }

@@ -14,12 +14,12 @@ use super::packed::Packed;
 use super::table::Table;
 use super::{End, Limits, SortedSet, sample};
 use crate::Random;
+use crate::collections::cow::CowArc;
 use crate::prefetch::PrefetchMember;
 use crate::value_type::ValueType;
 use either::Either;
 use large::Large;
 use std::ops::Bound;
-use triomphe::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field<'a> {
@@ -42,7 +42,7 @@ pub struct Hash(Form);
 #[derive(Clone)]
 enum Form {
     Small(Packed),
-    Large(Arc<Large>),
+    Large(CowArc<Large>),
 }
 
 impl Default for Hash {
@@ -95,10 +95,10 @@ impl Hash {
             for Field { name, value, deadline } in self.iter() {
                 large.insert(name, value, deadline.map_or(Deadline::Keep, Deadline::At));
             }
-            self.0 = Form::Large(Arc::new(large));
+            self.0 = Form::Large(CowArc::new(large));
         }
         let Form::Large(large) = &mut self.0 else { unreachable!("just converted") };
-        Arc::make_mut(large)
+        CowArc::make_mut(large)
     }
 
     /// Adds or overwrites a field. Returns whether it is new.
@@ -199,7 +199,7 @@ impl Hash {
                 packed.remove(0..end, count);
             }
             Form::Large(large) => {
-                let large = Arc::make_mut(large);
+                let large = CowArc::make_mut(large);
                 large.deadlines.pop(End::Front, count, |name, _| {
                     large.table.remove(short_hash(name), name);
                     visit(name);
@@ -264,7 +264,9 @@ impl ValueType for Hash {
     fn defragment(&mut self, cursor: u64) -> Option<u64> {
         Some(match &mut self.0 {
             Form::Small(packed) => packed.defragment(),
-            Form::Large(large) => Arc::get_mut(large).map_or(0, |large| large.defragment(cursor)),
+            Form::Large(large) => {
+                CowArc::get_mut(large).map_or(0, |large| large.defragment(cursor))
+            }
         })
     }
 

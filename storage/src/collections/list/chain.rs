@@ -5,10 +5,10 @@
 
 use super::End;
 use super::block::Block;
+use crate::collections::cow::{CowArc, Part, array_bytes};
 use crate::collections::{Limits, chunks};
 use crate::prefetch::{PrefetchMember, prefetch};
 use std::collections::VecDeque;
-use triomphe::Arc;
 
 /// The bytes of a listpack that are not items.
 const LISTPACK_FRAME: usize = 7;
@@ -55,18 +55,18 @@ impl Capacity {
 
 #[derive(Clone, Default)]
 pub struct Chain {
-    pub blocks: VecDeque<Arc<Block>>,
+    pub blocks: VecDeque<CowArc<Block>>,
     pub len: usize,
 }
 
 impl Chain {
     pub fn of(block: Block) -> Self {
         let len = block.len();
-        Self { blocks: (len > 0).then(|| Arc::new(block)).into_iter().collect(), len }
+        Self { blocks: (len > 0).then(|| CowArc::new(block)).into_iter().collect(), len }
     }
 
     #[inline]
-    fn edge(&mut self, end: End) -> Option<&mut Arc<Block>> {
+    fn edge(&mut self, end: End) -> Option<&mut CowArc<Block>> {
         end.next(&mut self.blocks.iter_mut())
     }
 
@@ -91,9 +91,9 @@ impl Chain {
             if capacity.holds(block, 1, item.len() + ITEM_ALLOWANCE)
                 && block.size_with(item) <= capacity.allocation()
             {
-                return Arc::make_mut(block).push(end, item);
+                return CowArc::make_mut(block).push(end, item);
             }
-            if let Some(block) = Arc::get_mut(block) {
+            if let Some(block) = CowArc::get_mut(block) {
                 block.seal();
             }
         }
@@ -107,8 +107,8 @@ impl Chain {
         };
         block.push(end, item);
         match end {
-            End::Front => self.blocks.push_front(Arc::new(block)),
-            End::Back => self.blocks.push_back(Arc::new(block)),
+            End::Front => self.blocks.push_front(CowArc::new(block)),
+            End::Back => self.blocks.push_back(CowArc::new(block)),
         }
     }
 
@@ -124,7 +124,7 @@ impl Chain {
                         visit(item);
                     }
                 };
-                Arc::make_mut(block).pop(end, count, &mut show);
+                CowArc::make_mut(block).pop(end, count, &mut show);
                 break;
             }
             count -= block.len();
@@ -154,9 +154,9 @@ impl Chain {
         let bytes =
             if replace { item.len().saturating_sub(old) } else { item.len() + ITEM_ALLOWANCE };
         if capacity.holds(block, added, bytes) {
-            return Arc::make_mut(block).put(position, item, replace);
+            return CowArc::make_mut(block).put(position, item, replace);
         }
-        let new = Arc::new(Block::of([item]));
+        let new = CowArc::new(Block::of([item]));
         if position == 0 && !replace {
             self.blocks.insert(number, new);
         } else {
@@ -165,7 +165,7 @@ impl Chain {
             *block = new;
             for (at, part) in [(number + 1, after), (number, before)] {
                 if part.len() > 0 {
-                    self.blocks.insert(at, Arc::new(part));
+                    self.blocks.insert(at, CowArc::new(part));
                 }
             }
         }
@@ -176,8 +176,9 @@ impl Chain {
 
     /// Joins a block with the next, if one can hold both.
     fn join(&mut self, left: usize, capacity: Capacity) {
-        if let Some(right) = self.blocks.get(left + 1).cloned()
-            && append(&mut self.blocks[left], &right, capacity)
+        let mut blocks = self.blocks.range_mut(left.min(self.blocks.len())..);
+        if let Some((block, right)) = blocks.next().zip(blocks.next())
+            && append(block, right, capacity)
         {
             self.blocks.remove(left + 1);
         }
@@ -195,10 +196,10 @@ impl Chain {
                 continue;
             }
             if block.len() == 1 {
-                *block = Arc::default();
+                *block = CowArc::default();
                 removed += 1;
             } else {
-                removed += Arc::make_mut(block).remove(item, from, budget - removed);
+                removed += CowArc::make_mut(block).remove(item, from, budget - removed);
             }
             sparse |= capacity.halved().holds(block, 0, 0);
         }
@@ -206,7 +207,7 @@ impl Chain {
         let (unseen, all) = (blocks.len(), self.blocks.len());
         let searched = if from == End::Front { 0..all - unseen } else { unseen..all };
         if sparse {
-            let mut kept: Vec<Arc<Block>> = Vec::new();
+            let mut kept: Vec<CowArc<Block>> = Vec::new();
             for block in self.blocks.drain(searched) {
                 let joined = |last| append(last, &block, capacity.halved());
                 if block.len() > 0 && !kept.last_mut().is_some_and(joined) {
@@ -242,10 +243,10 @@ impl Chain {
 }
 
 /// Adds the items of `right` to `left`, if they fit.
-fn append(left: &mut Arc<Block>, right: &Block, capacity: Capacity) -> bool {
+fn append(left: &mut CowArc<Block>, right: &Block, capacity: Capacity) -> bool {
     let fits = capacity.holds(left, right.len(), right.weight() + ITEM_ALLOWANCE);
     if fits {
-        let left = Arc::make_mut(left);
+        let left = CowArc::make_mut(left);
         for item in right.iter() {
             left.push(End::Back, item);
         }
@@ -270,5 +271,21 @@ impl PrefetchMember for Chain {
             }
         }
         level < 3
+    }
+}
+
+impl Part for Block {
+    fn own_bytes(&self) -> usize {
+        array_bytes::<u8>(self.0.heap_bytes())
+    }
+}
+
+impl Part for Chain {
+    fn own_bytes(&self) -> usize {
+        array_bytes::<usize>(self.blocks.capacity())
+    }
+
+    fn whole_bytes(&self) -> usize {
+        self.heap_bytes()
     }
 }

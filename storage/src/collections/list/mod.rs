@@ -10,13 +10,13 @@ mod items;
 mod tests;
 
 use super::Limits;
+use crate::collections::cow::CowArc;
 use crate::prefetch::PrefetchMember;
 use crate::value_type::ValueType;
 use block::Block;
 use chain::{Capacity, Chain};
 use items::Items;
 use std::ops::Range;
-use triomphe::Arc;
 
 /// An end of a list or sorted set. The front is Redis's left, or the lowest score.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ pub struct List(Form);
 #[derive(Clone)]
 enum Form {
     Small(Block),
-    Large(Arc<Chain>),
+    Large(CowArc<Chain>),
 }
 
 impl Default for List {
@@ -108,7 +108,7 @@ impl List {
         if let Form::Small(block) = &mut self.0
             && !Capacity::new(limits).holds(block, items, bytes)
         {
-            self.0 = Form::Large(Arc::new(Chain::of(std::mem::take(block))));
+            self.0 = Form::Large(CowArc::new(Chain::of(std::mem::take(block))));
         }
     }
 
@@ -126,7 +126,7 @@ impl List {
         self.reserve(1, item.len(), limits);
         match &mut self.0 {
             Form::Small(block) => block.push(end, item),
-            Form::Large(chain) => Arc::make_mut(chain).push(end, item, Capacity::new(limits)),
+            Form::Large(chain) => CowArc::make_mut(chain).push(end, item, Capacity::new(limits)),
         }
     }
 
@@ -155,7 +155,7 @@ impl List {
                     }
                 });
             }
-            Form::Large(chain) => Arc::make_mut(chain).pop(end, count, visit),
+            Form::Large(chain) => CowArc::make_mut(chain).pop(end, count, visit),
         }
     }
 
@@ -190,7 +190,7 @@ impl List {
         match &mut self.0 {
             Form::Small(block) => block.put(position, item, replace),
             Form::Large(chain) => {
-                Arc::make_mut(chain).put(position, item, replace, Capacity::new(limits));
+                CowArc::make_mut(chain).put(position, item, replace, Capacity::new(limits));
             }
         }
     }
@@ -200,7 +200,7 @@ impl List {
         let removed = match &mut self.0 {
             Form::Small(block) => block.remove(item, from, most),
             Form::Large(chain) => {
-                Arc::make_mut(chain).remove(item, from, most, Capacity::new(limits))
+                CowArc::make_mut(chain).remove(item, from, most, Capacity::new(limits))
             }
         };
         if removed > 0 {
@@ -234,7 +234,9 @@ impl ValueType for List {
     fn defragment(&mut self, cursor: u64) -> Option<u64> {
         Some(match &mut self.0 {
             Form::Small(block) => block.0.defragment(),
-            Form::Large(chain) => Arc::get_mut(chain).map_or(0, |chain| chain.defragment(cursor)),
+            Form::Large(chain) => {
+                CowArc::get_mut(chain).map_or(0, |chain| chain.defragment(cursor))
+            }
         })
     }
 

@@ -4,10 +4,10 @@
 //! the hash space alike, so walking one probes another a segment at a time, from the cache.
 
 use super::{Form, Set};
+use crate::collections::cow::CowArc;
 use crate::collections::member::{Hashed, member_map, union_capacity};
 use crate::collections::{Limits, Source, sorted_set};
 use crate::value_type::ValueType;
-use triomphe::Arc;
 
 /// The distinct members that an operation on sets found.
 pub struct Members<'a>(Vec<Hashed<'a>>);
@@ -29,7 +29,7 @@ impl<'a> Members<'a> {
     pub fn into_set(self, limits: &Limits) -> Set {
         let mut set = Set::sized_for(self.iter(), limits);
         if let Form::Large(table) = &mut set.0 {
-            let table = Arc::make_mut(table);
+            let table = CowArc::make_mut(table);
             for mut member in self.0 {
                 table.insert_new(member.hash(), [&member.bytes]);
             }

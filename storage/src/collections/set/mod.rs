@@ -15,10 +15,10 @@ use super::packed::Packed;
 use super::table::Table;
 use super::{Limits, Member, sample};
 use crate::Random;
+use crate::collections::cow::CowArc;
 use crate::prefetch::PrefetchMember;
 use crate::value_type::ValueType;
 use either::Either;
-use triomphe::Arc;
 
 /// The tag of packed text. Lower tags are widths of integers.
 const TEXT: usize = 15;
@@ -29,7 +29,7 @@ pub struct Set(Form);
 #[derive(Clone)]
 enum Form {
     Small(Packed),
-    Large(Arc<Table<1>>),
+    Large(CowArc<Table<1>>),
 }
 
 impl Default for Set {
@@ -65,7 +65,7 @@ impl Set {
             return Self::default();
         }
         if count > limits.set_max_listpack_entries {
-            return Self(Form::Large(Arc::new(Table::with_capacity(count))));
+            return Self(Form::Large(CowArc::new(Table::with_capacity(count))));
         }
         let mut set = Self::default();
         set.become_text();
@@ -147,13 +147,15 @@ impl Set {
         for member in self.iter() {
             table.insert_new(short_hash(&member), [&member]);
         }
-        self.0 = Form::Large(Arc::new(table));
+        self.0 = Form::Large(CowArc::new(table));
     }
 
     /// Returns whether the member is new.
     pub fn insert(&mut self, member: &[u8], limits: &Limits) -> bool {
         let packed = match &mut self.0 {
-            Form::Large(table) => return Arc::make_mut(table).insert(short_hash(member), [member]),
+            Form::Large(table) => {
+                return CowArc::make_mut(table).insert(short_hash(member), [member]);
+            }
             Form::Small(packed) => packed,
         };
         let fits = |member: &[u8]| member.len() <= limits.set_max_listpack_value;
@@ -197,7 +199,7 @@ impl Set {
                 let position = as_integer(member).and_then(|n| integers::search(packed, n).ok());
                 position.map(|position| integers::remove(packed, position)).is_some()
             }
-            Form::Large(table) => Arc::make_mut(table).remove(short_hash(member), member),
+            Form::Large(table) => CowArc::make_mut(table).remove(short_hash(member), member),
         }
     }
 
@@ -286,7 +288,9 @@ impl ValueType for Set {
     fn defragment(&mut self, cursor: u64) -> Option<u64> {
         Some(match &mut self.0 {
             Form::Small(packed) => packed.defragment(),
-            Form::Large(table) => Arc::get_mut(table).map_or(0, |table| table.defragment(cursor)),
+            Form::Large(table) => {
+                CowArc::get_mut(table).map_or(0, |table| table.defragment(cursor))
+            }
         })
     }
 

@@ -5,12 +5,12 @@
 
 use super::tree::Tree;
 use super::{Form, SortedSet, order, small};
+use crate::collections::cow::CowArc;
 use crate::collections::member::{Hashed, member_map, union_capacity};
 use crate::collections::packed::Packed;
 use crate::collections::{Limits, Set};
 use either::Either;
 use indexmap::map::Entry;
-use triomphe::Arc;
 
 /// An input. The members of a plain set score 1.
 #[derive(Clone, Copy)]
@@ -116,7 +116,7 @@ impl<'a> Ranking<'a> {
         SortedSet(if is_small {
             Form::Small(packed)
         } else {
-            Form::Large(Arc::new(Tree::build(&mut self.0)))
+            Form::Large(CowArc::new(Tree::build(&mut self.0)))
         })
     }
 }

@@ -4,7 +4,7 @@
 //! under it, and the first leaf and lowest score among them.
 
 use super::partition;
-use triomphe::Arc;
+use crate::collections::cow::{CowArc, Part, array_bytes};
 
 const FANOUT: usize = 32;
 
@@ -14,7 +14,7 @@ pub struct Child {
     pub score: f64,
     pub leaf: u32,
     /// `None` if this child is the leaf itself.
-    branch: Option<Arc<Branch>>,
+    branch: Option<CowArc<Branch>>,
 }
 
 impl Child {
@@ -23,7 +23,8 @@ impl Child {
     }
 
     fn above(children: Vec<Self>) -> Self {
-        let mut child = Self { branch: Some(Arc::new(Branch(children))), ..Self::leaf(0, 0, 0.0) };
+        let mut child =
+            Self { branch: Some(CowArc::new(Branch(children))), ..Self::leaf(0, 0, 0.0) };
         child.summarize();
         child
     }
@@ -109,7 +110,7 @@ impl Branch {
             }
             return;
         };
-        let branch = Arc::make_mut(branch);
+        let branch = CowArc::make_mut(branch);
         branch.replace_below(rank, leaves);
         let width = branch.0.len();
         if width > FANOUT {
@@ -133,5 +134,11 @@ impl Branch {
             self.0[at] = Child::above([left.children(), right.children()].concat());
             self.0.remove(at + 1);
         }
+    }
+}
+
+impl Part for Branch {
+    fn own_bytes(&self) -> usize {
+        array_bytes::<Child>(self.0.capacity())
     }
 }

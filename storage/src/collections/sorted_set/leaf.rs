@@ -5,6 +5,7 @@
 use super::branch::Child;
 use crate::collections::arena::Arena;
 use crate::collections::chunks;
+use crate::collections::cow::{Part, array_bytes};
 use std::ops::Range;
 
 #[derive(Clone, Copy)]
@@ -86,5 +87,15 @@ impl Leaf {
     pub fn heap_bytes(&self) -> usize {
         let entries = self.entries.capacity() * size_of::<Entry>();
         chunks::shared_bytes::<Self>() + size_of::<Child>() + entries + self.arena.heap_bytes()
+    }
+}
+
+impl Part for Leaf {
+    fn own_bytes(&self) -> usize {
+        array_bytes::<Entry>(self.entries.capacity()) + self.arena.own_bytes()
+    }
+
+    fn whole_bytes(&self) -> usize {
+        array_bytes::<Entry>(self.entries.capacity()) + self.arena.heap_bytes()
     }
 }

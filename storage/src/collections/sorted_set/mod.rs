@@ -20,6 +20,7 @@ use super::member::Hashed;
 use super::packed::Packed;
 use super::{End, Limits, sample};
 use crate::Random;
+use crate::collections::cow::CowArc;
 use crate::prefetch::PrefetchMember;
 use crate::value_type::ValueType;
 use either::Either;
@@ -27,7 +28,6 @@ use range::Entries;
 use std::cmp::Ordering;
 use std::ops::{Bound, Range};
 use tree::Tree;
-use triomphe::Arc;
 
 #[derive(Clone)]
 pub struct SortedSet(Form);
@@ -35,7 +35,7 @@ pub struct SortedSet(Form);
 #[derive(Clone)]
 enum Form {
     Small(Packed),
-    Large(Arc<Tree>),
+    Large(CowArc<Tree>),
 }
 
 impl Default for SortedSet {
@@ -207,10 +207,10 @@ impl SortedSet {
     /// Converts to the large form if need be, and returns it.
     fn tree(&mut self) -> &mut Tree {
         if let Form::Small(_) = self.0 {
-            self.0 = Form::Large(Arc::new(Tree::build(&mut self.hashed().collect::<Vec<_>>())));
+            self.0 = Form::Large(CowArc::new(Tree::build(&mut self.hashed().collect::<Vec<_>>())));
         }
         let Form::Large(tree) = &mut self.0 else { unreachable!("just converted") };
-        Arc::make_mut(tree)
+        CowArc::make_mut(tree)
     }
 
     /// Adds a member or changes its score. Returns its old score.
@@ -267,7 +267,7 @@ impl SortedSet {
                     count,
                 );
             }
-            Form::Large(tree) => Arc::make_mut(tree).remove_range(ranks),
+            Form::Large(tree) => CowArc::make_mut(tree).remove_range(ranks),
         }
         count
     }
@@ -343,7 +343,7 @@ impl ValueType for SortedSet {
     fn defragment(&mut self, cursor: u64) -> Option<u64> {
         Some(match &mut self.0 {
             Form::Small(packed) => packed.defragment(),
-            Form::Large(tree) => Arc::get_mut(tree).map_or(0, |tree| tree.defragment(cursor)),
+            Form::Large(tree) => CowArc::get_mut(tree).map_or(0, |tree| tree.defragment(cursor)),
         })
     }
 

@@ -15,16 +15,16 @@ use super::branch::{Branch, Child};
 use super::leaf::{Entry, Leaf};
 use super::{Point, order, partition};
 use crate::collections::chunks;
+use crate::collections::cow::{CowArc, Part, array_bytes};
 use crate::collections::index::Index;
 use crate::collections::member::Hashed;
 use crate::prefetch::{PrefetchMember, prefetch};
 use std::ops::Range;
-use triomphe::Arc;
 
 #[derive(Clone)]
 pub struct Tree {
     root: Branch,
-    leaves: Vec<Option<Arc<Leaf>>>,
+    leaves: Vec<Option<CowArc<Leaf>>>,
     unused_numbers: Vec<u32>,
     index: Index<()>,
 }
@@ -41,7 +41,7 @@ impl Tree {
                 index.insert(member.hash(), |()| number);
             }
             children.extend(leaf.summary(number));
-            leaves.push(Some(Arc::new(leaf)));
+            leaves.push(Some(CowArc::new(leaf)));
         }
         Self { root: Branch::root(children), leaves, unused_numbers: Vec::new(), index }
     }
@@ -57,7 +57,7 @@ impl Tree {
 
     #[inline]
     fn leaf_mut(&mut self, number: u32) -> &mut Leaf {
-        Arc::make_mut(self.leaves[number as usize].as_mut().expect("a leaf in use"))
+        CowArc::make_mut(self.leaves[number as usize].as_mut().expect("a leaf in use"))
     }
 
     fn add_leaf(&mut self, leaf: Leaf) -> u32 {
@@ -65,11 +65,11 @@ impl Tree {
             self.leaves.push(None);
             self.leaves.len() as u32 - 1
         });
-        self.leaves[number as usize] = Some(Arc::new(leaf));
+        self.leaves[number as usize] = Some(CowArc::new(leaf));
         number
     }
 
-    fn take_leaf(&mut self, number: u32) -> Arc<Leaf> {
+    fn take_leaf(&mut self, number: u32) -> CowArc<Leaf> {
         self.unused_numbers.push(number);
         self.leaves[number as usize].take().expect("a leaf in use")
     }
@@ -187,7 +187,7 @@ impl Tree {
             half.extend(whole, positions);
             half
         });
-        self.leaves[number as usize] = Some(Arc::new(lower));
+        self.leaves[number as usize] = Some(CowArc::new(lower));
         let new = self.add_leaf(Leaf::default());
         self.reindex(&upper, number, new);
         *self.leaf_mut(new) = upper;
@@ -331,5 +331,17 @@ impl PrefetchMember for Tree {
             }
             level < 2
         })
+    }
+}
+
+impl Part for Tree {
+    fn own_bytes(&self) -> usize {
+        let numbers = array_bytes::<usize>(self.leaves.capacity())
+            + array_bytes::<u32>(self.unused_numbers.capacity());
+        self.root.own_bytes() + numbers + self.index.own_bytes()
+    }
+
+    fn whole_bytes(&self) -> usize {
+        self.heap_bytes()
     }
 }

@@ -1,6 +1,9 @@
 //! One shard's share of one numbered database.
 
+pub(crate) mod pins;
+
 use ostraca_storage::Table;
+use pins::Pins;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -11,6 +14,7 @@ pub struct Database {
     /// Leases and absence markers. See [`crate::notes`].
     pub(crate) notes: Option<Box<Table>>,
     pub walk: Option<Walk>,
+    pub(crate) pins: Pins,
 }
 
 /// For each hash with expiring fields, a time no later than the first of their deadlines.
