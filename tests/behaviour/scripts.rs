@@ -250,7 +250,8 @@ fn a_script_chooses_its_own_database_and_what_is_logged() {
 
 #[test]
 fn the_garbage_of_scripts_is_collected_and_costs_no_key() {
-    const GARBAGE: &str = "local t = {} for i = 1, 50000 do t[i] = 'item:' .. i end";
+    const GARBAGE: &str = "local t = {} for i = 1, 50000 do t[i] = 'item:' .. i end \
+        cjson.encode(string.rep('x', 3000000))";
     for workers in [1, 4, 64] {
         let flags = "--maxmemory-policy allkeys-lru";
         let server = Launch::ostraca().workers(workers).flags(flags).start();

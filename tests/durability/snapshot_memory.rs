@@ -195,3 +195,20 @@ fn a_full_sync_past_the_limit_is_dropped_and_tried_again() {
     wait_until("it is dropped", || server.log().contains("ostraca_current_cow_limit"));
     replica.client().wait_for("GETRANGE bitmap 16384 16384", "x");
 }
+
+#[test]
+fn a_rewrite_compresses_huge_strings_and_items_in_little_memory() {
+    let mut server = Launch::ostraca().workers(2).flags("--appendonly yes").start();
+    let mut client = server.client();
+    let text: String = (0..400_000).map(|number| format!("{number:020}")).collect();
+    client.ok(["SET", "string", &text]);
+    client.check(["RPUSH", "list", "short", &text], "2");
+    let expected = Dataset::read(&mut client);
+    wait_for_snapshots(&mut client);
+    client.call("BGREWRITEAOF");
+    wait_for_snapshots(&mut client);
+    assert!((1..2 * MEGABYTE).contains(&client.info_number("aof_last_cow_size")));
+    assert!(client.info_number("aof_base_size") < text.len() as u64);
+    server.restart();
+    assert_holds(&server, &expected);
+}

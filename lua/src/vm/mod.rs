@@ -41,9 +41,9 @@ const METERED_CHANGE: usize = 16 << 10;
 /// Between runs, a state may hold this much garbage, and as much again as it has live values.
 const KEPT_GARBAGE_BYTES: usize = 256 << 10;
 
-/// Is told the bytes of a state's heap as they change, also in the middle of a script. The heap
-/// bypasses the global allocator, so that the server can count it apart from the data.
-pub type Meter = Box<dyn FnMut(usize) + Send>;
+/// Is told the bytes of a state's heap and of its scratch buffer as they change, also in the middle
+/// of a script. The heap bypasses the global allocator, so only the meter can count it.
+pub type Meter = Box<dyn FnMut(usize, usize) + Send>;
 
 pub type RawState = *mut ffi::lua_State;
 
@@ -63,6 +63,7 @@ pub struct Context {
     metered: Cell<usize>,
     out_of_memory: Cell<bool>,
     text: UnsafeCell<Vec<u8>>,
+    text_capacity: Cell<usize>,
     /// Always empty: only its capacity is kept.
     strings: Cell<Vec<&'static [u8]>>,
     host: Cell<Option<NonNull<dyn Host>>>,
@@ -74,7 +75,7 @@ impl Context {
     fn update_meter(&self) {
         self.metered.set(self.used.get());
         if let Some(meter) = &mut *self.meter.borrow_mut() {
-            meter(self.used.get());
+            meter(self.used.get(), self.text_capacity.get());
         }
     }
 }
@@ -208,6 +209,8 @@ impl Vm {
         let text = unsafe { &mut *context.text.get() };
         if text.capacity() > KEPT_TEXT_BYTES {
             *text = Vec::new();
+            context.text_capacity.set(0);
+            context.update_meter();
         }
         result
     }

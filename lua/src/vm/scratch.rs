@@ -22,8 +22,21 @@ impl Lua<'_> {
         if length + bytes.len() > self.context.limit.get() {
             self.fail("not enough memory");
         }
+        if length + bytes.len() > self.context.text_capacity.get() {
+            self.grow_text(length + bytes.len());
+        }
         // SAFETY: as above.
         unsafe { (*self.context.text.get()).extend_from_slice(bytes) };
+    }
+
+    #[cold]
+    fn grow_text(&self, length: usize) {
+        let capacity = length.next_power_of_two();
+        self.context.text_capacity.set(capacity);
+        self.context.update_meter();
+        // SAFETY: as in `start_text`.
+        let text = unsafe { &mut *self.context.text.get() };
+        text.reserve_exact(capacity - text.len());
     }
 
     /// Appends a number as C's `%.*g` prints it.

@@ -7,7 +7,7 @@ use super::primitives::Output;
 use std::io::{self, Write};
 use std::ops::Range;
 
-const PIECE_BYTES: usize = 64 * 1024;
+pub(super) const PIECE_BYTES: usize = 64 * 1024;
 const KEPT_BYTES: usize = 256 * 1024;
 
 /// The most memory that writing such a string takes: what is kept, a piece, and the compressor's
@@ -19,6 +19,7 @@ pub fn buffer_bytes(length: usize) -> usize {
 impl<W: Write> Output<W> {
     /// `read(range, written, out)` appends a range of the string to `out`, and may then forget the
     /// bytes before the offset `written`.
+    #[inline(never)]
     pub(super) fn string_in_pieces(
         &mut self,
         length: usize,

@@ -75,11 +75,14 @@ pub struct Output<W> {
     pub sink: W,
     pub target: Target,
     pub(super) compressor: Option<Compressor>,
+    /// A longer string is compressed in pieces, which takes more time and less memory.
+    pub(super) longest_whole: usize,
 }
 
 impl<W: Write> Output<W> {
     pub fn new(sink: W, compress: bool, target: Target) -> Self {
-        Self { sink, target, compressor: compress.then(Compressor::default) }
+        let compressor = compress.then(Compressor::default);
+        Self { sink, target, compressor, longest_whole: usize::MAX }
     }
 
     #[inline]
@@ -117,6 +120,9 @@ impl<W: Write> Output<W> {
                 -0x8000..0x8000 => self.bytes(&[INTEGER_16, a, b]),
                 _ => self.bytes(&[INTEGER_32, a, b, c, d]),
             };
+        }
+        if string.len() > self.longest_whole {
+            return self.string_in_pieces(string.len(), |range, _, out| out.extend(&string[range]));
         }
         if string.len() >= MIN_COMPRESSED
             && let Some(packed) = self.compressor.as_mut().and_then(|lzf| lzf.compress(string))

@@ -1,6 +1,7 @@
 //! Writes whole files, and the chunks from which shards let others assemble them.
 
 use super::format::{BLOOM_FIELD, EXTENSION_FIELD, VALKEY_VERSION, kind, opcode};
+use super::pieces::PIECE_BYTES;
 use super::primitives::Output;
 use super::types::bloom::write_with_prefix;
 use super::{Attributes, Target, Usage, codec};
@@ -153,7 +154,9 @@ impl<W: Write> Writer<W> {
             VALKEY_VERSION => write!(buffered, "VALKEY{version:03}")?,
             _ => write!(buffered, "REDIS{version:04}")?,
         }
-        Ok(Self(Keys::new(buffered, compress, target)))
+        let mut keys = Keys::new(buffered, compress, target);
+        keys.output.longest_whole = PIECE_BYTES;
+        Ok(Self(keys))
     }
 
     pub fn auxiliary(&mut self, name: &str, value: &[u8]) -> io::Result<()> {

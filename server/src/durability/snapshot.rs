@@ -15,6 +15,7 @@ use ostraca_persistence::rdb::{NEWEST_VERSION, Target, ValueRef, Writer, buffer_
 use ostraca_runtime::clock;
 use ostraca_runtime::redact::user_data;
 use ostraca_runtime::threads::receive;
+use ostraca_storage::Value;
 use ostraca_text::quote;
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -117,7 +118,7 @@ impl Source {
         let target = self.style.target();
         self.drain(durability, |mut chunk| {
             let Ok(file) = &mut writer else { return };
-            if let Some(longest) = chunk.pinned.iter().map(|it| it.pin.string_length()).max() {
+            if let Some(longest) = chunk.pinned.iter().map(weight).max() {
                 buffers.set(file.heap_bytes() + buffer_bytes(longest));
             }
             let written = file.chunk(&chunk.bytes).and_then(|()| {
@@ -178,6 +179,11 @@ impl<W: Write> Write for Abandonable<'_, W> {
     fn flush(&mut self) -> io::Result<()> {
         self.sink.flush()
     }
+}
+
+/// No string in the value is much longer than this.
+fn weight(pinned: &Pinned) -> usize {
+    pinned.value.as_ref().map_or(pinned.pin.string_length(), Value::heap_bytes)
 }
 
 /// Takes the value, so that its memory is free as soon as it is written.
