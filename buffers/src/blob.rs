@@ -15,7 +15,7 @@ const ABANDONED: u32 = 1 << 31;
 /// Dereferences to its value.
 #[derive(Debug, Default)]
 pub struct Blob {
-    bytes: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
     /// The bytes before the value in the upper half, and those after it in the lower.
     margins: AtomicU32,
     /// How many [`Slice`]s there are of it.
@@ -144,8 +144,9 @@ impl DerefMut for Blob {
 /// Bytes of a blob, which stay as they are for as long as this lives.
 #[derive(Debug)]
 pub struct Slice {
-    blob: Arc<Blob>,
-    range: Range<usize>,
+    pub(crate) blob: Arc<Blob>,
+    /// Reading trusts that these bytes are initialised: see `block.rs`.
+    pub(crate) range: Range<usize>,
 }
 
 impl Slice {
@@ -154,7 +155,7 @@ impl Slice {
         Some(Self::new(blob, blob.locate(part)?))
     }
 
-    fn new(blob: &Arc<Blob>, range: Range<usize>) -> Self {
+    pub(crate) fn new(blob: &Arc<Blob>, range: Range<usize>) -> Self {
         blob.slices.fetch_add(1, Relaxed);
         Self { blob: Arc::clone(blob), range }
     }
@@ -163,6 +164,42 @@ impl Slice {
     pub fn advance(&mut self, count: usize) {
         assert!(count <= self.range.len());
         self.range.start += count;
+    }
+
+    /// A reference to some of its bytes.
+    pub fn part(&self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.range.len());
+        Self::new(&self.blob, self.range.start + range.start..self.range.start + range.end)
+    }
+
+    /// Grows to the end of `next`, if exactly `between` lies between the two in one blob.
+    pub fn join(&mut self, between: &[u8], next: &Self) -> bool {
+        if !Arc::ptr_eq(&self.blob, &next.blob)
+            || self.range.end + between.len() != next.range.start
+        {
+            return false;
+        }
+        let (length, end) = (self.range.len(), self.range.end);
+        self.range.end = next.range.end;
+        let is_same = self[length..].starts_with(between);
+        if !is_same {
+            self.range.end = end;
+        }
+        is_same
+    }
+
+    /// The size of the allocation that it keeps alive.
+    #[inline]
+    pub fn allocated(&self) -> usize {
+        self.blob.allocated()
+    }
+
+    /// For a slice of a request that has run. The request counts as in transit from now on, unless
+    /// it has become a value.
+    pub fn abandon_unless_stored(&self) {
+        if self.blob.margins.load(Relaxed) == 0 {
+            self.blob.abandon();
+        }
     }
 }
 
@@ -179,15 +216,6 @@ impl From<Vec<u8>> for Slice {
 impl Clone for Slice {
     fn clone(&self) -> Self {
         Self::new(&self.blob, self.range.clone())
-    }
-}
-
-impl Deref for Slice {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        &self.blob.bytes[self.range.clone()]
     }
 }
 

@@ -63,6 +63,15 @@ impl Chain {
         }
     }
 
+    /// Like [`Self::share`], but copies the first byte if the chain has none for it to follow.
+    pub fn share_anywhere(&mut self, mut slice: Slice) {
+        if self.is_empty() && !slice.is_empty() {
+            self.extend(&slice[..1]);
+            slice.advance(1);
+        }
+        self.share(slice);
+    }
+
     /// Copies the copied bytes of `part`, and shares its slices.
     #[inline]
     pub fn append(&mut self, part: Part<'_>) {
@@ -121,6 +130,14 @@ impl Chain {
     }
 }
 
+impl PartialEq for Chain {
+    fn eq(&self, other: &Self) -> bool {
+        self.whole().segments().flatten().eq(other.whole().segments().flatten())
+    }
+}
+
+impl Eq for Chain {}
+
 impl From<Vec<u8>> for Chain {
     fn from(bytes: Vec<u8>) -> Self {
         Self { copied: bytes.into(), ..Self::default() }
@@ -144,7 +161,7 @@ impl<'a> Part<'a> {
         chain.slices.range(within).map(move |(offset, slice)| (offset - self.start, slice))
     }
 
-    fn all_slices(self) -> impl Iterator<Item = (usize, &'a Slice)> {
+    pub(crate) fn all_slices(self) -> impl Iterator<Item = (usize, &'a Slice)> {
         self.with_slices.into_iter().flat_map(move |chain| self.slices(chain))
     }
 
@@ -165,15 +182,19 @@ impl<'a> Part<'a> {
         self.copied.is_empty()
     }
 
+    /// Each run of copied bytes, which may be empty, with the slice that follows it.
+    pub fn runs(self) -> impl Iterator<Item = (&'a [u8], Option<&'a Slice>)> {
+        let mut start = 0;
+        let slices = self.all_slices().map(|(offset, slice)| (offset, Some(slice)));
+        slices
+            .chain([(self.copied.len(), None)])
+            .map(move |(end, slice)| (&self.copied[std::mem::replace(&mut start, end)..end], slice))
+    }
+
     /// All the bytes in order, as runs that are not empty.
     pub fn segments(self) -> impl Iterator<Item = &'a [u8]> {
-        let mut start = 0;
-        let slices = self.all_slices().map(|(offset, slice)| (offset, &**slice));
-        slices
-            .chain([(self.copied.len(), &[][..])])
-            .flat_map(move |(end, slice)| {
-                [&self.copied[std::mem::replace(&mut start, end)..end], slice]
-            })
+        self.runs()
+            .flat_map(|(copied, slice)| [copied, slice.map_or(&[][..], |slice| slice)])
             .filter(|segment| !segment.is_empty())
     }
 

@@ -32,7 +32,29 @@ impl Queue {
 
     #[inline]
     pub fn push(&mut self, part: Part<'_>) {
-        self.chain.append(part);
+        if part.copied().len() != 1 || !self.join(part) {
+            self.chain.append(part);
+        }
+    }
+
+    /// Takes a part from [`Chain::share_anywhere`] that goes on where the last slice ends. So a
+    /// queue has one slice for each block, however many pushes brought it.
+    #[inline(never)]
+    fn join(&mut self, part: Part<'_>) -> bool {
+        let mark = self.chain.mark();
+        let mut slices = part.all_slices().map(|(_, slice)| slice);
+        let (Some((offset, last)), Some(next)) = (self.chain.slices.back_mut(), slices.next())
+        else {
+            return false;
+        };
+        if *offset != mark || !last.join(part.copied(), next) {
+            return false;
+        }
+        self.chain.shared_bytes += 1 + next.len();
+        for slice in slices {
+            self.chain.share(slice.clone());
+        }
+        true
     }
 
     /// Adds all of `chain`, and empties it.

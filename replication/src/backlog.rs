@@ -3,18 +3,17 @@
 //! Invariant: two servers with the same replid and offset hold the same data. So writes may go
 //! uncounted only while the backlog is inactive, and a new backlog gets a new replid.
 
-use std::collections::VecDeque;
+use crate::stream::Stream;
+use ostraca_buffers::Part;
 
 pub struct Backlog {
     replid: String,
     /// The replid before a promotion, and the offset up to which the two streams agree.
     replid2: Option<(String, u64)>,
-    /// How many bytes the stream has had.
-    offset: u64,
     /// The database that the stream has selected.
     database: u32,
-    /// `None` while the backlog is inactive.
-    recent: Option<VecDeque<u8>>,
+    is_active: bool,
+    stream: Stream,
 }
 
 pub fn random_replid() -> String {
@@ -23,14 +22,20 @@ pub fn random_replid() -> String {
 
 impl Default for Backlog {
     fn default() -> Self {
-        Self { replid: random_replid(), replid2: None, offset: 0, database: 0, recent: None }
+        Self { is_active: false, ..Self::starting_at(random_replid(), 0, 0) }
     }
 }
 
 impl Backlog {
     /// An active, empty backlog, as after a full sync.
     pub fn starting_at(replid: String, offset: u64, database: u32) -> Self {
-        Self { replid, replid2: None, offset, database, recent: Some(VecDeque::new()) }
+        Self {
+            replid,
+            replid2: None,
+            database,
+            is_active: true,
+            stream: Stream::starting_at(offset),
+        }
     }
 
     pub fn replid(&self) -> &str {
@@ -45,8 +50,9 @@ impl Backlog {
         self.replid2.as_ref().map(|(replid, end)| (replid.as_str(), *end))
     }
 
+    /// How many bytes the stream has had.
     pub fn offset(&self) -> u64 {
-        self.offset
+        self.stream.end()
     }
 
     pub fn database(&self) -> u32 {
@@ -54,12 +60,12 @@ impl Backlog {
     }
 
     pub fn is_active(&self) -> bool {
-        self.recent.is_some()
+        self.is_active
     }
 
     /// How many bytes it holds, if it is active.
     pub fn histlen(&self) -> Option<u64> {
-        self.recent.as_ref().map(|recent| recent.len() as u64)
+        self.is_active.then(|| self.stream.end() - self.stream.start())
     }
 
     #[inline]
@@ -68,34 +74,37 @@ impl Backlog {
     }
 
     pub(crate) fn deactivate(&mut self) {
-        self.recent = None;
+        self.is_active = false;
+        self.stream = Stream::starting_at(self.offset());
         self.replid2 = None;
     }
 
     /// Goes on under a new replid. The old one stays valid up to the current offset.
     pub(crate) fn shift_replid(&mut self, replid: String) {
-        self.replid2 = Some((std::mem::replace(&mut self.replid, replid), self.offset));
+        self.replid2 = Some((std::mem::replace(&mut self.replid, replid), self.stream.end()));
     }
 
-    pub(crate) fn append(&mut self, bytes: &[u8], capacity: usize) {
-        self.offset += bytes.len() as u64;
-        let Some(recent) = &mut self.recent else { return };
-        let kept = &bytes[bytes.len().saturating_sub(capacity)..];
-        recent.drain(..(recent.len() + kept.len()).saturating_sub(capacity));
-        recent.extend(kept);
-        if recent.capacity() / 2 > capacity {
-            recent.shrink_to(capacity);
-        }
+    pub(crate) fn stream(&self) -> &Stream {
+        &self.stream
     }
 
-    /// The bytes after `offset` of the stream `replid`, if the backlog has all of them.
-    pub(crate) fn since(&self, replid: &[u8], offset: u64) -> Option<Vec<u8>> {
+    /// [`Self::trim`] must follow, once the replicas have their references.
+    pub(crate) fn append(&mut self, bytes: Part<'_>) {
+        self.stream.append(bytes);
+    }
+
+    pub(crate) fn trim(&mut self, capacity: usize) {
+        self.stream.trim(if self.is_active { capacity } else { 0 });
+    }
+
+    /// Whether it has all the bytes after `offset` of the stream `replid`.
+    pub(crate) fn reaches(&self, replid: &[u8], offset: u64) -> bool {
         let was_shared = self.replid2().is_some_and(|(replid2, end)| {
             replid2.as_bytes().eq_ignore_ascii_case(replid) && offset <= end
         });
-        let recent = self.recent.as_ref().filter(|_| self.has_replid(replid) || was_shared)?;
-        let missing = usize::try_from(self.offset.checked_sub(offset)?).ok()?;
-        Some(recent.range(recent.len().checked_sub(missing)?..).copied().collect())
+        self.is_active
+            && (self.has_replid(replid) || was_shared)
+            && (self.stream.start()..=self.stream.end()).contains(&offset)
     }
 }
 
@@ -103,19 +112,30 @@ impl Backlog {
 mod tests {
     use super::*;
 
+    impl Backlog {
+        fn add(&mut self, bytes: &[u8], capacity: usize) {
+            self.append(bytes.into());
+            self.trim(capacity);
+        }
+
+        fn since(&self, replid: &[u8], offset: u64) -> Option<Vec<u8>> {
+            self.reaches(replid, offset).then(|| self.stream.read(offset..self.offset()).into())
+        }
+    }
+
     #[test]
     fn resumes_only_within_the_backlog_and_the_shared_past() {
         let mut backlog = Backlog::starting_at("old".into(), 100, 0);
-        backlog.append(b"abcdef", 8);
+        backlog.add(b"abcdef", 8);
         backlog.shift_replid("new".into());
-        backlog.append(b"ghij", 8);
+        backlog.add(b"ghij", 8);
         assert_eq!(backlog.since(b"new", 102).unwrap(), b"cdefghij");
         assert_eq!(backlog.since(b"new", 110).unwrap(), b"");
         assert_eq!(backlog.since(b"old", 106).unwrap(), b"ghij");
         for (id, offset) in [("new", 101), ("new", 111), ("old", 107), ("other", 106)] {
             assert_eq!(backlog.since(id.as_bytes(), offset), None, "{id} {offset}");
         }
-        backlog.append(b"0123456789", 8);
+        backlog.add(b"0123456789", 8);
         assert_eq!(backlog.since(b"new", 112).unwrap(), b"23456789");
     }
 }

@@ -3,16 +3,15 @@
 //! Invariant: the writes of one request, however many shards or commands it has, lie between one
 //! MULTI and its EXEC.
 
+use ostraca_buffers::{Chain, Part};
 use ostraca_protocol::encode_command;
 
 const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
 const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
-/// A buffer that one huge write grew beyond this is freed.
-const MAX_IDLE_BUFFER: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Framer {
-    bytes: Vec<u8>,
+    bytes: Chain,
     /// The selected database. `None` forces a SELECT, which a new replica needs.
     pub selected: Option<u32>,
     /// The latest request: its number, where its writes begin, and how many there are.
@@ -23,46 +22,40 @@ pub struct Framer {
 
 impl Framer {
     #[inline]
-    pub fn push(&mut self, request: u32, db: u32, command: &[u8]) {
+    pub fn push(&mut self, request: u32, db: u32, command: Part<'_>) {
         if request != self.request {
             self.end_request();
             self.request = request;
         }
         if self.writes == 0 {
-            self.start = self.bytes.len();
+            self.start = self.bytes.mark();
         } else if self.writes == 1 {
-            self.bytes.extend_from_slice(MULTI);
-            self.bytes[self.start..].rotate_right(MULTI.len());
+            self.bytes.extend(MULTI);
+            self.bytes.move_tail(MULTI.len(), self.start);
         }
         if self.selected.replace(db) != Some(db) {
             encode_command(&mut self.bytes, ["SELECT", itoa::Buffer::new().format(db)].iter());
         }
         self.writes += 1;
-        self.bytes.extend_from_slice(command);
+        self.bytes.append(command);
     }
 
-    /// The bytes so far, if there are any. [`Self::recycle`] takes the buffer back.
+    /// The bytes so far, if there are any. [`Self::recycle`] must follow.
     #[inline]
-    pub fn take(&mut self) -> Option<Vec<u8>> {
-        if self.bytes.is_empty() {
-            return None;
-        }
+    pub fn finish(&mut self) -> Option<Part<'_>> {
         self.end_request();
-        Some(std::mem::take(&mut self.bytes))
+        (!self.bytes.is_empty()).then(|| self.bytes.whole())
     }
 
     #[inline]
-    pub fn recycle(&mut self, mut buffer: Vec<u8>) {
-        if buffer.capacity() <= MAX_IDLE_BUFFER {
-            buffer.clear();
-            self.bytes = buffer;
-        }
+    pub fn recycle(&mut self) {
+        self.bytes.recycle();
     }
 
     #[inline]
     fn end_request(&mut self) {
         if std::mem::take(&mut self.writes) > 1 {
-            self.bytes.extend_from_slice(EXEC);
+            self.bytes.extend(EXEC);
         }
     }
 }

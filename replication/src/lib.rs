@@ -19,6 +19,7 @@ mod replica;
 mod resp;
 mod snapshot;
 mod stock_filter;
+mod stream;
 #[cfg(test)]
 mod tests;
 

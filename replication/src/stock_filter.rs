@@ -7,15 +7,19 @@
 //! Invariant: what replaces a command is as long as it, so every replica counts the same offsets.
 
 use crate::resp::{self, UNLIMITED, describe};
+use crate::stream::{Edit, Stream};
 use ostraca_persistence::rdb::{self, Feature, Release, Target};
 use ostraca_protocol::{Args, Parsed, parse};
 use ostraca_runtime::redact::user_data;
 use ostraca_text::quote;
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::ops::Range;
 
 /// The server log names this many Bloom filters before it may name one again.
 const REMEMBERED_FILTERS: usize = 10_000;
+/// Of a word that is no payload, this many bytes decide whether its command passes.
+const TELLING_BYTES: u64 = 256;
 /// The first Redis that a replica's handshake tells from earlier ones. Later ones look the same.
 pub const REDIS_8: Release = (8, 0);
 
@@ -50,16 +54,40 @@ enum Form {
 }
 
 impl StockFilter {
-    /// Fails, with the reason, at a write that `target` cannot be given.
-    pub fn apply<'b>(&mut self, stream: &'b [u8], target: Target) -> Result<Cow<'b, [u8]>, String> {
-        let mut filtered = Cow::Borrowed(stream);
-        if target == Target::Ostraca {
-            return Ok(filtered);
+    /// What `target` needs changed in the stream from `offset` on, which is usually nothing. Fails,
+    /// with the reason, at a write that it cannot be given.
+    pub fn edits(
+        &mut self,
+        stream: &Stream,
+        mut offset: u64,
+        target: Target,
+    ) -> Result<Vec<Edit>, String> {
+        let mut edits = Vec::new();
+        while target != Target::Ostraca && offset < stream.end() {
+            let whole = self.edit_run(stream.run_at(offset), offset, target, &mut edits)?;
+            offset += whole as u64;
+            // The next command, if there is one, goes on in another segment.
+            let Some((words, end)) = locate_words(stream, offset) else { break };
+            if !self.passes(stream, &words, target) {
+                self.edit_run(&stream.read(offset..end), offset, target, &mut edits)?;
+            }
+            offset = end;
         }
+        Ok(edits)
+    }
+
+    /// Edits the whole commands at the start of `run`, and returns their length.
+    fn edit_run(
+        &mut self,
+        run: &[u8],
+        offset: u64,
+        target: Target,
+        edits: &mut Vec<Edit>,
+    ) -> Result<usize, String> {
         let mut spans = Vec::new();
         let mut at = 0;
-        while let Ok(Parsed::Array { end }) = parse(&stream[at..], 0, UNLIMITED, &mut spans) {
-            let args = Args::new(&stream[at..], &spans);
+        while let Ok(Parsed::Array { end }) = parse(&run[at..], 0, UNLIMITED, &mut spans) {
+            let args = Args::new(&run[at..], &spans);
             let reason = |feature: Feature| {
                 format!("{} needs {}, which {target} lacks", describe(args), feature.name)
             };
@@ -78,12 +106,30 @@ impl StockFilter {
                         describe(args)
                     ));
                 }
-                filtered.to_mut()[at..at + end].copy_from_slice(&bytes);
+                edits.push((offset + at as u64, bytes.into()));
             }
             spans.clear();
             at += end;
         }
-        Ok(filtered)
+        Ok(at)
+    }
+
+    /// Whether a command surely passes unchanged. Its large words are not copied.
+    fn passes(&mut self, stream: &Stream, words: &[Range<u64>], target: Target) -> bool {
+        let start = |word: &Range<u64>| word.start..word.end.min(word.start + TELLING_BYTES);
+        let starts: Vec<_> = words.iter().map(|word| stream.read(start(word))).collect();
+        match &starts[..] {
+            [name, _, _, _, ..] if is_any(name, &["restore"]) => {
+                let payload = stream.read(words[3].clone());
+                !rdb::is_bloom_payload(&payload)
+                    && matches!(rdb::convert(&payload, target), Some(Cow::Borrowed(_)))
+            }
+            _ => {
+                let (bytes, mut spans) = (resp::command(&starts), Vec::new());
+                parse(&bytes, 0, UNLIMITED, &mut spans).is_ok()
+                    && matches!(self.form(Args::new(&bytes, &spans), target), Ok(Form::Same))
+            }
+        }
     }
 
     fn form(&mut self, args: Args<'_>, target: Target) -> Result<Form, Feature> {
@@ -169,6 +215,25 @@ impl StockFilter {
         }
         Form::Nothing
     }
+}
+
+/// Where the words of the command at `offset` lie, and where it ends. An empty line has no words.
+fn locate_words(stream: &Stream, mut offset: u64) -> Option<(Vec<Range<u64>>, u64)> {
+    const LONGEST_HEADER: u64 = 24;
+    let header = |offset: &mut u64| {
+        let bytes = stream.read(*offset..stream.end().min(*offset + LONGEST_HEADER));
+        let length = bytes.iter().position(|byte| *byte == b'\n')?;
+        *offset += length as u64 + 1;
+        let number = bytes[..length].trim_ascii_end().get(1..).and_then(ostraca_text::parse_u64);
+        Some(number.unwrap_or(0))
+    };
+    let mut words = Vec::new();
+    for _ in 0..header(&mut offset)? {
+        let length = header(&mut offset)?;
+        words.push(offset..offset.checked_add(length)?);
+        offset = offset.checked_add(length.checked_add(2)?).filter(|end| *end <= stream.end())?;
+    }
+    Some((words, offset))
 }
 
 fn is_any(word: &[u8], names: &[&str]) -> bool {

@@ -147,15 +147,15 @@ impl Sink for Server {
         for OrderedEffect { effect, bytes, op, request } in effects {
             match effect {
                 Effect::Write { shard_id, targets, db, command } => {
-                    let command = bytes.part(command).contiguous();
+                    let command = bytes.part(command);
                     if targets.replicas {
-                        primary.push(request, db, &command);
+                        primary.push(request, db, command);
                     }
-                    if targets.aof {
-                        position = aof.push(shard_id, op, db, &command).or(position);
+                    if targets.aof && aof.position().is_some() {
+                        position = aof.push(shard_id, op, db, &command.contiguous()).or(position);
                     }
                 }
-                Effect::Relay { db, command } => primary.push(op, db, &bytes.copied()[command]),
+                Effect::Relay { db, command } => primary.push(op, db, bytes.part(command)),
                 Effect::Control(control) if control.is::<AofControl>() => {
                     aof.apply(&self.durability, unbox(control));
                 }

@@ -18,6 +18,7 @@ use crate::framer::Framer;
 use crate::resp::{KEEPALIVE, status};
 use crate::snapshot::SnapshotEnd;
 use crate::stock_filter::StockFilter;
+use ostraca_buffers::{Chain, Part};
 use ostraca_config::{Config, OutputLimit, RedisRelease};
 use ostraca_persistence::rdb::{Feature, Target};
 use ostraca_runtime::Instant;
@@ -49,6 +50,8 @@ pub struct Primary<C: Connection> {
     is_feeding: bool,
     framer: Framer,
     stock_filter: StockFilter,
+    /// What one kind of replica is being sent. It is empty between calls.
+    outgoing: Chain,
     /// The offset after the last write. Pings and GETACKs may follow it.
     last_write: u64,
     /// What `last_write` was at the last GETACK.
@@ -74,6 +77,7 @@ impl<C: Connection> Default for Primary<C> {
             is_feeding: false,
             framer: Framer::default(),
             stock_filter: StockFilter::default(),
+            outgoing: Chain::default(),
             last_write: 0,
             last_getack: 0,
             replicas: Vec::new(),
@@ -108,7 +112,7 @@ impl<C: Connection> Primary<C> {
 
     /// Takes a write. Consecutive writes with the same `request` become one transaction.
     #[inline]
-    pub fn push(&mut self, request: u32, db: u32, command: &[u8]) {
+    pub fn push(&mut self, request: u32, db: u32, command: Part<'_>) {
         if self.is_feeding {
             self.framer.push(request, db, command);
         }
@@ -116,51 +120,61 @@ impl<C: Connection> Primary<C> {
 
     /// Gives the writes so far their offsets, and sends them.
     pub fn flush(&mut self, out: &mut impl Transmit<C::Handle>) {
-        let Some(bytes) = self.framer.take() else { return };
+        let Some(bytes) = self.framer.finish() else { return };
+        let offset = self.backlog.offset();
+        self.backlog.append(bytes);
+        self.framer.recycle();
         self.backlog.select(self.framer.selected.unwrap_or(0));
-        self.append(&bytes, out);
         self.last_write = self.backlog.offset();
-        self.framer.recycle(bytes);
+        self.send_from(offset, out);
     }
 
     /// Passes on a part of the stream from this server's own primary, which ends in `database`.
-    pub fn relay(&mut self, bytes: &[u8], database: u32, out: &mut impl Transmit<C::Handle>) {
+    pub fn relay(&mut self, bytes: Part<'_>, database: u32, out: &mut impl Transmit<C::Handle>) {
         self.append(bytes, out);
         self.backlog.select(database);
         self.counts.bytes_in += bytes.len() as u64;
     }
 
     pub fn ping(&mut self, out: &mut impl Transmit<C::Handle>) {
-        self.append(PING, out);
+        self.append(PING.into(), out);
     }
 
     /// Asks the replicas to acknowledge the writes so far, unless they have been asked already.
     pub fn request_acks(&mut self, out: &mut impl Transmit<C::Handle>) {
         if self.is_feeding && !self.replicas.is_empty() && self.last_getack != self.last_write {
             self.last_getack = self.last_write;
-            self.append(GETACK, out);
+            self.append(GETACK.into(), out);
         }
     }
 
-    fn append(&mut self, bytes: &[u8], out: &mut impl Transmit<C::Handle>) {
-        self.backlog.append(bytes, self.backlog_size);
+    fn append(&mut self, bytes: Part<'_>, out: &mut impl Transmit<C::Handle>) {
+        let offset = self.backlog.offset();
+        self.backlog.append(bytes);
+        self.send_from(offset, out);
+    }
+
+    /// Gives the replicas what has been appended since `offset`, and then trims the backlog.
+    fn send_from(&mut self, offset: u64, out: &mut impl Transmit<C::Handle>) {
+        let stream = self.backlog.stream();
         // The filter runs once for each kind of stock replica. Without one, nothing is allocated.
         let mut filtered: Vec<(Target, Result<_, String>)> = Vec::new();
+        let mut shared_for = None;
         let mut unfit = Vec::new();
         self.replicas.retain_mut(|replica| {
             if replica.phase == Phase::Waiting || replica.conf.wants_only_snapshot {
                 return true;
             }
             let target = replica.target;
-            let mut to_send = bytes;
+            let mut edits = &[][..];
             if target != Target::Ostraca {
                 let known = filtered.iter().position(|(known, _)| *known == target);
                 let index = known.unwrap_or(filtered.len());
                 if known.is_none() {
-                    filtered.push((target, self.stock_filter.apply(bytes, target)));
+                    filtered.push((target, self.stock_filter.edits(stream, offset, target)));
                 }
                 match &filtered[index].1 {
-                    Ok(filtered) => to_send = filtered,
+                    Ok(found) => edits = found,
                     Err(reason) => {
                         unfit.push(replica.explain("Dropping", reason));
                         self.actions.push_back(replica.disconnect());
@@ -168,14 +182,20 @@ impl<C: Connection> Primary<C> {
                     }
                 }
             }
-            self.counts.bytes_out += to_send.len() as u64;
+            if shared_for.replace(target) != Some(target) {
+                self.outgoing.truncate(0);
+                stream.share(offset, edits, &mut self.outgoing);
+            }
+            self.counts.bytes_out += self.outgoing.len() as u64;
             if replica.phase == Phase::Online {
-                out.transmit(replica.connection.handle(), to_send);
+                out.transmit(replica.connection.handle(), self.outgoing.whole());
             } else {
-                replica.connection.buffer(&mut replica.pending, to_send);
+                replica.pending.push(self.outgoing.whole());
             }
             true
         });
+        self.outgoing.recycle();
+        self.backlog.trim(self.backlog_size);
         for message in unfit {
             self.note_unfit(message);
         }
@@ -249,21 +269,22 @@ impl<C: Connection> Primary<C> {
             );
         }
         let psync = psync.filter(|it| it.replid != b"?" && !replica.conf.wants_only_snapshot);
-        let missing = psync.as_ref().and_then(|Psync { replid, offset }| {
-            self.backlog.since(replid, u64::try_from(*offset).ok()?.checked_sub(1)?)
+        let resumed = psync.as_ref().and_then(|Psync { replid, offset }| {
+            let offset = u64::try_from(*offset).ok()?.checked_sub(1)?;
+            self.backlog.reaches(replid, offset).then_some(offset)
         });
         // If the filter refuses a missed write, a snapshot may still be able to carry its result.
-        if let Some(missing) = &missing
-            && let Ok(missing) = self.stock_filter.apply(missing, target)
+        if let Some(offset) = resumed
+            && let Ok(edits) = self.stock_filter.edits(self.backlog.stream(), offset, target)
         {
-            log::info!("Replica {name} resumes, {} bytes behind", missing.len());
-            let mut reply = if replica.conf.takes_new_replid {
+            log::info!("Replica {name} resumes, {} bytes behind", self.backlog.offset() - offset);
+            let mut reply = Chain::from(if replica.conf.takes_new_replid {
                 status(&["CONTINUE", self.backlog.replid()])
             } else {
                 status(&["CONTINUE"])
-            };
-            reply.extend_from_slice(&missing);
-            out.transmit(replica.connection.handle(), &reply);
+            });
+            self.backlog.stream().share(offset, &edits, &mut reply);
+            out.transmit(replica.connection.handle(), reply.whole());
             replica.phase = Phase::Online;
             self.counts.partial_syncs += 1;
         } else {
@@ -342,6 +363,7 @@ impl<C: Connection> Primary<C> {
     /// Applies timeouts and limits, and asks for whatever is due. Call it a few times a second.
     pub fn cron(&mut self, config: &Config, limit: OutputLimit, now: Instant) {
         self.backlog_size = config.repl_backlog_size;
+        self.backlog.trim(self.backlog_size);
         self.replicas.retain_mut(|replica| {
             let Err(reason) = replica.check_limits(limit, config.repl_timeout, now) else {
                 return true;
@@ -353,7 +375,8 @@ impl<C: Connection> Primary<C> {
         self.queue_full_sync_if_due(config, now);
         if self.keepalive_timer.is_due(1, now) {
             for replica in self.replicas.iter().filter(|it| it.phase == Phase::Waiting) {
-                self.actions.push_back(Action::Send(replica.connection.handle(), KEEPALIVE.into()));
+                let keepalive = KEEPALIVE.to_vec().into();
+                self.actions.push_back(Action::Send(replica.connection.handle(), keepalive));
             }
         }
         let max_lag = config.min_replicas_max_lag;

@@ -1,5 +1,7 @@
 //! What a primary needs from its owner, and what it asks of it.
 
+use ostraca_buffers::{Chain, Part};
+
 /// The owner's view of one replica's connection.
 pub trait Connection {
     /// What output is addressed to.
@@ -15,25 +17,18 @@ pub trait Connection {
 
     /// How many bytes the replica has sent. Any byte shows that it is alive.
     fn bytes_received(&self) -> u64;
-
-    /// Appends to the stream that waits behind the replica's snapshot. The owner does this, so
-    /// that it can account for the memory before the buffer grows.
-    fn buffer(&mut self, pending: &mut Vec<u8>, bytes: &[u8]);
-
-    /// The buffer has left in an [`Action::Send`].
-    fn release_buffer(&mut self);
 }
 
-/// Takes the stream for online replicas. The bytes are borrowed, so they are copied only once.
+/// Takes the stream for online replicas. Nearly all of its bytes come by reference.
 pub trait Transmit<H> {
-    fn transmit(&mut self, to: H, bytes: &[u8]);
+    fn transmit(&mut self, to: H, bytes: Part<'_>);
 }
 
 /// Work for the owner, who must do it in order, and before sending any later part of the stream.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action<H> {
     /// Send these bytes. None of the stream is on its way to that replica yet.
-    Send(H, Vec<u8>),
+    Send(H, Chain),
     Disconnect(H),
     /// Call `choose_full_sync` once a snapshot can begin, or else `cancel_full_sync`.
     StartFullSync,

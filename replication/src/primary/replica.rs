@@ -2,6 +2,7 @@
 
 use super::conf::ReplicaConf;
 use super::output::{Action, Connection};
+use ostraca_buffers::Queue;
 use ostraca_config::{Config, OutputLimit};
 use ostraca_persistence::rdb::Target;
 use ostraca_runtime::Instant;
@@ -32,7 +33,7 @@ pub struct Replica<C> {
     pub uses_psync: bool,
     pub phase: Phase,
     /// The stream since its snapshot began, until it is online.
-    pub(super) pending: Vec<u8>,
+    pub(super) pending: Queue,
     over_soft_limit_since: Option<Instant>,
     /// The offset of its last ACK.
     pub acknowledged: u64,
@@ -61,7 +62,7 @@ impl<C: Connection> Replica<C> {
             is_target_assumed: target.is_none(),
             uses_psync,
             phase: Phase::Waiting,
-            pending: Vec::new(),
+            pending: Queue::default(),
             over_soft_limit_since: None,
             acknowledged: 0,
             durable: None,
@@ -80,6 +81,11 @@ impl<C: Connection> Replica<C> {
     /// The time since its last ACK, or else since its phase began.
     pub fn lag(&self, now: Instant) -> Duration {
         now - self.acknowledged_at
+    }
+
+    /// How much of the stream waits behind its snapshot.
+    pub fn pending_bytes(&self) -> usize {
+        self.pending.len()
     }
 
     pub(super) fn name(&self) -> String {
@@ -106,8 +112,7 @@ impl<C: Connection> Replica<C> {
     pub(super) fn go_online(&mut self, now: Instant) -> Action<C::Handle> {
         self.enter(Phase::Online, now);
         log::info!("Replica {} is in sync", self.name());
-        self.connection.release_buffer();
-        Action::Send(self.connection.handle(), std::mem::take(&mut self.pending))
+        Action::Send(self.connection.handle(), std::mem::take(self.pending.tail()))
     }
 
     pub(super) fn disconnect(&self) -> Action<C::Handle> {

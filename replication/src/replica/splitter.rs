@@ -10,6 +10,10 @@ use ostraca_text::parse_i64;
 use std::ops::Range;
 
 const READ_BYTES: usize = 128 * 1024;
+/// The room for what follows a large argument, such as the options of SET.
+const TRAILER: usize = 256;
+/// The buffer of a large command grows by this factor, so that the last step copies little.
+const GROWTH: usize = 8;
 /// Spans have 32-bit offsets.
 const MAX_TRANSACTION: usize = u32::MAX as usize - READ_BYTES;
 
@@ -51,6 +55,8 @@ pub struct Splitter<W> {
     is_in_transaction: bool,
     /// Keeps a long command from being parsed again after every read.
     progress: Option<Progress>,
+    /// The length that the input is known to reach, while a large argument arrives. Otherwise 0.
+    expected: usize,
     is_ack_requested: bool,
 }
 
@@ -67,6 +73,7 @@ impl<W> Splitter<W> {
             whole: start,
             is_in_transaction: false,
             progress: None,
+            expected: 0,
             is_ack_requested: false,
         }
     }
@@ -76,9 +83,34 @@ impl<W> Splitter<W> {
         if self.filled > MAX_TRANSACTION {
             return Err(LinkError::LongTransaction);
         }
-        let room = self.filled..self.filled + READ_BYTES;
+        let mut room = self.filled..self.filled + READ_BYTES;
+        if self.expected > self.filled {
+            room.end = room.end.min(self.expected);
+            self.fit(room.end);
+        }
         self.input.resize(self.input.len().max(room.end), 0);
         Ok(&mut self.input[room])
+    }
+
+    /// Grows the buffer towards just the size of a large command, so that it can become the stored
+    /// value.
+    fn fit(&mut self, least: usize) {
+        let checked = self.parsed.at + self.progress.as_ref().map_or(0, Progress::checked);
+        let is_first = checked < READ_BYTES;
+        if self.input.capacity() >= least && (!is_first || self.input.capacity() <= self.expected) {
+            return;
+        }
+        let mut capacity = self.expected;
+        while capacity / GROWTH >= least {
+            capacity /= GROWTH;
+        }
+        if !is_first {
+            // One large argument after another must not copy all before it each time.
+            capacity = capacity.max(least + least / 2);
+        }
+        let mut fitted = Vec::with_capacity(capacity);
+        fitted.extend_from_slice(&self.input[..self.filled]);
+        self.input = fitted;
     }
 
     pub fn advance(&mut self, count: usize) {
@@ -97,7 +129,24 @@ impl<W> Splitter<W> {
         resolve: impl Fn(Args<'_>) -> Option<W>,
     ) -> Result<Option<Batch<W>>, LinkError> {
         self.parse(databases, resolve)?;
-        Ok((self.whole.at > 0).then(|| self.cut()))
+        let batch = (self.whole.at > 0).then(|| self.cut());
+        if batch.is_none() {
+            self.expect_large()?;
+        }
+        Ok(batch)
+    }
+
+    fn expect_large(&mut self) -> Result<(), LinkError> {
+        let Some(progress) = &mut self.progress else { return Ok(()) };
+        let command = &self.input[self.parsed.at..self.filled];
+        progress.request_length(command, UNLIMITED)?;
+        if let Some((end, is_last)) = progress.awaited(command)
+            && end - progress.checked() >= READ_BYTES / 2
+        {
+            let trailer = if is_last && !self.is_in_transaction { 0 } else { TRAILER };
+            self.expected = self.parsed.at + end + trailer;
+        }
+        Ok(())
     }
 
     fn parse(
@@ -154,14 +203,26 @@ impl<W> Splitter<W> {
     fn cut(&mut self) -> Batch<W> {
         let Cursor { at: length, commands, database } = self.whole;
         self.commands.truncate(commands);
+        // A buffer that is mostly one large command is handed over, and any other is copied.
+        let is_large = self.expected > 0 || length > 2 * READ_BYTES;
+        let bytes = if is_large && self.input.capacity() - length <= length {
+            let mut bytes = std::mem::take(&mut self.input);
+            self.input = bytes[length..self.filled].into();
+            bytes.truncate(length);
+            bytes
+        } else {
+            let bytes = self.input[..length].into();
+            self.input.copy_within(length..self.filled, 0);
+            bytes
+        };
         let batch = Batch {
-            bytes: self.input[..length].into(),
+            bytes,
             spans: take_keeping_room(&mut self.spans),
             commands: take_keeping_room(&mut self.commands),
             database,
         };
-        self.input.copy_within(length..self.filled, 0);
         self.filled -= length;
+        self.expected = 0;
         if self.input.len() > 8 * (self.filled + READ_BYTES) {
             self.input.truncate(self.filled);
             self.input.shrink_to_fit();

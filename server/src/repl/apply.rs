@@ -90,7 +90,7 @@ impl<'s> Applier<'s> {
         tasks.push(Task::new(ShardSet::of(0), move |db| {
             if is_current(db) {
                 at_commit(db, move |primary, stream| {
-                    primary.relay(replay.bytes(), database, stream);
+                    primary.relay(replay.bytes().into(), database, stream);
                     drop(committed);
                 });
             }

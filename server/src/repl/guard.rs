@@ -4,7 +4,7 @@
 //! a replica's snapshot reaches its connection before any later commit's part of the stream.
 
 use super::{Primary, Replication, StreamContext, cron, full_sync};
-use ostraca_keyspace::ReplicaCharge;
+use ostraca_buffers::Part;
 use ostraca_keyspace::client::{Client, ClientRef};
 use ostraca_replication::{Action, Connection, Transmit};
 use std::ops::{Deref, DerefMut};
@@ -12,13 +12,11 @@ use std::sync::{Arc, MutexGuard};
 
 pub struct ReplicaConnection {
     pub(super) client: Arc<Client>,
-    /// Keeps the replica's pending stream from counting against `maxmemory`.
-    charge: ReplicaCharge,
 }
 
 impl ReplicaConnection {
     pub(super) fn new(client: Arc<Client>) -> Self {
-        Self { client, charge: ReplicaCharge::default() }
+        Self { client }
     }
 }
 
@@ -40,19 +38,12 @@ impl Connection for ReplicaConnection {
     fn bytes_received(&self) -> u64 {
         self.client.activity.bytes_in.get()
     }
-
-    fn buffer(&mut self, pending: &mut Vec<u8>, bytes: &[u8]) {
-        self.charge.extend(pending, bytes);
-    }
-
-    fn release_buffer(&mut self) {
-        self.charge.set(0);
-    }
 }
 
 impl Transmit<ClientRef> for StreamContext<'_> {
-    fn transmit(&mut self, to: ClientRef, bytes: &[u8]) {
-        self.outbox.push_bytes(to, self.op, bytes);
+    fn transmit(&mut self, to: ClientRef, bytes: Part<'_>) {
+        let message = self.outbox.keep(bytes);
+        self.outbox.push(to, self.op, &message);
     }
 }
 

@@ -105,6 +105,26 @@ pub fn stats(replication: &Replication, mut field: impl FnMut(&str, &dyn Display
     field("ostraca_unfit_for_replica", &counts.unfit_for_replica);
 }
 
+/// The bytes of the stream that are in memory. Each is counted once, however many need it.
+pub struct StreamMemory {
+    pub backlog: usize,
+    /// What is older than the backlog, and kept for the slowest replica.
+    pub for_replicas: usize,
+    /// The sum of the online replicas' unsent output, which only refers to the other two.
+    pub unsent: usize,
+}
+
+pub fn memory(replication: &Replication) -> StreamMemory {
+    let mut primary = replication.primary();
+    replication.forget_closed(&mut primary);
+    let backlog = primary.backlog().histlen().unwrap_or(0) as usize;
+    let unsent = || primary.online().map(|it| it.connection.client.activity.unsent_bytes.get());
+    let pending = primary.replicas().iter().map(|replica| replica.pending_bytes() as u64);
+    let slowest = unsent().chain(pending).max().unwrap_or(0) as usize;
+    let for_replicas = slowest.saturating_sub(backlog);
+    StreamMemory { backlog, for_replicas, unsent: unsent().sum::<u64>() as usize }
+}
+
 pub fn role(replication: &Replication, db: &Keyspace<'_>, reply: &mut Reply) {
     let mut primary = replication.primary();
     replication.forget_closed(&mut primary);

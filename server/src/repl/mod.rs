@@ -23,13 +23,14 @@ mod role;
 
 pub use cron::tick;
 pub use failover::{Takeover, delay_shutdown};
-pub use info::{info, role, stats};
+pub use info::{StreamMemory, info, memory, role, stats};
 pub use role::{follow, promote, start};
 
 use crate::durability::{Durability, Job};
 use crate::net::Listeners;
 use guard::{PrimaryGuard, ReplicaConnection};
 use link::LinkStatus;
+use ostraca_buffers::Chain;
 use ostraca_engine::{Engine, GlobalContext, Mail, Outbox, Pushes};
 use ostraca_keyspace::client::{Client, ClientRef};
 use ostraca_keyspace::{Call, Effect};
@@ -85,7 +86,7 @@ impl Replication {
     }
 
     /// Sends bytes outside commit. They could overtake the stream, so it must not have begun yet.
-    fn send(&self, replica: ClientRef, bytes: Vec<u8>) {
+    fn send(&self, replica: ClientRef, bytes: impl Into<Chain>) {
         let pushes = Pushes::single(replica, bytes);
         self.engine.mail.send(replica.worker as usize, Mail::Pushes(pushes));
     }

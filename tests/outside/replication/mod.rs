@@ -4,6 +4,7 @@ mod data;
 mod examples;
 mod export;
 mod links;
+mod memory;
 mod older;
 mod roles;
 mod settings;

@@ -1,9 +1,10 @@
 //! Where the memory is, for INFO and MEMORY. The caller holds every shard.
 
 use crate::admin::prelude::*;
+use crate::repl;
 use ostraca_engine::client_eviction;
+use ostraca_keyspace::budget;
 use ostraca_keyspace::client::{CallerFlags, Client};
-use ostraca_keyspace::{ReplicaCharge, budget};
 use ostraca_storage::memory;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -18,7 +19,9 @@ pub struct Accounts {
     /// The free bytes between entries.
     pub idle: usize,
     pub clients: usize,
+    /// What replicas need beyond the backlog.
     pub replicas: usize,
+    pub stream: repl::StreamMemory,
     pub script_sources: usize,
     pub function_sources: usize,
     pub script_interpreters: usize,
@@ -48,6 +51,7 @@ impl Accounts {
             clients.map(|client| client_eviction::buffered_bytes(&client) as usize).sum()
         };
         let functions = scripts.functions.summary();
+        let stream = repl::memory(&server.replication);
         Self {
             used,
             peak: shared.peak.load(Relaxed),
@@ -55,7 +59,8 @@ impl Accounts {
             resident: memory::resident(),
             idle: tables().map(|table| table.idle_bytes()).sum(),
             clients: buffered(false),
-            replicas: buffered(true),
+            replicas: usize::saturating_sub(buffered(true), stream.unsent) + stream.for_replicas,
+            stream,
             script_sources: scripts.cache.source_bytes(),
             function_sources: functions.source_bytes,
             script_interpreters: scripts.eval_heaps.bytes(),
@@ -74,7 +79,8 @@ impl Accounts {
     pub fn overhead(&self) -> usize {
         let scripts = self.script_sources + self.function_sources;
         let heaps = self.script_interpreters + self.function_interpreter;
-        self.startup + self.clients + scripts + heaps + self.index() + self.ghosts
+        let replication = self.stream.backlog + self.replicas;
+        self.startup + self.clients + replication + scripts + heaps + self.index() + self.ghosts
     }
 
     pub fn dataset(&self) -> usize {
@@ -168,7 +174,9 @@ pub fn info(server: &Server, db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn
             "mem_not_counted_for_evict",
             memory::used().saturating_sub(budget::counted(&server.engine.shared)),
         ),
-        ("mem_clients_slaves", accounts.replicas + ReplicaCharge::total()),
+        ("mem_clients_slaves", accounts.replicas),
+        ("mem_replication_backlog", accounts.stream.backlog),
+        ("mem_total_replication_buffers", accounts.stream.backlog + accounts.stream.for_replicas),
         ("mem_in_transit", ostraca_buffers::in_transit()),
         ("mem_clients_normal", accounts.clients),
         ("active_defrag_running", is_defragmenting.into()),

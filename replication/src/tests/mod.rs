@@ -1,7 +1,10 @@
 //! A primary and a replica, wired together in memory, with a clock that the test moves.
 
+mod sharing;
+
 use crate::resp::{UNLIMITED, command};
 use crate::*;
+use ostraca_buffers::Part;
 use ostraca_config::{Config, OutputLimit};
 use ostraca_persistence::rdb::Target;
 use ostraca_protocol::{Args, Parsed, parse};
@@ -31,17 +34,11 @@ impl Connection for Socket {
     fn bytes_received(&self) -> u64 {
         0
     }
-
-    fn buffer(&mut self, pending: &mut Vec<u8>, bytes: &[u8]) {
-        pending.extend_from_slice(bytes);
-    }
-
-    fn release_buffer(&mut self) {}
 }
 
 impl Transmit<u64> for Vec<u8> {
-    fn transmit(&mut self, _: u64, bytes: &[u8]) {
-        self.extend_from_slice(bytes);
+    fn transmit(&mut self, _: u64, bytes: Part<'_>) {
+        self.extend_from_slice(&bytes.contiguous());
     }
 }
 
@@ -112,7 +109,7 @@ impl Pair {
         let mut others = Vec::new();
         while let Some(action) = self.primary.poll_action() {
             match action {
-                Action::Send(_, bytes) => self.wire.extend(bytes),
+                Action::Send(_, bytes) => self.wire.extend(&*bytes.whole().contiguous()),
                 other => others.push(other),
             }
         }
@@ -128,7 +125,7 @@ impl Pair {
     /// Commits one request.
     fn write(&mut self, database: u32, commands: &[&str]) {
         for text in commands {
-            self.primary.push(1, database, &encode(text));
+            self.primary.push(1, database, encode(text)[..].into());
         }
         self.primary.flush(&mut self.wire);
     }
@@ -206,7 +203,7 @@ impl Pair {
             self.splitter.buffer().unwrap()[..piece.len()].copy_from_slice(piece);
             self.splitter.advance(piece.len());
             let Some(batch) = self.splitter.next_batch(16, resolve_set).unwrap() else { continue };
-            self.replica.relay(&batch.bytes, batch.database, &mut Vec::new());
+            self.replica.relay(batch.bytes[..].into(), batch.database, &mut Vec::new());
             let writes = batch.commands.iter().map(|write| {
                 let args = Args::new(&batch.bytes, &batch.spans[write.spans.clone()]);
                 format!("{}:{}", write.database, args[1].escape_ascii())
