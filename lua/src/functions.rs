@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use crate::declared_keys::{self, CommandKeys, Reach};
 use crate::host::{AclVerdict, Host, LogLevel, Resp};
 use crate::run::{self, Call, Outcome};
 use crate::script::{Error, Flags, split_shebang};
@@ -29,6 +30,15 @@ pub struct Library {
     pub name: String,
     pub source: Vec<u8>,
     pub functions: Vec<Function>,
+}
+
+impl Library {
+    /// The most that a call of any of its functions can touch. `command_keys` says where a command,
+    /// named in lower case, has its keys.
+    pub fn reach(&self, command_keys: impl Fn(&[u8]) -> CommandKeys) -> Reach {
+        let body = split_shebang(&self.source).map(|(_, start)| &self.source[start..]);
+        body.map_or(Reach::Anything, |body| declared_keys::reach(body, true, &command_keys))
+    }
 }
 
 /// What happens to the libraries that are already there.

@@ -21,7 +21,7 @@ mod to_resp;
 mod tokens;
 mod vm;
 
-pub use declared_keys::CommandKeys;
+pub use declared_keys::{CommandKeys, Reach};
 pub use functions::{Function, Libraries, Library, RestorePolicy};
 pub use host::{AclVerdict, Host, LogLevel, Resp};
 pub use interpreter::Interpreter;

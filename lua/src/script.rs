@@ -5,7 +5,7 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use crate::declared_keys::{self, CommandKeys};
+use crate::declared_keys::{self, CommandKeys, Reach};
 
 /// A SHA-1 digest in lower-case hexadecimal.
 pub type Sha = [u8; 40];
@@ -92,7 +92,7 @@ pub struct Script {
     body_start: usize,
     sha: Sha,
     flags: Option<Flags>,
-    touches_only_declared_keys: bool,
+    reach: Reach,
     /// Dropped with the script, which tells every interpreter that its compiled copy may go.
     liveness: Arc<()>,
 }
@@ -110,10 +110,7 @@ impl Script {
             (flags, body_start) = (Some(shebang_flags(&words)?), end);
         }
         Ok(Self {
-            touches_only_declared_keys: declared_keys::touches_only_declared_keys(
-                &source[body_start..],
-                &command_keys,
-            ),
+            reach: declared_keys::reach(&source[body_start..], false, &command_keys),
             source: source.into(),
             body_start,
             sha: sha1_hex(source),
@@ -135,9 +132,9 @@ impl Script {
         self.flags
     }
 
-    /// True only if no run can name a key outside `KEYS`, or change a setting of `cjson`.
-    pub fn touches_only_declared_keys(&self) -> bool {
-        self.touches_only_declared_keys
+    /// The most that any run can touch.
+    pub fn reach(&self) -> Reach {
+        self.reach
     }
 
     pub(crate) fn liveness(&self) -> Weak<()> {

@@ -22,7 +22,7 @@ use ostraca_keyspace::stats::Account;
 #[cfg(test)]
 pub use {cache::forget_shortcuts, run::is_running};
 
-use ostraca_lua::{CommandKeys, JsonSettings, LogLevel, Script};
+use ostraca_lua::{CommandKeys, JsonSettings, LogLevel, Reach, Script};
 use ostraca_protocol::Args;
 use std::sync::Arc;
 
@@ -54,10 +54,10 @@ impl Scripts {
         } else {
             self.cache.by_source(&args[1])
         };
-        if cached.is_some_and(|cached| cached.script.touches_only_declared_keys()) {
-            ShardScope::Keys
-        } else {
-            ShardScope::Everything
+        match cached.map_or(Reach::Anything, |cached| cached.script.reach()) {
+            Reach::DeclaredKeys => ShardScope::Keys,
+            Reach::DeclaredKeysAndChannels => ShardScope::KeysAndControl,
+            Reach::Anything => ShardScope::Everything,
         }
     }
 

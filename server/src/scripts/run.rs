@@ -4,7 +4,7 @@
 
 use super::busy::{Language, SlowScript};
 use crate::scripts::{Functions, Scripts};
-use ostraca_commands::{Flag, Registered, Registry, Routing, ShardScope};
+use ostraca_commands::{Begin, Find, Flag, Keys, Registered, Registry, Routing, ShardScope};
 use ostraca_engine::checks::script::{Rights, admit_call, admit_script};
 use ostraca_engine::{Context, ControlContext, Engine, ScriptFlags};
 use ostraca_keyspace::client::CallerFlags;
@@ -137,9 +137,20 @@ fn command_keys(command: &Registered) -> CommandKeys {
         Routing::Held(ShardScope::Keys) | Routing::Connection if command.keys.is_empty() => {
             CommandKeys::None
         }
+        Routing::Held(ShardScope::KeysAndControl) if command.is(Flag::PubSub) => {
+            CommandKeys::Channel
+        }
+        Routing::Held(ShardScope::Keys) if has_two_leading_keys(command) => CommandKeys::FirstTwo,
         Routing::Held(ShardScope::Keys) | Routing::EachKey(_) => CommandKeys::All,
         _ => CommandKeys::Other,
     }
+}
+
+fn has_two_leading_keys(command: &Registered) -> bool {
+    let is_at = |keys: &Keys, index| {
+        keys.begin == Begin::Index(index) && matches!(keys.find, Find::Range { last: 0, .. })
+    };
+    matches!(command.keys, [first, second] if is_at(first, 1) && is_at(second, 2))
 }
 
 pub fn run_script(

@@ -32,7 +32,7 @@ enum Setting {
 }
 
 /// The settings of the global `cjson`, which several Lua states may share. A script that could change
-/// them does not [touch only its declared keys](crate::Script::touches_only_declared_keys), so no
+/// them does not [touch only its declared keys](crate::Script::reach), so no
 /// other runs beside it.
 pub struct JsonSettings([AtomicI32; 10]);
 
