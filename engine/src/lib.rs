@@ -37,7 +37,7 @@ pub use execute::{
 pub use plan::{Planner, Stop};
 pub use reply::Merger;
 pub use rounds::{
-    AckPosition, Action, Batch, Blocked, Context, ControlContext, Engine, GlobalContext, Host,
-    Idle, Mail, Mailboxes, MemcachedRequest, Message, OrderedEffect, Outbox, Pushes, Round,
-    ScriptFlags, Sink, Task, Trace, Translation,
+    AckPosition, Action, Audience, Batch, Blocked, Context, ControlContext, Encoded, Engine,
+    GlobalContext, Host, Idle, Mail, Mailboxes, MemcachedRequest, Message, OrderedEffect, Outbox,
+    Pushes, Round, ScriptFlags, Sink, Task, Trace, Translation,
 };

@@ -4,7 +4,7 @@
 use libfuzzer_sys::fuzz_target;
 use ostraca_fuzz::folder::{MemoryDisk, pack};
 use ostraca_fuzz::{project_path, seed};
-use ostraca_persistence::aof::{Ending, RedisAofReader};
+use ostraca_persistence::aof::{Commands, Ending, RedisAofReader};
 use ostraca_persistence::rdb::Reader;
 use ostraca_persistence::{Data, DataDir, Error, Import, Names, Origin, Store};
 use ostraca_protocol::{Limits, Parsed, parse};
@@ -47,11 +47,12 @@ fn seeds() -> Vec<Vec<u8>> {
 /// The commands that a folder gave, and the error that ended them.
 type Reading = (Vec<u8>, Option<String>);
 
-fn drain(mut next: impl FnMut(&mut Vec<u8>) -> Result<bool, Error>) -> Reading {
+fn drain(mut next: impl FnMut(&mut Commands) -> Result<bool, Error>) -> Reading {
     let (mut commands, mut at) = (Vec::new(), 0);
     loop {
-        match next(&mut commands) {
-            Ok(true) => {}
+        let mut read = Commands::default();
+        match next(&mut read) {
+            Ok(true) => commands.extend(read.to_vec()),
             end => return (commands[..at].into(), end.err().map(|error| error.to_string())),
         }
         // Replay would drop, without a word, what is no whole command.

@@ -23,6 +23,11 @@ impl<T> InOrder<T> {
         self.waiting[distance] = Some(item);
     }
 
+    /// The items that could leave now.
+    pub fn ready(&self) -> impl Iterator<Item = &T> {
+        self.waiting.iter().map_while(Option::as_ref)
+    }
+
     /// The item of the next ticket, if it has arrived.
     pub fn pop(&mut self) -> Option<T> {
         let item = self.waiting.front_mut()?.take()?;

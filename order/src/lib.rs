@@ -16,11 +16,13 @@
 //! between its queue, a thread and a barrier, so the type system gives it one holder. Under
 //! `--cfg loom` this same code runs in the model checker.
 
+mod committer;
 mod in_order;
 mod mailbox;
 mod sequencer;
 mod shard_set;
 
+pub use committer::{Committer, Turn};
 pub use in_order::InOrder;
 pub use mailbox::Mailbox;
 pub use sequencer::{Phase, Plan, Round, RunList, Runner, Sequencer};

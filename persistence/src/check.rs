@@ -1,6 +1,6 @@
 //! Verifies files without loading them.
 
-use crate::aof::{AofReader, Ending};
+use crate::aof::{AofReader, Commands, Ending};
 use crate::rdb::{Reader, Record};
 use crate::{Error, Input, Saved};
 use ostraca_storage::collections::Limits;
@@ -40,7 +40,7 @@ pub fn check_rdb(mut input: Input<'_>) -> Result<u64, Error> {
 
 fn read_through(aof: &mut AofReader) -> (u64, Option<Error>) {
     let mut rounds = 0;
-    let mut commands = Vec::new();
+    let mut commands = Commands::default();
     loop {
         commands.clear();
         match aof.next_round(&mut commands) {

@@ -1,6 +1,7 @@
 //! A named stream of bytes that knows its offset and its checksum.
 //!
-//! Invariant: memory grows with the bytes that have arrived, never with a length that they claim.
+//! Invariant: memory grows with the bytes that have arrived. A length that they claim only reserves
+//! room, and no more than the stream has left.
 
 use crate::error::InFile;
 use crate::{Disk, Error, Fault};
@@ -122,6 +123,9 @@ impl<'a> Input<'a> {
 
     #[inline]
     pub(crate) fn append_to(&mut self, out: &mut Vec<u8>, mut count: u64) -> Result<(), Fault> {
+        if count > BUFFER_SIZE as u64 && out.is_empty() {
+            self.reserve(out, count);
+        }
         while count > 0 {
             let arrived = self.peek(1)?;
             if arrived.is_empty() {
@@ -133,6 +137,12 @@ impl<'a> Input<'a> {
             count -= piece as u64;
         }
         Ok(())
+    }
+
+    /// Makes room in `out` for the next `count` bytes, so that it is not moved while they arrive.
+    #[cold]
+    pub(crate) fn reserve(&self, out: &mut Vec<u8>, count: u64) {
+        _ = out.try_reserve(count.min(self.size.saturating_sub(self.offset())) as usize);
     }
 
     /// Reads to the end. Returns the offset after the last byte that is not zero, if there is one.

@@ -4,7 +4,7 @@
 use crate::simulator::simulator;
 use std::any::Any;
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, IoSlice, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +41,10 @@ pub trait Disk: Send + Sync {
 pub trait DiskFile: Send + Sync {
     /// Returns how many of the bytes it took.
     fn append(&self, bytes: &[u8]) -> io::Result<usize>;
+    /// Like [`Self::append`], for one or more segments that are not empty.
+    fn append_vectored(&self, segments: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.append(&segments[0])
+    }
     fn sync(&self) -> io::Result<()>;
 }
 
@@ -140,6 +144,13 @@ impl Disk for LocalDisk {
 impl DiskFile for File {
     fn append(&self, bytes: &[u8]) -> io::Result<usize> {
         (&mut &*self).write(bytes)
+    }
+
+    fn append_vectored(&self, segments: &[IoSlice<'_>]) -> io::Result<usize> {
+        match segments {
+            [bytes] => self.append(bytes),
+            _ => (&mut &*self).write_vectored(segments),
+        }
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -198,14 +198,16 @@ impl<'s> Conversation<'s> {
         // What is meant for an earlier connection is dropped.
         let own = self.connection.client.reference;
         match message {
-            Mail::Done(round, pushes) => self.deliver(round, &pushes),
+            Mail::Done(round, mut pushes) => self.deliver(round, pushes.fan_out()),
             Mail::Drain(shard_id) => self.shard_ids.insert(shard_id),
+            Mail::Commit => self.server.engine.resume_commit(self.server),
             Mail::Tasks(tasks) => {
                 for task in tasks {
                     self.planner.add_task(task);
                 }
             }
-            Mail::Pushes(pushes) => {
+            Mail::Pushes(mut pushes) => {
+                pushes.fan_out();
                 for push in pushes.items.iter().filter(|push| push.client == own) {
                     self.replies.chain_mut().append(pushes.bytes_of(push));
                 }

@@ -3,16 +3,17 @@
 //! Only admin commands and the main thread see a whole [`Server`]. Each service holds the few
 //! others that it needs.
 
-use crate::durability::{AofControl, Durability};
+use crate::durability::{AofControl, Durability, Frames};
 use crate::net::Acceptor;
 use crate::pubsub::{PubSub, PushContext};
 use crate::repl::{Replication, StreamContext, StreamOp};
 use crate::scripts::Scripts;
 use crate::shutdown;
 use crate::waits::{AckWait, Waits};
+use ostraca_buffers::Chain;
 use ostraca_commands::{Registered, Routing, ShardScope, Unset, Verb};
 use ostraca_engine::{
-    AckPosition, Context, ControlContext, Engine, GlobalContext, Host, MemcachedRequest,
+    AckPosition, Context, ControlContext, Encoded, Engine, GlobalContext, Host, MemcachedRequest,
     OrderedEffect, Outbox, ScriptFlags, Sink, Translation,
 };
 use ostraca_keyspace::{Call, CommandError, Effect, Outcome};
@@ -134,31 +135,41 @@ impl Host for Server {
 }
 
 impl Sink for Server {
+    fn encode(&self, effects: &[(&Effect, &Chain)]) -> Encoded {
+        Box::new(Frames::encode(effects))
+    }
+
     /// Hands each effect of a round to the service that it is for, in order. The locks are taken
     /// once per round.
-    fn commit(&self, effects: Vec<OrderedEffect<'_>>, outbox: &mut Outbox) -> Option<u64> {
+    fn commit(
+        &self,
+        mut effects: Vec<OrderedEffect<'_>>,
+        encoded: Option<Encoded>,
+        outbox: &mut Outbox,
+    ) -> Option<u64> {
+        let last_op = effects.last().map_or(0, |it| it.op);
+        let controls = effects.extract_if(.., |it| AofControl::is_in(&it.effect));
+        let controls = controls.filter_map(|it| match it.effect {
+            Effect::Control(control) => Some(unbox(control)),
+            _ => None,
+        });
+        let position = self.durability.commit(encoded.map(unbox), controls);
+
         let replication = &*self.replication;
         let mut router = self.pubsub.router();
-        let mut aof = self.durability.aof();
+
         let mut primary = replication.primary();
-        let last_op = effects.last().map_or(0, |it| it.op);
-        let mut position = None;
+
         let mut waits = Vec::new();
         for OrderedEffect { effect, bytes, op, request } in effects {
             match effect {
-                Effect::Write { shard_id, targets, db, command } => {
-                    let command = bytes.part(command);
+                Effect::Write { targets, db, command, .. } => {
                     if targets.replicas {
-                        primary.push(request, db, command);
-                    }
-                    if targets.aof && aof.position().is_some() {
-                        position = aof.push(shard_id, op, db, &command.contiguous()).or(position);
+                        primary.push(request, db, bytes.part(command));
                     }
                 }
                 Effect::Relay { db, command } => primary.push(op, db, bytes.part(command)),
-                Effect::Control(control) if control.is::<AofControl>() => {
-                    aof.apply(&self.durability, unbox(control));
-                }
+
                 Effect::Control(control) if control.is::<StreamOp>() => {
                     let stream = &mut StreamContext { replication, outbox, op };
                     primary.flush(stream);
@@ -167,7 +178,7 @@ impl Sink for Server {
                 Effect::Control(control) if control.is::<AckWait>() => {
                     let stream = &mut StreamContext { replication, outbox, op };
                     primary.flush(stream);
-                    waits.push(self.waits.begin(unbox(control), &mut aof, &mut primary, stream));
+                    waits.push(self.waits.begin(unbox(control), &mut primary, stream));
                 }
                 push => router.apply(
                     push,
@@ -178,19 +189,18 @@ impl Sink for Server {
         }
         primary.flush(&mut StreamContext { replication, outbox, op: last_op });
         drop(primary);
-        aof.end_round();
-        drop(aof);
+
         router.end_round(&mut PushContext::new(&self.engine, &self.pubsub, outbox, u32::MAX));
         self.waits.add(waits);
         position
     }
 
     fn ack_position(&self) -> AckPosition {
-        self.durability.aof().ack_position(&self.durability)
+        self.durability.ack_position()
     }
 }
 
-/// Takes the payload out of an [`Effect::Control`] whose type the caller has checked.
+/// Takes the payload out of an [`Effect::Control`] or an [`Encoded`] whose type the caller knows.
 fn unbox<T: Any>(control: Box<dyn Any + Send>) -> T {
     *control.downcast().expect("the caller checked the type")
 }

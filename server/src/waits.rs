@@ -3,7 +3,7 @@
 //! Invariant: a wait covers the writes before its own position, so it gets its offset at commit.
 //! Each is answered once: when enough is acknowledged, at its deadline, or by CLIENT UNBLOCK.
 
-use crate::durability::{Aof, Durability};
+use crate::durability::Durability;
 use crate::repl::{Primary, Replication, StreamContext};
 use ostraca_engine::Engine;
 use ostraca_keyspace::client::ClientRef;
@@ -59,11 +59,10 @@ impl Waits {
         waits
     }
 
-    /// Notes where the writes so far end, and requests their ACKs and fsync. Commit calls this.
+    /// Notes where the writes so far end, and requests their ACKs. Commit calls this.
     pub fn begin(
         &self,
         wait: AckWait,
-        aof: &mut Aof,
         primary: &mut Primary,
         stream: &mut StreamContext<'_>,
     ) -> Waiter {
@@ -73,16 +72,20 @@ impl Waits {
         {
             primary.request_acks(stream);
         }
-        if wait.kind == (Ack::Synced { locally: true }) {
-            aof.request_sync(&self.durability);
-        }
-        Waiter { wait, offset: primary.last_write(), position: aof.written() }
+        Waiter { wait, offset: primary.last_write(), position: 0 }
     }
 
-    /// Takes what [`Self::begin`] made, once the AOF and the stream are unlocked.
+    /// Takes what [`Self::begin`] made, once the stream is unlocked and the AOF has the round, and
+    /// requests the fsync.
     #[inline]
     pub fn add(&self, waiters: Vec<Waiter>) {
-        for waiter in waiters {
+        for mut waiter in waiters {
+            let mut aof = self.durability.aof();
+            waiter.position = aof.written();
+            if waiter.wait.kind == (Ack::Synced { locally: true }) {
+                aof.request_sync(&self.durability);
+            }
+            drop(aof);
             let mut waiting = lock(&self.waiting);
             if !self.try_answer(&waiter, false) {
                 self.engine.clients.note_blocked(waiter.wait.client);

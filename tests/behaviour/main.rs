@@ -11,6 +11,7 @@ mod compat;
 mod connections;
 mod expiry;
 mod export;
+mod large_values;
 mod leases;
 mod memcached;
 mod memory;

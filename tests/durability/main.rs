@@ -6,6 +6,7 @@ mod damage;
 mod folder;
 mod formats;
 mod full_disk;
+mod group_commit;
 mod history;
 mod snapshot_memory;
 mod snapshots;

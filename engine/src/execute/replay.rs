@@ -6,6 +6,7 @@
 use super::prefetch;
 use crate::coordinator::shards_to_replay;
 use crate::{Context, Engine, Task};
+use ostraca_buffers::Blob;
 use ostraca_commands::Registered;
 use ostraca_keyspace::Located;
 use ostraca_keyspace::client::{Caller, CallerFlags, Client};
@@ -25,7 +26,8 @@ struct Entry {
 }
 
 pub struct ReplayBatch {
-    bytes: Vec<u8>,
+    /// If one large value takes nearly all of this buffer, the table keeps it instead of a copy.
+    bytes: Arc<Blob>,
     spans: Vec<Span>,
     /// A list of commands for each shard, then one of those that run with every shard held.
     lists: Vec<Vec<Entry>>,
@@ -34,16 +36,16 @@ pub struct ReplayBatch {
 impl ReplayBatch {
     pub fn new(engine: &Engine, bytes: Vec<u8>, spans: Vec<Span>) -> Self {
         let lists = (0..=engine.sharding().everything().len()).map(|_| Vec::new()).collect();
-        Self { bytes, spans, lists }
+        Self { bytes: Arc::new(bytes.into()), spans, lists }
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        self.bytes.whole()
     }
 
     #[inline]
     pub fn args(&self, spans: &Range<usize>) -> Args<'_> {
-        Args::new(&self.bytes, &self.spans[spans.clone()])
+        Args::new(self.bytes(), &self.spans[spans.clone()])
     }
 
     #[inline]
@@ -98,6 +100,7 @@ fn play<'a>(
     fail: impl Fn(&Context<'_>, String),
 ) {
     let mut reply = Reply::new(Protocol::Resp2);
+    db.large_request = Some(&batch.bytes);
     for window in ops.chunks(WINDOW) {
         let keys = locate_keys(db, batch, window);
         for (Entry { command, database, spans }, key) in window.iter().zip(keys) {

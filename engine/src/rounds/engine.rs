@@ -2,7 +2,7 @@
 
 use super::commit::Commit;
 use super::{
-    AckPosition, Context, ControlContext, GlobalContext, Mail, Mailboxes, Plan, Task, Trace,
+    AckPosition, Context, ControlContext, GlobalContext, Mail, Mailboxes, Plan, Sink, Task, Trace,
 };
 use crate::Clients;
 use crate::gate::Gate;
@@ -125,8 +125,13 @@ impl Engine {
     }
 
     /// Sends the replies that waited for the AOF, after it has made progress or has failed.
-    pub fn release_replies(&self, ack_position: impl FnOnce() -> AckPosition) {
+    pub fn release_replies(&self, ack_position: impl Fn() -> AckPosition) {
         self.commit.release(&self.mail, ack_position);
+    }
+
+    /// Serves [`Mail::Commit`].
+    pub fn resume_commit(&self, sink: &dyn Sink) {
+        self.commit.resume(&self.mail, sink);
     }
 
     /// Has `worker` take over the shards that have work and no thread.

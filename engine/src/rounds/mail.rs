@@ -1,12 +1,12 @@
 //! What one thread can ask of a worker.
 
-use super::{Round, Task};
+use super::{Pushes, Round, Task};
 use crossbeam_utils::CachePadded;
-use ostraca_buffers::{Chain, Part};
+
 use ostraca_keyspace::client::ClientRef;
 use ostraca_order::{Mailbox, ShardId};
 use ostraca_protocol::Reply;
-use std::ops::Range;
+
 use std::sync::Arc;
 
 pub enum Mail {
@@ -15,6 +15,8 @@ pub enum Mail {
     /// The shard has queued work that no other thread will run.
     Drain(ShardId),
     Tasks(Vec<Task>),
+    /// A round of this worker is ready to commit, and the last committer has left it over.
+    Commit,
     /// This worker's round is ready to be answered, with the pushes that it caused.
     Done(Arc<Round>, Pushes),
     /// The pushes of a round that has no replies left for this worker.
@@ -28,37 +30,6 @@ pub enum Mail {
     StateChanged,
     /// The worker should give up the allocator pages that other threads have emptied.
     CollectMemory,
-}
-
-pub struct Push {
-    pub client: ClientRef,
-    /// The push follows this op's reply.
-    pub op: u32,
-    pub(super) bytes: Range<usize>,
-}
-
-/// The pushes that one round makes for one worker's connections, in order of position.
-#[derive(Default)]
-pub struct Pushes {
-    /// What the round pushes to anyone, so that a message for many workers is kept once.
-    pub(super) bytes: Option<Arc<Chain>>,
-    pub items: Vec<Push>,
-    /// The connections for which the round had more than their output limit. They must be closed.
-    pub overflowed: Vec<ClientRef>,
-}
-
-impl Pushes {
-    /// Bytes for one connection, which belong to no round.
-    pub fn single(client: ClientRef, bytes: impl Into<Chain>) -> Self {
-        let bytes = bytes.into();
-        let items = vec![Push { client, op: 0, bytes: 0..bytes.mark() }];
-        Self { items, bytes: Some(Arc::new(bytes)), overflowed: Vec::new() }
-    }
-
-    #[inline]
-    pub fn bytes_of(&self, push: &Push) -> Part<'_> {
-        self.bytes.as_ref().expect("sent pushes have bytes").part(push.bytes.clone())
-    }
 }
 
 /// Wakes a worker that has parked its mailbox.

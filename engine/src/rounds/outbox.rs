@@ -1,27 +1,22 @@
 //! What a committing round has to send: pushes, and the replies of blocked commands.
 //!
-//! Invariant: a message is kept once, however many connections and workers it is for.
+//! Invariant: a message is kept once, and listed once for each [`Audience`], however many
+//! connections it is for.
 
-use super::mail::Push;
-use super::{Mail, Mailboxes, Pushes, Round};
+use super::pushes::{Published, Push};
+use super::{Audience, Mail, Mailboxes, Pushes, Round};
 use ostraca_buffers::{Chain, Part};
 use ostraca_keyspace::client::ClientRef;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Until a round has published this many bytes, counting each for its receiver is not worth it.
-const UNMETERED_BYTES: usize = 1 << 20;
-
 #[derive(Default)]
 pub struct Outbox {
     bytes: Chain,
-    /// By worker.
+    /// In order of worker.
     pushes: Vec<(usize, Pushes)>,
-    /// The bytes that have been published, counted once for each receiver.
-    published: usize,
-    /// Each subscriber's share of what came after [`UNMETERED_BYTES`], by client id.
-    shares: HashMap<u64, usize>,
+
     /// Replies to blocked commands, each with the index of the op that served it.
     pub(super) answers: Vec<(ClientRef, u32, Vec<u8>)>,
 }
@@ -53,30 +48,28 @@ impl Outbox {
         self.push(client, op, &message);
     }
 
-    /// Pushes a message to a subscriber. One that this round alone takes past `limit` bytes gets
-    /// no more, and is closed.
+    /// Pushes a message to subscribers, each of which may have `limit` bytes waiting.
     #[inline]
-    pub fn publish(&mut self, client: ClientRef, op: u32, message: &Message, limit: usize) {
-        self.published += message.size;
-        if self.published > UNMETERED_BYTES {
-            let share = self.shares.entry(client.id).or_default();
-            if *share >= limit {
-                return;
-            }
-            *share += message.size;
-            if *share >= limit {
-                return self.pushes_for(client).overflowed.push(client);
-            }
-        }
-        self.push(client, op, message);
+    pub fn publish(&mut self, audience: &Audience, op: u32, message: &Message, limit: usize) {
+        let Some(first) = audience.first() else { return };
+        let Pushes { items, published, .. } = self.pushes_for(*first);
+        published.push(Published {
+            audience: Arc::clone(audience),
+            op,
+            bytes: message.range.clone(),
+            size: message.size,
+            limit,
+            after: items.len(),
+        });
     }
 
     #[inline]
     fn pushes_for(&mut self, client: ClientRef) -> &mut Pushes {
         let worker = client.worker as usize;
-        let index = self.pushes.iter().position(|(to, _)| *to == worker).unwrap_or_else(|| {
-            self.pushes.push((worker, Pushes::default()));
-            self.pushes.len() - 1
+        let found = self.pushes.binary_search_by_key(&worker, |(to, _)| *to);
+        let index = found.unwrap_or_else(|index| {
+            self.pushes.insert(index, (worker, Pushes::default()));
+            index
         });
         &mut self.pushes[index].1
     }
@@ -107,8 +100,7 @@ impl Outbox {
         own_worker: Option<usize>,
     ) -> (Pushes, Vec<(usize, Pushes)>) {
         let bytes = Some(Arc::new(std::mem::take(&mut self.bytes)));
-        self.published = 0;
-        self.shares = HashMap::new();
+
         let answered: HashMap<_, _> =
             self.answers.iter().map(|(client, op, _)| (client.id, *op)).collect();
         let is_late =
@@ -116,9 +108,10 @@ impl Outbox {
         let (mut own, mut late) = (Pushes::default(), Vec::new());
         for (worker, mut pushes) in self.pushes.drain(..) {
             pushes.bytes.clone_from(&bytes);
-            if !answered.is_empty() {
+            if self.answers.iter().any(|(client, ..)| client.worker as usize == worker) {
+                pushes.fan_out();
                 let items = pushes.items.extract_if(.., is_late).collect();
-                late.push((worker, Pushes { bytes: bytes.clone(), items, overflowed: Vec::new() }));
+                late.push((worker, Pushes { bytes: bytes.clone(), items, ..Pushes::default() }));
             }
             if Some(worker) == own_worker {
                 own = pushes;

@@ -19,7 +19,16 @@ struct Recorder {
 }
 
 impl Sink for Recorder {
-    fn commit(&self, effects: Vec<OrderedEffect<'_>>, _: &mut Outbox) -> Option<u64> {
+    fn encode(&self, _: &[(&Effect, &ostraca_buffers::Chain)]) -> Encoded {
+        Box::new(())
+    }
+
+    fn commit(
+        &self,
+        effects: Vec<OrderedEffect<'_>>,
+        _: Option<Encoded>,
+        _: &mut Outbox,
+    ) -> Option<u64> {
         let mut writes = self.writes.lock().unwrap();
         for OrderedEffect { effect, bytes, .. } in effects {
             if let Effect::Write { command, .. } = effect {
@@ -147,6 +156,7 @@ impl Harness {
                 match letter {
                     Mail::Done(round, _) => self.deliver(&round),
                     Mail::Drain(shard) => shards.insert(shard),
+                    Mail::Commit => self.engine.resume_commit(self.host),
                     Mail::Tasks(tasks) => {
                         for task in tasks {
                             planner.add_task(task);

@@ -1,8 +1,8 @@
-//! One shard's part of one round: a header, then runs of RESP commands, each after its position.
+//! The writes of one round: a header, then runs of RESP commands, each after its position.
 //!
 //! ```text
-//! #000000000005 002 000000001a 5e1f03aa 9b7c11d0   round, frames, length, two checksums
-//! #3 1                                             position in the round, database unless 0
+//! #000000000005 001 000000001a 5e1f03aa 9b7c11d0   round, frames, length, two checksums
+//! #0 1                                              position in the round, database unless 0
 //! *2 $3 DEL $1 k
 //! ```
 //!
@@ -10,7 +10,8 @@
 
 use super::command_length;
 use crate::Fault;
-use crc_fast::crc32_iscsi;
+use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
+use ostraca_buffers::{Chain, Part};
 use ostraca_protocol::Progress;
 use ostraca_text::parse_u64;
 use std::ops::Range;
@@ -63,35 +64,77 @@ impl Header {
     }
 }
 
-#[inline]
-pub fn push_run(body: &mut Vec<u8>, position: u64, database: usize, commands: &[u8]) {
-    body.push(b'#');
-    body.extend_from_slice(itoa::Buffer::new().format(position).as_bytes());
-    if database != 0 {
-        body.push(b' ');
-        body.extend_from_slice(itoa::Buffer::new().format(database).as_bytes());
-    }
-    body.extend_from_slice(b"\r\n");
-    body.extend_from_slice(commands);
+/// A round's frame. Any thread can make it, since only the header depends on the other rounds.
+pub struct Frame {
+    /// Room for the header, then the body.
+    chain: Chain,
+    checksum: u32,
 }
 
-pub struct Run<'a> {
+impl Frame {
+    /// Encodes whole commands, each with its database. `None` if there are none.
+    pub fn encode<'a>(writes: impl Iterator<Item = (u32, Part<'a>)> + Clone) -> Option<Self> {
+        const RUN_LINES: usize = 64;
+        let copied =
+            writes.clone().map(|(_, command)| command.copied().len()).reduce(|a, b| a + b)?;
+        let mut chain = Chain::default();
+        chain.copied_mut().reserve(HEADER_SIZE + RUN_LINES + copied);
+        chain.extend(&[0; HEADER_SIZE]);
+        let mut selected = None;
+        for (database, command) in writes {
+            if selected.replace(database) != Some(database) {
+                // The commands are in order already, so all have the same position.
+                chain.extend(b"#0");
+                if database != 0 {
+                    chain.extend(b" ");
+                    chain.extend(itoa::Buffer::new().format(database).as_bytes());
+                }
+                chain.extend(b"\r\n");
+            }
+            chain.append(command);
+        }
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        for segment in chain.part(HEADER_SIZE..chain.mark()).segments() {
+            digest.update(segment);
+        }
+        Some(Self { chain, checksum: digest.finalize() as u32 })
+    }
+
+    /// The frame's bytes, as those of this round.
+    pub(super) fn numbered(self, round: u64) -> Chain {
+        let Self { mut chain, checksum } = self;
+        let length = (chain.len() - HEADER_SIZE) as u64;
+        let header = Header { round, frames: 1, length, checksum };
+        chain.copied_mut()[..HEADER_SIZE].copy_from_slice(&header.to_bytes());
+        chain
+    }
+}
+
+pub struct Run {
     pub position: u64,
     pub database: u64,
-    pub commands: &'a [u8],
+    /// Where the commands lie in the frame's body, and where the longest of them does.
+    pub commands: Range<usize>,
+    pub longest: Range<usize>,
 }
 
-pub fn parse_runs<'a>(mut body: &'a [u8], runs: &mut Vec<Run<'a>>) -> Result<(), Fault> {
+pub fn parse_runs(body: &[u8], mut visit: impl FnMut(Run)) -> Result<(), Fault> {
     const MALFORMED: Fault = Fault::Corrupt("a frame is malformed");
-    while !body.is_empty() {
-        let (position, database) = take_position(&mut body).ok_or(MALFORMED)?;
-        let mut length = 0;
-        while body.get(length).is_some_and(|&next| next != b'#') {
-            length +=
-                command_length(&mut Progress::default(), &body[length..])?.ok_or(MALFORMED)?;
+    let mut rest = body;
+    while !rest.is_empty() {
+        let (position, database) = take_position(&mut rest).ok_or(MALFORMED)?;
+        let start = body.len() - rest.len();
+        let (mut end, mut longest) = (start, start..start);
+        while body.get(end).is_some_and(|&next| next != b'#') {
+            let length =
+                command_length(&mut Progress::default(), &body[end..])?.ok_or(MALFORMED)?;
+            if length > longest.len() {
+                longest = end..end + length;
+            }
+            end += length;
         }
-        runs.push(Run { position, database, commands: &body[..length] });
-        body = &body[length..];
+        visit(Run { position, database, commands: start..end, longest });
+        rest = &body[end..];
     }
     Ok(())
 }

@@ -1,19 +1,22 @@
 //! The AOF: one file for each shard, which together hold one order.
 //!
-//! Each round of commands that wrote something has the next number, from 1, and a frame in the
-//! file of each shard that had a write. Every frame says how many its round has, so an idle
-//! shard differs from a lost tail.
+//! Each round of commands that wrote something has the next number, from 1, and one frame, which
+//! may be in any of the files. Format version 1 split a round into a frame for each shard, so every
+//! frame says how many its round has.
 //!
 //! Invariant: reading yields whole rounds, in order, up to the first that lacks a frame.
 
+mod commands;
 mod frame;
 mod reader;
 mod redis;
 mod writer;
 
+pub use commands::Commands;
+pub use frame::Frame;
 pub use reader::{AofReader, Ending, FileEnding};
 pub use redis::RedisAofReader;
-pub use writer::{AofFiles, AofWriter};
+pub use writer::{AofFiles, AofWriter, Group};
 
 use crate::Fault;
 use ostraca_protocol::{Limits, Progress};

@@ -4,8 +4,9 @@
 //! That is a torn tail: reading stops before the first round that it touches. Anything else that
 //! is wrong, and anything at all in a closed AOF, is damage.
 
-use super::SIGNATURE;
-use super::frame::{HEADER_SIZE, Header, parse_runs};
+use super::commands::LARGE_COMMAND;
+use super::frame::{HEADER_SIZE, Header, Run, parse_runs};
+use super::{Commands, SIGNATURE};
 use crate::error::ensure;
 use crate::manifest::Aof;
 use crate::{Disk, Error, Fault, FileSet, Input};
@@ -40,10 +41,18 @@ impl Ending {
 
 enum Next {
     Unread,
+    /// The body is read only when its round comes, or each file might hold a huge one.
+    Header(Header),
     Frame(Header),
     End,
     /// The frame here is damaged. Its round, and so whether others come first, is unknown.
     Damaged(Fault),
+}
+
+impl Next {
+    fn after(fault: Fault) -> Self {
+        if matches!(fault, Fault::Truncated) { Self::End } else { Self::Damaged(fault) }
+    }
 }
 
 struct File {
@@ -71,26 +80,38 @@ impl File {
 
     fn look_ahead(&mut self) {
         if let Next::Unread = self.next {
-            self.next = match self.read_frame() {
-                Ok(header) => Next::Frame(header),
-                Err(Fault::Truncated) => Next::End,
-                Err(fault) => Next::Damaged(fault),
-            };
+            self.next = self.read_header().map_or_else(Next::after, Next::Header);
         }
     }
 
-    fn read_frame(&mut self) -> Result<Header, Fault> {
+    fn complete_frame(&mut self) {
+        if let Next::Header(header) = self.next {
+            self.next = self.read_body(header).map_or_else(Next::after, |()| Next::Frame(header));
+        }
+    }
+
+    fn read_header(&mut self) -> Result<Header, Fault> {
         let bytes: [u8; HEADER_SIZE] = self.input.array()?;
-        let Some(header) = Header::parse(&bytes) else {
-            return Err(self.unless_torn(&bytes, "a frame's header is damaged"));
-        };
+        Header::parse(&bytes).ok_or_else(|| self.unless_torn(&bytes, "a frame's header is damaged"))
+    }
+
+    fn read_body(&mut self, header: Header) -> Result<(), Fault> {
         self.body.clear();
+        if header.length >= LARGE_COMMAND as u64 {
+            self.body = Vec::new();
+        }
         self.input.append_to(&mut self.body, header.length)?;
         if crc32_iscsi(&self.body) != header.checksum {
             let body = std::mem::take(&mut self.body);
             return Err(self.unless_torn(&body, "a frame's checksum is wrong"));
         }
-        Ok(header)
+        Ok(())
+    }
+
+    fn free_large_body(&mut self) {
+        if self.body.len() >= LARGE_COMMAND {
+            self.body = Vec::new();
+        }
     }
 
     /// Tells a torn tail from damage. Sound bytes end with a line break, so if `bytes` end with a
@@ -122,10 +143,13 @@ struct OpenAof {
 }
 
 impl OpenAof {
-    fn next_round(&mut self, database: &mut u64, out: &mut Vec<u8>) -> Result<bool, Error> {
+    fn next_round(&mut self, database: &mut u64, out: &mut Commands) -> Result<bool, Error> {
         let round = self.rounds_read + 1;
         for file in &mut self.files {
             file.look_ahead();
+            if matches!(file.next, Next::Header(header) if header.round == round) {
+                file.complete_frame();
+            }
         }
         let headers = || self.files.iter().filter_map(|file| file.header_of(round));
         let frames = headers().count() as u64;
@@ -133,27 +157,57 @@ impl OpenAof {
             return self.verify_end().map(|()| false);
         }
         let mut runs = Vec::new();
-        for file in self.files.iter().filter(|file| file.header_of(round).is_some()) {
-            parse_runs(&file.body, &mut runs).map_err(|fault| file.error(fault))?;
-        }
-        runs.sort_by_key(|run| run.position);
-        for run in runs {
-            if std::mem::replace(database, run.database) != run.database {
-                encode_command(out, ["SELECT", itoa::Buffer::new().format(run.database)].iter());
+        for (index, file) in self.files.iter().enumerate() {
+            if file.header_of(round).is_some() {
+                parse_runs(&file.body, |run| runs.push((index, run)))
+                    .map_err(|fault| file.error(fault))?;
             }
-            out.extend_from_slice(run.commands);
         }
+        runs.sort_by_key(|(_, run)| run.position);
+        self.yield_runs(runs, database, out);
         for file in self.files.iter_mut().filter(|file| file.header_of(round).is_some()) {
             file.kept = file.input.offset();
             file.next = Next::Unread;
+            file.free_large_body();
         }
         self.rounds_read = round;
         Ok(true)
     }
 
+    /// Copies the commands of each run, which comes with its file. A large command that makes up
+    /// most of its frame takes the frame's buffer instead.
+    fn yield_runs(&mut self, runs: Vec<(usize, Run)>, database: &mut u64, out: &mut Commands) {
+        let mut large = None;
+        for (file, Run { database: wanted, commands, longest, .. }) in runs {
+            if std::mem::replace(database, wanted) != wanted {
+                encode_command(
+                    &mut out.open,
+                    ["SELECT", itoa::Buffer::new().format(wanted)].iter(),
+                );
+            }
+            let body = &self.files[file].body;
+            if large.is_none() && longest.len() >= LARGE_COMMAND.max(body.len() / 2) {
+                out.open.extend_from_slice(&body[commands.start..longest.start]);
+                out.push_large(Vec::new());
+                out.open.extend_from_slice(&body[longest.end..commands.end]);
+                large = Some((file, longest, out.closed.len() - 1));
+            } else {
+                out.open.extend_from_slice(&body[commands]);
+            }
+        }
+        if let Some((file, command, index)) = large {
+            let mut body = std::mem::take(&mut self.files[file].body);
+            body.truncate(command.end);
+            body.drain(..command.start);
+            out.closed[index] = body;
+        }
+    }
+
     /// The next round lacks a frame. Only the end of a file explains that.
     fn verify_end(&mut self) -> Result<(), Error> {
         for file in &mut self.files {
+            file.complete_frame();
+            file.free_large_body();
             match std::mem::replace(&mut file.next, Next::End) {
                 Next::Damaged(fault) => return Err(file.error(fault)),
                 Next::Frame(header) if header.round <= self.rounds_read => {
@@ -214,7 +268,7 @@ impl AofReader {
     }
 
     /// Appends a round's commands, for a client that began in database 0. Returns false at the end.
-    pub fn next_round(&mut self, out: &mut Vec<u8>) -> Result<bool, Error> {
+    pub fn next_round(&mut self, out: &mut Commands) -> Result<bool, Error> {
         while let Some(aof) = self.aofs.front_mut() {
             if aof.next_round(&mut self.database, out)? {
                 return Ok(true);

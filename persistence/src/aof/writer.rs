@@ -1,18 +1,23 @@
-//! Frames rounds in memory, and appends many to each file at once.
+//! Queues frames in memory, and appends each group of them to one file.
 //!
 //! Invariant: a file holds a prefix of its frames. The bytes that a failed write leaves over are
-//! kept, and the next write starts with them.
+//! kept, and the next write starts with them, in the same file.
+//!
+//! The writer stays with a file until a sync of it begins. So a sync has one file to do, and the
+//! writes that arrive meanwhile do not wait for that file's pages.
 
-use super::SIGNATURE;
-use super::frame::{HEADER_SIZE, Header, push_run};
+use super::{Frame, SIGNATURE};
 use crate::{DiskFile, FileSet};
-use crc_fast::crc32_iscsi;
-use std::io::{self, ErrorKind};
+use ostraca_buffers::Queue;
+use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A buffer that one huge write grew beyond this is given back.
 const MAX_IDLE_BUFFER: usize = 1 << 20;
+/// The limits of one system call.
+const MAX_SEGMENTS: usize = 128;
+const MAX_WRITE: usize = 1 << 30;
 
 struct File {
     disk_file: Box<dyn DiskFile>,
@@ -24,48 +29,73 @@ struct File {
 pub struct AofFiles(Arc<[File]>);
 
 impl AofFiles {
-    /// Makes what was flushed to one file before this call durable. A file has one caller at a
-    /// time. After a failure the system may have dropped those bytes, so it cannot be tried again.
-    pub fn sync(&self, shard: usize) -> io::Result<()> {
-        let file = &self.0[shard];
-        if file.is_dirty.swap(false, Ordering::AcqRel) { file.disk_file.sync() } else { Ok(()) }
-    }
-
-    /// The shards whose files have something to sync.
-    pub fn dirty(&self) -> impl Iterator<Item = usize> {
-        (0..self.0.len()).filter(|&shard| self.0[shard].is_dirty.load(Ordering::Acquire))
+    /// Makes what was written before this call durable. It has one caller at a time. After a
+    /// failure the system may have dropped those bytes, so it cannot be tried again.
+    pub fn sync(&self) -> io::Result<()> {
+        // All are claimed first, so that a file which becomes dirty meanwhile is left for next time.
+        let claim = |file: &&File| file.is_dirty.swap(false, Ordering::AcqRel);
+        let dirty: Vec<_> = self.0.iter().filter(claim).collect();
+        dirty.into_iter().try_for_each(|file| file.disk_file.sync())
     }
 }
 
-#[derive(Default)]
-struct Buffer {
-    bytes: Vec<u8>,
-    /// Where the frame of the current round starts, if it has one here.
-    open_frame: Option<usize>,
+/// The frames that were queued when it was taken. It is written without the [`AofWriter`].
+pub struct Group {
+    queue: Queue,
+    files: AofFiles,
+    file: usize,
+    written: usize,
+}
+
+impl Group {
+    pub fn write(&mut self) -> io::Result<()> {
+        let file = &self.files.0[self.file];
+        while !self.queue.is_empty() {
+            let mut segments = [IoSlice::new(&[]); MAX_SEGMENTS];
+            match file.disk_file.append_vectored(self.queue.front(&mut segments, MAX_WRITE)) {
+                Ok(0) => return Err(ErrorKind::WriteZero.into()),
+                Ok(count) => {
+                    file.is_dirty.store(true, Ordering::Release);
+                    self.queue.advance(count);
+                    self.written += count;
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.queue.shrink_to(MAX_IDLE_BUFFER);
+        Ok(())
+    }
 }
 
 pub struct AofWriter {
     set: FileSet,
     files: AofFiles,
-    buffers: Vec<Buffer>,
-    /// The shards on which the current round has a frame.
-    open: Vec<usize>,
+    queue: Queue,
+    /// An empty queue, which takes the other's place while a group is being written.
+    spare: Queue,
+    /// The file of the last group, and whether it took all of that.
+    file: usize,
+    may_leave_file: bool,
     rounds: u64,
     size: u64,
+    buffered: usize,
 }
 
 impl AofWriter {
     /// The files hold their signature already.
     pub(crate) fn new(set: FileSet, files: Vec<Box<dyn DiskFile>>) -> Self {
-        let buffers = files.iter().map(|_| Buffer::default()).collect();
         let files = files.into_iter().map(|disk_file| File { disk_file, is_dirty: false.into() });
         Self {
             set,
             files: AofFiles(files.collect()),
-            buffers,
-            open: Vec::new(),
+            queue: Queue::default(),
+            spare: Queue::default(),
+            file: 0,
+            may_leave_file: false,
             rounds: 0,
             size: (set.files * SIGNATURE.len()) as u64,
+            buffered: 0,
         }
     }
 
@@ -86,58 +116,41 @@ impl AofWriter {
         self.size
     }
 
-    /// The bytes that wait for a flush.
+    /// The bytes that wait to be written, large values included.
     pub fn buffered(&self) -> usize {
-        self.buffers.iter().map(|buffer| buffer.bytes.len()).sum()
+        self.buffered
     }
 
-    /// Adds whole commands to the current round. A load replays them by position, then by shard,
-    /// and then in the order in which they were added.
-    #[inline]
-    pub fn push(&mut self, shard: usize, position: u64, database: usize, commands: &[u8]) {
-        let buffer = &mut self.buffers[shard];
-        if buffer.open_frame.is_none() {
-            buffer.open_frame = Some(buffer.bytes.len());
-            buffer.bytes.extend([0; HEADER_SIZE]);
-            self.open.push(shard);
-        }
-        push_run(&mut buffer.bytes, position, database, commands);
+    /// Queues the next round.
+    pub fn push(&mut self, frame: Frame) {
+        self.rounds += 1;
+        let mut bytes = frame.numbered(self.rounds);
+        self.buffered += bytes.len();
+        self.queue.take(&mut bytes);
     }
 
-    /// Returns whether the round had any commands.
-    pub fn end_round(&mut self) -> bool {
-        let frames = self.open.len() as u64;
-        self.rounds += u64::from(frames > 0);
-        for shard in self.open.drain(..) {
-            let buffer = &mut self.buffers[shard];
-            let start = buffer.open_frame.take().expect("the frame is open");
-            let (header, body) = buffer.bytes[start..].split_at_mut(HEADER_SIZE);
-            let length = body.len() as u64;
-            let checksum = crc32_iscsi(body);
-            header.copy_from_slice(
-                &Header { round: self.rounds, frames, length, checksum }.to_bytes(),
-            );
+    /// Takes all queued frames, if there are any. The caller must give the group to
+    /// [`Self::end_group`] before anyone takes another.
+    pub fn take_group(&mut self) -> Option<Group> {
+        if self.queue.is_empty() {
+            return None;
         }
-        frames > 0
+        if self.may_leave_file && !self.files.0[self.file].is_dirty.load(Ordering::Acquire) {
+            self.file = (self.file + 1) % self.set.files;
+        }
+        let queue = std::mem::replace(&mut self.queue, std::mem::take(&mut self.spare));
+        Some(Group { queue, files: self.files.clone(), file: self.file, written: 0 })
     }
 
-    /// Hands every ended round to the system. Call it between rounds.
-    pub fn flush(&mut self) -> io::Result<()> {
-        for (buffer, file) in self.buffers.iter_mut().zip(self.files.0.iter()) {
-            while !buffer.bytes.is_empty() {
-                match file.disk_file.append(&buffer.bytes) {
-                    Ok(0) => return Err(ErrorKind::WriteZero.into()),
-                    Ok(count) => {
-                        file.is_dirty.store(true, Ordering::Release);
-                        buffer.bytes.drain(..count);
-                        self.size += count as u64;
-                    }
-                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                    Err(error) => return Err(error),
-                }
-            }
-            buffer.bytes.shrink_to(MAX_IDLE_BUFFER);
+    /// Counts what the file took. The rest goes back to the front of the queue.
+    pub fn end_group(&mut self, Group { mut queue, written, .. }: Group) {
+        self.size += written as u64;
+        self.buffered -= written;
+        self.may_leave_file = queue.is_empty();
+        if !queue.is_empty() {
+            queue.take(self.queue.tail());
+            std::mem::swap(&mut queue, &mut self.queue);
         }
-        Ok(())
+        self.spare = queue;
     }
 }

@@ -1,10 +1,12 @@
 use crate::disk::MemoryDisk;
 use fastrand::Rng;
-use ostraca_persistence::aof::{AofWriter, RedisAofReader};
+use ostraca_buffers::Chain;
+use ostraca_persistence::aof::{AofWriter, Commands, Frame, RedisAofReader};
 use ostraca_persistence::rdb::{Attributes, NEWEST_VERSION, Reader, Record, ValueRef, Writer};
 use ostraca_persistence::{
-    AofState, Data, DataDir, Disk, Error, FileSet, Names, Origin, Store, check,
+    AofState, Data, DataDir, Disk, Error, FileSet, Input, Names, Origin, Store, check,
 };
+use ostraca_protocol::encode_command;
 use std::sync::Arc;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -28,7 +30,7 @@ fn open(disk: &MemoryDisk) -> Result<Store, Error> {
 fn recover(store: &mut Store) -> Result<u64, Error> {
     let mut saved = store.saved()?;
     let mut numbers = Vec::new();
-    let mut commands = Vec::new();
+    let mut commands = Commands::default();
     for input in &mut saved.snapshot {
         Reader::read(input, Default::default(), |record, _| {
             let Record::Key { key, .. } = record else { panic!("only keys were written") };
@@ -39,7 +41,7 @@ fn recover(store: &mut Store) -> Result<u64, Error> {
     numbers.sort();
     while saved.aof.next_round(&mut commands)? {}
     numbers.extend(
-        str::from_utf8(&commands).unwrap().lines().filter_map(|line| line.parse::<u64>().ok()),
+        str::from_utf8(&commands.open).unwrap().lines().filter_map(|line| line.parse::<u64>().ok()),
     );
     let writes = numbers.len() as u64;
     assert!(numbers.into_iter().eq(0..writes) && writes.is_multiple_of(WRITES_IN_A_ROUND));
@@ -58,23 +60,27 @@ impl Server {
         Ok(Self { store, aof, writes, random })
     }
 
-    fn write_round(&mut self) -> Outcome {
-        for position in 0..WRITES_IN_A_ROUND {
-            let command = format!("*1\r\n$6\r\n{:06}\r\n", self.writes + position);
-            self.aof.push(
-                self.random.usize(..self.aof.set().files),
-                position,
-                0,
-                command.as_bytes(),
-            );
-        }
+    fn queue_round(&mut self) {
+        let numbers = self.writes..self.writes + WRITES_IN_A_ROUND;
+        let commands = Vec::from_iter(numbers.map(|it| format!("*1\r\n$6\r\n{it:06}\r\n")));
+        self.aof.push(Frame::encode(commands.iter().map(|it| (0, it.as_bytes().into()))).unwrap());
         self.writes += WRITES_IN_A_ROUND;
-        self.aof.end_round();
-        Ok(self.aof.flush()?)
+    }
+
+    fn write_round(&mut self) -> Outcome {
+        self.queue_round();
+        self.flush()
+    }
+
+    fn flush(&mut self) -> Outcome {
+        let mut group = self.aof.take_group().unwrap();
+        let outcome = group.write();
+        self.aof.end_group(group);
+        Ok(outcome?)
     }
 
     fn sync(&self) -> Outcome {
-        Ok(self.aof.files().dirty().try_for_each(|shard| self.aof.files().sync(shard))?)
+        Ok(self.aof.files().sync()?)
     }
 
     fn switch_aof(&mut self) -> Outcome<FileSet> {
@@ -178,11 +184,65 @@ fn an_aof_goes_on_from_the_byte_at_which_the_disk_filled() {
     let disk = MemoryDisk::default();
     let mut server = Server::start(&disk, Rng::with_seed(1)).unwrap();
     disk.fail_after(Some(1));
-    server.write_round().unwrap_err();
+    server.queue_round();
+    let mut group = server.aof.take_group().unwrap();
+    server.queue_round();
+    group.write().unwrap_err();
+    server.aof.end_group(group);
     server.write_round().unwrap_err();
     disk.fail_after(None);
+    // The rest of the frame must follow its start, although that file is clean now.
+    server.sync().unwrap();
     server.write_round().unwrap();
-    assert_eq!(recover(&mut open(&disk).unwrap()).unwrap(), 9);
+    assert_eq!(server.aof.buffered(), 0);
+    assert_eq!(recover(&mut open(&disk).unwrap()).unwrap(), 12);
+}
+
+fn set(key: &str, length: usize) -> Vec<u8> {
+    let value = Vec::from_iter((0..length).map(|at| (at % 251) as u8));
+    let mut command = Vec::new();
+    encode_command(&mut command, [b"SET", key.as_bytes(), &value, b"PXAT", b"9"].iter());
+    command
+}
+
+#[test]
+fn a_shared_command_is_written_in_its_place_and_read_into_a_buffer_of_its_own() {
+    let disk = MemoryDisk::default();
+    let mut server = Server::start(&disk, Rng::with_seed(1)).unwrap();
+    let (small, large) = (set("small", 5), set("large", 300_000));
+    let mut shared = Chain::from(large[..1].to_vec());
+    shared.share(large[1..].to_vec().into());
+    let writes = [(0, small[..].into()), (0, shared.whole()), (3, small[..].into())];
+    server.aof.push(Frame::encode(writes.into_iter()).unwrap());
+    assert!(server.aof.buffered() > large.len());
+    server.flush().unwrap();
+
+    let (mut aof, mut commands) = (open(&disk).unwrap().saved().unwrap().aof, Commands::default());
+    while aof.next_round(&mut commands).unwrap() {}
+    assert!(commands.closed == [small.clone(), large]);
+    assert!(commands.closed[1].capacity() < 301_000);
+    assert_eq!(commands.open, [b"*2\r\n$6\r\nSELECT\r\n$1\r\n3\r\n", &*small].concat());
+}
+
+#[test]
+fn a_large_command_of_redis_is_read_whole_and_dropped_with_its_torn_transaction() {
+    let (small, large) = (set("small", 5), set("large", 300_000));
+    let multi = b"*1\r\n$5\r\nMULTI\r\n".to_vec();
+    for kept in [vec![large.clone()], vec![small.clone(), large.clone(), small.clone()]] {
+        let cut = &large[..large.len() - 1];
+        for torn in
+            [cut.to_vec(), [&*multi, &large, &small].concat(), [&*multi, &small, cut].concat()]
+        {
+            let (kept, size) = (kept.concat(), kept.concat().len() + torn.len());
+            let file = std::io::Cursor::new([&*kept, &torn].concat());
+            let mut reader = RedisAofReader::new([Input::new("a", Box::new(file), size as u64)]);
+            let mut commands = Commands::default();
+            while reader.next_commands(&mut commands).unwrap() {}
+            assert!(commands.to_vec() == kept && commands.closed.last() == Some(&large));
+            assert!(commands.closed.last().unwrap().capacity() < 301_000);
+            assert_eq!(reader.torn().unwrap().kept, kept.len() as u64);
+        }
+    }
 }
 
 /// A store with a snapshot, a closed AOF and an open one, and how many writes it holds.
@@ -194,14 +254,13 @@ fn full_folder() -> (MemoryDisk, u64) {
     server.save(set, server.writes).unwrap();
     server.store.commit(set, true).unwrap();
     server.store.leftovers(Some(set))();
-    for _ in 0..3 {
+    for round in 0..6 {
+        if round == 3 {
+            server.switch_aof().unwrap();
+        }
         server.write_round().unwrap();
+        server.sync().unwrap();
     }
-    server.switch_aof().unwrap();
-    for _ in 0..3 {
-        server.write_round().unwrap();
-    }
-    server.sync().unwrap();
     (disk, server.writes)
 }
 
@@ -323,9 +382,10 @@ fn an_aof_of_redis_is_read_in_its_manifests_order_without_an_unfinished_transact
         panic!("no import")
     };
     let mut reader = RedisAofReader::new(import.aofs);
-    let mut out = Vec::new();
+    let mut out = Commands::default();
     while reader.next_commands(&mut out).unwrap() {}
-    let words = str::from_utf8(&out).unwrap().lines().filter(|line| !line.starts_with(['*', '$']));
+    let words =
+        str::from_utf8(&out.open).unwrap().lines().filter(|line| !line.starts_with(['*', '$']));
     assert!(words.eq(["one", "SELECT", "0", "two"]));
     assert_eq!(reader.torn().unwrap().name, "logs/in cr");
 }

@@ -1,14 +1,16 @@
-//! The AOF buffer. Commit appends writes here, then asks up to which position replies may be sent.
+//! The AOF buffer. Commit appends frames here, then asks up to which position replies may be sent.
 //!
 //! Invariant: while the manifest names the AOF, a write is acknowledged only once the kernel has
-//! it, or under `appendfsync always` the disk. A *position* counts the writes appended so far.
+//! it, or under `appendfsync always` the disk. A *position* counts the frames appended so far.
 
 use crate::durability::Durability;
+use ostraca_buffers::Chain;
 use ostraca_config::AppendFsync;
 use ostraca_engine::AckPosition;
-use ostraca_order::ShardId;
+use ostraca_keyspace::Effect;
 use ostraca_persistence::FileSet;
-use ostraca_persistence::aof::AofWriter;
+use ostraca_persistence::aof::{AofWriter, Frame};
+use ostraca_runtime::lock;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
@@ -51,15 +53,126 @@ pub struct Aof {
     pub(super) is_sync_suspended: bool,
 }
 
+/// A round's writes, encoded: those before its first [`AofControl`], then those after each.
+pub struct Frames(Vec<Option<Frame>>);
+
+impl Frames {
+    pub fn encode(effects: &[(&Effect, &Chain)]) -> Self {
+        let encode = |effects: &[(&Effect, &Chain)]| {
+            Frame::encode(effects.iter().filter_map(|(effect, bytes)| match effect {
+                Effect::Write { targets, db, command, .. } if targets.aof => {
+                    Some((*db, bytes.part(command.clone())))
+                }
+                _ => None,
+            }))
+        };
+        Self(effects.split(|(effect, _)| AofControl::is_in(effect)).map(encode).collect())
+    }
+}
+
+impl AofControl {
+    pub fn is_in(effect: &Effect) -> bool {
+        matches!(effect, Effect::Control(control) if control.is::<Self>())
+    }
+}
+
+impl Durability {
+    /// Appends a round's frames, with its controls between them. Returns the position of its last
+    /// write, if the AOF took any.
+    pub fn commit(
+        &self,
+        frames: Option<Frames>,
+        controls: impl Iterator<Item = AofControl>,
+    ) -> Option<u64> {
+        let mut frames = frames.into_iter().flat_map(|frames| frames.0);
+        let mut push_next = || frames.next().flatten().and_then(|frame| self.aof().push(frame));
+        let mut position = push_next();
+        for control in controls {
+            self.apply(control);
+            position = push_next().or(position);
+        }
+        position
+    }
+
+    fn apply(&self, control: AofControl) {
+        match control {
+            AofControl::Switch { next, phase, previous } => {
+                let _turn = lock(&self.appending);
+                self.write_group();
+                let aof = &mut *self.aof();
+                _ = previous.send(std::mem::replace(&mut aof.writer, next));
+                aof.phase = phase;
+                aof.start = aof.written;
+                aof.breakage = aof.breakage.take().or(aof.write_failure.take());
+            }
+            AofControl::Signal(sender) => drop(sender),
+        }
+        self.sync_wanted.notify_one();
+    }
+
+    /// Hands the buffer to the kernel or to the `aof_fsync` thread. Returns the position up to
+    /// which replies may be sent.
+    pub fn ack_position(&self) -> AckPosition {
+        let mut aof = self.aof();
+        let syncs_first =
+            aof.policy(self) == AppendFsync::Always && aof.phase != AofPhase::Starting;
+        if !syncs_first && aof.write_failure.is_none() && aof.flushed < aof.written {
+            drop(aof);
+            self.flush_aof();
+            aof = self.aof();
+        }
+        let mut position = if syncs_first { aof.synced } else { aof.flushed };
+        if aof.phase == AofPhase::Switching {
+            position = position.min(aof.start);
+        }
+        let is_failing = aof.failure().is_some();
+        let wants_sync = syncs_first && aof.synced < aof.written;
+        drop(aof);
+        if wants_sync {
+            self.sync_wanted.notify_one();
+        }
+        AckPosition { position, is_failing }
+    }
+
+    /// Hands the buffer to the kernel. The AOF is not locked meanwhile, so commit can go on.
+    pub(super) fn flush_aof(&self) {
+        let _turn = lock(&self.appending);
+        self.write_group();
+    }
+
+    /// The caller holds `appending`.
+    fn write_group(&self) {
+        let mut aof = self.aof();
+        let (position, is_broken) = (aof.written, aof.breakage.is_some());
+        let Some(writer) = aof.writer.as_mut().filter(|_| !is_broken) else { return };
+        let mut failure = None;
+        if let Some(mut group) = writer.take_group() {
+            drop(aof);
+            failure = group.write().err().map(|error| error.to_string().into());
+            aof = self.aof();
+            aof.writer.as_mut().expect("a switch waits for `appending`").end_group(group);
+        }
+        if failure.is_none() {
+            aof.flushed = position;
+        }
+        if failure != aof.write_failure {
+            aof.write_failure = failure;
+            aof.report(self);
+        }
+    }
+}
+
 impl Aof {
-    /// Returns the write's position, if the AOF is on.
-    #[inline]
-    pub fn push(&mut self, shard_id: ShardId, op: u32, db: u32, command: &[u8]) -> Option<u64> {
-        let writer = self.writer.as_mut()?;
-        // The control shard has no file of its own.
-        writer.push(shard_id.min(writer.set().files - 1), op.into(), db as usize, command);
+    /// Returns the frame's position, if the AOF is on.
+    fn push(&mut self, frame: Frame) -> Option<u64> {
+        self.writer.as_mut()?.push(frame);
         self.written += 1;
         Some(self.written)
+    }
+
+    /// The bytes that wait to be written.
+    pub fn buffered(&self) -> usize {
+        self.writer.as_ref().map_or(0, AofWriter::buffered)
     }
 
     /// The position of the last write, if the AOF is on.
@@ -77,63 +190,11 @@ impl Aof {
         durability.sync_wanted.notify_one();
     }
 
-    pub fn end_round(&mut self) {
-        if let Some(writer) = &mut self.writer {
-            writer.end_round();
-        }
-    }
-
-    pub fn apply(&mut self, durability: &Durability, control: AofControl) {
-        match control {
-            AofControl::Switch { next, phase, previous } => {
-                self.end_round();
-                self.flush(durability);
-                _ = previous.send(std::mem::replace(&mut self.writer, next));
-                self.phase = phase;
-                self.start = self.written;
-                self.breakage = self.breakage.take().or(self.write_failure.take());
-            }
-            AofControl::Signal(sender) => drop(sender),
-        }
-        durability.sync_wanted.notify_one();
-    }
-
-    /// Hands the buffer to the kernel or to the `aof_fsync` thread. Returns the position up to
-    /// which replies may be sent.
-    pub fn ack_position(&mut self, durability: &Durability) -> AckPosition {
-        let syncs_first =
-            self.policy(durability) == AppendFsync::Always && self.phase != AofPhase::Starting;
-        if syncs_first {
-            if self.synced < self.written {
-                durability.sync_wanted.notify_one();
-            }
-        } else if self.write_failure.is_none() {
-            self.flush(durability);
-        }
-        let mut position = if syncs_first { self.synced } else { self.flushed };
-        if self.phase == AofPhase::Switching {
-            position = position.min(self.start);
-        }
-        AckPosition { position, is_failing: self.failure().is_some() }
-    }
-
     pub(super) fn policy(&self, durability: &Durability) -> AppendFsync {
         if self.is_sync_suspended {
             AppendFsync::No
         } else {
             durability.engine.state().config.appendfsync
-        }
-    }
-
-    pub(super) fn flush(&mut self, durability: &Durability) {
-        let Some(writer) = self.writer.as_mut().filter(|_| self.breakage.is_none()) else { return };
-        let failure = writer.flush().err().map(|error| error.to_string().into());
-        if failure.is_none() {
-            self.flushed = self.written;
-        }
-        if failure != self.write_failure {
-            self.write_failure = failure;
-            self.report(durability);
         }
     }
 

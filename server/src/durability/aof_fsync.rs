@@ -3,10 +3,10 @@
 //! One sync serves every round that arrived during the one before.
 
 use super::aof::AofPhase;
-use super::{Outcome, in_parallel};
+
 use crate::durability::Durability;
 use ostraca_config::AppendFsync;
-use ostraca_persistence::aof::AofFiles;
+
 use ostraca_runtime::{Instant, lock};
 use std::time::Duration;
 
@@ -25,15 +25,18 @@ pub fn run(durability: &Durability) {
         let is_awaited = aof.awaited > aof.synced;
         let must_sync = (is_due || is_awaited) && aof.is_whole() && aof.synced < aof.written;
         if must_sync || aof.failure().is_some() {
-            aof.flush(durability);
+            drop(aof);
+            durability.flush_aof();
+            aof = durability.aof();
             let (set, position) = (aof.set(), aof.flushed);
-            let files =
-                aof.writer.as_ref().filter(|_| must_sync).map(|writer| writer.files().clone());
+            // After a switch, `position` would cover writes that these files do not hold.
+            let writer = aof.writer.as_ref().filter(|_| must_sync && aof.is_whole());
+            let files = writer.map(|writer| writer.files().clone());
             drop(aof);
             if let Some(files) = files {
                 last_sync = Instant::now();
                 let _turn = lock(&durability.syncing);
-                let outcome = sync(&files);
+                let outcome = files.sync();
                 let mut aof = durability.aof();
                 match outcome {
                     Ok(()) if aof.breakage.is_some() => {}
@@ -52,12 +55,4 @@ pub fn run(durability: &Durability) {
             aof = durability.sync_wanted.wait(&durability.aof, aof, pause);
         }
     }
-}
-
-/// Syncs the files in parallel, so that they share the file system's commit.
-pub fn sync(files: &AofFiles) -> Outcome {
-    let mut dirty = files.dirty();
-    let first = dirty.next();
-    let sync = |shard| Ok(files.sync(shard)?);
-    in_parallel(dirty, sync, || first.map_or(Ok(()), sync))
 }

@@ -121,7 +121,10 @@ fn snapshots(durability: &Durability, inputs: &mut [Input<'_>], keeps_expired: b
     let mut libraries = std::mem::take(&mut lock(&rest).libraries).into_iter();
     Replay::new(durability, true).run(|out| {
         Ok(libraries.next().map(|source| {
-            encode_command(out, [b"FUNCTION".as_slice(), b"LOAD", b"REPLACE", &source].iter());
+            encode_command(
+                &mut out.open,
+                [b"FUNCTION".as_slice(), b"LOAD", b"REPLACE", &source].iter(),
+            );
             0
         }))
     })

@@ -32,7 +32,7 @@ mod snapshot;
 mod snapshotter;
 mod status;
 
-pub use aof::{Aof, AofControl};
+pub use aof::{Aof, AofControl, Frames};
 pub use aside::Aside;
 pub use files::open_disk;
 pub use recovery::Reload;
@@ -54,6 +54,8 @@ pub struct Durability {
     aof: Mutex<Aof>,
     /// Wakes the `aof_fsync` thread.
     sync_wanted: Signal,
+    /// Held while a group of frames is being written, so that the next cannot overtake it.
+    appending: Mutex<()>,
     /// Held while an AOF's files are being synced.
     syncing: Mutex<()>,
     status: Mutex<Status>,
@@ -75,6 +77,7 @@ impl Durability {
             files: Mutex::default(),
             aof: Mutex::default(),
             sync_wanted: Signal::default(),
+            appending: Mutex::default(),
             syncing: Mutex::default(),
             status: Mutex::default(),
             jobs,
@@ -90,7 +93,7 @@ impl Durability {
 
     /// Sends the replies that waited for the AOF. Call it when the AOF has advanced or failed.
     fn release_replies(&self) {
-        self.engine.release_replies(|| self.aof().ack_position(self));
+        self.engine.release_replies(|| self.ack_position());
         if let Some(report) = self.after_sync.get() {
             report();
         }

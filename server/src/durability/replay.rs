@@ -7,6 +7,7 @@ use crate::durability::Durability;
 use ostraca_commands::Flag;
 use ostraca_config::PropagationErrors;
 use ostraca_engine::{Context, Mail, ReplayBatch, describe};
+use ostraca_persistence::aof::Commands;
 use ostraca_protocol::{Args, Limits, Parsed, parse};
 use ostraca_runtime::threads::receive;
 use ostraca_text::parse_i64;
@@ -16,6 +17,8 @@ use std::sync::mpsc::{Receiver, channel};
 
 const BATCH_BYTES: usize = 64 * 1024;
 const BATCHES_AHEAD: usize = 4;
+/// Nothing is read ahead of a batch of this size, since it may free as much as it takes.
+const HUGE_BATCH: usize = 8 << 20;
 
 pub struct Replay<'s> {
     durability: &'s Durability,
@@ -33,17 +36,21 @@ impl<'s> Replay<'s> {
 
     /// `next` appends whole commands and returns how many bytes of its files it has read, or
     /// `None` at the end.
-    pub fn run(mut self, mut next: impl FnMut(&mut Vec<u8>) -> Outcome<Option<u64>>) -> Outcome {
-        let (mut bytes, mut published) = (Vec::new(), 0);
-        while let Some(offset) = next(&mut bytes)? {
-            if bytes.len() >= BATCH_BYTES {
-                self.submit(std::mem::take(&mut bytes))?;
-                self.wait(BATCHES_AHEAD)?;
+    pub fn run(mut self, mut next: impl FnMut(&mut Commands) -> Outcome<Option<u64>>) -> Outcome {
+        let (mut commands, mut published) = (Commands::default(), 0);
+        while let Some(offset) = next(&mut commands)? {
+            if commands.open.len() >= BATCH_BYTES {
+                commands.closed.push(std::mem::take(&mut commands.open));
+            }
+            for bytes in commands.closed.drain(..) {
+                let ahead = if bytes.len() < HUGE_BATCH { BATCHES_AHEAD } else { 0 };
+                self.submit(bytes)?;
+                self.wait(ahead)?;
                 load::advance(self.durability, offset - published);
                 published = offset;
             }
         }
-        self.submit(bytes)?;
+        self.submit(commands.open)?;
         self.wait(0)
     }
 

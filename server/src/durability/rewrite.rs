@@ -5,7 +5,7 @@
 
 use super::aof::{AofControl, AofPhase};
 use super::saving::{Capture, write_shard};
-use super::{Outcome, aof_fsync, in_parallel};
+use super::{Outcome, in_parallel};
 use crate::durability::Durability;
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::Effect;
@@ -97,7 +97,7 @@ fn close_aof(
 ) {
     let Some(writer) = receive(previous).expect("every round commits") else { return };
     let turn = lock(&durability.syncing);
-    let synced = aof_fsync::sync(writer.files());
+    let synced: Outcome = writer.files().sync().map_err(Into::into);
     drop(turn);
     let Some(next) = next.filter(|_| durability.aof().breakage.is_none()) else { return };
     let listed = synced.and_then(|()| {
@@ -169,17 +169,11 @@ pub fn note_redis_aof(durability: &Durability) {
 /// Forces every committed write to disk.
 pub fn sync_aof(durability: &Durability) -> Outcome {
     let _turn = lock(&durability.syncing);
-    let mut aof = durability.aof();
-    aof.flush(durability);
-    let Some(files) = aof.writer.as_ref().map(|writer| writer.files().clone()) else {
+    durability.flush_aof();
+    let Some(files) = durability.aof().writer.as_ref().map(|writer| writer.files().clone()) else {
         return Ok(());
     };
-    drop(aof);
-    let outcome = aof_fsync::sync(&files);
-    if let Err(error) = &outcome {
-        durability.aof().mark_broken(durability, error);
-    }
-    outcome
+    Ok(files.sync().inspect_err(|error| durability.aof().mark_broken(durability, error))?)
 }
 
 /// Waits for the writes that are under way to reach the AOF, and syncs it.

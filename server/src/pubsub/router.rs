@@ -150,9 +150,8 @@ impl Channels {
                 (None, _) => &[b"message"],
             };
             for protocol in [Protocol::Resp2, Protocol::Resp3] {
-                let mut receivers =
-                    subscribers.values().filter(|it| it.protocol == protocol).peekable();
-                if receivers.peek().is_none() {
+                let mut audiences = subscribers.audiences(protocol).peekable();
+                if audiences.peek().is_none() {
                     continue;
                 }
                 encoded.set_protocol(protocol);
@@ -166,8 +165,8 @@ impl Channels {
                 let (kept, limit) =
                     (context.outbox.keep(encoded.chain().whole()), context.subscriber_limit());
                 encoded.recycle();
-                for subscriber in receivers {
-                    context.outbox.publish(subscriber.client, context.op, &kept, limit);
+                for audience in audiences {
+                    context.outbox.publish(audience, context.op, &kept, limit);
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! a subscription.
 
 use indexmap::{IndexMap, IndexSet};
+use ostraca_engine::Audience;
 use ostraca_keyspace::client::ClientRef;
 use ostraca_protocol::Protocol;
 use ostraca_text::glob_match;
@@ -27,15 +28,51 @@ pub struct Subscriber {
     pub protocol: Protocol,
 }
 
-/// By connection id.
-pub type Subscribers = IndexMap<u64, Subscriber>;
+/// The subscribers of one name: an audience for each worker and protocol that has any.
+#[derive(Default)]
+pub struct Subscribers(Vec<(u32, Protocol, Audience)>);
+
+impl Subscribers {
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|(.., audience)| audience.len()).sum()
+    }
+
+    pub fn audiences(&self, protocol: Protocol) -> impl Iterator<Item = &Audience> {
+        self.0.iter().filter(move |(_, own, _)| *own == protocol).map(|(.., audience)| audience)
+    }
+
+    fn index_of(&self, Subscriber { client, protocol }: Subscriber) -> Option<usize> {
+        self.0.iter().position(|(worker, own, _)| *worker == client.worker && *own == protocol)
+    }
+
+    fn insert(&mut self, subscriber: Subscriber) {
+        let index = self.index_of(subscriber).unwrap_or_else(|| {
+            // Most channels have one subscriber.
+            self.0.reserve_exact(1);
+            self.0.push((subscriber.client.worker, subscriber.protocol, Audience::default()));
+            self.0.len() - 1
+        });
+        Arc::make_mut(&mut self.0[index].2).insert(subscriber.client);
+    }
+
+    fn remove(&mut self, subscriber: Subscriber) {
+        let index = self.index_of(subscriber).expect("it is subscribed");
+        let audience = Arc::make_mut(&mut self.0[index].2);
+        audience.swap_remove(&subscriber.client);
+        if audience.is_empty() {
+            self.0.swap_remove(index);
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Subscriptions {
     /// Each is indexed by [`Kind`].
     by_name: [IndexMap<Arc<[u8]>, Subscribers>; 3],
-    by_client: HashMap<u64, [IndexSet<Arc<[u8]>>; 3]>,
+    by_client: HashMap<u64, (Subscriber, Names)>,
 }
+
+type Names = [IndexSet<Arc<[u8]>>; 3];
 
 impl Subscriptions {
     pub fn is_empty(&self) -> bool {
@@ -45,14 +82,19 @@ impl Subscriptions {
     /// Returns whether the subscription is new.
     pub fn add(&mut self, subscriber: Subscriber, kind: Kind, name: &[u8]) -> bool {
         let id = subscriber.client.id;
+        self.set_protocol(id, subscriber.protocol);
         let entry = self.by_name[kind as usize].entry(name.into());
-        self.by_client.entry(id).or_default()[kind as usize].insert(Arc::clone(entry.key()));
-        entry.or_default().insert(id, subscriber).is_none()
+        let (_, own) = self.by_client.entry(id).or_insert_with(|| (subscriber, Names::default()));
+        let is_new = own[kind as usize].insert(Arc::clone(entry.key()));
+        entry.or_default().insert(subscriber);
+        is_new
     }
 
     /// Returns whether there was such a subscription.
     pub fn remove(&mut self, client: u64, kind: Kind, name: &[u8]) -> bool {
-        let Some(own) = self.by_client.get_mut(&client) else { return false };
+        let Some(&mut (subscriber, ref mut own)) = self.by_client.get_mut(&client) else {
+            return false;
+        };
         if !own[kind as usize].swap_remove(name) {
             return false;
         }
@@ -60,38 +102,40 @@ impl Subscriptions {
             self.by_client.remove(&client);
         }
         let names = &mut self.by_name[kind as usize];
-        names[name].swap_remove(&client);
-        if names[name].is_empty() {
+        names[name].remove(subscriber);
+        if names[name].0.is_empty() {
             names.swap_remove(name);
         }
         true
     }
 
     pub fn set_protocol(&mut self, client: u64, protocol: Protocol) {
-        let Some(own) = self.by_client.get(&client) else { return };
+        let found = self.by_client.get_mut(&client).filter(|(it, _)| it.protocol != protocol);
+        let Some((subscriber, own)) = found else { return };
+        let before = std::mem::replace(subscriber, Subscriber { protocol, ..*subscriber });
         for (own, names) in own.iter().zip(&mut self.by_name) {
             for name in own {
-                names[name][&client].protocol = protocol;
+                names[name].remove(before);
+                names[name].insert(*subscriber);
             }
         }
     }
 
     /// The connection, if it has any subscription.
     pub fn subscriber(&self, client: u64) -> Option<Subscriber> {
-        let mut kinds = self.by_client.get(&client)?.iter().zip(&self.by_name);
-        kinds.find_map(|(own, names)| Some(names[own.first()?][&client]))
+        Some(self.by_client.get(&client)?.0)
     }
 
     /// How many subscriptions of each kind the connection has.
     pub fn counts_of(&self, client: u64) -> [usize; 3] {
-        self.by_client.get(&client).map_or([0; 3], |own| own.each_ref().map(IndexSet::len))
+        self.by_client.get(&client).map_or([0; 3], |(_, own)| own.each_ref().map(IndexSet::len))
     }
 
     pub fn names_of(&self, client: u64, kind: Kind) -> Vec<Arc<[u8]>> {
         self.by_client
             .get(&client)
             .into_iter()
-            .flat_map(|own| &own[kind as usize])
+            .flat_map(|(_, own)| &own[kind as usize])
             .cloned()
             .collect()
     }
@@ -101,7 +145,7 @@ impl Subscriptions {
     }
 
     pub fn subscriber_count(&self, kind: Kind, name: &[u8]) -> usize {
-        self.by_name[kind as usize].get(name).map_or(0, IndexMap::len)
+        self.by_name[kind as usize].get(name).map_or(0, Subscribers::len)
     }
 
     /// Those who get a channel's messages: its own subscribers, then those of each pattern.

@@ -177,6 +177,7 @@ pub fn info(server: &Server, db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn
         ("mem_clients_slaves", accounts.replicas),
         ("mem_replication_backlog", accounts.stream.backlog),
         ("mem_total_replication_buffers", accounts.stream.backlog + accounts.stream.for_replicas),
+        ("mem_aof_buffer", server.durability.aof().buffered()),
         ("mem_in_transit", ostraca_buffers::in_transit()),
         ("mem_clients_normal", accounts.clients),
         ("active_defrag_running", is_defragmenting.into()),

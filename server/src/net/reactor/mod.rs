@@ -36,6 +36,7 @@ const TRIM_AFTER: i64 = 100;
 pub struct Reactor<'s> {
     acceptor: &'s Acceptor,
     engine: &'s Engine,
+    host: &'s dyn Host,
     worker: usize,
     counters: &'s Counters,
     poll: Poll,
@@ -71,6 +72,7 @@ impl<'s> Reactor<'s> {
         Self {
             acceptor,
             engine,
+            host,
             worker,
             counters: &engine.shared.stats[worker].counters,
             poll,
@@ -249,8 +251,9 @@ impl<'s> Reactor<'s> {
         self.engine.mail.of(self.worker).collect(&mut mail);
         for message in mail.drain(..) {
             match message {
-                Mail::Done(round, pushes) => self.deliver(round, &pushes),
+                Mail::Done(round, mut pushes) => self.deliver(round, pushes.fan_out()),
                 Mail::Drain(shard_id) => self.shard_ids.insert(shard_id),
+                Mail::Commit => self.engine.resume_commit(self.host),
                 Mail::Accepted => {
                     for accepted in self.acceptor.take_accepted(self.worker) {
                         self.register(accepted);
@@ -263,7 +266,7 @@ impl<'s> Reactor<'s> {
                         self.planner.add_task(task);
                     }
                 }
-                Mail::Pushes(pushes) => self.queue_pushes(&pushes, |_| true),
+                Mail::Pushes(mut pushes) => self.queue_pushes(pushes.fan_out(), |_| true),
                 Mail::Answer(client, reply) => self.answer(client, reply),
                 Mail::Refused(client, replies) => {
                     self.replies.raw(&replies);
