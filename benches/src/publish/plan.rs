@@ -22,7 +22,7 @@ pub const PLAN: &[Entry] = &[
     entry(Suite::Getset, 95, &["--rounds=9", "--seconds=0.3", "--variant", "--io-uring no"]),
     entry(Suite::Aof, 25, &["--rounds=7", "--seconds=0.4"]),
     entry(Suite::Memory, 25, &[]),
-    entry(Suite::Budget, 90, &[]),
+    entry(Suite::Budget, 100, &[]),
     entry(Suite::Misses, 100, &[]),
     // Mass expiry would double the time, and the expiry suite measures it on a million keys.
     entry(
