@@ -8,7 +8,8 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ops::Range;
 
-const BLOCK_BYTES: usize = 64 * 1024;
+/// Blocks double from the first size to the second, so that a quiet stream takes little memory.
+const BLOCK_BYTES: (usize, usize) = (256, 64 * 1024);
 /// A buffer larger than this is not kept for the sake of its last part.
 const MOST_PINNED: usize = 1 << 20;
 /// Beside an edit, fewer bytes than this are copied, so that a socket's writes stay large.
@@ -22,6 +23,7 @@ pub struct Stream {
     /// Each with the offset of its end. None is empty.
     segments: VecDeque<(u64, Slice)>,
     block: Option<Block>,
+    block_bytes: usize,
     end: u64,
 }
 
@@ -57,7 +59,11 @@ impl Stream {
     fn copy(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             self.block.take_if(|block| block.room() == 0);
-            let copy = self.block.get_or_insert_with(|| Block::new(BLOCK_BYTES)).append(bytes);
+            let block = self.block.get_or_insert_with(|| {
+                self.block_bytes = (2 * self.block_bytes).clamp(BLOCK_BYTES.0, BLOCK_BYTES.1);
+                Block::new(self.block_bytes)
+            });
+            let copy = block.append(bytes);
             bytes = &bytes[copy.len()..];
             self.push(copy);
         }

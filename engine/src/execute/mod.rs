@@ -6,6 +6,7 @@ mod executor;
 mod ops;
 mod prefetch;
 mod replay;
+mod schedule;
 mod timing;
 
 pub use blocking::{Unblock, answer_once_in_force, has_uncommitted_writes, time_out, unblock};

@@ -1,12 +1,12 @@
 //! Replays writes from the AOF or from a primary.
 //!
-//! Invariant: a batch is one round of tasks. Its commands run in parallel on their own shards, up
-//! to the first that needs several. The rest run in order, with every shard held.
+//! Invariant: a batch is one round of tasks, so no reader sees a part of it. Each task holds only the
+//! shards that its writes need.
 
 use super::prefetch;
-use crate::coordinator::shards_to_replay;
+use super::schedule::{Entry, Reach, schedule};
 use crate::{Context, Engine, Task};
-use ostraca_buffers::Blob;
+use ostraca_buffers::{Blob, Slice};
 use ostraca_commands::Registered;
 use ostraca_keyspace::Located;
 use ostraca_keyspace::client::{Caller, CallerFlags, Client};
@@ -19,33 +19,26 @@ use std::sync::Arc;
 /// The number of keys that are prefetched together.
 const WINDOW: usize = 32;
 
-struct Entry {
-    command: &'static Registered,
-    database: u32,
-    spans: Range<usize>,
-}
-
 pub struct ReplayBatch {
     /// If one large value takes nearly all of this buffer, the table keeps it instead of a copy.
     bytes: Arc<Blob>,
     spans: Vec<Span>,
-    /// A list of commands for each shard, then one of those that run with every shard held.
-    lists: Vec<Vec<Entry>>,
+    entries: Vec<Entry>,
 }
 
 impl ReplayBatch {
-    pub fn new(engine: &Engine, bytes: Vec<u8>, spans: Vec<Span>) -> Self {
-        let lists = (0..=engine.sharding().everything().len()).map(|_| Vec::new()).collect();
-        Self { bytes: Arc::new(bytes.into()), spans, lists }
+    pub fn new(bytes: Vec<u8>, spans: Vec<Span>) -> Self {
+        Self { bytes: Arc::new(bytes.into()), spans, entries: Vec::new() }
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        self.bytes.whole()
+    /// A reference to all of its bytes.
+    pub fn share(&self) -> Slice {
+        Slice::of(&self.bytes, self.bytes.whole()).expect("they are its own")
     }
 
     #[inline]
     pub fn args(&self, spans: &Range<usize>) -> Args<'_> {
-        Args::new(self.bytes(), &self.spans[spans.clone()])
+        Args::new(self.bytes.whole(), &self.spans[spans.clone()])
     }
 
     #[inline]
@@ -56,16 +49,16 @@ impl ReplayBatch {
         database: u32,
         spans: Range<usize>,
     ) {
-        let (args, rest) = (self.args(&spans), self.lists.len() - 1);
-        let list = if !self.lists[rest].is_empty() {
-            rest
-        } else if command.has_one_leading_key {
-            engine.sharding().shard_of(&args[1])
-        } else {
-            let shards = shards_to_replay(engine, command, args);
-            shards.iter().next().filter(|_| shards.len() == 1).unwrap_or(rest)
-        };
-        self.lists[list].push(Entry { command, database, spans });
+        let reach = Reach::of(engine, command, self.args(&spans));
+        self.entries.push(Entry { command, database, spans, continues: false, reach });
+    }
+
+    /// Puts the last write in one transaction with the one before it.
+    #[inline]
+    pub fn continue_transaction(&mut self) {
+        if let Some(last) = self.entries.last_mut() {
+            last.continues = true;
+        }
     }
 
     /// The tasks that run this batch as the client `source`. Each does nothing unless `is_wanted`
@@ -77,18 +70,17 @@ impl ReplayBatch {
         is_wanted: impl Fn(&Context<'_>) -> bool + Copy + Send + 'static,
         fail: impl Fn(&Context<'_>, String) + Clone + Send + 'static,
     ) -> Vec<Task> {
-        let everything = engine.sharding().everything();
-        let shards = everything.iter().map(ShardSet::of).chain([everything]).enumerate();
-        let task = |(list, shards): (usize, ShardSet)| {
+        let task = |(shards, entries): (ShardSet, Vec<Entry>)| {
             let (batch, source, fail) = (Arc::clone(self), Arc::clone(source), fail.clone());
             Task::new(shards, move |db| {
                 if is_wanted(db) {
                     let held = db.held_shards().len();
-                    play(&mut db.subcontext(0..held), &batch, &batch.lists[list], &source, fail);
+                    play(&mut db.subcontext(0..held), &batch, &entries, &source, fail);
                 }
             })
         };
-        shards.filter(|(list, _)| !self.lists[*list].is_empty()).map(task).collect()
+        let scheduled = schedule(engine, &self.entries, |entry| self.args(&entry.spans));
+        scheduled.into_iter().map(task).collect()
     }
 }
 
@@ -103,7 +95,7 @@ fn play<'a>(
     db.large_request = Some(&batch.bytes);
     for window in ops.chunks(WINDOW) {
         let keys = locate_keys(db, batch, window);
-        for (Entry { command, database, spans }, key) in window.iter().zip(keys) {
+        for (Entry { command, database, spans, .. }, key) in window.iter().zip(keys) {
             let args = batch.args(spans);
             let caller = Caller { db: *database, flags: CallerFlags::REPLAY, ..Caller::default() };
             let position = db.position();

@@ -81,7 +81,7 @@ impl Idle for NoSockets {
 }
 
 pub struct Harness {
-    engine: &'static Engine,
+    pub engine: &'static Engine,
     host: &'static Recorder,
     planner: RefCell<Planner<'static>>,
     /// The replies that each connection has yet to take, by its id.

@@ -1,6 +1,7 @@
 //! The engine alone: one thread plays every worker, with the commands on data and no server.
 
 mod harness;
+mod replay;
 
 use harness::Harness;
 use ostraca_commands::prelude::*;

@@ -24,6 +24,8 @@ pub struct StreamCommand<W> {
     pub database: u32,
     /// Its words, in [`Batch::spans`].
     pub spans: Range<usize>,
+    /// It is in one transaction with the command before it.
+    pub continues: bool,
 }
 
 pub struct Batch<W> {
@@ -179,6 +181,7 @@ impl<W> Splitter<W> {
                     write: resolve(args),
                     database: self.parsed.database,
                     spans: first..self.spans.len(),
+                    continues: self.commands.len() > self.whole.commands,
                 };
                 if command.write.is_some() {
                     self.commands.push(command);

@@ -102,7 +102,7 @@ impl<'s> Replay<'s> {
                 }
             }
         }
-        let mut batch = ReplayBatch::new(&durability.engine, bytes, words);
+        let mut batch = ReplayBatch::new(bytes, words);
         for (command, database, spans) in writes {
             batch.add(&durability.engine, command, database, spans);
         }

@@ -7,6 +7,7 @@
 use super::link::Link;
 use super::{Replication, at_commit};
 use crate::durability::Outcome;
+use ostraca_buffers::Chain;
 use ostraca_commands::{Flag, Registered};
 use ostraca_config::PropagationErrors;
 use ostraca_engine::{Context, Engine, Mail, ReplayBatch, Task, describe};
@@ -70,10 +71,15 @@ impl<'s> Applier<'s> {
         let Link { replication, term, .. } = self.link;
         let Batch { bytes, spans, commands, database } = batch;
         self.link.client.activity.commands.add(commands.len() as u64);
-        let mut replay = ReplayBatch::new(&replication.engine, bytes, spans);
-        for StreamCommand { write, database, spans } in commands {
+        let mut replay = ReplayBatch::new(bytes, spans);
+        for StreamCommand { write, database, spans, continues } in commands {
             match write {
-                Some(command) => replay.add(&replication.engine, command, database, spans),
+                Some(command) => {
+                    replay.add(&replication.engine, command, database, spans);
+                    if continues {
+                        replay.continue_transaction();
+                    }
+                }
                 None => {
                     let name = describe(replay.args(&spans));
                     note_failure(replication, format!("{name} is no write that ostraca knows"));
@@ -81,6 +87,8 @@ impl<'s> Applier<'s> {
             }
         }
 
+        // The reference is taken first, so that a value which the batch also removes is in transit.
+        let bytes = replay.share();
         let replay = Arc::new(replay);
         let is_current = move |db: &Context<'_>| db.state().role.term == term;
         let shared = replication.share();
@@ -90,7 +98,9 @@ impl<'s> Applier<'s> {
         tasks.push(Task::new(ShardSet::of(0), move |db| {
             if is_current(db) {
                 at_commit(db, move |primary, stream| {
-                    primary.relay(replay.bytes().into(), database, stream);
+                    let mut chain = Chain::default();
+                    chain.share_anywhere(bytes);
+                    primary.relay(chain.whole(), database, stream);
                     drop(committed);
                 });
             }

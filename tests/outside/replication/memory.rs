@@ -13,15 +13,18 @@ fn a_huge_value_is_not_copied_for_replicas_nor_kept_for_the_backlog() {
         [Launch::ostraca().workers(2), Launch::redis()].map(|it| replica_of(&primary, it));
     let mut client = primary.client();
     let (before, peak) = (client.info_number("used_memory"), primary.memory("VmHWM"));
+    let replica_peak = replicas[0].memory("VmHWM");
     client.ok(["SET", "huge", &"v".repeat(SIZE as usize)]);
     for replica in &replicas {
         catch_up(&primary, replica);
         assert_eq!(replica.client().call("STRLEN huge").integer() as u64, SIZE);
     }
-    let growth = primary.memory("VmHWM") - peak;
-    assert!(growth < SIZE * 3 / 2, "{growth}");
+    let growths = [primary.memory("VmHWM") - peak, replicas[0].memory("VmHWM") - replica_peak];
+    assert!(growths.iter().all(|growth| *growth < SIZE * 3 / 2), "{growths:?}");
     client.check("DEL huge", "1");
     wait_until("the value is freed", || client.info_number("used_memory") < before + 4 * MB);
+    let mut replica = replicas[0].client();
+    wait_until("the replica frees it", || replica.info_number("used_memory") < before + 4 * MB);
 }
 
 #[test]

@@ -262,8 +262,13 @@ impl<'s> Reactor<'s> {
                 Mail::Tasks(tasks) => {
                     // Tasks get a round of their own, so that no reply waits for them.
                     self.now = clock::monotonic();
+                    let is_batch = tasks.len() > 1;
                     for task in tasks {
                         self.planner.add_task(task);
+                    }
+                    if is_batch {
+                        // In one round, the barriers of two batches would take in all between them.
+                        self.submit();
                     }
                 }
                 Mail::Pushes(mut pushes) => self.queue_pushes(pushes.fan_out(), |_| true),
