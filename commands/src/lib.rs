@@ -11,8 +11,8 @@ mod registry;
 mod table;
 
 pub use declaration::{
-    Access, Arity, Begin, Command, DataHandler, DataRouting, Declaration, Find, Flag, Group, Keys,
-    Merge, ScatterHandler, ShardScope, Unset,
+    Access, Arity, Begin, Command, DataHandler, DataRouting, Declaration, Find, Flag, Group,
+    Growth, Keys, Merge, ScatterHandler, ShardScope, Unset,
 };
 pub use registry::Registry;
 pub use table::{Handler, Registered, Routing, Table, Verb};
@@ -22,7 +22,10 @@ pub mod prelude {
     pub use crate::arguments::*;
     pub use crate::declaration::Arity::{AtLeast, Exactly};
     pub use crate::declaration::Flag::*;
-    pub use crate::declaration::{Access, Begin, Command, DataRouting, Find, Group, Keys, Merge};
+    pub(crate) use crate::declaration::stated_offset;
+    pub use crate::declaration::{
+        Access, Begin, Command, DataRouting, Find, Group, Growth, Keys, Merge,
+    };
     pub use ostraca_acl::Categories;
     pub use ostraca_keyspace::{CommandError, Deadline, Event, Keyspace, Outcome, error};
     pub use ostraca_protocol::{Args, Reply};

@@ -3,8 +3,8 @@
 
 use crate::declaration::KeyFinder;
 use crate::{
-    Access, Arity, Begin, Command, DataHandler, DataRouting, Declaration, Find, Flag, Group, Keys,
-    Merge, ScatterHandler, ShardScope,
+    Access, Arity, Begin, Command, DataHandler, DataRouting, Declaration, Find, Flag, Group,
+    Growth, Keys, Merge, ScatterHandler, ShardScope,
 };
 use ostraca_acl::{Catalogue, Categories, CommandInfo};
 use ostraca_protocol::Args;
@@ -80,6 +80,7 @@ pub struct Registered {
     pub is_guarded: bool,
     /// It may take memory, itself or through the commands that it runs.
     pub may_grow: bool,
+    pub growth: Growth,
 }
 
 #[derive(Clone, Default)]
@@ -250,6 +251,11 @@ impl Registered {
             may_grow: any(&[DenyOom])
                 || matches!(routing, Routing::Transaction(Verb::Exec))
                 || categories.contains(Categories::SCRIPTING) && !command.keys.is_empty(),
+            growth: if matches!(routing, Routing::Script | Routing::Transaction(Verb::Exec)) {
+                Growth::Unbounded
+            } else {
+                command.growth
+            },
             is_ordinary: !any(&[Blocking, Session, EndsBatch])
                 && !matches!(routing, Routing::Connection | Routing::Transaction(_)),
             is_guarded: any(&[Protected, NoMulti]),

@@ -88,6 +88,16 @@ impl Transaction {
         self.meant_by(command).zip(requests).any(|(command, args)| test(command, args))
     }
 
+    /// The bytes that the request may take beyond its own. A queued command takes them at EXEC.
+    pub(crate) fn growth(&self, command: &Registered, args: Args<'_>) -> usize {
+        if !self.is_open {
+            return command.growth.estimate(args);
+        }
+        let queued = self.commands.iter().map(|(_, words)| self.words.args().slice(words.clone()));
+        let estimates = self.meant_by(command).skip(1).zip(queued);
+        estimates.fold(0, |sum, (command, args)| sum.saturating_add(command.growth.estimate(args)))
+    }
+
     pub(crate) fn any_is(&self, command: &Registered, flag: Flag) -> bool {
         self.meant_by(command).any(|command| command.is(flag))
     }

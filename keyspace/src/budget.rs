@@ -1,12 +1,12 @@
 //! The budget, which is `maxmemory`: whether a write may run, and how much it must evict first.
 //!
 //! Invariant: a write is refused whole or not at all. The planner gives every shard to a write that
-//! may have to be refused, so that it can first evict from any of them. Other writes run on their
-//! own shards.
+//! may have to be refused, or to evict much, so that it sees all that came before it and can evict
+//! from any shard. Other writes run on their own shards.
 
-use crate::memory_state::VictimSearch;
 use crate::{RuntimeState, Shared, uncounted};
 use ostraca_config::MaxmemoryPolicy;
+use ostraca_runtime::simulated_memory;
 use ostraca_storage::memory;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,6 +19,9 @@ const IN_FLIGHT: usize = 1 << 20;
 /// for replicas.
 #[inline]
 pub fn counted(shared: &Shared) -> usize {
+    if let Some(bytes) = simulated_memory() {
+        return bytes;
+    }
     let pending = shared.lazyfree.counts.pending_bytes.load(Relaxed) as usize;
     memory::used().saturating_sub(pending + uncounted::total())
 }
@@ -36,13 +39,17 @@ pub(crate) fn excess(shared: &Shared, state: &RuntimeState) -> usize {
 /// are keys to evict.
 #[inline]
 pub(crate) fn surplus(shared: &Shared, state: &RuntimeState) -> usize {
-    let memory = &shared.memory;
-    let rss_headroom = if memory.last_search_was(VictimSearch::Found) {
-        memory.rss_headroom.load(Relaxed)
-    } else {
-        0
-    };
+    let rss_headroom = if shared.memory.is_evicting() { rss_headroom(shared) } else { 0 };
     (counted(shared) + rss_headroom).saturating_sub(state.config.maxmemory as usize)
+}
+
+/// A simulated server has no resident memory of its own.
+#[inline]
+fn rss_headroom(shared: &Shared) -> usize {
+    match shared.memory.rss_headroom.load(Relaxed) {
+        bytes if bytes > 0 && simulated_memory().is_none() => bytes,
+        _ => 0,
+    }
 }
 
 /// How close memory is to `maxmemory`, which decides how a write is planned.
@@ -56,21 +63,39 @@ pub enum Pressure {
     Full,
 }
 
-/// The pressure on a write that follows `planned` bytes of requests in its round.
+/// The pressure on a write in a round of `round_bytes` of requests, if its connection's earlier
+/// commands in that round may take `growth` bytes more.
 #[inline]
-pub fn pressure(shared: &Shared, state: &RuntimeState, planned: usize) -> Pressure {
+pub fn pressure(
+    shared: &Shared,
+    state: &RuntimeState,
+    round_bytes: usize,
+    growth: usize,
+) -> Pressure {
     let (memory, limit) = (&shared.memory, state.config.maxmemory as usize);
     let counted = counted(shared);
-    if memory.last_search_was(VictimSearch::Found) {
+    let expected = (counted + round_bytes).saturating_add(growth);
+    if memory.is_evicting() {
         let ceiling = limit.saturating_add(memory.tolerated_excess.load(Relaxed) + limit / 64);
-        return if counted > ceiling { Pressure::Tight } else { Pressure::Clear };
+        return if expected > ceiling { Pressure::Tight } else { Pressure::Clear };
     }
     let never_evicts = state.config.maxmemory_policy == MaxmemoryPolicy::NoEviction;
-    if counted + 2 * planned + IN_FLIGHT <= limit {
+    if expected.saturating_add(round_bytes + IN_FLIGHT) <= limit {
         Pressure::Clear
-    } else if counted > limit && (never_evicts || memory.last_search_was(VictimSearch::Exhausted)) {
+    } else if counted > limit && (never_evicts || memory.threshold.is_exhausted()) {
         Pressure::Full
     } else {
         Pressure::Tight
     }
+}
+
+/// Whether eviction may be needed soon.
+pub(crate) fn is_near_limit(shared: &Shared, state: &RuntimeState) -> bool {
+    let limit = state.config.maxmemory as usize;
+    counted(shared) + rss_headroom(shared) > limit - limit / 8
+}
+
+/// The excess past which holding the limit matters more than latency or the choice of keys.
+pub(crate) fn runaway(state: &RuntimeState) -> usize {
+    (state.config.maxmemory as usize / 16).max(IN_FLIGHT)
 }

@@ -1,24 +1,27 @@
-//! Evicts keys from the held shards, against a threshold that all shards share.
+//! Evicts keys from the held shards, by the [threshold](crate::threshold) that all shards share.
 //!
-//! Each shard publishes its *coldness*: the score of its next victims. The threshold is one
-//! `STEP` below the highest. A shard under it leaves the work to colder shards, so one hot hash
-//! tag can take the whole budget from shards that see no traffic.
+//! A write evicts from its own shard. If that shard's hand is ahead, or it has nothing to evict,
+//! the other shards' writes make up for it, or else background slices, which hold every shard. If
+//! those fall behind, the planner gives writes every shard.
 //!
-//! Invariant: coldness is only a hint. No write is refused until it has been measured afresh.
+//! Invariant: only a write, a lower limit, or the end of a load or pause starts eviction, and no
+//! write is refused while any shard has a key to evict.
 
-use crate::memory_state::VictimSearch;
 use crate::shard::ShardMemory;
-use crate::victims::{Policy, STEP, Score, is_volatile};
-use crate::{Job, Keyspace, MemoryState, Shard, Shared, budget, defrag};
+use crate::victims::{Policy, is_volatile};
+use crate::{Job, Keyspace, MemoryState, Shared, budget, defrag};
 use ostraca_config::MaxmemoryPolicy;
+use ostraca_storage::Table;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A write evicts at most this many keys, plus one for each [`BYTES_PER_KEY`] of its round.
 const EFFORT: usize = 256;
 const BYTES_PER_KEY: usize = 16;
-/// A short request can allocate much memory. This far over `maxmemory`, a write that holds only
-/// some shards is refused too, if they have nothing to evict and the others may not either.
-const LAST_RESORT: usize = 64 << 20;
+/// A move of the hand that finds no victim takes about as long as evicting this many keys.
+const EMPTY_MOVE: usize = 16;
+/// A write leaves up to `maxmemory` divided by this to later writes and cron, so that even traffic
+/// needs no background slices.
+const LEFT_TO_OTHERS: usize = 256;
 
 /// The keys that a background slice evicts: about a fifth of a millisecond's worth.
 const SLICE: usize = 512;
@@ -26,18 +29,23 @@ const SLICE: usize = 512;
 /// evicting at this many effects, or at its effort if that is more.
 const MOST_EFFECTS: usize = 4096;
 
-/// A shard whose next victims are warmer than this evicts nothing.
-fn threshold(memory: &MemoryState) -> Score {
-    let highest = (0..memory.gauges.len()).map(|shard| memory.coldness(shard)).max();
-    highest.unwrap_or(0).saturating_sub(STEP).max(1)
+/// What an op that may take memory tells eviction.
+#[derive(Clone, Copy)]
+pub struct Demand {
+    /// The bytes of the requests in its round.
+    pub round_bytes: usize,
+    /// It takes about as much memory as its request, so the planner has seen it coming.
+    pub is_bounded: bool,
 }
 
 fn policy_of<'a>(db: &Keyspace<'a>) -> Policy<'a> {
-    Policy::new(db.state(), db.now(), &db.shared.memory.model)
+    Policy::new(db.state(), db.now(), &db.shared.memory)
 }
 
 /// Tells the adaptive policy that `bytes` have entered the cache, or made way for others.
 pub(crate) fn pass_time(shared: &Shared, bytes: usize, capacity: usize) {
+    // In one long step, even the busiest keys would seem to have been idle.
+    let bytes = bytes.min(capacity / 8);
     shared.memory.model.advance(bytes, capacity, shared.stats().map(|stats| &stats.tally));
 }
 
@@ -47,74 +55,100 @@ fn is_allowed(db: &Keyspace<'_>) -> bool {
         && db.state().may_evict()
 }
 
+/// Publishes which of the held shards have keys that the policy may evict. Under `maxmemory`, it
+/// must follow each shard batch.
+pub fn note_candidates(db: &Keyspace<'_>) {
+    let count = match db.config().maxmemory_policy {
+        MaxmemoryPolicy::NoEviction => return,
+        policy if is_volatile(policy) => Table::volatile_len,
+        _ => Table::len,
+    };
+    for shard in db.shards() {
+        let has_candidates = shard.databases.iter().any(|database| count(&database.table) > 0);
+        db.shared.memory.threshold.set_has_candidates(shard.id, has_candidates);
+    }
+}
+
 /// Evicts until at most `tolerated` bytes are over `maxmemory`, or `effort` keys are gone, and
-/// leaves the rest to background slices. Returns false if it ran out of keys while over the limit.
-pub(crate) fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize) -> bool {
+/// leaves the rest to background slices. Returns false if no shard has a key left to evict.
+fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize, is_bounded: bool) -> bool {
     let (shared, policy) = (db.shared, policy_of(db));
-    let (memory, limit) = (&shared.memory, db.config().maxmemory as usize);
-    // Past this excess, holding the limit matters more than latency or the choice of keys.
-    let runaway = memory.tolerated_excess.load(Relaxed) + (limit / 16).max(1 << 20);
+    let (memory, threshold) = (&shared.memory, &shared.memory.threshold);
+    let runaway = memory.tolerated_excess.load(Relaxed) + budget::runaway(db.state());
     let most_effects = effort.max(MOST_EFFECTS);
-    let mut is_coldness_fresh = !memory.last_search_was(VictimSearch::Found);
-    if is_coldness_fresh {
-        measure_coldness(db, &policy);
+    if !memory.is_evicting() {
+        measure(db, &policy);
+        if threshold.is_exhausted() {
+            return false;
+        }
+        let is_urgent = !is_bounded && budget::excess(shared, db.state()) > runaway;
+        if !is_urgent && !threshold.shards_with_candidates().all(|it| threshold.is_measured(it)) {
+            request_slice(shared);
+            return true;
+        }
+        threshold.update(policy.samples);
+        memory.set_evicting(true);
     }
     loop {
-        let excess = budget::surplus(db.shared, db.state());
-        if excess == 0 {
+        let excess = budget::surplus(shared, db.state());
+        if excess <= tolerated {
             return true;
         }
-        let coldest = db.shards().enumerate().max_by_key(|(_, shard)| memory.coldness(shard.id));
-        let Some((index, shard)) = coldest else { return true };
-        let needs_victims = shard.memory.hand.victims.is_empty();
-        if needs_victims
-            && (memory.coldness(shard.id) == 0 || policy.candidates(&shard.databases) == 0)
-        {
-            memory.gauges[shard.id].coldness.store(0, Relaxed);
-            // Coldness may be stale. Only a fresh measurement shows that there is nothing to evict.
-            if is_coldness_fresh && db.shards().all(|shard| memory.coldness(shard.id) == 0) {
-                if db.holds(shared.sharding.data()) {
-                    memory.note_search(VictimSearch::Exhausted);
-                } else if (0..memory.gauges.len()).any(|shard_id| memory.coldness(shard_id) > 0) {
-                    start_slices(shared);
-                } else if memory.last_search_was(VictimSearch::Found) {
-                    memory.note_search(VictimSearch::Unknown);
-                }
-                return false;
-            }
-            measure_coldness(db, &policy);
-            is_coldness_fresh = true;
+        let is_runaway = excess > runaway && budget::excess(shared, db.state()) > runaway;
+        // A pipeline of such ops would take any amount of memory before another shard could help.
+        let is_urgent = is_runaway && !is_bounded;
+        let is_backed_up = db.call.effects.items.len() >= most_effects;
+        if is_backed_up && !is_urgent || effort == 0 && !is_runaway {
+            break;
+        }
+        let queued = db.shards().position(|shard| !shard.memory.hand.victims.is_empty());
+        if let Some(index) = queued {
+            evict_one(db, index, &policy);
+            effort = effort.saturating_sub(1);
             continue;
         }
-        memory.note_search(VictimSearch::Found);
-        let is_runaway = excess > runaway && budget::excess(db.shared, db.state()) > runaway;
-        let others_are_colder = needs_victims && memory.coldness(shard.id) < threshold(memory);
-        let is_backed_up = db.call.effects.items.len() >= most_effects;
-        if excess <= tolerated || is_backed_up || !is_runaway && (effort == 0 || others_are_colder)
-        {
-            if excess > tolerated {
-                start_slices(shared);
+        let Some((index, shard_id)) = slowest_held_shard(db) else {
+            if threshold.is_exhausted() {
+                memory.set_evicting(false);
+                return false;
             }
-            return true;
+            break;
+        };
+        let is_ahead = threshold.is_ahead(shard_id);
+        if is_ahead && !is_urgent {
+            break;
         }
-        if needs_victims {
-            let floor = if is_runaway { 0 } else { threshold(memory) };
-            move_hand(db, index, &policy, floor.saturating_sub(3 * STEP));
+        move_hand(db, index, &policy, is_ahead);
+        if db.shard_mut(index).memory.hand.victims.is_empty() {
+            effort = effort.saturating_sub(EMPTY_MOVE);
         }
-        evict_one(db, index, &policy);
-        effort = effort.saturating_sub(1);
+    }
+    let limit = db.config().maxmemory as usize;
+    if budget::surplus(shared, db.state()) > tolerated + limit / LEFT_TO_OTHERS {
+        request_slice(shared);
+    }
+    true
+}
+
+/// The index and id of the held shard whose hand should move next, if any has candidates.
+fn slowest_held_shard(db: &Keyspace<'_>) -> Option<(usize, usize)> {
+    note_candidates(db);
+    let threshold = &db.shared.memory.threshold;
+    let held = db.shards().enumerate();
+    held.map(|(index, shard)| (index, shard.id))
+        .filter(|(_, shard_id)| threshold.has_candidates(*shard_id))
+        .min_by_key(|(_, shard_id)| threshold.progress(*shard_id))
+}
+
+/// Publishes how cold each held shard's keys are.
+fn measure(db: &Keyspace<'_>, policy: &Policy<'_>) {
+    note_candidates(db);
+    for shard in db.shards().filter(|shard| policy.candidates(&shard.databases) > 0) {
+        policy.measure(shard);
     }
 }
 
-/// Measures and publishes the coldness of each held shard.
-fn measure_coldness(db: &Keyspace<'_>, policy: &Policy<'_>) {
-    for Shard { id: shard_id, memory, databases, .. } in db.shards() {
-        let coldness = memory.hand.next_coldness(policy, databases);
-        db.shared.memory.gauges[*shard_id].coldness.store(coldness, Relaxed);
-    }
-}
-
-fn move_hand(db: &mut Keyspace<'_>, index: usize, policy: &Policy<'_>, floor: Score) {
+fn move_hand(db: &mut Keyspace<'_>, index: usize, policy: &Policy<'_>, must_select: bool) {
     let (shared, tally, limit) = (db.shared, &db.stats.tally, db.config().maxmemory as usize);
     let shard = db.shard_mut(index);
     let ShardMemory { hand, ghosts, .. } = &mut shard.memory;
@@ -124,12 +158,7 @@ fn move_hand(db: &mut Keyspace<'_>, index: usize, policy: &Policy<'_>, floor: Sc
         ghosts.fit(policy.candidates(&shard.databases));
         pass_time(shared, freed, limit);
     }
-    let score = hand.advance(policy, &shard.databases, tally, floor);
-    if score > 0 {
-        // One batch of victims is a noisy measure, so it is averaged with the last.
-        let coldness = &shared.memory.gauges[shard.id].coldness;
-        coldness.store(score.midpoint(coldness.load(Relaxed).min(score + 4 * STEP)), Relaxed);
-    }
+    hand.advance(policy, shard.id, &shard.databases, tally, must_select);
     defrag::keep_pace(shared, shard, limit);
 }
 
@@ -155,37 +184,47 @@ fn evict_one(db: &mut Keyspace<'_>, index: usize, policy: &Policy<'_>) {
     }
 }
 
-/// Asks for a background slice on each shard that is cold enough.
-fn start_slices(shared: &Shared) {
-    let threshold = threshold(&shared.memory);
-    for (shard_id, gauge) in shared.memory.gauges.iter().enumerate() {
-        if gauge.coldness.load(Relaxed) >= threshold {
-            shared.request_slice(shard_id, Job::Evict);
-        }
-    }
+/// Asks for a background slice. It holds every shard, and is queued as the first one's.
+fn request_slice(shared: &Shared) {
+    shared.request_slice(0, Job::Evict);
 }
 
-/// Evicts a little towards the budget, and has more slices follow if that was not enough.
+/// Evicts a little towards the budget, and has another slice follow if that was not enough.
 pub(crate) fn slice(db: &mut Keyspace<'_>) {
     if is_allowed(db) {
-        evict(db, 0, SLICE);
+        let is_over = |db: &Keyspace<'_>| budget::surplus(db.shared, db.state()) > 0;
+        if is_over(db) && evict(db, 0, SLICE, true) && is_over(db) {
+            request_slice(db.shared);
+        }
         db.shared.memory.tolerated_excess.fetch_min(budget::excess(db.shared, db.state()), Relaxed);
+    }
+    for shard in db.shards_mut() {
+        shard.memory.hand.seen_changes = shard.changes;
     }
 }
 
 pub(crate) fn cron(db: &mut Keyspace<'_>) {
-    let limit = db.config().maxmemory as usize;
+    let memory = &db.shared.memory;
     if !is_allowed(db) {
         // The excess left by loading or a pause is evicted in the background, not by the next
         // write.
-        db.shared.memory.tolerated_excess.store(budget::excess(db.shared, db.state()), Relaxed);
-    } else if budget::counted(db.shared) > limit - limit / 8
-        || budget::surplus(db.shared, db.state()) > 0
-    {
-        measure_coldness(db, &policy_of(db));
-        slice(db);
+        memory.tolerated_excess.store(budget::excess(db.shared, db.state()), Relaxed);
+    } else if budget::is_near_limit(db.shared, db.state()) {
+        measure(db, &policy_of(db));
+        // A write evicts before it runs, so the last one may have left an excess.
+        let shard = db.home();
+        let was_written = shard.changes != shard.memory.hand.seen_changes;
+        if was_written || memory.tolerated_excess.load(Relaxed) > 0 {
+            slice(db);
+        }
     } else {
-        db.shared.memory.tolerated_excess.store(0, Relaxed);
+        // The keys may be quite different by the time that the cache is full.
+        let shard = db.home();
+        shard.memory.hand.victims = Default::default();
+        shard.memory.hand.seen_changes = shard.changes;
+        memory.threshold.forget(shard.id);
+        memory.set_evicting(false);
+        memory.tolerated_excess.store(0, Relaxed);
     }
 }
 
@@ -193,38 +232,40 @@ pub(crate) fn cron(db: &mut Keyspace<'_>) {
 pub fn adopt_settings(db: &mut Keyspace<'_>) {
     MemoryState::choose_page_size(db.config().maxmemory as usize);
     let is_adaptive = policy_of(db).is_adaptive() && db.config().maxmemory > 0;
+    let memory = &db.shared.memory;
     for shard in db.shards_mut() {
         shard.memory.hand.victims = Default::default();
+        memory.threshold.forget(shard.id);
         if !is_adaptive {
             shard.memory.ghosts = Default::default();
         }
     }
-    db.shared.memory.note_search(VictimSearch::Unknown);
-    db.shared.memory.tolerated_excess.store(budget::excess(db.shared, db.state()), Relaxed);
+    note_candidates(db);
+    memory.set_evicting(false);
+    memory.tolerated_excess.store(budget::excess(db.shared, db.state()), Relaxed);
     slice(db);
 }
 
-/// Evicts before an op runs, with more effort in a round of more `round_bytes`. Returns whether the
-/// op may take more memory.
+/// Evicts before an op runs. Returns whether the op may take more memory.
 #[inline]
-pub fn make_room(db: &mut Keyspace<'_>, round_bytes: usize) -> bool {
-    budget::surplus(db.shared, db.state()) == 0 || db.is_replay() || evict_for_op(db, round_bytes)
+pub fn make_room(db: &mut Keyspace<'_>, demand: Demand) -> bool {
+    budget::surplus(db.shared, db.state()) == 0 || db.is_replay() || evict_for_op(db, demand)
 }
 
-fn evict_for_op(db: &mut Keyspace<'_>, round_bytes: usize) -> bool {
-    let policy = db.config().maxmemory_policy;
-    if policy != MaxmemoryPolicy::NoEviction {
+fn evict_for_op(db: &mut Keyspace<'_>, Demand { round_bytes, is_bounded }: Demand) -> bool {
+    if db.config().maxmemory_policy != MaxmemoryPolicy::NoEviction {
         let tolerated_excess = db.shared.memory.tolerated_excess.load(Relaxed);
         if !db.state().may_evict()
-            || evict(db, tolerated_excess, EFFORT + round_bytes / BYTES_PER_KEY)
+            || evict(db, tolerated_excess, EFFORT + round_bytes / BYTES_PER_KEY, is_bounded)
         {
             return true;
         }
     }
-    if budget::excess(db.shared, db.state()) == 0 {
-        return true;
+    let excess = budget::excess(db.shared, db.state());
+    if db.holds(db.shared.sharding.data()) {
+        return excess == 0;
     }
-    let others_have_keys = policy != MaxmemoryPolicy::NoEviction && !is_volatile(policy);
-    !db.holds(db.shared.sharding.data())
-        && (others_have_keys || budget::excess(db.shared, db.state()) < LAST_RESORT)
+    // The op was planned while there was room, and commands before it may yet free memory on other
+    // shards. So it is refused only where nothing else would bound the excess.
+    is_bounded || excess <= budget::runaway(db.state())
 }

@@ -26,6 +26,7 @@ mod shared;
 pub mod snapshot;
 mod state;
 pub mod stats;
+mod threshold;
 mod uncounted;
 pub mod usage;
 mod victims;

@@ -2,13 +2,13 @@
 //!
 //! Invariant: each figure is a relaxed atomic, and may be slightly out of date when it is read.
 
+use crate::threshold::Threshold;
 use crossbeam_utils::CachePadded;
-use ostraca_order::ShardId;
 use ostraca_storage::eviction::Model;
 use ostraca_storage::memory;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
 
 /// Half-used huge pages waste about ten megabytes, so they are off under a `maxmemory` below this.
 const SMALL_BUDGET: usize = 256 << 20;
@@ -18,8 +18,9 @@ pub struct MemoryState {
     pub model: CachePadded<Model>,
     /// The bytes over `maxmemory` that background slices evict, so that writes need not.
     pub(crate) tolerated_excess: AtomicUsize,
-    /// A [`VictimSearch`].
-    pub(crate) last_search: AtomicU8,
+    /// The cache is full, the threshold has been measured, and there were keys to evict.
+    is_evicting: AtomicBool,
+    pub(crate) threshold: Threshold,
     /// One for each shard that holds keys.
     pub(crate) gauges: Box<[CachePadded<Gauge>]>,
     pub startup: AtomicUsize,
@@ -40,8 +41,6 @@ pub struct MemoryState {
 /// What one shard publishes for the others.
 #[derive(Default)]
 pub(crate) struct Gauge {
-    /// The [`crate::victims::Score`] of the keys that it would evict next, or 0 if it has none.
-    pub(crate) coldness: AtomicU32,
     /// The bytes that lie free between its entries.
     pub(crate) idle: AtomicUsize,
 }
@@ -52,7 +51,8 @@ impl MemoryState {
         Self {
             model: CachePadded::default(),
             tolerated_excess: AtomicUsize::new(0),
-            last_search: AtomicU8::new(0),
+            is_evicting: AtomicBool::new(false),
+            threshold: Threshold::new(shards),
             gauges: (0..shards).map(|_| CachePadded::default()).collect(),
             startup: AtomicUsize::new(memory::used()),
             peak: AtomicUsize::new(0),
@@ -76,19 +76,14 @@ impl MemoryState {
     }
 
     #[inline]
-    pub(crate) fn last_search_was(&self, search: VictimSearch) -> bool {
-        self.last_search.load(Relaxed) == search as u8
+    pub(crate) fn is_evicting(&self) -> bool {
+        self.is_evicting.load(Relaxed)
     }
 
-    #[inline]
-    pub(crate) fn note_search(&self, search: VictimSearch) {
-        if !self.last_search_was(search) {
-            self.last_search.store(search as u8, Relaxed);
+    pub(crate) fn set_evicting(&self, is_evicting: bool) {
+        if self.is_evicting() != is_evicting {
+            self.is_evicting.store(is_evicting, Relaxed);
         }
-    }
-
-    pub(crate) fn coldness(&self, shard: ShardId) -> u32 {
-        self.gauges[shard].coldness.load(Relaxed)
     }
 
     pub(crate) fn choose_page_size(limit: usize) {
@@ -98,13 +93,4 @@ impl MemoryState {
     pub fn reset_peak(&self) {
         self.peak.store(0, Relaxed);
     }
-}
-
-/// What the last search for a key to evict found.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum VictimSearch {
-    Unknown,
-    Found,
-    /// No shard had a key to evict.
-    Exhausted,
 }

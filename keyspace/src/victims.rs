@@ -1,17 +1,19 @@
 //! Picks the keys that one shard should evict next.
 //!
 //! A clock hand sweeps the space of hashes, over all databases at once. Each move passes a batch of
-//! keys, whose entries are prefetched together, and picks the coldest one in `maxmemory-samples`.
+//! keys, whose entries are prefetched together, and picks those at or past the server's threshold.
 //! Unlike random sampling, that looks at every key once before it looks at any twice.
 //!
 //! Invariant: a victim is only a name and a score. It is scored again before it is evicted.
 
+use crate::threshold::{LAP, Score, Threshold};
 use crate::usage::{self, Meter};
-use crate::{Database, RuntimeState};
+use crate::{Database, MemoryState, RuntimeState, Shard};
 use ostraca_config::MaxmemoryPolicy;
+use ostraca_order::ShardId;
 use ostraca_protocol::Names;
 use ostraca_storage::eviction::{Model, Tally};
-use ostraca_storage::{Entry, Table};
+use ostraca_storage::{Entry, Kind, Table};
 use std::cmp::Reverse;
 
 const BATCH: usize = 128;
@@ -20,24 +22,27 @@ const ADAPTIVE_SAMPLES: usize = 8;
 /// The most memory that the buffer of victims' names keeps between moves.
 const KEPT_BYTES: usize = 16 * 1024;
 
-/// How cold a key is, on a logarithmic scale that all shards share. Never 0.
-pub(crate) type Score = u32;
-/// About one and a half times as cold.
-pub(crate) const STEP: Score = 1 << 22;
+/// A score is a rank above so many random bits, which break ties evenly across the server.
+const TIE_BITS: u32 = 16;
+/// Above any time that matters, in milliseconds or seconds since 1970.
+const END_OF_TIME: i64 = (1 << (Score::BITS - TIE_BITS)) - 1;
+/// The adaptive model moves all ranks a little as it learns. This is about a fifth less cold.
+const ADAPTIVE_DRIFT: u64 = 1 << 21;
 
 /// The eviction policy and its settings, as of one round's time.
 #[derive(Clone, Copy)]
 pub(crate) struct Policy<'a> {
     policy: MaxmemoryPolicy,
     meter: Meter,
-    samples: usize,
+    pub(crate) samples: usize,
     decay_minutes: u32,
     now: i64,
     model: &'a Model,
+    threshold: &'a Threshold,
 }
 
 impl<'a> Policy<'a> {
-    pub(crate) fn new(state: &RuntimeState, now: i64, model: &'a Model) -> Self {
+    pub(crate) fn new(state: &RuntimeState, now: i64, memory: &'a MemoryState) -> Self {
         let (config, meter) = (&state.config, state.fast.meter);
         let fewest = if meter == Meter::Adaptive { ADAPTIVE_SAMPLES } else { 2 };
         Self {
@@ -46,7 +51,8 @@ impl<'a> Policy<'a> {
             samples: config.maxmemory_samples.max(fewest),
             decay_minutes: config.lfu_decay_time,
             now,
-            model,
+            model: &memory.model,
+            threshold: &memory.threshold,
         }
     }
 
@@ -54,32 +60,34 @@ impl<'a> Policy<'a> {
         self.meter == Meter::Adaptive
     }
 
-    fn is_random(&self) -> bool {
-        matches!(self.policy, MaxmemoryPolicy::AllkeysRandom | MaxmemoryPolicy::VolatileRandom)
-    }
-
-    /// Scores an entry by the bits of a positive float, which rise as its logarithm does.
+    /// Higher for a colder key. A rank by time does not change while the key is left alone, so that
+    /// ranks taken at different times compare.
     #[inline]
-    fn score(&self, entry: Entry<'_>) -> Score {
-        let usage = entry.usage();
-        match self.meter {
-            Meter::Adaptive => self.model.coldness(usage, entry.total_bytes()).to_bits().max(1),
-            Meter::Frequency => {
-                (256 - u32::from(usage::count(usage, self.now, self.decay_minutes))) * STEP
+    fn rank(&self, entry: Entry<'_>) -> u64 {
+        let earliness = |time: i64| (END_OF_TIME - time.clamp(0, END_OF_TIME)) as u64;
+        match (self.policy, self.meter) {
+            (MaxmemoryPolicy::AllkeysRandom | MaxmemoryPolicy::VolatileRandom, _) => 0,
+            (MaxmemoryPolicy::VolatileTtl, _) => earliness(entry.deadline().unwrap_or(i64::MAX)),
+            (_, Meter::Adaptive) => {
+                let is_collection = entry.kind() != Kind::String;
+                let size =
+                    self.model.charged_size(entry.usage(), entry.total_bytes(), is_collection);
+                // The bits of a positive float rise with it.
+                self.model.coldness(entry.usage(), size).to_bits().into()
             }
-            _ if self.policy == MaxmemoryPolicy::VolatileTtl => {
-                let left = entry.deadline().unwrap_or(i64::MAX).saturating_sub(self.now);
-                (1.0 / left.max(1) as f32).to_bits()
+            (_, Meter::Frequency) => {
+                (u8::MAX - usage::count(entry.usage(), self.now, self.decay_minutes)).into()
             }
-            _ => ((usage::idle_seconds(usage, self.now) + 1) as f32).to_bits(),
+            _ => earliness(self.now / 1000 - usage::idle_seconds(entry.usage(), self.now)),
         }
     }
 
-    /// Whether the entry may be evicted, and is about as cold as when it was picked.
+    /// Whether the entry may be evicted, and is as cold as when it was picked.
     #[inline]
     pub(crate) fn confirms(&self, entry: Entry<'_>, victim: Victim) -> bool {
+        let drift = if self.is_adaptive() { ADAPTIVE_DRIFT } else { 0 };
         (entry.deadline().is_some() || !is_volatile(self.policy))
-            && self.score(entry) + STEP / 2 > victim.score
+            && self.rank(entry) + drift >= victim.score >> TIE_BITS
     }
 
     /// How many keys the policy may evict.
@@ -88,8 +96,8 @@ impl<'a> Policy<'a> {
         databases.iter().map(|database| count(&database.table)).sum()
     }
 
-    /// About a batch of candidates from the hash `start` on, and the hash after them.
-    fn batch<'t>(&self, databases: &'t [Database], start: u64) -> (Vec<Candidate<'t>>, u64) {
+    /// About a batch of candidates from the hash `start` on, and the width of their hashes.
+    fn batch<'t>(&self, databases: &'t [Database], start: u64) -> (Vec<Candidate<'t>>, u128) {
         let width = ((BATCH as u128) << 64) / self.candidates(databases).max(BATCH) as u128;
         let mut batch = Vec::with_capacity(BATCH * 3 / 2);
         for (db, Database { table, .. }) in databases.iter().enumerate() {
@@ -97,25 +105,30 @@ impl<'a> Policy<'a> {
                 batch.push(Candidate { score: 0, db: db as u32, entry })
             });
         }
-        (batch, start.wrapping_add(width as u64))
+        (batch, width)
     }
 
-    /// The coldest of a batch, coldest last, and the hash after the batch.
-    fn select<'t>(&self, databases: &'t [Database], start: u64) -> (Vec<Candidate<'t>>, u64) {
-        let (mut batch, end) = self.batch(databases, start);
+    /// Like [`Self::batch`], but scored and coldest first. The scores go into the threshold.
+    fn scored_batch<'t>(
+        &self,
+        shard_id: ShardId,
+        databases: &'t [Database],
+        start: u64,
+    ) -> (Vec<Candidate<'t>>, u128) {
+        let (mut batch, width) = self.batch(databases, start);
+        let mut random = fastrand::Rng::with_seed(fastrand::u64(..));
         for candidate in batch.iter_mut() {
-            candidate.score = self.score(candidate.entry);
+            candidate.score = self.rank(candidate.entry) << TIE_BITS | u64::from(random.u16(..));
         }
-        let count = batch.len().div_ceil(self.samples);
-        if self.is_random() {
-            fastrand::shuffle(&mut batch);
-            batch.truncate(count);
-        } else if count > 0 {
-            batch.select_nth_unstable_by_key(count - 1, |candidate| Reverse(candidate.score));
-            batch.truncate(count);
-            batch.sort_unstable_by_key(|candidate| candidate.score);
-        }
-        (batch, end)
+        batch.sort_unstable_by_key(|candidate| Reverse(candidate.score));
+        let candidates = self.candidates(databases);
+        self.threshold.report(shard_id, candidates, &batch, |it| it.score, self.samples);
+        (batch, width)
+    }
+
+    /// Tells the threshold how cold the keys just ahead of a shard's hand are.
+    pub(crate) fn measure(&self, shard: &Shard) {
+        self.scored_batch(shard.id, &shard.databases, shard.memory.hand.next_hash);
     }
 }
 
@@ -123,11 +136,6 @@ struct Candidate<'t> {
     score: Score,
     db: u32,
     entry: Entry<'t>,
-}
-
-fn mean_score(candidates: &[Candidate<'_>]) -> Score {
-    let sum: u64 = candidates.iter().map(|candidate| u64::from(candidate.score)).sum();
-    (sum / candidates.len().max(1) as u64) as Score
 }
 
 #[derive(Clone, Copy)]
@@ -163,24 +171,21 @@ pub(crate) struct ClockHand {
     pub(crate) victims: Victims,
     /// The bytes evicted since the last move.
     pub(crate) freed_bytes: usize,
+    /// The shard's count of changes after its last background slice.
+    pub(crate) seen_changes: u64,
 }
 
 impl ClockHand {
-    /// The mean score of the victims that the next move would find, or 0 if there can be none.
-    pub(crate) fn next_coldness(&self, policy: &Policy<'_>, databases: &[Database]) -> Score {
-        let has_candidates = policy.candidates(databases) > 0;
-        mean_score(&policy.select(databases, self.next_hash).0).max(has_candidates.into())
-    }
-
-    /// Selects the next victims, and returns their mean score. Those under `floor` are spared, so
-    /// there may be none although the shard has candidates.
+    /// Passes a batch of keys, and selects the victims among them, of which there may be none. If
+    /// `must_select`, the batch's coldest are victims whatever the threshold.
     pub(crate) fn advance(
         &mut self,
         policy: &Policy<'_>,
+        shard_id: ShardId,
         databases: &[Database],
         tally: &Tally,
-        floor: Score,
-    ) -> Score {
+        must_select: bool,
+    ) {
         self.moves += 1;
         if policy.is_adaptive() && self.moves.is_multiple_of(policy.samples) {
             // Sample from a random hash. The keys just ahead of the hand are biased towards cold
@@ -190,20 +195,24 @@ impl ClockHand {
                 policy.model.observe(counted.entry.usage(), tally);
             }
         }
-        let (selected, end) = policy.select(databases, self.next_hash);
-        self.next_hash = end;
+        let (batch, width) = policy.scored_batch(shard_id, databases, self.next_hash);
+        self.next_hash = self.next_hash.wrapping_add(width as u64);
+        policy.threshold.add_progress(shard_id, ((width * u128::from(LAP)) >> 64) as u64);
+        let threshold = policy.threshold.score();
+        let count = match batch.partition_point(|candidate| candidate.score >= threshold) {
+            0 if must_select => batch.len().div_ceil(policy.samples),
+            count => count,
+        };
         let Victims { victims, keys } = &mut self.victims;
         if keys.size() > KEPT_BYTES {
             *keys = Names::default();
         }
         victims.clear();
         keys.clear();
-        let is_cold = |candidate: &&Candidate| candidate.score >= floor || policy.is_random();
-        for &Candidate { score, db, entry } in selected.iter().filter(is_cold) {
+        for &Candidate { score, db, entry } in batch[..count].iter().rev() {
             victims.push(Victim { db, score });
             keys.push(entry.key());
         }
-        mean_score(&selected)
     }
 }
 

@@ -11,5 +11,5 @@ mod simulator;
 pub mod threads;
 
 pub use clock::Instant;
-pub use simulator::{Simulator, simulate};
+pub use simulator::{Simulator, simulate, simulated_memory};
 pub use threads::{lock, unshared};

@@ -19,6 +19,8 @@ pub trait Simulator {
     fn preempt(&self);
     /// The disk that stands for every folder.
     fn disk(&self) -> Option<Arc<dyn Disk>>;
+    /// The bytes that count against `maxmemory`.
+    fn used_memory(&self) -> usize;
     /// A number below `count`.
     fn choose(&self, count: usize) -> usize;
 }
@@ -41,4 +43,10 @@ pub(crate) fn simulator() -> Option<&'static dyn Simulator> {
 #[inline]
 pub(crate) fn scheduler() -> Option<&'static dyn Simulator> {
     simulator().filter(|simulator| simulator.can_wait())
+}
+
+/// The memory in use under a simulator, whose process has an allocator that no seed decides.
+#[inline]
+pub fn simulated_memory() -> Option<usize> {
+    simulator().map(|simulator| simulator.used_memory())
 }

@@ -1,5 +1,7 @@
 //! `maxmemory` holds, evicts what its policy says, and refuses writes as Redis does.
 
+mod eviction;
+
 use std::ops::Range;
 
 use ostraca_test_support::{

@@ -46,7 +46,7 @@ fn rounds_that_finish_during_a_write_share_the_next_and_stop_no_worker() {
     let (_library, preload) = failing_disk();
     let mut server = logging(4, "always").under(&preload).start();
     let mut writers = Vec::from_iter((0..20).map(|_| server.client()));
-    
+
     start_counting(&server);
     fs::write(server.dir().join("stalled"), "").unwrap();
     for (number, writer) in writers.iter_mut().enumerate() {

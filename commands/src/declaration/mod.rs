@@ -1,10 +1,13 @@
 //! A command's declaration. Dispatch, routing, ACLs, COMMAND and the docs all read it.
 
 mod flag;
+mod growth;
 mod keys;
 mod merge;
 
 pub use flag::Flag;
+pub use growth::Growth;
+pub(crate) use growth::stated_offset;
 pub use keys::{Access, Begin, Find, Keys};
 pub use merge::Merge;
 
@@ -35,6 +38,7 @@ pub struct Declaration<Run: 'static, Route: 'static> {
     pub summary: &'static str,
     pub arity: Arity,
     pub flags: &'static [Flag],
+    pub growth: Growth,
     /// ACL categories beyond the group's and those that follow from the flags.
     pub categories: Categories,
     pub keys: &'static [Keys],
@@ -72,6 +76,7 @@ impl<Run: Unset, Route: Unset> Declaration<Run, Route> {
         summary: "",
         arity: Arity::AtLeast(2),
         flags: &[],
+        growth: Growth::Request,
         categories: Categories::empty(),
         keys: &[],
         find_keys: None,

@@ -7,8 +7,9 @@
 use super::rules::{Demands, Rule};
 use crate::Context;
 use crate::rounds::{Op, Plan, Work};
-use ostraca_commands::Registered;
-use ostraca_keyspace::{CommandError, eviction};
+use ostraca_commands::{Flag, Registered};
+use ostraca_keyspace::CommandError;
+use ostraca_keyspace::eviction::{self, Demand};
 
 /// Checks an op just before it runs. Evicts keys first if need be, and sets `is_out_of_memory` if
 /// that did not free enough.
@@ -33,13 +34,24 @@ pub(crate) fn admit(
     if db.state().is_read_only() && !db.is_replay() {
         Rule::ReadOnly.check(db.state(), demands())?;
     }
-    if db.state().fast.has_budget {
-        // A multi-shard op may be INFO, which should report usage within `maxmemory`.
-        db.is_out_of_memory =
-            (command.may_grow || op.is_multi_shard) && !eviction::make_room(db, plan.filled);
+    if db.state().fast.has_budget && command.may_grow {
+        let writes = |command: &Registered| command.may_grow && !command.is(Flag::ReadOnly);
+        let is_write = match op.work {
+            Work::Exec(_, exec) => {
+                let queued = &plan.queued[plan.execs[exec as usize].commands.clone()];
+                queued.iter().any(|(command, _)| writes(command))
+            }
+            _ => writes(command),
+        };
+        db.is_out_of_memory = is_write && !eviction::make_room(db, demand(plan, command));
         if db.is_out_of_memory && !matches!(op.work, Work::Scatter(..) | Work::SubOp(_)) {
             Rule::Memory { is_full: true }.check(db.state(), demands())?;
         }
     }
     Ok(())
+}
+
+#[inline]
+pub(crate) fn demand(plan: &Plan, command: &Registered) -> Demand {
+    Demand { round_bytes: plan.filled, is_bounded: command.growth.is_bounded_by_request() }
 }

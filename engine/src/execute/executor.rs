@@ -12,7 +12,7 @@ use super::timing;
 use crate::rounds::{Output, Plan, Replies, Work};
 use crate::{Context, Engine, Host, Idle, Mail, Pushes, Round};
 use ostraca_keyspace::stats::Stats;
-use ostraca_keyspace::{Call, Keyspace, RuntimeState, Scratch, Shard};
+use ostraca_keyspace::{Call, Keyspace, RuntimeState, Scratch, Shard, eviction};
 use ostraca_order::{Phase, RunList, Runner, ShardId, ShardSet};
 use ostraca_runtime::{Instant, lock};
 use std::sync::Arc;
@@ -160,6 +160,9 @@ impl ExecutorRun<'_> {
             db.round = Some(round);
             db.large_request = round.input.large_request();
             self.slice.run_all(round, ops, self.prefetcher, &mut db, replies, others);
+            if db.state().fast.has_budget {
+                eviction::note_candidates(&db);
+            }
             drop(db);
             if !effects.items.is_empty() {
                 round.note_effects();

@@ -7,7 +7,7 @@ use super::prefetch::Prefetcher;
 use super::{blocking, timing};
 use crate::rounds::{Op, Replies, Work};
 use crate::{Batch, Context, Round, checks, client_eviction, observe, transaction};
-use ostraca_commands::{Handler, Registered};
+use ostraca_commands::{Flag, Handler, Registered};
 use ostraca_keyspace::{CommandError, Located, eviction};
 use ostraca_protocol::Reply;
 use std::ops::Range;
@@ -94,11 +94,13 @@ pub(super) fn run_op<'a>(
     blocking::serve_waiters(db);
     if op.is_multi_shard
         && db.state().tracking
-        && matches!(op.work, Work::Command(command) if command.may_grow)
+        && let Work::Command(command) = op.work
+        && command.may_grow
+        && !command.is(Flag::ReadOnly)
     {
         // Evict now, because a following read will not. A client that caches an evicted key then
         // gets the invalidation before its next reply.
-        eviction::make_room(db, round.filled);
+        eviction::make_room(db, checks::execute::demand(round, command));
         blocking::serve_waiters(db);
     }
     is_admitted && !timing::is_blocked(round, index)

@@ -40,6 +40,8 @@ pub(crate) struct Dispatcher<'s> {
     pub scratch: Scratch,
     /// Monotonic milliseconds.
     pub now: i64,
+    /// The bytes that the batch being planned may take, beyond those of its requests.
+    pub growth: usize,
 }
 
 /// A web page can make a browser post to this port, and the body would run as commands.
@@ -133,7 +135,11 @@ impl Dispatcher<'_> {
         request: Request,
     ) -> Next {
         let (shared, command) = (&self.engine.shared, request.command);
-        let pressure = budget::pressure(shared, &self.scratch.state, plan.filled);
+        let pressure = budget::pressure(shared, &self.scratch.state, plan.filled, self.growth);
+        if !command.growth.is_bounded_by_request() {
+            let growth = connection.transaction.growth(command, plan.args(&request.spans));
+            self.growth = self.growth.saturating_add(growth);
+        }
         if pressure == Pressure::Clear || request.caller.flags.contains(CallerFlags::REPLAY) {
             return self.dispatch(plan, connection, request);
         }

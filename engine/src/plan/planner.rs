@@ -66,6 +66,7 @@ impl<'s> Planner<'s> {
                 stats,
                 scratch: Scratch::new(engine.state()),
                 now: 0,
+                growth: 0,
             },
         }
     }
@@ -138,6 +139,7 @@ impl<'s> Planner<'s> {
             |connection: &ConnectionState| connection.caller.flags.contains(CallerFlags::SKIPPING);
         let most_ops = if is_skipping(connection) { 0 } else { connection.most_ops };
         self.dispatcher.now = now;
+        self.dispatcher.growth = 0;
         let plan = plan_of(&mut self.open);
         let (mut at, end) = (plan.filled, plan.filled + length);
         if at > OVERFULL_BYTES {

@@ -11,7 +11,7 @@ use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use ostraca_commands::Registry;
 use ostraca_keyspace::client::{CallerFlags, Client};
-use ostraca_keyspace::{RuntimeState, Shard, Sharding, Shared, cron};
+use ostraca_keyspace::{Job, RuntimeState, Shard, Sharding, Shared, cron};
 use ostraca_order::{Sequencer, ShardId, ShardSet};
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -37,8 +37,18 @@ impl Engine {
     pub fn new(state: RuntimeState, commands: Registry, mail: Mailboxes) -> Self {
         let (state, mail) = (Arc::new(state), Arc::new(mail));
         let outgoing = Arc::clone(&mail);
+        let data_shards: ShardSet = (0..mail.workers()).collect();
         let schedule = move |shard, job| {
-            outgoing.send_task(Task::new(ShardSet::of(shard), move |db| cron::run_slice(db, job)))
+            // A round takes memory for each shard, and its worker keeps it for a while. Jobs that
+            // run when memory is short would cost keys if every worker made rounds for them.
+            let task = |shards| Task::new(shards, move |db| cron::run_slice(db, job));
+            match job {
+                Job::Expire => outgoing.send_task(task(ShardSet::of(shard))),
+                Job::Evict => outgoing.send_task(task(data_shards)),
+                Job::Defragment => {
+                    _ = outgoing.send(0, Mail::Tasks(vec![task(ShardSet::of(shard))]))
+                }
+            }
         };
         let shared = Shared::new(
             mail.workers(),

@@ -13,6 +13,7 @@ mod check;
 mod clients;
 mod data;
 mod disk;
+mod eviction;
 mod fiber;
 mod history;
 mod life;
@@ -63,10 +64,15 @@ fn lasting_flags(workload: &Workload, random: &mut Rng) -> &'static str {
 }
 
 fn flags(lasting: &str, random: &mut Rng) -> String {
+    // Many workers make a life slow, so they are rare.
+    let workers: &[_] = match random.u8(..24) {
+        0 => &["16", "64"],
+        _ => &["1", "2", "2", "3", "3", "4", "5"],
+    };
     let mut one_of = |choices: &[&'static str]| *random.choice(choices).unwrap();
     let mut flags = format!(
         "--workers {} {lasting} --appendfsync {}",
-        one_of(&["1", "2", "2", "3", "3", "4", "5"]),
+        one_of(workers),
         one_of(&["always", "everysec", "no"]),
     );
     for sometimes in [

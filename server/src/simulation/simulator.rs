@@ -1,6 +1,6 @@
 //! Puts the scheduler in the system's place, for the clocks, threads, waits and disk of the server.
 
-use super::{disk, fiber, scheduler};
+use super::{disk, eviction, fiber, scheduler};
 use ostraca_runtime::Simulator;
 use ostraca_runtime::disk::Disk;
 use std::sync::Arc;
@@ -35,6 +35,10 @@ impl Simulator for Simulated {
 
     fn disk(&self) -> Option<Arc<dyn Disk>> {
         disk::mounted_disk()
+    }
+
+    fn used_memory(&self) -> usize {
+        eviction::used_memory()
     }
 
     fn choose(&self, count: usize) -> usize {

@@ -39,6 +39,9 @@ const RETAINED: f32 = 0.95;
 /// hits.
 const PRIOR_KEYS: f32 = 16.0;
 
+/// Above this size, a value that [`is_in_use`] is not charged for its size.
+const LARGE_BYTES: usize = 1024;
+
 const CLASSES: usize = 8;
 /// There are four age classes for each doubling of the age, up to 64 turnovers.
 const AGES: usize = 48;
@@ -65,6 +68,14 @@ fn cell(usage: u32, age: u32) -> usize {
 #[inline]
 fn faded(usage: u32, age: u32) -> u32 {
     ((usage & WEIGHT) * HALF_LIFE + (HALF_LIFE + age) / 2) / (HALF_LIFE + age)
+}
+
+/// Whether a key was used lately, and more often than its weight can tell. A weight stops at a few
+/// uses, so by hits for its size a busy queue or bitmap would be the coldest key of all. Each use of
+/// a collection is of only a part, so there the second use is enough.
+fn is_in_use(usage: u32, age: u32, is_collection: bool) -> bool {
+    let least_weight = if is_collection { USE + 1 } else { WEIGHT - USE };
+    age < TURNOVER / 2 && usage & WEIGHT >= least_weight
 }
 
 /// One thread's running counts of hits and sampled keys. Only that thread writes them.
@@ -164,6 +175,16 @@ impl Model {
     #[inline]
     pub fn legacy(&self, usage: u32) -> u32 {
         faded(usage, self.age(usage) + TURNOVER)
+    }
+
+    /// The size to give [`Self::coldness`]. A large value that is in use is not charged for it.
+    #[inline]
+    pub fn charged_size(&self, usage: u32, size: usize, is_collection: bool) -> usize {
+        if size > LARGE_BYTES && is_in_use(usage, self.age(usage), is_collection) {
+            1
+        } else {
+            size
+        }
     }
 
     /// The bytes that keeping the key costs for each hit.

@@ -133,10 +133,23 @@ const BITFIELD: Command = Command {
     summary: "Reads, writes and increments integers of any width in a string.",
     arity: AtLeast(2),
     flags: &[Write, DenyOom],
+    growth: Growth::Stated(furthest_write),
     keys: &[Keys::at(1, Access::READS_AND_UPDATES.union(Access::VARIABLE_FLAGS))],
     run: bitfield,
     ..Command::DEFAULT
 };
+
+/// About the byte that the furthest SET or INCRBY writes to.
+fn furthest_write(args: Args) -> usize {
+    let writes =
+        |word: &[u8]| word.eq_ignore_ascii_case(b"set") || word.eq_ignore_ascii_case(b"incrby");
+    let operations = args.iter().zip(args.iter().skip(2)).filter(|(word, _)| writes(word));
+    let bytes = operations.map(|(_, offset)| match offset.strip_prefix(b"#") {
+        Some(field) => stated_offset(field).saturating_mul(size_of::<i64>()),
+        None => stated_offset(offset) / 8,
+    });
+    bytes.max().unwrap_or(0)
+}
 
 fn bitfield(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let operations = operations(db, args.from(2))?;

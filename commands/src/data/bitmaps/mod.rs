@@ -50,6 +50,7 @@ const SETBIT: Command = Command {
     summary: "Writes one bit of a string, which grows as needed, and answers the old bit.",
     arity: Exactly(4),
     flags: &[Write, DenyOom, Brief],
+    growth: Growth::Stated(|args| stated_offset(&args[2]) / 8),
     keys: &[Keys::at(1, Access::READS_AND_UPDATES)],
     run: setbit,
     ..Command::DEFAULT
@@ -172,6 +173,7 @@ const BITOP: Command = Command {
     summary: "Combines strings bit by bit, and stores the result.",
     arity: AtLeast(4),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(2, Access::OVERWRITES), Keys::from(3, Access::READS)],
     run: bitop,
     ..Command::DEFAULT

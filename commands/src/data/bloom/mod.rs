@@ -89,6 +89,7 @@ const BF_RESERVE: Command = Command {
     summary: "Creates an empty Bloom filter with an error rate and a capacity.",
     arity: AtLeast(4),
     flags: &[Write, DenyOom, Fast],
+    growth: Growth::Unbounded,
     keys: &[Keys::at(1, Access::INSERTS)],
     run: bf_reserve,
     ..Command::DEFAULT
@@ -182,6 +183,7 @@ const BF_ADD: Command = Command {
     summary: "Adds an item to a Bloom filter, which is created if missing.",
     arity: Exactly(3),
     flags: &[Write, DenyOom, Brief],
+    growth: Growth::Unbounded,
     keys: &[Keys::at(1, Access::INSERTS.union(Access::ACCESS))],
     run: bf_add,
     ..Command::DEFAULT
@@ -197,6 +199,7 @@ const BF_MADD: Command = Command {
     summary: "Adds items to a Bloom filter, which is created if missing.",
     arity: AtLeast(3),
     flags: &[Write, DenyOom],
+    growth: Growth::Unbounded,
     keys: &[Keys::at(1, Access::INSERTS.union(Access::ACCESS))],
     run: bf_madd,
     ..Command::DEFAULT
@@ -216,6 +219,7 @@ const BF_INSERT: Command = Command {
     summary: "Adds items to a Bloom filter, and says how to create it if missing.",
     arity: AtLeast(4),
     flags: &[Write, DenyOom],
+    growth: Growth::Unbounded,
     keys: &[Keys::at(1, Access::INSERTS.union(Access::ACCESS))],
     run: bf_insert,
     ..Command::DEFAULT
@@ -395,6 +399,7 @@ const BF_LOADCHUNK: Command = Command {
     summary: "Restores a piece of a Bloom filter that BF.SCANDUMP read.",
     arity: Exactly(4),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(1, Access::UPDATES)],
     run: bf_loadchunk,
     ..Command::DEFAULT

@@ -242,6 +242,7 @@ const GEOSEARCHSTORE: Command = Command {
     summary: "Stores the places within a circle or a box.",
     arity: AtLeast(8),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::at(2, Access::READS)],
     run: |db, args, reply| search(Form::SearchStore, db, args, reply),
     ..Command::DEFAULT
@@ -254,6 +255,7 @@ const GEORADIUS: Command = Command {
     summary: "Finds or stores the places near a point.",
     arity: AtLeast(6),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[
         Keys::at(1, Access::READS),
         Keys {
@@ -295,6 +297,7 @@ const GEORADIUSBYMEMBER: Command = Command {
     summary: "Finds or stores the places near another.",
     arity: AtLeast(5),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[
         Keys::at(1, Access::READS),
         Keys {

@@ -122,6 +122,7 @@ const PFMERGE: Command = Command {
     summary: "Adds HyperLogLogs to another.",
     arity: AtLeast(2),
     flags: &[Write, DenyOom],
+    growth: Growth::Stated(|_| 16 << 10),
     keys: &[Keys::at(1, Access::INSERTS.union(Access::ACCESS)), Keys::from(2, Access::READS)],
     run: pfmerge,
     ..Command::DEFAULT

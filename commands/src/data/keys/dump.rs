@@ -5,6 +5,9 @@ use crate::prelude::*;
 use ostraca_persistence::rdb::{self, PayloadError, Usage};
 use ostraca_storage::{Content, Value};
 
+/// The most bytes that one byte of a payload, compressed with LZF, stands for.
+const MOST_EXPANSION: usize = 88;
+
 pub(super) const COMMANDS: &[Command] = &[DUMP, RESTORE];
 
 const DUMP: Command = Command {
@@ -32,6 +35,7 @@ const RESTORE: Command = Command {
     summary: "Creates a key from what DUMP gave.",
     arity: AtLeast(4),
     flags: &[Write, DenyOom],
+    growth: Growth::Stated(|args| args[3].len() * MOST_EXPANSION),
     categories: Categories::DANGEROUS,
     keys: &[Keys::at(1, Access::OVERWRITES)],
     run: restore,

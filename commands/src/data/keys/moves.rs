@@ -119,6 +119,7 @@ const COPY: Command = Command {
     summary: "Copies a key. A large value is shared until either copy changes.",
     arity: AtLeast(3),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(1, Access::READS), Keys::at(2, Access::OVERWRITES)],
     run: copy,
     ..Command::DEFAULT

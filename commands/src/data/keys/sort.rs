@@ -265,6 +265,7 @@ const SORT: Command = Command {
     summary: "Sorts the elements of a list, set or sorted set, and reads or stores the result.",
     arity: AtLeast(2),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     categories: Categories::SET
         .union(Categories::SORTEDSET)
         .union(Categories::LIST)

@@ -70,6 +70,7 @@ const SINTERSTORE: Command = Command {
     summary: "Stores the members that are in every set.",
     arity: AtLeast(3),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::from(2, Access::READS)],
     run: |db, args, reply| store(db, args, reply, Set::intersection, "sinterstore"),
     ..Command::DEFAULT
@@ -81,6 +82,7 @@ const SUNIONSTORE: Command = Command {
     summary: "Stores the members that are in any set.",
     arity: AtLeast(3),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::from(2, Access::READS)],
     run: |db, args, reply| store(db, args, reply, Set::union, "sunionstore"),
     ..Command::DEFAULT
@@ -92,6 +94,7 @@ const SDIFFSTORE: Command = Command {
     summary: "Stores the members of the first set that are in no other.",
     arity: AtLeast(3),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::from(2, Access::READS)],
     run: |db, args, reply| store(db, args, reply, Set::difference, "sdiffstore"),
     ..Command::DEFAULT

@@ -129,6 +129,7 @@ const ZUNIONSTORE: Command = Command {
     summary: "Stores the members that are in any input, with their scores combined.",
     arity: AtLeast(4),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::counted(2, Access::READS)],
     run: |db, args, reply| store(db, args, reply, Operation::Union),
     ..Command::DEFAULT
@@ -141,6 +142,7 @@ const ZINTERSTORE: Command = Command {
     summary: "Stores the members that are in every input, with their scores combined.",
     arity: AtLeast(4),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::counted(2, Access::READS)],
     run: |db, args, reply| store(db, args, reply, Operation::Intersection),
     ..Command::DEFAULT
@@ -152,6 +154,7 @@ const ZDIFFSTORE: Command = Command {
     summary: "Stores the members of the first input that are in no other.",
     arity: AtLeast(4),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::counted(2, Access::READS)],
     run: |db, args, reply| store(db, args, reply, Operation::Difference),
     ..Command::DEFAULT

@@ -171,6 +171,7 @@ const ZRANGESTORE: Command = Command {
     summary: "Stores the members in a range of ranks, scores or names.",
     arity: AtLeast(5),
     flags: &[Write, DenyOom],
+    growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::at(2, Access::READS)],
     run: zrangestore,
     ..Command::DEFAULT

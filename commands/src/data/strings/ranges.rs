@@ -62,6 +62,7 @@ const SETRANGE: Command = Command {
     summary: "Overwrites part of a string, padding it with zeroes if it is too short.",
     arity: Exactly(4),
     flags: &[Write, DenyOom],
+    growth: Growth::Stated(|args| stated_offset(&args[2])),
     keys: &[Keys::at(1, Access::UPDATES)],
     run: setrange,
     ..Command::DEFAULT
