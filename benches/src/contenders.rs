@@ -134,6 +134,12 @@ impl Contender {
         Contender { address, protocol: Protocol::Memcached, process: Some(process), ..self }
     }
 
+    /// Replaces the server with an empty one that also has `flags`.
+    pub fn restarted_with(self, flags: &str) -> Result<Contender> {
+        let process = self.process()?.launch().clone().flags(flags).start();
+        Ok(Contender { address: process.address(), process: Some(process), ..self })
+    }
+
     /// A running server, given as `NAME=HOST:PORT`.
     pub fn given(text: &str) -> Result<Contender> {
         let (name, address) = text.split_once('=').context("--server takes NAME=HOST:PORT")?;

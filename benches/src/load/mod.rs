@@ -20,8 +20,7 @@ use ostraca_test_support::{PATIENCE, encode};
 use rustix::event::{Timespec, epoll};
 
 use crate::contenders::Contender;
-use replies::Replies;
-pub use replies::number;
+pub use replies::{Replies, number};
 use template::Template;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +41,7 @@ pub struct Load<'a> {
     connections: usize,
     pipeline: u64,
     subscribers: usize,
+    allows_oom: bool,
 }
 
 /// What a load achieved. Latencies are in nanoseconds.
@@ -62,6 +62,7 @@ impl<'a> Load<'a> {
             connections: 50,
             pipeline: 16,
             subscribers: 0,
+            allows_oom: false,
         }
     }
 
@@ -85,6 +86,11 @@ impl<'a> Load<'a> {
     /// For a template `PUBLISH channel @size`: listeners, who must each receive every message.
     pub const fn subscribers(self, subscribers: usize) -> Self {
         Load { subscribers, ..self }
+    }
+
+    /// Counts an OOM error as a reply. The caller must check how many there were.
+    pub const fn allowing_oom(self) -> Self {
+        Load { allows_oom: true, ..self }
     }
 
     /// Runs a load that has a set number of passes.
@@ -152,7 +158,9 @@ impl<'a> Generator<'a> {
         let connect = |_| {
             let socket = TcpStream::connect(server.address)?;
             socket.set_nodelay(true)?;
-            Ok(Connection { socket, replies: Replies::default(), sent_at: Instant::now() })
+            let mut replies = Replies::default();
+            replies.allows_oom = load.allows_oom;
+            Ok(Connection { socket, replies, sent_at: Instant::now() })
         };
         let (other_percent, other) = load.other.unwrap_or((0, load.template));
         let mut generator = Generator {

@@ -15,6 +15,8 @@ pub struct Replies {
     skipping: usize,
     partial_line: Vec<u8>,
     after_value: bool,
+    /// Set by a load that measures refused writes.
+    pub allows_oom: bool,
 }
 
 impl Replies {
@@ -58,6 +60,7 @@ impl Replies {
                 self.after_value = true;
             }
             (Protocol::Memcached, b"END\r") if self.after_value => self.after_value = false,
+            (Protocol::Resp, _) if self.allows_oom && line.starts_with(b"-OOM ") => {}
             _ => bail!("an error or a miss: {}", line.escape_ascii()),
         }
         self.awaited -= 1;
@@ -92,6 +95,7 @@ fn replies_are_counted_across_any_split() {
 fn errors_and_misses_fail() {
     for (protocol, bytes) in [
         (Protocol::Resp, "*1\r\n-ERR\r\n"),
+        (Protocol::Resp, "-OOM full\r\n"),
         (Protocol::Resp, "$-1\r\n"),
         (Protocol::Resp, "+OK\r\n+OK\r\n"),
         (Protocol::Memcached, "END\r\n"),

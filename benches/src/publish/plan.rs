@@ -44,6 +44,8 @@ pub const PLAN: &[Entry] = &[
     entry(Suite::Memtier, 50, &["--rounds=3"]),
     entry(Suite::Memcached, 25, &["--rounds=3"]),
     entry(Suite::Scaling, 15, &["--rounds=5", "--seconds=0.4"]),
+    entry(Suite::Barriers, 50, &["--rounds=7", "--seconds=0.5"]),
+    entry(Suite::Isolation, 160, &["--rounds=3", "--seconds=0.3"]),
     entry(Suite::Policies, 10, &["--size=30"]),
     entry(Suite::Persistence, 100, &["--rounds=3"]),
     entry(Suite::Expiry, 40, &["--rounds=3"]),

@@ -3,6 +3,7 @@
 //! With 4 workers, the hash tags `{a}`, `{b}`, `{c}` and `{d}` lie on four different shards.
 
 pub mod aof;
+mod barriers;
 mod budget;
 mod collections;
 mod endurance;
@@ -11,6 +12,7 @@ mod expiry;
 mod features;
 pub mod getset;
 mod growth;
+mod isolation;
 mod memcached;
 pub mod memory;
 mod misses;
@@ -36,6 +38,7 @@ pub enum Suite {
     Memtier,
     Aof,
     Scaling,
+    Barriers,
     Expiry,
     Collections,
     Memory,
@@ -47,6 +50,7 @@ pub enum Suite {
     Soak,
     Features,
     Stalls,
+    Isolation,
     Persistence,
     Replication,
     Ordering,
@@ -67,6 +71,7 @@ impl Suite {
             Suite::Aof => aof::run,
             Suite::Misses => misses::run,
             Suite::Scaling => scaling::run,
+            Suite::Barriers => barriers::run,
             Suite::Expiry => expiry::run,
             Suite::Collections => collections::run,
             Suite::Memory => memory::run,
@@ -77,6 +82,7 @@ impl Suite {
             Suite::Soak => soak::run,
             Suite::Features => features::run,
             Suite::Stalls => stalls::run,
+            Suite::Isolation => isolation::run,
             Suite::Persistence => persistence::run,
             Suite::Replication => replication::run,
             Suite::Ordering => ordering::run,
