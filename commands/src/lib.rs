@@ -27,6 +27,7 @@ pub mod prelude {
         Access, Begin, Command, DataRouting, Find, Group, Growth, Keys, Merge,
     };
     pub use ostraca_acl::Categories;
+    pub use ostraca_keyspace::offload::{bytes_cost, elements_cost};
     pub use ostraca_keyspace::{CommandError, Deadline, Event, Keyspace, Outcome, error};
     pub use ostraca_protocol::{Args, Reply};
 }

@@ -246,7 +246,7 @@ impl Registered {
                 && command.find_keys.is_none()
                 && matches!(command.keys, [keys] if is_first_key(keys)),
             wakes: adds && categories.intersects(awaited | Categories::SCRIPTING),
-            is_brief: any(&[Fast, Brief]) && !any(&[Blocking]),
+            is_brief: any(&[Fast, Brief]) && !any(&[Blocking, Offloads]),
             visits_member: any(&[Fast]) && categories.intersects(collections),
             may_grow: any(&[DenyOom])
                 || matches!(routing, Routing::Transaction(Verb::Exec))
@@ -256,7 +256,7 @@ impl Registered {
             } else {
                 command.growth
             },
-            is_ordinary: !any(&[Blocking, Session, EndsBatch])
+            is_ordinary: !any(&[Blocking, Session, EndsBatch, Offloads])
                 && !matches!(routing, Routing::Connection | Routing::Transaction(_)),
             is_guarded: any(&[Protected, NoMulti]),
         }

@@ -6,6 +6,7 @@
 use crate::Engine;
 use ostraca_config::Config;
 use ostraca_keyspace::client::{CallerFlags, Client};
+use ostraca_keyspace::offload::pinned_total;
 use ostraca_keyspace::stats::Counters;
 use ostraca_runtime::lock;
 use std::sync::atomic::AtomicU64;
@@ -31,7 +32,10 @@ pub(crate) struct State {
 pub fn buffered_bytes(client: &Client) -> u64 {
     let activity = &client.activity;
     let input = activity.unparsed_bytes.get() + activity.transaction_bytes.get();
-    input + activity.unsent_bytes.get() + activity.built_bytes.load(Relaxed)
+    input
+        + activity.unsent_bytes.get()
+        + activity.built_bytes.load(Relaxed)
+        + activity.pinned_by_stall()
 }
 
 /// The limit, if there is one and a connection with these flags can be evicted.
@@ -49,6 +53,40 @@ pub fn tick(engine: &Engine) {
     if let Some(limit) = limit(engine) {
         engine.run_on(0, move |db| enforce(db.engine, &db.stats.counters, limit));
     }
+    let limit = engine.peek_state().config.pinned_memory_limit;
+    if limit > 0 && pinned_total() > limit {
+        engine.run_on(0, move |db| enforce_pinned(db.engine, &db.stats.counters, limit));
+    }
+}
+
+/// `pinned-memory-limit`. One client alone is left to its own limits, as it would be in Redis.
+fn enforce_pinned(engine: &Engine, counters: &Counters, limit: u64) {
+    let _checking = lock(&engine.client_eviction.checking);
+    let mut holders = holders(engine, |client| client.activity.pinned_by_stall());
+    let mut total: u64 = holders.iter().map(|(bytes, _)| bytes).sum();
+    while total > limit
+        && holders.len() > 1
+        && let Some((bytes, client)) = holders.pop()
+    {
+        evict(engine, &client, counters);
+        total -= bytes;
+    }
+}
+
+/// The clients that hold something and have not been evicted, the largest last.
+fn holders(engine: &Engine, held: impl Fn(&Client) -> u64) -> Vec<(u64, Arc<Client>)> {
+    let holder = |client: Arc<Client>| {
+        let bytes = held(&client);
+        (bytes > 0 && client.activity.is_evicted.get() == 0).then_some((bytes, client))
+    };
+    let mut holders: Vec<_> = engine.clients.iter().filter_map(holder).collect();
+    holders.sort_unstable_by_key(|(bytes, _)| *bytes);
+    holders
+}
+
+fn evict(engine: &Engine, client: &Client, counters: &Counters) {
+    count(client, counters);
+    engine.mail.disconnect(client.reference);
 }
 
 /// Says that some connection's output has grown. `counters` are those of this thread.
@@ -66,7 +104,7 @@ pub fn note_growth(engine: &Engine, counters: &Counters, bytes: usize) {
 /// Marks a connection as evicted, and counts it unless it was marked already.
 pub fn count(client: &Client, counters: &Counters) {
     if client.activity.is_evicted.get() == 0 {
-        log::info!("Evicting client {} at maxmemory-clients", client.peer.address);
+        log::info!("Evicting client {}, for the memory that it holds", client.peer.address);
         client.activity.is_evicted.set(1);
         counters.evicted_clients.add(1);
     }
@@ -74,19 +112,13 @@ pub fn count(client: &Client, counters: &Counters) {
 
 fn enforce(engine: &Engine, counters: &Counters, limit: u64) {
     let _checking = lock(&engine.client_eviction.checking);
-    let holder = |client: Arc<Client>| {
-        let bytes = buffered_bytes(&client);
-        (bytes > 0 && client.activity.is_evicted.get() == 0).then_some((bytes, client))
-    };
-    let mut holders: Vec<_> = engine.clients.iter().filter_map(holder).collect();
+    let mut holders = holders(engine, buffered_bytes);
     let mut total: u64 = holders.iter().map(|(bytes, _)| bytes).sum();
-    holders.sort_unstable_by_key(|(bytes, _)| *bytes);
     while total > limit
         && let Some((bytes, client)) = holders.pop()
     {
         if !client.session().flags.intersects(SPARED) {
-            count(&client, counters);
-            engine.mail.disconnect(client.reference);
+            evict(engine, &client, counters);
             total -= bytes;
         }
     }

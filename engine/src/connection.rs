@@ -1,6 +1,7 @@
 //! What the planner keeps of a connection between its batches.
 
 use crate::Batch;
+use crate::Offloaded;
 use crate::gate::LinkHold;
 use crate::transaction::Transaction;
 use ostraca_acl::User;
@@ -30,6 +31,10 @@ pub struct ConnectionState {
     pub(crate) script_wait: Option<u64>,
     /// The ops at which its next batch ends.
     pub(crate) most_ops: usize,
+    /// A slow write that has run ahead. It is planned before any other request.
+    pub offloaded: Option<Box<Offloaded>>,
+    /// Some keys are held for slow writes, so its own writes may have to wait.
+    pub(crate) may_be_held: bool,
 }
 
 impl ConnectionState {
@@ -45,6 +50,8 @@ impl ConnectionState {
             skip: 0,
             script_wait: None,
             most_ops: BATCH_OPS,
+            offloaded: None,
+            may_be_held: false,
         }
     }
 

@@ -19,6 +19,9 @@ pub fn tick(engine: &Engine) -> bool {
         return false;
     }
     engine.sequencer.with_gate(|gate| gate.links.expire());
+    if let Some(pool) = engine.pool.get() {
+        pool.tick();
+    }
     start_slices(engine);
     end_stale_features(engine);
     true

@@ -20,6 +20,7 @@ pub mod cron;
 mod execute;
 mod gate;
 pub mod observe;
+mod offload;
 mod plan;
 mod reply;
 mod rounds;
@@ -34,6 +35,7 @@ pub use execute::{
     Executor, ReplayBatch, Unblock, answer_once_in_force, describe, has_uncommitted_writes,
     refuse_waiting_batches, time_out, unblock,
 };
+pub use offload::Offloaded;
 pub use plan::{Planner, Stop};
 pub use reply::Merger;
 pub use rounds::{

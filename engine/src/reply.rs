@@ -33,13 +33,18 @@ impl Source {
     #[inline]
     fn append_to(&mut self, out: &mut Reply) {
         let range = self.take();
-        let chain = self.replies.reply.chain();
-        if chain.has_slices() {
-            out.chain_mut().append(chain.part(range));
+        let own = &mut self.replies.reply;
+        if has_references(own) {
+            out.append_from(own, range);
         } else {
-            copy(chain.copied(), range, out);
+            copy(own.bytes(), range, out);
         }
     }
+}
+
+#[inline]
+fn has_references(reply: &Reply) -> bool {
+    reply.chain().has_slices() | reply.has_pending()
 }
 
 #[inline(always)]
@@ -62,15 +67,15 @@ pub struct Merger {
     sources: Vec<Source>,
     /// Whether the batch being merged came to the memcached port.
     is_memcached: bool,
-    /// Whether any reply of the round holds a value by reference.
-    has_slices: bool,
+    /// Whether any reply of the round is pending, or holds a value by reference.
+    has_references: bool,
 }
 
 impl Merger {
     /// Takes the replies out of a round that is done. Then each batch must be merged, in order.
     pub fn begin(&mut self, round: &Round) {
         self.sources.resize_with(round.shard_batches.len(), Source::default);
-        self.has_slices = false;
+        self.has_references = false;
         for shard_batch in round.used_batches() {
             let source = &mut self.sources[shard_batch];
             std::mem::swap(
@@ -80,7 +85,7 @@ impl Merger {
             source.next = 0;
             source.offset = 0;
             source.next_count = 0;
-            self.has_slices |= source.replies.reply.chain().has_slices();
+            self.has_references |= has_references(&source.replies.reply);
         }
     }
 
@@ -146,7 +151,7 @@ impl Merger {
         let is_plain = |op: &&Op| {
             matches!(op.work, Work::Command(_)) & !op.caller.flags.contains(CallerFlags::SILENT)
         };
-        let ops = if self.is_memcached | self.has_slices { &[] } else { ops };
+        let ops = if self.is_memcached | self.has_references { &[] } else { ops };
         let sources = self.sources.as_mut_slice();
         let mut count = 0;
         for op in ops.iter().take_while(is_plain) {

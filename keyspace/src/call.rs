@@ -2,6 +2,7 @@
 //! keys.
 
 use crate::client::{Caller, CallerFlags, Client, ClientRef};
+use crate::offload::{SandboxLimits, WriteOffload};
 use crate::stats::Stats;
 use crate::{Effect, Effects, Position, RuntimeState, Targets};
 use ostraca_buffers::Blob;
@@ -22,6 +23,10 @@ pub struct Scratch {
     /// The keys that this command missed, collected only while `keymiss` events are on.
     pub(crate) missed: RefCell<Names>,
     suspension: Option<Box<Suspension>>,
+    /// Set if commands run on clones of their keys.
+    pub(crate) sandbox: Option<Box<SandboxLimits>>,
+    /// Only a sandbox asks.
+    pub(crate) has_read_clock: Cell<bool>,
 }
 
 impl Scratch {
@@ -32,6 +37,8 @@ impl Scratch {
             ready: VecDeque::new(),
             missed: RefCell::default(),
             suspension: None,
+            sandbox: None,
+            has_read_clock: Cell::new(false),
         }
     }
 
@@ -85,6 +92,7 @@ pub struct Call<'a> {
     pub command: usize,
     /// The op found `maxmemory` used up, and nothing to evict.
     pub is_out_of_memory: bool,
+    pub write_offload: WriteOffload,
     /// The buffer of the running request, if it is a large one that has a buffer to itself. A value
     /// in it can be stored and propagated without a copy.
     pub large_request: Option<&'a Arc<Blob>>,
@@ -118,6 +126,7 @@ impl<'a> Call<'a> {
             targets: Targets::ALL,
             command: 0,
             is_out_of_memory: false,
+            write_offload: WriteOffload::Never,
             large_request: None,
             client,
             scratch,
@@ -141,7 +150,20 @@ impl<'a> Call<'a> {
     /// The round's time, in Unix milliseconds.
     #[inline]
     pub fn now(&self) -> i64 {
+        self.scratch.has_read_clock.set(true);
         self.now
+    }
+
+    /// The same time, only to turn a TTL into a key's deadline, which is then given to
+    /// [`Self::note_deadline`].
+    #[inline]
+    pub fn deadline_base(&self) -> i64 {
+        self.now
+    }
+
+    /// Drops the `keymiss` events of a command that will run again.
+    pub fn forget_misses(&self) {
+        self.scratch.missed.take();
     }
 
     #[inline]

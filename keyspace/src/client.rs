@@ -76,6 +76,11 @@ pub struct Activity {
     pub unsent_bytes: Counter,
     /// The large replies that its batch has built so far. Any thread that runs the batch adds to it.
     pub built_bytes: AtomicU64,
+    /// What its pending replies keep alive, and 1 if its socket is full, so that they have to wait.
+    pub pinned_bytes: AtomicU64,
+    pub is_stalled: Counter,
+    /// Until this monotonic time, its batches end at each command that may be a slow write.
+    pub cautious_until: Counter,
     /// One more than the number of commands queued since MULTI, or 0.
     pub transaction: Counter,
     pub transaction_bytes: Counter,
@@ -87,6 +92,13 @@ pub struct Activity {
     /// One more than the ticket of its last propagated write, or 0. The thread that runs the write
     /// sets it.
     pub last_write: Counter,
+}
+
+impl Activity {
+    /// The memory that is pinned because the client is not reading.
+    pub fn pinned_by_stall(&self) -> u64 {
+        self.is_stalled.get() * self.pinned_bytes.load(std::sync::atomic::Ordering::Relaxed)
+    }
 }
 
 /// What a connection's commands have set.

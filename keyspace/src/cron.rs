@@ -3,6 +3,7 @@
 //! Invariant: a shard has at most one slice of each [`Job`] queued. A slice that leaves work asks
 //! for another, which takes a later ticket, so commands run in between.
 
+use crate::offload;
 use crate::{Job, Keyspace, defrag, eviction, notes};
 use ostraca_protocol::Names;
 use ostraca_storage::memory;
@@ -25,6 +26,9 @@ pub fn tick(db: &mut Keyspace<'_>) {
         eviction::pass_time(shared, growth, limit.max(used));
         defrag::release(shared, limit);
     }
+    if db.home().has_observers {
+        offload::forget_finished(db.home());
+    }
     eviction::cron(db);
     defrag::cron(db);
 }
@@ -35,6 +39,7 @@ pub fn run_slice(db: &mut Keyspace<'_>, job: Job) {
         Job::Expire => expiry_slice(db),
         Job::Evict => eviction::slice(db),
         Job::Defragment => defrag::slice(db),
+        Job::Walk => offload::walk_slice(db),
     }
 }
 

@@ -85,6 +85,30 @@ impl Effects {
         recycle(&mut self.items);
     }
 
+    /// Takes over the effects of a run in a sandbox, as those of `op`.
+    pub(crate) fn adopt(&mut self, other: &mut Self, op: u32, shard: ShardId) {
+        let base = self.bytes.mark();
+        if base == 0 {
+            std::mem::swap(&mut self.bytes, &mut other.bytes);
+        } else {
+            self.bytes.append(other.bytes.whole());
+        }
+        let shift = |range: &mut Range<usize>| *range = base + range.start..base + range.end;
+        for (_, mut effect) in other.items.drain(..) {
+            match &mut effect {
+                Effect::Write { shard_id, command, .. } => {
+                    *shard_id = shard;
+                    shift(command);
+                }
+                Effect::Read { key, .. }
+                | Effect::Event { key, .. }
+                | Effect::Changed { key: Some(key), .. } => shift(key),
+                _ => unreachable!("a command on keys has no such effect"),
+            }
+            self.items.push((op, effect));
+        }
+    }
+
     pub fn keep(&mut self, bytes: &[u8]) -> Range<usize> {
         let start = self.bytes.mark();
         self.bytes.extend(bytes);

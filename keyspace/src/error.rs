@@ -18,6 +18,9 @@ pub enum CommandError {
     InvalidExpiry,
     Fixed(&'static str),
     Text(Vec<u8>),
+    /// No errors, but requests to the engine. See [`crate::offload`].
+    OffloadRead,
+    OffloadWrite,
 }
 
 /// A [`CommandError`] with a formatted text.
@@ -64,6 +67,7 @@ impl CommandError {
             Self::InvalidExpiry => format!("ERR invalid expire time in '{name}' command").into(),
             Self::Fixed(text) => text.into(),
             Self::Text(text) => text,
+            Self::OffloadRead | Self::OffloadWrite => "ERR the command could not be run".into(),
         }
     }
 }

@@ -4,6 +4,7 @@
 
 use ostraca_runtime::threads;
 use ostraca_storage::{Value, memory};
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -73,12 +74,57 @@ impl Lazyfree {
         });
     }
 
+    /// Has `value` freed in the background, wherever it is dropped.
+    pub fn guard<T: Send + 'static>(&self, value: T) -> Garbage<T> {
+        Garbage { value: Some(value), jobs: self.jobs.clone() }
+    }
+
     /// Runs `job` once all that was discarded before is free, or at once if the backlog is full.
     pub fn then(&self, job: impl FnOnce() + Send + 'static) {
         if let Err(TrySendError::Full(job) | TrySendError::Disconnected(job)) =
             self.jobs.try_send(Box::new(job))
         {
             job();
+        }
+    }
+}
+
+/// A value that may be slow to free. See [`Lazyfree::guard`].
+pub struct Garbage<T: Send + 'static> {
+    value: Option<T>,
+    jobs: SyncSender<Job>,
+}
+
+const IS_THERE: &str = "the value leaves only with its guard";
+
+impl<T: Send + 'static> Garbage<T> {
+    pub fn into_inner(mut self) -> T {
+        self.value.take().expect(IS_THERE)
+    }
+}
+
+impl<T: Send + 'static> Deref for Garbage<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect(IS_THERE)
+    }
+}
+
+impl<T: Send + 'static> DerefMut for Garbage<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_mut().expect(IS_THERE)
+    }
+}
+
+impl<T: Send + 'static> Drop for Garbage<T> {
+    fn drop(&mut self) {
+        if let Some(value) = self.value.take() {
+            // If the backlog is full, the job is dropped here, and the value with it.
+            _ = self.jobs.try_send(Box::new(move || {
+                drop(value);
+                memory::publish();
+            }));
         }
     }
 }

@@ -30,6 +30,8 @@ pub struct Shard {
     pub saving: Option<Box<ShardSnapshot>>,
     /// Some database may have leases or absences.
     pub(crate) has_notes: bool,
+    /// Some database may have slow commands that observe its keys.
+    pub(crate) has_observers: bool,
     pub memory: ShardMemory,
 
     /// The state that belongs to no key. Only the control shard has it.
@@ -48,6 +50,7 @@ impl Shard {
             ops: 0,
             saving: None,
             has_notes: false,
+            has_observers: false,
             memory: ShardMemory::default(),
 
             control: (shard_id == sharding.control()).then(Attachments::new),

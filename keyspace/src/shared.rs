@@ -1,9 +1,11 @@
 //! What all shards share.
 
+use crate::offload::Waker;
 use crate::stats::{Counter, Counters, Stats};
 use crate::{Lazyfree, MemoryState, Sharding};
 use crossbeam_utils::CachePadded;
 use ostraca_order::ShardId;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +15,8 @@ pub enum Job {
     Expire,
     Evict,
     Defragment,
+    /// KEYS.
+    Walk,
 }
 
 /// Arranges for [`crate::cron::run_slice`] to be called soon, with the shard held.
@@ -25,8 +29,10 @@ pub struct Shared {
     /// By worker.
     pub stats: Box<[CachePadded<Stats>]>,
     /// By shard and job: whether a slice is queued.
-    queued: Box<[CachePadded<[AtomicBool; 3]>]>,
+    queued: Box<[CachePadded<[AtomicBool; 4]>]>,
     scheduler: Scheduler,
+    /// Set once slow commands can be offloaded.
+    pub waker: OnceLock<Waker>,
 }
 
 impl Shared {
@@ -38,7 +44,17 @@ impl Shared {
             queued: (0..workers).map(|_| CachePadded::default()).collect(),
             memory: MemoryState::new(workers, maxmemory),
             scheduler,
+            waker: OnceLock::new(),
         }
+    }
+
+    #[inline]
+    pub fn has_pool(&self) -> bool {
+        self.waker.get().is_some()
+    }
+
+    pub fn waker(&self) -> &Waker {
+        self.waker.get().expect("nothing is offloaded without a pool")
     }
 
     pub fn stats(&self) -> impl Iterator<Item = &Stats> + Clone {

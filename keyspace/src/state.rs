@@ -74,6 +74,8 @@ pub struct FastFlags {
     /// An op that passed the planner's checks may still be refused on its shard.
     pub rechecks_ops: bool,
     pub meter: Meter,
+    /// The cost from which a command is offloaded.
+    pub offload_from: usize,
     /// The nanoseconds from which a command counts as slow.
     pub slow_from: u64,
     pub slowlog_threshold: u64,
@@ -150,6 +152,7 @@ impl RuntimeState {
             has_budget: config.maxmemory > 0,
             rechecks_ops: config.maxmemory > 0 || self.is_read_only(),
             meter: Meter::of(config.maxmemory_policy),
+            offload_from: usize::try_from(config.offload_threshold).unwrap_or(usize::MAX),
             notifies_changes: !events.is_empty() || self.tracking,
             propagates: self.aof_enabled || self.role.feeds && !self.loading,
             restricts_commands: self.disk_refusal().is_some()

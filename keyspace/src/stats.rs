@@ -81,6 +81,11 @@ counters! {
     ostraca_parts,
     ostraca_rendezvous,
     ostraca_wakeups,
+    /// Slow reads and slow writes that ran on the pool, and slow writes that then had to run again
+    /// on their shards.
+    ostraca_offloaded_reads,
+    ostraca_offloaded_writes,
+    ostraca_offloads_abandoned,
     /// Time around the ticket lock, for one round in every 64.
     ostraca_ticket_sample_nanoseconds,
     ostraca_ticket_samples,
@@ -196,11 +201,40 @@ impl Stats {
         let text = reply.get(1..).unwrap_or_default();
         let end = text.iter().take(32).position(|byte| *byte == b' ');
         let code = end.map_or(b"ERR".as_slice(), |end| &text[..end]);
+        self.count_code(code, 1);
+    }
+
+    fn count_code(&self, code: &[u8], times: u64) {
         let mut errors = lock(&self.errors);
         if let Some(count) = errors.get_mut(code) {
-            *count += 1;
+            *count += times;
         } else if errors.len() < Self::MAX_ERROR_CODES {
-            errors.insert(code.to_vec(), 1);
+            errors.insert(code.to_vec(), times);
+        }
+    }
+
+    /// Adds what was counted elsewhere.
+    pub(crate) fn absorb(&self, other: &Self) {
+        for ((_, own), (_, theirs)) in self.counters.iter().zip(other.counters.iter()) {
+            own.add(theirs.get());
+        }
+        for (own, theirs) in self.commands.iter().zip(&other.commands) {
+            own.calls.add(theirs.calls.get());
+            own.nanoseconds.add(theirs.nanoseconds.get());
+            own.rejected.add(theirs.rejected.get());
+            own.failed.add(theirs.failed.get());
+            for (limit, calls) in
+                Histogram::sum([theirs].into_iter()).iter().flat_map(Histogram::buckets)
+            {
+                _ = own
+                    .histogram
+                    .get_or_init(empty_histogram)
+                    .add(limit.min((1 << MAX_POWER) - 1), calls);
+            }
+        }
+        let errors = std::mem::take(&mut *lock(&other.errors));
+        for (code, times) in errors {
+            self.count_code(&code, times);
         }
     }
 

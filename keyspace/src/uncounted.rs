@@ -13,7 +13,10 @@ static FOR_REPLICAS: AtomicUsize = AtomicUsize::new(0);
 /// The bytes of all [`Uncounted`] and [`ReplicaCharge`] guards.
 #[inline]
 pub(crate) fn total() -> usize {
-    UNCOUNTED.load(Relaxed) + ReplicaCharge::total() + ostraca_buffers::in_transit()
+    UNCOUNTED.load(Relaxed)
+        + ReplicaCharge::total()
+        + ostraca_buffers::in_transit()
+        + memory::Scratch::total()
 }
 
 /// Bytes that will soon be freed, and that the budget leaves out until this is dropped.

@@ -7,8 +7,19 @@
 //! crate and in storage, they save 3% of its instructions at pipeline 64.
 
 use crate::encode::{Out, bulk, header};
+use crate::pending::{ArrayHeader, Pending};
 use ostraca_buffers::{Chain, LARGE_VALUE, Slice};
 use ostraca_text::{FloatBuffer, format_f64};
+use std::collections::VecDeque;
+use std::ops::Range;
+
+/// A streamed reply leaves in chunks of about this size.
+const CHUNK_BYTES: usize = 256 * 1024;
+/// Stands in the bytes for a reply that is still to come.
+const PLACEHOLDER: &[u8] = b"?";
+
+/// Takes a chunk of a streamed reply. Returns false if the rest is not wanted.
+type Sink = Box<dyn FnMut(Chain) -> bool + Send>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -18,14 +29,18 @@ pub enum Protocol {
 }
 
 /// A buffer of replies. Each method writes the shape that Redis uses in the current protocol.
-#[derive(Debug)]
 pub struct Reply {
     chain: Chain,
     /// Large values are held by reference, and so are missing from [`Reply::bytes`].
     shares: bool,
     protocol: Protocol,
     limit: usize,
+    /// The size past which a bulk string takes the slow path: the limit, or the end of a chunk.
+    next_check: usize,
     overflowed: bool,
+    /// Each with the offset of its placeholder.
+    pending: VecDeque<(usize, Box<dyn Pending>)>,
+    sink: Option<Sink>,
 }
 
 impl Default for Reply {
@@ -41,7 +56,10 @@ impl Reply {
             shares: false,
             protocol,
             limit: usize::MAX,
+            next_check: usize::MAX,
             overflowed: false,
+            pending: VecDeque::new(),
+            sink: None,
         }
     }
 
@@ -50,11 +68,17 @@ impl Reply {
         Self { shares: true, ..Self::default() }
     }
 
+    /// One reply, which goes to `sink` in chunks once its handler calls [`Reply::stream`].
+    pub fn streaming(sink: impl FnMut(Chain) -> bool + Send + 'static) -> Self {
+        Self { sink: Some(Box::new(sink)), ..Self::default() }
+    }
+
     /// Starts a reply that may take `budget` bytes, and returns its offset.
     #[inline]
     pub fn begin(&mut self, protocol: Protocol, budget: usize) -> usize {
         self.protocol = protocol;
         self.limit = self.size().saturating_add(budget);
+        self.next_check = self.limit;
         self.overflowed = false;
         self.mark()
     }
@@ -127,6 +151,7 @@ impl Reply {
     /// Empties the buffer, and frees it if one large reply made it grow.
     #[inline]
     pub fn recycle(&mut self) {
+        self.drop_pending_from(0);
         self.chain.recycle();
     }
 
@@ -138,6 +163,7 @@ impl Reply {
 
     #[inline]
     pub fn truncate(&mut self, mark: usize) {
+        self.drop_pending_from(mark);
         self.chain.truncate(mark);
     }
 
@@ -194,9 +220,25 @@ impl Reply {
     #[inline(always)]
     pub fn bulk(&mut self, contents: impl AsRef<[u8]>) {
         let contents = contents.as_ref();
-        if self.size() + contents.len() > self.limit {
-            self.overflowed = true;
+        if self.size() + contents.len() > self.next_check {
+            self.checked_bulk(contents);
         } else {
+            bulk(&mut self.chain, contents);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn checked_bulk(&mut self, contents: &[u8]) {
+        if let Some(sink) = &mut self.sink
+            && self.next_check < self.limit
+            && !self.overflowed
+        {
+            self.overflowed = !sink(std::mem::take(&mut self.chain));
+            self.chain.reserve(CHUNK_BYTES + 64);
+        }
+        self.overflowed |= self.size() + contents.len() > self.limit;
+        if !self.overflowed {
             bulk(&mut self.chain, contents);
         }
     }
@@ -312,7 +354,11 @@ impl Reply {
     pub fn insert_header(&mut self, mark: usize, write: impl FnOnce(&mut Self)) {
         let end = self.mark();
         write(self);
-        self.chain.move_tail(self.mark() - end, mark);
+        let written = self.mark() - end;
+        self.chain.move_tail(written, mark);
+        for (offset, _) in self.pending.iter_mut().rev().take_while(|(offset, _)| *offset >= mark) {
+            *offset += written;
+        }
     }
 
     fn aggregate(&mut self, resp3_marker: u8, length: usize) {
@@ -325,6 +371,76 @@ impl Reply {
         self.raw(&[marker]);
         self.raw(text);
         self.raw(b"\r\n");
+    }
+}
+
+/// Replies that are made elsewhere, or later.
+impl Reply {
+    /// Promises that the handler cannot fail from here on, and uses no earlier mark. What it writes may
+    /// then leave before it has finished.
+    #[inline]
+    pub fn stream(&mut self) {
+        if self.sink.is_some() {
+            self.next_check = CHUNK_BYTES.min(self.limit / 2);
+        }
+    }
+
+    /// Whether these replies go to a socket, whose queue can keep a place for one that is to come.
+    #[inline]
+    pub fn accepts_pending(&self) -> bool {
+        self.shares
+    }
+
+    #[inline]
+    pub fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    pub fn add_pending(&mut self, pending: impl Pending + 'static) {
+        self.pending.push_back((self.mark(), Box::new(pending)));
+        self.raw(PLACEHOLDER);
+    }
+
+    /// Like [`Reply::insert_array`], for `known` elements and those that are pending.
+    pub fn insert_counted_array(&mut self, mark: usize, known: usize) {
+        let first = self.pending.partition_point(|(offset, _)| *offset < mark);
+        let pending: Vec<_> =
+            self.pending.range(first..).filter_map(|(_, it)| it.count()).collect();
+        if pending.is_empty() {
+            return self.insert_array(mark, known);
+        }
+        self.insert_header(mark, |reply| reply.raw(PLACEHOLDER));
+        self.pending.insert(first, (mark, Box::new(ArrayHeader { known, pending })));
+    }
+
+    /// Appends a range of another buffer. The pending replies up to its end move here.
+    pub fn append_from(&mut self, other: &mut Self, range: Range<usize>) {
+        while let Some((offset, pending)) = other.pending.pop_front_if(|it| it.0 < range.end) {
+            self.pending.push_back((self.mark() + offset - range.start, pending));
+        }
+        self.chain.append(other.chain.part(range));
+    }
+
+    /// Appends all of another buffer, which has nothing pending.
+    pub fn take_reply(&mut self, other: &mut Self) {
+        if self.chain.is_empty() {
+            std::mem::swap(&mut self.chain, &mut other.chain);
+        } else {
+            self.chain.append(other.chain.whole());
+        }
+    }
+
+    /// Takes the first pending reply, with the offsets before and after its place.
+    pub fn take_pending(&mut self) -> Option<(Range<usize>, Box<dyn Pending>)> {
+        let (offset, pending) = self.pending.pop_front()?;
+        Some((offset..offset + PLACEHOLDER.len(), pending))
+    }
+
+    #[inline]
+    fn drop_pending_from(&mut self, mark: usize) {
+        if self.has_pending() {
+            self.pending.truncate(self.pending.partition_point(|(offset, _)| *offset < mark));
+        }
     }
 }
 

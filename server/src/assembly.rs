@@ -92,6 +92,7 @@ pub fn assemble(
 }
 
 pub fn start_workers(server: &Arc<Server>, polls: Vec<Poll>) -> io::Result<()> {
+    server.engine.start_pool(Arc::<Server>::downgrade(server), WORKER_STACK);
     for (index, poll) in polls.into_iter().enumerate() {
         let server = Arc::clone(server);
         let thread =

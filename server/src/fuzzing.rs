@@ -217,6 +217,7 @@ impl<'s> Conversation<'s> {
                 self.is_answered = true;
             }
             Mail::Refused(client, _) | Mail::Disconnect(client) => self.is_closed |= client == own,
+            Mail::MoreOutput(_) | Mail::Offloaded(..) => unreachable!("there is no pool"),
             Mail::Answer(..) | Mail::StateChanged | Mail::Accepted | Mail::CollectMemory => {}
         }
     }

@@ -1,6 +1,6 @@
 //! Resident memory follows the data, however many workers and databases it is spread over.
 
-use ostraca_test_support::{Client, Launch, Server, wait_until};
+use ostraca_test_support::{Client, Launch, Server, encode, wait_until};
 
 const MIB: u64 = 1 << 20;
 const WORKERS: [usize; 3] = [1, 16, 64];
@@ -14,10 +14,17 @@ fn spread(server: &Server, databases: usize, keys: usize) -> u64 {
         client.ok(format!("SELECT {}", index % databases));
     }
     let value = |key: usize| "x".repeat(10 + key * 7919 % 991);
-    for (turn, keys) in Vec::from_iter(0..keys).chunks(100).enumerate() {
-        let set = |key: &usize| format!("SET {key:06} {}", value(*key));
-        let replies = clients[turn % 64].pipeline(keys.iter().map(set));
-        assert!(!replies.iter().any(|reply| reply.is_error()));
+    // Every connection has a pipeline in flight, so that every worker needs its buffers at once.
+    for keys in Vec::from_iter(0..keys).chunks(64 * 100) {
+        for (client, keys) in clients.iter_mut().zip(keys.chunks(100)) {
+            let set = |key: &usize| encode(["SET", &format!("{key:06}"), &value(*key)]);
+            client.write(keys.iter().map(set).collect::<Vec<_>>().concat());
+        }
+        for (client, keys) in clients.iter_mut().zip(keys.chunks(100)) {
+            for _ in keys {
+                client.check_next("OK");
+            }
+        }
     }
     (0..keys).map(|key| 6 + value(key).len() as u64).sum()
 }
@@ -53,7 +60,7 @@ fn the_budget_holds_keys_and_not_the_cost_of_workers() {
     for (workers, databases) in [(1, 1), (16, 16), (64, 1)] {
         let flags = format!("--maxmemory {BUDGET} --maxmemory-policy allkeys-lru");
         let server = Launch::ostraca().workers(workers).flags(&flags).start();
-        let (empty, keys) = (server.memory("VmRSS"), 130_000);
+        let (empty, keys) = (server.memory("VmRSS"), 180_000);
         let data = spread(&server, databases, keys as usize);
         let kept = (keys - server.client().info_number("evicted_keys")) * (data / keys);
         let least = BUDGET * 5 / 6 - workers as u64 * WORKER_BYTES / 2;

@@ -59,12 +59,16 @@ fn agrees_with_redis(group: &str) {
         let version = redis.client().info_field("redis_version");
         assert!(version.starts_with("8.8."), "the reference must be Redis 8.8, not {version}");
         for workers in [1, 4] {
+            // Half of the servers take every command that can be slow for one that is.
+            let offloads = (workers == 1) == flags.is_empty();
             let ostraca =
-                Launch::ostraca().workers(workers).flags(flags).flags("--locale-collate C").start();
+                Launch::ostraca().workers(workers).flags(flags).flags("--locale-collate C");
+            let ostraca =
+                ostraca.flags(if offloads { "--offload-threshold 0" } else { "" }).start();
             for number in 0..setting("DIFFERENTIAL_EPISODES", 16) {
                 let protocol = 2 + number % 2;
                 let setup = format!(
-                    "seed {seed}, episode {number}, RESP{protocol}, {workers} worker(s), {thresholds} thresholds"
+                    "seed {seed}, episode {number}, RESP{protocol}, {workers} worker(s), {thresholds} thresholds, offloading: {offloads}"
                 );
                 let steps = workload.generate(seeds.u64(..), COMMANDS_PER_EPISODE);
                 Episode::new([&ostraca, &redis], protocol, &steps).run(

@@ -46,4 +46,9 @@ pub enum Flag {
     Brief,
     /// Needs no shard, but waits until the running scripts end or pass `busy-reply-threshold`.
     AwaitsScripts,
+    /// It may run ahead on the pool as a slow write. With `EndsBatch` it always can. Without, it can
+    /// at the end of a pipeline, or once its connection has had such a command that was slow.
+    Offloads,
+    /// It acts on another server, so it should not be repeated.
+    External,
 }

@@ -30,7 +30,7 @@ impl Merge {
             Self::Ok => reply.ok(),
             Self::Sum => reply.count(total),
             Self::OneEach => {}
-            Self::Concatenate => reply.insert_array(start, total),
+            Self::Concatenate => reply.insert_counted_array(start, total),
         }
     }
 }

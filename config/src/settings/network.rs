@@ -40,6 +40,9 @@ topic! { clients "Clients"
     /// Memory for all connections together, past which the largest are closed. A percentage is of
     /// `maxmemory`. 0 means no limit.
     maxmemory_clients: ClientMemory = "0", MemoryOrPercent;
+    /// Memory that the large replies of clients that are not reading may pin, past which the largest
+    /// of those clients are closed. 0 means no limit.
+    pinned_memory_limit: u64 = "1gb", Memory(0, LONG);
     /// The keyspace events to publish.
     notify_keyspace_events: KeyspaceEvents = "", EventLetters;
     /// Keys remembered for client-side caching. 0 means no limit.

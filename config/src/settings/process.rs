@@ -39,6 +39,9 @@ topic! { logging "Server log and monitoring"
     syslog_facility: SyslogFacility = "local0", Choice, Immutable;
     /// The HTTP port for Prometheus metrics and readiness. 0 turns it off.
     metrics_port: u16 = "0", PORT, Immutable, Restatable;
+    /// Elements from which a command is slow, and runs on the pool while its shards serve others.
+    /// 256 bytes of a string count as one. -1 turns the pool off.
+    offload_threshold: i64 = "8192", Integer(-1, LONG);
     /// Microseconds from which a command enters SLOWLOG. -1 turns it off.
     slowlog_log_slower_than | "commandlog-execution-slower-than": i64 = "10000", Integer(-1, LONG);
     /// Entries that SLOWLOG keeps.

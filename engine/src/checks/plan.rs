@@ -43,6 +43,7 @@ pub(crate) fn is_needed(
     state.fast.restricts_commands
         | connection.caller.flags.intersects(RESTRICTED)
         | command.is_guarded
+        | connection.may_be_held
 }
 
 pub(crate) fn admit(
@@ -119,6 +120,14 @@ pub(crate) fn admit(
         if !pause.writes_only || connection.transaction.any(command, args, writes) {
             return Err(Refusal::Paused(pause.until));
         }
+    }
+    // A command that is only queued need not wait: its EXEC does.
+    let is_queued = connection.transaction.is_open() && !command.is(Flag::NeverQueued);
+    let is_held =
+        |command: &Registered, args: Args<'_>| engine.holds.delay(host, caller.db, command, args);
+    if connection.may_be_held && !is_queued && connection.transaction.any(command, args, is_held) {
+        // The end of the hold wakes it.
+        return Err(Refusal::Paused(i64::MAX));
     }
     Ok(())
 }

@@ -85,7 +85,11 @@ pub fn admit_call(
     if rights.is_read_only && (demands.writes || command.is(Flag::MayReplicate)) {
         return Err("ERR Write commands are not allowed from read-only scripts.".into());
     }
-    if !rights.holds_everything && !db.holds(shards_of(db.engine, db.host, command, args)) {
+    // A sandbox notices an undeclared key itself.
+    if !rights.holds_everything
+        && !db.is_sandboxed()
+        && !db.holds(shards_of(db.engine, db.host, command, args))
+    {
         return Err("ERR Script attempted to access a key that it did not declare".into());
     }
     if !rights.has_written {

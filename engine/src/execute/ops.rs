@@ -5,6 +5,7 @@
 
 use super::prefetch::Prefetcher;
 use super::{blocking, timing};
+use crate::offload;
 use crate::rounds::{Op, Replies, Work};
 use crate::{Batch, Context, Round, checks, client_eviction, observe, transaction};
 use ostraca_commands::{Flag, Handler, Registered};
@@ -120,7 +121,7 @@ fn begin_command<'a>(
     batch
 }
 
-/// Returns false if the command was refused on its shard.
+/// Returns false if the command is not to be counted as a call, such as one that was refused.
 #[inline(always)]
 fn run_command<const IS_PLAIN: bool>(
     round: &Round,
@@ -149,6 +150,8 @@ fn run_command<const IS_PLAIN: bool>(
         is_admitted = false;
     } else if !IS_PLAIN && let Work::Exec(_, exec) = op.work {
         transaction::run(&round.execs[exec as usize], round, db, reply);
+    } else if !IS_PLAIN && command.is(Flag::Offloads) {
+        is_admitted = offload::write::run(round, batch, command, args(), db, reply);
     } else if is_sub_op && let Handler::Scatter(_, run) = command.handler {
         count =
             db.invoke_with::<false, _>(command, args, reply, |db, reply| run(db, args(), reply));
@@ -167,16 +170,41 @@ fn run_command<const IS_PLAIN: bool>(
         )));
     }
     if reply.is_full() {
-        reply.truncate(start);
+        discard_replies(round, batch, op, db.position().1, start, replies);
+
         batch.output_budget.store(isize::MIN / 2, Relaxed);
     } else if reply.size() > UNCHARGED_BYTES {
         charge(db, batch, reply.size() - size);
     }
-    replies.ends.push(reply.mark());
+    replies.ends.push(replies.reply.mark());
     if is_sub_op {
         replies.counts.push(count);
     }
     is_admitted
+}
+
+/// Drops the reply that began at `start`, and the batch's earlier ones in this shard batch. Its
+/// connection will be closed, and many such batches in a round must not add up.
+#[cold]
+fn discard_replies(
+    round: &Round,
+    batch: &Batch,
+    op: &Op,
+    index: u32,
+    start: usize,
+    replies: &mut Replies,
+) {
+    if replies.discarded.replace(op.batch) == Some(op.batch) {
+        return replies.reply.truncate(start);
+    }
+    let has_reply = |it: &&Op| {
+        it.shard_batch == op.shard_batch && !matches!(it.work, Work::Hint | Work::Task(_))
+    };
+    let kept = replies.ends.len()
+        - round.ops[batch.ops.start..index as usize].iter().filter(has_reply).count();
+    let mark = kept.checked_sub(1).map_or(0, |last| replies.ends[last]);
+    replies.ends[kept..].fill(mark);
+    replies.reply.truncate(mark);
 }
 
 /// Takes a reply's bytes off its connection's limit, and off the limit for all connections.

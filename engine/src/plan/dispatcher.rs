@@ -212,7 +212,7 @@ impl Dispatcher<'_> {
                 Next::Pause(self.now + SCRIPT_POLL_MILLISECONDS)
             }
             Routing::Connection => self.run_here(plan, connection, request),
-            _ if !(command.may_block)(args) => {
+            _ if !(command.may_block)(args) || self.need_not_end_batch(connection, command) => {
                 coordinator::route(plan, self.engine, self.host, request);
                 Next::More
             }
@@ -226,6 +226,13 @@ impl Dispatcher<'_> {
                 Next::End { changes_session: command.is(Flag::Session) }
             }
         }
+    }
+
+    /// A command that is rarely slow ends its batch only if its connection has just had a slow one.
+    fn need_not_end_batch(&self, connection: &ConnectionState, command: &Registered) -> bool {
+        command.is(Flag::Offloads)
+            && !command.is(Flag::EndsBatch)
+            && connection.client.activity.cautious_until.get() <= self.now as u64
     }
 
     fn plan_verb(

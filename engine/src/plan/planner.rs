@@ -7,16 +7,19 @@
 use super::dispatcher::{Dispatcher, Next};
 use super::fast_path::FastPath;
 use super::{Stop, memcached};
+use crate::Offloaded;
 use crate::gate::Stale;
-use crate::rounds::{Input, Plan};
+use crate::rounds::{Input, Op, Plan};
 use crate::{Batch, ConnectionState, Engine, Host, Round, Task};
 use arc_swap::{ArcSwap, Cache};
+use ostraca_buffers::Blob;
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_keyspace::{RuntimeState, Scratch, cron};
 use ostraca_order::{Plan as _, ShardSet};
 use ostraca_protocol::Limits;
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicIsize;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -34,6 +37,8 @@ const OPS_PER_SHARD: usize = 32;
 /// With this many rounds uncommitted, workers stop reading.
 const MAX_UNCOMMITTED: u64 = 4096;
 const POOLED_ROUNDS: usize = 16;
+/// The pools of all workers together keep about one part in this many of `maxmemory`.
+const POOL_SHARE: usize = 128;
 /// The most reply bytes for one batch, whatever `client-output-buffer-limit` allows.
 const MAX_OUTPUT_BUDGET: usize = 4 << 30;
 
@@ -114,6 +119,16 @@ impl<'s> Planner<'s> {
     /// Makes the buffer of one large request the window. The open round must be empty, and must be
     /// submitted after the next [`Self::add_batch`].
     pub fn adopt(&mut self, request: Vec<u8>) {
+        self.adopt_shared(Arc::new(request.into()));
+    }
+
+    /// Like [`Self::adopt`], for a request that has run ahead. Returns its length.
+    pub fn adopt_offloaded(&mut self, offloaded: &Offloaded) -> usize {
+        self.adopt_shared(Arc::clone(offloaded.request()));
+        offloaded.request().whole().len()
+    }
+
+    fn adopt_shared(&mut self, request: Arc<Blob>) {
         let plan = plan_of(&mut self.open);
         assert_eq!(plan.filled, 0, "the round has other requests");
         plan.input = Input::adopting(request);
@@ -134,6 +149,8 @@ impl<'s> Planner<'s> {
             connection.identify(&self.dispatcher.scratch.state);
             connection.epoch = Some(epoch);
         }
+        connection.may_be_held =
+            self.dispatcher.engine.holds.are_any() && connection.offloaded.is_none();
         let limits = self.limits(connection);
         let is_skipping =
             |connection: &ConnectionState| connection.caller.flags.contains(CallerFlags::SKIPPING);
@@ -192,7 +209,9 @@ impl<'s> Planner<'s> {
         };
 
         assert!(u32::try_from(plan.filled).is_ok(), "offsets into a round have 32 bits");
-        connection.client.activity.commands.add(requests);
+        if connection.offloaded.is_none() {
+            connection.client.activity.commands.add(requests);
+        }
         if is_skipping(connection) && requests > 0 {
             connection.count_skipped();
         }
@@ -209,6 +228,7 @@ impl<'s> Planner<'s> {
                 has_written: false.into(),
                 is_refused: false.into(),
                 changes_session,
+                offloaded: connection.offloaded.take().map(|it| Mutex::new(Some(it))),
             });
         }
         (has_batch, &plan.input[at..end], stop)
@@ -288,6 +308,30 @@ impl<'s> Planner<'s> {
             self.pool.push_back(round);
         }
         self.pool.truncate(POOLED_ROUNDS);
+        let limit = self.dispatcher.scratch.state.config.maxmemory as usize;
+        if limit > 0 {
+            self.fit_pool(limit);
+        }
+    }
+
+    /// Drops the pooled rounds that exceed this worker's share of `limit`. Full pools take 2 MB a
+    /// worker, which would evict half of a small cache on a large machine.
+    fn fit_pool(&mut self, limit: usize) {
+        // A round that has read no requests: its shard batches, and as much for their buffers.
+        let bare = 2 * size_of_val(&*self.open.shard_batches);
+        // One of those always fits, since every submission takes a round from the pool.
+        let mut room = bare + limit / POOL_SHARE / self.dispatcher.engine.mail.workers();
+        self.pool.retain(|round| {
+            let bytes = match round.input.len() {
+                0 => bare,
+                input => bare + input + round.ops.capacity() * size_of::<Op>(),
+            };
+            let fits = bytes <= room;
+            if fits {
+                room -= bytes;
+            }
+            fits
+        });
     }
 
     /// Frees the buffers that a burst of traffic left behind.

@@ -116,7 +116,7 @@ impl<'a> Context<'a> {
         let mut result = match run(self, reply) {
             Ok(value) => Some(value),
             Err(error) => {
-                self.fail(command, error, start, reply);
+                self.fail_or_detach(command, error, args(), start, reply);
                 None
             }
         };
@@ -194,7 +194,11 @@ impl<'a> Context<'a> {
 
     #[inline]
     pub(crate) fn count_call(&self, command: &Registered, args: Args<'_>, started: Instant) {
-        let nanoseconds = Instant::now().nanoseconds_since(started);
+        self.count_time(command, args, Instant::now().nanoseconds_since(started));
+    }
+
+    #[inline]
+    pub(crate) fn count_time(&self, command: &Registered, args: Args<'_>, nanoseconds: u64) {
         self.stats.commands[command.id].record(1, nanoseconds, self.config().latency_tracking);
         if nanoseconds >= self.state().fast.slow_from {
             self.engine.observations.note_slow(
@@ -214,6 +218,23 @@ impl<'a> Context<'a> {
         reply.error(error.text(&command.full_name));
         self.stats.commands[command.id].rejected.add(1);
         self.stats.count_error(&reply.bytes()[start..]);
+    }
+
+    #[cold]
+    fn fail_or_detach(
+        &mut self,
+        command: &Registered,
+        error: CommandError,
+        args: Args<'_>,
+        start: usize,
+        reply: &mut Reply,
+    ) {
+        if error == CommandError::OffloadRead {
+            reply.truncate(start);
+            crate::offload::read::detach(self, command, args, reply);
+        } else {
+            self.fail(command, error, start, reply);
+        }
     }
 
     /// Replaces what a command has written from `start` on with its error.

@@ -5,8 +5,10 @@ use super::{
     AckPosition, Context, ControlContext, GlobalContext, Mail, Mailboxes, Plan, Sink, Task, Trace,
 };
 use crate::Clients;
+use crate::Host;
 use crate::gate::Gate;
 use crate::observe::Observations;
+use crate::offload::{Holds, Pool};
 use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use ostraca_commands::Registry;
@@ -14,6 +16,7 @@ use ostraca_keyspace::client::{CallerFlags, Client};
 use ostraca_keyspace::{Job, RuntimeState, Shard, Sharding, Shared, cron};
 use ostraca_order::{Sequencer, ShardId, ShardSet};
 use std::ops::Deref;
+use std::sync::Weak;
 use std::sync::{Arc, OnceLock};
 
 pub struct Engine {
@@ -30,6 +33,8 @@ pub struct Engine {
     /// The client on whose behalf tasks run.
     pub(crate) internal_client: Arc<Client>,
     pub(crate) trace: OnceLock<Box<dyn Trace>>,
+    pub(crate) pool: OnceLock<Arc<Pool>>,
+    pub(crate) holds: Arc<Holds>,
 }
 
 impl Engine {
@@ -43,7 +48,7 @@ impl Engine {
             // run when memory is short would cost keys if every worker made rounds for them.
             let task = |shards| Task::new(shards, move |db| cron::run_slice(db, job));
             match job {
-                Job::Expire => outgoing.send_task(task(ShardSet::of(shard))),
+                Job::Expire | Job::Walk => outgoing.send_task(task(ShardSet::of(shard))),
                 Job::Evict => outgoing.send_task(task(data_shards)),
                 Job::Defragment => {
                     _ = outgoing.send(0, Mail::Tasks(vec![task(ShardSet::of(shard))]))
@@ -70,7 +75,22 @@ impl Engine {
             commit: CachePadded::default(),
             internal_client: Arc::new(Client::internal(CallerFlags::empty())),
             trace: OnceLock::new(),
+            pool: OnceLock::new(),
+            holds: Arc::default(),
         }
+    }
+
+    /// Lets slow commands run on a pool, whose threads have stacks of this size.
+    pub fn start_pool(self: &Arc<Self>, host: Weak<dyn Host + Send>, stack_size: usize) {
+        self.pool.get_or_init(|| Pool::new(self, host, stack_size));
+        let mail = Arc::clone(&self.mail);
+        self.shared.waker.get_or_init(|| {
+            Arc::new(move |client| _ = mail.send(client.worker as usize, Mail::MoreOutput(client)))
+        });
+    }
+
+    pub(crate) fn pool(&self) -> &Arc<Pool> {
+        self.pool.get().expect("nothing is offloaded without a pool")
     }
 
     /// Reports every later position to `trace`. Only the first call has an effect.

@@ -44,6 +44,8 @@ pub trait Trace: Send + Sync {
     fn submitted(&self, round: &Round);
     /// A blocked command is answered without having been served.
     fn unblocked(&self, position: Position, client: u64);
+    /// The last request of a batch has not run, and will be in a later round.
+    fn withdrawn(&self, position: Position, client: u64);
 }
 
 pub enum MemcachedRequest<'a> {

@@ -17,8 +17,8 @@ pub(crate) struct Input {
 }
 
 impl Input {
-    pub fn adopting(request: Vec<u8>) -> Self {
-        Self { buffer: Arc::new(request.into()), is_adopted: true }
+    pub fn adopting(request: Arc<Blob>) -> Self {
+        Self { buffer: request, is_adopted: true }
     }
 
     /// The buffer, if the table and the AOF may keep references to it.

@@ -1,6 +1,7 @@
 //! What one thread can ask of a worker.
 
 use super::{Pushes, Round, Task};
+use crate::Offloaded;
 use crossbeam_utils::CachePadded;
 
 use ostraca_keyspace::client::ClientRef;
@@ -26,6 +27,10 @@ pub enum Mail {
     /// The BUSY replies to a batch that will not run. Its round still comes back as `Done`.
     Refused(ClientRef, Vec<u8>),
     Disconnect(ClientRef),
+    /// A pending reply has more to send.
+    MoreOutput(ClientRef),
+    /// A slow write has run ahead, and its connection must plan it again.
+    Offloaded(ClientRef, Box<Offloaded>),
     /// Connections that a pause held back may try again.
     StateChanged,
     /// The worker should give up the allocator pages that other threads have emptied.

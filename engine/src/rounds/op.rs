@@ -1,11 +1,13 @@
 //! The contents of a round: ops, and the batches that tie them to connections.
 
+use crate::Offloaded;
 use ostraca_commands::{Merge, Registered};
 use ostraca_keyspace::client::{Caller, Client};
 use ostraca_order::ShardSet;
 use ostraca_protocol::Span;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64};
 use std::sync::{Arc, OnceLock};
@@ -93,6 +95,8 @@ pub struct Batch {
     pub(crate) is_refused: AtomicBool,
     /// The last command may have changed the session.
     pub changes_session: bool,
+    /// What its only op did on the pool, if that is planned for the second time.
+    pub(crate) offloaded: Option<Mutex<Option<Box<Offloaded>>>>,
 }
 
 impl Batch {

@@ -63,11 +63,13 @@ pub(crate) struct Replies {
     pub ends: Vec<usize>,
     /// What each sub-op counted, or None if its reply is an error.
     pub counts: Vec<Option<usize>>,
+    /// The last batch whose replies outgrew their limit.
+    pub discarded: Option<u16>,
 }
 
 impl Default for Replies {
     fn default() -> Self {
-        Self { reply: Reply::sharing(), ends: Vec::new(), counts: Vec::new() }
+        Self { reply: Reply::sharing(), ends: Vec::new(), counts: Vec::new(), discarded: None }
     }
 }
 
@@ -76,6 +78,7 @@ impl Replies {
         self.reply.recycle();
         recycle(&mut self.ends);
         recycle(&mut self.counts);
+        self.discarded = None;
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod pins;
 
+use crate::offload::Observers;
 use ostraca_storage::Table;
 use pins::Pins;
 use std::collections::{BTreeSet, HashMap};
@@ -13,8 +14,17 @@ pub struct Database {
     pub field_deadlines: FieldDeadlines,
     /// Leases and absence markers. See [`crate::notes`].
     pub(crate) notes: Option<Box<Table>>,
+    pub(crate) observers: Option<Box<Observers>>,
     pub walk: Option<Walk>,
     pub(crate) pins: Pins,
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        if let Some(observers) = self.observers.take() {
+            observers.end(&self.table);
+        }
+    }
 }
 
 /// For each hash with expiring fields, a time no later than the first of their deadlines.

@@ -14,6 +14,7 @@ pub use located::Located;
 pub use write_hooks::{Deadline, OpenKey};
 
 use crate::client::CallerFlags;
+use crate::offload::Detached;
 use crate::usage::{self, Meter, UsageCodec};
 use crate::{Call, CommandError, Effect, Event, RuntimeState, Shard, Shared, Targets};
 use ostraca_buffers::Slice;
@@ -135,6 +136,10 @@ impl<'a> Keyspace<'a> {
 
     #[inline(never)]
     fn locate_anew(&self, key: &[u8]) -> Located {
+        if let Some(limits) = &self.scratch.sandbox {
+            limits.note_key(self.caller.db, key);
+            return Located::of(key, 0, self.caller.db);
+        }
         let id = self.shared.sharding.shard_of(key);
         let index = self.shards.binary_search_by_key(&id, |shard| shard.id).unwrap_or_else(|_| {
             self.used_undeclared_key.set(true);
@@ -361,6 +366,11 @@ impl<'a> Keyspace<'a> {
         let mut key = self.lookup_stored(key);
         let extension = key.entry().and_then(Entry::extension).unwrap_or_default();
         key.replace_extension(Some(Extension { version, ..extension }));
+    }
+
+    /// Gives a key exactly this content, or none, and signals nothing.
+    pub(crate) fn put(&mut self, key: &[u8], content: Option<Detached>) {
+        self.lookup_stored(key).put(content);
     }
 
     /// Removes a key that is due.

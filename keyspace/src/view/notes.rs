@@ -75,6 +75,10 @@ fn note_record(db: &Keyspace<'_>, key: &[u8]) -> Option<(Record, i64)> {
     Some((Record::of(entry), entry.deadline()?))
 }
 
+pub(crate) fn exists(db: &Keyspace<'_>, key: &[u8]) -> bool {
+    note_record(db, key).is_some()
+}
+
 /// The key's note and its deadline, unless that has passed.
 pub fn get(db: &Keyspace<'_>, key: &[u8]) -> Option<(Note, i64)> {
     match note_record(db, key).filter(|(_, deadline)| *deadline > db.now)? {

@@ -6,9 +6,11 @@
 
 use super::{Keyspace, Located};
 use crate::database::pins::{Pin, PinnedEdit};
+use crate::offload::{self, Detached};
 use crate::{CommandError, Database, Event, usage};
 use ostraca_buffers::LARGE_VALUE;
 use ostraca_protocol::Names;
+use ostraca_storage::ValueRef;
 use ostraca_storage::collections::{Hash, Limits};
 use ostraca_storage::{
     Content, Entry, Extension, Kind, LongString, Meta, SlotId, Table, Value, string_in_place,
@@ -255,6 +257,7 @@ impl<'a> OpenKey<'_, 'a> {
     /// Saves the old value for a running snapshot, so it must be called before the key changes.
     #[inline]
     pub(super) fn before_change(&mut self) {
+        self.tell_observers();
         let shard = &mut self.db.shards[self.located.shard];
         if shard.saving.is_some()
             && let Some(slot) = self.slot
@@ -266,6 +269,7 @@ impl<'a> OpenKey<'_, 'a> {
     /// Takes the place of [`Self::before_change`] when the value leaves the key.
     #[inline]
     fn before_removal(&mut self) {
+        self.tell_observers();
         let shard = &mut self.db.shards[self.located.shard];
         if shard.saving.is_some()
             && let Some(slot) = self.slot
@@ -334,8 +338,31 @@ impl<'a> OpenKey<'_, 'a> {
         self.store(Content::Value(string.into()), deadline, extension);
     }
 
+    /// Tells KEYS and the slow commands that have a clone of the key that it is about to change.
+    #[inline(always)]
+    fn tell_observers(&mut self) {
+        if self.db.shards[self.located.shard].has_observers {
+            let (key, hash) = (self.key, self.located.hash);
+            offload::note_change(self.database(), hash, key);
+        }
+    }
+
+    pub(super) fn put(&mut self, content: Option<Detached>) {
+        let Some(Detached { value, meta, is_edited }) = content else { return self.discard() };
+        let field_deadline = ValueRef::from(&value).next_field_deadline();
+        if self.slot.is_some() {
+            self.discard();
+        }
+        self.insert(Content::Value(value), &meta);
+        self.set_field_deadline(field_deadline);
+        if let Some(slot) = self.slot.filter(|_| is_edited) {
+            self.database().table.edit_string(slot, 0);
+        }
+    }
+
     #[inline]
     pub(super) fn insert(&mut self, content: Content<'_>, meta: &Meta) {
+        self.tell_observers();
         let (key, hash) = (self.key, self.located.hash);
         self.slot = Some(self.database().table.insert(hash, key, content, meta));
     }

@@ -14,9 +14,9 @@ pub(super) const GROUP: Group =
 const MIGRATE: Command = Command {
     name: "migrate",
     syntax: "host port key|\"\" destination-db timeout [COPY] [REPLACE] [AUTH password | AUTH2 username password] [KEYS key [key ...]]",
-    summary: "Moves keys to another server. Their shards wait until it has answered.",
+    summary: "Moves keys to another server. Writes to them wait until it has answered.",
     arity: AtLeast(6),
-    flags: &[Write],
+    flags: &[Write, Offloads, EndsBatch, External],
     categories: Categories::DANGEROUS,
     keys: &[
         Keys::at(3, Access::READS_AND_DELETES),
@@ -74,6 +74,8 @@ fn migrate(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outco
     let Migration { copies, replaces, credentials, keys } = Migration::parse(args)?;
     let timeout = Some(integer(&args[5])?).filter(|timeout| *timeout > 0).unwrap_or(1000);
     integer(&args[4])?;
+    db.offload_write(ostraca_keyspace::offload::SLOW)?;
+    db.note_external();
 
     let (mut requests, mut sent) = (Vec::new(), Vec::new());
     let mut request = |words: &[&[u8]]| encode_command(&mut requests, words.iter());

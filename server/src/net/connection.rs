@@ -32,6 +32,13 @@ pub enum State {
     Paused(i64),
 }
 
+/// A request that needs a round of its own.
+pub enum Alone {
+    /// The input begins with one of this length.
+    Large(usize),
+    Offloaded,
+}
+
 /// Why a connection must be closed at once.
 pub struct CloseReason(pub &'static str);
 
@@ -62,8 +69,8 @@ pub struct Connection {
     pub close_asap: bool,
     /// The answer to a blocked command that overtook the round in which it blocked.
     pub early_answer: Option<Vec<u8>>,
-    /// The length of a request that waits for [`Self::plan_large`].
-    pub large_request: Option<usize>,
+    /// A request that waits for [`Self::plan_alone`].
+    pub alone: Option<Alone>,
     /// `maxmemory-clients`, not its own limit, bounds the replies of its batch.
     is_bound_by_total: bool,
     over_soft_limit_since: Option<i64>,
@@ -87,7 +94,7 @@ impl Connection {
             input_ended_at: None,
             close_asap: false,
             early_answer: None,
-            large_request: None,
+            alone: None,
             is_bound_by_total: false,
             over_soft_limit_since: None,
         }
@@ -97,6 +104,7 @@ impl Connection {
     #[inline]
     pub fn needs_attention(&self) -> bool {
         let has_input = match self.state {
+            State::Idle if self.planning.offloaded.is_some() => true,
             State::Idle => match self.backpressure.flow {
                 Flow::Open => self.is_readable || self.has_buffered_request,
                 Flow::ReadingAhead => self.is_readable,
@@ -105,7 +113,7 @@ impl Connection {
             State::InFlight => false,
             State::Blocked(..) | State::Paused(_) => self.is_readable,
         };
-        has_input && !self.is_closing || !self.output.is_empty() && !self.output.is_stalled
+        has_input && !self.is_closing || self.output.can_send()
     }
 
     /// Whether its requests wait for it to read its replies.
@@ -124,7 +132,8 @@ impl Connection {
     #[inline]
     pub fn reader(&self) -> Option<RawFd> {
         let is_idle = matches!(self.state, State::Idle) && !self.is_closing && !self.is_held();
-        self.stream.bare_socket().filter(|_| is_idle && self.is_readable && self.input.is_empty())
+        let is_drained = self.input.is_empty() && self.planning.offloaded.is_none();
+        self.stream.bare_socket().filter(|_| is_idle && self.is_readable && is_drained)
     }
 
     /// The socket, if nothing is queued for it, so that its next write can be batched.
@@ -145,6 +154,10 @@ impl Connection {
     ) -> Result<(), CloseReason> {
         let is_idle = matches!(self.state, State::Idle);
         if self.is_closing || matches!(self.state, State::InFlight) {
+            return Ok(());
+        }
+        if is_idle && self.planning.offloaded.is_some() {
+            self.alone = Some(Alone::Offloaded);
             return Ok(());
         }
         if is_idle && self.is_held() {
@@ -196,7 +209,7 @@ impl Connection {
         }
         match buffered {
             Buffered::Partial => {}
-            Buffered::Large(length) => self.large_request = Some(length),
+            Buffered::Large(length) => self.alone = Some(Alone::Large(length)),
             Buffered::Plannable(length) => {
                 planner.window(length).copy_from_slice(&self.input.bytes()[..length]);
                 self.plan(planner, length, now, |input, left| input.consume(length - left.len()));
@@ -207,19 +220,25 @@ impl Connection {
         Ok(())
     }
 
-    /// Gives the buffer of a large request to the open round, which must be empty, and must be
+    /// Gives the buffer of a request to the open round, which must be empty, and must be
     /// submitted next.
-    pub fn plan_large(
+    pub fn plan_alone(
         &mut self,
-        length: usize,
+        request: Alone,
         planner: &mut Planner<'_>,
         counters: &Counters,
         now: i64,
     ) -> Result<(), CloseReason> {
-        let (request, rest) = self.input.take_large(length);
-        planner.adopt(request);
-        self.plan(planner, length, now, |input, left| input.append(left));
-        self.input.append(&rest);
+        if let Alone::Large(length) = request {
+            let (request, rest) = self.input.take_large(length);
+            planner.adopt(request);
+            self.plan(planner, length, now, |input, left| input.append(left));
+            self.input.append(&rest);
+        } else if let Some(offloaded) = &self.planning.offloaded {
+            let length = planner.adopt_offloaded(offloaded);
+            // If it has to wait, it stays where it is.
+            self.plan(planner, length, now, |_, _| {});
+        }
         self.has_buffered_request = !self.input.is_empty();
         self.check_input(planner, counters)
     }
@@ -386,6 +405,7 @@ impl Connection {
         };
         let activity = &self.planning.client.activity;
         activity.unsent_bytes.set(self.output.len() as u64);
+        activity.is_stalled.set(self.output.is_stalled.into());
         if written > 0 {
             activity.last_active.set(now as u64);
             activity.bytes_out.add(written as u64);
@@ -406,7 +426,8 @@ impl Connection {
         {
             let most_input = HIGH_WATER.min(config.client_query_buffer_limit / 2);
             let is_input_full = self.input.bytes().len() >= most_input;
-            self.backpressure.update(self.output.len(), written > 0, is_input_full, now);
+            let unsent = self.output.len() + HIGH_WATER * self.output.pending_replies();
+            self.backpressure.update(unsent, written > 0, is_input_full, now);
         } else {
             self.backpressure = Backpressure::default();
         }
@@ -416,7 +437,9 @@ impl Connection {
     /// The peer has gone. As in Redis, the commands that were read from it still run.
     #[cold]
     fn discard_output(&mut self, fresh: &mut Chain) -> Result<(), CloseReason> {
-        if self.input.is_empty() || self.is_closing {
+        let is_deferred = matches!(self.state, State::Blocked(Blocked { shard_ids: None, .. }, _));
+        let has_more = !self.input.is_empty() || is_deferred || self.planning.offloaded.is_some();
+        if !has_more || self.is_closing {
             return Err(CloseReason("a write failed"));
         }
         fresh.recycle();
@@ -447,10 +470,14 @@ impl Connection {
         now: i64,
     ) -> Result<(), CloseReason> {
         let OutputLimit { hard, soft, soft_seconds } = self.output_limit(config);
-        let exceeds = |limit| limit != 0 && self.output.len() as u64 >= limit;
+        let held = self.output.len() as u64 + self.planning.client.activity.pinned_by_stall();
+        let exceeds = |limit| limit != 0 && held >= limit;
         let since = exceeds(soft).then(|| self.over_soft_limit_since.unwrap_or(now));
         let has_timed_out =
             since.is_some_and(|since| now.abs_diff(since) > soft_seconds.saturating_mul(1000));
+        if self.output.has_overflowed {
+            return Err(self.outgrew_budget(counters));
+        }
         if exceeds(hard) || has_timed_out {
             return Err(self.overflow(counters));
         }
@@ -498,6 +525,7 @@ impl Connection {
         config.timeout != 0
             && idle > config.timeout as i64 * 1000
             && matches!(self.state, State::Idle)
+            && (self.output.pending_replies() == 0 || self.output.is_stalled)
             && !self.planning.caller.flags.intersects(exempt)
     }
 }

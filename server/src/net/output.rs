@@ -1,9 +1,12 @@
 //! The replies and pushes that a connection's socket has not taken yet, as a queue of segments.
 //!
-//! Usually there are none: replies go from the worker's own buffer straight to the socket.
+//! A segment is copied bytes, a shared value, or a reply that is still to come. Usually there are
+//! none: replies go from the worker's own buffer straight to the socket.
 
 use super::Stream;
 use ostraca_buffers::{Chain, Part, Queue};
+use ostraca_protocol::{Pending, Readiness, Reply};
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
 
 /// The most that is written to one connection before the others get a turn.
@@ -13,9 +16,18 @@ const SEGMENTS: usize = 2 * TURN / ostraca_buffers::LARGE_VALUE;
 /// A subscriber is written to often, and keeps a buffer of this size.
 const KEPT_BYTES: usize = 16 * 1024;
 
+/// A pending reply is polled once fewer bytes than this are ahead of it.
+const LOW_WATER: usize = 64 * 1024;
+
 #[derive(Default)]
 pub struct Output {
+    /// What can be sent now.
     queue: Queue,
+    /// Each pending reply, with the output that follows it.
+    later: VecDeque<(Box<dyn Pending>, Chain)>,
+    later_bytes: usize,
+    /// A pending reply outgrew the connection's limit.
+    pub has_overflowed: bool,
     /// The socket was full, and has not said since that there is room.
     pub is_stalled: bool,
     /// It is a replica's, which keeps a buffer for a whole turn.
@@ -25,17 +37,64 @@ pub struct Output {
 impl Output {
     #[inline]
     pub fn len(&self) -> usize {
-        self.queue.len()
+        self.queue.len() + self.later_bytes
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
+        self.queue.is_empty() && self.later.is_empty()
+    }
+
+    /// Whether there are bytes that the socket may take.
+    #[inline]
+    pub fn can_send(&self) -> bool {
+        !self.queue.is_empty() && !self.is_stalled
+    }
+
+    #[inline]
+    pub fn pending_replies(&self) -> usize {
+        self.later.len()
     }
 
     #[inline]
     pub fn queue(&mut self, part: Part<'_>) {
-        self.queue.push(part);
+        if let Some((_, after)) = self.later.back_mut() {
+            self.later_bytes += part.len();
+            after.append(part);
+        } else {
+            self.queue.push(part);
+        }
+    }
+
+    /// Queues replies of which some are pending, and empties `replies`.
+    #[cold]
+    pub fn queue_with_pending(&mut self, replies: &mut Reply) {
+        let mut start = 0;
+        while let Some((place, pending)) = replies.take_pending() {
+            self.queue(replies.chain().part(start..place.start));
+            self.later.push_back((pending, Chain::default()));
+            start = place.end;
+        }
+        self.queue(replies.chain().part(start..replies.mark()));
+        replies.recycle();
+    }
+
+    /// Takes what the first pending replies have ready, as far as the socket will soon need it.
+    fn poll_pending(&mut self) {
+        while self.queue.len() < LOW_WATER
+            && let Some((pending, after)) = self.later.front_mut()
+        {
+            match pending.poll(&mut self.queue) {
+                Readiness::Waiting => break,
+                Readiness::More => {}
+                Readiness::Done => {
+                    self.later_bytes -= after.len();
+                    self.queue.take(after);
+                    self.later.pop_front();
+                }
+                Readiness::Overflowed => return self.has_overflowed = true,
+            }
+        }
     }
 
     /// Writes what is queued and then `fresh`, as far as the socket takes them, and queues the
@@ -49,8 +108,16 @@ impl Output {
         done: Option<io::Result<usize>>,
     ) -> io::Result<usize> {
         if !self.is_empty() || self.is_stalled || fresh.has_slices() || fresh.len() > TURN {
-            self.queue.take(fresh);
-            return self.flush(stream);
+            if self.later.is_empty() {
+                self.queue.take(fresh);
+            } else {
+                self.queue(fresh.whole());
+                fresh.recycle();
+            }
+            self.poll_pending();
+            let written = self.flush(stream);
+            self.poll_pending();
+            return written;
         }
         if fresh.is_empty() {
             return Ok(0);
@@ -69,7 +136,7 @@ impl Output {
 
     #[inline(never)]
     fn flush(&mut self, stream: &mut Stream) -> io::Result<usize> {
-        if self.is_stalled || self.is_empty() {
+        if !self.can_send() {
             return Ok(0);
         }
         let mut segments = [IoSlice::new(&[]); SEGMENTS];

@@ -8,6 +8,7 @@
 //! Each thread remembers the scripts that it has used, so that a hot one takes no lock. It has at
 //! most two such shortcuts for each cached script, and forgets them all when any script leaves.
 
+use super::pace::Pace;
 use dashmap::DashMap;
 use ostraca_lua::{Script, Sha, sha1_hex};
 use ostraca_runtime::lock;
@@ -25,6 +26,7 @@ const MAX_EVICTABLE: usize = 500;
 pub struct Cached {
     pub script: Script,
     last_use: AtomicU64,
+    pub(super) pace: Pace,
 }
 
 /// Cloning it writes to no memory that threads share.
@@ -99,7 +101,7 @@ impl Cache {
 
     pub fn insert(&self, script: Script, is_evictable: bool) -> Handle {
         let last_use = AtomicU64::new(self.clock.fetch_add(2, Relaxed) + 2);
-        let cached = Arc::new(Cached { script, last_use });
+        let cached = Arc::new(Cached { script, pace: Pace::default(), last_use });
         let is_new = self.scripts.insert(*cached.script.sha(), Arc::clone(&cached)).is_none();
         if is_new {
             self.source_bytes.fetch_add(cached.script.source().len(), Relaxed);

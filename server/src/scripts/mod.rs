@@ -7,6 +7,7 @@ mod busy;
 mod cache;
 mod functions;
 mod heap;
+mod pace;
 mod run;
 
 pub use busy::Language;

@@ -3,6 +3,8 @@
 //! Invariant: a run leaves its connection as it found it, whatever database or protocol it chose.
 
 use super::busy::{Language, SlowScript};
+use super::cache::Cached;
+use super::pace::needs_only_keys;
 use crate::scripts::{Functions, Scripts};
 use ostraca_commands::{Begin, Find, Flag, Keys, Registered, Registry, Routing, ShardScope};
 use ostraca_engine::checks::script::{Rights, admit_call, admit_script};
@@ -156,13 +158,18 @@ fn has_two_leading_keys(command: &Registered) -> bool {
 pub fn run_script(
     scripts: &Scripts,
     db: &mut Context<'_>,
-    script: &Script,
+    Cached { script, pace, .. }: &Cached,
     invocation: Invocation<'_>,
     reply: &mut Reply,
 ) -> Result<(), CommandError> {
-    run(scripts, db, Language::Eval, script.flags(), invocation, reply, |call, host, out| {
-        with_interpreter(scripts, |interpreter| interpreter.run(script, call, host, out))
-    })
+    pace.offload(db)?;
+    let started = ostraca_runtime::Instant::now();
+    let outcome =
+        run(scripts, db, Language::Eval, script.flags(), invocation, reply, |call, host, out| {
+            with_interpreter(scripts, |interpreter| interpreter.run(script, call, host, out))
+        });
+    pace.note_run(db, ostraca_runtime::Instant::now() - started);
+    outcome
 }
 
 /// `invocation` is read only once the function is found, as in Redis.
@@ -272,6 +279,10 @@ impl Bridge<'_, '_, '_> {
             reject(command);
             return allowed;
         }
+        if db.is_sandboxed() && !needs_only_keys(command, args) {
+            db.spoil();
+            return Err("ERR The script runs again on its shards".into());
+        }
         db.call(command, args, reply);
         if reply.is_full() { Err("ERR Reply is too large for a script".into()) } else { Ok(()) }
     }
@@ -339,10 +350,15 @@ impl Host for Bridge<'_, '_, '_> {
 
     fn interrupted(&mut self) -> bool {
         let threshold = Duration::from_millis(self.db.config().busy_reply_threshold);
-        if self.run.timed_out.is_none()
-            && !threshold.is_zero()
-            && self.run.started.elapsed() >= threshold
-        {
+        let is_overdue = !threshold.is_zero() && self.run.started.elapsed() >= threshold;
+        if self.db.is_sandboxed() {
+            // Only a script that holds its shards can make others get BUSY, and be killed.
+            if is_overdue {
+                self.db.spoil();
+            }
+            return self.db.is_spoiled();
+        }
+        if self.run.timed_out.is_none() && is_overdue {
             self.time_out();
         }
         let timed_out = &self.scripts.timed_out;

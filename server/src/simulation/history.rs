@@ -84,6 +84,16 @@ impl ostraca_engine::Trace for Recorder {
     fn unblocked(&self, position: (u64, u32), client: u64) {
         note_unblocked(position, client);
     }
+
+    fn withdrawn(&self, (ticket, _): (u64, u32), client: u64) {
+        note(|history| {
+            let connection = client as usize - 1;
+            let is_meant = |round: &&mut Submitted| round.ticket.is_some_and(|it| it.0 == ticket);
+            let events = &mut history.rounds.iter_mut().rfind(is_meant).unwrap().events;
+            events.remove(events.iter().rposition(|it| it.connection == connection).unwrap());
+            history.connections[connection].planned -= 1;
+        });
+    }
 }
 
 /// The planner calls this as soon as it has submitted a round.

@@ -83,6 +83,9 @@ fn flags(lasting: &str, random: &mut Rng) -> String {
     ] {
         flags += one_of(&[sometimes, "", "", ""]);
     }
+    // At zero every command that can takes the path of a slow one.
+    flags += " --offload-threshold ";
+    flags += one_of(&["0", "0", "0", "-1"]);
     flags
 }
 

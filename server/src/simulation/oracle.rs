@@ -26,7 +26,10 @@ impl Oracle {
     pub fn new(history: &History, start: &Data) -> Self {
         // A key lives through the millisecond of its deadline, but cannot be given that deadline.
         let scheduler = Scheduler::new(Rng::with_seed(0), milliseconds(start.time - 1), None);
-        let server = machine::start(&format!("{} --workers 1 --appendonly no", history.flags));
+        let server = machine::start(&format!(
+            "{} --workers 1 --appendonly no --offload-threshold -1",
+            history.flags
+        ));
         let sockets = history.connections.iter().map(|_| Socket::connect(&server)).collect();
         let mut oracle = Self { scheduler, sockets, server };
 

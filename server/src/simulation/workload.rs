@@ -24,7 +24,7 @@ const FAMILIES: &[(&str, &str)] = &[
     (
         "l",
         "RPUSH $l $v; LPUSH $l $v $v; LPOP $l; LLEN $l; LRANGE $l 0 -1; LMOVE $l $l LEFT RIGHT; \
-         LMPOP 2 $l $l RIGHT; SORT $l DESC STORE $l",
+         LMPOP 2 $l $l RIGHT; LTRIM $l 1 -1; SORT $l DESC STORE $l",
     ),
     (
         "l",
@@ -39,7 +39,7 @@ const FAMILIES: &[(&str, &str)] = &[
     (
         "z",
         "ZADD $z $v $m; ZINCRBY $z 1 $m; ZPOPMIN $z; ZRANGE $z 0 -1 WITHSCORES; \
-         ZUNIONSTORE $z 2 $z $z; BZPOPMAX $z $z $w",
+         ZUNIONSTORE $z 2 $z $z; ZREMRANGEBYRANK $z 0 0; BZPOPMAX $z $z $w",
     ),
     ("h", "HSET $h $m $v; HINCRBY $h $m 1; HDEL $h $m; HMGET $h $m $m; HLEN $h"),
     ("x", "XADD $x MAXLEN 3 * $m $v; XRANGE $x - +; XREAD BLOCK $W STREAMS $x $x $ $"),
@@ -48,6 +48,7 @@ const FAMILIES: &[(&str, &str)] = &[
         "DEL $k $k $k; UNLINK $k; RENAME $k $k; RENAMENX $k $k; COPY $k $k REPLACE; TYPE $k; \
          KEYS *; PING; PUBLISH news $v",
     ),
+    ("s", "KEYS *; KEYS s[01]; SET $s $v; SET $s $v PX $t; DEL $k; RENAME $k $k"),
     ("s", "SELECT $d; SELECT $d; MOVE $k $d; COPY $k $k DB $d; SWAPDB 0 1; $f; SET $s $v"),
     (
         "sl",

@@ -106,6 +106,13 @@ impl Area {
         cells
     }
 
+    /// How many members a search looks at.
+    pub fn candidates(&self, set: &SortedSet) -> usize {
+        let ranks =
+            |[start, end]: [f64; 2]| set.score_range(Bound::Included(start), Bound::Excluded(end));
+        self.cells().into_iter().map(|cell| ranks(cell).len()).sum()
+    }
+
     /// Each member inside, with its score and its distance in meters.
     pub fn search(self, set: &SortedSet) -> impl Iterator<Item = (&[u8], f64, f64)> {
         let candidates = self.cells().into_iter().flat_map(|[start, end]| {

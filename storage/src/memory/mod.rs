@@ -6,6 +6,9 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod pages;
+mod scratch;
+
+pub use scratch::Scratch;
 
 use mimalloc::MiMalloc;
 use std::alloc::{GlobalAlloc, Layout};
@@ -40,7 +43,9 @@ pub fn used() -> usize {
 
 /// Makes this thread's share of [`used`] exact. A thread calls it before it ends.
 pub fn publish() {
-    USED.fetch_add(UNPUBLISHED.replace(0), Ordering::Relaxed);
+    let change = UNPUBLISHED.replace(0);
+    scratch::note(change);
+    USED.fetch_add(change, Ordering::Relaxed);
 }
 
 /// Adds to [`used`] a change in memory that does not pass through [`Allocator`], such as Lua's.

@@ -119,6 +119,7 @@ fn bitcount(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     };
     let span = Span { start, end, bits_per_index: Span::bits_per_index(args.get(4))? };
     let bytes = db.string(&args[1])?.unwrap_or_default();
+    db.offload_read(scan_cost(span.bits_of(bytes)), reply)?;
     let is_backwards = start < 0 && start > end;
     reply.integer(if is_backwards { 0 } else { bitmap::count(bytes, span.bits_of(bytes)) as i64 });
     Ok(())
@@ -146,7 +147,9 @@ fn bitpos(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let start = args.get(3).map_or(Ok(0), integer)?;
     let bits_per_index = Span::bits_per_index(args.get(5))?;
     let span = Span { start, bits_per_index, end: args.get(4).map_or(Ok(-1), integer)? };
-    let position = db.string(&args[1])?.map_or((!bit).then_some(0), |bytes| {
+    let string = db.string(&args[1])?;
+    db.offload_read(string.map_or(0, |bytes| scan_cost(span.bits_of(bytes))), reply)?;
+    let position = string.map_or((!bit).then_some(0), |bytes| {
         let bits = span.bits_of(bytes);
         // Without an explicit end, the string goes on in zeros.
         let padding = (!bit && args.len() < 5 && !bits.is_empty()).then_some(bits.end);
@@ -172,7 +175,7 @@ const BITOP: Command = Command {
     syntax: "<AND | OR | XOR | NOT | DIFF | DIFF1 | ANDOR | ONE> destkey key [key ...]",
     summary: "Combines strings bit by bit, and stores the result.",
     arity: AtLeast(4),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
     growth: Growth::Large,
     keys: &[Keys::at(2, Access::OVERWRITES), Keys::from(3, Access::READS)],
     run: bitop,
@@ -192,7 +195,9 @@ fn bitop(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         _ => {}
     }
     let sources = args.from(3).iter().map(|key| Ok(db.string(key)?.unwrap_or_default()));
-    let result = bitmap::combine(operator, &sources.collect::<Result<Vec<_>, CommandError>>()?);
+    let sources = sources.collect::<Result<Vec<_>, CommandError>>()?;
+    db.offload_write(bytes_cost(sources.iter().map(|source| source.len()).sum()))?;
+    let result = bitmap::combine(operator, &sources);
     reply.count(result.len());
     // Replicas before Redis 8.2 know only these four operations, so the others are propagated as
     // their result.
@@ -210,4 +215,9 @@ fn bitop(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         destination.set(content, Deadline::Clear, Event::string("set"));
     }
     Ok(())
+}
+
+/// A pass that writes nothing is twice as quick.
+fn scan_cost(bits: std::ops::Range<u64>) -> usize {
+    bytes_cost((bits.end.saturating_sub(bits.start) / 16) as usize)
 }

@@ -13,7 +13,7 @@ pub fn by_rule(db: &Keyspace, key: &[u8], deadline: i64) -> i64 {
 }
 
 pub fn by_percent(db: &Keyspace, deadline: i64, percent: u8) -> i64 {
-    let left = deadline.saturating_sub(db.now());
+    let left = deadline.saturating_sub(db.deadline_base());
     if left <= 1 || db.is_replay() {
         return deadline;
     }

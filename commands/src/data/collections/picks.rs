@@ -34,6 +34,21 @@ impl Picks {
         Ok(Some(Self { count: count.unsigned_abs() as usize, may_repeat: count < 0, paired }))
     }
 
+    /// The work of picking from so many items.
+    pub fn cost(&self, length: usize) -> usize {
+        if self.may_repeat { self.count } else { self.count.min(length) }
+    }
+
+    /// See [`Keyspace::offload_read`].
+    pub fn offloaded(
+        self,
+        db: &Keyspace<'_>,
+        length: usize,
+        reply: &Reply,
+    ) -> Result<Self, CommandError> {
+        db.offload_read(self.cost(length), reply).map(|()| self)
+    }
+
     /// Answers with a `sample` of distinct items, or with some of the `endless` independent ones.
     pub fn answer<'r, T, Endless: Iterator<Item = T>>(
         self,
@@ -65,6 +80,7 @@ pub fn reply_with<T>(
 ) {
     let nested = paired && reply.is_resp3();
     reply.array(if paired && !nested { count * 2 } else { count });
+    reply.stream();
     for item in items {
         if reply.is_full() {
             break;

@@ -37,6 +37,9 @@ pub fn scan<T: Object>(
     if let Some(collection) = db.get::<T>(&args[1])? {
         let scanned = if T::KIND == Kind::Hash { Scanned::Hash } else { Scanned::Other };
         let options = ScanOptions::parse(args, 3, scanned)?;
+        if db.is_costly(options.count) {
+            db.offload_read(options.count.min(collection.heap_bytes() / 16), reply)?;
+        }
         let mut page = Page { cursor, options, reply, written };
         next = walk(collection, &mut page);
         written = page.written;

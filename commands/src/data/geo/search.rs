@@ -158,6 +158,19 @@ impl<'r> Query<'r> {
         })
     }
 
+    fn cost(&self, db: &Keyspace<'_>, places: Option<&SortedSet>) -> usize {
+        let (Some(places), Some(centre), Some((shape, unit))) = (places, self.centre, self.shape)
+        else {
+            return 0;
+        };
+        let most = self.count.filter(|_| self.any).unwrap_or(usize::MAX).min(places.len());
+        if db.is_costly(most) {
+            most.min(Area { centre, shape, unit }.candidates(places))
+        } else {
+            0
+        }
+    }
+
     /// Each member with its score, and its distance in the query's unit.
     fn find<'s>(&self, places: Option<&'s SortedSet>) -> Vec<(&'s [u8], f64, f64)> {
         let (Some(places), Some(centre), Some((shape, unit))) = (places, self.centre, self.shape)
@@ -189,6 +202,7 @@ impl<'r> Query<'r> {
 fn search(form: Form, db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let places = db.get(&args[if form == Form::SearchStore { 2 } else { 1 }])?;
     let query = Query::parse(form, args, places)?;
+    db.offload(query.cost(db, places), query.destination.is_some(), reply)?;
     let found = query.find(places);
     if let Some(destination) = query.destination {
         let (mut result, limits) = (SortedSet::default(), db.limits());
@@ -203,6 +217,7 @@ fn search(form: Form, db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outco
         return Ok(());
     }
     reply.array(found.len());
+    reply.stream();
     for (member, score, distance) in found {
         if query.details() > 0 {
             reply.array(1 + query.details());
@@ -241,7 +256,7 @@ const GEOSEARCHSTORE: Command = Command {
         [COUNT count [ANY]] [STOREDIST]",
     summary: "Stores the places within a circle or a box.",
     arity: AtLeast(8),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
     growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::at(2, Access::READS)],
     run: |db, args, reply| search(Form::SearchStore, db, args, reply),
@@ -254,7 +269,8 @@ const GEORADIUS: Command = Command {
         [COUNT count [ANY]] [ASC | DESC] [STORE key | STOREDIST key]",
     summary: "Finds or stores the places near a point.",
     arity: AtLeast(6),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
+    may_block: |args| args.iter().any(|word| is(word, "store") || is(word, "storedist")),
     growth: Growth::Large,
     keys: &[
         Keys::at(1, Access::READS),
@@ -296,7 +312,8 @@ const GEORADIUSBYMEMBER: Command = Command {
         count [ANY]] [ASC | DESC] [STORE key | STOREDIST key]",
     summary: "Finds or stores the places near another.",
     arity: AtLeast(5),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
+    may_block: |args| args.iter().any(|word| is(word, "store") || is(word, "storedist")),
     growth: Growth::Large,
     keys: &[
         Keys::at(1, Access::READS),

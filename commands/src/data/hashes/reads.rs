@@ -1,6 +1,6 @@
 //! Reading the fields of a hash.
 
-use super::view::{View, read};
+use super::view::{View, read, read_many};
 use crate::data::collections::picks::Picks;
 use crate::data::collections::scan::scan;
 use crate::prelude::*;
@@ -101,12 +101,19 @@ const HKEYS: Command = Command {
 };
 
 fn hkeys(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
-    read(db, &args[1], |hash| {
-        reply.array(hash.len());
-        for field in hash.iter() {
-            reply.bulk(field.name);
-        }
-    })
+    read_many(
+        db,
+        &args[1],
+        |all| all,
+        reply,
+        |hash, reply| {
+            reply.array(hash.len());
+            reply.stream();
+            for field in hash.iter() {
+                reply.bulk(field.name);
+            }
+        },
+    )
 }
 
 const HVALS: Command = Command {
@@ -121,12 +128,19 @@ const HVALS: Command = Command {
 };
 
 fn hvals(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
-    read(db, &args[1], |hash| {
-        reply.array(hash.len());
-        for field in hash.iter() {
-            reply.bulk(field.value);
-        }
-    })
+    read_many(
+        db,
+        &args[1],
+        |all| all,
+        reply,
+        |hash, reply| {
+            reply.array(hash.len());
+            reply.stream();
+            for field in hash.iter() {
+                reply.bulk(field.value);
+            }
+        },
+    )
 }
 
 const HGETALL: Command = Command {
@@ -141,12 +155,19 @@ const HGETALL: Command = Command {
 };
 
 fn hgetall(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
-    read(db, &args[1], |hash| {
-        reply.map(hash.len());
-        for field in hash.iter() {
-            write_field(reply, field, true);
-        }
-    })
+    read_many(
+        db,
+        &args[1],
+        |all| 2 * all,
+        reply,
+        |hash, reply| {
+            reply.map(hash.len());
+            reply.stream();
+            for field in hash.iter() {
+                write_field(reply, field, true);
+            }
+        },
+    )
 }
 
 fn write_field(reply: &mut Reply, field: Field<'_>, with_value: bool) {
@@ -191,7 +212,8 @@ const HRANDFIELD: Command = Command {
 
 fn hrandfield(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let (picks, random) = (Picks::parse(args, Some("withvalues"))?, &mut db.random());
-    read(db, &args[1], |view| {
+    let count = |length| picks.as_ref().map_or(1, |picks| picks.cost(length));
+    read_many(db, &args[1], count, reply, |view, reply| {
         let hash = view.visible();
         match picks {
             None => reply.bulk_or_null(hash.random(random).map(|field| field.name)),

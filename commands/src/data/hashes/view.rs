@@ -63,3 +63,17 @@ pub(super) fn read<T>(
     }
     Ok(look(view))
 }
+
+/// Like [`read`], for a command that shows as many fields as `count` makes of the hash's length.
+pub(super) fn read_many<T>(
+    db: &mut Keyspace<'_>,
+    key: &[u8],
+    count: impl FnOnce(usize) -> usize,
+    reply: &mut Reply,
+    look: impl FnOnce(View<'_>, &mut Reply) -> T,
+) -> Result<T, CommandError> {
+    let cost =
+        read(db, key, |View { hash, .. }| elements_cost(hash, count(hash.len()), hash.len()))?;
+    db.offload_read(cost, reply)?;
+    Ok(look(View::new(db, db.peek_as(key)?.unwrap_or(&Hash::default())), reply))
+}

@@ -71,6 +71,9 @@ fn pfadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
+/// The cost of merging one dense sketch.
+const SKETCH_COST: usize = 128;
+
 /// The union of the keys, and whether any of them is dense.
 fn union(db: &Keyspace, keys: Args) -> Result<(Registers, bool), CommandError> {
     let (mut union, mut any_dense) = (Registers::default(), false);
@@ -96,6 +99,12 @@ const PFCOUNT: Command = Command {
 
 fn pfcount(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let count = if args.len() > 2 {
+        if let Err(offload) = db.offload_read(SKETCH_COST * (args.len() - 1), reply) {
+            for key in args.from(1).iter() {
+                sketch(db.read(key))?;
+            }
+            return Err(offload);
+        }
         union(db, args.from(1))?.0.count()
     } else {
         let bytes = sketch(db.read(&args[1]))?;
@@ -121,7 +130,8 @@ const PFMERGE: Command = Command {
     syntax: "destkey [sourcekey ...]",
     summary: "Adds HyperLogLogs to another.",
     arity: AtLeast(2),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
+    may_block: |args| args.len() > 16,
     growth: Growth::Stated(|_| 16 << 10),
     keys: &[Keys::at(1, Access::INSERTS.union(Access::ACCESS)), Keys::from(2, Access::READS)],
     run: pfmerge,
@@ -129,6 +139,7 @@ const PFMERGE: Command = Command {
 };
 
 fn pfmerge(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    db.offload_write(SKETCH_COST * (args.len() - 1))?;
     let (union, any_dense) = union(db, args.from(1))?;
     let limit = db.config().hll_sparse_max_bytes;
     let mut key = db.lookup_write(&args[1]);

@@ -3,6 +3,7 @@
 use crate::data::cache::jitter;
 use crate::prelude::*;
 use ostraca_persistence::rdb::{self, PayloadError, Usage};
+use ostraca_storage::ValueRef;
 use ostraca_storage::{Content, Value};
 
 /// The most bytes that one byte of a payload, compressed with LZF, stands for.
@@ -23,7 +24,10 @@ const DUMP: Command = Command {
 
 fn dump(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     match db.read(&args[1]) {
-        Some(entry) => reply.bulk(rdb::dump(entry.into(), db.config().rdbcompression)),
+        Some(entry) => {
+            db.offload_read(codec_cost(ValueRef::from(entry).weight()), reply)?;
+            reply.bulk(rdb::dump(entry.into(), db.config().rdbcompression));
+        }
         None => reply.null(),
     }
     Ok(())
@@ -34,7 +38,8 @@ const RESTORE: Command = Command {
     syntax: "key ttl serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]",
     summary: "Creates a key from what DUMP gave.",
     arity: AtLeast(4),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
+    may_block: |args| args[3].len() > 16 * 1024,
     growth: Growth::Stated(|args| args[3].len() * MOST_EXPANSION),
     categories: Categories::DANGEROUS,
     keys: &[Keys::at(1, Access::OVERWRITES)],
@@ -72,13 +77,21 @@ fn restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     if ttl < 0 {
         return Err("ERR Invalid TTL value, must be >= 0".into());
     }
+    db.offload_write(codec_cost(4 * payload.len()))?;
     let value = rdb::restore(payload, db.limits()).map_err(|error| match error {
         PayloadError::Footer => "ERR DUMP payload version or checksum are wrong",
         PayloadError::Body => "ERR Bad data format",
     })?;
     let deadline = (ttl > 0).then(|| {
-        if is_absolute { ttl } else { jitter::by_rule(db, &args[1], ttl.saturating_add(db.now())) }
+        if is_absolute {
+            ttl
+        } else {
+            jitter::by_rule(db, &args[1], ttl.saturating_add(db.deadline_base()))
+        }
     });
+    if let Some(deadline) = deadline {
+        db.note_deadline(deadline, !is_absolute);
+    }
     reply.ok();
     if deadline.is_some_and(|deadline| db.has_passed(deadline)) {
         if db.lookup_write(key).remove(Event::DEL) {
@@ -111,4 +124,9 @@ fn restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         db.propagate(words);
     }
     Ok(())
+}
+
+/// Encoding or decoding takes about as long for this many bytes as a reply does for one element.
+fn codec_cost(bytes: usize) -> usize {
+    bytes / 32
 }

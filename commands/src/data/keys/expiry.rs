@@ -51,7 +51,10 @@ impl TimeForm {
     /// A key's deadline that was given in this form, after `ttl-jitter`.
     #[inline]
     pub fn jittered(self, db: &Keyspace, key: &[u8], deadline: i64) -> i64 {
-        if self.is_relative() { jitter::by_rule(db, key, deadline) } else { deadline }
+        let deadline =
+            if self.is_relative() { jitter::by_rule(db, key, deadline) } else { deadline };
+        db.note_deadline(deadline, self.is_relative());
+        deadline
     }
 
     /// Like [`Self::deadline`] for the options of SET and its kin, which must be positive.
@@ -137,7 +140,9 @@ fn expire(db: &mut Keyspace, args: Args, reply: &mut Reply, form: TimeForm) -> O
     if gt && lt {
         return Err("ERR GT and LT options at the same time are not compatible".into());
     }
-    let new = form.jittered(db, &args[1], form.deadline(integer(&args[2])?, db.now())?);
+    // Whether a deadline is later than the old one depends on the time.
+    let now = if gt || lt { db.now() } else { db.deadline_base() };
+    let new = form.jittered(db, &args[1], form.deadline(integer(&args[2])?, now)?);
     let mut key = db.lookup_write(&args[1]);
     let is_allowed = match key.deadline() {
         None => key.exists() && !xx && !gt,
@@ -217,8 +222,9 @@ const PEXPIRETIME: Command = Command {
 
 /// A missing key answers -2, and one without a deadline -1.
 fn time_left(db: &mut Keyspace, args: Args, reply: &mut Reply, form: TimeForm) -> Outcome {
+    let now = db.now();
     let in_form = |deadline: i64| {
-        let time = deadline.saturating_sub(if form.is_relative() { db.now() } else { 0 }).max(0);
+        let time = deadline.saturating_sub(if form.is_relative() { now } else { 0 }).max(0);
         if form.is_in_seconds() { time / 1000 + i64::from(time % 1000 >= 500) } else { time }
     };
     reply.integer(db.inspect(&args[1]).map_or(-2, |entry| entry.deadline().map_or(-1, in_form)));

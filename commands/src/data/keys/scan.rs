@@ -4,6 +4,7 @@
 //! one after another.
 
 use crate::prelude::*;
+use ostraca_keyspace::offload::walk_keys;
 use ostraca_storage::{CURSOR_BITS, Entry, Table};
 
 pub(super) const COMMANDS: &[Command] = &[SCAN, KEYS, RANDOMKEY];
@@ -122,15 +123,8 @@ const KEYS: Command = Command {
 };
 
 fn keys(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Result<usize, CommandError> {
-    let pattern = Pattern(&args[1]);
-    let entries = db.tables().flat_map(Table::iter);
-    let matching = entries.filter(|entry| db.is_live(*entry) && pattern.matches(entry.key()));
-    let mut count = 0;
-    for entry in matching {
-        reply.bulk(entry.key());
-        count += 1;
-    }
-    Ok(count)
+    let pattern = std::sync::Arc::<[u8]>::from(&args[1]);
+    Ok(walk_keys(db, move |key| Pattern(&pattern).matches(key), reply))
 }
 
 const RANDOMKEY: Command = Command {

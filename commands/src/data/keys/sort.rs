@@ -141,8 +141,23 @@ impl<'a> Request<'a> {
     }
 
     /// The elements within the LIMIT, in order.
-    fn select<'d>(&self, db: &'d Keyspace<'_>) -> Result<Vec<Member<'d>>, CommandError> {
+    fn select<'d>(
+        &self,
+        db: &'d Keyspace<'_>,
+        reply: &Reply,
+    ) -> Result<Vec<Member<'d>>, CommandError> {
         let Some(entry) = db.read(self.key) else { return Ok(Vec::new()) };
+        if self.lookups().next().is_none() {
+            let lengths = [
+                entry.object().map(List::len),
+                entry.object().map(Set::len),
+                entry.object().map(SortedSet::len),
+            ];
+            let length = lengths.into_iter().flatten().next().ok_or(CommandError::WrongType)?;
+            let most =
+                if self.by.is_none() { self.offset.saturating_add(self.count) } else { length };
+            db.offload(4 * length.min(most), self.destination.is_some(), reply)?;
+        }
         if self.by.is_none() {
             if let Some(list) = entry.object::<List>() {
                 return Ok(self.window(list.iter()));
@@ -264,7 +279,8 @@ const SORT: Command = Command {
         [STORE destination]",
     summary: "Sorts the elements of a list, set or sorted set, and reads or stores the result.",
     arity: AtLeast(2),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
+    may_block: |args| args.iter().any(|word| is(word, "store")),
     growth: Growth::Large,
     categories: Categories::SET
         .union(Categories::SORTEDSET)
@@ -286,7 +302,7 @@ fn sort(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let Some(destination) = request.destination else { return show(db, &request, reply) };
 
     let (mut list, limits) = (List::default(), db.limits());
-    for value in request.values(db, &request.select(db)?) {
+    for value in request.values(db, &request.select(db, reply)?) {
         list.push(End::Back, value.unwrap_or_default(), &limits);
     }
     reply.count(list.len());
@@ -333,8 +349,9 @@ fn sort_ro(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome 
 }
 
 fn show(db: &Keyspace<'_>, request: &Request<'_>, reply: &mut Reply) -> Outcome {
-    let elements = request.select(db)?;
+    let elements = request.select(db, reply)?;
     reply.array(elements.len() * request.outputs().len());
+    reply.stream();
     for value in request.values(db, &elements) {
         if reply.is_full() {
             break;

@@ -84,7 +84,9 @@ fn lrange(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let (start, stop) = (integer(&args[2])?, integer(&args[3])?);
     let list = db.get::<List>(&args[1])?;
     let range = positions(start, stop, list.map_or(0, List::len));
+    db.offload_read(list.map_or(0, |list| elements_cost(list, range.len(), list.len())), reply)?;
     reply.array(range.len());
+    reply.stream();
     if let Some(list) = list {
         for item in list.range(range) {
             reply.bulk(item);
@@ -98,7 +100,7 @@ const LTRIM: Command = Command {
     syntax: "key start stop",
     summary: "Keeps only the elements between two indexes.",
     arity: Exactly(4),
-    flags: &[Write],
+    flags: &[Write, Offloads],
     keys: &[Keys::at(1, Access::DELETES)],
     run: ltrim,
     ..Command::DEFAULT
@@ -109,6 +111,8 @@ fn ltrim(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     if let Some(mut list) = db.edit::<List>(&args[1])? {
         let (kept, limits) = (positions(start, stop, list.len()), list.limits());
         let removed = list.len() - kept.len();
+        // Items are freed a block at a time.
+        list.db().offload_write(removed / 32)?;
         list.trim(kept, &limits);
         list.changed_by(removed, Event::list("ltrim"));
     }
@@ -149,6 +153,9 @@ fn linsert(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome 
 }
 
 /// The end that a signed count starts from.
+/// Comparing so many items costs as much as showing one.
+const COMPARED_PER_ELEMENT: usize = 8;
+
 fn starting_end(count: i64) -> End {
     if count < 0 { End::Back } else { End::Front }
 }
@@ -158,7 +165,7 @@ const LREM: Command = Command {
     syntax: "key count element",
     summary: "Removes elements that equal a value.",
     arity: Exactly(4),
-    flags: &[Write],
+    flags: &[Write, Offloads],
     keys: &[Keys::at(1, Access::DELETES)],
     run: lrem,
     ..Command::DEFAULT
@@ -169,6 +176,18 @@ fn lrem(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let mut removed = 0;
     if let Some(mut list) = db.edit::<List>(&args[1])? {
         let most = or_unlimited(count.unsigned_abs() as usize);
+        let mut items = list.iter();
+        let mut left = most;
+        let searched =
+            std::iter::from_fn(|| starting_end(count).next(&mut items)).take_while(|item| {
+                left -= usize::from(*item == &args[3]);
+                left > 0
+            });
+        let cost = list
+            .db()
+            .count_cost(list.len() / COMPARED_PER_ELEMENT, searched.step_by(COMPARED_PER_ELEMENT));
+        drop(items);
+        list.db().offload_write(cost)?;
         removed = list.remove(&args[3], starting_end(count), most, &limits);
         if removed > 0 {
             list.changed_by(removed, Event::list("lrem"));
@@ -209,6 +228,7 @@ fn lpos(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let empty = List::default();
     let list = db.get(&args[1])?.unwrap_or(&empty);
     let (from, mut items, mut indexes) = (starting_end(rank), list.iter(), 0..list.len());
+    db.offload_read(list.len().min(or_unlimited(most_compared)) / COMPARED_PER_ELEMENT, reply)?;
     let mut matches = std::iter::from_fn(|| from.next(&mut indexes).zip(from.next(&mut items)))
         .take(or_unlimited(most_compared))
         .filter_map(|(index, item)| (item == &args[2]).then_some(index))

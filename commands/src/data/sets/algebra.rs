@@ -7,18 +7,38 @@ use ostraca_storage::collections::{Members, Set};
 pub(super) const COMMANDS: &[Command] =
     &[SINTER, SUNION, SDIFF, SINTERSTORE, SUNIONSTORE, SDIFFSTORE, SINTERCARD];
 
-type Operation = for<'a> fn(&[&'a Set]) -> Members<'a>;
+#[derive(Clone, Copy)]
+enum Operation {
+    Intersection,
+    Union,
+    Difference,
+}
 
-fn with_sets<T>(
-    db: &Keyspace<'_>,
-    keys: Args<'_>,
-    compute: impl FnOnce(&[&Set]) -> T,
-) -> Result<T, CommandError> {
-    let (empty, mut sets) = (Set::default(), Vec::with_capacity(keys.len()));
-    for key in keys.iter() {
-        sets.push(db.get(key)?.unwrap_or(&empty));
+impl Operation {
+    fn apply<'a>(self, sets: &[&'a Set]) -> Members<'a> {
+        match self {
+            Self::Intersection => Set::intersection(sets),
+            Self::Union => Set::union(sets),
+            Self::Difference => Set::difference(sets),
+        }
     }
-    Ok(compute(&sets))
+
+    fn cost(self, sets: &[&Set]) -> usize {
+        let lengths = sets.iter().map(|set| set.len());
+        match self {
+            Self::Intersection => lengths.min().unwrap_or(0) * sets.len(),
+            Self::Union => lengths.sum(),
+            Self::Difference => (sets[0].len() * sets.len()).min(lengths.sum()),
+        }
+    }
+}
+
+fn sets_of<'d>(
+    db: &'d Keyspace<'_>,
+    keys: Args<'_>,
+    empty: &'d Set,
+) -> Result<Vec<&'d Set>, CommandError> {
+    keys.iter().map(|key| Ok(db.get(key)?.unwrap_or(empty))).collect()
 }
 
 const SINTER: Command = Command {
@@ -28,7 +48,7 @@ const SINTER: Command = Command {
     arity: AtLeast(2),
     flags: &[ReadOnly],
     keys: &[Keys::from(1, Access::READS)],
-    run: |db, args, reply| show(db, args, reply, Set::intersection),
+    run: |db, args, reply| show(db, args, reply, Operation::Intersection),
     ..Command::DEFAULT
 };
 
@@ -39,7 +59,7 @@ const SUNION: Command = Command {
     arity: AtLeast(2),
     flags: &[ReadOnly],
     keys: &[Keys::from(1, Access::READS)],
-    run: |db, args, reply| show(db, args, reply, Set::union),
+    run: |db, args, reply| show(db, args, reply, Operation::Union),
     ..Command::DEFAULT
 };
 
@@ -50,18 +70,21 @@ const SDIFF: Command = Command {
     arity: AtLeast(2),
     flags: &[ReadOnly],
     keys: &[Keys::from(1, Access::READS)],
-    run: |db, args, reply| show(db, args, reply, Set::difference),
+    run: |db, args, reply| show(db, args, reply, Operation::Difference),
     ..Command::DEFAULT
 };
 
 fn show(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply, operation: Operation) -> Outcome {
-    with_sets(db, args.from(1), |sets| {
-        let members = operation(sets);
-        reply.set(members.len());
-        for member in members.iter() {
-            reply.bulk(member);
-        }
-    })
+    let empty = Set::default();
+    let sets = sets_of(db, args.from(1), &empty)?;
+    db.offload_read(operation.cost(&sets), reply)?;
+    let members = operation.apply(&sets);
+    reply.set(members.len());
+    reply.stream();
+    for member in members.iter() {
+        reply.bulk(member);
+    }
+    Ok(())
 }
 
 const SINTERSTORE: Command = Command {
@@ -69,10 +92,10 @@ const SINTERSTORE: Command = Command {
     syntax: "destination key [key ...]",
     summary: "Stores the members that are in every set.",
     arity: AtLeast(3),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
     growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::from(2, Access::READS)],
-    run: |db, args, reply| store(db, args, reply, Set::intersection, "sinterstore"),
+    run: |db, args, reply| store(db, args, reply, Operation::Intersection, "sinterstore"),
     ..Command::DEFAULT
 };
 
@@ -81,10 +104,10 @@ const SUNIONSTORE: Command = Command {
     syntax: "destination key [key ...]",
     summary: "Stores the members that are in any set.",
     arity: AtLeast(3),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
     growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::from(2, Access::READS)],
-    run: |db, args, reply| store(db, args, reply, Set::union, "sunionstore"),
+    run: |db, args, reply| store(db, args, reply, Operation::Union, "sunionstore"),
     ..Command::DEFAULT
 };
 
@@ -93,10 +116,10 @@ const SDIFFSTORE: Command = Command {
     syntax: "destination key [key ...]",
     summary: "Stores the members of the first set that are in no other.",
     arity: AtLeast(3),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
     growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::from(2, Access::READS)],
-    run: |db, args, reply| store(db, args, reply, Set::difference, "sdiffstore"),
+    run: |db, args, reply| store(db, args, reply, Operation::Difference, "sdiffstore"),
     ..Command::DEFAULT
 };
 
@@ -107,7 +130,10 @@ fn store(
     operation: Operation,
     event: &'static str,
 ) -> Outcome {
-    let result = with_sets(db, args.from(2), |sets| operation(sets).into_set(&db.limits()))?;
+    let empty = Set::default();
+    let sets = sets_of(db, args.from(2), &empty)?;
+    db.offload_write(operation.cost(&sets))?;
+    let result = operation.apply(&sets).into_set(&db.limits());
     reply.count(result.len());
     db.store(&args[1], result, Event::set(event));
     Ok(())
@@ -129,5 +155,9 @@ fn sintercard(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outco
     let keys = options.take(key_count(&args[1])?);
     let keys = keys.map_err(|_| "ERR Number of keys can't be greater than number of args")?;
     let limit = cardinality_limit(options)?;
-    with_sets(db, keys, |sets| reply.count(Set::intersection_len(sets, limit)))
+    let empty = Set::default();
+    let sets = sets_of(db, keys, &empty)?;
+    db.offload_read(Operation::Intersection.cost(&sets), reply)?;
+    reply.count(Set::intersection_len(&sets, limit));
+    Ok(())
 }

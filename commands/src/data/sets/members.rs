@@ -156,7 +156,9 @@ const SMEMBERS: Command = Command {
 
 fn smembers(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let set = db.get::<Set>(&args[1])?;
+    db.offload_read(set.map_or(0, |set| elements_cost(set, set.len(), set.len())), reply)?;
     reply.set(set.map_or(0, Set::len));
+    reply.stream();
     for member in set.into_iter().flat_map(Set::iter) {
         reply.bulk(member);
     }
@@ -196,7 +198,7 @@ fn srandmember(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outc
     match (db.get::<Set>(&args[1])?, picks) {
         (set, None) => reply.bulk_or_null(set.and_then(|set| set.random(random))),
         (None, Some(_)) => reply.array(0),
-        (Some(set), Some(picks)) => picks.answer(
+        (Some(set), Some(picks)) => picks.offloaded(db, set.len(), reply)?.answer(
             reply,
             random,
             |count, random| set.sample(count, random),

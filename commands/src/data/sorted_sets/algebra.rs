@@ -15,6 +15,18 @@ enum Operation {
     Difference,
 }
 
+impl Operation {
+    /// Ranking a member costs about twice as much as showing it.
+    fn cost(self, sources: &[Source<'_>]) -> usize {
+        let lengths = sources.iter().map(|source| source.len());
+        2 * match self {
+            Self::Intersection => lengths.min().unwrap_or(0) * sources.len(),
+            Self::Union => lengths.sum(),
+            Self::Difference => (sources[0].len() * sources.len()).min(lengths.sum()),
+        }
+    }
+}
+
 /// Reads the count at `index` and the keys after it, and returns them with the options.
 fn keys(args: Args<'_>, index: usize) -> Result<(Args<'_>, Options<'_>), CommandError> {
     let count = integer(&args[index])?;
@@ -117,7 +129,9 @@ const ZDIFF: Command = Command {
 
 fn show(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply, operation: Operation) -> Outcome {
     let ((keys, options), empty) = (keys(args, 1)?, SortedSet::default());
-    let (ranking, with_scores) = combine(operation, &sources(db, keys, &empty)?, options, true)?;
+    let sources = sources(db, keys, &empty)?;
+    db.offload_read(operation.cost(&sources), reply)?;
+    let (ranking, with_scores) = combine(operation, &sources, options, true)?;
     reply_with_entries(reply, ranking.iter(), with_scores);
     Ok(())
 }
@@ -128,7 +142,7 @@ const ZUNIONSTORE: Command = Command {
         | MIN | MAX | COUNT>]",
     summary: "Stores the members that are in any input, with their scores combined.",
     arity: AtLeast(4),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
     growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::counted(2, Access::READS)],
     run: |db, args, reply| store(db, args, reply, Operation::Union),
@@ -141,7 +155,7 @@ const ZINTERSTORE: Command = Command {
         | MIN | MAX | COUNT>]",
     summary: "Stores the members that are in every input, with their scores combined.",
     arity: AtLeast(4),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
     growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::counted(2, Access::READS)],
     run: |db, args, reply| store(db, args, reply, Operation::Intersection),
@@ -153,7 +167,7 @@ const ZDIFFSTORE: Command = Command {
     syntax: "destination numkeys key [key ...]",
     summary: "Stores the members of the first input that are in no other.",
     arity: AtLeast(4),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
     growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::counted(2, Access::READS)],
     run: |db, args, reply| store(db, args, reply, Operation::Difference),
@@ -168,7 +182,9 @@ fn store(
 ) -> Outcome {
     let ((keys, options), empty) = (keys(args, 2)?, SortedSet::default());
     let options_given = options.rest();
-    let (ranking, _) = combine(operation, &sources(db, keys, &empty)?, options, false)?;
+    let sources = sources(db, keys, &empty)?;
+    db.offload_write(operation.cost(&sources))?;
+    let (ranking, _) = combine(operation, &sources, options, false)?;
     reply.count(ranking.len());
     let result = ranking.into_sorted_set(&db.limits());
     let event = match operation {
@@ -199,6 +215,7 @@ const ZINTERCARD: Command = Command {
 fn zintercard(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let ((keys, options), empty) = (keys(args, 1)?, SortedSet::default());
     let sources = sources(db, keys, &empty)?;
+    db.offload_read(Operation::Intersection.cost(&sources), reply)?;
     reply.count(SortedSet::intersection_len(&sources, cardinality_limit(options)?));
     Ok(())
 }

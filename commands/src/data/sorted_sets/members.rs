@@ -299,7 +299,7 @@ fn zrandmember(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outc
     match (db.get::<SortedSet>(&args[1])?, picks) {
         (set, None) => reply.bulk_or_null(set.and_then(|set| Some(set.random(random)?.0))),
         (None, Some(_)) => reply.array(0),
-        (Some(set), Some(picks)) => picks.answer(
+        (Some(set), Some(picks)) => picks.offloaded(db, set.len(), reply)?.answer(
             reply,
             random,
             |count, random| set.sample(count, random),

@@ -156,7 +156,11 @@ const ZREVRANGEBYLEX: Command = Command {
 
 fn show(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply, form: Form) -> Outcome {
     let query = Query::parse(args.from(2), form, true)?;
-    let entries = db.get::<SortedSet>(&args[1])?.map(|set| set.range(query.ranks(set)));
+    let found = db.get::<SortedSet>(&args[1])?.map(|set| (set, query.ranks(set)));
+    if let Some((set, ranks)) = &found {
+        db.offload_read(elements_cost(*set, ranks.len(), set.len()), reply)?;
+    }
+    let entries = found.map(|(set, ranks)| set.range(ranks));
     match (entries, query.from) {
         (None, _) => reply.array(0),
         (Some(entries), End::Front) => reply_with_entries(reply, entries, query.with_scores),
@@ -170,7 +174,7 @@ const ZRANGESTORE: Command = Command {
     syntax: "dst src min max [BYSCORE | BYLEX] [REV] [LIMIT offset count]",
     summary: "Stores the members in a range of ranks, scores or names.",
     arity: AtLeast(5),
-    flags: &[Write, DenyOom],
+    flags: &[Write, DenyOom, Offloads, EndsBatch],
     growth: Growth::Large,
     keys: &[Keys::at(1, Access::OVERWRITES), Keys::at(2, Access::READS)],
     run: zrangestore,
@@ -179,8 +183,10 @@ const ZRANGESTORE: Command = Command {
 
 fn zrangestore(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
     let query = Query::parse(args.from(3), None, false)?;
-    let result = db.get::<SortedSet>(&args[2])?.map_or_else(SortedSet::default, |set| {
-        SortedSet::from_pairs(set.range(query.ranks(set)), &db.limits())
+    let found = db.get::<SortedSet>(&args[2])?.map(|set| (set, query.ranks(set)));
+    db.offload_write(found.as_ref().map_or(0, |(_, ranks)| 2 * ranks.len()))?;
+    let result = found.map_or_else(SortedSet::default, |(set, ranks)| {
+        SortedSet::from_pairs(set.range(ranks), &db.limits())
     });
     reply.count(result.len());
     let event = Event::sorted_set("zrangestore");
@@ -226,7 +232,7 @@ const ZREMRANGEBYRANK: Command = Command {
     syntax: "key start stop",
     summary: "Removes the members in a range of ranks.",
     arity: Exactly(4),
-    flags: &[Write],
+    flags: &[Write, Offloads],
     keys: &[Keys::at(1, Access::DELETES)],
     run: |db, args, reply| remove(db, args, reply, By::Rank),
     ..Command::DEFAULT
@@ -237,7 +243,7 @@ const ZREMRANGEBYSCORE: Command = Command {
     syntax: "key min max",
     summary: "Removes the members in a range of scores.",
     arity: Exactly(4),
-    flags: &[Write],
+    flags: &[Write, Offloads],
     keys: &[Keys::at(1, Access::DELETES)],
     run: |db, args, reply| remove(db, args, reply, By::Score),
     ..Command::DEFAULT
@@ -248,7 +254,7 @@ const ZREMRANGEBYLEX: Command = Command {
     syntax: "key min max",
     summary: "Removes the members in a range of names.",
     arity: Exactly(4),
-    flags: &[Write],
+    flags: &[Write, Offloads],
     keys: &[Keys::at(1, Access::DELETES)],
     run: |db, args, reply| remove(db, args, reply, By::Lex),
     ..Command::DEFAULT
@@ -259,6 +265,7 @@ fn remove(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply, by: By) -> O
     let mut removed = 0;
     if let Some(mut set) = db.edit::<SortedSet>(&args[1])? {
         let ranks = bounds.ranks(&set);
+        set.db().offload_write(ranks.len())?;
         removed = set.remove_range(ranks);
         if removed > 0 {
             set.changed_by(

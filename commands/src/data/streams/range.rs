@@ -2,6 +2,7 @@
 
 use super::{ids, write_each, write_entry};
 use crate::prelude::*;
+use ostraca_storage::stream::Id;
 use ostraca_storage::stream::Stream;
 
 pub(super) const COMMANDS: &[Command] = &[XLEN, XRANGE, XREVRANGE];
@@ -54,11 +55,28 @@ fn range(reverse: bool, db: &mut Keyspace, args: Args, reply: &mut Reply) -> Out
             _ => return Err(CommandError::Syntax),
         }
     }
-    match db.get::<Stream>(&args[1])?.map(|stream| stream.range(start, end)) {
+    let stream = db.get::<Stream>(&args[1])?;
+    db.offload_read(stream.map_or(0, |stream| range_cost(db, stream, start, end, count)), reply)?;
+    match stream.map(|stream| stream.range(start, end)) {
         None => reply.array(0),
         Some(_) if count == 0 => reply.null_array(),
         Some(entries) if reverse => write_each(reply, entries.rev().take(count), write_entry),
         Some(entries) => write_each(reply, entries.take(count), write_entry),
     }
     Ok(())
+}
+
+/// The cost of showing up to `count` of the entries from `start` to `end`.
+pub(super) fn range_cost(
+    db: &Keyspace,
+    stream: &Stream,
+    start: Id,
+    end: Id,
+    count: usize,
+) -> usize {
+    /// An entry has an id, a field and a value at least.
+    const ELEMENTS: usize = 3;
+    let most = count.min(stream.len() as usize);
+    let elements = stream.range(start, end).take(most).flat_map(|_| [(); ELEMENTS]);
+    db.count_cost(ELEMENTS * most, elements)
 }

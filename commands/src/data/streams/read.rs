@@ -3,6 +3,7 @@
 //! Invariant: every key and identifier is checked before anything is delivered.
 
 use super::deliveries::Visit;
+use super::range::range_cost;
 use super::{ids, no_group, write_each, write_entry, write_id_and_fields};
 use crate::prelude::*;
 use ostraca_keyspace::Wait;
@@ -169,7 +170,7 @@ fn xread(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let mut again = request
         .wait
         .map(|_| ArgBuffer::from_iter(args.iter().take(args.len() - request.ids.len())));
-    for (key, text) in request.keys.iter().zip(request.ids.iter()) {
+    for (index, (key, text)) in request.keys.iter().zip(request.ids.iter()).enumerate() {
         let stream = db.get(key)?.unwrap_or(&empty);
         let after = match text {
             b"$" => stream.counters().last_id,
@@ -183,7 +184,15 @@ fn xread(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         }
         let mut entries =
             after.next().into_iter().flat_map(|start| stream.range(start, Id::MAX)).peekable();
-        if entries.peek().is_some() {
+        if let Some(first) = entries.peek() {
+            if let Err(offload) =
+                db.offload_read(range_cost(db, stream, first.id, Id::MAX, request.count), reply)
+            {
+                for key in request.keys.from(index + 1).iter() {
+                    db.get::<Stream>(key)?;
+                }
+                return Err(offload);
+            }
             served += 1;
             write_key(reply, key);
             write_each(reply, entries.take(request.count), write_entry);

@@ -169,7 +169,7 @@ const XTRIM: Command = Command {
     syntax: "key <MAXLEN | MINID> [= | ~] threshold [LIMIT count] [KEEPREF | DELREF | ACKED]",
     summary: "Removes a stream's oldest entries.",
     arity: AtLeast(4),
-    flags: &[Write],
+    flags: &[Write, Offloads],
     keys: &[Keys::at(1, Access::DELETES)],
     run: xtrim,
     ..Command::DEFAULT
@@ -184,6 +184,7 @@ fn xtrim(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     }
     let trim = trimming.finish(db, true)?.ok_or(CommandError::Syntax)?;
     let mut stream = db.edit_or_create::<Stream>(&args[1])?;
+    stream.db().offload_write(cost(&stream, trim))?;
     let trimmed = apply(&mut stream, trim);
     if trimmed.removed > 0 && stream.db().is_propagating() {
         let mut words = ArgBuffer::from_iter(args.iter().take(2));
@@ -194,4 +195,19 @@ fn xtrim(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     }
     reply.integer(trimmed.removed as i64);
     Ok(())
+}
+
+fn cost(stream: &StreamEdit, trim: Trim) -> usize {
+    let most = if trim.limit == 0 { stream.len() } else { stream.len().min(trim.limit) } as usize;
+    // Whole nodes go at once, unless each entry must be looked for in the consumer groups.
+    let per_element = if trim.references == References::Keep { 16 } else { 1 };
+    match trim.threshold {
+        Threshold::MaxLength(length) => {
+            most.min(stream.len().saturating_sub(length) as usize) / per_element
+        }
+        Threshold::MinId(id) => {
+            let old = stream.entries().take_while(|entry| entry.id < id).step_by(per_element);
+            stream.db().count_cost(most / per_element, old)
+        }
+    }
 }

@@ -65,7 +65,7 @@ impl Expiry<'_> {
     #[inline]
     pub fn deadline(self, db: &Keyspace, key: &[u8]) -> Result<Option<i64>, CommandError> {
         let Self::Given(form, time) = self else { return Ok(None) };
-        Ok(Some(form.jittered(db, key, form.positive_deadline(time, db.now())?)))
+        Ok(Some(form.jittered(db, key, form.positive_deadline(time, db.deadline_base())?)))
     }
 }
 

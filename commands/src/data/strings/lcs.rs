@@ -94,6 +94,8 @@ fn lcs(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         );
     }
 
+    // Some thirty cells take as long as one element.
+    db.offload_read(a.len() * b.len() / 32, reply)?;
     let mut runs = runs(a, b);
     let total = runs.iter().map(|run| run.length).sum();
     if only_length {

@@ -14,7 +14,7 @@ const EVAL: Command = Command {
     syntax: "script numkeys [key ...] [arg ...]",
     summary: "Runs a Lua script, atomically.",
     arity: AtLeast(3),
-    flags: &[NoScript, Stale, SkipMonitor, NoMandatoryKeys, MayReplicate],
+    flags: &[NoScript, Stale, SkipMonitor, NoMandatoryKeys, MayReplicate, Offloads],
     keys: &[Keys::counted(2, Access::READS_AND_UPDATES)],
     run: Run::Script(eval::<false>),
     ..Command::DEFAULT
@@ -25,7 +25,7 @@ const EVAL_RO: Command = Command {
     syntax: "script numkeys [key ...] [arg ...]",
     summary: "Runs a Lua script that may not write.",
     arity: AtLeast(3),
-    flags: &[ReadOnly, NoScript, Stale, SkipMonitor, NoMandatoryKeys],
+    flags: &[ReadOnly, NoScript, Stale, SkipMonitor, NoMandatoryKeys, Offloads],
     keys: &[Keys::counted(2, Access::READS)],
     run: Run::Script(eval::<true>),
     ..Command::DEFAULT
@@ -56,7 +56,7 @@ fn eval<const READ_ONLY: bool>(
             cached
         }
     };
-    run_script(&server.scripts, db, &cached.script, invocation, reply)
+    run_script(&server.scripts, db, &cached, invocation, reply)
 }
 
 const EVALSHA: Command = Command {
@@ -64,7 +64,7 @@ const EVALSHA: Command = Command {
     syntax: "sha1 numkeys [key ...] [arg ...]",
     summary: "Runs a cached script, named by its SHA-1.",
     arity: AtLeast(3),
-    flags: &[NoScript, Stale, SkipMonitor, NoMandatoryKeys, MayReplicate],
+    flags: &[NoScript, Stale, SkipMonitor, NoMandatoryKeys, MayReplicate, Offloads],
     keys: &[Keys::counted(2, Access::READS_AND_UPDATES)],
     run: Run::Script(evalsha::<false>),
     ..Command::DEFAULT
@@ -75,7 +75,7 @@ const EVALSHA_RO: Command = Command {
     syntax: "sha1 numkeys [key ...] [arg ...]",
     summary: "Runs a cached script that may not write.",
     arity: AtLeast(3),
-    flags: &[ReadOnly, NoScript, Stale, SkipMonitor, NoMandatoryKeys],
+    flags: &[ReadOnly, NoScript, Stale, SkipMonitor, NoMandatoryKeys, Offloads],
     keys: &[Keys::counted(2, Access::READS)],
     run: Run::Script(evalsha::<true>),
     ..Command::DEFAULT
@@ -94,7 +94,7 @@ fn evalsha<const READ_ONLY: bool>(
     let cache = &server.scripts.cache;
     let cached = cache.by_sha(&args[1]).ok_or(NO_SCRIPT)?;
     cache.note_use(&cached);
-    run_script(&server.scripts, db, &cached.script, invocation, reply)
+    run_script(&server.scripts, db, &cached, invocation, reply)
 }
 
 const SCRIPT: Command = Command {

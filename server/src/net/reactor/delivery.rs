@@ -5,6 +5,7 @@
 
 use super::{Reactor, enlist};
 use crate::net::connection::{CloseReason, State};
+use ostraca_engine::Offloaded;
 use ostraca_engine::{Batch, Blocked, Pushes, Round, client_eviction};
 use ostraca_keyspace::client::{CallerFlags, ClientRef};
 
@@ -62,7 +63,7 @@ impl Reactor<'_> {
         }
         connection.is_closing |= connection.planning.caller.flags.contains(CallerFlags::CLOSING);
         match (batch.and_then(|batch| batch.blocked.get()), connection.early_answer.take()) {
-            (Some(blocked), None) => {
+            (Some(blocked), None) if connection.planning.offloaded.is_none() => {
                 connection.state = State::Blocked(**blocked, ticket);
                 self.timers.extend(blocked.deadline.map(|deadline| (deadline, slot)));
             }
@@ -83,6 +84,9 @@ impl Reactor<'_> {
             };
             self.replies.recycle();
             return self.settle(slot, Err(reason));
+        }
+        if self.replies.has_pending() {
+            connection.output.queue_with_pending(&mut self.replies);
         }
         if !self.io.defer(slot, connection, self.replies.chain_mut()) {
             self.send(slot);
@@ -137,6 +141,17 @@ impl Reactor<'_> {
             self.replies.raw(&reply);
         }
         self.send(slot);
+    }
+
+    /// Gives a connection back the slow write that it waits for. That may overtake the round in which
+    /// it began to wait.
+    pub(super) fn plan_again(&mut self, client: ClientRef, offloaded: Box<Offloaded>) {
+        let Some(connection) = self.connection(client) else { return };
+        connection.planning.offloaded = Some(offloaded);
+        if let State::Blocked(..) = connection.state {
+            connection.resume();
+            self.settle(client.slot as usize, Ok(()));
+        }
     }
 
     /// Sends what is in `replies`.

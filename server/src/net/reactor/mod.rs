@@ -209,12 +209,13 @@ impl<'s> Reactor<'s> {
         let was_idle = matches!(connection.state, State::Idle);
         let ahead = self.io.input(turn);
         let mut result = connection.take_input(ahead, &mut self.planner, self.counters, self.now);
-        let large_request = connection.large_request.take();
-        if let Some(length) = large_request {
-            // A connection with buffered input ends its group, so no batched read is waiting.
+        let alone = connection.alone.take();
+        let is_alone = alone.is_some();
+        if let Some(request) = alone {
+            // Such a connection ends its group, so no batched read is waiting.
             self.submit();
-            result = self.connections[slot].plan_large(
-                length,
+            result = self.connections[slot].plan_alone(
+                request,
                 &mut self.planner,
                 self.counters,
                 self.now,
@@ -230,7 +231,7 @@ impl<'s> Reactor<'s> {
         } else {
             self.settle(slot, result);
         }
-        if large_request.is_some() {
+        if is_alone {
             self.submit();
         }
     }
@@ -273,6 +274,12 @@ impl<'s> Reactor<'s> {
                 }
                 Mail::Pushes(mut pushes) => self.queue_pushes(pushes.fan_out(), |_| true),
                 Mail::Answer(client, reply) => self.answer(client, reply),
+                Mail::MoreOutput(client) => {
+                    if self.connection(client).is_some() {
+                        self.send(client.slot as usize);
+                    }
+                }
+                Mail::Offloaded(client, offloaded) => self.plan_again(client, offloaded),
                 Mail::Refused(client, replies) => {
                     self.replies.raw(&replies);
                     self.end_batch(client.slot as usize, None, 0);

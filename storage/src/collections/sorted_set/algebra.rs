@@ -20,7 +20,8 @@ pub enum Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    fn len(self) -> usize {
+    #[expect(clippy::len_without_is_empty)]
+    pub fn len(self) -> usize {
         match self {
             Self::Set(set) => set.len(),
             Self::Sorted(set) => set.len(),
