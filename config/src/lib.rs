@@ -13,6 +13,7 @@ mod reader;
 mod rewrite;
 mod setting;
 mod settings;
+mod system;
 
 pub use access::{SetError, is_secret};
 pub use arguments::{load, load_command_line, without_secrets};
@@ -26,3 +27,4 @@ pub use kinds::scalars::ClientMemory;
 pub use manual::{flags_summary, reference};
 pub use reader::{Error, Loaded, Origin, Rename, UserDirective};
 pub use settings::Config;
+pub use system::available_memory;

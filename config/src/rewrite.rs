@@ -2,7 +2,8 @@
 //!
 //! Invariant: the new file loads as the running configuration, and replaces the old one whole or
 //! not at all. Only users, and settings that the file gets wrong, are rewritten: every other line
-//! keeps its bytes. A setting of Redis's or Valkey's is written in a form that they read.
+//! keeps its bytes. A setting of Redis's or Valkey's is written in a form that they read,
+//! unless it was given as a percentage of the system's memory.
 
 use crate::kinds::{line_of, word};
 use crate::reader::{Reader, words_of};

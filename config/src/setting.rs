@@ -47,6 +47,7 @@ pub(crate) trait Binding: Send + Sync {
 }
 
 pub(crate) struct Field<T, K> {
+    pub name: &'static str,
     pub kind: K,
     pub read: fn(&Config) -> &T,
     pub write: fn(&mut Config) -> &mut T,
@@ -55,6 +56,11 @@ pub(crate) struct Field<T, K> {
 impl<T, K: Kind<T>> Binding for Field<T, K> {
     fn parse(&self, config: &mut Config, text: &[u8]) -> Parsed<()> {
         *(self.write)(config) = self.kind.parse(text, (self.read)(config))?;
+        if self.kind.is_relative(text) {
+            config.remembered.insert(self.name, text.into());
+        } else {
+            config.remembered.remove(self.name);
+        }
         Ok(())
     }
 
@@ -63,7 +69,8 @@ impl<T, K: Kind<T>> Binding for Field<T, K> {
     }
 
     fn save(&self, config: &Config) -> Vec<u8> {
-        self.kind.save((self.read)(config))
+        let given = config.remembered.get(self.name).cloned();
+        given.unwrap_or_else(|| self.kind.save((self.read)(config)))
     }
 
     fn takes(&self) -> String {

@@ -5,7 +5,7 @@
 //! from any shard. Other writes run on their own shards.
 
 use crate::{RuntimeState, Shared, uncounted};
-use ostraca_config::MaxmemoryPolicy;
+use ostraca_config::{Config, MaxmemoryPolicy, available_memory};
 use ostraca_runtime::simulated_memory;
 use ostraca_storage::memory;
 use std::sync::atomic::Ordering::Relaxed;
@@ -98,4 +98,18 @@ pub(crate) fn is_near_limit(shared: &Shared, state: &RuntimeState) -> bool {
 /// The excess past which holding the limit matters more than latency or the choice of keys.
 pub(crate) fn runaway(state: &RuntimeState) -> usize {
     (state.config.maxmemory as usize / 16).max(IN_FLIGHT)
+}
+
+/// Warns if the system would end the process before it reached `maxmemory`.
+pub fn warn_if_above_system(config: &Config) {
+    if config.maxmemory > 0
+        && let available = available_memory()
+        && (1..config.maxmemory).contains(&available)
+    {
+        log::warn!(
+            "maxmemory is {} MiB, but the cgroup or machine has only {} MiB: lower it, say to 75%",
+            config.maxmemory >> 20,
+            available >> 20
+        );
+    }
 }

@@ -230,6 +230,7 @@ pub(crate) fn cron(db: &mut Keyspace<'_>) {
 
 /// Applies a change of `maxmemory` or its policy. The op must hold every shard.
 pub fn adopt_settings(db: &mut Keyspace<'_>) {
+    budget::warn_if_above_system(db.config());
     MemoryState::choose_page_size(db.config().maxmemory as usize);
     let is_adaptive = policy_of(db).is_adaptive() && db.config().maxmemory > 0;
     let memory = &db.shared.memory;

@@ -325,3 +325,31 @@ fn evicting_what_a_snapshot_still_needs_does_not_cause_more_evictions() {
     let after = client.call("DBSIZE").integer();
     assert!(before > 60 && after >= before - 5, "{before} keys, then {after}");
 }
+
+#[test]
+fn maxmemory_takes_a_percentage_and_warns_above_the_system() {
+    let server = Launch::ostraca().config_file("maxmemory 50%\n").start();
+    let path = server.dir().join("server.conf");
+    let mut client = server.client();
+    let half = client.info_number("maxmemory");
+    assert!((64 * MIB..=client.info_number("total_system_memory") / 2).contains(&half));
+    assert_eq!(client.call("CONFIG GET maxmemory").items()[1].text(), half.to_string());
+    for wrong in ["0%", "101%", "-5%", "7.5%", "%", "1gb%"] {
+        client.fails(format!("CONFIG SET maxmemory {wrong}"), "between 1 and 100");
+    }
+    for (given, bytes) in [("25%", half / 2), ("100%", half * 2), ("12345678", 12_345_678)] {
+        client.ok(format!("CONFIG SET maxmemory {given}"));
+        assert!(client.info_number("maxmemory").abs_diff(bytes) <= 1);
+        client.ok("CONFIG REWRITE");
+        let file = std::fs::read_to_string(&path).unwrap();
+        assert!(file.starts_with(&format!("maxmemory {given}\n")), "{file}");
+    }
+    assert!(!server.log().contains("has only"));
+    client.ok(format!("CONFIG SET maxmemory {}", 3 * half));
+    wait_until("the server warns", || server.log().contains("has only"));
+
+    let server = Launch::ostraca().flags("--maxmemory 50%").start();
+    assert_eq!(server.client().info_number("maxmemory"), half);
+    let server = Launch::ostraca().flags(&format!("--maxmemory {}", 3 * half)).start();
+    assert!(server.log().contains("has only"));
+}

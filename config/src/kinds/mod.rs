@@ -25,6 +25,12 @@ pub(crate) trait Kind<T>: Send + Sync + 'static {
         self.show(value)
     }
 
+    /// Whether `text` means something else on another machine, so that CONFIG REWRITE must write
+    /// it as it was given.
+    fn is_relative(&self, _text: &[u8]) -> bool {
+        false
+    }
+
     /// What the manual says it accepts.
     fn takes(&self) -> String;
 }

@@ -81,6 +81,36 @@ impl<T: TryFrom<i128> + Display> Kind<T> for Memory {
     }
 }
 
+/// Bytes, or a percentage of the memory that the process may use.
+pub(crate) struct MemoryOrShare;
+
+impl Kind<u64> for MemoryOrShare {
+    fn parse(&self, text: &[u8], current: &u64) -> Parsed<u64> {
+        let Some(percent) = text.strip_suffix(b"%") else {
+            return Memory(0, u64::MAX.into()).parse(text, current);
+        };
+        let Some(percent @ 1..=100) = parse_i64(percent) else {
+            return Err("percentage argument must be a whole number between 1 and 100".into());
+        };
+        match crate::available_memory() {
+            0 => Err("the system does not say how much memory it has".into()),
+            bytes => Ok(bytes * percent as u64 / 100),
+        }
+    }
+
+    fn show(&self, value: &u64) -> Vec<u8> {
+        printed(value)
+    }
+
+    fn is_relative(&self, text: &[u8]) -> bool {
+        text.ends_with(b"%")
+    }
+
+    fn takes(&self) -> String {
+        "bytes, or a percentage".into()
+    }
+}
+
 /// Another kind, whose value is then checked or corrected.
 pub(crate) struct Refined<K, T>(pub K, pub fn(T) -> Parsed<T>);
 

@@ -1,8 +1,9 @@
 //! How much memory the data takes, and what leaves when it runs out.
 
 topic! { memory "Memory"
-    /// The memory budget of the whole server. 0 means no limit.
-    maxmemory: u64 = "0", Memory(0, u64::MAX.into());
+    /// The memory budget of the whole server. A percentage is of the cgroup's limit, or else of the
+    /// machine's memory. 0 means no limit.
+    maxmemory: u64 = "0", MemoryOrShare;
     /// Which keys to evict at the budget. `noeviction` refuses writes instead.
     maxmemory_policy: MaxmemoryPolicy = "noeviction", Choice;
     /// Keys compared to choose each one to evict.

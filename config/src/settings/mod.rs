@@ -47,7 +47,8 @@ macro_rules! define {
         #[derive(Clone, PartialEq)]
         pub struct Config {
             $($($(#[doc = $help])+ pub $field: $type,)*)*
-            /// The ignored and unsupported settings that were given a value.
+            /// The ignored and unsupported settings that were given a value, and the text of
+            /// those that were given as a share of the system.
             pub(crate) remembered: BTreeMap<&'static str, Vec<u8>>,
             /// Where relative paths in the file start from, wherever the process has moved since.
             pub(crate) started_in: PathBuf,
@@ -69,6 +70,7 @@ macro_rules! define {
                 marks: &[$(Mark::$mark),*],
                 role: Role::Active { topic: $title, help: concat!($($help),+).trim_ascii() },
                 value: Box::new(Field::<$type, _> {
+                    name: stringify!($field),
                     kind: $kind,
                     read: |config| &config.$field,
                     write: |config| &mut config.$field,

@@ -48,6 +48,7 @@ pub fn introduce(state: &RuntimeState, listeners: &Listeners) {
     if config.maxmemory == 0 && config.maxmemory_policy != MaxmemoryPolicy::NoEviction {
         log::warn!("Nothing is evicted until maxmemory is set");
     }
+    ostraca_keyspace::budget::warn_if_above_system(config);
     let somaxconn = fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap_or_default();
     if let Some(most) =
         somaxconn.trim().parse().ok().filter(|most: &i32| *most < config.tcp_backlog)
