@@ -112,11 +112,38 @@ fn in_term<T: Send + 'static>(
     })
 }
 
+/// A connection to the primary, whose reads give up after [`POLL_PERIOD`].
+pub trait Wire: Read + Write + Send {}
+
+impl Wire for Outbound {}
+
+/// Opens a link by other means than the network.
+pub type Dial = fn(&PrimaryAddress) -> Box<dyn Wire>;
+
+fn connect(replication: &Replication, address: &PrimaryAddress) -> Outcome<(Box<dyn Wire>, Peer)> {
+    if let Some(dial) = replication.dial.get() {
+        return Ok((dial(address), Peer::default()));
+    }
+    let config = &replication.engine.state().config;
+    let timeout = Duration::from_secs(config.repl_timeout);
+    let stream =
+        Outbound::connect(config, &replication.listeners, &address.host, address.port, timeout)?;
+    let socket = &stream.socket;
+    socket.set_read_timeout(Some(POLL_PERIOD))?;
+    let peer = Peer {
+        address: socket.peer_addr()?.to_string(),
+        local_address: socket.local_addr()?.to_string(),
+        descriptor: socket.as_raw_fd(),
+        ..Peer::default()
+    };
+    Ok((Box::new(stream), peer))
+}
+
 pub struct Link<'s> {
     pub replication: &'s Replication,
     pub term: u64,
     pub client: Arc<Client>,
-    stream: BufReader<Outbound>,
+    stream: BufReader<Box<dyn Wire>>,
     heard: Instant,
 }
 
@@ -128,22 +155,7 @@ impl Drop for Link<'_> {
 
 impl<'s> Link<'s> {
     fn open(replication: &'s Replication, address: &PrimaryAddress, term: u64) -> Outcome<Self> {
-        let timeout = Duration::from_secs(replication.engine.state().config.repl_timeout);
-        let stream = Outbound::connect(
-            &replication.engine.state().config,
-            &replication.listeners,
-            &address.host,
-            address.port,
-            timeout,
-        )?;
-        let socket = &stream.socket;
-        socket.set_read_timeout(Some(POLL_PERIOD))?;
-        let peer = Peer {
-            address: socket.peer_addr()?.to_string(),
-            local_address: socket.local_addr()?.to_string(),
-            descriptor: socket.as_raw_fd(),
-            ..Peer::default()
-        };
+        let (stream, peer) = connect(replication, address)?;
         let id = replication.engine.clients.next_id();
         let reference = ClientRef { id, worker: 0, slot: u32::MAX };
         let session = Session { flags: CallerFlags::REPLAY, ..Session::default() };
@@ -273,7 +285,7 @@ impl<'s> Link<'s> {
 
     fn poll(
         &mut self,
-        read: impl FnOnce(&mut BufReader<Outbound>) -> io::Result<usize>,
+        read: impl FnOnce(&mut BufReader<Box<dyn Wire>>) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let outcome = read(&mut self.stream);
         if !self.replication.engine.clients.contains(self.client.reference.id) {

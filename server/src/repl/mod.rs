@@ -24,6 +24,8 @@ mod role;
 pub use cron::tick;
 pub use failover::{Takeover, delay_shutdown};
 pub use info::{StreamMemory, info, memory, role, stats};
+#[cfg(test)]
+pub use link::Wire;
 pub use role::{follow, promote, start};
 
 use crate::durability::{Durability, Job};
@@ -36,7 +38,7 @@ use ostraca_keyspace::client::{Client, ClientRef};
 use ostraca_keyspace::{Call, Effect};
 use ostraca_replication::{Psync, ReplicaConf};
 use ostraca_runtime::{Instant, lock, threads};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 pub type Primary = ostraca_replication::Primary<ReplicaConnection>;
 type Replica = ostraca_replication::Replica<ReplicaConnection>;
@@ -58,6 +60,7 @@ pub struct Replication {
     listeners: Arc<Listeners>,
     primary: Mutex<Primary>,
     link: Mutex<LinkStatus>,
+    dial: OnceLock<link::Dial>,
 }
 
 impl Replication {
@@ -69,7 +72,14 @@ impl Replication {
             listeners: Arc::clone(listeners),
             primary: Mutex::default(),
             link: Mutex::default(),
+            dial: OnceLock::new(),
         })
+    }
+
+    /// Has the link to the primary go through a simulation.
+    #[cfg(test)]
+    pub fn dial_with(&self, dial: link::Dial) {
+        self.dial.get_or_init(|| dial);
     }
 
     pub fn primary(&self) -> PrimaryGuard<'_> {

@@ -33,14 +33,17 @@ impl Clients {
             scheduler::spawn(move || clients.send(clients.connect(), vec![request]));
         }
         for _ in 0..random.u8(2..=6) {
-            let requests = (0..random.u8(4..=20)).flat_map(|_| workload.next()).collect();
-            let clients = Rc::clone(self);
-            self.busy.update(|busy| busy + 1);
-            scheduler::spawn(move || {
-                clients.converse(requests);
-                clients.busy.update(|busy| busy - 1);
-            });
+            self.start_one((0..random.u8(4..=20)).flat_map(|_| workload.next()).collect());
         }
+    }
+
+    pub fn start_one(self: &Rc<Self>, requests: Vec<Request>) {
+        let clients = Rc::clone(self);
+        self.busy.update(|busy| busy + 1);
+        scheduler::spawn(move || {
+            clients.converse(requests);
+            clients.busy.update(|busy| busy - 1);
+        });
     }
 
     pub fn are_done(&self) -> bool {
@@ -82,10 +85,15 @@ impl Clients {
         }
     }
 
-    fn connect(&self) -> usize {
+    /// Makes room in the history for the connection that the server will accept next.
+    pub fn note_connection(&self) -> usize {
         self.history.borrow_mut().connections.push(Connection::default());
-        let connection = self.sockets.borrow().len();
         self.sockets.borrow_mut().push(None);
+        self.sockets.borrow().len() - 1
+    }
+
+    fn connect(&self) -> usize {
+        let connection = self.note_connection();
         // Other threads may run while it connects.
         let socket = Socket::connect(&self.server);
         self.sockets.borrow_mut()[connection] = Some(socket);

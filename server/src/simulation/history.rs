@@ -145,6 +145,10 @@ impl fmt::Display for History {
             write!(out, "Loaded by {}:\n{start}", start.time)?;
         }
         for (number, (round, event)) in (1..).zip(self.events()) {
+            if self.connections[event.connection].requests.is_empty() {
+                // It is a replica's link.
+                continue;
+            }
             let place = match self.rounds[round].ticket {
                 Some((ticket, time)) => format!("ticket {ticket} at {time}"),
                 None => "no ticket".into(),

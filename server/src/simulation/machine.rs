@@ -31,6 +31,13 @@ static USERS: LazyLock<Users> = LazyLock::new(|| {
 
 /// Starts the workers. A scheduler must exist.
 pub fn start(flags: &str) -> Arc<Server> {
+    let server = start_unrecorded(flags);
+    server.engine.trace_with(super::history::Recorder);
+    server
+}
+
+/// Like [`start`], for a server whose rounds are no part of the history.
+pub fn start_unrecorded(flags: &str) -> Arc<Server> {
     let flags: Vec<OsString> =
         REPEATABLE.split(' ').chain(flags.split(' ')).map(Into::into).collect();
     let config = ostraca_config::load_command_line(&flags).unwrap().config;
@@ -43,7 +50,6 @@ pub fn start(flags: &str) -> Arc<Server> {
         Listeners::none().unwrap(),
     )
     .unwrap();
-    server.engine.trace_with(super::history::Recorder);
     assembly::start_workers(&server, polls).unwrap();
     server
 }

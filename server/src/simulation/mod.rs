@@ -17,12 +17,14 @@ mod eviction;
 mod fiber;
 mod history;
 mod life;
+mod link;
 mod machine;
 
 #[allow(dead_code, reason = "the tests of the files use the rest")]
 #[path = "../../../persistence/tests/files/disk.rs"]
 mod memory_disk;
 mod oracle;
+mod replication;
 mod scheduler;
 mod simulator;
 
@@ -152,8 +154,13 @@ fn story(lives: &[Shared]) -> String {
 }
 
 fn run(seed: u64, tally: &mut Tally) -> Vec<Shared> {
+    with_story(seed, |lives| simulate(seed, lives, tally))
+}
+
+/// Tells, if `simulate` panics, what led to that.
+fn with_story(seed: u64, simulate: impl FnOnce(&mut Vec<Shared>)) -> Vec<Shared> {
     let mut lives = Vec::new();
-    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| simulate(seed, &mut lives, tally))) {
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| simulate(&mut lives))) {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
         panic!(
@@ -162,6 +169,10 @@ fn run(seed: u64, tally: &mut Tally) -> Vec<Shared> {
         );
     }
     lives
+}
+
+fn seeds_or(usual: Range<u64>) -> Range<u64> {
+    std::env::var("OSTRACA_SEEDS").map_or(usual, |text| parse_seeds(&text))
 }
 
 /// `7`, or `0..100000`.
@@ -175,7 +186,7 @@ fn parse_seeds(text: &str) -> Range<u64> {
 
 #[test]
 fn every_history_is_serial_and_every_recovery_a_prefix() {
-    let seeds = std::env::var("OSTRACA_SEEDS").map_or(USUAL_SEEDS, |text| parse_seeds(&text));
+    let seeds = seeds_or(USUAL_SEEDS);
     let mut tally = Tally::default();
     for seed in seeds.clone() {
         let lives = run(seed, &mut tally);
