@@ -22,7 +22,8 @@ pub fn random_replid() -> String {
 
 impl Default for Backlog {
     fn default() -> Self {
-        Self { is_active: false, ..Self::starting_at(random_replid(), 0, 0) }
+        let stream = Stream::default();
+        Self { replid: random_replid(), replid2: None, database: 0, is_active: false, stream }
     }
 }
 
