@@ -16,7 +16,10 @@ fn assert_held_once(server: &Server, empty: u64, value: &str) {
 }
 
 fn large_value() -> String {
-    format!("first{}last", "x".repeat(LARGE - 9))
+    // Compression halves it.
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut piece = || String::from_iter((0..512).map(|_| random.alphanumeric())).repeat(2);
+    String::from_iter((0..1024).map(|_| piece())).repeat(LARGE >> 20)
 }
 
 #[test]
@@ -42,11 +45,14 @@ fn a_large_value_is_logged_and_replayed_without_a_copy() {
 fn a_large_value_in_an_aof_of_redis_or_in_an_rdb_is_loaded_without_a_copy() {
     let (value, launch) = (large_value(), Launch::ostraca().workers(2));
     let empty = launch.start().memory("VmHWM");
-    let launch = launch.flags("--rdbcompression no");
     let log = encode(["SET", "key", &value, "PXAT", "4102444800000"]);
-    // This start also writes the value, as the base of a new AOF. The next loads that.
-    let mut server = launch.flags("--appendonly yes").file("appendonly.aof", log).start();
-    assert_held_once(&server, empty, &value);
-    server.restart();
-    assert_held_once(&server, empty, &value);
+    for compression in ["no", "yes"] {
+        let launch =
+            launch.clone().flags(&format!("--appendonly yes --rdbcompression {compression}"));
+        // This start also writes the value, as the base of a new AOF. The next loads that.
+        let mut server = launch.file("appendonly.aof", log.clone()).start();
+        assert_held_once(&server, empty, &value);
+        server.restart();
+        assert_held_once(&server, empty, &value);
+    }
 }

@@ -78,10 +78,22 @@ impl Compressor {
     }
 }
 
-/// Appends what `input` expands to. `None` unless that is exactly `length` bytes.
-pub fn expand(mut input: &[u8], length: u64, out: &mut Vec<u8>) -> Option<()> {
-    let start = out.len();
-    while let Some(&control) = input.split_off_first() {
+/// The most bytes that one compressed byte expands to.
+pub const MAX_RATIO: u64 = MAX_COPY as u64 / 3;
+
+/// Appends what a piece of a string expands to, and returns how much of the piece that took. Only
+/// the last is taken whole. The string begins at `start` in `out`, and must not pass `length`.
+pub fn expand(
+    piece: &[u8],
+    is_last: bool,
+    out: &mut Vec<u8>,
+    start: usize,
+    length: u64,
+) -> Option<usize> {
+    let mut input = piece;
+    while (is_last || input.len() > MAX_LITERALS)
+        && let Some(&control) = input.split_off_first()
+    {
         let control = usize::from(control);
         if control < MAX_LITERALS {
             out.extend_from_slice(input.split_off(..=control)?);
@@ -102,7 +114,7 @@ pub fn expand(mut input: &[u8], length: u64, out: &mut Vec<u8>) -> Option<()> {
             return None;
         }
     }
-    ((out.len() - start) as u64 == length).then_some(())
+    (!is_last || (out.len() - start) as u64 == length).then_some(piece.len() - input.len())
 }
 
 #[test]
@@ -117,9 +129,11 @@ fn what_is_compressed_expands_to_itself() {
         if let Some(packed) = compressor.compress(&input) {
             let mut out = vec![7];
             assert!(packed.len() + 4 <= input.len());
-            assert_eq!(expand(packed, length as u64, &mut out), Some(()));
+            let first = &packed[..random.usize(..=packed.len())];
+            let rest = &packed[expand(first, false, &mut out, 1, length as u64).unwrap()..];
+            assert_eq!(expand(rest, true, &mut out, 1, length as u64), Some(rest.len()));
             assert_eq!(out[1..], input);
-            assert_eq!(expand(packed, length as u64 + 1, &mut out), None);
+            assert_eq!(expand(packed, true, &mut Vec::new(), 0, length as u64 + 1), None);
             compressed += 1;
         }
     }

@@ -53,12 +53,24 @@ impl Input<'_> {
     }
 
     fn compressed(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
-        let stored = self.length()? as usize;
-        let length = self.length()?;
-        let bytes = self.peek(stored)?.get(..stored).ok_or(Fault::Truncated)?;
-        ensure(lzf::expand(bytes, length, out).is_some(), "a compressed string is damaged")?;
-        self.consume(stored);
-        Ok(())
+        const PIECE: u64 = 64 * 1024;
+        let (mut stored, length, start) = (self.length()?, self.length()?, out.len());
+        if length > PIECE {
+            // Growing would copy the string, so it gets all the room that its bytes could fill.
+            let arriving = stored.min(self.size().saturating_sub(self.offset()));
+            _ = out.try_reserve(length.min(arriving.saturating_mul(lzf::MAX_RATIO)) as usize);
+        }
+        loop {
+            let (wanted, is_last) = (stored.min(PIECE) as usize, stored <= PIECE);
+            let piece = self.peek(wanted)?.get(..wanted).ok_or(Fault::Truncated)?;
+            let taken = lzf::expand(piece, is_last, out, start, length)
+                .ok_or(Fault::Corrupt("a compressed string is damaged"))?;
+            self.consume(taken);
+            stored -= taken as u64;
+            if is_last {
+                return Ok(());
+            }
+        }
     }
 
     /// Reads a key, a member or a packed run of members into `buffer`, in place of what it held.
