@@ -29,6 +29,7 @@ pub fn tick(db: &mut Keyspace<'_>) {
     if db.home().has_observers {
         offload::forget_finished(db.home());
     }
+    db.trim_tracked(db.config().tracking_table_max_keys, EFFORT);
     eviction::cron(db);
     defrag::cron(db);
 }

@@ -8,6 +8,7 @@ use ostraca_buffers::Chain;
 use ostraca_config::KeyspaceEvents;
 use ostraca_order::ShardId;
 use ostraca_protocol::Names;
+use smallvec::SmallVec;
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,8 +24,10 @@ pub enum Effect {
     Relay { db: u32, command: Range<usize> },
     /// A message for a channel's subscribers.
     Publish { is_sharded: bool, channel: Range<usize>, message: Range<usize> },
-    /// A connection that caches keys has read this one.
+    /// A connection that caches keys has read this one. The end of the op takes this out.
     Read { client: u64, key: Range<usize> },
+    /// A key that these connections may cache has left the tracking table. `by` changed it.
+    Invalidate { by: Option<u64>, key: Range<usize>, readers: SmallVec<[u64; 2]> },
     /// A rare change to the AOF, replication or subscriptions. Only the server knows its type.
     Control(Box<dyn Any + Send>),
     /// A blocked connection's reply.
@@ -39,8 +42,9 @@ pub enum Effect {
         key: Range<usize>,
         fields: Option<Box<Names>>,
     },
-    /// An invalidation for client-side caches: of one key, or of all if `key` is `None`.
-    Changed { by: Option<ClientRef>, key: Option<Range<usize>> },
+    /// A change of one key, or of all if `key` is `None`. The end of the op tells the key's readers,
+    /// and takes this out unless it is a flush or some connection tracks a prefix.
+    Changed { by: Option<u64>, key: Option<Range<usize>> },
 }
 
 /// The effects of one shard batch of a round.
@@ -50,6 +54,8 @@ pub struct Effects {
     pub bytes: Chain,
     /// Each with the index of its op, ascending.
     pub items: Vec<(u32, Effect)>,
+    /// How many of `items` the shards' tracking tables have seen.
+    pub(crate) applied_to_tracking: usize,
     /// The size of `items` when the shard batch first evicted, and its growth since.
     evicting: Option<(usize, Uncounted)>,
 }
@@ -81,6 +87,7 @@ impl Effects {
         if self.evicting.take().is_some() && self.size() > KEPT_AFTER_EVICTING {
             *self = Self::default();
         }
+        self.applied_to_tracking = 0;
         self.bytes.recycle();
         recycle(&mut self.items);
     }

@@ -6,6 +6,7 @@
 use crate::database::{Database, Walk};
 use crate::snapshot::{ShardSnapshot, TICK_WAIT, WRITE_WAIT};
 use crate::victims::ClockHand;
+use crate::view::Readers;
 use crate::waiters::Waiters;
 use crate::watches::Watches;
 use crate::{Attachments, RuntimeState, Sharding, Shared};
@@ -22,6 +23,7 @@ pub struct Shard {
     pub databases: Vec<Database>,
     pub watches: Watches,
     pub waiters: Waiters,
+    pub(crate) readers: Readers,
     /// Counts every change to a key.
     pub changes: u64,
     /// Counts the ops run while it was held, as a measure of its load.
@@ -46,6 +48,7 @@ impl Shard {
             databases: Vec::new(),
             watches: Watches::default(),
             waiters: Waiters::default(),
+            readers: Readers::default(),
             changes: 0,
             ops: 0,
             saving: None,

@@ -6,8 +6,8 @@ use crate::{Lazyfree, MemoryState, Sharding};
 use crossbeam_utils::CachePadded;
 use ostraca_order::ShardId;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// Background work that a shard does in short slices.
 #[derive(Clone, Copy)]
@@ -26,6 +26,7 @@ pub struct Shared {
     pub sharding: Sharding,
     pub lazyfree: Lazyfree,
     pub memory: MemoryState,
+    pub tracked: CachePadded<Tracked>,
     /// By worker.
     pub stats: Box<[CachePadded<Stats>]>,
     /// By shard and job: whether a slice is queued.
@@ -35,11 +36,20 @@ pub struct Shared {
     pub waker: OnceLock<Waker>,
 }
 
+/// The size of all shards' tables for client-side caching.
+#[derive(Default)]
+pub struct Tracked {
+    pub keys: AtomicUsize,
+    /// Counts a key once for each of its readers.
+    pub items: AtomicUsize,
+}
+
 impl Shared {
     pub fn new(workers: usize, commands: usize, maxmemory: u64, scheduler: Scheduler) -> Self {
         Self {
             sharding: Sharding::new(workers),
             lazyfree: Lazyfree::start(),
+            tracked: CachePadded::default(),
             stats: (0..workers).map(|_| Stats::new(commands).into()).collect(),
             queued: (0..workers).map(|_| CachePadded::default()).collect(),
             memory: MemoryState::new(workers, maxmemory),

@@ -43,6 +43,8 @@ pub struct RuntimeState {
     pub save_failed: bool,
     /// Some client caches keys.
     pub tracking: bool,
+    /// Some client follows every change under a prefix.
+    pub tracks_prefixes: bool,
     pub pause: Option<Pause>,
     pub monitors: Arc<[ClientRef]>,
     /// The latest HOTKEYS session, which may have ended.
@@ -99,6 +101,7 @@ impl RuntimeState {
             aof_failure: None,
             save_failed: false,
             tracking: false,
+            tracks_prefixes: false,
             pause: None,
             monitors: Arc::default(),
             hot_keys: None,

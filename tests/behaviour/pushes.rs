@@ -186,3 +186,72 @@ fn a_full_table_invalidates_what_it_forgets() {
     keys.sort();
     assert_eq!(keys, ["a", "b", "c", "d", "e"]);
 }
+
+#[test]
+fn a_table_that_one_shard_has_filled_makes_room_for_the_others() {
+    let server = Launch::ostraca().workers(4).flags("--tracking-table-max-keys 400").start();
+    let (mut target, mut other) = (server.client(), server.client());
+    let id = target.call("CLIENT ID");
+    target.call("SUBSCRIBE __redis__:invalidate");
+    let mut client = tracker(&server, &format!("REDIRECT {id}"));
+    // These two tags lie on different shards.
+    client.pipeline((0..400).map(|number| format!("GET {{a}}{number}")));
+    client.pipeline((0..30).map(|number| format!("GET {{b}}{number}")));
+    for _ in 0..30 {
+        assert!(target.read().items()[2].texts()[0].starts_with("{a}"));
+    }
+    other.wait_for_info("tracking_total_keys", "400");
+    other.ok("SET {b}7 value");
+    target.check_next("[message __redis__:invalidate [{b}7]]");
+    assert_eq!(other.info_number("tracking_total_items"), 399);
+    client.ok("CLIENT TRACKING OFF");
+    assert_eq!(other.info_number("tracking_total_keys"), 0);
+    assert_eq!(other.info_number("tracking_total_items"), 0);
+}
+
+#[test]
+fn a_key_that_never_changes_forgets_the_readers_that_left() {
+    let server = start();
+    let mut client = tracker(&server, "");
+    client.call("GET key");
+    for _ in 0..100 {
+        tracker(&server, "").call("GET key");
+        client.wait_for_info("connected_clients", "1");
+    }
+    assert!(client.info_number("tracking_total_items") < 10);
+    server.client().ok("SET key value");
+    client.check_next(">[invalidate [key]]");
+}
+
+#[test]
+fn subscribers_on_every_worker_get_just_the_messages_of_their_time() {
+    let server = start();
+    let subscribe = |number: usize| {
+        let mut client = if number % 3 == 0 { server.resp3_client() } else { server.client() };
+        client.call("SUBSCRIBE news");
+        (client, if number % 3 == 0 { ">" } else { "" })
+    };
+    let mut subscribers = Vec::from_iter((0..24).map(subscribe));
+    let mut publisher = server.resp3_client();
+    let requests =
+        ["PUBLISH news 1", "SUBSCRIBE news", "PUBLISH news 2", "UNSUBSCRIBE", "PUBLISH news 3"];
+    let traffic =
+        ["24", ">[subscribe news 1]", "25", ">[message news 2]", ">[unsubscribe news 0]", "24"];
+    check_traffic(&mut publisher, &requests, &traffic);
+    for (client, mark) in &mut subscribers {
+        for number in 1..=3 {
+            client.check_next(&format!("{mark}[message news {number}]"));
+        }
+    }
+}
+
+#[test]
+fn reads_changes_and_flushes_in_one_transaction_are_tracked_in_order() {
+    let server = start();
+    let mut client = tracker(&server, "");
+    let requests = ["MULTI", "GET a", "FLUSHALL", "SET b 1", "GET b", "GET c", "SET c 1", "EXEC"];
+    client.pipeline(requests);
+    check_traffic(&mut client, &[], &[">[invalidate nil]", ">[invalidate [c]]"]);
+    server.client().ok("MSET a 2 b 2 c 2");
+    check_traffic(&mut client, &[], &[">[invalidate [b]]"]);
+}

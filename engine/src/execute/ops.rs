@@ -104,6 +104,10 @@ pub(super) fn run_op<'a>(
         eviction::make_room(db, checks::execute::demand(round, command));
         blocking::serve_waiters(db);
     }
+    if db.state().tracking {
+        let clients = &db.engine.clients;
+        db.update_tracked(|id| clients.contains(id));
+    }
     is_admitted && !timing::is_blocked(round, index)
 }
 

@@ -7,10 +7,12 @@ pub mod databases;
 mod edit;
 mod located;
 pub mod notes;
+mod tracking;
 mod write_hooks;
 
 pub use edit::Edit;
 pub use located::Located;
+pub(crate) use tracking::Readers;
 pub use write_hooks::{Deadline, OpenKey};
 
 use crate::client::CallerFlags;
@@ -417,14 +419,6 @@ impl<'a> Keyspace<'a> {
         self.notify_misses();
         let (db, channels) = (self.call.caller.db, self.state().fast.events);
         self.emit(|effects| Effect::Event { db, event, channels, key: effects.keep(key), fields });
-    }
-
-    /// Tells the clients that cache the key, or all tracking clients if it is `None`.
-    fn invalidate(&mut self, key: Option<&[u8]>, by_client: bool) {
-        if self.state().tracking {
-            let by = by_client.then_some(self.client.reference);
-            self.emit(|effects| Effect::Changed { by, key: key.map(|key| effects.keep(key)) });
-        }
     }
 
     /// The key's collection, or `None` if the key is missing.

@@ -2,7 +2,7 @@
 
 use crate::admin::prelude::*;
 use crate::file_limit::raise_file_limit;
-use crate::pubsub::{PubSubOp, tell};
+
 use crate::{logging, users};
 use ostraca_config::{Config, SetError};
 use ostraca_keyspace::eviction;
@@ -81,7 +81,8 @@ fn apply(
     }
     server.acceptor.listeners.follow(old, &new, tls_setting)?;
     if new.tracking_table_max_keys != old.tracking_table_max_keys {
-        tell(db, PubSubOp::TableLimit(new.tracking_table_max_keys));
+        // Reads and cron evict the rest.
+        db.trim_tracked(new.tracking_table_max_keys, 10_000);
     }
     logging::set_level(&new);
     let budget = |config: &Config| (config.maxmemory, config.maxmemory_policy);

@@ -12,10 +12,10 @@ mod tracking;
 
 pub use router::{PushContext, PushRouter};
 pub use subscriptions::{Kind, Subscriber, Subscriptions};
-pub use tracking::TrackingStats;
 
 use ostraca_engine::{ConnectionState, ControlContext, Engine, GlobalContext, Task};
-use ostraca_keyspace::client::{CallerFlags, ClientRef, Tracking};
+use ostraca_keyspace::client::{CallerFlags, ClientRef, Tracking, TrackingMode};
+use ostraca_keyspace::stats::Counter;
 use ostraca_keyspace::{Call, Effect};
 use ostraca_protocol::Protocol;
 use ostraca_runtime::lock;
@@ -29,6 +29,8 @@ pub struct PubSubState {
     pub subscriptions: Subscriptions,
     /// The connections that have tracking on.
     pub trackers: HashSet<u64>,
+    /// Those among them that follow prefixes.
+    broadcast_trackers: HashSet<u64>,
 }
 
 /// An instruction from a command to the [`PushRouter`], applied at commit. Each range indexes the
@@ -60,7 +62,6 @@ pub enum PubSubOp {
     Untrack {
         client: u64,
     },
-    TableLimit(usize),
 }
 
 pub fn tell(db: &mut Call<'_>, change: PubSubOp) {
@@ -87,14 +88,43 @@ pub fn unsubscribe(db: &mut ControlContext<'_, '_>, client: u64, kind: Kind, nam
     }
 }
 
+pub fn start_tracking(
+    db: &mut GlobalContext<'_, '_>,
+    tracker: Subscriber,
+    tracking: Arc<Tracking>,
+) {
+    let state = db.control::<PubSubState>();
+    state.trackers.insert(tracker.client.id);
+    if tracking.mode == TrackingMode::Broadcast {
+        state.broadcast_trackers.insert(tracker.client.id);
+    }
+    tell_shards_of_trackers(db);
+    tell(db, PubSubOp::Track { tracker, tracking });
+}
+
 /// Turns a connection's tracking off, if it is on.
 pub fn stop_tracking(db: &mut GlobalContext<'_, '_>, client: u64) {
-    let trackers = &mut db.control::<PubSubState>().trackers;
-    if trackers.remove(&client) {
-        if trackers.is_empty() {
-            db.change_state(|state| state.tracking = false);
-        }
+    let state = db.control::<PubSubState>();
+    if state.trackers.remove(&client) {
+        state.broadcast_trackers.remove(&client);
+        tell_shards_of_trackers(db);
         tell(db, PubSubOp::Untrack { client });
+    }
+}
+
+fn tell_shards_of_trackers(db: &mut GlobalContext<'_, '_>) {
+    let state = db.control::<PubSubState>();
+    let tracking = !state.trackers.is_empty();
+    let tracks_prefixes = !state.broadcast_trackers.is_empty();
+    if tracking != db.state().tracking || tracks_prefixes != db.state().tracks_prefixes {
+        db.change_state(|state| {
+            state.tracking = tracking;
+            state.tracks_prefixes = tracks_prefixes;
+        });
+    }
+    if !tracking {
+        db.update_tracked(|_| true);
+        db.forget_tracked();
     }
 }
 
@@ -126,7 +156,8 @@ pub fn on_close(engine: &Engine, connection: &ConnectionState) -> Option<Task> {
 #[derive(Default)]
 pub struct PubSub {
     router: Mutex<PushRouter>,
-    pub tracking: TrackingStats,
+    /// How many prefixes were tracked after the last round that committed.
+    pub prefixes: Counter,
 }
 
 impl PubSub {

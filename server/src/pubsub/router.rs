@@ -1,17 +1,17 @@
 //! Turns the effects of a committing round into pushes.
 
 use super::events::Notification;
-use super::{Kind, PubSub, PubSubOp, Subscriptions, TrackingStats, tracking};
+use super::{Kind, PubSub, PubSubOp, Subscriptions, tracking};
 use ostraca_buffers::Slice;
 use ostraca_engine::{Engine, Outbox};
 use ostraca_keyspace::Effect;
-use ostraca_keyspace::client::ClientRef;
+use ostraca_keyspace::stats::Counter;
 use ostraca_protocol::{Protocol, Reply};
 
 /// Where the pushes of one effect go.
 pub struct PushContext<'a> {
     pub engine: &'a Engine,
-    pub stats: &'a TrackingStats,
+    pub prefixes: &'a Counter,
     pub outbox: &'a mut Outbox,
     /// The pushes follow the reply of this op.
     pub op: u32,
@@ -20,7 +20,7 @@ pub struct PushContext<'a> {
 impl<'a> PushContext<'a> {
     #[inline]
     pub fn new(engine: &'a Engine, pubsub: &'a PubSub, outbox: &'a mut Outbox, op: u32) -> Self {
-        Self { engine, stats: &pubsub.tracking, outbox, op }
+        Self { engine, prefixes: &pubsub.prefixes, outbox, op }
     }
 
     /// The most bytes that a subscriber may have waiting.
@@ -35,7 +35,7 @@ impl<'a> PushContext<'a> {
 #[derive(Default)]
 pub struct PushRouter {
     channels: Channels,
-    table: tracking::Table,
+    trackers: tracking::Trackers,
 }
 
 impl PushRouter {
@@ -50,10 +50,14 @@ impl PushRouter {
                 let (event, key, fields) = (event.name, &bytes[key], fields.as_deref());
                 self.notify(&Notification { channels, db, event, key, fields }, context);
             }
-            Effect::Read { client, key } => {
-                self.table.remember(client, &bytes[key], &self.channels.subscriptions, context);
+            Effect::Invalidate { by, key, readers } => {
+                let subscriptions = &self.channels.subscriptions;
+                self.trackers.invalidate(&bytes[key], &readers, by, subscriptions, context);
             }
-            Effect::Changed { by, key } => self.invalidate(key.map(|key| &bytes[key]), by, context),
+            Effect::Changed { by, key: Some(key) } => self.trackers.note_change(&bytes[key], by),
+            Effect::Changed { key: None, .. } => {
+                self.trackers.invalidate_all(&self.channels.subscriptions, context);
+            }
             Effect::Monitor { monitors, line } => {
                 let line = context.outbox.keep(bytes[line].into());
                 for monitor in monitors.iter() {
@@ -65,17 +69,20 @@ impl PushRouter {
                     self.change(*change, bytes, context);
                 }
             }
-            Effect::Write { .. } | Effect::Relay { .. } | Effect::Answer { .. } => {}
+            Effect::Read { .. }
+            | Effect::Write { .. }
+            | Effect::Relay { .. }
+            | Effect::Answer { .. } => {}
         }
     }
 
     #[inline]
     pub fn end_round(&mut self, context: &mut PushContext<'_>) {
-        self.table.end_round(&self.channels.subscriptions, context);
+        self.trackers.end_round(&self.channels.subscriptions, context);
     }
 
     fn change(&mut self, change: PubSubOp, bytes: &[u8], context: &mut PushContext<'_>) {
-        let Self { channels, table } = self;
+        let Self { channels, trackers } = self;
         let subscriptions = &mut channels.subscriptions;
         match change {
             PubSubOp::Subscribe { subscriber, kind, name } => {
@@ -89,11 +96,10 @@ impl PushRouter {
             }
             PubSubOp::Protocol { client, protocol } => {
                 subscriptions.set_protocol(client, protocol);
-                table.set_protocol(client, protocol);
+                trackers.set_protocol(client, protocol);
             }
-            PubSubOp::Track { tracker, tracking } => table.track(tracker, tracking),
-            PubSubOp::Untrack { client } => table.untrack(client, context.engine),
-            PubSubOp::TableLimit(limit) => table.set_limit(limit, subscriptions, context),
+            PubSubOp::Track { tracker, tracking } => trackers.track(tracker, tracking),
+            PubSubOp::Untrack { client } => trackers.untrack(client),
         }
     }
 
@@ -102,22 +108,6 @@ impl PushRouter {
             notification.for_each_message(|channel, message| {
                 self.channels.publish(Kind::Channel, channel, message, context);
             });
-        }
-    }
-
-    /// Invalidates one key, or all if `key` is `None`.
-    fn invalidate(
-        &mut self,
-        key: Option<&[u8]>,
-        by: Option<ClientRef>,
-        context: &mut PushContext<'_>,
-    ) {
-        let subscriptions = &self.channels.subscriptions;
-        match key {
-            Some(key) => {
-                self.table.invalidate(key, by.map(|client| client.id), subscriptions, context)
-            }
-            None => self.table.invalidate_all(subscriptions, context),
         }
     }
 }

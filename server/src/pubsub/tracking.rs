@@ -1,31 +1,17 @@
-//! Client-side caching: which connections hold which keys, and telling them of changes.
+//! Client-side caching: the connections that track keys, and the invalidations that they get.
 //!
-//! Invariant: a connection that has read a key is told before the table forgets that it did. As in
-//! Redis, keys of all databases share one table.
+//! Each shard knows who has read its keys, so a read, and a write to a key that nobody caches or
+//! follows, never come here.
 
 use super::{PushContext, Subscriber, Subscriptions};
-use indexmap::IndexMap;
-use ostraca_engine::Engine;
+
 use ostraca_keyspace::client::{Tracking, TrackingMode};
-use ostraca_keyspace::stats::Counter;
+
 use ostraca_protocol::{Protocol, Reply};
-use smallvec::SmallVec;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// The most keys that one read, and one change of `tracking-table-max-keys`, evict from a table
-/// that is too large.
-const READ_EFFORT: usize = 100;
-const LIMIT_EFFORT: usize = 10_000;
-
-/// The size of the table after the last round that committed.
-#[derive(Default)]
-pub struct TrackingStats {
-    pub keys: Counter,
-    pub items: Counter,
-    pub prefixes: Counter,
-}
 
 /// Each key with the connection that changed it, unless several did.
 type Changes = BTreeMap<Vec<u8>, Option<u64>>;
@@ -36,138 +22,70 @@ struct Tracker {
 }
 
 #[derive(Default)]
-pub(super) struct Table {
-    trackers: HashMap<u64, Tracker>,
-    /// Each key's readers, in order. Some may have left since.
-    readers: IndexMap<Box<[u8]>, SmallVec<[u64; 2]>>,
-    items: usize,
-    limit: usize,
+pub(super) struct Trackers {
+    by_id: HashMap<u64, Tracker>,
+
     /// The connections that follow each prefix.
     prefixes: BTreeMap<Arc<[u8]>, BTreeSet<u64>>,
     /// For each prefix, the keys that this round changed.
     broadcasts: BTreeMap<Arc<[u8]>, Changes>,
-    /// The [`TrackingStats`] may be out of date.
+    /// The count of prefixes may be out of date.
     is_in_use: bool,
 }
 
-impl Table {
+impl Trackers {
     pub fn track(&mut self, own: Subscriber, tracking: Arc<Tracking>) {
         for prefix in &tracking.prefixes {
             self.prefixes.entry(prefix[..].into()).or_default().insert(own.client.id);
         }
-        self.trackers.insert(own.client.id, Tracker { own, tracking });
+        self.by_id.insert(own.client.id, Tracker { own, tracking });
         self.is_in_use = true;
     }
 
-    pub fn untrack(&mut self, client: u64, engine: &Engine) {
-        let Some(Tracker { tracking, .. }) = self.trackers.remove(&client) else { return };
+    pub fn untrack(&mut self, client: u64) {
+        let Some(Tracker { tracking, .. }) = self.by_id.remove(&client) else { return };
         for prefix in tracking.prefixes.iter().map(Vec::as_slice) {
             let followers = self.prefixes.get_mut(prefix);
             if followers.is_some_and(|it| it.remove(&client) && it.is_empty()) {
                 self.prefixes.remove(prefix);
             }
         }
-        if self.trackers.is_empty() {
-            self.clear(engine);
-        }
     }
 
     pub fn set_protocol(&mut self, client: u64, protocol: Protocol) {
-        if let Some(tracker) = self.trackers.get_mut(&client) {
+        if let Some(tracker) = self.by_id.get_mut(&client) {
             tracker.own.protocol = protocol;
         }
     }
 
-    pub fn set_limit(
-        &mut self,
-        limit: usize,
-        subscriptions: &Subscriptions,
-        context: &mut PushContext<'_>,
-    ) {
-        self.limit = limit;
-        self.trim(LIMIT_EFFORT, subscriptions, context);
-    }
-
-    pub fn remember(
-        &mut self,
-        client: u64,
-        key: &[u8],
-        subscriptions: &Subscriptions,
-        context: &mut PushContext<'_>,
-    ) {
-        let index = self.readers.get_index_of(key);
-        let index =
-            index.unwrap_or_else(|| self.readers.insert_full(key.into(), SmallVec::new()).0);
-        let readers = &mut self.readers[index];
-        if let Err(position) = readers.binary_search(&client) {
-            self.items -= readers.len();
-            readers.insert(position, client);
-            // A key that never changes must not collect every connection that ever read it.
-            if readers.len() > 2 * self.trackers.len() + 16 {
-                readers.retain(|reader| self.trackers.contains_key(reader));
-            }
-            self.items += readers.len();
-        }
-        self.trim(READ_EFFORT, subscriptions, context);
-    }
-
-    fn trim(
-        &mut self,
-        effort: usize,
-        subscriptions: &Subscriptions,
-        context: &mut PushContext<'_>,
-    ) {
-        let excess =
-            if self.limit == 0 { 0 } else { self.readers.len().saturating_sub(self.limit) };
-        for _ in 0..excess.min(effort) {
-            self.drop_key(fastrand::usize(..self.readers.len()), None, subscriptions, context);
-        }
-    }
-
-    pub fn invalidate(
-        &mut self,
-        key: &[u8],
-        by: Option<u64>,
-        subscriptions: &Subscriptions,
-        context: &mut PushContext<'_>,
-    ) {
+    /// Notes a change for those who follow a prefix of `key`.
+    pub fn note_change(&mut self, key: &[u8], by: Option<u64>) {
         for prefix in self.prefixes.keys().filter(|prefix| key.starts_with(prefix)) {
             let keys = self.broadcasts.entry(Arc::clone(prefix)).or_default();
             let author = keys.entry(key.to_vec()).or_insert(by);
             *author = by.filter(|_| *author == by);
         }
-        if let Some(index) = self.readers.get_index_of(key) {
-            self.drop_key(index, by, subscriptions, context);
-        }
     }
 
-    fn drop_key(
-        &mut self,
-        index: usize,
+    pub fn invalidate(
+        &self,
+        key: &[u8],
+        readers: &[u64],
         by: Option<u64>,
         subscriptions: &Subscriptions,
         context: &mut PushContext<'_>,
     ) {
-        let (key, readers) = self.readers.swap_remove_index(index).expect("the key is there");
-        self.items -= readers.len();
-        for tracker in readers.iter().filter_map(|reader| self.trackers.get(reader)) {
+        for tracker in readers.iter().filter_map(|reader| self.by_id.get(reader)) {
             if tracker.tracking.mode != TrackingMode::Broadcast && tracker.hears_of(by) {
-                tracker.send(Some(&[&key]), subscriptions, context);
+                tracker.send(Some(&[key]), subscriptions, context);
             }
         }
     }
 
-    pub fn invalidate_all(&mut self, subscriptions: &Subscriptions, context: &mut PushContext<'_>) {
-        for tracker in self.trackers.values() {
+    pub fn invalidate_all(&self, subscriptions: &Subscriptions, context: &mut PushContext<'_>) {
+        for tracker in self.by_id.values() {
             tracker.send(None, subscriptions, context);
         }
-        self.clear(context.engine);
-    }
-
-    fn clear(&mut self, engine: &Engine) {
-        let readers = std::mem::take(&mut self.readers);
-        engine.shared.lazyfree.then(move || drop(readers));
-        self.items = 0;
     }
 
     /// Sends one message for each prefix, with all of its keys that the round changed.
@@ -178,7 +96,7 @@ impl Table {
         }
         for (prefix, changes) in std::mem::take(&mut self.broadcasts) {
             for tracker in
-                self.prefixes.get(&prefix).into_iter().flatten().map(|id| &self.trackers[id])
+                self.prefixes.get(&prefix).into_iter().flatten().map(|id| &self.by_id[id])
             {
                 let heard = changes.iter().filter(|(_, by)| tracker.hears_of(**by));
                 let keys: Vec<_> = heard.map(|(key, _)| key.as_slice()).collect();
@@ -187,11 +105,8 @@ impl Table {
                 }
             }
         }
-        let stats = &context.stats;
-        stats.keys.set(self.readers.len() as u64);
-        stats.items.set(self.items as u64);
-        stats.prefixes.set(self.prefixes.len() as u64);
-        self.is_in_use = !self.trackers.is_empty();
+        context.prefixes.set(self.prefixes.len() as u64);
+        self.is_in_use = !self.by_id.is_empty();
     }
 }
 

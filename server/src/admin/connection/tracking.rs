@@ -1,7 +1,7 @@
 //! The subcommands of CLIENT for client-side caching.
 
 use crate::admin::prelude::*;
-use crate::pubsub::{PubSubOp, PubSubState, Subscriber, stop_tracking, tell};
+use crate::pubsub::{Subscriber, start_tracking, stop_tracking};
 use ostraca_keyspace::client::{CallerFlags, Tracking, TrackingMode};
 use std::collections::BTreeSet;
 use std::ops::Bound::{Included, Unbounded};
@@ -48,14 +48,8 @@ fn client_tracking(
     session.tracking.clone_from(&tracking);
     drop(session);
     if let Some(tracking) = tracking {
-        db.control::<PubSubState>().trackers.insert(client.reference.id);
-        if !db.state().tracking {
-            db.change_state(|state| state.tracking = true);
-            let limit = db.config().tracking_table_max_keys;
-            tell(db, PubSubOp::TableLimit(limit));
-        }
         let tracker = Subscriber { client: client.reference, protocol: db.caller.protocol };
-        tell(db, PubSubOp::Track { tracker, tracking });
+        start_tracking(db, tracker, tracking);
     } else {
         stop_tracking(db, client.reference.id);
     }

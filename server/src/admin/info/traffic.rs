@@ -2,11 +2,12 @@
 
 use super::Report;
 use crate::admin::prelude::*;
-use crate::pubsub::{Kind, PubSubState, TrackingStats};
+use crate::pubsub::{Kind, PubSubState};
 use ostraca_acl::Reason;
 use ostraca_engine::observe::Tally;
 use ostraca_keyspace::client::{CallerFlags, Client};
 use ostraca_runtime::lock;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(super) fn clients(server: &Server, db: &mut GlobalContext, report: &mut Report) {
     let clients = server.engine.clients.sorted();
@@ -67,10 +68,10 @@ pub(super) fn subscribers(server: &Server, db: &mut GlobalContext, report: &mut 
     for (name, kind) in names.into_iter().zip(Kind::ALL) {
         report.field(name, db.control::<PubSubState>().subscriptions.names(kind).len());
     }
-    let TrackingStats { keys, items, prefixes } = &server.pubsub.tracking;
-    report.field("tracking_total_keys", keys.get());
-    report.field("tracking_total_items", items.get());
-    report.field("tracking_total_prefixes", prefixes.get());
+    let tracked = &server.engine.shared.tracked;
+    report.field("tracking_total_keys", tracked.keys.load(Relaxed));
+    report.field("tracking_total_items", tracked.items.load(Relaxed));
+    report.field("tracking_total_prefixes", server.pubsub.prefixes.get());
 }
 
 pub(super) fn milliseconds(microseconds: u64) -> String {
