@@ -39,6 +39,22 @@ fn a_torn_tail_is_cut_with_a_warning_unless_that_is_forbidden() {
 }
 
 #[test]
+fn a_flushall_is_undone_by_cutting_the_file_that_has_it() {
+    let mut server = logging(4, "always").start();
+    for command in ["SET a 1", "SET b 2", "FLUSHALL", "SET c 3"] {
+        server.client().ok(command);
+    }
+    server.kill();
+    for log in files(&server, "aof") {
+        if let Some(offset) = fs::read_to_string(&log).unwrap().find("FLUSHALL") {
+            cut(&log, offset as u64);
+        }
+    }
+    server.restart();
+    server.client().check("MGET a b c", "[1 2 nil]");
+}
+
+#[test]
 fn damage_in_a_log_is_refused_until_it_is_repaired() {
     let mut server = three_writes();
     assert!(tool(&server, "check", &[]).0);
