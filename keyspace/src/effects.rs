@@ -6,7 +6,7 @@ use crate::client::ClientRef;
 use crate::{Event, Uncounted};
 use ostraca_buffers::Chain;
 use ostraca_config::KeyspaceEvents;
-use ostraca_order::ShardId;
+
 use ostraca_protocol::Names;
 use smallvec::SmallVec;
 use std::any::Any;
@@ -18,8 +18,8 @@ const KEPT_AFTER_EVICTING: usize = 128 * 1024;
 
 /// One thing for commit to do. Its ranges index the [`Effects::bytes`] of the same shard batch.
 pub enum Effect {
-    /// A command in RESP, for the AOF and the replicas. `shard_id` is the lowest that its op held.
-    Write { shard_id: ShardId, targets: Targets, db: u32, command: Range<usize> },
+    /// A command in RESP, for the AOF and the replicas.
+    Write { targets: Targets, db: u32, command: Range<usize> },
     /// A command in RESP, for the replicas only.
     Relay { db: u32, command: Range<usize> },
     /// A message for a channel's subscribers.
@@ -93,7 +93,7 @@ impl Effects {
     }
 
     /// Takes over the effects of a run in a sandbox, as those of `op`.
-    pub(crate) fn adopt(&mut self, other: &mut Self, op: u32, shard: ShardId) {
+    pub(crate) fn adopt(&mut self, other: &mut Self, op: u32) {
         let base = self.bytes.mark();
         if base == 0 {
             std::mem::swap(&mut self.bytes, &mut other.bytes);
@@ -103,10 +103,7 @@ impl Effects {
         let shift = |range: &mut Range<usize>| *range = base + range.start..base + range.end;
         for (_, mut effect) in other.items.drain(..) {
             match &mut effect {
-                Effect::Write { shard_id, command, .. } => {
-                    *shard_id = shard;
-                    shift(command);
-                }
+                Effect::Write { command, .. } => shift(command),
                 Effect::Read { key, .. }
                 | Effect::Event { key, .. }
                 | Effect::Changed { key: Some(key), .. } => shift(key),

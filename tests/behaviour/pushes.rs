@@ -227,9 +227,10 @@ fn a_key_that_never_changes_forgets_the_readers_that_left() {
 fn subscribers_on_every_worker_get_just_the_messages_of_their_time() {
     let server = start();
     let subscribe = |number: usize| {
-        let mut client = if number % 3 == 0 { server.resp3_client() } else { server.client() };
+        let mut client =
+            if number.is_multiple_of(3) { server.resp3_client() } else { server.client() };
         client.call("SUBSCRIBE news");
-        (client, if number % 3 == 0 { ">" } else { "" })
+        (client, if number.is_multiple_of(3) { ">" } else { "" })
     };
     let mut subscribers = Vec::from_iter((0..24).map(subscribe));
     let mut publisher = server.resp3_client();

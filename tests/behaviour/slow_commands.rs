@@ -167,6 +167,19 @@ fn slow_writes_reach_the_aof_watchers_waiters_and_subscribers() {
 }
 
 #[test]
+fn an_offloaded_store_invalidates_the_cached_copies_of_its_destination() {
+    at_1_4_and_64_workers("", |server| {
+        let (mut client, mut cache) = (server.client(), server.resp3_client());
+        fill(&mut client, "ZADD big", MEMBERS, |number| format!("{number} m{number}"));
+        cache.ok("CLIENT TRACKING ON");
+        cache.check("ZCARD copy", "0");
+        client.check("ZRANGESTORE copy big 0 -1", &MEMBERS.to_string());
+        assert_eq!(client.info_number("ostraca_offloaded_writes"), 1);
+        cache.check_next(">[invalidate [copy]]");
+    });
+}
+
+#[test]
 fn a_range_removal_in_a_pipeline_is_offloaded_from_its_second_time() {
     let server = Launch::ostraca().workers(4).start();
     let mut client = server.client();

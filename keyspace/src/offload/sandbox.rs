@@ -299,14 +299,14 @@ impl Outcome {
 
     /// Makes a valid outcome the work of the running command. Only its reply is left to write.
     pub fn install(&mut self, db: &mut Keyspace<'_>) {
-        let (delay, shard_id) = (db.now - self.clones.now, db.held_shards()[0].id);
+        let delay = db.now - self.clones.now;
         db.stats.absorb(&self.stats);
         db.shard_mut(0).changes += self.change_count;
         if self.effects.items.iter().any(|(_, effect)| matches!(effect, Effect::Write { .. })) {
             db.client().activity.last_write.set(db.position.0 + 1);
         }
         let op = db.position.1;
-        db.call.effects.adopt(&mut self.effects, op, shard_id);
+        db.call.effects.adopt(&mut self.effects, op);
         for key in &self.clones.keys {
             if let Some(entry) = db.peek(&key.name) {
                 db.touch(entry);

@@ -495,7 +495,7 @@ impl Keyspace<'_> {
         if !self.is_propagating() || self.used_undeclared_key.get() {
             return;
         }
-        let (shard_id, db) = (self.shards[0].id, self.caller.db);
+        let db = self.caller.db;
         // Several threads may write this counter, so it is stored only once a round.
         let (last_write, mark) = (&self.client.activity.last_write, self.position.0 + 1);
         if last_write.get() != mark {
@@ -505,7 +505,7 @@ impl Keyspace<'_> {
         self.emit(|effects| {
             let start = effects.bytes.mark();
             encode_shared_command(&mut effects.bytes, words, |word| Slice::of(request?, word));
-            Effect::Write { shard_id, targets, db, command: start..effects.bytes.mark() }
+            Effect::Write { targets, db, command: start..effects.bytes.mark() }
         });
     }
 

@@ -17,7 +17,7 @@ use std::sync::mpsc::Sender;
 /// A request to the AOF. Commit applies it after every earlier write and before every later one.
 pub enum AofControl {
     /// Later writes go to `next`. The AOF so far, if there is one, is sent back.
-    Switch { next: Option<AofWriter>, phase: AofPhase, previous: Sender<Option<AofWriter>> },
+    Switch { next: Option<Box<AofWriter>>, phase: AofPhase, previous: Sender<Option<AofWriter>> },
     /// The sender is dropped once the AOF has every earlier write.
     Signal(Sender<()>),
 }
@@ -100,7 +100,7 @@ impl Durability {
                 let _turn = lock(&self.appending);
                 self.write_group();
                 let aof = &mut *self.aof();
-                _ = previous.send(std::mem::replace(&mut aof.writer, next));
+                _ = previous.send(std::mem::replace(&mut aof.writer, next.map(|next| *next)));
                 aof.phase = phase;
                 aof.start = aof.written;
                 aof.breakage = aof.breakage.take().or(aof.write_failure.take());

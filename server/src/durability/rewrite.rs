@@ -83,6 +83,7 @@ pub fn switch_aof(
     phase: AofPhase,
 ) -> Receiver<Option<AofWriter>> {
     let (previous, receiver) = channel();
+    let next = next.map(Box::new);
     db.change_state(|state| state.aof_enabled = next.is_some());
     db.emit(|_| Effect::Control(Box::new(AofControl::Switch { next, phase, previous })));
     receiver
