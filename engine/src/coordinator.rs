@@ -1,10 +1,11 @@
 //! The coordinator: turns a command into ops on the shards that hold its keys.
 //!
 //! A command is *local* (one op on one shard), *scattered* (a sub-op for each key or shard, whose
-//! replies are merged) or *gathered* (one op that holds several shards, in the round's barrier).
+//! replies are merged) or *gathered* (one op that holds several shards, in a barrier).
 //!
 //! Invariant: an op holds the shard of every key that its command declares.
 
+use crate::gate::{Link, LinkHold};
 use crate::rounds::{Op, Plan, Scatter, Work};
 use crate::{Engine, Host};
 use ostraca_commands::{Flag, Merge, Registered, Routing, ShardScope, Verb};
@@ -68,7 +69,14 @@ fn route_other(plan: &mut Plan, engine: &Engine, host: &dyn Host, request: Reque
         }
         _ => {}
     }
-    let shards = shards_of(engine, host, command, plan.args(spans));
+    let scope = scope_to_plan(plan, engine, host, command, spans);
+    let args = plan.args(spans);
+    let shards = match scope {
+        ShardScope::Cursor { shard, keys } => {
+            engine.shared.shard_sizes.shards_for(shard, caller.db, keys)
+        }
+        scope => shards_to_plan(engine, command, args, scope),
+    };
     let mut keys = [Span::default(); MAX_HINTS];
     let mut count = 0;
     command.for_each_key(plan.args(spans), |index, _| {
@@ -125,7 +133,8 @@ fn scatter_by_key(plan: &mut Plan, engine: &Engine, request: &Request, merge: Me
 }
 
 fn scatter_to_shards(plan: &mut Plan, engine: &Engine, request: &Request, merge: Merge) {
-    let count = engine.shared.sharding.shards();
+    // A report covers the control shard too, whose id follows the others.
+    let count = engine.shared.sharding.shards() + usize::from(merge == Merge::Last);
     for shard_id in 0..count {
         let work = sub_op_of(plan, request, merge, shard_id, count);
         plan.add_op(Op {
@@ -148,8 +157,27 @@ fn sub_op_of(
         return Work::SubOp(request.command);
     }
     let (first_op, spans) = (plan.ops.len() as u32, request.spans.clone());
-    plan.scatters.push(Scatter { merge, sub_ops, first_op, nanoseconds: 0.into(), spans });
+    let parts = Default::default();
+    plan.scatters.push(Scatter { merge, sub_ops, first_op, nanoseconds: 0.into(), spans, parts });
     Work::Scatter(request.command, plan.scatters.len() as u32 - 1)
+}
+
+/// Links the keys of a blocking command, if serving it may take more than the shard of the key that
+/// became ready. One that moves an element may do so through whoever waits for its destination.
+pub(crate) fn link_keys(engine: &Engine, command: &Registered, args: Args<'_>) -> Option<LinkHold> {
+    let sharding = engine.sharding();
+    let (mut shards, mut keys) = (ShardSet::default(), 0);
+    command.for_each_key(args, |index, _| {
+        shards.insert(sharding.shard_of(&args[index]));
+        keys += 1;
+    });
+    let may_wake_another = command.wakes && keys > 1 && sharding.shards() > 1;
+    (shards.len() > 1 || may_wake_another).then(|| {
+        let mut link = Link::default();
+        command
+            .for_each_key(args, |index, _| link.add(&args[index], sharding.shard_of(&args[index])));
+        engine.sequencer.with_gate(|gate| gate.links.hold(link))
+    })
 }
 
 /// The shards that a command needs in order to run whole.
@@ -159,33 +187,92 @@ pub(crate) fn shards_of(
     command: &Registered,
     args: Args<'_>,
 ) -> ShardSet {
-    shards_in_scope(engine, command, args, || host.script_scope(command, args))
+    shards_in_scope(
+        engine,
+        command,
+        args,
+        scope_of(command, args, || host.script_scope(command, args)),
+    )
+}
+
+/// The shards that a command of a transaction needs. Those of a script follow from its text, and one
+/// that is not cached yet gets them all, so nothing earlier in the transaction can change them.
+pub(crate) fn shards_to_queue(
+    plan: &mut Plan,
+    engine: &Engine,
+    host: &dyn Host,
+    command: &Registered,
+    spans: &Range<u32>,
+) -> ShardSet {
+    let scope = scope_to_plan(plan, engine, host, command, spans);
+    shards_to_plan(engine, command, plan.args(spans), scope)
+}
+
+/// Also notes when a function was looked up, since the gate must check that it is still the same.
+fn scope_to_plan(
+    plan: &mut Plan,
+    engine: &Engine,
+    host: &dyn Host,
+    command: &Registered,
+    spans: &Range<u32>,
+) -> ShardScope {
+    let (args, mut committed) = (plan.args(spans), 0);
+    let scope = scope_of(command, args, || {
+        committed = engine.committed();
+        host.script_scope(command, args)
+    });
+    if scope == ShardScope::Function {
+        plan.functions.looked_up_at.get_or_insert(committed);
+    }
+    scope
+}
+
+/// Also counts the command, if it stops every shard.
+fn shards_to_plan(
+    engine: &Engine,
+    command: &Registered,
+    args: Args<'_>,
+    scope: ShardScope,
+) -> ShardSet {
+    if !matches!(scope, ShardScope::Keys | ShardScope::KeysAndControl | ShardScope::Function) {
+        engine.observations.note_all_shards("cmd", command.full_name.as_bytes());
+    }
+    shards_in_scope(engine, command, args, scope)
 }
 
 /// A replayed script gets every shard, since the commands before it may load or flush scripts.
 pub(crate) fn shards_to_replay(engine: &Engine, command: &Registered, args: Args<'_>) -> ShardSet {
-    shards_in_scope(engine, command, args, || ShardScope::Everything)
+    shards_in_scope(engine, command, args, scope_of(command, args, || ShardScope::Everything))
+}
+
+fn scope_of(
+    command: &Registered,
+    args: Args<'_>,
+    script_scope: impl FnOnce() -> ShardScope,
+) -> ShardScope {
+    match command.routing {
+        Routing::Held(scope) => scope,
+        Routing::Transaction(Verb::Reset) | Routing::EachShard(Merge::Last) => {
+            ShardScope::Everything
+        }
+        Routing::EachKey(_) | Routing::Connection | Routing::Transaction(_) => ShardScope::Keys,
+        Routing::EachShard(_) => ShardScope::Shards,
+        Routing::Chosen(choose) => choose(args),
+        Routing::Script => script_scope(),
+    }
 }
 
 fn shards_in_scope(
     engine: &Engine,
     command: &Registered,
     args: Args<'_>,
-    script_scope: impl FnOnce() -> ShardScope,
+    scope: ShardScope,
 ) -> ShardSet {
     let sharding = &engine.shared.sharding;
-    let scope = match command.routing {
-        Routing::Held(scope) => scope,
-        Routing::Transaction(Verb::Reset) => ShardScope::Everything,
-        Routing::EachKey(_) | Routing::Connection | Routing::Transaction(_) => ShardScope::Keys,
-        Routing::EachShard(_) => ShardScope::Shards,
-        Routing::Chosen(choose) => choose(args),
-        Routing::Script => script_scope(),
-    };
     let mut shards = match scope {
-        ShardScope::Shards => return sharding.data(),
+        ShardScope::Shards | ShardScope::Cursor { .. } => return sharding.data(),
         ShardScope::Everything => return sharding.everything(),
-        ShardScope::KeysAndControl => ShardSet::of(sharding.control()),
+        ShardScope::KeysAndControl | ShardScope::Function => ShardSet::of(sharding.control()),
         ShardScope::Keys => ShardSet::default(),
     };
     command.for_each_key(args, |index, _| shards.insert(sharding.shard_of(&args[index])));

@@ -166,6 +166,14 @@ impl Merger {
     /// Merges the replies of a scattered command. If any sub-op failed, the first error is the
     /// reply.
     fn merge_sub_ops(&mut self, merge: Merge, sub_ops: &[Op], out: &mut Reply) {
+        if merge == Merge::Last {
+            for sub_op in sub_ops {
+                let source = &mut self.sources[usize::from(sub_op.shard_batch)];
+                source.next_count += 1;
+                source.append_to(out);
+            }
+            return;
+        }
         let start = merge.begin(sub_ops.len(), out);
         let (mut total, mut error) = (0, None);
         for sub_op in sub_ops {

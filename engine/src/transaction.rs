@@ -4,7 +4,7 @@
 //! shards of all their keys and of all watched keys. So nothing comes between the check of the
 //! watches and the last command.
 
-use crate::coordinator::{self, Request, shards_of};
+use crate::coordinator::{self, Request, shards_to_queue};
 use crate::rounds::{Exec, Op, Plan, Watched, Work};
 use crate::{Context, Engine, Host, Task, access};
 use ostraca_commands::{Flag, Registered, Routing, Verb};
@@ -145,12 +145,8 @@ impl Transaction {
             if command.has_one_leading_key {
                 coordinator::hint(plan, engine, plan.spans[spans.start as usize + 1], caller);
                 shards.insert(plan.ops.last().expect("just added").shard_id.into());
-            } else if matches!(command.routing, Routing::Chosen(_) | Routing::Script) {
-                // The shards may depend on state that an earlier command of the transaction
-                // changes.
-                shards |= engine.shared.sharding.everything();
             } else {
-                shards |= shards_of(engine, host, command, args);
+                shards |= shards_to_queue(plan, engine, host, command, &spans);
             }
             wakes |= command.wakes;
             changes_session |= command.is(Flag::Session) || command.is(Flag::Admin);

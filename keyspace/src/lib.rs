@@ -22,6 +22,7 @@ mod lazyfree;
 mod memory_state;
 pub mod offload;
 mod shard;
+mod shard_sizes;
 mod sharding;
 mod shared;
 pub mod snapshot;

@@ -1,6 +1,7 @@
 //! What all shards share.
 
 use crate::offload::Waker;
+use crate::shard_sizes::ShardSizes;
 use crate::stats::{Counter, Counters, Stats};
 use crate::{Lazyfree, MemoryState, Sharding};
 use crossbeam_utils::CachePadded;
@@ -24,6 +25,7 @@ type Scheduler = Box<dyn Fn(ShardId, Job) + Send + Sync>;
 
 pub struct Shared {
     pub sharding: Sharding,
+    pub shard_sizes: ShardSizes,
     pub lazyfree: Lazyfree,
     pub memory: MemoryState,
     pub tracked: CachePadded<Tracked>,
@@ -48,6 +50,7 @@ impl Shared {
     pub fn new(workers: usize, commands: usize, maxmemory: u64, scheduler: Scheduler) -> Self {
         Self {
             sharding: Sharding::new(workers),
+            shard_sizes: ShardSizes::new(workers),
             lazyfree: Lazyfree::start(),
             tracked: CachePadded::default(),
             stats: (0..workers).map(|_| Stats::new(commands).into()).collect(),

@@ -11,6 +11,8 @@
 //!                        Runner::finished
 //! ```
 //!
+//! A round may have many barriers, and those that share no shard run in parallel.
+//!
 //! Invariant: every shard sees its rounds in ticket order. No thread blocks at a barrier: it leaves
 //! its shard there and goes on, so threads wait only for short locks. A shard is a box that moves
 //! between its queue, a thread and a barrier, so the type system gives it one holder. Under

@@ -1,4 +1,4 @@
-//! Tickets, the shards' queues and the barrier.
+//! Tickets, the shards' queues and the barriers.
 //!
 //! Invariant: a shard with queued work always has a thread that will come back to it. That is the
 //! thread that holds it, or the last to arrive at the barrier that holds it, or a thread that has
@@ -22,18 +22,29 @@ pub trait Plan {
     /// Every shard that has a batch in the round. Never empty when the round is submitted.
     fn shard_ids(&self) -> ShardSet;
 
-    /// The shards that the round's barrier needs. Empty if it has none.
-    fn barrier_shards(&self) -> ShardSet;
+    /// The barrier at which a shard stops next. Barriers are numbered, and every shard must meet
+    /// its own in ascending order, or they would deadlock.
+    fn next_barrier(&self, shard_id: ShardId, phase: Phase) -> Option<usize>;
 
-    /// Whether a shard of the barrier has more to do after it.
-    fn resumes(&self, shard_id: ShardId) -> bool;
+    fn barrier_shards(&self, barrier: usize) -> ShardSet;
+
+    /// Whether a shard of a barrier has ops or barriers after it.
+    fn resumes(&self, shard_id: ShardId, barrier: usize) -> bool;
 }
 
-/// The side of the barrier on which a shard batch runs. Without one, all is `Before`.
+/// Which part of a shard batch runs. Each part ends at the shard's next barrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    Before,
-    After,
+    Start,
+    /// What follows the barrier of this number.
+    After(usize),
+}
+
+/// A shard that waits at a barrier.
+struct Arrival<S> {
+    barrier: usize,
+    shard_id: ShardId,
+    shard: Box<S>,
 }
 
 /// A plan, with its position in the order and its progress.
@@ -42,7 +53,7 @@ pub struct Round<P: Plan> {
     ticket: AtomicU64,
     time: AtomicI64,
     unfinished: AtomicUsize,
-    arrived: Mutex<Vec<(ShardId, Box<P::Shard>)>>,
+    arrived: Mutex<Vec<Arrival<P::Shard>>>,
 }
 
 impl<P: Plan> Round<P> {
@@ -86,8 +97,14 @@ pub trait Runner<P: Plan> {
         others: &[ShardId],
     );
 
-    /// Runs the barrier over its shards, which are in order of id.
-    fn run_barrier(&mut self, round: &Round<P>, shards: &mut [Box<P::Shard>], others: &[ShardId]);
+    /// Runs a barrier over its shards, which are in order of id.
+    fn run_barrier(
+        &mut self,
+        round: &Round<P>,
+        barrier: usize,
+        shards: &mut [Box<P::Shard>],
+        others: &[ShardId],
+    );
 
     /// Called once for each round, on the thread that finished its last shard batch.
     fn finished(&mut self, round: Arc<Round<P>>);
@@ -151,23 +168,22 @@ impl<P: Plan, G> Sequencer<P, G> {
     }
 
     /// Gives the round its ticket and queues its shard batches, unless `admit` finds its plan
-    /// stale. `admit` runs under the ticket lock, and returns the round's time. The caller must
-    /// then visit the round's shards.
+    /// stale. `admit` runs under the ticket lock, gets the ticket and returns the round's time. The
+    /// caller must then visit the round's shards.
     pub fn submit<Stale>(
         &self,
         round: &Arc<Round<P>>,
-        admit: impl FnOnce(&mut G) -> Result<i64, Stale>,
+        admit: impl FnOnce(&mut G, u64) -> Result<i64, Stale>,
     ) -> Result<(), Stale> {
         let shards = round.shard_ids();
         round.unfinished.store(shards.len(), Ordering::Relaxed);
         let mut counter = lock(&self.counter);
-        round.time.store(admit(&mut counter.gate)?, Ordering::Relaxed);
-        round.ticket.store(counter.next_ticket, Ordering::Relaxed);
+        let ticket = counter.next_ticket;
+        round.time.store(admit(&mut counter.gate, ticket)?, Ordering::Relaxed);
+        round.ticket.store(ticket, Ordering::Relaxed);
         counter.next_ticket += 1;
         for shard_id in shards.iter() {
-            lock(&self.queues[shard_id])
-                .shard_batches
-                .push_back((Arc::clone(round), Phase::Before));
+            lock(&self.queues[shard_id]).shard_batches.push_back((Arc::clone(round), Phase::Start));
         }
         Ok(())
     }
@@ -246,32 +262,33 @@ impl<P: Plan, G> Sequencer<P, G> {
         runner: &mut impl Runner<P>,
     ) -> Option<Box<P::Shard>> {
         runner.run(&round, phase, &mut shard, &run_list.shards);
-        let barrier_shards = round.barrier_shards();
-        if phase == Phase::After || !barrier_shards.contains(shard_id) {
+        let Some(barrier) = round.next_barrier(shard_id, phase) else {
             finish(round, 1, runner);
             return Some(shard);
-        }
+        };
 
+        let barrier_shards = round.barrier_shards(barrier);
         let mut arrived = lock(&round.arrived);
-        arrived.push((shard_id, shard));
-        if arrived.len() < barrier_shards.len() {
+        arrived.push(Arrival { barrier, shard_id, shard });
+        if arrived.iter().filter(|it| it.barrier == barrier).count() < barrier_shards.len() {
             return None;
         }
-        arrived.sort_unstable_by_key(|(shard_id, _)| *shard_id);
-        run_list.held_shards.extend(arrived.drain(..).map(|(_, shard)| shard));
+        arrived.sort_unstable_by_key(|it| it.shard_id);
+        let gathered = arrived.extract_if(.., |it| it.barrier == barrier);
+        run_list.held_shards.extend(gathered.map(|it| it.shard));
         drop(arrived);
-        runner.run_barrier(&round, &mut run_list.held_shards, &run_list.shards);
+        runner.run_barrier(&round, barrier, &mut run_list.held_shards, &run_list.shards);
 
         let mut finished_batches = 0;
         for (shard_id, shard) in barrier_shards.iter().zip(run_list.held_shards.drain(..)) {
             let mut queue = lock(&self.queues[shard_id]);
             queue.shard = Some(shard);
-            if round.resumes(shard_id) {
-                queue.shard_batches.push_front((Arc::clone(&round), Phase::After));
+            if round.resumes(shard_id, barrier) {
+                queue.shard_batches.push_front((Arc::clone(&round), Phase::After(barrier)));
             } else {
                 finished_batches += 1;
             }
-            if !queue.shard_batches.is_empty() {
+            if !queue.shard_batches.is_empty() && !run_list.shards.contains(&shard_id) {
                 run_list.shards.push(shard_id);
             }
         }

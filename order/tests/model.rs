@@ -13,29 +13,23 @@ use std::sync::Arc;
 #[derive(Clone, Copy)]
 struct Script {
     shard_ids: &'static [ShardId],
-    barrier_shards: &'static [ShardId],
+    barriers: &'static [&'static [ShardId]],
+    /// The shards that have ops after their last barrier.
     resumes: &'static [ShardId],
 }
 
 const fn scatter(shard_ids: &'static [ShardId]) -> Script {
-    Script { shard_ids, barrier_shards: &[], resumes: &[] }
+    Script { shard_ids, barriers: &[], resumes: &[] }
 }
 
-const fn gather(shard_ids: &'static [ShardId], resumes: &'static [ShardId]) -> Script {
-    Script { shard_ids, barrier_shards: shard_ids, resumes }
-}
-
-/// The stages of a round, in the order that a shard must see them.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-enum Stage {
-    Before,
-    Gathered,
-    After,
+const fn gather(barriers: &'static [&'static [ShardId]; 1], resumes: &'static [ShardId]) -> Script {
+    Script { shard_ids: barriers[0], barriers, resumes }
 }
 
 struct Shard {
-    shard_id: ShardId,
-    last: Option<(u64, Stage)>,
+    id: ShardId,
+    /// A ticket, and a stage that counts up: the start, the first barrier, what follows it ...
+    last: Option<(u64, usize)>,
 }
 
 impl Plan for Script {
@@ -45,12 +39,18 @@ impl Plan for Script {
         self.shard_ids.iter().copied().collect()
     }
 
-    fn barrier_shards(&self) -> ShardSet {
-        self.barrier_shards.iter().copied().collect()
+    fn next_barrier(&self, shard_id: ShardId, phase: Phase) -> Option<usize> {
+        let first = if let Phase::After(barrier) = phase { barrier + 1 } else { 0 };
+        (first..self.barriers.len()).find(|it| self.barriers[*it].contains(&shard_id))
     }
 
-    fn resumes(&self, shard_id: ShardId) -> bool {
+    fn barrier_shards(&self, barrier: usize) -> ShardSet {
+        self.barriers[barrier].iter().copied().collect()
+    }
+
+    fn resumes(&self, shard_id: ShardId, barrier: usize) -> bool {
         self.resumes.contains(&shard_id)
+            || self.next_barrier(shard_id, Phase::After(barrier)).is_some()
     }
 }
 
@@ -82,9 +82,14 @@ struct Worker {
 }
 
 impl Worker {
-    fn visit(&self, round: &Round<Script>, stage: Stage, shard: &mut Shard) {
+    fn visit(&self, round: &Round<Script>, stage: usize, shard: &mut Shard) {
         let position = Some((round.ticket(), stage));
-        assert!(shard.last < position, "lane {} saw {position:?} after {:?}", shard.id, shard.last);
+        assert!(
+            shard.last < position,
+            "shard {} saw {position:?} after {:?}",
+            shard.id,
+            shard.last
+        );
         shard.last = position;
         self.world.visits.lock().unwrap().push(round.ticket());
     }
@@ -93,22 +98,38 @@ impl Worker {
 impl Runner<Script> for Worker {
     fn run(&mut self, round: &Round<Script>, phase: Phase, shard: &mut Box<Shard>, _: &[ShardId]) {
         self.stamina -= 1;
-        self.visit(round, if phase == Phase::Before { Stage::Before } else { Stage::After }, shard);
+        self.visit(
+            round,
+            if let Phase::After(barrier) = phase { 2 * barrier + 2 } else { 0 },
+            shard,
+        );
     }
 
-    fn run_barrier(&mut self, round: &Round<Script>, shards: &mut [Box<Shard>], _: &[ShardId]) {
-        assert!(shards.iter().map(|shard| shard.id).eq(round.plan.barrier_shards.iter().copied()));
+    fn run_barrier(
+        &mut self,
+        round: &Round<Script>,
+        barrier: usize,
+        shards: &mut [Box<Shard>],
+        _: &[ShardId],
+    ) {
+        assert!(shards.iter().map(|shard| shard.id).eq(round.barriers[barrier].iter().copied()));
         for shard in shards {
-            assert_eq!(shard.last, Some((round.ticket(), Stage::Before)));
-            self.visit(round, Stage::Gathered, shard);
+            assert!(
+                shard
+                    .last
+                    .is_some_and(|(ticket, stage)| ticket == round.ticket() && stage % 2 == 0)
+            );
+            self.visit(round, 2 * barrier + 1, shard);
         }
     }
 
     fn finished(&mut self, round: Arc<Round<Script>>) {
-        let Script { shard_ids, barrier_shards, resumes } = round.plan;
+        let Script { shard_ids, barriers, resumes } = round.plan;
         let visits = self.world.visits.lock().unwrap().clone();
         let visits = visits.iter().filter(|ticket| **ticket == round.ticket()).count();
-        assert_eq!(visits, shard_ids.len() + barrier_shards.len() + resumes.len());
+        let gathered = barriers.concat();
+        let ungathered = shard_ids.iter().filter(|it| !gathered.contains(it)).count();
+        assert_eq!(visits, ungathered + 2 * gathered.len() + resumes.len());
 
         let mut commit = self.world.commit.lock().unwrap();
         commit.0.push(round.ticket(), round.ticket());
@@ -133,7 +154,7 @@ impl Runner<Script> for Worker {
 
 fn work(world: Arc<World>, me: usize, script: Script, stamina: usize) {
     let mut run_list = RunList::default();
-    world.sequencer.submit(&Arc::new(Round::new(script)), |()| Ok::<_, ()>(0)).unwrap();
+    world.sequencer.submit(&Arc::new(Round::new(script)), |(), _| Ok::<_, ()>(0)).unwrap();
     script.shard_ids.iter().for_each(|shard_id| run_list.add(*shard_id));
     let (mailbox, bell) = &world.workers[me];
     loop {
@@ -158,7 +179,7 @@ fn check(scripts: &'static [Script], stamina: usize, preemptions: usize) {
     model.preemption_bound = Some(preemptions);
     model.check(move || {
         let world = Arc::new(World {
-            sequencer: Sequencer::new((0..3).map(|shard_id| Shard { shard_id, last: None }), ()),
+            sequencer: Sequencer::new((0..4).map(|id| Shard { id, last: None }), ()),
             workers: scripts.iter().map(|_| (Mailbox::default(), Notify::new())).collect(),
             commit: Mutex::default(),
             visits: std::sync::Mutex::default(),
@@ -186,15 +207,33 @@ fn a_tired_borrower_hands_over_to_a_parked_owner() {
 
 #[test]
 fn a_rendezvous_runs_once_between_the_parts_around_it() {
-    check(const { &[gather(&[0, 1], &[1]), scatter(&[0, 1])] }, usize::MAX, 4);
+    check(const { &[gather(&[&[0, 1]], &[1]), scatter(&[0, 1])] }, usize::MAX, 4);
 }
 
 #[test]
 fn overlapping_rendezvous_do_not_deadlock() {
-    check(const { &[gather(&[0, 1], &[0, 1]), gather(&[1, 2], &[])] }, 1, 3);
+    check(const { &[gather(&[&[0, 1]], &[0, 1]), gather(&[&[1, 2]], &[])] }, 1, 3);
 }
 
 #[test]
 fn three_workers_gather_in_a_ring() {
-    check(const { &[gather(&[0, 1], &[]), gather(&[1, 2], &[2]), gather(&[0, 2], &[])] }, 9, 1);
+    check(
+        const { &[gather(&[&[0, 1]], &[]), gather(&[&[1, 2]], &[2]), gather(&[&[0, 2]], &[])] },
+        9,
+        1,
+    );
+}
+
+#[test]
+fn barriers_of_one_round_that_share_no_shard_each_run_once() {
+    const PAIRS: Script =
+        Script { shard_ids: &[0, 1, 2, 3], barriers: &[&[0, 2], &[1, 3]], resumes: &[3] };
+    check(const { &[PAIRS, scatter(&[1, 2])] }, 2, 2);
+}
+
+#[test]
+fn a_shard_passes_from_one_barrier_of_a_round_to_the_next() {
+    const CHAIN: Script =
+        Script { shard_ids: &[0, 1, 2], barriers: &[&[0, 1], &[1, 2], &[0, 2]], resumes: &[1] };
+    check(const { &[CHAIN, gather(&[&[0, 2]], &[])] }, 1, 2);
 }

@@ -11,7 +11,7 @@ use crate::scripts::Scripts;
 use crate::shutdown;
 use crate::waits::{AckWait, Waits};
 use ostraca_buffers::Chain;
-use ostraca_commands::{Registered, Routing, ShardScope, Unset, Verb};
+use ostraca_commands::{Merge, Registered, Routing, ShardScope, Unset, Verb};
 use ostraca_engine::{
     AckPosition, Context, ControlContext, Encoded, Engine, GlobalContext, Host, MemcachedRequest,
     OrderedEffect, Outbox, ScriptFlags, Sink, Translation,
@@ -62,6 +62,11 @@ pub enum Run {
     Script(fn(&Server, &mut Context<'_>, Args<'_>, &mut Reply) -> Outcome),
     /// Every shard that has keys.
     Shards(fn(&Server, &mut Context<'_>, Args<'_>, &mut Reply) -> Outcome),
+    /// Each shard in turn, or all together in a transaction or script. The handler must hand what it
+    /// reads to [`Context::gather`], and do nothing else unless that returns the whole.
+    EachShard(fn(&Server, &mut Context<'_>, Args<'_>, &mut Reply) -> Outcome),
+    /// Any one shard, once all have run what comes before it.
+    AfterShards(fn(&Server, &mut Context<'_>, Args<'_>, &mut Reply) -> Outcome),
     /// The control shard, and those of its keys.
     Control(fn(&Server, &mut ControlContext<'_, '_>, Args<'_>, &mut Reply) -> Outcome),
     /// Every shard.
@@ -77,6 +82,7 @@ impl Run {
             Self::Connection(_) | Self::Help => Routing::Connection,
             Self::Keys(_) => Routing::Held(ShardScope::Keys),
             Self::Script(_) => Routing::Script,
+            Self::EachShard(_) | Self::AfterShards(_) => Routing::EachShard(Merge::Last),
             Self::Shards(_) => Routing::Held(ShardScope::Shards),
             Self::Control(_) => Routing::Held(ShardScope::KeysAndControl),
             Self::Global(_) => Routing::Held(ShardScope::Everything),
@@ -100,7 +106,10 @@ impl Host for Server {
         const NOT_HELD: &str = "ERR the command does not hold the shards that it needs";
         match self.handlers.admin[handler] {
             Run::Connection(run) => run(self, db, args, reply),
-            Run::Keys(run) | Run::Script(run) | Run::Shards(run) => run(self, db, args, reply),
+            Run::AfterShards(run) => db.gather(()).map_or(Ok(()), |_| run(self, db, args, reply)),
+            Run::Keys(run) | Run::Script(run) | Run::Shards(run) | Run::EachShard(run) => {
+                run(self, db, args, reply)
+            }
             Run::Control(run) => run(self, &mut db.as_control().ok_or(NOT_HELD)?, args, reply),
             Run::Global(run) | Run::Reset(run) => {
                 run(self, &mut db.as_global().ok_or(NOT_HELD)?, args, reply)

@@ -2,6 +2,7 @@
 
 mod access;
 mod bad_input;
+mod barriers;
 mod blocking;
 mod bloom;
 mod clients;

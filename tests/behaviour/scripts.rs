@@ -39,23 +39,6 @@ fn a_script_is_atomic_over_keys_that_it_does_not_declare() {
 }
 
 #[test]
-fn a_script_that_keeps_to_its_key_gathers_no_shards() {
-    let server = Launch::ostraca().workers(4).start();
-    let mut client = server.client();
-    let release =
-        "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end";
-    let sha = client.call(["SCRIPT", "LOAD", release]).text();
-    let before = client.info_number("ostraca_rendezvous");
-    for key in keys_on_distinct_shards::<100>("lock") {
-        client.ok(["SET", &key, "mine"]);
-        client.check(["EVAL", release, "1", &key, "theirs"], "nil");
-        client.check(["EVALSHA", &sha, "1", &key, "mine"], "1");
-    }
-    // INFO gathers them, and so may the cron.
-    assert!(client.info_number("ostraca_rendezvous") - before < 100);
-}
-
-#[test]
 fn loading_and_flushing_keep_their_places_in_a_pipeline() {
     let server = Launch::ostraca().workers(4).start();
     let mut client = server.client();

@@ -11,6 +11,8 @@ pub enum Merge {
     OneEach,
     /// An array of as many elements as the counts add up to.
     Concatenate,
+    /// The sub-op that runs last writes the whole reply, from what the others left for it.
+    Last,
 }
 
 impl Merge {
@@ -29,7 +31,7 @@ impl Merge {
         match self {
             Self::Ok => reply.ok(),
             Self::Sum => reply.count(total),
-            Self::OneEach => {}
+            Self::OneEach | Self::Last => {}
             Self::Concatenate => reply.insert_counted_array(start, total),
         }
     }

@@ -125,10 +125,17 @@ pub enum ShardScope {
     /// The shards of the declared keys.
     Keys,
     KeysAndControl,
+    /// The same, unless a function may be replaced before the call runs: then everything.
+    Function,
     /// All data shards.
     Shards,
     /// All data shards and the control shard.
     Everything,
+    /// The shard that a cursor names, and those after it if it has far fewer than `keys` keys.
+    Cursor {
+        shard: usize,
+        keys: usize,
+    },
 }
 
 impl Command {

@@ -148,7 +148,7 @@ fn serve_key(db: &mut Context<'_>, number: u32, key: &[u8]) {
             return;
         };
         if !db.holds(waiter.shards) {
-            // Only a removal gets here, since a command that can add to a key holds the linked
+            // Only a removal gets here, since a command that can add to a key holds its linked
             // shards. A task with every shard serves the waiter instead.
             let key = key.to_vec();
             return db

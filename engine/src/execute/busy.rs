@@ -7,7 +7,7 @@
 use crate::rounds::{Op, Work};
 use crate::{Batch, Context, Mail, Round};
 use ostraca_keyspace::client::CallerFlags;
-use ostraca_order::{Plan as _, ShardSet};
+use ostraca_order::ShardSet;
 use ostraca_protocol::Reply;
 use ostraca_runtime::lock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,15 +29,13 @@ pub fn refuse_waiting_batches(db: &Context<'_>, error: &str) {
 /// Refuses the round's batches that wait for a shard in `held`. Ops before `first_waiting` may have
 /// run, so their batches are left alone.
 fn refuse_in(db: &Context<'_>, round: &Round, held: ShardSet, first_waiting: usize, error: &str) {
-    let waits =
-        |index: usize| match (round.ops[index].work, usize::from(round.ops[index].shard_batch)) {
-            (Work::Answered | Work::Task(_) | Work::Hint, _) => true,
-            _ if index < first_waiting => false,
-            (_, shard_batch) if shard_batch == round.barrier_batch() => {
-                round.barrier_shards().intersects(&held)
-            }
-            (_, shard_id) => held.contains(shard_id),
-        };
+    let waits = |index: usize| match round.ops[index].work {
+        Work::Answered | Work::Task(_) | Work::Hint => true,
+        _ if index < first_waiting => false,
+        // Such a command needs every shard, and does nothing until it has been to all.
+        work if work.reports() => true,
+        _ => round.barriers.held_for(index, round.ops[index].shard_id.into()).intersects(&held),
+    };
     for batch in round.batches.iter().filter(|batch| batch.ops.clone().all(waits)) {
         // Two scripts may both find a batch that needs no shard.
         if !batch.is_refused.swap(true, Relaxed) {

@@ -104,20 +104,27 @@ struct TimeSlice<'a> {
 
 impl Runner<Plan> for ExecutorRun<'_> {
     fn run(&mut self, round: &Round, phase: Phase, shard: &mut Box<Shard>, others: &[ShardId]) {
-        let shard_batch = &round.shard_batches[shard.id];
-        let (before, after) = shard_batch.ops.split_at(shard_batch.before);
-        let ops = if phase == Phase::Before { before } else { after };
+        let ops = round.ops_of(shard.id, phase);
         self.run_ops(round, shard.id, ops, std::slice::from_mut(shard), others);
     }
 
-    fn run_barrier(&mut self, round: &Round, shards: &mut [Box<Shard>], others: &[ShardId]) {
+    fn run_barrier(
+        &mut self,
+        round: &Round,
+        barrier: usize,
+        shards: &mut [Box<Shard>],
+        others: &[ShardId],
+    ) {
         self.slice.stats.counters.ostraca_rendezvous.add(1);
-        let shard_batch = round.barrier_batch();
-        self.run_ops(round, shard_batch, &round.shard_batches[shard_batch].ops, shards, others);
+        let shard_batch = round.barriers.get(barrier).shard_batch;
+        self.run_ops(round, shard_batch, round.barriers.ops_of(barrier), shards, others);
+        // The barrier's shards are now this thread's to run, and their owners may be asleep.
+        let slice = &mut self.slice;
+        slice.help_after = slice.help_after.min(slice.clock - slice.started + HELP_AFTER);
     }
 
     fn finished(&mut self, round: Arc<Round>) {
-        timing::note_slow_scatters(self.slice.engine, &self.scratch.state, &round);
+        timing::note_scatters(self.slice.engine, self.slice.stats, &self.scratch.state, &round);
         if !round.awaits_commit() {
             self.slice.send(round.worker, Mail::Done(Arc::clone(&round), Pushes::default()));
         }
@@ -240,6 +247,7 @@ impl TimeSlice<'_> {
         for work in ops.iter().map(work) {
             match *work {
                 Work::Command(command) if std::ptr::eq(command, usual_address) => repeats += 1,
+                _ if work.reports() => {}
                 Work::Command(command) | Work::Scatter(command, _) | Work::Exec(command, _) => {
                     record(command.id, 1)
                 }

@@ -8,6 +8,7 @@ use crate::rounds::{Op, Work};
 use crate::{Engine, Round};
 use ostraca_commands::Flag;
 use ostraca_keyspace::RuntimeState;
+use ostraca_keyspace::stats::Stats;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// In a round with fewer ops than this, brief sub-ops cannot add up to a slow command.
@@ -51,12 +52,19 @@ pub(crate) fn is_blocked(round: &Round, index: u32) -> bool {
         && blocked().is_some_and(|blocked| blocked.shard_ids.is_some())
 }
 
-/// Reports the slow scattered commands of a round whose shard batches have all run.
+/// Reports the slow scattered commands of a round whose shard batches have all run. Those like INFO
+/// are only counted now, so that they never count themselves.
 #[inline]
-pub(crate) fn note_slow_scatters(engine: &Engine, state: &RuntimeState, round: &Round) {
+pub(crate) fn note_scatters(engine: &Engine, stats: &Stats, state: &RuntimeState, round: &Round) {
     for scatter in &round.scatters {
         let first = &round.ops[scatter.first_op as usize];
-        report(engine, state, round, first, scatter.nanoseconds.load(Relaxed));
+        let nanoseconds = scatter.nanoseconds.load(Relaxed);
+        if let Work::Scatter(command, _) = first.work
+            && first.work.reports()
+        {
+            stats.commands[command.id].record(1, nanoseconds, state.config.latency_tracking);
+        }
+        report(engine, state, round, first, nanoseconds);
     }
 }
 

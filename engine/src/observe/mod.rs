@@ -3,6 +3,7 @@
 //! Invariant: a command pays for none of this unless it was slow, or somebody is watching. No
 //! secret among its arguments is kept or shown.
 
+mod all_shards;
 mod latency;
 pub(crate) mod monitor;
 mod rates;
@@ -23,6 +24,7 @@ use std::sync::Mutex;
 
 #[derive(Default)]
 pub struct Observations {
+    pub all_shards: Mutex<all_shards::AllShards>,
     pub slowlog: Mutex<slowlog::Slowlog>,
     /// By event.
     pub latency: Mutex<BTreeMap<&'static str, Spikes>>,

@@ -3,11 +3,12 @@
 use super::Stop;
 use crate::checks;
 use crate::checks::plan::Refusal;
-use crate::coordinator::{self, Request, shards_of};
+use crate::coordinator::{self, Request};
 use crate::observe::{Observed, monitor};
 use crate::rounds::{Output, Plan};
 use crate::{ConnectionState, Context, Engine, Host};
 use ostraca_commands::{Flag, Registered, Routing, Verb};
+use ostraca_config::MaxmemoryPolicy;
 use ostraca_keyspace::budget::{self, Pressure};
 use ostraca_keyspace::client::{Caller, CallerFlags};
 use ostraca_keyspace::stats::Stats;
@@ -156,6 +157,15 @@ impl Dispatcher<'_> {
                 Err(error) => self.refuse(plan, connection, Some(command), error),
             };
         }
+        // A full server that evicts nothing needs no shard to refuse a write.
+        if pressure == Pressure::Full
+            && self.scratch.state.config.maxmemory_policy == MaxmemoryPolicy::NoEviction
+            && command.is(Flag::DenyOom)
+            && !connection.client.peer.is_memcached
+            && plan.batch_only_reads()
+        {
+            return self.refuse(plan, connection, Some(command), budget::OUT_OF_MEMORY.into());
+        }
         let next = if matches!(command.routing, Routing::EachKey(_)) {
             plan.add_op(coordinator::whole_op(plan, request, None, 0));
             Next::More
@@ -218,9 +228,7 @@ impl Dispatcher<'_> {
             }
             _ => {
                 if command.is(Flag::Blocking) {
-                    let shards = shards_of(engine, self.host, command, args);
-                    let link = || engine.sequencer.with_gate(|gate| gate.links.hold(shards));
-                    connection.link = (shards.len() > 1 && !command.keys.is_empty()).then(link);
+                    connection.link = coordinator::link_keys(engine, command, args);
                 }
                 coordinator::route(plan, self.engine, self.host, request);
                 Next::End { changes_session: command.is(Flag::Session) }

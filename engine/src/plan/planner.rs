@@ -8,7 +8,7 @@ use super::dispatcher::{Dispatcher, Next};
 use super::fast_path::FastPath;
 use super::{Stop, memcached};
 use crate::Offloaded;
-use crate::gate::Stale;
+use crate::gate::{LinkTable, Stale};
 use crate::rounds::{Input, Op, Plan};
 use crate::{Batch, ConnectionState, Engine, Host, Round, Task};
 use arc_swap::{ArcSwap, Cache};
@@ -47,7 +47,7 @@ pub struct Planner<'s> {
     /// The round being filled, which no other thread can see yet.
     open: Arc<Round>,
     pool: VecDeque<Arc<Round>>,
-    links: ShardSet,
+    links: Arc<LinkTable>,
     last_ticket: u64,
     published: Cache<&'s ArcSwap<RuntimeState>, Arc<RuntimeState>>,
     dispatcher: Dispatcher<'s>,
@@ -61,7 +61,7 @@ impl<'s> Planner<'s> {
             worker,
             open: new_round(engine, worker),
             pool: VecDeque::new(),
-            links: ShardSet::default(),
+            links: Arc::default(),
             last_ticket: 0,
             published: Cache::new(&engine.state),
             fast_path: FastPath::default(),
@@ -251,18 +251,20 @@ impl<'s> Planner<'s> {
         let Dispatcher { engine, stats, .. } = self.dispatcher;
         let plan = plan_of(&mut self.open);
         plan.planned_at = now;
-        plan.seal(self.links);
+        plan.seal(&self.links);
         if !self.open.shard_ids().is_empty() {
             let counters = &stats.counters;
             counters.ostraca_rounds.add(1);
             let sample = counters.ostraca_rounds.get().is_multiple_of(64).then(Instant::now);
-            while let Err(stale) = engine
-                .sequencer
-                .submit(&self.open, |gate| gate.admit(self.open.wakes.then_some(&self.links)))
-            {
-                let Stale::Links(links) = stale else { return Some(self.submit_expiry(now)) };
-                self.links = links;
-                plan_of(&mut self.open).seal(links);
+            while let Err(stale) = engine.sequencer.submit(&self.open, |gate, ticket| {
+                gate.admit(self.open.wakes.then_some(&self.links), self.open.functions, ticket)
+            }) {
+                match stale {
+                    Stale::Links(links) => self.links = links,
+                    Stale::Functions => plan_of(&mut self.open).widen_functions(engine.sharding()),
+                    Stale::ClockWentBack => return Some(self.submit_expiry(now)),
+                }
+                plan_of(&mut self.open).seal(&self.links);
             }
             if let Some(start) = sample {
                 counters.ostraca_ticket_sample_nanoseconds.add(start.elapsed().as_nanos() as u64);
@@ -287,8 +289,8 @@ impl<'s> Planner<'s> {
             plan.add_task(Task::new(ShardSet::of(shard_id), |db| cron::expire_all(db)));
         }
         plan.planned_at = now;
-        plan.seal(ShardSet::default());
-        let Ok(()) = engine.sequencer.submit(&round, |gate| Ok::<_, Infallible>(gate.rewind()));
+        plan.seal(&self.links);
+        let Ok(()) = engine.sequencer.submit(&round, |gate, _| Ok::<_, Infallible>(gate.rewind()));
         if let Some(trace) = engine.trace.get() {
             trace.submitted(&round);
         }

@@ -11,6 +11,7 @@ use ostraca_keyspace::client::CallerFlags;
 use ostraca_keyspace::{CommandError, Effect, Keyspace, Origin, Outcome};
 use ostraca_protocol::{Args, Reply};
 use ostraca_runtime::Instant;
+use std::any::Any;
 use std::ops::{Deref, DerefMut, Range};
 
 type Epilogue = Box<dyn FnOnce(&mut Context<'_>)>;
@@ -57,6 +58,23 @@ impl<'a> Context<'a> {
             inner.idle = Some(&mut **idle);
         }
         inner
+    }
+
+    /// Hands in what a command that is scattered to every shard has read from the held ones. The
+    /// last sub-op gets all the parts, and must answer. So does a command that runs whole.
+    pub fn gather<T: Send + 'static>(&self, part: T) -> Option<Vec<T>> {
+        let index = self.position().1;
+        let Some(round) = self.round.filter(|round| round.ops[index as usize].work.reports())
+        else {
+            return Some(vec![part]);
+        };
+        let scatter =
+            &round.scatters[round.scatters.partition_point(|it| it.first_op <= index) - 1];
+        let mut parts = ostraca_runtime::lock(&scatter.parts);
+        parts.push(Box::new(part));
+        let unbox =
+            |part: Box<dyn Any + Send>| *part.downcast().expect("one handler made them all");
+        (parts.len() == scatter.sub_ops).then(|| parts.drain(..).map(unbox).collect())
     }
 
     pub fn as_control(&mut self) -> Option<ControlContext<'_, 'a>> {

@@ -2,6 +2,7 @@
 //!
 //! These refer to each other because a round may hold a task, and a task may start another round.
 
+mod barriers;
 mod commit;
 mod context;
 mod engine;

@@ -1,10 +1,11 @@
 //! The contents of a round: ops, and the batches that tie them to connections.
 
 use crate::Offloaded;
-use ostraca_commands::{Merge, Registered};
+use ostraca_commands::{Merge, Registered, Routing};
 use ostraca_keyspace::client::{Caller, Client};
 use ostraca_order::ShardSet;
 use ostraca_protocol::Span;
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Mutex;
@@ -29,6 +30,15 @@ pub(crate) enum Work {
     Answered,
 }
 
+impl Work {
+    /// Whether it is a sub-op of a command whose last sub-op answers.
+    #[inline]
+    pub fn reports(self) -> bool {
+        matches!(self, Self::Scatter(command, _) | Self::SubOp(command)
+            if matches!(command.routing, Routing::EachShard(Merge::Last)))
+    }
+}
+
 /// A transaction in a plan.
 pub(crate) struct Exec {
     /// Its commands, as a range of `Plan::queued`.
@@ -45,6 +55,8 @@ pub(crate) struct Scatter {
     pub nanoseconds: AtomicU64,
     /// The whole request.
     pub spans: Range<u32>,
+    /// What the sub-ops have left for the last one.
+    pub parts: Mutex<Vec<Box<dyn Any + Send>>>,
 }
 
 pub(crate) struct Op {
@@ -57,9 +69,9 @@ pub(crate) struct Op {
     /// An index into `Plan::batches`, unless the op is a task.
     pub batch: u16,
     pub shard_id: u16,
-    /// The shard batch that runs the op. Sealing sets it.
+    /// The shard batch that has the op's output. Sealing sets it.
     pub shard_batch: u16,
-    /// The op needs other shards besides `shard_id`, so it runs in the barrier.
+    /// The op needs other shards besides `shard_id`, so it runs in a barrier.
     pub is_multi_shard: bool,
     /// The op may make a key ready for a waiter.
     pub wakes: bool,

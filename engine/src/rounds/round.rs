@@ -4,13 +4,16 @@
 //! without changing the order of any two that share a shard. From then on the plan is read-only,
 //! apart from each shard batch's output, which belongs to the thread that runs that shard batch.
 
+use super::barriers::Barriers;
 use super::{Batch, Context, ControlContext, Exec, GlobalContext, Input, Op, Scatter, Work};
-use ostraca_commands::Registered;
+use crate::gate::{FunctionUse, LinkTable};
+use ostraca_commands::{Flag, Registered, Routing};
 use ostraca_keyspace::client::Caller;
 use ostraca_keyspace::{Effects, Shard, Sharding, recycle};
-use ostraca_order::{ShardId, ShardSet};
+use ostraca_order::{Phase, ShardId, ShardSet};
 use ostraca_protocol::{Args, Reply, Span};
 use ostraca_runtime::{lock, unshared};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
@@ -92,24 +95,8 @@ pub(crate) struct Output {
 #[repr(align(64))]
 pub(crate) struct ShardBatch {
     pub ops: Vec<u32>,
-    /// How many of `ops` come before the barrier.
-    pub before: usize,
+
     pub output: Mutex<Output>,
-}
-
-/// The ops from the first multi-shard one to the last, and all the shards that those need.
-#[derive(Clone, Default)]
-struct Barrier {
-    ops: Range<usize>,
-    shards: ShardSet,
-}
-
-impl Barrier {
-    fn include(&mut self, op: usize, shards: ShardSet) {
-        let start = if self.shards.is_empty() { op } else { self.ops.start.min(op) };
-        self.ops = start..self.ops.end.max(op + 1);
-        self.shards |= shards;
-    }
 }
 
 pub struct Plan {
@@ -128,16 +115,17 @@ pub struct Plan {
     /// The commands of all transactions.
     pub(crate) queued: Vec<(&'static Registered, Range<u32>)>,
     pub(crate) tasks: Vec<Task>,
-    /// One for each shard, then the barrier's, then the planner's.
+    /// One for each shard, then the planner's.
     pub(crate) shard_batches: Box<[ShardBatch]>,
     /// Whether any op `wakes`, and so depends on the links.
     pub(crate) wakes: bool,
+    pub(crate) functions: FunctionUse,
     /// Whether any op `visits_member`. Set by sealing.
     pub(crate) visits_members: bool,
-    /// The barrier that the multi-shard ops need, before links widen it.
-    needed: Barrier,
+    /// The multi-shard ops, by index, and the shards that each needs before links add to them.
+    needed: Vec<(usize, ShardSet)>,
     shards: ShardSet,
-    barrier_shards: ShardSet,
+    pub(crate) barriers: Barriers,
     awaits_commit: AtomicBool,
     has_effects: AtomicBool,
 }
@@ -156,19 +144,16 @@ impl Plan {
             execs: Vec::new(),
             queued: Vec::new(),
             tasks: Vec::new(),
-            shard_batches: (0..shard_count + 2).map(|_| ShardBatch::default()).collect(),
+            shard_batches: (0..shard_count + 1).map(|_| ShardBatch::default()).collect(),
             wakes: false,
+            functions: FunctionUse::default(),
             visits_members: false,
-            needed: Barrier::default(),
+            needed: Vec::new(),
             shards: ShardSet::default(),
-            barrier_shards: ShardSet::default(),
+            barriers: Barriers::default(),
             awaits_commit: AtomicBool::new(false),
             has_effects: AtomicBool::new(false),
         }
-    }
-
-    pub(crate) fn barrier_batch(&self) -> usize {
-        self.shard_batches.len() - 2
     }
 
     pub(crate) fn planner_batch(&self) -> usize {
@@ -177,8 +162,7 @@ impl Plan {
 
     /// The shard batches that may have output.
     pub(crate) fn used_batches(&self) -> impl Iterator<Item = usize> + use<> {
-        let barrier = (!self.barrier_shards.is_empty()).then(|| self.barrier_batch());
-        self.shards.iter().chain(barrier).chain([self.planner_batch()])
+        self.shards.iter().chain([self.planner_batch()])
     }
 
     #[inline(always)]
@@ -235,6 +219,15 @@ impl Plan {
         own.any(|op| matches!(op.work, Work::Command(_) | Work::Scatter(..) | Work::Exec(..)))
     }
 
+    /// Whether nothing so far in the batch that is being planned can free memory.
+    pub(crate) fn batch_only_reads(&self) -> bool {
+        let is_own = |op: &&Op| usize::from(op.batch) == self.batches.len();
+        self.ops.iter().rev().take_while(is_own).all(|op| match op.work {
+            Work::Command(command) | Work::Scatter(command, _) => command.is(Flag::ReadOnly),
+            work => !matches!(work, Work::Exec(..)),
+        })
+    }
+
     /// The first op of the request that an op belongs to.
     #[inline]
     pub(crate) fn request_of(&self, op: u32) -> u32 {
@@ -269,7 +262,11 @@ impl Plan {
     pub(crate) fn add_op_over(&mut self, shards: ShardSet, op: Op) {
         let is_multi_shard = shards.len() > 1;
         if is_multi_shard {
-            self.needed.include(self.ops.len(), shards);
+            self.needed.push((self.ops.len(), shards));
+            // Functions change only with every shard held, and never in a script.
+            self.functions.may_replace |= shards.len() == self.planner_batch()
+                && (matches!(op.work, Work::Task(_))
+                    || self.runs(&op, |it| it.is(Flag::Write) && it.keys.is_empty()));
         }
         self.add_op(Op { is_multi_shard, ..op });
     }
@@ -283,9 +280,41 @@ impl Plan {
             op.is_plain = false;
             if shards.len() > 1 {
                 op.is_multi_shard = true;
-                self.needed.include(index, shards);
+                if let Some((_, earlier)) = self.needed.pop_if(|(op, _)| *op == index) {
+                    shards |= earlier;
+                }
+                self.needed.push((index, shards));
             }
         }
+    }
+
+    /// Whether the op's command passes the test, or one in its transaction does.
+    fn runs(&self, op: &Op, test: impl Fn(&Registered) -> bool) -> bool {
+        match op.work {
+            Work::Command(command) => test(command),
+            Work::Exec(_, exec) => {
+                self.queued[self.execs[exec as usize].commands.clone()].iter().any(|it| test(it.0))
+            }
+            _ => false,
+        }
+    }
+
+    /// Gives every shard to each op that may call a function.
+    #[cold]
+    pub(crate) fn widen_functions(&mut self, sharding: &Sharding) {
+        let mut needed: BTreeMap<_, _> = self.needed.drain(..).collect();
+        for index in 0..self.ops.len() {
+            let op = &self.ops[index];
+            let own = ShardSet::of(op.shard_id.into());
+            if needed.get(&index).unwrap_or(&own).contains(sharding.control())
+                && self.runs(op, |it| matches!(it.routing, Routing::Script))
+            {
+                needed.insert(index, sharding.everything());
+                self.ops[index].is_multi_shard = true;
+            }
+        }
+        self.needed.extend(needed);
+        self.functions.looked_up_at = None;
     }
 
     pub(crate) fn add_task(&mut self, task: Task) {
@@ -295,35 +324,20 @@ impl Plan {
         self.tasks.push(task);
     }
 
-    /// Sorts the ops into shard batches, given the linked shards. It is repeated if the links
-    /// change.
-    pub(crate) fn seal(&mut self, links: ShardSet) {
-        let mut barrier = self.needed.clone();
-        if self.wakes && !links.is_empty() {
-            let multi_shard_ops_are_linked = self.needed.shards.intersects(&links);
-            for (index, op) in self.ops.iter().enumerate().filter(|(_, op)| op.wakes) {
-                if links.contains(op.shard_id.into())
-                    || op.is_multi_shard && multi_shard_ops_are_linked
-                {
-                    barrier.include(index, links);
-                }
-            }
-        }
+    /// Sorts the ops into shard batches and barriers. It is repeated if the links change.
+    pub(crate) fn seal(&mut self, links: &LinkTable) {
         for shard_batch in self.used_batches() {
             self.shard_batches[shard_batch].ops.clear();
         }
-        let (barrier_batch, planner_batch) = (self.barrier_batch(), self.planner_batch());
-        self.shards = barrier.shards;
-        self.barrier_shards = barrier.shards;
+        let planner_batch = self.planner_batch();
+        self.shards = ShardSet::default();
         let mut visits_members = false;
         for (index, op) in self.ops.iter_mut().enumerate() {
             let shard_id = ShardId::from(op.shard_id);
-            let joins = barrier.ops.contains(&index) && barrier.shards.contains(shard_id);
-            let shard_batch = if joins { barrier_batch } else { shard_id };
-            op.shard_batch = shard_batch as u16;
+            op.shard_batch = op.shard_id;
             visits_members |= op.visits_member;
-            if shard_batch != planner_batch {
-                let ops = &mut self.shard_batches[shard_batch].ops;
+            if shard_id != planner_batch {
+                let ops = &mut self.shard_batches[shard_id].ops;
                 if ops.is_empty() {
                     self.shards.insert(shard_id);
                 }
@@ -331,6 +345,11 @@ impl Plan {
             }
         }
         self.visits_members = visits_members;
+        self.barriers.clear();
+        let links = Some(links).filter(|links| self.wakes && !links.is_empty());
+        if links.is_some() || !self.needed.is_empty() {
+            self.place_barriers(links);
+        }
         if !unshared(&mut self.shard_batches[planner_batch].output).effects.items.is_empty() {
             self.note_effects();
         }
@@ -338,14 +357,54 @@ impl Plan {
             // Only a round with a shard has a ticket, and so a position at which to commit.
             self.shards.insert(self.worker);
         }
-        for shard_id in self.shards.iter() {
-            let ShardBatch { ops, before, .. } = &mut self.shard_batches[shard_id];
-            *before = if barrier.shards.contains(shard_id) {
-                ops.partition_point(|op| (*op as usize) < barrier.ops.start)
-            } else {
-                ops.len()
-            };
+    }
+
+    #[inline(never)]
+    fn place_barriers(&mut self, links: Option<&LinkTable>) {
+        let mut barriers = std::mem::take(&mut self.barriers);
+        let mut needed = self.needed.iter().peekable();
+        for (index, op) in self.ops.iter().enumerate() {
+            let mut shards = needed.next_if(|it| it.0 == index).map(|it| it.1);
+            if let Some(links) = links.filter(|_| op.wakes) {
+                self.for_each_key(op, |key| {
+                    if let Some(linked) = links.shards_for(key) {
+                        *shards.get_or_insert(ShardSet::of(op.shard_id.into())) |= linked;
+                    }
+                });
+            }
+            if let Some(shards) = shards {
+                barriers.include(&self.ops, index, shards);
+            }
         }
+        barriers.claim_ops(&mut self.ops);
+        for shards in barriers.shards() {
+            self.shards |= shards;
+        }
+        self.barriers = barriers;
+    }
+
+    /// Calls back with each key that an op declares.
+    fn for_each_key(&self, op: &Op, mut visit: impl FnMut(&[u8])) {
+        let mut visit_command = |command: &Registered, spans| {
+            let args = self.args(spans);
+            command.for_each_key(args, |index, _| visit(&args[index]));
+        };
+        match op.work {
+            Work::Command(command) => visit_command(command, &op.spans),
+            Work::Exec(_, exec) => {
+                for (command, spans) in &self.queued[self.execs[exec as usize].commands.clone()] {
+                    visit_command(command, spans);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The ops that a shard runs alone in this phase.
+    #[inline]
+    pub(crate) fn ops_of(&self, shard_id: ShardId, phase: Phase) -> &[u32] {
+        let ops = &self.shard_batches[shard_id].ops;
+        if self.barriers.is_empty() { ops } else { self.barriers.part(ops, shard_id, phase) }
     }
 
     /// Makes the round's replies wait for its commit.
@@ -384,9 +443,10 @@ impl Plan {
         self.execs.clear();
         self.tasks.clear();
         self.wakes = false;
-        self.needed = Barrier::default();
+        self.functions = FunctionUse::default();
+        recycle(&mut self.needed);
         self.shards = ShardSet::default();
-        self.barrier_shards = ShardSet::default();
+        self.barriers.clear();
         self.awaits_commit = AtomicBool::new(false);
         self.has_effects = AtomicBool::new(false);
     }
@@ -399,11 +459,17 @@ impl ostraca_order::Plan for Plan {
         self.shards
     }
 
-    fn barrier_shards(&self) -> ShardSet {
-        self.barrier_shards
+    #[inline]
+    fn next_barrier(&self, shard_id: ShardId, phase: Phase) -> Option<usize> {
+        self.barriers.next(shard_id, phase)
     }
 
-    fn resumes(&self, shard_id: ShardId) -> bool {
-        self.shard_batches[shard_id].before < self.shard_batches[shard_id].ops.len()
+    fn barrier_shards(&self, barrier: usize) -> ShardSet {
+        self.barriers.get(barrier).shards
+    }
+
+    fn resumes(&self, shard_id: ShardId, barrier: usize) -> bool {
+        let phase = Phase::After(barrier);
+        self.barriers.next(shard_id, phase).is_some() || !self.ops_of(shard_id, phase).is_empty()
     }
 }

@@ -107,6 +107,7 @@ const CONFIG_RESETSTAT: Command = Command {
 };
 
 fn config_resetstat(server: &Server, _: &mut GlobalContext, _: Args, reply: &mut Reply) -> Outcome {
+    ostraca_runtime::lock(&server.engine.observations.all_shards).clear();
     for stats in server.engine.shared.stats() {
         stats.reset();
     }

@@ -31,8 +31,8 @@ const LATENCY_LATEST: Command = Command {
     name: "latest",
     summary: "Shows each event's latest and worst delay.",
     arity: Exactly(2),
-    flags: &[Admin, NoScript, Loading, Stale],
-    run: Run::Shards(latency_latest),
+    flags: &[Admin, NoScript, Loading, Stale, EndsBatch],
+    run: Run::AfterShards(latency_latest),
     ..Command::DEFAULT
 };
 
@@ -64,8 +64,8 @@ const LATENCY_HISTORY: Command = Command {
     syntax: "event",
     summary: "Shows an event's recent delays.",
     arity: Exactly(3),
-    flags: &[Admin, NoScript, Loading, Stale],
-    run: Run::Shards(latency_history),
+    flags: &[Admin, NoScript, Loading, Stale, EndsBatch],
+    run: Run::AfterShards(latency_history),
     ..Command::DEFAULT
 };
 
@@ -86,8 +86,8 @@ const LATENCY_GRAPH: Command = Command {
     syntax: "event",
     summary: "Draws an event's recent delays.",
     arity: Exactly(3),
-    flags: &[Admin, NoScript, Loading, Stale],
-    run: Run::Shards(latency_graph),
+    flags: &[Admin, NoScript, Loading, Stale, EndsBatch],
+    run: Run::AfterShards(latency_graph),
     ..Command::DEFAULT
 };
 
@@ -112,8 +112,8 @@ const LATENCY_DOCTOR: Command = Command {
     name: "doctor",
     summary: "Sums up the recorded delays in words.",
     arity: Exactly(2),
-    flags: &[Admin, NoScript, Loading, Stale],
-    run: Run::Shards(latency_doctor),
+    flags: &[Admin, NoScript, Loading, Stale, EndsBatch],
+    run: Run::AfterShards(latency_doctor),
     ..Command::DEFAULT
 };
 
@@ -141,8 +141,8 @@ const LATENCY_RESET: Command = Command {
     syntax: "[event ...]",
     summary: "Forgets these events' delays, or all.",
     arity: AtLeast(2),
-    flags: &[Admin, NoScript, Loading, Stale],
-    run: Run::Shards(latency_reset),
+    flags: &[Admin, NoScript, Loading, Stale, EndsBatch],
+    run: Run::AfterShards(latency_reset),
     ..Command::DEFAULT
 };
 
@@ -160,7 +160,7 @@ const LATENCY_HISTOGRAM: Command = Command {
     summary: "Counts commands' calls by how long they took, cumulatively.",
     arity: AtLeast(2),
     flags: &[Admin, NoScript, Loading, Stale, EndsBatch],
-    run: Run::Shards(latency_histogram),
+    run: Run::AfterShards(latency_histogram),
     ..Command::DEFAULT
 };
 

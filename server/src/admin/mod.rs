@@ -8,6 +8,7 @@ mod command;
 mod config;
 mod connection;
 mod debug;
+mod figures;
 mod flush;
 mod hot_keys;
 mod info;
@@ -21,6 +22,7 @@ mod saving;
 mod scripts;
 mod slowlog;
 
+pub use figures::{Figures, ShardFigures};
 pub use info::info_text;
 pub use prelude::Command;
 

@@ -20,7 +20,7 @@ const SLOWLOG_GET: Command = Command {
     summary: "Shows the latest slow commands, newest first.",
     arity: AtLeast(2),
     flags: &[Admin, Loading, Stale, EndsBatch],
-    run: Run::Shards(slowlog_get),
+    run: Run::AfterShards(slowlog_get),
     ..Command::DEFAULT
 };
 
@@ -50,7 +50,7 @@ const SLOWLOG_LEN: Command = Command {
     summary: "Counts the entries.",
     arity: Exactly(2),
     flags: &[Admin, Loading, Stale, EndsBatch],
-    run: Run::Shards(slowlog_len),
+    run: Run::AfterShards(slowlog_len),
     ..Command::DEFAULT
 };
 
@@ -64,7 +64,7 @@ const SLOWLOG_RESET: Command = Command {
     summary: "Empties the slow log.",
     arity: Exactly(2),
     flags: &[Admin, Loading, Stale, EndsBatch],
-    run: Run::Shards(slowlog_reset),
+    run: Run::AfterShards(slowlog_reset),
     ..Command::DEFAULT
 };
 

@@ -6,9 +6,14 @@ use super::rewrite::{is_aof_active, note_redis_aof, rewrite, switch_aof_off};
 use super::saving::{Capture, save};
 use super::status::{Purpose, total_changes};
 use crate::durability::Durability;
+use ostraca_engine::{Mail, Task};
 use ostraca_keyspace::client::ClientRef;
+use ostraca_order::ShardSet;
 use ostraca_runtime::threads::receive_within;
 use ostraca_runtime::{Instant, lock, threads};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
@@ -131,13 +136,19 @@ fn check_save_rules(durability: &Durability) {
     if may_be_due {
         // Waiting for this could deadlock: a new BGSAVE can stall a shard until this thread writes.
         let engine = &durability.engine;
-        let durability = durability.share();
-        engine.run(engine.sharding().data(), move |db| {
-            let mut status = durability.status();
-            let is_due = status
-                .changes_to_save(db.config())
-                .is_some_and(|enough| total_changes(db) >= enough);
-            status.is_save_scheduled |= is_due && status.running().is_none();
-        });
+        let sum = Arc::new(AtomicU64::new(0));
+        let add_shard = |shard_id| {
+            let (durability, sum) = (durability.share(), Arc::clone(&sum));
+            Task::new(ShardSet::of(shard_id), move |db| {
+                let own = total_changes(db);
+                // The sum only grows, so a rule that a part of it meets is met.
+                let changes = sum.fetch_add(own, Relaxed) + own;
+                let mut status = durability.status();
+                let is_due =
+                    status.changes_to_save(db.config()).is_some_and(|enough| changes >= enough);
+                status.is_save_scheduled |= is_due && status.running().is_none();
+            })
+        };
+        engine.mail.send(0, Mail::Tasks(engine.sharding().data().iter().map(add_shard).collect()));
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::durability::Durability;
 use ostraca_config::Config;
-use ostraca_engine::GlobalContext;
+use ostraca_engine::Context;
 use ostraca_keyspace::Keyspace;
 use ostraca_keyspace::snapshot::Ledger;
 use ostraca_persistence::Published;
@@ -187,7 +187,8 @@ pub fn total_changes(db: &Keyspace<'_>) -> u64 {
 /// Writes the fields of INFO's section on persistence.
 pub fn info(
     durability: &Durability,
-    db: &GlobalContext<'_, '_>,
+    db: &Context<'_>,
+    changes: u64,
     mut field: impl FnMut(&str, &dyn Display),
 ) {
     let state = db.state();
@@ -214,7 +215,7 @@ pub fn info(
     field("current_cow_size_age", &0);
     let limit = ledger.map_or(0, |ledger| ledger.limit(&db.engine.shared, state.config.maxmemory));
     field("ostraca_current_cow_limit", &limit);
-    field("rdb_changes_since_last_save", &total_changes(db).saturating_sub(status.saved_changes));
+    field("rdb_changes_since_last_save", &changes.saturating_sub(status.saved_changes));
     field("rdb_bgsave_in_progress", &u8::from(saving.is_some()));
     field("rdb_last_save_time", &status.last_save);
     field("rdb_last_bgsave_status", &health(state.save_failed));

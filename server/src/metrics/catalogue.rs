@@ -3,18 +3,18 @@
 //! Invariant: the figures about keys are all from one instant.
 
 use super::families::{Distribution, Families};
-use crate::admin::info_text;
+use crate::admin::{Figures, ShardFigures, info_text};
 use crate::host::Server;
 use crate::version::VERSION;
-use ostraca_engine::GlobalContext;
-use ostraca_keyspace::Shard;
+use ostraca_engine::{Mail, Task};
 use ostraca_keyspace::stats::{CommandStats, Counter, Histogram, Stats};
+use ostraca_order::ShardSet;
 use ostraca_runtime::lock;
-use ostraca_storage::Table;
+
 use prometheus::proto::MetricFamily;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::sync::mpsc::channel;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 const INFO_SECTIONS: &[&str] =
@@ -61,27 +61,18 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
 ];
 
 /// The metric, its help, and how a shard gives its figure.
-type ShardFigure = (&'static str, &'static str, fn(&Shard) -> u64);
+type ShardFigure = (&'static str, &'static str, fn(&ShardFigures) -> u64);
 
 const FROM_SHARDS: [ShardFigure; 4] = [
-    ("shard_keys", "Keys.", |shard| over_tables(shard, Table::len)),
-    ("shard_expiring_keys", "Keys with a deadline.", |shard| {
-        over_tables(shard, Table::volatile_len)
-    }),
+    ("shard_keys", "Keys.", |shard| shard.keys() as u64),
+    ("shard_expiring_keys", "Keys with a deadline.", |shard| shard.expires() as u64),
     ("shard_steps_total", "Commands and tasks that held the shard.", |shard| shard.ops),
     ("shard_changes_total", "Changes to keys.", |shard| shard.changes),
 ];
 
-fn over_tables(shard: &Shard, count: fn(&Table) -> usize) -> u64 {
-    shard.databases.iter().map(|database| count(&database.table) as u64).sum()
-}
-
 /// None if the shards do not answer in time.
 pub fn collect(server: &Arc<Server>, patience: Duration) -> Option<Vec<MetricFamily>> {
-    let (sender, answer) = channel();
-    let shared = Arc::clone(server);
-    server.engine.run_global(move |db| _ = sender.send(read_shards(&shared, db)));
-    let (info, shards) = answer.recv_timeout(patience).ok()?;
+    let (info, figures) = read_shards(server, patience)?;
 
     let mut out = Families::default();
     out.by("version", "build_info", "Always 1.", [(VERSION, 1.0)]);
@@ -99,20 +90,33 @@ pub fn collect(server: &Arc<Server>, patience: Duration) -> Option<Vec<MetricFam
     );
     let ratio = hits as f64 / (hits + misses).max(1) as f64;
     out.single("keyspace_hit_ratio", "The share of all reads so far that found their key.", ratio);
-    for (index, (name, help, _)) in FROM_SHARDS.iter().enumerate() {
-        out.by("shard", name, help, shards.iter().map(|figures| figures[index] as f64).enumerate());
+    for (name, help, figure) in FROM_SHARDS {
+        out.by("shard", name, help, figures.shards.iter().map(|it| figure(it) as f64).enumerate());
     }
     commands(server, &mut out);
     errors(server, &mut out);
     Some(out.0)
 }
 
-fn read_shards(
-    server: &Server,
-    db: &mut GlobalContext<'_, '_>,
-) -> (String, Vec<[u64; FROM_SHARDS.len()]>) {
-    let shards = db.shards().map(|shard| FROM_SHARDS.map(|(_, _, figure)| figure(shard))).collect();
-    (info_text(server, db, |title| INFO_SECTIONS.contains(&title)), shards)
+/// The tasks share a round, and the last of them writes the text of INFO.
+fn read_shards(server: &Arc<Server>, patience: Duration) -> Option<(String, Figures)> {
+    let (sender, answer) = channel();
+    let (shards, parts) = (server.engine.sharding().everything(), Arc::new(Mutex::new(Vec::new())));
+    let read = |shard_id| {
+        let (server, parts, sender) = (Arc::clone(server), Arc::clone(&parts), sender.clone());
+        Task::new(ShardSet::of(shard_id), move |db| {
+            let part = Figures::read(db);
+            let mut parts = lock(&parts);
+            parts.push(part);
+            if parts.len() == shards.len() {
+                let figures = Figures::join(std::mem::take(&mut parts));
+                let info = info_text(&server, db, &figures, |title| INFO_SECTIONS.contains(&title));
+                _ = sender.send((info, figures));
+            }
+        })
+    };
+    server.engine.mail.send(0, Mail::Tasks(shards.iter().map(read).collect()));
+    answer.recv_timeout(patience).ok()
 }
 
 fn number(text: &str) -> Option<f64> {

@@ -3,8 +3,9 @@
 //! Invariant: they change only through [`Functions::change`], which keeps the [`Catalogue`] true.
 
 use crate::scripts::Scripts;
+use ostraca_commands::Registry;
 use ostraca_engine::ControlContext;
-use ostraca_lua::{DEFAULT_MEMORY_LIMIT, Error, Flags, Libraries, Library, RestorePolicy};
+use ostraca_lua::{DEFAULT_MEMORY_LIMIT, Error, Flags, Libraries, Library, Reach, RestorePolicy};
 use ostraca_runtime::lock;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard};
@@ -24,6 +25,8 @@ pub struct Summary {
     pub source_bytes: usize,
     /// The flags of each function by its name in lower case, and of some that are gone.
     pub(super) flags: HashMap<Vec<u8>, Flags>,
+    /// What each of those can touch.
+    pub(super) reaches: HashMap<Vec<u8>, Reach>,
     /// The source of each library, by its name.
     sources: BTreeMap<String, Vec<u8>>,
 }
@@ -37,12 +40,14 @@ impl Catalogue {
         self.summary().sources.values().cloned().collect()
     }
 
-    fn note_library(&self, library: &Library) {
-        self.summary().sources.insert(library.name.clone(), library.source.clone());
-        let flags = &mut self.summary().flags;
+    fn note_library(&self, commands: &Registry, library: &Library) {
+        let reach = library.reach(|name| super::run::keys_of(commands, name));
+        let mut summary = self.summary();
+        summary.sources.insert(library.name.clone(), library.source.clone());
         for function in &library.functions {
             let name = function.name.to_ascii_lowercase().into_bytes();
-            flags.insert(name, function.flags);
+            summary.reaches.insert(name.clone(), reach);
+            summary.flags.insert(name, function.flags);
         }
     }
 }
@@ -59,11 +64,11 @@ impl Functions {
         source: &[u8],
         replace: bool,
     ) -> Result<String, Error> {
-        let is_trusted = db.is_replay();
+        let (is_trusted, commands) = (db.is_replay(), &db.engine.commands);
         Self::change(scripts, db, |libraries, catalogue| {
             let name = libraries.load(source, replace, is_trusted, &mut super::log)?;
             if let Some(library) = libraries.library(&name) {
-                catalogue.note_library(library);
+                catalogue.note_library(commands, library);
             }
             Ok(name)
         })
@@ -77,11 +82,11 @@ impl Functions {
         policy: RestorePolicy,
     ) -> Result<(), Error> {
         let sources: Vec<_> = sources.iter().map(Vec::as_slice).collect();
-        let is_trusted = db.is_replay();
+        let (is_trusted, commands) = (db.is_replay(), &db.engine.commands);
         Self::change(scripts, db, |libraries, catalogue| {
             libraries.restore(&sources, policy, is_trusted, &mut super::log)?;
             for library in libraries.list() {
-                catalogue.note_library(library);
+                catalogue.note_library(commands, library);
             }
             Ok(())
         })
@@ -126,6 +131,7 @@ impl Functions {
         }
         if summary.flags.len() > 2 * summary.functions {
             summary.flags.retain(|name, _| libraries.function(name).is_some());
+            summary.reaches.retain(|name, _| libraries.function(name).is_some());
         }
         result
     }

@@ -47,9 +47,13 @@ pub fn lua_error(error: ostraca_lua::Error) -> CommandError {
 }
 
 impl Scripts {
-    /// The shards that EVAL or EVALSHA needs. A script that is not cached now may be by the time
+    /// The shards that a script or function needs. A script that is not cached now may be by the time
     /// its op runs, so it gets them all.
     pub fn scope(&self, command: &Registered, args: Args<'_>) -> ShardScope {
+        if command.name.starts_with("fcall") {
+            let is_wide = self.function_reach(&args[1]) == Reach::Anything;
+            return if is_wide { ShardScope::Everything } else { ShardScope::Function };
+        }
         let cached = if command.name.starts_with("evalsha") {
             self.cache.by_sha(&args[1])
         } else {
@@ -60,6 +64,11 @@ impl Scripts {
             Reach::DeclaredKeysAndChannels => ShardScope::KeysAndControl,
             Reach::Anything => ShardScope::Everything,
         }
+    }
+
+    fn function_reach(&self, name: &[u8]) -> Reach {
+        let reach = self.functions.summary().reaches.get(&name.to_ascii_lowercase()).copied();
+        reach.unwrap_or(Reach::Anything)
     }
 
     /// Whether the scripts that were running at the first call have ended, or one has timed out.

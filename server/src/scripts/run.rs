@@ -13,7 +13,7 @@ use ostraca_keyspace::client::CallerFlags;
 use ostraca_keyspace::{CommandError, Targets};
 use ostraca_lua::{
     AclVerdict, Call, CommandKeys, DEFAULT_MEMORY_LIMIT, Flags, Host, Interpreter, LogLevel,
-    Outcome, Resp, Script,
+    Outcome, Reach, Resp, Script,
 };
 use ostraca_protocol::{ArgBuffer, Args, Protocol, Reply};
 use smallvec::SmallVec;
@@ -117,8 +117,7 @@ pub fn compile(
     commands: &Registry,
     source: &[u8],
 ) -> Result<Script, CommandError> {
-    let keys_of = |name: &[u8]| commands.find(name).map_or(CommandKeys::Other, command_keys);
-    let script = Script::new(source, keys_of).map_err(super::lua_error)?;
+    let script = Script::new(source, |name| keys_of(commands, name)).map_err(super::lua_error)?;
     with_interpreter(scripts, |interpreter| interpreter.compile(&script))
         .map_err(super::lua_error)?;
     Ok(script)
@@ -132,7 +131,8 @@ pub(super) fn declared(flags: Flags) -> ScriptFlags {
     }
 }
 
-fn command_keys(command: &Registered) -> CommandKeys {
+pub(super) fn keys_of(commands: &Registry, name: &[u8]) -> CommandKeys {
+    let Some(command) = commands.find(name) else { return CommandKeys::Other };
     match command.routing {
         _ if command.has_one_leading_key => CommandKeys::First,
         _ if !command.subcommands.is_empty() || command.find_keys.is_some() => CommandKeys::Other,
@@ -162,6 +162,9 @@ pub fn run_script(
     invocation: Invocation<'_>,
     reply: &mut Reply,
 ) -> Result<(), CommandError> {
+    if script.reach() == Reach::Anything {
+        db.engine.observations.note_all_shards("script", script.sha());
+    }
     pace.offload(db)?;
     let started = ostraca_runtime::Instant::now();
     let outcome =
@@ -185,6 +188,9 @@ pub fn run_function<'a>(
     let flags = flags.ok_or("ERR Function not found")?;
     let invocation = invocation?;
     let mut libraries = libraries.take().expect("the function was found");
+    if db.holds_everything() && scripts.function_reach(name) == Reach::Anything {
+        db.engine.observations.note_all_shards("function", &name.to_ascii_lowercase());
+    }
     let result =
         run(scripts, db, Language::Function, Some(flags), invocation, reply, |call, host, out| {
             libraries.call(name, call, host, out)

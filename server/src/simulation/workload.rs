@@ -55,14 +55,21 @@ const FAMILIES: &[(&str, &str)] = &[
         "EVAL $0 2 $l $l; EVAL $1 0 $s $l $v; EVAL $2 2 $s $s $v $t; EVALSHA #0 2 $l $l; \
          EVALSHA #1 0 $s $l $v; SCRIPT LOAD $1; RPUSH $l $v",
     ),
+    (
+        "l",
+        "EVAL $3 2 $l $l $v; EVALSHA #3 1 $l $v; BRPOP $l $l $w; BLMOVE $l $l LEFT RIGHT $w; \
+         PEXPIRE $l $t; LPOP $l 9; SLOWLOG RESET",
+    ),
     ("sl", "AUTH low -; AUTH high -; RESET; EVAL $1 0 $s $l $v; GET $s; LLEN $l"),
 ];
 
 /// The second touches keys that it does not declare.
-const SCRIPTS: [&str; 3] = [
+const SCRIPTS: [&str; 4] = [
     "local v = redis.call('LPOP', KEYS[1]) if v then redis.call('RPUSH', KEYS[2], v) end return v",
     "redis.call('INCR', ARGV[1]) return redis.call('RPUSH', ARGV[2], ARGV[3])",
     "redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) return redis.call('GET', KEYS[2])",
+    "local call = redis.call for _, key in ipairs(KEYS) do call('RPUSH', key, ARGV[1]) end \
+     call('PUBLISH', 'news', ARGV[1]) return call('EXISTS', unpack(KEYS))",
 ];
 
 const UPKEEP: &[&str] = &["BGSAVE", "BGREWRITEAOF", "SAVE", "WAITAOF 1 0 40"];

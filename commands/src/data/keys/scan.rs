@@ -1,13 +1,17 @@
 //! Finds keys without knowing their names.
 //!
 //! A SCAN cursor is a shard's number above that shard's table cursor, and the shards are walked
-//! one after another.
+//! one after another. A call goes no further than the shards that it holds.
 
+use crate::ShardScope;
 use crate::prelude::*;
 use ostraca_keyspace::offload::walk_keys;
 use ostraca_storage::{CURSOR_BITS, Entry, Table};
 
 pub(super) const COMMANDS: &[Command] = &[SCAN, KEYS, RANDOMKEY];
+
+/// A table with no more keys than this is small, however sparse.
+const FEW_KEYS: usize = 16;
 
 /// Which of the SCAN commands is asking, since each takes its own options.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,10 +72,20 @@ const SCAN: Command = Command {
     summary: "Walks the keys a few at a time.",
     arity: AtLeast(2),
     flags: &[ReadOnly],
-    routing: DataRouting::Shards,
+    routing: DataRouting::Chosen(shard_scope),
     run: scan,
     ..Command::DEFAULT
 };
+
+fn shard_scope(args: Args<'_>) -> ShardScope {
+    let (Ok(cursor), Ok(options)) = (cursor(&args[1]), ScanOptions::parse(args, 2, Scanned::Keys))
+    else {
+        return ShardScope::Keys;
+    };
+    // Nothing says how much is left of a shard that is half walked, so that one is held alone.
+    let keys = if cursor.is_multiple_of(1 << CURSOR_BITS) { options.count } else { 0 };
+    ShardScope::Cursor { shard: (cursor >> CURSOR_BITS) as usize, keys }
+}
 
 fn scan(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let mut cursor = cursor(&args[1])?;
@@ -81,14 +95,19 @@ fn scan(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             && kind.is_none_or(|kind| is(kind, entry.kind().name()))
             && pattern.matches(entry.key())
     };
-    let shards = db.shards().count() as u64;
+    let shards = db.shard_count() as u64;
+    db.note_sizes();
     let (mut keys, mut visited, mut steps) = (Vec::new(), 0, 0);
-    for shard in db.shards().skip((cursor >> CURSOR_BITS) as usize) {
+    for shard in db.shards() {
+        if shard.id as u64 != cursor >> CURSOR_BITS {
+            continue;
+        }
         let table = shard.table(db.caller.db).filter(|table| !table.is_empty());
         let mut position = cursor % (1 << CURSOR_BITS);
         let is_unfinished = table.is_some_and(|table| {
             while visited < count && steps / 10 < count {
-                steps += 1;
+                // Steps that find nothing end a call early, but not in a table of a few keys.
+                steps += usize::from(table.len() > count.min(FEW_KEYS));
                 position = table.scan(position, |entry| {
                     visited += 1;
                     keys.extend(is_wanted(entry).then(|| entry.key()));

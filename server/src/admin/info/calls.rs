@@ -1,13 +1,13 @@
 //! The sections with a line for each command or error code.
 
-use super::Report;
 use super::traffic::milliseconds;
+use super::{Facts, Report};
 use crate::admin::prelude::*;
 use ostraca_keyspace::stats::{CommandStats, Counter, Histogram};
 use ostraca_runtime::lock;
 use std::collections::BTreeMap;
 
-pub(super) fn commands(server: &Server, _: &mut GlobalContext, report: &mut Report) {
+pub(super) fn commands(server: &Server, _: &Facts, report: &mut Report) {
     let slowlog = lock(&server.engine.observations.slowlog);
     for command in server.engine.commands.all() {
         let total = |counter: fn(&CommandStats) -> &Counter| {
@@ -39,7 +39,7 @@ pub(super) fn commands(server: &Server, _: &mut GlobalContext, report: &mut Repo
     }
 }
 
-pub(super) fn errors(server: &Server, _: &mut GlobalContext, report: &mut Report) {
+pub(super) fn errors(server: &Server, _: &Facts, report: &mut Report) {
     let mut totals = BTreeMap::<_, u64>::new();
     for stats in server.engine.shared.stats() {
         for (code, count) in &*lock(&stats.errors) {
@@ -53,7 +53,7 @@ pub(super) fn errors(server: &Server, _: &mut GlobalContext, report: &mut Report
     }
 }
 
-pub(super) fn latencies(server: &Server, db: &mut GlobalContext, report: &mut Report) {
+pub(super) fn latencies(server: &Server, db: &Facts, report: &mut Report) {
     let config = db.config();
     for command in server.engine.commands.all().iter().filter(|_| config.latency_tracking) {
         let Some(histogram) =
@@ -71,8 +71,18 @@ pub(super) fn latencies(server: &Server, db: &mut GlobalContext, report: &mut Re
     }
 }
 
-pub(super) fn hot_keys(_: &Server, db: &mut GlobalContext, report: &mut Report) {
+pub(super) fn hot_keys(_: &Server, db: &Facts, report: &mut Report) {
     if let Some(hot_keys) = &db.state().hot_keys {
         report.field("hotkeys-tracking-active", u8::from(hot_keys.is_active()));
+    }
+}
+
+/// What has held every shard. The names are those of commands and functions, or digests.
+pub(super) fn barriers(server: &Server, _: &Facts, report: &mut Report) {
+    for (kind, names) in &*lock(&server.engine.observations.all_shards) {
+        for (name, calls) in names {
+            let name = String::from_utf8_lossy(name);
+            report.field(format_args!("all_shards_{kind}_{name}"), format_args!("calls={calls}"));
+        }
     }
 }

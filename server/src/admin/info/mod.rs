@@ -1,15 +1,18 @@
 //! INFO: what the server has measured, by section.
 //!
-//! Invariant: INFO holds every shard, so its figures about keys are all from one instant.
+//! Invariant: each shard gives its figures at INFO's position, so those about keys are all from one
+//! instant, though no two shards are held together.
 
 mod calls;
 mod data;
 mod process;
 mod traffic;
 
+use super::Figures;
 use crate::admin::prelude::*;
 use crate::{durability, repl};
 use std::fmt::{Display, Write};
+use std::ops::Deref;
 
 pub(super) const COMMANDS: &[Command] = &[INFO];
 
@@ -23,16 +26,39 @@ impl Report {
     }
 }
 
-type Writer = fn(&Server, &mut GlobalContext, &mut Report);
+/// What the sections are written from. The context may hold any shard, so it must not be asked
+/// about keys.
+struct Facts<'f, 'a> {
+    db: &'f Context<'a>,
+    figures: &'f Figures,
+}
+
+impl<'a> Deref for Facts<'_, 'a> {
+    type Target = Context<'a>;
+
+    fn deref(&self) -> &Context<'a> {
+        self.db
+    }
+}
+
+type Writer = fn(&Server, &Facts, &mut Report);
 
 /// Each section's title, and the functions that write its fields.
 const SECTIONS: &[(&str, &[Writer])] = &[
     ("Server", &[process::server]),
     ("Clients", &[traffic::clients]),
-    ("Memory", &[|server, db, report| super::memory::info(server, db, |n, v| report.field(n, v))]),
+    (
+        "Memory",
+        &[|server, db, report| {
+            super::memory::info(server, db, db.figures, |n, v| report.field(n, v))
+        }],
+    ),
     (
         "Persistence",
-        &[|server, db, report| durability::info(&server.durability, db, |n, v| report.field(n, v))],
+        &[|server, db, report| {
+            let changes = db.figures.shards.iter().map(|shard| shard.changes).sum();
+            durability::info(&server.durability, db, changes, |n, v| report.field(n, v))
+        }],
     ),
     (
         "Stats",
@@ -53,26 +79,30 @@ const SECTIONS: &[(&str, &[Writer])] = &[
     ("Cluster", &[|_, _, report| report.field("cluster_enabled", 0)]),
     ("Keyspace", &[data::keyspace]),
     ("Shards", &[data::shards]),
+    ("Barriers", &[calls::barriers]),
 ];
 
 /// The sections that must be asked for.
-const NOT_DEFAULT: &[&str] = &["Commandstats", "Latencystats", "Shards"];
+const NOT_DEFAULT: &[&str] = &["Commandstats", "Latencystats", "Shards", "Barriers"];
 
 const INFO: Command = Command {
     name: "info",
     syntax: "[section ...]",
     summary: "Reports on the server, by section.",
     arity: AtLeast(1),
-    flags: &[Loading, Stale],
+    // Counters would otherwise include later commands of the pipeline.
+    flags: &[Loading, Stale, EndsBatch],
     categories: Categories::DANGEROUS,
-    run: Run::Global(info),
+    run: Run::EachShard(info),
     ..Command::DEFAULT
 };
 
-fn info(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply) -> Outcome {
+fn info(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
+    let part = Figures::read(db);
+    let Some(figures) = db.gather(part).map(Figures::join) else { return Ok(()) };
     let asks = |name| args.from(1).iter().any(|asked| is(asked, name));
     let (all, default) = (asks("all") || asks("everything"), args.len() == 1 || asks("default"));
-    reply.verbatim(info_text(server, db, |title| {
+    reply.verbatim(info_text(server, db, &figures, |title| {
         all || default && !NOT_DEFAULT.contains(&title) || asks(title)
     }));
     Ok(())
@@ -81,7 +111,8 @@ fn info(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply) 
 /// The text of the sections whose titles are wanted.
 pub fn info_text(
     server: &Server,
-    db: &mut GlobalContext,
+    db: &Context,
+    figures: &Figures,
     is_wanted: impl Fn(&'static str) -> bool,
 ) -> String {
     let mut report = Report::default();
@@ -90,7 +121,7 @@ pub fn info_text(
             let gap = if report.0.is_empty() { "" } else { "\r\n" };
             _ = write!(report.0, "{gap}# {title}\r\n");
             for write in *writers {
-                write(server, db, &mut report);
+                write(server, &Facts { db, figures }, &mut report);
             }
         }
     }

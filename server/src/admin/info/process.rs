@@ -1,13 +1,13 @@
 //! The sections about the process itself.
 
-use super::Report;
+use super::{Facts, Report};
 use crate::admin::prelude::*;
 use crate::version::{REDIS_VERSION, VERSION};
 use ostraca_engine::cron;
 use ostraca_runtime::clock;
 use std::path::Path;
 
-pub(super) fn server(server: &Server, db: &mut GlobalContext, report: &mut Report) {
+pub(super) fn server(server: &Server, db: &Facts, report: &mut Report) {
     let (server, system) = (server, rustix::system::uname());
     let system = [system.sysname(), system.release(), system.machine()];
     let path = |path: Option<&Path>| {
@@ -31,7 +31,7 @@ pub(super) fn server(server: &Server, db: &mut GlobalContext, report: &mut Repor
     report.field("config_file", path(server.process.config_file.as_deref()));
 }
 
-pub(super) fn cpu(_: &Server, _: &mut GlobalContext, report: &mut Report) {
+pub(super) fn cpu(_: &Server, _: &Facts, report: &mut Report) {
     let [user, system] = clock::cpu_time().map(|time| format!("{:.6}", time.as_secs_f64()));
     report.field("used_cpu_sys", system);
     report.field("used_cpu_user", user);

@@ -1,15 +1,15 @@
 //! The sections about connections, and the running totals.
 
-use super::Report;
+use super::{Facts, Report};
 use crate::admin::prelude::*;
-use crate::pubsub::{Kind, PubSubState};
+
 use ostraca_acl::Reason;
 use ostraca_engine::observe::Tally;
 use ostraca_keyspace::client::{CallerFlags, Client};
 use ostraca_runtime::lock;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(super) fn clients(server: &Server, db: &mut GlobalContext, report: &mut Report) {
+pub(super) fn clients(server: &Server, db: &Facts, report: &mut Report) {
     let clients = server.engine.clients.sorted();
     let count = |is_one: &dyn Fn(&Client) -> bool| clients.iter().filter(|it| is_one(it)).count();
     let with = |flag| count(&|client| client.session().flags.contains(flag));
@@ -22,13 +22,13 @@ pub(super) fn clients(server: &Server, db: &mut GlobalContext, report: &mut Repo
     report.field("tracking_clients", with(CallerFlags::TRACKING));
     report.field("pubsub_clients", with(CallerFlags::SUBSCRIBED));
     report.field("watching_clients", count(&|client| client.activity.watched_keys.get() > 0));
-    report.field("total_watched_keys", db.shards().map(|it| it.watches.len()).sum::<usize>());
-    report.field("total_blocking_keys", db.shards().map(|it| it.waiters.len()).sum::<usize>());
-    let on_removal = db.shards().map(|shard| shard.waiters.len_waking_on_removal());
-    report.field("total_blocking_keys_on_nokey", on_removal.sum::<usize>());
+    report.field("total_watched_keys", db.figures.total(|it| it.watched_keys));
+    report.field("total_blocking_keys", db.figures.total(|it| it.awaited_keys));
+
+    report.field("total_blocking_keys_on_nokey", db.figures.total(|it| it.keys_waking_on_removal));
 }
 
-pub(super) fn stats(server: &Server, db: &mut GlobalContext, report: &mut Report) {
+pub(super) fn stats(server: &Server, db: &Facts, report: &mut Report) {
     let (server, workers) = (server, server.engine.shared.stats());
     let [commands, input, output] = lock(&server.engine.observations.rates).per_second();
     report.field("total_commands_processed", workers.clone().map(|it| it.calls()).sum::<u64>());
@@ -63,10 +63,10 @@ pub(super) fn stats(server: &Server, db: &mut GlobalContext, report: &mut Report
     }
 }
 
-pub(super) fn subscribers(server: &Server, db: &mut GlobalContext, report: &mut Report) {
+pub(super) fn subscribers(server: &Server, db: &Facts, report: &mut Report) {
     let names = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
-    for (name, kind) in names.into_iter().zip(Kind::ALL) {
-        report.field(name, db.control::<PubSubState>().subscriptions.names(kind).len());
+    for (name, count) in names.into_iter().zip(db.figures.subscriptions) {
+        report.field(name, count);
     }
     let tracked = &server.engine.shared.tracked;
     report.field("tracking_total_keys", tracked.keys.load(Relaxed));

@@ -1,6 +1,7 @@
-//! Where the memory is, for INFO and MEMORY. The caller holds every shard.
+//! Where the memory is, for INFO and MEMORY.
 
 use crate::admin::prelude::*;
+use crate::admin::{Figures, ShardFigures};
 use crate::repl;
 use ostraca_engine::client_eviction;
 use ostraca_keyspace::budget;
@@ -33,16 +34,10 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    pub fn of(server: &Server, db: &Keyspace<'_>) -> Self {
+    pub fn of(server: &Server, db: &Keyspace<'_>, figures: &Figures) -> Self {
         let (shared, scripts) = (&server.engine.shared.memory, &server.scripts);
         let used = shared.note_peak(db.now());
-        let tables = || db.shards().flat_map(|shard| &shard.databases).map(|it| &it.table);
-        let index = |number: usize| {
-            let tables = db.shards().filter_map(|shard| shard.table(number as u32));
-            let is_used = tables.clone().any(|table| !table.is_empty());
-            is_used.then(|| (number, tables.map(|table| table.index_bytes()).sum()))
-        };
-        let databases = db.shards().map(|shard| shard.databases.len()).max().unwrap_or(0);
+
         let buffered = |of_replicas| {
             let is_wanted = |client: &Arc<Client>| {
                 client.session().flags.contains(CallerFlags::REPLICA) == of_replicas
@@ -57,7 +52,7 @@ impl Accounts {
             peak: shared.peak.load(Relaxed),
             startup: shared.startup.load(Relaxed),
             resident: memory::resident(),
-            idle: tables().map(|table| table.idle_bytes()).sum(),
+            idle: figures.total(|shard| shard.idle_bytes),
             clients: buffered(false),
             replicas: usize::saturating_sub(buffered(true), stream.unsent) + stream.for_replicas,
             stream,
@@ -65,9 +60,13 @@ impl Accounts {
             function_sources: functions.source_bytes,
             script_interpreters: scripts.eval_heaps.bytes(),
             function_interpreter: scripts.function_heap.bytes(),
-            indexes: (0..databases).filter_map(index).collect(),
-            ghosts: db.shards().map(|shard| shard.memory.ghosts.bytes()).sum(),
-            keys: tables().map(|table| table.len()).sum(),
+            indexes: figures
+                .databases()
+                .iter()
+                .map(|(number, it)| (*number, it.index_bytes))
+                .collect(),
+            ghosts: figures.total(|shard| shard.ghost_bytes),
+            keys: figures.total(ShardFigures::keys),
         }
     }
 
@@ -125,8 +124,13 @@ fn human(bytes: usize) -> String {
 }
 
 /// INFO's section.
-pub fn info(server: &Server, db: &Keyspace<'_>, mut field: impl FnMut(&str, &dyn Display)) {
-    let (accounts, server) = (Accounts::of(server, db), server);
+pub fn info(
+    server: &Server,
+    db: &Keyspace<'_>,
+    figures: &Figures,
+    mut field: impl FnMut(&str, &dyn Display),
+) {
+    let (accounts, server) = (Accounts::of(server, db, figures), server);
     let system = rustix::system::sysinfo();
     let scripts = accounts.script_sources + accounts.function_sources;
     for (name, bytes) in [

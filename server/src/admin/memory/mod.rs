@@ -4,6 +4,7 @@ mod accounts;
 
 pub use accounts::info;
 
+use crate::admin::Figures;
 use crate::admin::prelude::*;
 use accounts::Accounts;
 use ostraca_keyspace::defrag;
@@ -59,7 +60,8 @@ const MEMORY_STATS: Command = Command {
 };
 
 fn memory_stats(server: &Server, db: &mut GlobalContext, _: Args, reply: &mut Reply) -> Outcome {
-    let accounts = Accounts::of(server, db);
+    let figures = Figures::read(db);
+    let accounts = Accounts::of(server, db, &figures);
     let counts = [
         ("peak.allocated", accounts.peak),
         ("total.allocated", accounts.used),
@@ -125,7 +127,9 @@ const MEMORY_DOCTOR: Command = Command {
 fn memory_doctor(server: &Server, db: &mut GlobalContext, _: Args, reply: &mut Reply) -> Outcome {
     /// MEMORY DOCTOR does not report fewer bytes than this.
     const NOTABLE: usize = 64 << 20;
-    let Accounts { used, peak, resident, clients, script_sources, .. } = Accounts::of(server, db);
+    let figures = Figures::read(db);
+    let Accounts { used, peak, resident, clients, script_sources, .. } =
+        Accounts::of(server, db, &figures);
     let (limit, policy) = (db.config().maxmemory as usize, db.config().maxmemory_policy);
     let findings = [
         (

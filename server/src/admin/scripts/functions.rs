@@ -16,7 +16,7 @@ const FCALL: Command = Command {
     arity: AtLeast(3),
     flags: &[NoScript, Stale, SkipMonitor, NoMandatoryKeys, MayReplicate],
     keys: &[Keys::counted(2, Access::READS_AND_UPDATES)],
-    run: Run::Global(fcall::<false>),
+    run: Run::Script(fcall::<false>),
     ..Command::DEFAULT
 };
 
@@ -27,20 +27,20 @@ const FCALL_RO: Command = Command {
     arity: AtLeast(3),
     flags: &[ReadOnly, NoScript, Stale, SkipMonitor, NoMandatoryKeys],
     keys: &[Keys::counted(2, Access::READS)],
-    run: Run::Global(fcall::<true>),
+    run: Run::Script(fcall::<true>),
     ..Command::DEFAULT
 };
 
 fn fcall<const READ_ONLY: bool>(
     server: &Server,
-    db: &mut GlobalContext,
+    db: &mut Context,
     args: Args,
     reply: &mut Reply,
 ) -> Outcome {
     let keys = integer_or(&args[2], i64::MIN..=i64::MAX, "ERR Bad number of keys provided");
     run_function(
         &server.scripts,
-        db,
+        &mut db.as_control().expect("a function holds the control shard"),
         &args[1],
         keys.and_then(|keys| invocation(args, keys, READ_ONLY)),
         reply,
