@@ -48,7 +48,6 @@ pub use shard::Shard;
 pub use sharding::Sharding;
 pub use shared::{Job, Shared};
 pub use state::{Failover, Pause, READ_ONLY, RoleState, RuntimeState};
-pub use uncounted::ReplicaCharge;
 pub use uncounted::Uncounted;
 pub use view::{Deadline, Edit, Keyspace, Located, OpenKey, databases, notes};
 pub use waiters::{Position, Waiter};

@@ -8,15 +8,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 static UNCOUNTED: AtomicUsize = AtomicUsize::new(0);
-static FOR_REPLICAS: AtomicUsize = AtomicUsize::new(0);
 
-/// The bytes of all [`Uncounted`] and [`ReplicaCharge`] guards.
+/// The bytes of all [`Uncounted`] and [`Charge`] guards.
 #[inline]
 pub(crate) fn total() -> usize {
-    UNCOUNTED.load(Relaxed)
-        + ReplicaCharge::total()
-        + ostraca_buffers::in_transit()
-        + memory::Scratch::total()
+    UNCOUNTED.load(Relaxed) + ostraca_buffers::in_transit() + memory::Scratch::total()
 }
 
 /// Bytes that will soon be freed, and that the budget leaves out until this is dropped.
@@ -92,39 +88,6 @@ impl Charge {
 }
 
 impl Drop for Charge {
-    fn drop(&mut self) {
-        self.set(0);
-    }
-}
-
-/// Keeps a replica's output buffer from counting against `maxmemory`, until this is dropped.
-#[derive(Default)]
-pub struct ReplicaCharge(usize);
-
-impl ReplicaCharge {
-    #[inline]
-    pub fn total() -> usize {
-        FOR_REPLICAS.load(Relaxed)
-    }
-
-    /// Adds to the buffer. It is charged before it grows, or another thread might evict meanwhile.
-    pub fn extend(&mut self, buffer: &mut Vec<u8>, bytes: &[u8]) {
-        if buffer.capacity() - buffer.len() < bytes.len() {
-            self.set(3 * buffer.capacity() + bytes.len());
-        }
-        buffer.extend_from_slice(bytes);
-        self.set(buffer.capacity());
-    }
-
-    pub fn set(&mut self, bytes: usize) {
-        if bytes != self.0 {
-            FOR_REPLICAS
-                .fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.0, bytes)), Relaxed);
-        }
-    }
-}
-
-impl Drop for ReplicaCharge {
     fn drop(&mut self) {
         self.set(0);
     }
