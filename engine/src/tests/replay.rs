@@ -88,7 +88,9 @@ fn a_batch_leaves_what_its_writes_would_one_by_one() {
                 writes.push(words.collect::<Vec<_>>().join(" "));
             }
             replay(&parallel, &writes);
-            serial.connect().send(&writes.join("; ").replace(" &", ";"));
+            for write in writes.iter().flat_map(|unit| unit.split(" & ")) {
+                serial.connect().send(write);
+            }
             let [found, expected] =
                 [&parallel, &serial].map(|it| it.connect().send(&read.join("; ")));
             assert_eq!(found, expected, "{workers} workers: {writes:?}");
