@@ -2,7 +2,6 @@
 //!
 //! Invariant: these are only hints. A wrong one costs a call or a barrier, and never a key.
 
-use crate::Keyspace;
 use ostraca_order::{ShardId, ShardSet};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,6 +14,10 @@ pub struct ShardSizes(Box<[[AtomicUsize; DATABASES]]>);
 impl ShardSizes {
     pub(crate) fn new(shards: usize) -> Self {
         Self((0..shards).map(|_| Default::default()).collect())
+    }
+
+    pub(crate) fn note(&self, shard_id: ShardId, db: u32, keys: usize) {
+        self.0[shard_id][db as usize % DATABASES].store(keys, Relaxed);
     }
 
     /// The shards from `first` on for a call that wants about `keys` keys: all if they have no more,
@@ -32,21 +35,5 @@ impl ShardSizes {
             }
         }
         (first..self.0.len()).collect()
-    }
-}
-
-impl Keyspace<'_> {
-    /// How many shards have keys, whether held or not.
-    pub fn shard_count(&self) -> usize {
-        self.shared.sharding.shards()
-    }
-
-    /// Publishes the size of the selected database on each held shard.
-    pub fn note_sizes(&self) {
-        let db = self.caller.db;
-        for shard in self.shards() {
-            let keys = shard.table(db).map_or(0, |table| table.len());
-            self.shared.shard_sizes.0[shard.id][db as usize % DATABASES].store(keys, Relaxed);
-        }
     }
 }

@@ -77,3 +77,19 @@ fn signal_replacement(db: &mut Keyspace<'_>, number: u32, source: Option<u32>) {
         }
     }
 }
+
+impl Keyspace<'_> {
+    /// How many shards have keys, whether held or not.
+    pub fn shard_count(&self) -> usize {
+        self.shared.sharding.shards()
+    }
+
+    /// Publishes the size of the selected database on each held shard.
+    pub fn note_sizes(&self) {
+        let db = self.caller.db;
+        for shard in self.shards() {
+            let keys = shard.table(db).map_or(0, |table| table.len());
+            self.shared.shard_sizes.note(shard.id, db, keys);
+        }
+    }
+}
