@@ -22,6 +22,7 @@ mod gate;
 pub mod observe;
 mod offload;
 mod plan;
+pub mod recorder;
 mod reply;
 mod rounds;
 #[cfg(test)]

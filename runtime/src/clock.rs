@@ -50,6 +50,12 @@ pub fn cpu_time() -> [Duration; 2] {
         .map(|time| Duration::from_micros(time.num_microseconds() as u64))
 }
 
+/// The CPU time of the calling thread. Reading it costs a system call.
+pub fn thread_cpu_nanoseconds() -> u64 {
+    let time = clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("Linux has this clock");
+    time.num_nanoseconds() as u64
+}
+
 /// Like [`std::time::Instant`]. The simulator may switch threads when one is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instant(u64);

@@ -106,6 +106,33 @@ fn hot_keys_are_ranked_by_their_traffic() {
 }
 
 #[test]
+fn debug_record_has_each_piece_of_a_round() {
+    let flags = "--enable-debug-command local --appendonly yes";
+    let server = Launch::ostraca().workers(4).flags(flags).start();
+    let mut client = server.client();
+    let ([a, b], id) = (keys_on_distinct_shards("key"), client.call("CLIENT ID").to_string());
+    client.ok(format!("SET {a} 1"));
+    client.fails("DEBUG RECORD STOP", "no record was started");
+    client.fails("DEBUG RECORD AGAIN", "syntax error");
+    client.ok("DEBUG RECORD START");
+    client.ok(format!("RENAME {a} {b}"));
+    // The RENAME's commit has ended once a later round has committed.
+    client.ok(format!("SET {a} 1"));
+    let record = client.call("DEBUG RECORD STOP").text();
+    let pieces: Vec<Vec<_>> = record.lines().map(|line| line.split(' ').collect()).collect();
+    let plan = pieces.iter().find(|it| it[0] == "plan" && it[4..] == [&id]).unwrap();
+    assert_ne!(plan[1], "0", "reading a socket takes time");
+    let own: Vec<_> =
+        pieces.iter().filter(|it| it[0] != "serve" && it.get(2) == plan.get(2)).collect();
+    for kind in ["ticket", "encode", "commit", "deliver"] {
+        assert_eq!(own.iter().filter(|it| it[0] == kind).count(), 1, "{kind} in {record}");
+    }
+    assert_eq!(own.iter().filter(|it| it[0] == "run" && it[3..].len() == 2).count(), 1, "{record}");
+    assert!(pieces.iter().any(|it| it[0] == "write"), "{record}");
+    client.fails("DEBUG RECORD STOP", "no record was started");
+}
+
+#[test]
 fn debug_is_off_unless_enabled() {
     Launch::ostraca().start().client().fails("DEBUG POPULATE 1", "DEBUG command not allowed");
     let server = Launch::ostraca().flags("--enable-debug-command yes").start();

@@ -5,6 +5,7 @@
 
 mod replies;
 mod template;
+pub mod waves;
 
 use std::io::{Read, Write};
 use std::mem::MaybeUninit;

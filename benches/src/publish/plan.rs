@@ -51,6 +51,7 @@ pub const PLAN: &[Entry] = &[
     entry(Suite::Expiry, 40, &["--rounds=3"]),
     // The ticket lock is timed once in 64 rounds of a worker, so 64 workers need long turns.
     entry(Suite::Ordering, 30, &["--rounds=3", "--seconds=2"]),
+    entry(Suite::Projection, 70, &["--rounds=3", "--seconds=0.3"]),
     entry(Suite::Replication, 100, THREE_ROUNDS),
 ];
 

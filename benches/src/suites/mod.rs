@@ -19,6 +19,7 @@ mod misses;
 mod ordering;
 mod persistence;
 mod policies;
+mod projection;
 mod replication;
 mod scaling;
 mod soak;
@@ -54,6 +55,7 @@ pub enum Suite {
     Persistence,
     Replication,
     Ordering,
+    Projection,
     Growth,
     Endurance,
 }
@@ -86,6 +88,7 @@ impl Suite {
             Suite::Persistence => persistence::run,
             Suite::Replication => replication::run,
             Suite::Ordering => ordering::run,
+            Suite::Projection => projection::run,
             Suite::Growth => growth::run,
             Suite::Endurance => endurance::run,
         };

@@ -179,6 +179,7 @@ impl ExecutorRun<'_> {
         if had_aof || self.scratch.state.aof_enabled {
             round.hold_replies();
         }
+        crate::recorder::ran(round, shards);
     }
 }
 

@@ -257,6 +257,7 @@ impl<'s> Planner<'s> {
             counters.ostraca_rounds.add(1);
             let sample = counters.ostraca_rounds.get().is_multiple_of(64).then(Instant::now);
             while let Err(stale) = engine.sequencer.submit(&self.open, |gate, ticket| {
+                crate::recorder::planned();
                 gate.admit(self.open.wakes.then_some(&self.links), self.open.functions, ticket)
             }) {
                 match stale {
@@ -266,6 +267,7 @@ impl<'s> Planner<'s> {
                 }
                 plan_of(&mut self.open).seal(&self.links);
             }
+            crate::recorder::ticketed(&self.open);
             if let Some(start) = sample {
                 counters.ostraca_ticket_sample_nanoseconds.add(start.elapsed().as_nanos() as u64);
                 counters.ostraca_ticket_samples.add(1);

@@ -7,6 +7,7 @@
 //! it then leaves the round to that one, which takes all finished rounds as one group.
 
 use super::{Mail, Mailboxes, Outbox, Round, Work};
+use crate::recorder;
 use ostraca_buffers::Chain;
 use ostraca_keyspace::Effect;
 use ostraca_keyspace::client::ClientRef;
@@ -95,6 +96,8 @@ impl Commit {
     /// unless another thread is doing that.
     pub fn finish(&self, mail: &Mailboxes, sink: &dyn Sink, round: Arc<Round>) {
         let effects = round.has_effects().then(|| sort_effects(sink, &round));
+        let ticket = round.ticket();
+        recorder::step("encode", ticket);
         let settle = |state: &State, Finished { round, effects }: &Finished| {
             let has_no_work =
                 effects.is_none() && !round.awaits_commit() && state.waiting.is_empty();
@@ -103,8 +106,9 @@ impl Commit {
             }
             has_no_work
         };
-        if let Some(turn) = self.committer.push(round.ticket(), Finished { round, effects }, settle)
-        {
+        let turn = self.committer.push(ticket, Finished { round, effects }, settle);
+        recorder::step("finish", ticket);
+        if let Some(turn) = turn {
             self.take_turn(turn, mail, Some(sink), || sink.ack_position());
         }
     }
@@ -137,9 +141,14 @@ impl Commit {
             sink.map_or(0, |_| MOST_GROUPS),
             |state, group| {
                 for finished in group {
+                    let ticket = finished.round.ticket();
                     self.commit(mail, sink.expect("only a sink gets groups"), state, finished);
+                    recorder::step("commit", ticket);
                 }
                 self.release_acknowledged(mail, state, &ack_position);
+                if sink.is_some() {
+                    recorder::wrote();
+                }
             },
             |left_over| workers.push(left_over.round.worker),
         );

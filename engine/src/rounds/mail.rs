@@ -63,7 +63,7 @@ impl Mailboxes {
         let (mailbox, wake) = &self.0[worker];
         let was_asleep = mailbox.send(mail);
         if was_asleep {
-            wake();
+            crate::recorder::omit(wake);
         }
         was_asleep
     }

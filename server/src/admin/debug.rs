@@ -2,6 +2,7 @@
 
 use super::saving::debug_reload;
 use crate::admin::prelude::*;
+use ostraca_engine::recorder;
 use ostraca_storage::Content;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -36,6 +37,7 @@ const ACTIONS: &[Action] = &[
     action("LOADAOF", "Empties the server and loads its AOF.", 0..=0, debug_reload),
     action("LOG message", "Writes a line in the server log.", 1..=1, write_log),
     action("POPULATE count [prefix] [size]", "Adds numbered strings.", 1..=3, populate),
+    action("RECORD <START | STOP>", "Records the CPU time of the workers' work.", 1..=1, record),
     action("RELOAD [NOSAVE]", "Saves, empties the server and loads again.", 0..=3, debug_reload),
     action("SET-ACTIVE-EXPIRE <0 | 1>", "Switches the removal of expired keys.", 1..=1, expiry),
     action("SLEEP seconds", "Holds every shard for a while.", 1..=1, sleep),
@@ -98,6 +100,18 @@ fn populate(_: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply) -
         }
     }
     reply.ok();
+    Ok(())
+}
+
+fn record(_: &Server, _: &mut GlobalContext, args: Args, reply: &mut Reply) -> Outcome {
+    if is(&args[2], "start") {
+        recorder::start();
+        reply.ok();
+    } else if is(&args[2], "stop") {
+        reply.bulk(recorder::stop().ok_or("ERR no record was started, or it outgrew 64 MB")?);
+    } else {
+        return Err(CommandError::Syntax);
+    }
     Ok(())
 }
 

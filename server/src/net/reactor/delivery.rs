@@ -6,7 +6,7 @@
 use super::{Reactor, enlist};
 use crate::net::connection::{CloseReason, State};
 use ostraca_engine::Offloaded;
-use ostraca_engine::{Batch, Blocked, Pushes, Round, client_eviction};
+use ostraca_engine::{Batch, Blocked, Pushes, Round, client_eviction, recorder};
 use ostraca_keyspace::client::{CallerFlags, ClientRef};
 
 use std::sync::Arc;
@@ -45,6 +45,7 @@ impl Reactor<'_> {
         }
         self.send_deferred();
         self.merger.end(&round);
+        recorder::delivered(&round);
         self.planner.recycle(round);
     }
 
