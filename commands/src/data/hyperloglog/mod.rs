@@ -100,9 +100,7 @@ const PFCOUNT: Command = Command {
 fn pfcount(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let count = if args.len() > 2 {
         if let Err(offload) = db.offload_read(SKETCH_COST * (args.len() - 1), reply) {
-            for key in args.from(1).iter() {
-                sketch(db.read(key))?;
-            }
+            for key in args.from(1).iter() { db.read(key); }
             return Err(offload);
         }
         union(db, args.from(1))?.0.count()
