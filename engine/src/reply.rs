@@ -16,7 +16,7 @@ const SHORT_REPLY: usize = 64;
 
 #[derive(Default)]
 struct Source {
-    replies: Replies,
+    replies: Box<Replies>,
     next: usize,
     offset: usize,
     next_count: usize,

@@ -70,7 +70,9 @@ impl<T> JobQueue<T> {
         loop {
             let timeout = patience();
             let mut state = lock(&self.state);
-            if let Some(timeout) = timeout && state.jobs.is_empty() {
+            if let Some(timeout) = timeout
+                && state.jobs.is_empty()
+            {
                 state.idle += 1;
                 state = self.work.wait(&self.state, state, timeout);
                 state.idle -= 1;

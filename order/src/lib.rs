@@ -20,13 +20,17 @@
 
 mod committer;
 mod in_order;
+mod job_queue;
 mod mailbox;
+mod pipe;
 mod sequencer;
 mod shard_set;
 
 pub use committer::{Committer, Turn};
 pub use in_order::InOrder;
+pub use job_queue::JobQueue;
 pub use mailbox::Mailbox;
+pub use pipe::Pipe;
 pub use sequencer::{Phase, Plan, Round, RunList, Runner, Sequencer};
 pub use shard_set::{ShardId, ShardSet};
 
@@ -35,6 +39,30 @@ mod sync {
     pub use loom::sync::{Mutex, MutexGuard, atomic};
     #[cfg(not(loom))]
     pub use std::sync::{Mutex, MutexGuard, atomic};
+
+    #[cfg(not(loom))]
+    pub use ostraca_runtime::threads::Signal;
+
+    /// No wait times out in the model.
+    #[cfg(loom)]
+    #[derive(Default)]
+    pub struct Signal(loom::sync::Condvar);
+
+    #[cfg(loom)]
+    impl Signal {
+        pub fn notify_one(&self) {
+            self.0.notify_one();
+        }
+
+        pub fn wait<'m, T>(
+            &self,
+            _: &'m Mutex<T>,
+            guard: MutexGuard<'m, T>,
+            _: std::time::Duration,
+        ) -> MutexGuard<'m, T> {
+            self.0.wait(guard).expect("a panic ends the process")
+        }
+    }
 
     pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         mutex.lock().expect("a panic ends the process")

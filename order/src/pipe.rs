@@ -37,7 +37,9 @@ impl<T, End: Copy> Pipe<T, End> {
     /// Waits until fewer than `most` items are unread, for as long as `patience` gives a time.
     pub fn wait_for_room(&self, most: usize, patience: impl Fn() -> Option<Duration>) {
         let mut state = lock(&self.state);
-        while state.items.len() >= most && let Some(timeout) = patience() {
+        while state.items.len() >= most
+            && let Some(timeout) = patience()
+        {
             state = self.room.wait(&self.state, state, timeout);
         }
     }

@@ -19,7 +19,9 @@ fn every_job_runs_once_while_threads_start_and_end() {
             for job in 0..3 {
                 if queue.push(job) {
                     let queue = Arc::clone(&queue);
-                    threads.push(thread::spawn(move || Vec::from_iter(std::iter::from_fn(|| queue.pop(|| None)))));
+                    threads.push(thread::spawn(move || {
+                        Vec::from_iter(std::iter::from_fn(|| queue.pop(|| None)))
+                    }));
                 }
             }
             let mut done: Vec<_> = threads.into_iter().flat_map(|it| it.join().unwrap()).collect();

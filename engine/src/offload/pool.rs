@@ -4,13 +4,10 @@
 //! queue.
 
 use crate::{Engine, Host};
-use ostraca_runtime::threads::{self, Signal};
-use ostraca_runtime::{Instant, lock};
+use ostraca_order::JobQueue;
+use ostraca_runtime::{Instant, threads};
 use ostraca_storage::memory;
-use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 /// Threads beyond one for each worker, since some only wait for a socket.
@@ -22,86 +19,51 @@ type Job = Box<dyn FnOnce(&Engine, &dyn Host) + Send>;
 pub(crate) struct Pool {
     engine: Weak<Engine>,
     host: Weak<dyn Host + Send>,
-    most_threads: usize,
     stack_size: usize,
-    state: Mutex<State>,
-    work: Signal,
-    is_backed_up: AtomicBool,
-}
-
-#[derive(Default)]
-struct State {
-    queue: VecDeque<Job>,
-    threads: usize,
-    idle: usize,
+    jobs: JobQueue<Job>,
 }
 
 impl Pool {
     pub fn new(engine: &Arc<Engine>, host: Weak<dyn Host + Send>, stack_size: usize) -> Arc<Self> {
-        Arc::new(Self {
-            engine: Arc::downgrade(engine),
-            host,
-            most_threads: engine.mail.workers() + SPARE_THREADS,
-            stack_size,
-            state: Mutex::default(),
-            work: Signal::default(),
-            is_backed_up: AtomicBool::new(false),
-        })
+        let jobs = JobQueue::new(engine.mail.workers() + SPARE_THREADS);
+        Arc::new(Self { engine: Arc::downgrade(engine), host, stack_size, jobs })
     }
 
     /// Whether a job waits for a thread. None should then wait for a socket.
     pub fn is_backed_up(&self) -> bool {
-        self.is_backed_up.load(Relaxed)
+        self.jobs.is_backed_up()
     }
 
     pub fn submit(self: &Arc<Self>, job: impl FnOnce(&Engine, &dyn Host) + Send + 'static) {
-        let mut state = lock(&self.state);
-        state.queue.push_back(Box::new(job));
-        if state.queue.len() <= state.idle {
-            drop(state);
-            return self.work.notify_one();
+        if !self.jobs.push(Box::new(job)) {
+            return;
         }
-        if state.threads == self.most_threads {
-            return self.is_backed_up.store(true, Relaxed);
-        }
-        state.threads += 1;
-        drop(state);
         let thread = std::thread::Builder::new().name("pool".into()).stack_size(self.stack_size);
         let pool = Arc::clone(self);
         if let Err(error) = threads::spawn_with(thread, move || pool.serve()) {
             log::warn!("Cannot start a thread for slow commands: {error}");
-            lock(&self.state).threads -= 1;
-            self.is_backed_up.store(true, Relaxed);
+            self.jobs.thread_failed();
         }
     }
 
-    /// Starts a thread if jobs were left without one, because the system had none to give.
+    /// Tries again to start a thread, if the system had none to give.
     pub fn tick(self: &Arc<Self>) {
-        if self.is_backed_up() && lock(&self.state).threads == 0 {
+        if self.jobs.is_stranded() {
             self.submit(|_, _| {});
         }
     }
 
     fn serve(&self) {
-        while let Some(job) = self.next_job() {
+        let mut idle_since = Instant::now();
+        while let Some(job) =
+            self.jobs.pop(|| (Instant::now() - idle_since < IDLE_LIFE).then_some(IDLE_LIFE))
+        {
             if let Some((engine, host)) = self.engine.upgrade().zip(self.host.upgrade()) {
                 job(&engine, &*host);
             }
             memory::publish();
+            idle_since = Instant::now();
         }
         memory::collect_own(false);
-    }
-
-    fn next_job(&self) -> Option<Job> {
-        let (mut state, since) = (lock(&self.state), Instant::now());
-        while state.queue.is_empty() && Instant::now() - since < IDLE_LIFE {
-            state.idle += 1;
-            state = self.work.wait(&self.state, state, IDLE_LIFE);
-            state.idle -= 1;
-        }
-        let job = state.queue.pop_front();
-        state.threads -= usize::from(job.is_none());
-        self.is_backed_up.store(state.queue.len() > state.idle, Relaxed);
-        job
     }
 }

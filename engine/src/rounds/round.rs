@@ -77,7 +77,14 @@ impl Default for Replies {
 }
 
 impl Replies {
+    #[inline]
     pub fn clear(&mut self) {
+        if !self.ends.is_empty() {
+            self.recycle();
+        }
+    }
+
+    fn recycle(&mut self) {
         self.reply.recycle();
         recycle(&mut self.ends);
         recycle(&mut self.counts);
@@ -87,7 +94,8 @@ impl Replies {
 
 #[derive(Default)]
 pub(crate) struct Output {
-    pub replies: Replies,
+    /// In a box, since the merger swaps it out and back for every round.
+    pub replies: Box<Replies>,
     pub effects: Effects,
 }
 

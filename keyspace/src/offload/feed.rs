@@ -5,13 +5,11 @@
 
 use crate::client::{Client, ClientRef};
 use ostraca_buffers::{Chain, Queue};
+use ostraca_order::Pipe;
 use ostraca_protocol::{Count, Pending, Readiness};
-use ostraca_runtime::lock;
-use ostraca_runtime::threads::Signal;
-use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 /// A producer that can wait does so while this many chunks are unread.
@@ -48,32 +46,19 @@ impl Drop for Pinned {
 pub struct Feed {
     client: Arc<Client>,
     wake: Waker,
-    state: Mutex<State>,
-    room: Signal,
-}
-
-#[derive(Default)]
-struct State {
-    chunks: VecDeque<(Chain, Pinned)>,
-    /// How it ends, once the producer has finished.
-    end: Option<Readiness>,
-    is_cancelled: bool,
+    pipe: Pipe<(Chain, Pinned), Readiness>,
 }
 
 impl Feed {
     pub fn new(client: &Arc<Client>, wake: &Waker) -> Arc<Self> {
         let (client, wake) = (Arc::clone(client), Arc::clone(wake));
-        Arc::new(Self { client, wake, state: Mutex::default(), room: Signal::default() })
+        Arc::new(Self { client, wake, pipe: Pipe::default() })
     }
 
-    /// Adds a chunk, without waking the connection. Returns false if nobody will read it.
-    pub(super) fn add(&self, chunk: Chain) -> bool {
+    /// Adds a chunk, without waking the connection.
+    pub(super) fn add(&self, chunk: Chain) {
         let pinned = Pinned::new(&self.client, chunk.len());
-        let mut state = lock(&self.state);
-        if !state.is_cancelled {
-            state.chunks.push_back((chunk, pinned));
-        }
-        !state.is_cancelled
+        self.pipe.push((chunk, pinned));
     }
 
     /// Adds a chunk, and waits for the connection to catch up for as long as `may_wait` says.
@@ -82,11 +67,8 @@ impl Feed {
         const ASK_AGAIN: Duration = Duration::from_millis(20);
         self.add(chunk);
         (self.wake)(self.client.reference);
-        let mut state = lock(&self.state);
-        while state.chunks.len() >= CHUNKS_AHEAD && may_wait() {
-            state = self.room.wait(&self.state, state, ASK_AGAIN);
-        }
-        !state.is_cancelled
+        self.pipe.wait_for_room(CHUNKS_AHEAD, || may_wait().then_some(ASK_AGAIN));
+        !self.is_cancelled()
     }
 
     /// Adds the last chunk, or with `None` says that the reply outgrew its limit.
@@ -95,12 +77,12 @@ impl Feed {
             self.add(chunk);
             Readiness::Done
         });
-        lock(&self.state).end = Some(end);
+        self.pipe.finish(end);
         (self.wake)(self.client.reference);
     }
 
     pub fn is_cancelled(&self) -> bool {
-        lock(&self.state).is_cancelled
+        self.pipe.is_cancelled()
     }
 }
 
@@ -128,14 +110,13 @@ impl Pending for Consumer {
         if let Some(start) = self.start.take() {
             start();
         }
-        let mut state = lock(&self.feed.state);
-        let Some((mut chunk, _pinned)) = state.chunks.pop_front() else {
-            return state.end.unwrap_or(Readiness::Waiting);
-        };
-        drop(state);
-        self.feed.room.notify_one();
-        out.take(&mut chunk);
-        Readiness::More
+        match self.feed.pipe.pop() {
+            Ok((mut chunk, _pinned)) => {
+                out.take(&mut chunk);
+                Readiness::More
+            }
+            Err(end) => end.unwrap_or(Readiness::Waiting),
+        }
     }
 
     fn count(&self) -> Option<Count> {
@@ -145,10 +126,6 @@ impl Pending for Consumer {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        let mut state = lock(&self.feed.state);
-        state.is_cancelled = true;
-        let _unread = std::mem::take(&mut state.chunks);
-        drop(state);
-        self.feed.room.notify_one();
+        self.feed.pipe.cancel();
     }
 }

@@ -21,8 +21,10 @@ const MOST_WALKS: usize = 64;
 /// About what the set of decided keys takes for each, besides the name.
 const DECIDED_BYTES: usize = 48;
 
+type Filter = Box<dyn Fn(&[u8]) -> bool + Send>;
+
 pub(super) struct KeysWalk {
-    is_wanted: Box<dyn Fn(&[u8]) -> bool + Send>,
+    is_wanted: Filter,
     /// The time of the command, by which deadlines are judged.
     now: i64,
     /// The first hash that has not been visited, and how many hashes a step covers.

@@ -72,7 +72,7 @@ fn pfadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 /// The cost of merging one dense sketch.
-const SKETCH_COST: usize = 128;
+const SKETCH_COST: usize = 48;
 
 /// The union of the keys, and whether any of them is dense.
 fn union(db: &Keyspace, keys: Args) -> Result<(Registers, bool), CommandError> {
@@ -100,7 +100,9 @@ const PFCOUNT: Command = Command {
 fn pfcount(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let count = if args.len() > 2 {
         if let Err(offload) = db.offload_read(SKETCH_COST * (args.len() - 1), reply) {
-            for key in args.from(1).iter() { db.read(key); }
+            for key in args.from(1).iter() {
+                db.read(key);
+            }
             return Err(offload);
         }
         union(db, args.from(1))?.0.count()

@@ -188,7 +188,9 @@ fn xread(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             if let Err(offload) =
                 db.offload_read(range_cost(db, stream, first.id, Id::MAX, request.count), reply)
             {
-                for key in request.keys.from(index + 1).iter() { db.read(key); }
+                for key in request.keys.from(index + 1).iter() {
+                    db.read(key);
+                }
                 return Err(offload);
             }
             served += 1;

@@ -257,6 +257,8 @@ impl SortedSet {
 
     /// Removes those of `ranks` that exist. Returns how many.
     pub fn remove_range(&mut self, ranks: Range<usize>) -> usize {
+        /// If so many times more members go than stay, building a new tree is quicker.
+        const REBUILT_FROM: usize = 4;
         let ranks = self.existing(ranks);
         let count = ranks.len();
         match &mut self.0 {
@@ -267,7 +269,20 @@ impl SortedSet {
                     count,
                 );
             }
-            Form::Large(tree) => CowArc::make_mut(tree).remove_range(ranks),
+            Form::Large(tree) if count < REBUILT_FROM * (tree.len() - count + 1) => {
+                CowArc::make_mut(tree).remove_range(ranks)
+            }
+            Form::Large(_) => {
+                let kept = self.range(0..ranks.start).chain(self.range(ranks.end..self.len()));
+                let mut kept: Vec<_> =
+                    kept.map(|(member, score)| (Hashed::new(member.into(), None), score)).collect();
+                let form = if kept.is_empty() {
+                    Self::default().0
+                } else {
+                    Form::Large(CowArc::new(Tree::build(&mut kept)))
+                };
+                self.0 = form;
+            }
         }
         count
     }
