@@ -108,6 +108,8 @@ pub trait Runner<P: Plan> {
 
     /// Called once for each round, on the thread that finished its last shard batch.
     fn finished(&mut self, round: Arc<Round<P>>);
+    /// Whether [`Self::finished`] has so much to do for this round that no shard should wait for it.
+    fn finishes_slowly(&self, round: &Round<P>) -> bool;
 
     /// Whether the thread should go back to its other duties.
     fn should_yield(&mut self) -> bool;
@@ -252,7 +254,7 @@ impl<P: Plan, G> Sequencer<P, G> {
         None
     }
 
-    /// Returns the shard, unless it went to a barrier.
+    /// Returns the shard, unless it went to a barrier or back to its queue.
     fn run_batch(
         &self,
         shard_id: ShardId,
@@ -263,8 +265,20 @@ impl<P: Plan, G> Sequencer<P, G> {
     ) -> Option<Box<P::Shard>> {
         runner.run(&round, phase, &mut shard, &run_list.shards);
         let Some(barrier) = round.next_barrier(shard_id, phase) else {
-            finish(round, 1, runner);
-            return Some(shard);
+            if !is_finished_by(&round, 1) {
+                return Some(shard);
+            }
+            if !runner.finishes_slowly(&round) {
+                runner.finished(round);
+                return Some(shard);
+            }
+            // Other threads may run the shard meanwhile. This one comes back for what they leave.
+            lock(&self.queues[shard_id]).shard = Some(shard);
+            if !run_list.shards.contains(&shard_id) {
+                run_list.shards.push(shard_id);
+            }
+            runner.finished(round);
+            return None;
         };
 
         let barrier_shards = round.barrier_shards(barrier);
@@ -292,15 +306,14 @@ impl<P: Plan, G> Sequencer<P, G> {
                 run_list.shards.push(shard_id);
             }
         }
-        if finished_batches > 0 {
-            finish(round, finished_batches, runner);
+        if finished_batches > 0 && is_finished_by(&round, finished_batches) {
+            runner.finished(round);
         }
         None
     }
 }
 
-fn finish<P: Plan>(round: Arc<Round<P>>, shard_batches: usize, runner: &mut impl Runner<P>) {
-    if round.unfinished.fetch_sub(shard_batches, Ordering::AcqRel) == shard_batches {
-        runner.finished(round);
-    }
+/// Counts shard batches as run, and returns whether they were the round's last.
+fn is_finished_by<P: Plan>(round: &Round<P>, shard_batches: usize) -> bool {
+    round.unfinished.fetch_sub(shard_batches, Ordering::AcqRel) == shard_batches
 }

@@ -143,6 +143,10 @@ impl Runner<Script> for Worker {
         }
     }
 
+    fn finishes_slowly(&self, round: &Round<Script>) -> bool {
+        round.ticket().is_multiple_of(2)
+    }
+
     fn should_yield(&mut self) -> bool {
         self.stamina == 0
     }

@@ -131,6 +131,10 @@ impl Runner<Plan> for ExecutorRun<'_> {
         self.slice.engine.commit.finish(&self.slice.engine.mail, self.host, round);
     }
 
+    fn finishes_slowly(&self, round: &Round) -> bool {
+        round.has_effects()
+    }
+
     fn should_yield(&mut self) -> bool {
         self.slice.clock > self.slice.started + YIELD_AFTER
     }
