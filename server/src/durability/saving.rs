@@ -69,6 +69,10 @@ pub fn save(durability: &Durability, capture: Option<Capture>) -> Outcome {
     // FLUSHALL has saved a later snapshot, and removed this one's files.
     if durability.status().flush_saves != capture.flush_saves {
         outcome = Ok(());
+        if capture.aof == AofState::On {
+            // The save still promises that a restart finds what came before it.
+            _ = sync_committed(durability);
+        }
     }
     tidy(durability);
     if let Err(error) = &outcome {

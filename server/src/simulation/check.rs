@@ -60,7 +60,9 @@ pub fn check(history: &History, recovered: &Data, promise: Promise) -> bool {
     }
     let data = check.oracle.data();
     if let Some(end) = &history.end {
-        assert!(data.becomes(end), "the data at rest should be:\n{data}");
+        // Cron may have had a round after the data was read, which took the oracle further.
+        let agrees = if data.time > end.time { end.becomes(&data) } else { data.becomes(end) };
+        assert!(agrees, "the data at rest should be:\n{data}");
     }
     check.check_endings();
     assert!(
