@@ -133,7 +133,7 @@ fn unblock_if(
 }
 
 #[inline]
-pub(super) fn serve_waiters(db: &mut Context<'_>) {
+pub(crate) fn serve_waiters(db: &mut Context<'_>) {
     while let Some((number, key)) = db.next_ready_key() {
         serve_key(db, number, &key);
     }

@@ -289,6 +289,8 @@ impl<'a> Context<'a> {
         if !self.is_nested()
             && let Some(epilogue) = self.epilogue.take()
         {
+            // Serving blocked clients is part of the same position, which a snapshot must not split.
+            crate::execute::serve_waiters(self);
             epilogue(self);
         }
         result
