@@ -164,36 +164,42 @@ impl TlsStream {
             let sent = std::mem::take(&mut self.encrypted).min(total - written);
             written += sent;
             IoSlice::advance_slices(&mut segments, sent);
-            match segments {
-                [] => break,
-                [first, _, ..] if first.len() < RECORD => self.encrypt_joined(segments)?,
-                [first, ..] => self.encrypt(&first[..first.len().min(CHUNK)])?,
+            if written == total {
+                break;
             }
+            self.encrypt(segments, CHUNK.min(total - written))?;
         }
         Ok(written)
     }
 
-    /// Fills a record from several segments, so that a value's header needs none of its own.
-    #[inline(never)]
-    fn encrypt_joined(&mut self, segments: &[IoSlice<'_>]) -> io::Result<()> {
-        let mut record = [0; RECORD];
-        let length = record.as_mut_slice().write_vectored(segments)?;
-        self.encrypt(&record[..length])
-    }
-
-    /// Encrypts `chunk`, and offers its records to the socket in one system call.
-    fn encrypt(&mut self, chunk: &[u8]) -> io::Result<()> {
-        let (leading, last) = chunk.split_at((chunk.len() - 1) / RECORD * RECORD);
-        if !leading.is_empty() {
-            let transport = self.session.get_mut();
+    /// Encrypts the first `length` bytes, and offers their records to the socket in one system call.
+    fn encrypt(&mut self, segments: &[IoSlice<'_>], length: usize) -> io::Result<()> {
+        if length > RECORD {
             // A record's header, MAC and padding take less than this share.
-            transport.unsent.reserve(leading.len() + leading.len() / 64);
-            transport.is_corked = true;
-            let result = self.session.ssl_write(leading);
+            self.session.get_mut().unsent.reserve(length + length / 64);
+        }
+        let mut segments = segments.iter().map(|segment| &**segment);
+        let (mut segment, mut joined): (&[u8], _) =
+            (segments.next().unwrap_or_default(), Vec::new());
+        for start in (0..length).step_by(RECORD) {
+            let size = RECORD.min(length - start);
+            let record = segment.split_off(..size).unwrap_or_else(|| {
+                // It spans segments, as where a shared value follows its header.
+                joined.clear();
+                while segment.len() < size - joined.len() {
+                    joined.extend_from_slice(segment);
+                    segment = segments.next().expect("the segments have that many bytes");
+                }
+                let (last, rest) = segment.split_at(size - joined.len());
+                joined.extend_from_slice(last);
+                segment = rest;
+                &joined
+            });
+            self.session.get_mut().is_corked = start + size < length;
+            let result = self.session.ssl_write(record);
             self.session.get_mut().is_corked = false;
             self.encrypted += result.map_err(to_io)?;
         }
-        self.encrypted += self.session.ssl_write(last).map_err(to_io)?;
         Ok(())
     }
 }
