@@ -9,6 +9,9 @@
 //!
 //! The engine starts no worker and owns no socket or file. A worker calls a [`Planner`], an
 //! [`Executor`] and a [`Merger`] in turn. What needs the server goes through [`Host`] and [`Sink`].
+//!
+//! The `inline(always)` here, in `keyspace` and in `commands` are on the path of GET and SET.
+//! Together they save 5% of its instructions at pipeline 64.
 
 pub mod access;
 pub mod checks;

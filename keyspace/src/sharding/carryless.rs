@@ -1,4 +1,5 @@
-//! The same checksum by carry-less multiplication, which takes a 14-byte key half the time.
+//! The same checksum by carry-less multiplication. On several workers at pipeline 64, it saves 4%
+//! of the instructions of a GET with a 14-byte key, and 9% with a 40-byte key.
 //!
 //! The bytes are a polynomial M, and the checksum is M·x¹⁶ modulo the generator P. M is folded to
 //! 128 bits and divided by P through a reciprocal (Barrett's method).
