@@ -59,8 +59,8 @@ fn outline(mut replies: &[u8]) -> Vec<&[u8]> {
 }
 
 fn check(piece: usize, input: &[u8]) {
-    if let Some(length) = request_length(input, MAX_ITEM) {
-        assert_eq!(request_length(&input[..length], MAX_ITEM), Some(length));
+    if let Ok(length) = request_length(input, MAX_ITEM) {
+        assert_eq!(request_length(&input[..length], MAX_ITEM), Ok(length));
     }
     assert_eq!(outline(&converse(input, usize::MAX)), outline(&converse(input, piece)));
 }

@@ -10,7 +10,7 @@ use ostraca_persistence::rdb::{self, NEWEST_VERSION, Reader, Record, Writer};
 use ostraca_storage::collections::Limits;
 use ostraca_storage::{Content, Value};
 use std::fs;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 const VALKEY_VERSION: u16 = 80;
 const FOOTER_SIZE: usize = 10;
