@@ -4,7 +4,7 @@
 
 use crate::client::ClientRef;
 use crate::{Event, Uncounted};
-use ostraca_buffers::Chain;
+use ostraca_buffers::{Chain, Slice};
 use ostraca_config::KeyspaceEvents;
 
 use ostraca_protocol::Names;
@@ -45,6 +45,19 @@ pub enum Effect {
     /// A change of one key, or of all if `key` is `None`. The end of the op tells the key's readers,
     /// and takes this out unless it is a flush or some connection tracks a prefix.
     Changed { by: Option<u64>, key: Option<Range<usize>> },
+}
+
+impl Effect {
+    /// The bytes of an effect that a command on keys can have.
+    fn range_on_keys(&mut self) -> Option<&mut Range<usize>> {
+        match self {
+            Self::Write { command: range, .. }
+            | Self::Read { key: range, .. }
+            | Self::Event { key: range, .. }
+            | Self::Changed { key: Some(range), .. } => Some(range),
+            _ => None,
+        }
+    }
 }
 
 /// The effects of one shard batch of a round.
@@ -92,6 +105,28 @@ impl Effects {
         recycle(&mut self.items);
     }
 
+    /// Turns long writes into references to this buffer, if it is large. A slow command may propagate
+    /// its whole result, and commit should not have to copy that.
+    pub(crate) fn share_long_writes(&mut self) {
+        const LARGE_BUFFER: usize = 256 * 1024;
+        const LONG_WRITE: usize = 4 * 1024;
+        if self.bytes.mark() < LARGE_BUFFER || self.bytes.has_slices() {
+            return;
+        }
+        let old = Slice::from(std::mem::take(&mut self.bytes).copied_mut().edit(std::mem::take));
+        for (_, effect) in &mut self.items {
+            let is_write = matches!(effect, Effect::Write { .. });
+            let Some(range) = effect.range_on_keys() else { continue };
+            let start = self.bytes.mark();
+            // A slice must follow a byte that is copied.
+            let copied =
+                if is_write && range.len() >= LONG_WRITE { range.start + 1 } else { range.end };
+            self.bytes.extend(&old[range.start..copied]);
+            self.bytes.share(old.part(copied..range.end));
+            *range = start..self.bytes.mark();
+        }
+    }
+
     /// Takes over the effects of a run in a sandbox, as those of `op`.
     pub(crate) fn adopt(&mut self, other: &mut Self, op: u32) {
         let base = self.bytes.mark();
@@ -100,15 +135,11 @@ impl Effects {
         } else {
             self.bytes.append(other.bytes.whole());
         }
-        let shift = |range: &mut Range<usize>| *range = base + range.start..base + range.end;
         for (_, mut effect) in other.items.drain(..) {
-            match &mut effect {
-                Effect::Write { command, .. } => shift(command),
-                Effect::Read { key, .. }
-                | Effect::Event { key, .. }
-                | Effect::Changed { key: Some(key), .. } => shift(key),
-                _ => unreachable!("a command on keys has no such effect"),
-            }
+            let Some(range) = effect.range_on_keys() else {
+                unreachable!("a command on keys has no such effect")
+            };
+            *range = base + range.start..base + range.end;
             self.items.push((op, effect));
         }
     }

@@ -238,3 +238,22 @@ fn migrate_holds_only_the_writes_to_its_keys() {
         writer.check_next("1");
     });
 }
+
+#[test]
+fn a_large_result_reaches_the_aof_and_a_replica_whole() {
+    let launch = Launch::ostraca().workers(4).flags("--repl-diskless-sync-delay 0");
+    let mut server = launch.clone().flags("--appendonly yes --notify-keyspace-events KA").start();
+    let replica = launch.flags(&format!("--replicaof 127.0.0.1 {}", server.port())).start();
+    replica.client().wait_for_info("master_link_status", "up");
+    let mut client = server.client();
+    fill(&mut client, "LPUSH list", 2 * MEMBERS, |number| number.to_string());
+    client.ok("SET sorted old");
+    client.check("SORT list STORE sorted", &(2 * MEMBERS).to_string());
+    assert_eq!(client.info_number("ostraca_offloaded_writes"), 1);
+    client.ok("SET after 1");
+    replica.client().wait_for("EXISTS after", "1");
+    server.restart();
+    for copy in [&server, &replica] {
+        assert!(texts(copy.client().call("LRANGE sorted 0 -1")) == numbers(2 * MEMBERS));
+    }
+}

@@ -213,6 +213,7 @@ impl Sandbox {
         let upcoming = fixed().filter(|deadline| *deadline >= self.clones.now);
         let valid_before = upcoming.chain(fields.map(|deadline| deadline as i64)).min();
 
+        self.effects.share_long_writes();
         let mut changes = Vec::new();
         for (index, (key, watch)) in self.clones.keys.iter().zip(&self.watches).enumerate() {
             if watch.holds(&self.shard, db, &key.name) {
