@@ -4,6 +4,7 @@ pub mod bitmap;
 pub mod bloom;
 pub mod collections;
 mod compare;
+pub mod digest;
 pub mod eviction;
 pub mod geo;
 mod hashing;

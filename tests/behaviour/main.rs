@@ -10,6 +10,7 @@ mod clock;
 mod collections;
 mod compat;
 mod connections;
+mod digests;
 mod expiry;
 mod export;
 mod large_replies;

@@ -3,6 +3,7 @@
 
 mod applications;
 mod deployment;
+mod digests;
 mod locales;
 mod memcached;
 mod moving;

@@ -13,7 +13,8 @@ mod words;
 
 pub use collation::{collation_key, is_locale, use_locale};
 pub use float::{
-    FloatBuffer, LongDouble, format_f64, format_f64_17_digits, parse_f64, parse_f64_lax,
+    FloatBuffer, LongDouble, format_f64, format_f64_17_digits, format_f64_shortest, parse_f64,
+    parse_f64_lax,
 };
 pub use glob::{glob_match, glob_match_ignoring_case};
 pub use integer::{parse_i64, parse_u64};

@@ -7,6 +7,7 @@
 mod holds;
 mod pool;
 pub(crate) mod read;
+mod report;
 pub(crate) mod write;
 
 pub(crate) use holds::Holds;

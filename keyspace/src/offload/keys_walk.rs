@@ -1,25 +1,16 @@
 //! KEYS on a large table, in slices between which other commands run.
 //!
-//! Invariant: the answer is the keys that were live at the command's position. A cursor goes up the
-//! hashes, and a key ahead of it is decided just before its first change.
+//! Invariant: the answer is the keys that were live at the command's position.
 
+use super::cursor::{Cursor, MOST_WALKS};
 use super::feed::{Consumer, Feed};
 use super::observers::Observers;
-use crate::{Job, Keyspace, Uncounted};
+use crate::{Job, Keyspace};
 use ostraca_protocol::{Count, Protocol, Reply};
 use ostraca_storage::{Entry, Table};
-use std::collections::HashSet;
 use std::sync::Arc;
 
-/// About the keys of one slice.
-const SLICE_KEYS: usize = 2048;
-/// A table tells hashes apart by this many bits at least, so ranges can end at no finer point.
-const FINEST_BITS: u32 = 16;
 const CHUNK_BYTES: usize = 128 * 1024;
-/// Every write consults every walk of its database, so further ones run at once instead.
-const MOST_WALKS: usize = 64;
-/// About what the set of decided keys takes for each, besides the name.
-const DECIDED_BYTES: usize = 48;
 
 type Filter = Box<dyn Fn(&[u8]) -> bool + Send>;
 
@@ -27,13 +18,7 @@ pub(super) struct KeysWalk {
     is_wanted: Filter,
     /// The time of the command, by which deadlines are judged.
     now: i64,
-    /// The first hash that has not been visited, and how many hashes a step covers.
-    cursor: u128,
-    width: u128,
-    /// The wanted keys ahead of the cursor that have changed.
-    decided: HashSet<Box<[u8]>>,
-    decided_bytes: usize,
-    uncounted: Uncounted,
+    cursor: Cursor,
     chunk: Reply,
     found: usize,
     budget: usize,
@@ -64,18 +49,13 @@ pub fn walk_keys(
             }
             continue;
         }
-        let slice_keys = SLICE_KEYS.min(db.state().fast.offload_from).max(1);
-        let bits = (length / slice_keys).max(1).ilog2().min(FINEST_BITS);
+
         let (feed, count) = (Feed::new(db.client(), db.shared.waker()), Count::default());
         reply.add_pending(Consumer::of_elements(Arc::clone(&feed), Arc::clone(&count)));
         let walk = KeysWalk {
             is_wanted: Box::new(is_wanted.clone()),
             now: db.now,
-            cursor: 0,
-            width: 1 << (64 - bits),
-            decided: HashSet::new(),
-            decided_bytes: 0,
-            uncounted: Uncounted::default(),
+            cursor: Cursor::new(length, db.state().fast.offload_from),
             chunk: Reply::new(Protocol::Resp2),
             found: 0,
             budget: reply.output_budget(),
@@ -104,17 +84,13 @@ pub(crate) fn walk_slice(db: &mut Keyspace<'_>) {
 impl KeysWalk {
     /// Visits the next range of hashes. Returns false once the walk is over.
     pub fn step(&mut self, table: &Table) -> bool {
-        let mut entries = Vec::new();
-        table.fetch_range(self.cursor as u64, self.width, false, |entry| entries.push(entry));
-        for entry in entries {
-            let key = entry.key();
-            if (self.is_wanted)(key) && (self.decided.is_empty() || !self.decided.contains(key)) {
+        for entry in self.cursor.step(table) {
+            if (self.is_wanted)(entry.key()) {
                 self.add(entry);
             }
         }
-        self.cursor += self.width;
         let fits = self.chunk.size() <= self.budget;
-        if fits && self.cursor < 1 << 64 {
+        if fits && !self.cursor.is_at_end() {
             return !self.feed.is_cancelled();
         }
         self.count.get_or_init(|| self.found);
@@ -124,13 +100,11 @@ impl KeysWalk {
 
     /// Decides a key that is about to change, if the cursor has yet to reach it.
     pub fn decide<'t>(&mut self, hash: u64, key: &[u8], entry: impl FnOnce() -> Option<Entry<'t>>) {
-        if u128::from(hash) >= self.cursor && (self.is_wanted)(key) && !self.decided.contains(key) {
-            self.decided_bytes += key.len() + DECIDED_BYTES;
-            self.uncounted.raise_to(self.decided_bytes);
-            self.decided.insert(key.into());
-            if let Some(entry) = entry() {
-                self.add(entry);
-            }
+        if (self.is_wanted)(key)
+            && self.cursor.decide(hash, key)
+            && let Some(entry) = entry()
+        {
+            self.add(entry);
         }
     }
 

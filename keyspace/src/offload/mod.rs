@@ -3,18 +3,22 @@
 //! A handler says what its work will cost, before it changes anything. If that is too much, it
 //! returns with [`CommandError::OffloadRead`] or [`CommandError::OffloadWrite`], and the engine
 //! calls it again on another thread, in a [`Sandbox`] that has copy-on-write clones of its keys. So
-//! each command is still written once. KEYS has no keys to clone, and walks the table in slices.
+//! each command is still written once. KEYS and DEBUG DIGEST have no keys to clone, and walk the
+//! tables in slices.
 //!
 //! A cost is in elements: one is about the work of copying a short member into a reply.
 
+mod cursor;
 mod feed;
 mod keys_walk;
 mod observers;
 mod sandbox;
+mod values_walk;
 
 pub use feed::{Consumer, Feed, Waker, pinned_total};
 pub use keys_walk::walk_keys;
 pub use sandbox::{Clones, Outcome as SandboxOutcome, Sandbox};
+pub use values_walk::{ValueVisitor, ValuesReader, WalkId};
 
 pub(crate) use keys_walk::walk_slice;
 pub(crate) use observers::{Observers, forget_finished, note_change};

@@ -4,6 +4,7 @@
 
 use super::feed::Pinned;
 use super::keys_walk::KeysWalk;
+use super::values_walk::ValuesWalk;
 use crate::client::Client;
 use crate::{Database, Shard, Uncounted};
 use ostraca_storage::{Entry, Table};
@@ -15,6 +16,7 @@ pub(crate) struct Observers {
     clones: HashMap<Box<[u8]>, Vec<Weak<CloneWatch>>>,
     /// The oldest first.
     pub(super) walks: VecDeque<KeysWalk>,
+    pub(super) values: Vec<ValuesWalk>,
 }
 
 /// Tells whether a key may have changed since it was cloned.
@@ -76,6 +78,9 @@ impl Observers {
         for mut walk in self.walks {
             while walk.step(table) {}
         }
+        for walk in self.values {
+            walk.end(table);
+        }
     }
 }
 
@@ -90,6 +95,9 @@ pub(crate) fn note_change(database: &mut Database, hash: u64, key: &[u8]) {
     for walk in &mut observers.walks {
         walk.decide(hash, key, entry);
     }
+    for walk in &mut observers.values {
+        walk.decide(hash, key, entry);
+    }
 }
 
 /// Drops the observers of commands that have ended, so that writes stop paying for them.
@@ -97,7 +105,8 @@ pub(crate) fn forget_finished(shard: &mut Shard) {
     for database in &mut shard.databases {
         database.observers.take_if(|observers| {
             observers.clones.retain(|_, watches| watches.iter().any(|it| it.strong_count() > 0));
-            observers.clones.is_empty() && observers.walks.is_empty()
+            observers.values.retain(ValuesWalk::is_wanted);
+            observers.clones.is_empty() && observers.walks.is_empty() && observers.values.is_empty()
         });
     }
     shard.has_observers = shard.databases.iter().any(|database| database.observers.is_some());

@@ -22,8 +22,8 @@ mod writer;
 pub use format::{FUNCTIONS_VERSION, NEWEST_VERSION, OLDEST_VERSION};
 pub use ostraca_storage::ValueRef;
 pub use payload::{
-    PayloadError, convert, convert_functions, dump, dump_functions, is_bloom_payload, restore,
-    restore_functions,
+    PayloadError, convert, convert_functions, dump, dump_functions, encoded_length,
+    is_bloom_payload, restore, restore_functions,
 };
 pub use pieces::buffer_bytes;
 pub use reader::{Reader, Record};

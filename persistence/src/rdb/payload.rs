@@ -53,6 +53,24 @@ pub fn dump(value: ValueRef<'_>, compress: bool) -> Vec<u8> {
     })
 }
 
+/// The bytes that a value takes in an RDB, without its type and key.
+pub fn encoded_length(value: ValueRef<'_>, compress: bool) -> usize {
+    struct Counter(usize);
+    impl io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut output = Output::new(Counter(0), compress, Target::NEWEST);
+    codec::encode(value, &mut output).expect("a counter takes every byte");
+    output.sink.0
+}
+
 pub fn restore(payload: &[u8], limits: Limits) -> Result<Value, PayloadError> {
     let (mut input, version) = unseal(payload).ok_or(PayloadError::Footer)?;
     let kind = input.byte().or(Err(PayloadError::Body))?;

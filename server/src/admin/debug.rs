@@ -1,5 +1,6 @@
 //! DEBUG: what tests need of a server, behind `enable-debug-command`.
 
+use super::debug_values::{digest, digest_value, object};
 use super::saving::debug_reload;
 use crate::admin::prelude::*;
 use ostraca_engine::recorder;
@@ -31,11 +32,14 @@ const fn action(
 }
 
 const ACTIONS: &[Action] = &[
+    action("DIGEST", "Gives a digest of all keys and values.", 0..=0, digest),
+    action("DIGEST-VALUE [key ...]", "Gives a digest of each value.", 0..=usize::MAX, digest_value),
     action("ERROR text", "Answers with this error.", 1..=1, |_, _, args, _| {
         Err(CommandError::Text(args[2].to_vec()))
     }),
     action("LOADAOF", "Empties the server and loads its AOF.", 0..=0, debug_reload),
     action("LOG message", "Writes a line in the server log.", 1..=1, write_log),
+    action("OBJECT key", "Tells how a value is stored.", 1..=1, object),
     action("POPULATE count [prefix] [size]", "Adds numbered strings.", 1..=3, populate),
     action("RECORD <START | STOP>", "Records the CPU time of the workers' work.", 1..=1, record),
     action("RELOAD [NOSAVE]", "Saves, empties the server and loads again.", 0..=3, debug_reload),

@@ -8,6 +8,7 @@ mod command;
 mod config;
 mod connection;
 mod debug;
+mod debug_values;
 mod figures;
 mod flush;
 mod hot_keys;

@@ -26,7 +26,16 @@ impl FloatBuffer {
 
 /// The text of ZSCORE and of a RESP3 double.
 pub fn format_f64(value: f64, buffer: &mut FloatBuffer) -> &[u8] {
-    const LARGEST_PLAIN_INTEGER: f64 = (1u64 << 62) as f64;
+    format(value, (1u64 << 62) as f64, buffer)
+}
+
+/// The text of a score in a digest, where a round integer has an exponent too.
+pub fn format_f64_shortest(value: f64, buffer: &mut FloatBuffer) -> &[u8] {
+    format(value, 0.0, buffer)
+}
+
+#[inline]
+fn format(value: f64, largest_plain_integer: f64, buffer: &mut FloatBuffer) -> &[u8] {
     buffer.length = 0;
     if value.is_sign_negative() && !value.is_nan() {
         buffer.push(&["-"]);
@@ -34,7 +43,7 @@ pub fn format_f64(value: f64, buffer: &mut FloatBuffer) -> &[u8] {
     match value.abs() {
         size if size.is_nan() => buffer.push(&["nan"]),
         f64::INFINITY => buffer.push(&["inf"]),
-        size if size <= LARGEST_PLAIN_INTEGER && size as i64 as f64 == size => {
+        size if size <= largest_plain_integer && size as i64 as f64 == size => {
             buffer.push(&[itoa::Buffer::new().format(size as i64)]);
         }
         size => {

@@ -9,6 +9,8 @@ pub(super) mod object;
 pub(super) mod scan;
 mod sort;
 
+pub use object::encoding;
+
 use crate::prelude::*;
 
 pub(super) const GROUP: Group = Group {
