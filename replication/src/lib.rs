@@ -26,7 +26,7 @@ mod tests;
 pub use backlog::Backlog;
 pub use error::LinkError;
 pub use primary::{
-    Action, Connection, Counts, Phase, Primary, Psync, Replica, ReplicaConf, Transmit,
+    Action, Connection, Counts, Phase, Primary, Psync, Replica, ReplicaConf, Transmit, probe,
 };
 pub use replica::{Acks, Batch, Handshake, PsyncReply, Splitter, StreamCommand};
 pub use resp::KEEPALIVE;

@@ -8,7 +8,7 @@
 
 use crate::resp::{self, UNLIMITED, describe};
 use crate::stream::{Edit, Stream};
-use ostraca_persistence::rdb::{self, Feature, Release, Target};
+use ostraca_persistence::rdb::{self, Feature, Target};
 use ostraca_protocol::{Args, Parsed, parse};
 use ostraca_runtime::redact::user_data;
 use ostraca_text::quote;
@@ -20,8 +20,6 @@ use std::ops::Range;
 const REMEMBERED_FILTERS: usize = 10_000;
 /// Of a word that is no payload, this many bytes decide whether its command passes.
 const TELLING_BYTES: u64 = 256;
-/// The first Redis that a replica's handshake tells from earlier ones. Later ones look the same.
-pub const REDIS_8: Release = (8, 0);
 
 const SHARD_CHANNELS: Feature = Feature::new("shard channels", (7, 0), Some((7, 2)));
 const PAYLOAD: Feature = Feature::new("the value's encoding", (8, 8), None);
@@ -41,9 +39,6 @@ const AGGREGATE_COUNT: Feature = Feature::new("AGGREGATE COUNT", (8, 8), None);
 #[derive(Default)]
 pub struct StockFilter {
     reported_filters: HashSet<Vec<u8>>,
-    reported_features: HashSet<&'static str>,
-    /// A replica has come that is Redis 8, and no setting says which release.
-    pub has_guessed_release: bool,
 }
 
 /// What a replica gets for one command.
@@ -173,32 +168,11 @@ impl StockFilter {
                 command(args.iter().take(5).chain(creates))
             }
             _ if !target.has(C_NUMBERS) && has_c_number(name, args) => return Err(C_NUMBERS),
-            _ => {
-                if let Some(feature) = feature_of(name, args) {
-                    self.require(feature, target)?;
-                }
-                Form::Same
-            }
+            _ => match feature_of(name, args) {
+                Some(feature) if !target.has(feature) => return Err(feature),
+                _ => Form::Same,
+            },
         })
-    }
-
-    fn require(&mut self, feature: Feature, target: Target) -> Result<(), Feature> {
-        if !target.has(feature) {
-            return Err(feature);
-        }
-        if self.has_guessed_release
-            && target == Target::NEWEST
-            && feature.redis > REDIS_8
-            && self.reported_features.insert(feature.name)
-        {
-            let first = Target::Redis(feature.redis);
-            log::warn!(
-                "Sending {} to a replica that is taken for {target}. One before {first} will now \
-                differ from this server: give its version in redis-replica-version",
-                feature.name
-            );
-        }
-        Ok(())
     }
 
     fn leave_out_filter(&mut self, key: &[u8]) -> Form {

@@ -16,6 +16,8 @@ pub enum Target {
     /// Any release of ostraca.
     Ostraca,
     Redis(Release),
+    /// This release of Redis, or any later one.
+    RedisFrom(Release),
     Valkey(Release),
 }
 
@@ -34,7 +36,8 @@ impl Feature {
     pub const FIELD_DEADLINES: Self = Self::new("deadlines of hash fields", (7, 4), Some((9, 0)));
     pub const PRODUCERS: Self = Self::new("idempotent producers", (8, 6), None);
     pub const RELEASED_ENTRIES: Self = Self::new("entries released by XNACK", (8, 8), None);
-    const SHORT_BACK_LENGTHS: Self = Self::new("short back-lengths", (8, 8), Some((9, 1)));
+    pub(super) const SHORT_BACK_LENGTHS: Self =
+        Self::new("a value whose encoding changed in Redis 8.8", (8, 8), Some((9, 1)));
 
     pub const fn new(name: &'static str, redis: Release, valkey: Option<Release>) -> Self {
         Self { name, redis, valkey }
@@ -61,7 +64,7 @@ impl Target {
     pub fn has(self, feature: Feature) -> bool {
         match self {
             Self::Ostraca => true,
-            Self::Redis(release) => release >= feature.redis,
+            Self::Redis(release) | Self::RedisFrom(release) => release >= feature.redis,
             Self::Valkey(release) => feature.valkey.is_some_and(|first| release >= first),
         }
     }
@@ -83,7 +86,7 @@ impl Target {
         match self {
             Self::Ostraca => super::NEWEST_VERSION,
             Self::Valkey(_) => 11,
-            Self::Redis(release) => {
+            Self::Redis(release) | Self::RedisFrom(release) => {
                 let new_formats = [(7, 0), (7, 2), (7, 4), (8, 6), (8, 8)];
                 super::OLDEST_VERSION
                     + new_formats.partition_point(|first| *first <= release) as u16
@@ -111,6 +114,7 @@ impl fmt::Display for Target {
         match self {
             Self::Ostraca => f.write_str("ostraca"),
             Self::Redis((major, minor)) => write!(f, "Redis {major}.{minor}"),
+            Self::RedisFrom((major, minor)) => write!(f, "Redis {major}.{minor} or later"),
             Self::Valkey((major, minor)) => write!(f, "Valkey {major}.{minor}"),
         }
     }

@@ -1,7 +1,6 @@
 //! What a replica tells its primary with REPLCONF and PSYNC.
 
-use crate::stock_filter::REDIS_8;
-use ostraca_config::Config;
+use ostraca_config::{Config, RedisRelease};
 use ostraca_persistence::rdb::Target;
 
 /// The arguments of PSYNC.
@@ -23,28 +22,29 @@ pub struct ReplicaConf {
     pub is_ostraca: bool,
     /// `rdb-only`: it wants no stream.
     pub wants_only_snapshot: bool,
-    /// Valkey names its version, from 8.0 on.
-    pub valkey: Option<Target>,
+    /// Valkey names its version, from 8.0 on. Redis's is found by a [`super::probe`].
+    pub release: Option<Target>,
     /// Redis names no version, but from 8.0 on it offers a second channel for the snapshot.
     pub is_redis_8: bool,
 }
 
 impl ReplicaConf {
-    /// Which server the replica is, if its handshake or `redis-replica-version` tells.
-    pub(super) fn target(&self, uses_psync: bool, config: &Config) -> Option<Target> {
-        let is_tool = self.wants_only_snapshot || !uses_psync;
+    /// Whether it is a Redis server, of a release that no setting names.
+    pub fn needs_probe(&self, config: &Config) -> bool {
+        let is_redis = !self.is_ostraca && self.release.is_none() && !self.wants_only_snapshot;
+        is_redis && self.port != 0 && config.redis_replica_version == RedisRelease::Auto
+    }
+
+    /// Which server the replica is, as far as it or `redis-replica-version` tells.
+    pub(super) fn target(&self, uses_psync: bool, config: &Config) -> Target {
+        let oldest = if self.is_redis_8 { (8, 0) } else { (6, 2) };
         let declared = Target::parse(&format!("redis-{}", config.redis_replica_version.name()));
-        if self.is_ostraca {
-            Some(Target::Ostraca)
-        } else if self.valkey.is_some() {
-            self.valkey
-        } else if is_tool {
-            Some(Target::NEWEST)
-        } else if self.is_redis_8 {
-            let is_8 = |it: &Target| matches!(it, Target::Redis(release) if *release >= REDIS_8);
-            declared.filter(is_8).or(Some(Target::NEWEST))
-        } else {
-            declared
+        match (self.release, declared) {
+            _ if self.is_ostraca => Target::Ostraca,
+            (Some(known), _) => known,
+            _ if self.wants_only_snapshot || !uses_psync => Target::NEWEST,
+            (_, Some(Target::Redis(release))) if release >= oldest => Target::Redis(release),
+            _ => Target::RedisFrom(oldest),
         }
     }
 }

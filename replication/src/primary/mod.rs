@@ -6,6 +6,7 @@
 
 mod conf;
 mod output;
+pub mod probe;
 mod replica;
 mod timer;
 
@@ -19,7 +20,7 @@ use crate::resp::{KEEPALIVE, status};
 use crate::snapshot::SnapshotEnd;
 use crate::stock_filter::StockFilter;
 use ostraca_buffers::{Chain, Part};
-use ostraca_config::{Config, OutputLimit, RedisRelease};
+use ostraca_config::{Config, OutputLimit};
 use ostraca_persistence::rdb::{Feature, Target};
 use ostraca_runtime::Instant;
 use std::collections::{HashMap, VecDeque};
@@ -257,15 +258,13 @@ impl<C: Connection> Primary<C> {
         now: Instant,
         out: &mut impl Transmit<C::Handle>,
     ) {
-        self.stock_filter.has_guessed_release |=
-            conf.is_redis_8 && config.redis_replica_version != RedisRelease::V8_8;
         let mut replica = Replica::new(connection, conf, psync.is_some(), config, now);
         let name = replica.name();
         let target = replica.target;
-        if replica.is_target_assumed {
+        if let Target::RedisFrom(_) = target {
             log::info!(
-                "Replica {name} does not tell its version, and is taken for {target}. Give a later \
-                 one in redis-replica-version. An earlier one cannot follow this server"
+                "Replica {name} is taken for {target}, and gets nothing newer. Give its version in \
+                 redis-replica-version"
             );
         }
         let psync = psync.filter(|it| it.replid != b"?" && !replica.conf.wants_only_snapshot);
@@ -436,9 +435,9 @@ impl<C: Connection> Primary<C> {
             if replica.phase != Phase::Waiting || !has_functions || target.has(Feature::FUNCTIONS) {
                 return true;
             }
-            if replica.is_target_assumed {
+            if let Target::RedisFrom(_) = target {
                 // Trying is safe: a Redis without functions refuses the snapshot's version.
-                replica.target = Target::Redis(Feature::FUNCTIONS.redis);
+                replica.target = Target::RedisFrom(Feature::FUNCTIONS.redis);
                 return true;
             }
             unfit.push(replica.explain("Refusing", &format!("{target} has no functions")));

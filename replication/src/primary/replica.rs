@@ -8,9 +8,6 @@ use ostraca_persistence::rdb::Target;
 use ostraca_runtime::Instant;
 use std::time::Duration;
 
-/// What a replica is taken for if nothing tells its version.
-const OLDEST_REPLICA: Target = Target::Redis((6, 2));
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// Its snapshot has not begun.
@@ -27,8 +24,7 @@ pub struct Replica<C> {
     pub conf: ReplicaConf,
     /// Decides the encodings of its snapshot, and the commands of its stream.
     pub target: Target,
-    /// It may be newer than `target`.
-    pub(super) is_target_assumed: bool,
+
     /// A replica that sent SYNC instead knows no offsets, and never acknowledges.
     pub uses_psync: bool,
     pub phase: Phase,
@@ -58,8 +54,7 @@ impl<C: Connection> Replica<C> {
         Self {
             connection,
             conf,
-            target: target.unwrap_or(OLDEST_REPLICA),
-            is_target_assumed: target.is_none(),
+            target,
             uses_psync,
             phase: Phase::Waiting,
             pending: Queue::default(),
@@ -94,7 +89,7 @@ impl<C: Connection> Replica<C> {
 
     /// Says why it cannot be given some data, and what to do if it was taken for too old a server.
     pub(super) fn explain(&self, verb: &str, reason: &str) -> String {
-        let hint = if self.is_target_assumed {
+        let hint = if matches!(self.target, Target::RedisFrom(_)) {
             ". If the replica is newer, give its version in redis-replica-version"
         } else {
             ""

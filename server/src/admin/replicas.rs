@@ -263,7 +263,7 @@ fn replconf(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Ou
                 conf.is_ostraca |= is(value, "ostraca");
                 conf.is_redis_8 |= is(value, "rdb-channel-repl");
             }
-            b"version" => conf.valkey = Target::parse(&format!("valkey-{}", value.escape_ascii())),
+            b"version" => conf.release = Target::parse(&format!("valkey-{}", value.escape_ascii())),
             // These options are only hints, so they are accepted and ignored.
             b"rdb-no-compress" | b"rdb-no-checksum" => {}
             _ => return Err(CommandError::quoting("ERR Unrecognized REPLCONF option: ", name, "")),

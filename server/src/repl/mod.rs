@@ -19,6 +19,7 @@ mod full_sync;
 mod guard;
 mod info;
 mod link;
+mod probe;
 mod role;
 
 pub use cron::tick;
@@ -128,8 +129,19 @@ impl Replication {
     }
 }
 
-/// Answers PSYNC, or SYNC if `psync` is `None`, as of the command's position.
+/// Answers PSYNC, or SYNC if `psync` is `None`: as of the command's position, or for a replica that
+/// is Redis, once its release is known.
 pub fn attach(call: &mut Call<'_>, client: Arc<Client>, conf: ReplicaConf, psync: Option<Psync>) {
+    if psync.is_none() || !conf.needs_probe(call.config()) {
+        return attach_now(call, client, conf, psync);
+    }
+    let term = call.state().role.term;
+    at_commit(call, move |_, stream| {
+        probe::ask_and_attach(stream.replication, client, conf, psync, term);
+    });
+}
+
+fn attach_now(call: &mut Call<'_>, client: Arc<Client>, conf: ReplicaConf, psync: Option<Psync>) {
     at_commit(call, |primary, stream| {
         let config = &stream.replication.engine.state().config;
         primary.attach(ReplicaConnection::new(client), conf, psync, config, Instant::now(), stream);

@@ -64,12 +64,12 @@ fn redis_6_2_follows_every_write() {
 
 #[test]
 fn redis_7_0_follows_every_write() {
-    follows_every_write(redis("7.0"), "--redis-replica-version 7.0", false);
+    follows_every_write(redis("7.0"), "", false);
 }
 
 #[test]
 fn redis_7_4_follows_every_write() {
-    follows_every_write(redis("7.4"), "--redis-replica-version 7.4", true);
+    follows_every_write(redis("7.4"), "", true);
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn a_replica_that_cannot_hold_a_write_is_dropped_until_it_can() {
     client.check("WAIT 1 100", "0");
     wait_until("its full sync is refused", || primary.log().contains("Refusing replica"));
     let reason = client.info_field("ostraca_last_unfit_for_replica");
-    assert!(reason.contains("\"session\"") && reason.contains("redis-replica-version"), "{reason}");
+    assert!(reason.contains("\"session\"") && reason.contains("Redis 7.0 lacks"), "{reason}");
     assert!(primary.log().contains("Dropping replica"));
     assert_eq!(replica.client().info_field("master_link_status"), "down");
     replica.client().check("KEYS *", "[session]");
@@ -184,24 +184,45 @@ fn functions_reach_a_replica_that_has_them_and_stop_one_that_has_not() {
     let mut client = primary.client();
     client.call(["FUNCTION", "LOAD", LIBRARY]);
     new.client().wait_for("FCALL_RO seven 0", "7");
-    wait_until("it refuses the snapshot", || old.log().contains("RDB format version 10"));
-
-    client.ok("CONFIG SET redis-replica-version 6.2");
     wait_until("it is refused", || primary.log().contains("Redis 6.2 has no functions"));
     assert_eq!(old.client().info_field("master_link_status"), "down");
 }
 
 #[test]
-fn a_write_that_only_some_of_redis_8_knows_is_reported() {
-    let commands = ["XADD s 1 f v", "XGROUP CREATE s g 0", "XNACK s g FAIL IDS 1 1 FORCE"];
-    for (flags, message) in
-        [("", "One before Redis 8.8"), ("--redis-replica-version 8.6", "which Redis 8.6 lacks")]
-    {
-        let primary = ostraca(flags);
-        let _replica = replica_of(&primary, redis("8.6"));
-        primary.client().pipeline(commands);
-        wait_until("the server log says so", || primary.log().contains(message));
-    }
+fn a_write_that_only_some_of_redis_8_knows_reaches_only_those() {
+    let primary = ostraca("");
+    let new = replica_of(&primary, Launch::redis());
+    let old = replica_of(&primary, redis("8.6"));
+    // Asking for a replica's release takes no password.
+    old.client().ok("CONFIG SET requirepass secret");
+    let mut client = primary.client();
+    client.check("CLIENT KILL TYPE replica", "2");
+    client.wait_for_info("sync_partial_ok", "2");
+    client.pipeline(["XADD s 1 f v", "XGROUP CREATE s g 0", "XNACK s g FAIL IDS 1 1 FORCE"]);
+    wait_until("it is dropped", || primary.log().contains("which Redis 8.6 lacks"));
+    client.check("WAIT 1 0", "1");
+    assert_eq!(new.client().call("XPENDING s g"), client.call("XPENDING s g"));
+    assert!(!old.log().contains("CRITICAL"), "{}", old.log());
+}
+
+#[test]
+fn a_replica_that_cannot_be_asked_for_its_release_gets_nothing_that_it_may_lack() {
+    let (primary, silent) = (ostraca(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let flags = format!("--replica-announce-port {}", silent.local_addr().unwrap().port());
+    let replica = start(Launch::redis().flags(&flags));
+    replica.client().ok(format!("REPLICAOF 127.0.0.1 {}", primary.port()));
+    replica.client().wait_for_info("master_link_status", "up");
+    let mut client = primary.client();
+    client.pipeline(["XADD s 1 f v", "XGROUP CREATE s g 0", "XNACK s g FAIL IDS 1 1 FORCE"]);
+    wait_until("it is refused", || primary.log().contains("Refusing replica"));
+    let reason = client.info_field("ostraca_last_unfit_for_replica");
+    assert!(
+        reason.contains("8.0 or later") && reason.contains("redis-replica-version"),
+        "{reason}"
+    );
+    client.ok("CONFIG SET redis-replica-version 8.8");
+    let pending = client.call("XPENDING s g");
+    wait_until("it has the write", || replica.client().call("XPENDING s g") == pending);
 }
 
 #[test]

@@ -44,11 +44,9 @@ fn every_releases_width_is_read() {
 fn a_full_sync_has_the_replicas_width() {
     let primary = ostraca("");
     write(&primary);
-    for replica in [Launch::ostraca(), redis("7.0"), Launch::redis(), Launch::valkey()] {
+    for replica in peers().map(|(peer, _)| peer).into_iter().chain([Launch::ostraca()]) {
         assert_holds(&replica_of(&primary, replica));
     }
-    primary.client().ok("CONFIG SET redis-replica-version 8.6");
-    assert_holds(&replica_of(&primary, redis("8.6")));
 }
 
 #[test]

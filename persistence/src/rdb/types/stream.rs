@@ -33,6 +33,9 @@ impl Codec for Stream {
             Some(Feature::RELEASED_ENTRIES)
         } else if !target.has(Feature::PRODUCERS) && self.producers().iter().len() > 0 {
             Some(Feature::PRODUCERS)
+        } else if matches!(target, Target::RedisFrom(_)) && has_disputed_text(self) {
+            // Either width would be wrong for some of the releases that it may be.
+            Some(Feature::SHORT_BACK_LENGTHS)
         } else {
             None
         }
