@@ -313,3 +313,12 @@ fn the_settings_of_cjson_carry_over_on_every_worker_until_a_flush() {
         client.check(["EVAL", encode, "0"], "1.23456");
     }
 }
+
+#[test]
+fn a_seed_carries_over_to_later_scripts() {
+    at_1_and_4_workers(|launch| {
+        let server = launch.start();
+        server.client().call(["EVAL", "math.randomseed(7)", "0"]);
+        server.client().check(["EVAL", "return math.random(1000000)", "0"], "266445");
+    });
+}

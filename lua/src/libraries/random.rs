@@ -1,7 +1,7 @@
 //! `math.random`, with the `rand48` sequence that Redis uses on every platform.
 //!
-//! Invariant: a seed lasts for one run. Unseeded runs draw from one sequence for the whole process,
-//! so that two threads do not repeat each other's numbers.
+//! Invariant: all runs draw from one sequence, as in Redis. A run that has set a seed goes on by
+//! itself until it ends, so a script on another thread takes none of its numbers.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -13,6 +13,11 @@ static SHARED_STATE: AtomicU64 = AtomicU64::new(0x1234_ABCD << 16 | SEED_LOW_BIT
 /// Adds to the `math` table on top of the stack.
 pub fn install(lua: &mut Lua) {
     lua.set_natives(&[("random", native!(random)), ("randomseed", native!(randomseed))]);
+}
+
+/// Lets later runs go on from where a seeded one has stopped.
+pub fn share(state: u64) {
+    SHARED_STATE.store(state, Relaxed);
 }
 
 fn advance(state: u64) -> u64 {

@@ -195,6 +195,9 @@ impl Vm {
         });
         let result = self.protect(job);
         context.host.set(None);
+        if let Some(state) = context.run.random_state.get() {
+            crate::libraries::random::share(state);
+        }
         if context.run.killed.get() {
             // SAFETY: the state is live, and setting a hook cannot raise.
             unsafe {
