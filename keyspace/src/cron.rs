@@ -51,10 +51,47 @@ fn expiry_slice(db: &mut Keyspace<'_>) {
         }
     }
     let has_more = db.state().expires_actively && db.state().may_remove_keys() && expire(db);
-    let has_more = has_more | (db.home().has_notes && notes::expire_some(db));
+    let has_more = has_more | expire_local(db) | (db.home().has_notes && notes::expire_some(db));
 
     if has_more {
         db.shared.request_slice(db.home().id, Job::Expire);
+    }
+}
+
+/// Removes some of the due keys that a replica's own clients wrote. Returns whether more may be.
+fn expire_local(db: &mut Keyspace<'_>) -> bool {
+    let (now, mut effort) = (db.now() as u64, EFFORT);
+    let (is_replica, is_paused) = (db.state().is_replica(), db.state().active_pause().is_some());
+    for number in 0..db.home().databases.len() {
+        db.caller.db = number as u32;
+        db.home().databases[number].local_deadlines.take_if(|all| !is_replica || all.is_empty());
+        while effort > 0
+            && !is_paused
+            && let Some(deadlines) = &mut db.home().databases[number].local_deadlines
+            && let Some(key) = deadlines.first_due(now.saturating_sub(1))
+        {
+            deadlines.set(&key, None);
+            if db.stored(number as u32, &key).is_some_and(|entry| !db.is_live(entry)) {
+                db.expire(&key);
+            }
+            effort -= 1;
+        }
+    }
+    effort == 0
+}
+
+/// Removes a slice of the selected database's due keys on each held shard, so that a count of keys
+/// leaves out those that a read has just found missing.
+pub fn expire_before_counting(db: &mut Keyspace<'_>) {
+    if !db.state().expires_actively || !db.state().may_remove_keys() {
+        return;
+    }
+    let (now, number, mut due) = (db.now(), db.caller.db as usize, Names::default());
+    for database in db.shards_mut().filter_map(|shard| shard.databases.get_mut(number)) {
+        database.table.report_due(now, EFFORT, |key| due.push(key));
+    }
+    for key in due.iter() {
+        db.expire(key);
     }
 }
 

@@ -63,7 +63,8 @@ pub struct FastFlags {
     pub limits: Limits,
     /// The classes of keyspace event that go to some channel.
     pub events: KeyspaceEvents,
-    /// Keyspace events or client tracking are on, so a change to a key has effects.
+    /// Keyspace events or client tracking are on, or this is a writable replica, so a change to a
+    /// key has effects.
     pub notifies_changes: bool,
     /// The AOF or the replicas take writes.
     pub propagates: bool,
@@ -156,7 +157,9 @@ impl RuntimeState {
             rechecks_ops: config.maxmemory > 0 || self.is_read_only(),
             meter: Meter::of(config.maxmemory_policy),
             offload_from: usize::try_from(config.offload_threshold).unwrap_or(usize::MAX),
-            notifies_changes: !events.is_empty() || self.tracking,
+            notifies_changes: !events.is_empty()
+                || self.tracking
+                || self.is_replica() && !self.is_read_only(),
             propagates: self.aof_enabled || self.role.feeds && !self.loading,
             restricts_commands: self.disk_refusal().is_some()
                 || self.busy.is_some()

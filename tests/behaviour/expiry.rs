@@ -65,3 +65,24 @@ fn a_deadline_follows_its_key_and_can_be_lifted() {
         client.check(format!("MGET {old} {new} {kept} {rewritten}"), "[nil nil x y]");
     });
 }
+
+#[test]
+fn a_key_that_a_read_found_expired_is_not_counted() {
+    at_1_and_4_workers(|launch| {
+        let mut server = launch.flags("--appendonly yes").start();
+        let mut client = server.client();
+        for number in 0..20 {
+            client.ok(format!("SET brief:{number} x PX 1"));
+            while client.call(format!("EXISTS brief:{number}")).integer() == 1 {}
+            if number % 2 == 0 {
+                client.check("DBSIZE", "0");
+            } else {
+                client.check(["EVAL_RO", "return redis.call('dbsize')", "0"], "0");
+            }
+        }
+        client.pipeline(["SADD brief:0 a", "SADD brief:1 a"]);
+        server.kill();
+        server.restart();
+        server.client().check("DBSIZE", "2");
+    });
+}

@@ -11,7 +11,10 @@ use std::sync::Arc;
 #[derive(Default)]
 pub struct Database {
     pub table: Table,
-    pub field_deadlines: FieldDeadlines,
+    /// For each hash with expiring fields, a time no later than the first of their deadlines.
+    pub field_deadlines: Deadlines,
+    /// The expiring keys that a replica's own clients wrote, which no primary will remove.
+    pub(crate) local_deadlines: Option<Box<Deadlines>>,
     /// Leases and absence markers. See [`crate::notes`].
     pub(crate) notes: Option<Box<Table>>,
     pub(crate) observers: Option<Box<Observers>>,
@@ -27,14 +30,14 @@ impl Drop for Database {
     }
 }
 
-/// For each hash with expiring fields, a time no later than the first of their deadlines.
+/// Keys in order of a time.
 #[derive(Default)]
-pub struct FieldDeadlines {
+pub struct Deadlines {
     by_key: HashMap<Arc<[u8]>, u64>,
     by_time: BTreeSet<(u64, Arc<[u8]>)>,
 }
 
-impl FieldDeadlines {
+impl Deadlines {
     pub fn len(&self) -> usize {
         self.by_key.len()
     }
@@ -58,7 +61,6 @@ impl FieldDeadlines {
         }
     }
 
-    /// A key that has a field due.
     pub fn first_due(&self, now: u64) -> Option<Arc<[u8]>> {
         self.by_time
             .first()

@@ -424,6 +424,19 @@ impl<'a> OpenKey<'_, 'a> {
         }
         self.db.invalidate(Some(key), by_client);
         self.notify(event);
+        if self.db.state().is_replica() {
+            self.note_local_deadline();
+        }
+    }
+
+    /// A key belongs to whoever wrote it last: the primary, or a client of this replica.
+    #[cold]
+    fn note_local_deadline(&mut self) {
+        let (key, deadline) = (self.key, self.deadline().filter(|_| !self.db.is_replay()));
+        let deadlines = &mut self.database().local_deadlines;
+        if deadline.is_some() || deadlines.is_some() {
+            deadlines.get_or_insert_default().set(key, deadline.map(|at| at.max(0) as u64));
+        }
     }
 
     #[cold]

@@ -273,6 +273,20 @@ fn a_command_that_cannot_be_applied_is_reported() {
 }
 
 #[test]
+fn a_writable_replica_removes_its_own_expired_keys_and_no_others() {
+    let primary = start(Launch::redis().flags("--enable-debug-command yes"));
+    let replica =
+        replica_of(&primary, Launch::ostraca().workers(4).flags("--replica-read-only no"));
+    let (mut theirs, mut client) = (primary.client(), replica.client());
+    client.pipeline(["SET taken-over 1 EX 1", "SET kept 1 EX 1", "PERSIST kept"]);
+    theirs.pipeline(["DEBUG SET-ACTIVE-EXPIRE 0", "SET taken-over 2 PX 1"]);
+    catch_up(&primary, &replica);
+    client.pipeline((0..5000).map(|number| format!("SET own:{number} 1 EX 1")));
+    client.wait_for_info("expired_keys", "5000");
+    client.check("DBSIZE", "2");
+}
+
+#[test]
 fn a_failed_full_sync_changes_nothing() {
     let primary = start(Launch::redis());
     primary.client().pipeline(["SET theirs 1", "SELECT 9", "SET out-of-range 1"]);

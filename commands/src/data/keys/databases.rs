@@ -17,6 +17,7 @@ const DBSIZE: Command = Command {
 };
 
 fn dbsize(db: &mut Keyspace, _: Args, _: &mut Reply) -> Result<usize, CommandError> {
+    ostraca_keyspace::cron::expire_before_counting(db);
     Ok(db.tables().map(Table::len).sum())
 }
 
