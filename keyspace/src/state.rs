@@ -124,6 +124,8 @@ impl RuntimeState {
 
     fn derive(&mut self) {
         let config = &self.config;
+        let evicts = config.maxmemory > 0 && !config.replica_ignore_maxmemory;
+        self.role.may_differ |= self.is_replica() && (!config.replica_read_only || evicts);
         let events = config.notify_keyspace_events;
         let channels = KeyspaceEvents::KEYSPACE
             | KeyspaceEvents::KEYEVENT
@@ -187,9 +189,12 @@ impl RuntimeState {
         self.is_replica() && self.config.replica_read_only
     }
 
-    /// Whether this is a replica that has lost its primary and may not serve stale data.
+    /// Whether this is a replica that has lost its primary, and has no stale data to serve or may
+    /// not serve it.
     pub fn is_stale(&self) -> bool {
-        self.is_replica() && !self.role.is_linked && !self.config.replica_serve_stale_data
+        self.is_replica()
+            && !self.role.is_linked
+            && (self.role.is_emptied || !self.config.replica_serve_stale_data)
     }
 
     pub fn lacks_replicas(&self) -> bool {
@@ -257,6 +262,10 @@ pub struct RoleState {
     pub feeds: bool,
     /// A replica is in step with its primary.
     pub is_linked: bool,
+    /// A replica has dropped its data for a full sync, and none has succeeded since.
+    pub is_emptied: bool,
+    /// The data may have changed outside the stream since the last full sync.
+    pub may_differ: bool,
     pub healthy_replicas: usize,
     pub failover: Failover,
 }
@@ -274,6 +283,6 @@ pub enum Failover {
     CatchingUp,
     /// This server is a replica already, and is asking the other to take over.
     Switching,
-    /// Not a failover, but a shutdown that waits for the replicas.
+    /// Not a failover, but a shutdown that waits for the stream to come to rest.
     Leaving,
 }

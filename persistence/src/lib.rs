@@ -48,7 +48,7 @@ pub use discover::{Selection, discover};
 pub use error::{Error, Fault};
 pub use import::Import;
 pub use input::Input;
-pub use manifest::FileSet;
+pub use manifest::{FileSet, ResumePoint};
 pub use merge::{Merge, Merged};
 pub use names::Names;
 pub use ostraca_runtime::disk::{Disk, DiskFile, LocalDisk, Lock};

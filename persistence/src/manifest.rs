@@ -36,6 +36,15 @@ pub struct Aof {
     pub has_signature: bool,
 }
 
+/// A position in a replication stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResumePoint {
+    pub replid: String,
+    pub offset: u64,
+    /// The database that the stream has selected there.
+    pub database: u32,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Manifest {
     /// The `dbfilename` of the instance that wrote an AOF, or claimed a version 1 folder.
@@ -48,6 +57,8 @@ pub struct Manifest {
     /// The AOF was switched off, so it lacks later writes.
     pub is_off: bool,
     pub marks: Marks,
+    /// Where the data stood at a clean shutdown, and the fingerprint of the store's files then.
+    pub resume: Option<(ResumePoint, Fingerprint)>,
 }
 
 /// What a manifest knows of files outside its store.
@@ -119,6 +130,10 @@ impl Manifest {
                 _ = writeln!(text, "{keyword} {size} {checksum:016x}");
             }
         }
+        if let Some((ResumePoint { replid, offset, database }, files)) = &self.resume {
+            let Fingerprint { size, checksum } = files;
+            _ = writeln!(text, "replication {size} {checksum:016x} {replid} {offset} {database}");
+        }
         let checksum = crc32_iscsi(text.as_bytes());
         text + &format!("checksum {checksum:08x}\n")
     }
@@ -137,6 +152,14 @@ impl Manifest {
                 let files = number(2).filter(|files| (1..=MAX_FILES).contains(files))? as usize;
                 Some(FileSet { generation: number(1).filter(|&n| n <= u32::MAX.into())?, files })
             };
+            let fingerprint = || {
+                let checksum = u64::from_str_radix(word(2)?, 16).ok()?;
+                Some(Fingerprint { size: number(1)?, checksum })
+            };
+            let point = || {
+                let database = number(5)?.try_into().ok()?;
+                Some(ResumePoint { replid: word(3)?.into(), offset: number(4)?, database })
+            };
             match word(0).ok_or(DAMAGED)? {
                 "ostraca-manifest" if number(1) > Some(VERSION) => {
                     return Err(Fault::Unsupported("a later version of ostraca wrote it".into()));
@@ -152,12 +175,11 @@ impl Manifest {
                 }),
                 "imported" => manifest.imported.push(word(1).ok_or(DAMAGED)?.into()),
                 "off" => manifest.is_off = true,
+                "replication" => manifest.resume = Some(point().zip(fingerprint()).ok_or(DAMAGED)?),
                 keyword => {
                     let mut marks = manifest.marks.by_keyword().into_iter();
                     let (_, mark) = marks.find(|(name, _)| *name == keyword).ok_or(DAMAGED)?;
-                    let checksum = word(2).and_then(|digits| u64::from_str_radix(digits, 16).ok());
-                    let (size, checksum) = number(1).zip(checksum).ok_or(DAMAGED)?;
-                    *mark = Some(Fingerprint { size, checksum });
+                    *mark = Some(fingerprint().ok_or(DAMAGED)?);
                 }
             }
         }

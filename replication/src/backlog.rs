@@ -98,14 +98,26 @@ impl Backlog {
         self.stream.trim(if self.is_active { capacity } else { 0 });
     }
 
-    /// Whether it has all the bytes after `offset` of the stream `replid`.
-    pub(crate) fn reaches(&self, replid: &[u8], offset: u64) -> bool {
-        let was_shared = self.replid2().is_some_and(|(replid2, end)| {
-            replid2.as_bytes().eq_ignore_ascii_case(replid) && offset <= end
-        });
-        self.is_active
-            && (self.has_replid(replid) || was_shared)
-            && (self.stream.start()..=self.stream.end()).contains(&offset)
+    /// Fails, with the reason, unless it has all the bytes after `offset` of the stream `replid`.
+    pub(crate) fn check_reach(&self, replid: &[u8], offset: u64) -> Result<(), String> {
+        if !self.is_active {
+            return Err("this server has kept no backlog, as after a crash".into());
+        }
+        let end = match self.replid2() {
+            _ if self.has_replid(replid) => self.stream.end(),
+            Some((replid2, end)) if replid2.as_bytes().eq_ignore_ascii_case(replid) => end,
+            _ => return Err("its data is from another replication stream".into()),
+        };
+        if offset > end {
+            return Err(format!("it has {} bytes of writes that this server lacks", offset - end));
+        }
+        if offset < self.stream.start() {
+            let [behind, kept] = [offset, self.stream.start()].map(|it| self.stream.end() - it);
+            return Err(format!(
+                "it is {behind} bytes behind, and the backlog has {kept} (see repl-backlog-size)"
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -120,7 +132,8 @@ mod tests {
         }
 
         fn since(&self, replid: &[u8], offset: u64) -> Option<Vec<u8>> {
-            self.reaches(replid, offset).then(|| self.stream.read(offset..self.offset()).into())
+            self.check_reach(replid, offset).ok()?;
+            Some(self.stream.read(offset..self.offset()).into())
         }
     }
 

@@ -26,7 +26,8 @@ mod tests;
 pub use backlog::Backlog;
 pub use error::LinkError;
 pub use primary::{
-    Action, Connection, Counts, Phase, Primary, Psync, Replica, ReplicaConf, Transmit, probe,
+    Action, Connection, Counts, Filtered, Missed, Phase, Primary, Psync, Replica, ReplicaConf,
+    Transmit, probe,
 };
 pub use replica::{Acks, Batch, Handshake, PsyncReply, Splitter, StreamCommand};
 pub use resp::KEEPALIVE;

@@ -32,6 +32,11 @@ impl Stream {
         Self { end: offset, ..Self::default() }
     }
 
+    /// References to the bytes that are kept now, which another thread can read.
+    pub fn view(&self) -> Self {
+        Self { segments: self.segments.clone(), ..Self::starting_at(self.end) }
+    }
+
     /// The offset of the first byte that is kept.
     pub fn start(&self) -> u64 {
         self.segments.front().map_or(self.end, |(end, slice)| end - slice.len() as u64)

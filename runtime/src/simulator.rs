@@ -11,6 +11,8 @@ pub trait Simulator {
     fn wall_clock(&self) -> Duration;
     fn monotonic_clock(&self) -> Duration;
     fn spawn(&self, work: Box<dyn FnOnce() + Send>);
+    /// Stands for the end of the caller's process.
+    fn exit(&self) -> !;
     /// Whether the caller is one of the simulated threads, and not the code that drives them.
     fn can_wait(&self) -> bool;
     /// Runs other threads until `is_done` or the timeout. A failed attempt must change nothing.

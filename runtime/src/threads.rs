@@ -66,6 +66,14 @@ pub fn wait_for(timeout: Option<Duration>, mut attempt: impl FnMut(Option<Durati
     }
 }
 
+/// Ends the process with success.
+pub fn exit() -> ! {
+    match scheduler() {
+        Some(scheduler) => scheduler.exit(),
+        None => std::process::exit(0),
+    }
+}
+
 pub fn sleep(duration: Duration) {
     match scheduler() {
         Some(scheduler) => scheduler.wait_until(duration, &mut || false),

@@ -20,17 +20,19 @@ const SIGNALS: Token = Token(1);
 pub fn listen(server: &Arc<Server>, mut poll: Poll) -> io::Result<()> {
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     poll.registry().register(&mut signals, SIGNALS, Interest::READABLE)?;
-    log::info!(
-        "Ready to accept connections on {}",
-        server.acceptor.listeners.addresses().join(", ")
-    );
+    let listeners = &server.acceptor.listeners;
     service::supervise(&server.durability)?;
     let mut handshakes = None;
     let mut events = Events::with_capacity(8);
     let mut next_tick = Instant::now();
-    let mut is_stalled = false;
+    let (mut is_stalled, mut is_ready) = (false, false);
     let mut collections = CollectionSchedule::default();
     loop {
+        if !is_ready && !server.engine.state().loading {
+            is_ready = true;
+            listeners.leave_queued(false);
+            log::info!("Ready to accept connections on {}", listeners.addresses().join(", "));
+        }
         match poll.poll(&mut events, Some(next_tick.saturating_duration_since(Instant::now()))) {
             Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
             _ => {}
@@ -40,9 +42,9 @@ pub fn listen(server: &Arc<Server>, mut poll: Poll) -> io::Result<()> {
                 take_signal(server, signal);
             }
         }
-        // When descriptors run out, connections stay in the backlog with no further event, so
-        // accepting is retried.
-        if is_stalled || !events.is_empty() {
+        // When descriptors run out, or connections are left queued, they stay in the backlog with
+        // no further event, so accepting is retried.
+        if is_stalled || listeners.is_activated() || !events.is_empty() {
             let result = accept_all(server, &mut handshakes);
             if let (Err(error), false) = (&result, is_stalled) {
                 log::warn!("Cannot accept connections for now: {error}");
@@ -70,7 +72,7 @@ fn take_signal(server: &Arc<Server>, signal: i32) {
     let listeners = Arc::clone(&server.acceptor.listeners);
     server.engine.run_global(move |db| {
         if !repl::delay_shutdown(&replication, db, options, |_| None) {
-            shutdown::shut_down(&durability, &listeners, db, options)
+            shutdown::shut_down(&durability, &listeners, db, options, None)
         }
     });
 }
@@ -78,7 +80,7 @@ fn take_signal(server: &Arc<Server>, signal: i32) {
 fn accept_all(server: &Arc<Server>, handshakes: &mut Option<Handshakes>) -> io::Result<()> {
     loop {
         let state = server.engine.state();
-        let (accepted, peer) = match server.acceptor.listeners.accept(&state.config) {
+        let (accepted, peer) = match server.acceptor.listeners.accept(&state) {
             Ok(Some(accepted)) => accepted,
             Ok(None) => return Ok(()),
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,

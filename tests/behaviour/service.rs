@@ -1,7 +1,9 @@
 //! The server under systemd or an init script.
 
 use std::fs;
-use std::process::{Command, Output};
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::process::{Child, Command, Output};
 
 use ostraca_test_support::{Client, Launch, NotifySocket, free_port, wait_until};
 use tempfile::TempDir;
@@ -42,19 +44,69 @@ fn a_notify_socket_may_be_abstract() {
 }
 
 #[test]
-fn the_watchdog_is_fed_in_a_script_but_not_when_a_worker_hangs() {
+fn the_watchdog_is_fed_in_slow_commands_but_not_when_a_worker_hangs() {
     let systemd = NotifySocket::bind();
-    let flags = "--enable-debug-command yes --busy-reply-threshold 1";
+    let flags = "--enable-debug-command yes --busy-reply-threshold 3600000 --logfile log";
     let server = systemd.supervise(Launch::ostraca().workers(2).flags(flags)).start();
-    let (mut client, mut other) = (server.client(), server.client());
-    client.send(["EVAL", "while true do end", "0"]);
-    wait_until("the script is overdue", || other.call("PING").to_string().contains("BUSY"));
-    // More than the socket can have queued from before.
-    (0..12).for_each(|_| systemd.wait_for("WATCHDOG=1"));
-    other.ok("SCRIPT KILL");
-    client.read();
-    client.send("DEBUG SLEEP 1000");
+    let mut client = server.client();
+    let spin = "local function now() return redis.call('TIME')[1] end
+        local start = now() while now() - start < 4 do end";
+    for request in [&["EVAL", spin, "0"][..], &["DEBUG", "SLEEP", "3"]] {
+        client.send(request);
+        // There are four a second, and the socket may have a few from before.
+        for _ in 0..12 {
+            assert!(systemd.next().is_some(), "the watchdog starves in {}", request[0]);
+        }
+        client.read();
+    }
+    // Opening a FIFO that nobody reads never ends.
+    let log = server.dir().join("log");
+    fs::remove_file(&log).unwrap();
+    assert!(Command::new("mkfifo").arg(&log).status().unwrap().success());
+    client.send("DEBUG LOG hang");
     wait_until("the watchdog starves", || systemd.next().is_none());
+}
+
+/// A server that gets `socket` as systemd would pass it. Dropping it kills the server.
+struct Activated(Child);
+
+impl Activated {
+    fn start(socket: &TcpListener, dir: &TempDir) -> Self {
+        let port = socket.local_addr().unwrap().port();
+        let script = format!(
+            "exec 3<&0 </dev/null env LISTEN_FDS=1 LISTEN_PID=$$ \"$0\" --port {port} --workers 2 \
+             --bind 127.0.0.1 --save 3600 1 --enable-debug-command yes --logfile log"
+        );
+        let mut command = Command::new("sh");
+        command.args(["-c", &script, env!("CARGO_BIN_EXE_ostraca")]).current_dir(dir);
+        Self(command.stdin(OwnedFd::from(socket.try_clone().unwrap())).spawn().unwrap())
+    }
+}
+
+impl Drop for Activated {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+#[test]
+fn clients_of_an_activated_socket_wait_through_the_final_save_and_the_load() {
+    let (socket, dir) = (TcpListener::bind("127.0.0.1:0").unwrap(), TempDir::new().unwrap());
+    let connect = || Client::connect(socket.local_addr().unwrap()).unwrap();
+    let log = || fs::read_to_string(dir.path().join("log")).unwrap();
+    let mut first = Activated::start(&socket, &dir);
+    let mut client = connect();
+    client.ok("DEBUG POPULATE 300000");
+    client.send("SHUTDOWN");
+    wait_until("it saves", || log().contains("final snapshot"));
+    let mut waiting = connect();
+    waiting.send("DBSIZE");
+    assert!(first.0.wait().unwrap().success());
+    let _second = Activated::start(&socket, &dir);
+    waiting.check_next("300000");
+    let log = log();
+    assert!(log.rfind("Loaded") < log.rfind("Ready to accept connections"), "{log}");
 }
 
 /// Ends a daemon, which is no child of the test.
@@ -107,6 +159,7 @@ fn the_start_is_logged_in_a_few_lines() {
     assert!(server.terminate().success());
     let before = server.log().len();
     server.restart();
+    wait_until("it says so", || server.log()[before..].contains("Ready to accept"));
     let log = &server.log()[before..];
     for part in ["3 workers", "64 MiB", "Loaded", &server.address().to_string()] {
         assert!(log.contains(part), "{part}: {log}");

@@ -185,7 +185,7 @@ fn writes_wait_for_a_snapshot_that_is_at_its_limit() {
 fn a_full_sync_past_the_limit_is_dropped_and_tried_again() {
     let (_library, preload) = failing_disk();
     let (server, mut client) = full_cache(Launch::ostraca().under(&preload));
-    client.ok("CONFIG SET repl-diskless-sync-delay 0");
+    client.ok("CONFIG SET repl-diskless-sync no");
     stall(&server);
     let replica = Launch::ostraca().workers(1).start();
     replica.client().ok(format!("REPLICAOF 127.0.0.1 {}", server.port()));

@@ -82,6 +82,10 @@ choices! {
         AllkeysAdaptive = "allkeys-adaptive",
     }
     AppendFsync { EverySecond = "everysec", Always = "always", No = "no" }
+    /// What a replica does when a full sync does not fit beside its old data.
+    DisklessLoad {
+        Disabled = "disabled", OnEmptyDb = "on-empty-db", SwapDb = "swapdb", FlushDb = "flushdb",
+    }
     /// Which connections may do something dangerous.
     Allowed { No = "no", Yes = "yes", Local = "local" }
     PubsubDefault { AllChannels = "allchannels", ResetChannels = "resetchannels" }

@@ -21,12 +21,15 @@ topic! { replication "Replication"
     replica_announce_ip | "slave-announce-ip": Option<String> = "", Text;
     /// The port that a replica gives its primary. 0 means the one it listens on.
     replica_announce_port | "slave-announce-port": u16 = "0", PORT;
-    /// Stream a full sync to replicas as the snapshot is taken.
+    /// Stream a full sync to replicas as the snapshot is taken, with no file in `dir`.
     repl_diskless_sync: bool = "yes", Switch;
     /// Seconds to wait for more replicas before such a sync starts.
     repl_diskless_sync_delay: u64 = "5", Integer(0, INT);
     /// Waiting replicas at which it starts at once. 0 waits out the delay.
     repl_diskless_sync_max_replicas: usize = "0", Integer(0, INT);
+    /// What a replica does when a full sync does not fit beside its old data. `flushdb` drops that
+    /// at once, `swapdb` keeps it all the same, and the others first receive the rest to disk.
+    repl_diskless_load: DisklessLoad = "disabled", Choice;
     /// Recent writes kept for replicas that reconnect. Less than 16 KB counts as 16 KB.
     repl_backlog_size: usize = "1mb", Refined(Memory(1, LONG), |size: usize| Ok(size.max(16 << 10)));
     /// Seconds without replicas after which those writes are dropped. 0 means never.

@@ -68,6 +68,9 @@ impl Rule {
             Self::Disk => error!("{}", state.disk_refusal().unwrap_or_default()),
             Self::Replicas => "NOREPLICAS Not enough good replicas to write.".into(),
             Self::ReadOnly => READ_ONLY.into(),
+            Self::Stale if state.role.is_emptied => {
+                "MASTERDOWN This replica is empty until a full sync succeeds.".into()
+            }
             Self::Stale => {
                 "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'."
                     .into()

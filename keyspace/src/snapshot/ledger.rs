@@ -5,6 +5,7 @@
 use crate::uncounted::{Account, Charge};
 use crate::{Shared, budget};
 use ostraca_storage::memory;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -45,12 +46,22 @@ impl Ledger {
         }
     }
 
-    /// Whether the snapshot was for replicas, and has been given up because it kept too much.
+    /// Whether the snapshot was for replicas, and has been given up.
     pub fn is_abandoned(&self) -> bool {
         self.is_abandoned.load(Relaxed)
     }
 
-    pub(super) fn abandon(&self) {
+    /// Fails, with the kind `OutOfMemory`, once the snapshot is abandoned.
+    pub fn ensure_kept(&self) -> io::Result<()> {
+        if self.is_abandoned() {
+            let reason = "writes made it keep more memory than ostraca_current_cow_limit in INFO";
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, reason));
+        }
+        Ok(())
+    }
+
+    /// Has the shards keep nothing more for a snapshot for replicas.
+    pub fn abandon(&self) {
         self.is_abandoned.store(true, Relaxed);
     }
 }

@@ -9,13 +9,14 @@
 //!
 //! All that the snapshot keeps alive is charged to its [`Ledger`]. Past the ledger's limit, a shard
 //! sends first what frees memory, and waits a little for the writer after each write that adds more.
+//! A snapshot for replicas is abandoned instead, since its writer goes at their pace.
 
 mod ledger;
 mod output;
 
 pub use crate::database::pins::{Pin, Pinned};
 pub use ledger::Ledger;
-pub use output::SnapshotChunk;
+pub use output::{ChunkSender, SnapshotChunk};
 
 use crate::Shared;
 use crate::database::{Database, Walk};
@@ -30,7 +31,6 @@ use output::Output;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
 /// The cursor steps in one slice, each over about a hundred entries.
@@ -107,7 +107,7 @@ impl ShardSnapshot {
         ledger: &Arc<Ledger>,
         options: SnapshotOptions,
         version: NeededVersion,
-        writer: SyncSender<SnapshotChunk>,
+        writer: ChunkSender,
     ) -> Self {
         let unwritten = Arc::default();
         Self {
@@ -175,16 +175,16 @@ impl ShardSnapshot {
     }
 
     /// While the snapshot is past its limit, helps the writer to free what this shard left to it.
-    /// A snapshot for replicas that is still past it after `patience` is abandoned.
+    /// A snapshot for replicas is abandoned instead.
     pub(crate) fn catch_up(&mut self, shared: &Shared, maxmemory: u64, patience: Duration) {
         let mut started = None;
         while self.ledger.account().bytes() > self.ledger.limit(shared, maxmemory)
             && !self.ledger.is_abandoned()
         {
+            if self.is_for_replicas {
+                return self.ledger.abandon();
+            }
             if started.get_or_insert_with(Instant::now).elapsed() >= patience {
-                if self.is_for_replicas {
-                    self.ledger.abandon();
-                }
                 return;
             }
             let unwritten = self.unwritten_chunks();

@@ -12,7 +12,6 @@ use ostraca_storage::{Content, Entry};
 use ostraca_text::quote;
 use std::mem::{replace, take};
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
 
 /// A heavier value is pinned instead of being encoded on its shard.
 const LARGE: usize = 8 * 1024;
@@ -33,6 +32,9 @@ pub struct SnapshotChunk {
     _unwritten: Arc<()>,
 }
 
+/// Takes a chunk to the writer's thread. It may wait for room, unless the snapshot is for replicas.
+pub type ChunkSender = Arc<dyn Fn(SnapshotChunk) + Send + Sync>;
+
 pub(super) struct Output {
     ledger: Arc<Ledger>,
     version: NeededVersion,
@@ -45,7 +47,7 @@ pub(super) struct Output {
     compressor_charge: Charge,
     /// Each chunk holds a clone until it is written.
     unwritten: Arc<()>,
-    writer: SyncSender<SnapshotChunk>,
+    writer: ChunkSender,
 }
 
 impl Output {
@@ -54,7 +56,7 @@ impl Output {
         options: SnapshotOptions,
         version: NeededVersion,
         unwritten: Arc<()>,
-        writer: SyncSender<SnapshotChunk>,
+        writer: ChunkSender,
     ) -> Self {
         Self {
             ledger: Arc::clone(ledger),
@@ -138,6 +140,6 @@ impl Output {
             _charges: charges.map(|charge| replace(charge, self.ledger.charge(0))),
             _unwritten: Arc::clone(&self.unwritten),
         };
-        self.writer.send(chunk).expect("a source reads to the end");
+        (self.writer)(chunk);
     }
 }

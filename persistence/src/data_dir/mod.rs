@@ -4,6 +4,7 @@
 //! before the first write to its store, and a `dbfilename` that changed meanwhile is left alone.
 
 mod choice;
+mod resume;
 
 pub use choice::{Choice, Data, Origin};
 

@@ -8,6 +8,8 @@ pub struct Psync {
     pub replid: Vec<u8>,
     /// The first byte that the replica lacks, counted from 1.
     pub offset: i64,
+    /// See [`super::Primary::missed`].
+    pub filtered: Option<super::Filtered>,
 }
 
 /// What a replica has said of itself with REPLCONF.

@@ -8,11 +8,13 @@ mod conf;
 mod output;
 pub mod probe;
 mod replica;
+mod resync;
 mod timer;
 
 pub use conf::{Psync, ReplicaConf};
 pub use output::{Action, Connection, Transmit};
 pub use replica::{Phase, Replica};
+pub use resync::{Filtered, Missed};
 
 use crate::backlog::{Backlog, random_replid};
 use crate::framer::Framer;
@@ -267,29 +269,31 @@ impl<C: Connection> Primary<C> {
                  redis-replica-version"
             );
         }
-        let psync = psync.filter(|it| it.replid != b"?" && !replica.conf.wants_only_snapshot);
-        let resumed = psync.as_ref().and_then(|Psync { replid, offset }| {
-            let offset = u64::try_from(*offset).ok()?.checked_sub(1)?;
-            self.backlog.reaches(replid, offset).then_some(offset)
-        });
-        // If the filter refuses a missed write, a snapshot may still be able to carry its result.
-        if let Some(offset) = resumed
-            && let Ok(edits) = self.stock_filter.edits(self.backlog.stream(), offset, target)
-        {
-            log::info!("Replica {name} resumes, {} bytes behind", self.backlog.offset() - offset);
-            let mut reply = Chain::from(if replica.conf.takes_new_replid {
-                status(&["CONTINUE", self.backlog.replid()])
-            } else {
-                status(&["CONTINUE"])
-            });
-            self.backlog.stream().share(offset, &edits, &mut reply);
-            out.transmit(replica.connection.handle(), reply.whole());
-            replica.phase = Phase::Online;
-            self.counts.partial_syncs += 1;
-        } else {
-            log::info!("Replica {name} needs a full sync");
-            self.counts.refused_partial_syncs += u64::from(psync.is_some());
-            self.counts.full_syncs += 1;
+        let resumed = match psync {
+            _ if replica.conf.wants_only_snapshot => Err("it asks only for a snapshot".into()),
+            Some(psync) if psync.replid != b"?" => self.resume(psync, target).inspect_err(|_| {
+                self.counts.refused_partial_syncs += 1;
+            }),
+            _ => Err("it has no offset to resume from".into()),
+        };
+        match resumed {
+            Ok((offset, edits)) => {
+                let behind = self.backlog.offset() - offset;
+                log::info!("Replica {name} resumes, {behind} bytes behind");
+                let mut reply = Chain::from(if replica.conf.takes_new_replid {
+                    status(&["CONTINUE", self.backlog.replid()])
+                } else {
+                    status(&["CONTINUE"])
+                });
+                self.backlog.stream().share(offset, &edits, &mut reply);
+                out.transmit(replica.connection.handle(), reply.whole());
+                replica.phase = Phase::Online;
+                self.counts.partial_syncs += 1;
+            }
+            Err(reason) => {
+                log::info!("Replica {name} needs a full sync: {reason}");
+                self.counts.full_syncs += 1;
+            }
         }
         self.replicas.push(replica);
         self.queue_full_sync_if_due(config, now);
@@ -417,13 +421,6 @@ impl<C: Connection> Primary<C> {
             self.is_full_sync_queued = true;
             self.actions.push_back(Action::StartFullSync);
         }
-    }
-
-    /// Disconnects the waiting replicas, because no snapshot can be taken.
-    pub fn cancel_full_sync(&mut self) {
-        self.is_full_sync_queued = false;
-        let waiting = self.replicas.extract_if(.., |replica| replica.phase == Phase::Waiting);
-        self.actions.extend(waiting.map(|replica| replica.disconnect()));
     }
 
     /// The target of the replica that has waited longest. Replicas that cannot hold the server's

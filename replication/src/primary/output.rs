@@ -30,7 +30,7 @@ pub enum Action<H> {
     /// Send these bytes. None of the stream is on its way to that replica yet.
     Send(H, Chain),
     Disconnect(H),
-    /// Call `choose_full_sync` once a snapshot can begin, or else `cancel_full_sync`.
+    /// Call `choose_full_sync` once a snapshot can begin.
     StartFullSync,
     /// Call `ping`, unless writes are paused.
     Ping,

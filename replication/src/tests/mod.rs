@@ -150,7 +150,8 @@ impl Pair {
             assert_eq!(handshake.poll_transmit(), None, "one request at a time");
             if request[0] == "PSYNC" {
                 let replid = request[1].clone().into();
-                let psync = Some(Psync { replid, offset: request[2].parse().unwrap() });
+                let psync =
+                    Some(Psync { replid, offset: request[2].parse().unwrap(), filtered: None });
                 let conf = self.conf.clone();
                 self.primary.attach(Socket, conf, psync, &self.config, self.now, &mut self.wire);
                 return handshake;
@@ -350,7 +351,7 @@ fn a_stock_replica_keeps_its_offset_or_loses_its_link() {
     let mut pair = Pair::new();
     pair.conf.is_ostraca = false;
     let backlog = pair.begin_full_sync();
-    assert_eq!(pair.primary.replicas()[0].target, Target::Redis((6, 2)));
+    assert_eq!(pair.primary.replicas()[0].target, Target::RedisFrom((6, 2)));
     pair.finish_full_sync(backlog, &SnapshotEnd::Length(RDB.len() as u64));
     pair.write(0, &["BF.ADD filter item", "SET a 1"]);
     assert_eq!(pair.apply(64), ["0:a"]);
@@ -359,6 +360,28 @@ fn a_stock_replica_keeps_its_offset_or_loses_its_link() {
     assert_eq!(pair.actions(), [Action::Disconnect(ID)]);
     assert_eq!(pair.wire, b"");
     assert!(pair.primary.last_unfit().unwrap().contains("needs DELEX, which Redis 6.2 lacks"));
+}
+
+#[test]
+fn a_stock_replica_far_behind_gets_the_same_from_a_filter_that_ran_ahead() {
+    let resume = |filters_ahead: bool| {
+        let mut pair = Pair::online();
+        pair.primary.forget_closed(|_| false);
+        pair.conf.is_ostraca = false;
+        let replid = pair.primary.backlog().replid().into();
+        let mut psync = Psync { replid, offset: 1, filtered: None };
+        pair.write(0, &["CACHE.SET early value"]);
+        assert!(pair.primary.missed(&pair.conf, &psync, &pair.config).is_none());
+        pair.write(0, &[&format!("SET key {}", "v".repeat(300_000))]);
+        let missed = pair.primary.missed(&pair.conf, &psync, &pair.config).unwrap();
+        pair.write(0, &["CACHE.SET meanwhile value"]);
+        psync.filtered = filters_ahead.then(|| missed.filter());
+        let (Pair { mut primary, conf, config, now, .. }, mut wire) = (pair, Vec::new());
+        primary.attach(Socket, conf, Some(psync), &config, now, &mut wire);
+        String::from_utf8(wire).unwrap().split_once("\r\n").unwrap().1.to_owned()
+    };
+    let stream = resume(true);
+    assert!(stream.len() > 300_000 && !stream.contains("CACHE.SET") && stream == resume(false));
 }
 
 #[test]

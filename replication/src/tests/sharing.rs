@@ -24,7 +24,11 @@ fn three_replicas() -> (Pair, Stalled) {
     pair.primary.begin_feeding();
     for is_ostraca in [true, true, false] {
         let conf = ReplicaConf { is_ostraca, ..pair.conf.clone() };
-        let psync = Some(Psync { replid: pair.primary.backlog().replid().into(), offset: 1 });
+        let psync = Some(Psync {
+            replid: pair.primary.backlog().replid().into(),
+            offset: 1,
+            filtered: None,
+        });
         pair.primary.attach(Socket, conf, psync, &pair.config, pair.now, &mut Vec::new());
     }
     (pair, Stalled { queues: (0..3).map(|_| Queue::default()).collect(), pushes: 0 })

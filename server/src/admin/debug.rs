@@ -3,6 +3,7 @@
 use super::debug_values::{digest, digest_value, object};
 use super::saving::debug_reload;
 use crate::admin::prelude::*;
+use crate::service;
 use ostraca_engine::recorder;
 use ostraca_storage::Content;
 use std::ops::RangeInclusive;
@@ -127,7 +128,8 @@ fn expiry(_: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply) -> 
 }
 
 fn sleep(_: &Server, _: &mut GlobalContext, args: Args, reply: &mut Reply) -> Outcome {
-    std::thread::sleep(Duration::try_from_secs_f64(float(&args[2])?).unwrap_or_default());
+    let duration = Duration::try_from_secs_f64(float(&args[2])?).unwrap_or_default();
+    service::excuse(|| std::thread::sleep(duration));
     reply.ok();
     Ok(())
 }

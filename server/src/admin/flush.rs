@@ -3,7 +3,7 @@
 pub(super) const COMMANDS: &[Command] = &[FLUSHDB, FLUSHALL];
 
 use crate::admin::prelude::*;
-use crate::durability;
+use crate::{durability, service};
 use ostraca_keyspace::databases;
 use std::sync::Arc;
 
@@ -67,7 +67,7 @@ fn save_after_flush(server: &Server, db: &mut Context) {
         if db.is_replay() {
             durability.status().is_save_scheduled = true;
         } else {
-            durability::save_after_flush(&durability, db);
+            service::excuse(|| durability::save_after_flush(&durability, db));
         }
     });
 }

@@ -58,7 +58,7 @@ fn shutdown(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Rep
     if delay_shutdown(&server.replication, db, options, |db| db.defer()) {
         return Ok(());
     }
-    shutdown::shut_down(&server.durability, &server.acceptor.listeners, db, options);
+    shutdown::shut_down(&server.durability, &server.acceptor.listeners, db, options, None);
     Err("ERR Errors trying to SHUTDOWN. Check logs.".into())
 }
 

@@ -39,6 +39,7 @@ fn replicaof(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Re
     }
     if is(&args[1], "no") && is(&args[2], "one") {
         if db.state().is_replica() {
+            ensure_promotable(db)?;
             repl::promote(&server.replication, db);
         }
         reply.ok();
@@ -55,6 +56,19 @@ fn replicaof(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Re
     } else {
         repl::follow(&server.replication, db, PrimaryAddress { host, port }, Failover::None);
         reply.ok();
+    }
+    Ok(())
+}
+
+/// An emptied replica would, as a primary, empty its own files and every other replica.
+fn ensure_promotable(db: &Keyspace) -> Outcome {
+    if db.state().role.is_emptied {
+        return Err("ERR This replica is empty until a full sync succeeds. To promote its older \
+            data, restart it without replicaof."
+            .into());
+    }
+    if db.state().role.failover == Failover::Leaving {
+        return Err("ERR This replica is shutting down.".into());
     }
     Ok(())
 }
@@ -180,9 +194,10 @@ fn psync(server: &Server, db: &mut GlobalContext, args: Args, _: &mut Reply) -> 
         if !server.replication.primary().backlog().has_replid(&args[1]) {
             return Err("ERR PSYNC FAILOVER replid must match my replid.".into());
         }
+        ensure_promotable(db)?;
         repl::promote(&server.replication, db);
     }
-    attach(db, Some(Psync { replid: args[1].into(), offset: integer(&args[2])? }))
+    attach(db, Some(Psync { replid: args[1].into(), offset: integer(&args[2])?, filtered: None }))
 }
 
 const SYNC: Command = Command {

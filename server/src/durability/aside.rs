@@ -27,7 +27,9 @@ impl Aside {
             durability.engine.sharding().data().iter().map(|_| Mutex::default()).collect();
         let mut rest = Mutex::default();
         load::begin(durability, 0);
+        durability.status().loading.is_from_primary = true;
         let outcome = load::read(durability, input, &shards, &rest, true);
+        durability.status().loading.is_from_primary = false;
         ostraca_storage::memory::publish();
         let load::Rest { libraries, stream_database } = std::mem::take(unshared(&mut rest));
         outcome.map(|()| Self { shards, libraries, stream_database })

@@ -2,6 +2,7 @@
 
 use super::Outcome;
 use ostraca_config::Config;
+use ostraca_keyspace::RuntimeState;
 use ostraca_persistence::{DataDir, Disk, Names};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -44,6 +45,14 @@ impl Files {
             log::warn!("{notice}");
         }
     }
+}
+
+/// Fails on a replica that has dropped its data for a full sync, whose files are all that is left.
+pub fn ensure_not_emptied(state: &RuntimeState) -> Outcome {
+    if state.role.is_emptied {
+        return Err("this replica is empty until a full sync succeeds".into());
+    }
+    Ok(())
 }
 
 pub fn open_disk(dir: &Path) -> Outcome<Arc<dyn Disk>> {

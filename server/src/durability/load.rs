@@ -26,12 +26,12 @@ const BATCH: usize = 64;
 /// Progress is published after this many bytes.
 const PROGRESS_BYTES: u64 = 1 << 20;
 
-/// Loads `data`, and returns where ostraca's own AOF ended. `resumes_aof` says that the server
-/// will append to the AOF from there.
-pub fn data(durability: &Durability, data: Data, resumes_aof: bool) -> Outcome<Ending> {
+/// Loads `data`, and returns where ostraca's own AOF ended. `is_continued` says that the AOF or a
+/// replication stream will go on from there.
+pub fn data(durability: &Durability, data: Data, is_continued: bool) -> Outcome<Ending> {
     match data {
-        Data::Own(saved) => own(durability, saved, resumes_aof),
-        Data::Import(files) => import(durability, files).map(|()| Ending::default()),
+        Data::Own(saved) => own(durability, saved, is_continued),
+        Data::Import(files) => import(durability, files, is_continued).map(|()| Ending::default()),
         Data::Nothing => Ok(Ending::default()),
     }
 }
@@ -39,11 +39,11 @@ pub fn data(durability: &Durability, data: Data, resumes_aof: bool) -> Outcome<E
 fn own(
     durability: &Durability,
     Saved { mut snapshot, mut aof }: Saved,
-    resumes_aof: bool,
+    is_continued: bool,
 ) -> Outcome<Ending> {
     begin(durability, snapshot.iter().map(Input::size).sum::<u64>() + aof.size());
-    // An AOF removes expired keys itself, and until then may rely on their being there.
-    snapshots(durability, &mut snapshot, resumes_aof || aof.size() > 0)?;
+    // An AOF or a stream removes expired keys itself, and until then may rely on their being there.
+    snapshots(durability, &mut snapshot, is_continued || aof.size() > 0)?;
     let hint = |error| format!("{error}. `ostraca check --repair` can cut the AOF there");
     Replay::new(durability, false)
         .run(|out| Ok(aof.next_round(out).map_err(hint)?.then(|| aof.offset())))?;
@@ -60,9 +60,13 @@ fn own(
     Ok(ending)
 }
 
-fn import(durability: &Durability, Import { mut snapshot, is_aof, aofs }: Import) -> Outcome {
+fn import(
+    durability: &Durability,
+    Import { mut snapshot, is_aof, aofs }: Import,
+    is_continued: bool,
+) -> Outcome {
     begin(durability, snapshot.iter().chain(&aofs).map(Input::size).sum());
-    snapshots(durability, snapshot.as_mut_slice(), is_aof)?;
+    snapshots(durability, snapshot.as_mut_slice(), is_aof || is_continued)?;
     let mut aof = RedisAofReader::new(snapshot.filter(|_| is_aof).into_iter().chain(aofs));
     let start = aof.offset();
     Replay::new(durability, false)

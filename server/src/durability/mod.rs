@@ -14,6 +14,7 @@ use crate::scripts::Scripts;
 use files::Files;
 use ostraca_engine::{Engine, GlobalContext};
 use ostraca_keyspace::client::{CallerFlags, Client};
+use ostraca_persistence::ResumePoint;
 use ostraca_runtime::threads::Signal;
 use ostraca_runtime::{lock, threads};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -44,11 +45,14 @@ pub use status::{Purpose, Status, info};
 /// Why something failed, in words for the server log.
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+type Resume = dyn Fn(&mut GlobalContext<'_, '_>, ResumePoint) + Send + Sync;
+
 pub struct Durability {
     me: Weak<Self>,
     pub engine: Arc<Engine>,
     scripts: Arc<Scripts>,
     after_sync: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    resume: OnceLock<Box<Resume>>,
     /// Set when loading begins.
     files: Mutex<Option<Files>>,
     aof: Mutex<Aof>,
@@ -74,6 +78,7 @@ impl Durability {
             engine: Arc::clone(engine),
             scripts: Arc::clone(scripts),
             after_sync: OnceLock::new(),
+            resume: OnceLock::new(),
             files: Mutex::default(),
             aof: Mutex::default(),
             sync_wanted: Signal::default(),
@@ -89,6 +94,14 @@ impl Durability {
     /// Has `report` called, with no lock held, whenever more of the AOF may have become durable.
     pub fn after_each_sync(&self, report: impl Fn() + Send + Sync + 'static) {
         self.after_sync.get_or_init(|| Box::new(report));
+    }
+
+    /// Has `resume` called as loading ends, if the data's place in a replication stream is known.
+    pub fn on_resume(
+        &self,
+        resume: impl Fn(&mut GlobalContext<'_, '_>, ResumePoint) + Send + Sync + 'static,
+    ) {
+        self.resume.get_or_init(|| Box::new(resume));
     }
 
     /// Sends the replies that waited for the AOF. Call it when the AOF has advanced or failed.

@@ -13,7 +13,7 @@ use crate::durability::Durability;
 use crate::scripts::Functions;
 use ostraca_keyspace::databases;
 use ostraca_persistence::aof::Ending;
-use ostraca_persistence::{Choice, Origin};
+use ostraca_persistence::{Choice, Origin, ResumePoint};
 use ostraca_runtime::lock;
 use ostraca_runtime::threads::receive;
 
@@ -41,9 +41,11 @@ pub fn recover(durability: &Durability) -> Outcome {
     if !config.appendonly && files.data.has_aof() {
         log::warn!("The AOF in {} is not loaded, because appendonly is no", config.appenddirname);
     }
+    let point = files.data.resume_point(origin);
     *lock(&durability.files) = Some(files);
 
-    let ending = load_from(durability, origin)?;
+    let ending = load_from(durability, origin, origin == Origin::Aof || point.is_some())?;
+    let point = point.filter(|_| ending.emptied.is_empty() && ending.torn().next().is_none());
     if let Err(error) = durability.with_files(|files| files.data.loaded(origin, ending)) {
         log::warn!("The data is loaded, but its folder cannot be written: {error}");
     }
@@ -59,14 +61,14 @@ pub fn recover(durability: &Durability) -> Outcome {
         _ = save(durability, None);
     }
     tidy(durability);
-    finish_loading(durability);
+    finish_loading(durability, point);
     Ok(())
 }
 
-fn load_from(durability: &Durability, origin: Origin) -> Outcome<Ending> {
+fn load_from(durability: &Durability, origin: Origin, is_continued: bool) -> Outcome<Ending> {
     let load = |origin| {
         let data = durability.with_files(|files| files.data.open(origin))?;
-        load::data(durability, data, origin == Origin::Aof)
+        load::data(durability, data, is_continued)
     };
     let is_rdb_current = || durability.with_files(|files| files.data.is_rdb_current());
     match load(origin) {
@@ -92,9 +94,12 @@ fn start_aof(durability: &Durability, origin: Origin) -> Outcome {
     Ok(())
 }
 
-fn finish_loading(durability: &Durability) {
+fn finish_loading(durability: &Durability, point: Option<ResumePoint>) {
     durability.run_global_and_wait(|durability, db| {
         durability.status().saved_changes = total_changes(db);
+        if let Some((resume, point)) = durability.resume.get().zip(point) {
+            resume(db, point);
+        }
         db.change_state(|state| state.loading = false);
     });
 }
@@ -106,7 +111,7 @@ pub fn reload(durability: &Durability, kind: Reload) -> Outcome {
     if let Err(error) = &outcome {
         log::warn!("The data was not reloaded: {error}");
     }
-    finish_loading(durability);
+    finish_loading(durability, None);
     outcome
 }
 
@@ -138,7 +143,10 @@ fn try_reload(durability: &Durability, kind: Reload) -> Outcome {
     }
     let was_aof_enabled = durability.run_global_and_wait(|durability, db| {
         let was_aof_enabled = db.state().aof_enabled;
-        db.change_state(|state| state.aof_enabled = false);
+        db.change_state(|state| {
+            state.aof_enabled = false;
+            state.role.may_differ = true;
+        });
         databases::flush(db, None);
         Functions::flush(&durability.scripts, db, true);
         was_aof_enabled

@@ -4,6 +4,7 @@
 //! the moment that a rewrite captures, so the snapshotter picks it once the files are ready.
 
 use super::aof::{AofControl, AofPhase};
+use super::files::ensure_not_emptied;
 use super::saving::{Capture, write_shard};
 use super::{Outcome, in_parallel};
 use crate::durability::Durability;
@@ -30,6 +31,7 @@ pub fn rewrite(durability: &Durability) -> Outcome {
 
 fn write_and_commit(durability: &Durability) -> Outcome {
     let state = durability.engine.state();
+    ensure_not_emptied(&state)?;
     let has_aof = state.config.appendonly;
     if !has_aof {
         stop_aof(durability);

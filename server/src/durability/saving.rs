@@ -4,7 +4,7 @@
 //! later one. A save never touches the AOF's data.
 
 use super::aof::AofPhase;
-use super::files::Files;
+use super::files::{Files, ensure_not_emptied};
 use super::rewrite::{
     is_aof_active, mark_aof_off, note_redis_aof, suspend_fsync, sync_aof, sync_committed, tidy,
 };
@@ -19,7 +19,7 @@ use ostraca_keyspace::snapshot::NeededVersion;
 use ostraca_keyspace::{Keyspace, Shard};
 use ostraca_order::ShardSet;
 use ostraca_persistence::rdb::NEWEST_VERSION;
-use ostraca_persistence::{AofState, DiskFile, Merged, Published};
+use ostraca_persistence::{AofState, DiskFile, Merged, Published, ResumePoint};
 use ostraca_runtime::lock;
 
 /// A snapshot that has begun.
@@ -100,6 +100,7 @@ pub(super) fn write_shard(
 
 fn write_and_commit(durability: &Durability, capture: &mut Capture) -> Outcome {
     let state = durability.engine.state();
+    ensure_not_emptied(&state)?;
     let (shard_files, merge) = durability.with_files(|files| -> Outcome<_> {
         Ok(files
             .for_snapshot(&state.config)?
@@ -151,6 +152,7 @@ fn save_held(
     file_count: usize,
     aof: AofState,
 ) -> Outcome {
+    ensure_not_emptied(db.state())?;
     let style = style_of(db);
     let changes = total_changes(db);
     // FLUSHALL does not hold the control shard.
@@ -187,17 +189,22 @@ pub fn save_after_flush(durability: &Durability, db: &mut Keyspace<'_>) {
     }
 }
 
-/// Saves what a shutdown must. Returns whether the process may exit.
+/// Saves what a shutdown must, and records that the data is at `point`. Returns whether the process
+/// may exit.
 pub fn before_exit(
     durability: &Durability,
     db: &mut GlobalContext<'_, '_>,
     options: ShutdownOptions,
+    point: Option<ResumePoint>,
 ) -> bool {
     let appendonly = db.config().appendonly;
     if let Err(error) = sync_aof(durability) {
         log::warn!("The AOF could not be synced: {error}");
     }
-    if db.state().loading {
+    if db.state().role.is_emptied {
+        log::warn!("Saving nothing: the files are from before a full sync that has not succeeded");
+    }
+    if db.state().loading || db.state().role.is_emptied {
         return true;
     }
     note_redis_aof(durability);
@@ -206,6 +213,9 @@ pub fn before_exit(
         let is_unfinished = aof.writer.is_none() || aof.phase == AofPhase::Starting;
         (is_unfinished, aof.is_whole(), aof.failure().is_some())
     };
+    if let Some(point) = point.as_ref().filter(|_| is_whole && !is_refusing) {
+        report_mark(durability.with_files(|files| files.data.mark_aof(point)));
+    }
     // An AOF that has no base yet holds nothing, so a snapshot must keep the writes it accepted.
     let needs_snapshot = appendonly && is_unfinished && !is_refusing;
     if !options.save.unwrap_or(!db.config().save.is_empty() || needs_snapshot) {
@@ -239,7 +249,18 @@ pub fn before_exit(
         log::warn!("The final snapshot failed: {error}");
         return options.force;
     }
+    if let Some(point) = &point {
+        report_mark(files.data.mark_snapshot(point));
+    }
     // The files stay locked, so that the snapshotter commits nothing older.
     std::mem::forget(guard);
     true
+}
+
+fn report_mark(outcome: Result<(), ostraca_persistence::Error>) {
+    if let Err(error) = outcome {
+        log::warn!(
+            "Cannot record the replication offset, so the restart costs a full sync: {error}"
+        );
+    }
 }

@@ -7,7 +7,7 @@ use crate::scripts::Functions;
 use crate::version::VERSION;
 use ostraca_engine::{ControlContext, GlobalContext};
 use ostraca_keyspace::snapshot::{
-    Ledger, NeededVersion, Pinned, ShardSnapshot, SnapshotChunk, SnapshotOptions,
+    ChunkSender, Ledger, NeededVersion, Pinned, ShardSnapshot, SnapshotChunk, SnapshotOptions,
 };
 use ostraca_keyspace::{Keyspace, Shard};
 use ostraca_order::ShardSet;
@@ -19,7 +19,7 @@ use ostraca_storage::Value;
 use ostraca_text::quote;
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, channel, sync_channel};
 
 pub const STREAM_DATABASE: &str = "repl-stream-db";
 /// Two slices are requested ahead, so a shard fills one piece while the writer has the other.
@@ -35,15 +35,14 @@ pub fn style_of(db: &Keyspace<'_>) -> SnapshotOptions {
 /// [`Source::write`] or [`Source::discard`], before another snapshot begins.
 pub struct Source {
     pub version: NeededVersion,
-    ledger: Arc<Ledger>,
+    pub ledger: Arc<Ledger>,
     shard_ids: ShardSet,
     pieces: Receiver<SnapshotChunk>,
     style: SnapshotOptions,
     /// The server's function libraries. Only the source with the first shard has them.
     libraries: Vec<Vec<u8>>,
-    /// The database that the replication stream has selected. Only commit knows it, so it is
-    /// written last.
-    stream_database: Option<Receiver<u32>>,
+    /// The database that the replication stream has selected, in a snapshot for replicas.
+    pub stream_database: Option<u32>,
 }
 
 impl Source {
@@ -60,16 +59,12 @@ impl Source {
         durability: &Durability,
         db: &mut GlobalContext<'_, '_>,
         target: Target,
-        stream_database: Receiver<u32>,
     ) -> Self {
         let shard_ids = db.engine.sharding().data();
         let mut style = style_of(db);
         style.replica = Some(target);
         let ledger = durability.status().begin_ledger();
-        Self {
-            stream_database: Some(stream_database),
-            ..Self::begin_in(db, &ledger, shard_ids, style)
-        }
+        Self::begin_in(db, &ledger, shard_ids, style)
     }
 
     fn begin_in(
@@ -78,7 +73,15 @@ impl Source {
         shard_ids: ShardSet,
         style: SnapshotOptions,
     ) -> Self {
-        let (writer, pieces) = sync_channel(MAX_UNWRITTEN_PIECES * shard_ids.len());
+        const IS_READ: &str = "a source reads to the end";
+        let (writer, pieces): (ChunkSender, _) = if style.replica.is_some() {
+            // No shard may wait for a replica, so only the ledger bounds this queue.
+            let (writer, pieces) = channel();
+            (Arc::new(move |piece| writer.send(piece).expect(IS_READ)), pieces)
+        } else {
+            let (writer, pieces) = sync_channel(MAX_UNWRITTEN_PIECES * shard_ids.len());
+            (Arc::new(move |piece| writer.send(piece).expect(IS_READ)), pieces)
+        };
         let libraries = if shard_ids.contains(0) { function_libraries(db) } else { Vec::new() };
         let version = NeededVersion::new(&libraries);
         for shard in db.shards_mut().filter(|shard| shard_ids.contains(shard.id)) {
@@ -103,19 +106,14 @@ impl Source {
     /// Writes one whole RDB. A worker that called this would hang. A key that the replica cannot
     /// hold is an error of the kind `Unsupported`, and a snapshot that was abandoned at its memory
     /// limit one of the kind `OutOfMemory`.
-    pub fn write<W: Write>(
-        mut self,
-        durability: &Durability,
-        sink: W,
-        version: u16,
-    ) -> io::Result<W> {
-        let stream_database = self.stream_database.take();
+    pub fn write<W: Write>(self, durability: &Durability, sink: W, version: u16) -> io::Result<W> {
+        let stream_database = self.stream_database;
         let ledger = Arc::clone(&self.ledger);
         let mut buffers = ledger.charge(buffer_bytes(0));
         let sink = Abandonable { sink, ledger: &ledger };
         let mut writer = start_file(sink, version, self.style, &self.libraries);
         buffers.set(writer.as_ref().map_or(0, Writer::heap_bytes));
-        let target = self.style.target();
+        let (target, is_for_replicas) = (self.style.target(), self.style.replica.is_some());
         self.drain(durability, |mut chunk| {
             let Ok(file) = &mut writer else { return };
             if let Some(longest) = chunk.pinned.iter().map(weight).max() {
@@ -127,10 +125,13 @@ impl Source {
             buffers.set(file.heap_bytes());
             if let Err(error) = written {
                 writer = Err(error);
+                if is_for_replicas {
+                    ledger.abandon();
+                }
             }
         });
         let mut writer = writer?;
-        if let Some(database) = stream_database.and_then(|database| receive(&database)) {
+        if let Some(database) = stream_database {
             writer.auxiliary(STREAM_DATABASE, database.to_string().as_bytes())?;
         }
         Ok(writer.finish()?.sink)
@@ -169,10 +170,7 @@ struct Abandonable<'a, W> {
 
 impl<W: Write> Write for Abandonable<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.ledger.is_abandoned() {
-            let reason = "writes made it keep more memory than ostraca_current_cow_limit in INFO";
-            return Err(io::Error::new(io::ErrorKind::OutOfMemory, reason));
-        }
+        self.ledger.ensure_kept()?;
         self.sink.write(bytes)
     }
 

@@ -63,6 +63,9 @@ fn run(durability: &Durability, jobs: &Receiver<Job>) {
         if let Some(job) = receive_within(jobs, PERIOD) {
             run_job(durability, job);
         }
+        if durability.engine.state().role.is_emptied {
+            continue;
+        }
         cron(durability);
         if last_slow_check.elapsed() >= SLOW_PERIOD {
             last_slow_check = Instant::now();

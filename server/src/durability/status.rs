@@ -45,12 +45,16 @@ pub struct Loading {
     pub loaded_bytes: u64,
     pub keys: u64,
     pub expired_keys: u64,
+    /// A primary's snapshot is being loaded.
+    pub is_from_primary: bool,
 }
 
 pub struct Status {
     running: Option<(Purpose, Instant)>,
     /// The memory of the running snapshot, once it has begun.
     ledger: Option<Arc<Ledger>>,
+    /// A claim has been refused since the running one was taken.
+    pub is_claim_wanted: bool,
     pub is_save_scheduled: bool,
     pub is_rewrite_scheduled: bool,
     /// Unix seconds.
@@ -75,6 +79,7 @@ impl Default for Status {
         Self {
             running: None,
             ledger: None,
+            is_claim_wanted: false,
             is_save_scheduled: false,
             is_rewrite_scheduled: false,
             last_save: clock::now() / 1000,
@@ -103,7 +108,8 @@ impl Status {
 
     /// Takes the right to run a snapshot, unless one is running.
     pub fn claim(&mut self, purpose: Purpose) -> bool {
-        if self.running.is_some() {
+        self.is_claim_wanted = self.running.is_some();
+        if self.is_claim_wanted {
             return false;
         }
         self.running = Some((purpose, Instant::now()));
@@ -208,7 +214,7 @@ pub fn info(
     let is_aof_pending = state.config.appendonly && !is_aof_whole && status.running.is_none();
 
     field("loading", &u8::from(state.loading));
-    field("async_loading", &0);
+    field("async_loading", &u8::from(status.loading.is_from_primary && !state.loading));
     let ledger = status.ledger.as_deref();
     field("current_cow_peak", &ledger.map_or(0, |ledger| ledger.account().peak()));
     field("current_cow_size", &ledger.map_or(0, |ledger| ledger.account().bytes()));

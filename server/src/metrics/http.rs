@@ -102,6 +102,9 @@ fn route(server: &Arc<Server>, method: &str, target: &str) -> Response {
             (OK, TextEncoder.encode_to_string(&families).expect("each has a name and a metric"))
         }),
         "/ready" if state.loading => (UNAVAILABLE, "loading\n".into()),
+        "/ready" if state.is_replica() && !state.role.is_linked => {
+            (UNAVAILABLE, "this replica is not in step with its primary\n".into())
+        }
         "/ready" if service::workers_answer(&server.engine, SHARD_PATIENCE) => {
             (OK, "ready\n".into())
         }

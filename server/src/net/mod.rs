@@ -1,6 +1,7 @@
 //! Sockets: listening, accepting, and each worker's event loop and connections.
 
 mod acceptor;
+mod activation;
 mod backpressure;
 mod batched_io;
 mod connection;

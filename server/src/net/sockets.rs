@@ -2,11 +2,12 @@
 //!
 //! Invariant: a change of address either takes effect whole, or leaves the old sockets listening.
 
-use super::{Contexts, Stream};
+use super::{Contexts, Stream, activation};
 use mio::net::{TcpListener, TcpStream, UnixListener};
 use mio::{Interest, Poll, Registry, Token};
 use ostraca_config::{BindAddress, Config, SetError};
 use ostraca_keyspace::client::Peer;
+use ostraca_keyspace::{Failover, RuntimeState};
 use ostraca_runtime::lock;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use std::fs::{self, Permissions};
@@ -16,6 +17,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// All listeners share a token: they are few, so the listener thread tries each.
@@ -63,28 +66,94 @@ pub struct Listeners {
     tcp: Mutex<Vec<(Service, TcpListener)>>,
     unix: Option<(UnixListener, PathBuf)>,
     tls: Mutex<Option<Contexts>>,
+    activated: Activated,
+}
+
+/// The sockets of socket activation. They listen whatever the settings say, and outlive the process.
+#[derive(Default)]
+struct Activated {
+    tcp: Vec<(Service, TcpListener)>,
+    unix: Vec<(UnixListener, PathBuf)>,
+    /// The server is starting or stopping, so their clients are better off in the kernel's queue.
+    leaves_queued: AtomicBool,
+}
+
+impl Activated {
+    /// A socket serves what its port is set for. Any other serves RESP, in TLS if all else does.
+    fn take(registry: &Registry, config: &Config) -> io::Result<Self> {
+        let mut activated = Self { leaves_queued: true.into(), ..Self::default() };
+        let is_tls_only = config.port == 0 && config.tls_port != 0;
+        let other = if is_tls_only { Service::Tls } else { Service::Resp };
+        for socket in activation::take_sockets()? {
+            let address = socket.local_addr()?;
+            if let Some(port) = address.as_socket().map(|address| address.port()) {
+                let service = Service::ALL.into_iter().find(|it| it.port(config).1 == port);
+                let mut listener = TcpListener::from_std(socket.into());
+                registry.register(&mut listener, LISTENERS, Interest::READABLE)?;
+                activated.tcp.push((service.unwrap_or(other), listener));
+            } else if address.is_unix() {
+                let mut listener = UnixListener::from_std(socket.into());
+                registry.register(&mut listener, LISTENERS, Interest::READABLE)?;
+                activated
+                    .unix
+                    .push((listener, address.as_pathname().unwrap_or("@".as_ref()).into()));
+            } else {
+                return Err(io::Error::other("each must be a TCP or Unix socket"));
+            }
+        }
+        Ok(activated)
+    }
+
+    /// Those of `services` whose ports the server must bind itself.
+    fn unserved(&self, config: &Config, services: &[Service]) -> Vec<Service> {
+        let has_port =
+            |port| self.tcp.iter().any(|(_, it)| it.local_addr().is_ok_and(|it| it.port() == port));
+        services.iter().copied().filter(|service| !has_port(service.port(config).1)).collect()
+    }
+
+    fn has_path(&self, path: &Path) -> bool {
+        let path = path.canonicalize().ok();
+        path.is_some() && self.unix.iter().any(|(_, own)| own.canonicalize().ok() == path)
+    }
 }
 
 impl Listeners {
     pub fn open(poll: &Poll, config: &Config) -> Result<Self, String> {
         let tls = Mutex::new(Contexts::load(config)?);
         let registry = poll.registry().try_clone().map_err(|error| error.to_string())?;
-        let tcp = bind_all(&registry, config, &Service::ALL).map_err(|(_, problem)| problem)?;
+        let activated = Activated::take(&registry, config)
+            .map_err(|error| format!("cannot use the sockets of LISTEN_FDS: {error}"))?;
+        let services = activated.unserved(config, &Service::ALL);
+        let tcp = bind_all(&registry, config, &services).map_err(|(_, problem)| problem)?;
         let bind_unix = |path: &PathBuf| match bind_unix(&registry, path, config.unixsocketperm) {
             Ok(listener) => Ok((listener, path.clone())),
             Err(error) => Err(format!("cannot listen on unixsocket {}: {error}", path.display())),
         };
-        let unix = config.unixsocket.as_ref().map(bind_unix).transpose()?;
-        if tcp.iter().all(|(service, _)| *service == Service::Metrics) && unix.is_none() {
+        let path = config.unixsocket.as_ref().filter(|path| !activated.has_path(path));
+        let unix = path.map(bind_unix).transpose()?;
+        if tcp.iter().chain(&activated.tcp).all(|(service, _)| *service == Service::Metrics)
+            && unix.is_none()
+            && activated.unix.is_empty()
+        {
             return Err("nothing to listen on: set port and bind, or unixsocket".into());
         }
-        Ok(Self { registry, tcp: Mutex::new(tcp), unix, tls })
+        Ok(Self { registry, tcp: Mutex::new(tcp), unix, tls, activated })
     }
 
     /// No listeners, for a server that takes no connections.
     pub fn none() -> io::Result<Self> {
         let registry = Poll::new()?.registry().try_clone()?;
-        Ok(Self { registry, tcp: Mutex::default(), unix: None, tls: Mutex::default() })
+        let activated = Activated::default();
+        Ok(Self { registry, tcp: Mutex::default(), unix: None, tls: Mutex::default(), activated })
+    }
+
+    pub fn is_activated(&self) -> bool {
+        !self.activated.tcp.is_empty() || !self.activated.unix.is_empty()
+    }
+
+    /// Stops accepting clients from the sockets of socket activation, or goes on.
+    pub fn leave_queued(&self, leaves_queued: bool) {
+        self.activated.leaves_queued.store(leaves_queued, Relaxed);
     }
 
     pub fn tls(&self) -> Option<Contexts> {
@@ -128,10 +197,10 @@ impl Listeners {
         let mut tcp = lock(&self.tcp);
         // The old addresses may overlap the new ones, so they must be given up first.
         tcp.retain(|(service, _)| !moved.contains(service));
-        match bind_all(&self.registry, new, &moved) {
+        match bind_all(&self.registry, new, &self.activated.unserved(new, &moved)) {
             Ok(listeners) => tcp.extend(listeners),
             Err(failure) => {
-                match bind_all(&self.registry, old, &moved) {
+                match bind_all(&self.registry, old, &self.activated.unserved(old, &moved)) {
                     Ok(listeners) => tcp.extend(listeners),
                     Err((_, problem)) => log::error!("{problem}"),
                 }
@@ -143,27 +212,32 @@ impl Listeners {
 
     pub fn addresses(&self) -> Vec<String> {
         let tcp = lock(&self.tcp);
-        let tcp = tcp.iter().filter_map(|(service, listener)| {
+        let tcp = tcp.iter().chain(&self.activated.tcp).filter_map(|(service, listener)| {
             Some(format!("{}{}", listener.local_addr().ok()?, service.label()))
         });
-        tcp.chain(self.unix.iter().map(|(_, path)| path.display().to_string())).collect()
+        let unix = self.unix.iter().chain(&self.activated.unix);
+        tcp.chain(unix.map(|(_, path)| path.display().to_string())).collect()
     }
 
     /// Whether other hosts can connect.
     pub fn is_exposed(&self) -> bool {
         let is_local = |it: &TcpListener| it.local_addr().is_ok_and(|it| it.ip().is_loopback());
-        !lock(&self.tcp).iter().all(|(_, listener)| is_local(listener))
+        !lock(&self.tcp).iter().chain(&self.activated.tcp).all(|(_, listener)| is_local(listener))
     }
 
     /// The next waiting connection of any socket.
-    pub fn accept(&self, config: &Config) -> io::Result<Option<(Incoming, Peer)>> {
-        for (service, listener) in lock(&self.tcp).iter() {
+    pub fn accept(&self, state: &RuntimeState) -> io::Result<Option<(Incoming, Peer)>> {
+        let Activated { tcp, unix, leaves_queued } = &self.activated;
+        let is_serving = !leaves_queued.load(Relaxed) && state.role.failover != Failover::Leaving;
+        let activated =
+            tcp.iter().filter(|(service, _)| is_serving || *service == Service::Metrics);
+        for (service, listener) in lock(&self.tcp).iter().chain(activated) {
             let Some((stream, address)) = unless_blocked(listener.accept())? else { continue };
-            let peer = prepare(&stream, address, config);
+            let peer = prepare(&stream, address, &state.config);
             return Ok(Some((Incoming::Tcp(*service, stream), peer)));
         }
-        let Some((listener, path)) = &self.unix else { return Ok(None) };
-        Ok(unless_blocked(listener.accept())?.map(|(stream, _)| {
+        for (listener, path) in self.unix.iter().chain(unix.iter().filter(|_| is_serving)) {
+            let Some((stream, _)) = unless_blocked(listener.accept())? else { continue };
             let (address, descriptor) = (format!("{}:0", path.display()), stream.as_raw_fd());
             let peer = Peer {
                 local_address: address.clone(),
@@ -173,8 +247,9 @@ impl Listeners {
                 is_unix: true,
                 is_memcached: false,
             };
-            (Incoming::Unix(Stream::Unix(stream)), peer)
-        }))
+            return Ok(Some((Incoming::Unix(Stream::Unix(stream)), peer)));
+        }
+        Ok(None)
     }
 
     pub fn close(&self) {

@@ -51,7 +51,7 @@ impl<'s> Applier<'s> {
             let count = self.link.read(self.splitter.buffer()?)?;
             self.splitter.advance(count);
             let mut state = engine.state();
-            while state.active_pause().is_some() {
+            while state.active_pause().is_some() && state.role.term == self.link.term {
                 sleep(PAUSE_PERIOD);
                 self.acknowledge()?;
                 state = engine.state();
@@ -158,5 +158,7 @@ fn note_failure(replication: &Replication, failure: String) {
     }
     let mut primary = replication.primary();
     primary.counts.failed_commands += 1;
-    replication.link().last_failed_command = Some(failure);
+    let mut link = replication.link();
+    link.last_failed_command = Some(failure);
+    link.has_diverged = true;
 }

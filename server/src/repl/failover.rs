@@ -1,16 +1,13 @@
-//! FAILOVER and SHUTDOWN: a primary pauses writes and lets its replicas catch up, before it swaps
-//! roles with one or exits.
+//! FAILOVER: a primary pauses writes and lets its replicas catch up, before it swaps roles with one.
 //!
 //! Invariant: writes are paused from the command until the replica has agreed or the attempt is
 //! given up, so there are never two primaries that take them.
 
 use super::role::{await_committed, await_planned, follow, promote};
 use super::{Primary, Replica, Replication, at_commit, spawn};
-use crate::shutdown;
-use ostraca_config::{Primary as PrimaryAddress, ShutdownOptions};
+use ostraca_config::Primary as PrimaryAddress;
 use ostraca_engine::GlobalContext;
-use ostraca_keyspace::client::ClientRef;
-use ostraca_keyspace::{Failover, Keyspace};
+use ostraca_keyspace::Failover;
 use ostraca_runtime::{clock, threads};
 use std::time::Duration;
 
@@ -83,6 +80,12 @@ impl Takeover {
 
     /// Ends a failover or a delayed shutdown, and takes writes again.
     pub fn abort(replication: &Replication, db: &mut GlobalContext<'_, '_>, reason: &str) {
+        if db.state().role.failover == Failover::Leaving
+            && let Some(address) = db.config().replicaof.clone()
+        {
+            log::warn!("Connecting again, since {reason}");
+            return follow(replication, db, address, Failover::None);
+        }
         log::warn!("Taking writes again, since {reason}");
         if db.state().is_replica() {
             promote(replication, db);
@@ -92,53 +95,8 @@ impl Takeover {
     }
 }
 
-/// Puts a shutdown off until the replicas have every write. Returns false if there is no need.
-/// `waiting` gives the connection to tell if the shutdown then fails.
-pub fn delay_shutdown(
-    replication: &Replication,
-    db: &mut GlobalContext<'_, '_>,
-    options: ShutdownOptions,
-    waiting: impl FnOnce(&mut Keyspace<'_>) -> Option<ClientRef>,
-) -> bool {
-    let state = db.state();
-    let timeout = db.config().shutdown_timeout as i64 * 1000;
-    if options.now
-        || timeout == 0
-        || state.is_replica()
-        || state.role.holds_writes()
-        || !replication.primary().online().any(|replica| replica.uses_psync)
-    {
-        return false;
-    }
-    log::info!("Waiting for the replicas before shutting down");
-    let term = enter(db, Failover::Leaving);
-    let waiting = waiting(db);
-    let deadline = clock::monotonic() + timeout;
-    spawn(replication, "shutdown", move |replication| {
-        let has_all = |primary: &Primary| {
-            let lags = |it: &Replica| it.uses_psync && it.acknowledged < primary.last_write();
-            (!primary.online().any(lags)).then_some(())
-        };
-        if await_replicas(replication, term, Some(deadline), has_all).is_none() {
-            log::warn!("Some replica lacks the last writes");
-        }
-        replication.run_global(move |replication, db| {
-            if db.state().role.term == term {
-                shutdown::shut_down(&replication.durability, &replication.listeners, db, options);
-                Takeover::abort(replication, db, "the shutdown failed");
-            }
-            if let Some(client) = waiting {
-                db.engine.mail.answer(client, |reply| {
-                    reply.error("ERR Errors trying to SHUTDOWN. Check logs.")
-                });
-            }
-        });
-    });
-    true
-}
-
 /// Moves to a stage of the failover, and returns the term that this begins.
-fn enter(db: &mut GlobalContext<'_, '_>, failover: Failover) -> u64 {
+pub(super) fn enter(db: &mut GlobalContext<'_, '_>, failover: Failover) -> u64 {
     db.change_state(|state| {
         state.role.term += 1;
         state.role.failover = failover;
@@ -148,7 +106,7 @@ fn enter(db: &mut GlobalContext<'_, '_>, failover: Failover) -> u64 {
 
 /// Requests ACKs for the last write. Then polls `check` until it returns a value, the deadline
 /// passes or the term ends.
-fn await_replicas<T>(
+pub(super) fn await_replicas<T>(
     replication: &Replication,
     term: u64,
     deadline: Option<i64>,

@@ -41,7 +41,10 @@ pub fn info(
         let name =
             if is_up { "master_link_up_since_seconds" } else { "master_link_down_since_seconds" };
         field(name, &since_change);
-        field("slave_priority", &config.replica_priority);
+        // Sentinel never promotes a replica whose priority is 0.
+        let is_emptied = db.state().role.is_emptied;
+        field("slave_priority", &if is_emptied { 0 } else { config.replica_priority });
+        field("ostraca_emptied_for_sync", &u8::from(is_emptied));
         field("slave_read_only", &u8::from(config.replica_read_only));
         field("replica_announced", &u8::from(config.replica_announced));
     }

@@ -1,23 +1,19 @@
 //! A replica's thread: connects to the primary, takes a full or partial sync, and hands over to
 //! [`super::apply`] until the link breaks.
 //!
-//! Invariant: every change that it makes is an op that first checks the term. A full sync is loaded
-//! aside and swapped in whole, so one that fails changes neither memory nor files.
+//! Invariant: every change that it makes is an op that first checks the term.
 
 use super::apply::Applier;
 use super::role::await_committed;
 use super::{Replication, Takeover, at_commit};
-use crate::durability::{Aside, Outcome};
+use crate::durability::Outcome;
 use crate::net::Outbound;
 use ostraca_config::Primary as PrimaryAddress;
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::Failover;
 use ostraca_keyspace::client::{CallerFlags, Client, ClientRef, Peer, Session};
-use ostraca_persistence::Input;
-use ostraca_replication::{
-    Backlog, Handshake, KEEPALIVE, LinkError, PsyncReply, SnapshotBody, SnapshotHeader,
-};
-use ostraca_runtime::threads::{receive, receive_within, sleep};
+use ostraca_replication::{Handshake, LinkError, PsyncReply};
+use ostraca_runtime::threads::{receive, sleep};
 use ostraca_runtime::{Instant, clock};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
@@ -28,7 +24,6 @@ use std::time::Duration;
 /// How long a read may block, so that a silent link still notices timeouts and sends its ACKs.
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
-const KEEPALIVE_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Stage {
@@ -50,6 +45,8 @@ pub struct LinkStatus {
     pub changed: Option<Instant>,
     pub attempts: u64,
     pub last_failed_command: Option<String>,
+    /// A command has failed since the last full sync.
+    pub has_diverged: bool,
 }
 
 impl LinkStatus {
@@ -102,7 +99,7 @@ fn report(replication: &Replication, term: u64, change: impl FnOnce(&mut LinkSta
 }
 
 /// Runs `work` with every shard held, unless the term is over.
-fn in_term<T: Send + 'static>(
+pub fn in_term<T: Send + 'static>(
     replication: &Replication,
     term: u64,
     work: impl FnOnce(&Replication, &mut GlobalContext<'_, '_>) -> T + Send + 'static,
@@ -183,7 +180,8 @@ impl<'s> Link<'s> {
         let (replid, kind) = match reply {
             PsyncReply::Continue { replid } => (replid, "partial resync"),
             PsyncReply::FullResync { replid, offset } => {
-                self.load_snapshot(replid.clone(), offset.try_into()?)?;
+                report(replication, term, |status| status.stage = Stage::Syncing);
+                super::receive::load(&mut self, replid.clone(), offset.try_into()?)?;
                 (replid, "full sync")
             }
         };
@@ -219,42 +217,6 @@ impl<'s> Link<'s> {
         }
     }
 
-    fn load_snapshot(&mut self, replid: String, offset: u64) -> Outcome {
-        let Self { replication, term, .. } = *self;
-        report(replication, term, |status| status.stage = Stage::Syncing);
-        let mut header = SnapshotHeader::default();
-        let body = loop {
-            if let Some(body) = self.feed(|input| header.receive(input))? {
-                break body;
-            }
-        };
-        log::info!("Loading a snapshot from the primary");
-        let mut snapshot = Snapshot { link: self, body, last_keepalive: Instant::now() };
-        let mut input = Input::new("the primary's snapshot", Box::new(&mut snapshot), u64::MAX);
-        let aside = Aside::read(&replication.durability, &mut input)?;
-        drop(input);
-        io::copy(&mut snapshot, &mut io::sink())?;
-
-        let (sender, swapped) = channel();
-        let backlog = Backlog::starting_at(replid, offset, aside.stream_database);
-        replication.run_alone(move |replication| {
-            Aside::prepare(&replication.durability);
-            let outcome = in_term(replication, term, |replication, db| -> Outcome {
-                aside.swap_in(&replication.durability, db)?;
-                at_commit(db, |primary, _| primary.replace_backlog(backlog));
-                Ok(())
-            });
-            _ = sender.send(outcome.unwrap_or(Ok(())));
-        });
-        loop {
-            if let Some(outcome) = receive_within(&swapped, KEEPALIVE_PERIOD) {
-                return outcome;
-            }
-            // No other sync may begin before the swap, so a failure waits for the next read.
-            _ = self.write(KEEPALIVE);
-        }
-    }
-
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.client.activity.bytes_out.add(bytes.len() as u64);
         self.stream.get_mut().write_all(bytes)?;
@@ -262,7 +224,7 @@ impl<'s> Link<'s> {
     }
 
     /// Offers what has arrived to a state machine, and keeps the bytes that it does not take.
-    fn feed<T>(
+    pub fn feed<T>(
         &mut self,
         receive: impl FnOnce(&mut &[u8]) -> Result<Option<T>, LinkError>,
     ) -> Outcome<Option<T>> {
@@ -313,29 +275,5 @@ impl<'s> Link<'s> {
             }
             Err(error) => Err(error),
         }
-    }
-}
-
-/// The part of the link's input that is a snapshot.
-struct Snapshot<'l, 's> {
-    link: &'l mut Link<'s>,
-    body: SnapshotBody,
-    last_keepalive: Instant,
-}
-
-impl Read for Snapshot<'_, '_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let room = self.body.room(buffer.len());
-        let mut count = 0;
-        while count == 0 && room > 0 {
-            if self.last_keepalive.elapsed() >= KEEPALIVE_PERIOD {
-                self.last_keepalive = Instant::now();
-                self.link.write(KEEPALIVE)?;
-            }
-            count = self.link.read(&mut buffer[..room])?;
-        }
-        self.body.receive(&buffer[..count]);
-        self.link.replication.primary().counts.bytes_in += count as u64;
-        Ok(count)
     }
 }

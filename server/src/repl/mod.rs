@@ -4,7 +4,7 @@
 //! ```text
 //! writes ───────────────────────commit──┐            ┌─▶ backlog
 //!                                       ├─▶ Primary ─┼─▶ online replicas, as pushes
-//! link thread ──▶ replay tasks ─commit──┘            └─▶ other replicas, after a full-sync thread
+//! link thread ──▶ replay tasks ─commit──┘            └─▶ other replicas, after a snapshot
 //! ```
 //!
 //! Invariant: the stream grows only at commit, so an offset names one position in the order. An op
@@ -20,13 +20,17 @@ mod guard;
 mod info;
 mod link;
 mod probe;
+mod receive;
+mod restart;
 mod role;
+mod transfer;
 
 pub use cron::tick;
-pub use failover::{Takeover, delay_shutdown};
+pub use failover::Takeover;
 pub use info::{StreamMemory, info, memory, role, stats};
 #[cfg(test)]
 pub use link::Wire;
+pub use restart::delay_shutdown;
 pub use role::{follow, promote, start};
 
 use crate::durability::{Durability, Job};
@@ -66,7 +70,7 @@ pub struct Replication {
 
 impl Replication {
     pub fn new(durability: &Arc<Durability>, listeners: &Arc<Listeners>) -> Arc<Self> {
-        Arc::new_cyclic(|me| Self {
+        let replication = Arc::new_cyclic(|me| Self {
             me: me.clone(),
             engine: Arc::clone(&durability.engine),
             durability: Arc::clone(durability),
@@ -74,7 +78,14 @@ impl Replication {
             primary: Mutex::default(),
             link: Mutex::default(),
             dial: OnceLock::new(),
-        })
+        });
+        let me = Arc::downgrade(&replication);
+        durability.on_resume(move |db, point| {
+            if let Some(replication) = me.upgrade() {
+                restart::resume(&replication, db, point);
+            }
+        });
+        replication
     }
 
     /// Has the link to the primary go through a simulation.
@@ -142,9 +153,35 @@ pub fn attach(call: &mut Call<'_>, client: Arc<Client>, conf: ReplicaConf, psync
 }
 
 fn attach_now(call: &mut Call<'_>, client: Arc<Client>, conf: ReplicaConf, psync: Option<Psync>) {
-    at_commit(call, |primary, stream| {
+    let term = call.state().role.term;
+    at_commit(call, move |primary, stream| {
         let config = &stream.replication.engine.state().config;
-        primary.attach(ReplicaConnection::new(client), conf, psync, config, Instant::now(), stream);
+        let Some(missed) = psync.as_ref().and_then(|it| primary.missed(&conf, it, config)) else {
+            let connection = ReplicaConnection::new(client);
+            return primary.attach(connection, conf, psync, config, Instant::now(), stream);
+        };
+        spawn(stream.replication, "resync", move |replication| {
+            let psync = psync.map(|psync| Psync { filtered: Some(missed.filter()), ..psync });
+            attach_later(replication, client, conf, psync, term);
+        });
+    });
+}
+
+/// Answers PSYNC from another thread, unless the role's `term` has ended meanwhile.
+fn attach_later(
+    replication: &Replication,
+    client: Arc<Client>,
+    conf: ReplicaConf,
+    psync: Option<Psync>,
+    term: u64,
+) {
+    replication.run_global(move |replication, db| {
+        let role = db.state().role;
+        if role.term == term && (role.is_linked || !db.state().is_replica()) {
+            attach_now(db, client, conf, psync);
+        } else {
+            replication.engine.mail.disconnect(client.reference);
+        }
     });
 }
 

@@ -1,6 +1,6 @@
 //! Asks a replica that is Redis for its release, before its PSYNC is answered.
 
-use super::{Replication, attach_now, spawn};
+use super::{Replication, attach_later, spawn};
 use crate::net::Outbound;
 use ostraca_keyspace::client::Client;
 use ostraca_persistence::rdb::Target;
@@ -30,14 +30,7 @@ pub fn ask_and_attach(
                 conf.port
             ),
         }
-        replication.run_global(move |replication, db| {
-            let role = db.state().role;
-            if role.term == term && (role.is_linked || !db.state().is_replica()) {
-                attach_now(db, client, conf, psync);
-            } else {
-                replication.engine.mail.disconnect(client.reference);
-            }
-        });
+        attach_later(replication, client, conf, psync, term);
     });
 }
 

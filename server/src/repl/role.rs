@@ -66,7 +66,7 @@ pub fn promote(replication: &Replication, db: &mut GlobalContext<'_, '_>) {
     at_commit(db, |primary, _| primary.promote());
 }
 
-fn begin_term(
+pub(super) fn begin_term(
     replication: &Replication,
     db: &mut GlobalContext<'_, '_>,
     address: Option<PrimaryAddress>,

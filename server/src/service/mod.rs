@@ -3,7 +3,7 @@
 mod notify;
 mod title;
 
-pub use notify::{during_final_save, supervise};
+pub use notify::{during_final_save, excuse, supervise};
 pub use title::hide_secrets;
 
 use crate::net::Listeners;

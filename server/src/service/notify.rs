@@ -1,16 +1,17 @@
 //! What the service manager is told.
 //!
 //! Invariant: READY means that the data is loaded and that signals are handled. The watchdog is fed
-//! only while the workers run, or are known to be held by a script or by the final save.
+//! only while the workers answer, compute, or are known to wait for something that ends.
 
 use super::workers_answer;
 use crate::durability::Durability;
 use ostraca_config::{Config, Supervision};
+use ostraca_runtime::clock;
 use sd_notify::NotifyState::{self, ExtendTimeoutUsec, Ready, Status, Stopping, Watchdog};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{env, io, thread};
@@ -20,7 +21,10 @@ const LOADING_PERIOD: Duration = Duration::from_millis(50);
 const LOADING_GRACE_MICROSECONDS: u32 = 300_000_000;
 const SERVING: NotifyState<'_> = Status("Ready to accept connections");
 
-static IS_SAVING_TO_EXIT: AtomicBool = AtomicBool::new(false);
+/// A server that does not answer is at work, not hung, while it uses this fraction of a core.
+const BUSY_DIVISOR: u32 = 20;
+
+static EXCUSES: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Manager {
@@ -97,25 +101,35 @@ fn await_loading(durability: &Durability, config: &Config) {
 
 fn feed_watchdog(durability: &Durability, config: &Config) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return };
+    let (engine, period) = (&durability.engine, limit / 4);
+    let cpu_time = || clock::cpu_time().into_iter().sum::<Duration>();
     loop {
         // Killing a server in a long script would lose more than SCRIPT KILL does.
-        let is_excused =
-            IS_SAVING_TO_EXIT.load(Relaxed) || durability.engine.state().busy.is_some();
-        if is_excused || workers_answer(&durability.engine, limit / 4) {
+        let is_excused = EXCUSES.load(Relaxed) > 0 || engine.state().busy.is_some();
+        let before = cpu_time();
+        if is_excused || workers_answer(engine, period) {
             tell(config, &[Watchdog]);
-            thread::sleep(limit / 4);
+            thread::sleep(period);
+        } else if cpu_time().saturating_sub(before) >= period / BUSY_DIVISOR {
+            tell(config, &[Watchdog]);
         }
     }
+}
+
+/// Keeps the watchdog fed while `work` holds shards and waits, for the disk or for a set time.
+pub fn excuse<T>(work: impl FnOnce() -> T) -> T {
+    EXCUSES.fetch_add(1, Relaxed);
+    let result = work();
+    EXCUSES.fetch_sub(1, Relaxed);
+    result
 }
 
 /// Keeps the watchdog fed while `save` holds the workers. STOPPING is sent only afterwards: if the
 /// save fails the server goes on, and systemd would kill a server that had sent it.
 pub fn during_final_save(config: &Config, save: impl FnOnce() -> bool) -> bool {
-    IS_SAVING_TO_EXIT.store(true, Relaxed);
     tell(config, &[Status("Shutting down")]);
-    let is_saved = save();
+    let is_saved = excuse(save);
     if !is_saved {
-        IS_SAVING_TO_EXIT.store(false, Relaxed);
         tell(config, &[SERVING]);
     }
     is_saved

@@ -25,6 +25,7 @@ mod machine;
 mod memory_disk;
 mod oracle;
 mod replication;
+mod restart;
 mod scheduler;
 mod simulator;
 

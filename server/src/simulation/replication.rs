@@ -1,20 +1,20 @@
-//! A primary and a chain of replicas in one run, over links that break.
+//! A primary and a chain of replicas in one run, over links that break. The replicas restart
+//! meanwhile, and the primary at the end.
 //!
 //! Invariant: whatever a replica shows is the oracle's data after some request of the primary's
 //! order, it never goes back, and in the end it has everything.
 
 use super::clients::Clients;
 use super::data::Data;
-use super::disk::{Fuse, SlowDisk};
 use super::history::{self, History, Shared};
 use super::link::{self, Follower, Network};
-use super::memory_disk::MemoryDisk;
 use super::oracle::Oracle;
+use super::restart::wait_until;
 use super::scheduler::{self, Scheduler};
 use super::workload::Workload;
 use super::{life, machine, seeds_or, with_story};
 use crate::host::Server;
-use crate::{assembly, durability, repl};
+use crate::repl;
 use fastrand::Rng;
 use ostraca_engine::cron;
 use ostraca_runtime::clock;
@@ -22,6 +22,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 const USUAL_SEEDS: Range<u64> = 0..40;
@@ -30,6 +31,8 @@ const BORN: Duration = Duration::from_secs(1_800_000_000);
 const MAX_AGE: Duration = Duration::from_secs(120);
 /// It goes by reference, and is larger than the backlog.
 const LARGE: usize = 70_000;
+/// A snapshot with such a value takes more than its window and the socket's buffer.
+const BALLAST: usize = 15_000;
 
 /// How much the runs have covered.
 #[derive(Debug, Default)]
@@ -39,12 +42,16 @@ struct Tally {
     refused_resyncs: u64,
     states_shown: usize,
     aofs_loaded: usize,
+    resumed_replicas: usize,
+    resumed_primaries: usize,
+    emptied_looks: usize,
 }
 
 fn flags(appendonly: bool, random: &mut Rng) -> String {
     format!(
         "--workers {} --appendonly {} --repl-diskless-sync {} --repl-diskless-sync-delay 0 \
-         --repl-backlog-size 16kb --repl-ping-replica-period 1 --dir {}",
+         --repl-backlog-size 16kb --repl-ping-replica-period 1 --dir {} \
+         --client-output-buffer-limit replica 0 16kb 3600",
         random.u8(1..=4),
         if appendonly { "yes" } else { "no" },
         if random.bool() { "yes" } else { "no" },
@@ -52,45 +59,26 @@ fn flags(appendonly: bool, random: &mut Rng) -> String {
     )
 }
 
-fn wait_until(mut is_reached: impl FnMut() -> bool) {
-    while !is_reached() {
-        scheduler::sleep(Duration::from_millis(20));
-    }
-}
-
-/// Loads the server's own disk, and starts its cron.
-fn boot(server: &Arc<Server>, disk: &MemoryDisk) {
-    SlowDisk::mount(disk.clone(), Fuse::None);
-    durability::start(&server.durability).unwrap();
-    wait_until(|| !server.engine.state().loading);
-    let server = Arc::clone(server);
-    scheduler::spawn(move || {
-        loop {
-            assembly::tick(&server);
-            scheduler::sleep(cron::PERIOD);
-        }
-    });
-}
-
 fn data_of(server: &Server) -> Data {
     server.engine.run_global_and_wait(|db| Data::read(db))
 }
 
-fn position(server: &Server) -> (String, u64) {
-    let primary = server.replication.primary();
-    (primary.backlog().replid().into(), primary.backlog().offset())
-}
-
-/// Runs clients in bursts, so that their writes fall before, in and between syncs.
-fn play(network: &Network, history: &Shared, mut workload: Workload, mut random: Rng) {
-    let Network { primary, clients, followers, .. } = network;
-    boot(primary, &MemoryDisk::default());
+/// Runs clients in bursts, so that their writes fall before, in and between syncs and restarts.
+/// Returns how many restarts kept their position.
+fn play(network: &Network, history: &Shared, workload: &mut Workload, mut random: Rng) -> usize {
+    let Network { clients, followers, .. } = network;
+    let (process, mut resumed) = (network.primary.get(), 0);
+    let primary = &process.server;
+    process.boot();
     history.borrow_mut().start = Some(data_of(primary));
     for follower in followers {
-        boot(&follower.server, &follower.disk);
+        follower.process.get().boot();
+    }
+    if random.u8(..5) == 0 {
+        clients.start_one(vec![workload.request(&format!("SET ballast {}", "v".repeat(BALLAST)))]);
     }
     for burst in 0..3 {
-        clients.start(&mut workload, &mut random);
+        clients.start(workload, &mut random);
         if random.u8(..6) == 0 {
             let large = format!("SET large {}", "v".repeat(LARGE));
             clients.start_one(vec![workload.request(&large), workload.request("DEL large")]);
@@ -98,8 +86,12 @@ fn play(network: &Network, history: &Shared, mut workload: Workload, mut random:
         if burst == 0 {
             scheduler::sleep(Duration::from_micros(random.u64(..4_000)));
             for follower in followers {
-                repl::start(&follower.server.replication);
+                repl::start(&follower.process.get().server.replication);
             }
+        } else if random.u8(..3) == 0 {
+            scheduler::sleep(Duration::from_micros(random.u64(..4_000)));
+            let follower = &followers[random.usize(..followers.len())];
+            resumed += usize::from(follower.restart(!follower.appendonly || random.bool()));
         }
         wait_until(|| clients.are_done());
         // A link is tried again after a second, at the earliest.
@@ -112,23 +104,67 @@ fn play(network: &Network, history: &Shared, mut workload: Workload, mut random:
         let requests = requests_of_clients(network, history);
         scheduler::sleep(2 * cron::PERIOD);
         let end = data_of(primary);
-        let has_all = |it: &Follower| position(&it.server) == position(primary);
+        let has_all = |it: &Follower| it.process.get().position() == process.position();
         wait_until(|| followers.iter().all(has_all));
         // The AOF of a replica begins anew after a full sync.
         let has_aof = |it: &Server| {
             let is_on = it.durability.aof().position().is_some();
             is_on && it.durability.status().running().is_none()
         };
-        wait_until(|| followers.iter().all(|it| !it.appendonly || has_aof(&it.server)));
+        wait_until(|| {
+            followers.iter().all(|it| !it.appendonly || has_aof(&it.process.get().server))
+        });
         if requests_of_clients(network, history) == requests {
             history.borrow_mut().end = Some(end);
             break;
         }
     }
     for follower in followers {
-        let end = data_of(&follower.server);
+        let end = data_of(&follower.process.get().server);
         follower.shown.lock().unwrap().push(end);
     }
+    resumed
+}
+
+/// Restarts the primary under writes, which no history records. Returns whether it resumed.
+fn restart_primary(
+    network: &Network,
+    flags: &str,
+    workload: &mut Workload,
+    mut random: Rng,
+) -> bool {
+    network.clients.start(workload, &mut random);
+    scheduler::sleep(Duration::from_micros(random.u64(..4_000)));
+    let saves = workload.switches_aof || flags.contains("--appendonly no") || random.bool();
+    let old = network.primary.restart(saves, || machine::start_unrecorded(flags)).unwrap();
+    let new = network.primary.get();
+    let clients = Clients::new(Arc::clone(&new.server), Shared::default());
+    clients.start_one(vec![workload.request("INCR restarts")]);
+    wait_until(|| clients.are_done());
+    // Keys expire meanwhile, so the data is read until the stream has stood still for it.
+    loop {
+        let position = new.position();
+        let data = data_of(&new.server);
+        wait_until(|| {
+            network.followers.iter().all(|it| it.process.get().position() == new.position())
+        });
+        let copies: Vec<_> =
+            network.followers.iter().map(|it| data_of(&it.process.get().server)).collect();
+        if new.position() == position {
+            let differs = copies.iter().find(|copy| !data.becomes(copy));
+            assert!(
+                differs.is_none(),
+                "the primary has\n{data}and a replica\n{}",
+                differs.unwrap()
+            );
+            break;
+        }
+    }
+    let (replid, offset) = old.position();
+    let primary = new.server.replication.primary();
+    let has_resumed = primary.backlog().replid2() == Some((&replid, offset));
+    assert!(!has_resumed || primary.counts.full_syncs == 0, "a clean restart cost a full sync");
+    has_resumed
 }
 
 fn requests_of_clients(network: &Network, history: &Shared) -> usize {
@@ -157,7 +193,7 @@ fn states_of(history: &History, links: &[usize]) -> Vec<Data> {
 fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
     fastrand::seed(seed);
     let mut random = Rng::with_seed(seed).fork();
-    let workload = Workload::new(random.fork());
+    let mut workload = Workload::new(random.fork());
     let flags_of_primary = flags(random.bool(), &mut random);
     let history = Shared::new(History { flags: flags_of_primary, ..History::default() }.into());
     lives.push(Rc::clone(&history));
@@ -167,48 +203,49 @@ fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
     let primary = machine::start(&history.borrow().flags);
     let follower = |number| {
         let appendonly = random.u8(..3) == 0;
-        Follower::new(number, flags(appendonly, &mut random), appendonly)
+        let maxmemory = random.choice([0, link::MAXMEMORY]).unwrap();
+        let load = random.choice(["disabled", "flushdb"]).unwrap();
+        let flags = flags(appendonly, &mut random);
+        let flags = format!("{flags} --maxmemory {maxmemory} --repl-diskless-load {load}");
+        Follower::new(number, flags, appendonly)
     };
     let followers = (0..1 + u16::from(seed.is_multiple_of(4))).map(follower).collect();
     let clients = Clients::new(Arc::clone(&primary), Rc::clone(&history));
     let network = Network::install(primary, clients, followers);
-    let is_over = Rc::new(Cell::new(false));
-    scheduler::spawn({
-        let (network, history, is_over) = (network.clone(), history.clone(), is_over.clone());
-        let random = random.fork();
-        move || {
-            play(&network, &history, workload, random);
-            is_over.set(true);
-        }
+    let (played, rng) = ((network.clone(), history.clone()), random.fork());
+    let (resumed, mut workload) = run(&mut scheduler, &network, move || {
+        (play(&played.0, &played.1, &mut workload, rng), workload)
     });
-    loop {
-        if scheduler.step() {
-            continue;
-        }
-        assert!(!network.has_failed.get(), "a link failed although nothing broke it");
-        assert!(scheduler::monotonic_time() < BORN + MAX_AGE, "a replica never catches up");
-        if is_over.get() {
-            break;
-        }
-        scheduler.skip_to_next_deadline();
-    }
-    let counts = &network.primary.replication.primary().counts;
-    tally.full_syncs += counts.full_syncs;
-    tally.partial_resyncs += counts.partial_syncs;
-    tally.refused_resyncs += counts.refused_partial_syncs;
+    tally.resumed_replicas += resumed;
+    let process = network.primary.get();
+    let primary = process.server.replication.primary();
+    tally.full_syncs += primary.counts.full_syncs;
+    tally.partial_resyncs += primary.counts.partial_syncs;
+    tally.refused_resyncs += primary.counts.refused_partial_syncs;
+    drop(primary);
     let now = clock::since_epoch();
     history::record(None);
+    let take_shown = |it: &Follower| std::mem::take(&mut *it.shown.lock().unwrap());
+    let shown: Vec<_> = network.followers.iter().map(take_shown).collect();
+    // A restart of the primary changes the data, so the replicas' AOFs are checked without one.
+    let restarts_primary = seed % 2 == 1;
+    if restarts_primary {
+        let (shared, flags, rng) = (network.clone(), history.borrow().flags.clone(), random.fork());
+        let restart = move || restart_primary(&shared, &flags, &mut workload, rng);
+        tally.resumed_primaries += usize::from(run(&mut scheduler, &network, restart));
+    }
+    tally.emptied_looks += network.emptied_looks.load(Relaxed);
     drop(scheduler);
     link::uninstall();
 
     let states = states_of(&history.borrow(), &network.links.borrow());
-    for follower in &network.followers {
-        check(follower, &states, tally);
-        if follower.appendonly {
+    for (follower, shown) in network.followers.iter().zip(shown) {
+        check(follower, &shown, &states, tally);
+        if follower.appendonly && !restarts_primary {
             let flags = follower.flags.clone();
             let restart = Shared::new(History { flags, ..History::default() }.into());
             lives.push(Rc::clone(&restart));
-            life::live(&restart, &follower.disk, None, now, &mut random);
+            life::live(&restart, &follower.process.get().disk, None, now, &mut random);
             let is_whole = states.last().unwrap().becomes(restart.borrow().start.as_ref().unwrap());
             assert!(is_whole, "the AOF of a replica lacks the primary's data");
             tally.aofs_loaded += 1;
@@ -216,12 +253,34 @@ fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
     }
 }
 
-fn check(follower: &Follower, states: &[Data], tally: &mut Tally) {
-    let Follower { server, flags, shown, .. } = follower;
-    let failures = server.replication.primary().counts.failed_commands;
+/// Runs all threads until `work`, on a thread of its own, has returned.
+fn run<T: 'static>(
+    scheduler: &mut Scheduler,
+    network: &Network,
+    work: impl FnOnce() -> T + 'static,
+) -> T {
+    let result = Rc::new(Cell::new(None));
+    let shared = Rc::clone(&result);
+    scheduler::spawn(move || shared.set(Some(work())));
+    loop {
+        if scheduler.step() {
+            continue;
+        }
+        assert!(!network.has_failed.get(), "a link failed although nothing broke it");
+        assert!(scheduler::monotonic_time() < BORN + MAX_AGE, "a replica never catches up");
+        if let Some(result) = result.take() {
+            return result;
+        }
+        scheduler.skip_to_next_deadline();
+    }
+}
+
+fn check(follower: &Follower, shown: &[Data], states: &[Data], tally: &mut Tally) {
+    let flags = &follower.flags;
+    let failures = follower.process.get().server.replication.primary().counts.failed_commands;
     assert_eq!(failures, 0, "commands failed on the replica with {flags}");
-    let (shown, mut at) = (shown.lock().unwrap(), 0);
-    for data in shown.iter() {
+    let mut at = 0;
+    for data in shown {
         let Some(ahead) = states[at..].iter().position(|state| state.becomes(data)) else {
             panic!("the replica with {flags} shows no state from request {at} on:\n{data}");
         };
@@ -239,7 +298,9 @@ fn a_replica_shows_only_states_of_its_primary_and_ends_with_the_last() {
         with_story(seed, |lives| simulate(seed, lives, &mut tally));
     }
     println!("Seeds {seeds:?}: {tally:?}");
-    let rarest = tally.partial_resyncs.min(tally.refused_resyncs).min(tally.aofs_loaded as u64);
+    let Tally { aofs_loaded, resumed_replicas, resumed_primaries, emptied_looks, .. } = tally;
+    let rarest = aofs_loaded.min(resumed_replicas).min(resumed_primaries).min(emptied_looks);
+    let rarest = tally.partial_resyncs.min(tally.refused_resyncs).min(rarest as u64);
     assert!(seeds != USUAL_SEEDS || rarest > 0 && tally.states_shown > 200, "{tally:?}");
 }
 

@@ -22,6 +22,7 @@ struct World {
     switch_odds: Option<u32>,
     pauses: u32,
     spawned: Vec<Fiber>,
+    exits: usize,
 }
 
 thread_local! {
@@ -58,6 +59,7 @@ impl Scheduler {
             switch_odds,
             pauses: 0,
             spawned: Vec::new(),
+            exits: 0,
         }));
         ostraca_runtime::simulate(Some(&super::simulator::Simulated));
         Self { threads: Vec::new(), progress: 0, ready: Vec::new() }
@@ -174,6 +176,19 @@ pub fn stall(duration: Duration) {
 
 pub fn sleep(duration: Duration) {
     fiber::suspend(Wait::Asleep(after(duration)));
+}
+
+/// Stops the thread for ever. It holds every shard, so nothing else in its server runs a command.
+pub fn exit() -> ! {
+    world(|world| world.exits += 1);
+    loop {
+        sleep(Duration::MAX);
+    }
+}
+
+/// How many servers have exited.
+pub fn exits() -> usize {
+    world(|world| world.exits)
 }
 
 /// Tries until `attempt` succeeds or the time is up. A failed attempt must change nothing.

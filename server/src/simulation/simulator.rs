@@ -1,6 +1,6 @@
 //! Puts the scheduler in the system's place, for the clocks, threads, waits and disk of the server.
 
-use super::{disk, eviction, fiber, scheduler};
+use super::{disk, eviction, fiber, link, scheduler};
 use ostraca_runtime::Simulator;
 use ostraca_runtime::disk::Disk;
 use std::sync::Arc;
@@ -21,6 +21,10 @@ impl Simulator for Simulated {
         scheduler::spawn(work);
     }
 
+    fn exit(&self) -> ! {
+        scheduler::exit()
+    }
+
     fn can_wait(&self) -> bool {
         fiber::is_inside()
     }
@@ -38,7 +42,7 @@ impl Simulator for Simulated {
     }
 
     fn used_memory(&self) -> usize {
-        eviction::used_memory()
+        eviction::used_memory() + link::used_memory()
     }
 
     fn choose(&self, count: usize) -> usize {

@@ -70,7 +70,6 @@ pub(super) fn of_redis() -> Vec<Setting> {
         "rdb-save-incremental-fsync" = "yes", Switch;
         "rdbchecksum" = "yes", Switch, Immutable;
         "repl-disable-tcp-nodelay" = "no", Switch;
-        "repl-diskless-load" = "disabled", OneOf(&["disabled", "on-empty-db", "swapdb", "flushdb"]);
         "replica-full-sync-buffer-limit" = "0", Memory(0, LONG);
         "replica-ignore-disk-write-errors" = "no", Switch;
         "replica-lazy-flush" | "slave-lazy-flush" = "no", Switch;
