@@ -257,7 +257,10 @@ impl Registered {
                 command.growth
             },
             is_ordinary: !any(&[Blocking, Session, EndsBatch, Offloads])
-                && !matches!(routing, Routing::Connection | Routing::Transaction(_)),
+                && !matches!(
+                    routing,
+                    Routing::Connection | Routing::Transaction(_) | Routing::Script
+                ),
             is_guarded: any(&[Protected, NoMulti]),
         }
     }

@@ -1,9 +1,9 @@
 //! What the planner keeps of a connection between its batches.
 
 use crate::Batch;
-use crate::Offloaded;
 use crate::gate::LinkHold;
 use crate::transaction::Transaction;
+use crate::{Offloaded, Withdrawn};
 use ostraca_acl::User;
 use ostraca_commands::{Registered, Routing, Verb};
 use ostraca_keyspace::RuntimeState;
@@ -35,6 +35,8 @@ pub struct ConnectionState {
     pub offloaded: Option<Box<Offloaded>>,
     /// Some keys are held for slow writes, so its own writes may have to wait.
     pub(crate) may_be_held: bool,
+    /// Its next request is a script that has missed, and now gets every shard.
+    pub(crate) is_restarting: bool,
 }
 
 impl ConnectionState {
@@ -52,6 +54,7 @@ impl ConnectionState {
             most_ops: BATCH_OPS,
             offloaded: None,
             may_be_held: false,
+            is_restarting: false,
         }
     }
 
@@ -65,6 +68,13 @@ impl ConnectionState {
         } else {
             BATCH_OPS.min(2 * self.most_ops)
         };
+    }
+
+    /// Takes note that these requests come again. The caller puts them back in its input.
+    pub fn note_withdrawn(&mut self, withdrawn: &Withdrawn<'_>) {
+        let commands = &self.client.activity.commands;
+        commands.set(commands.get() - withdrawn.requests);
+        self.is_restarting = true;
     }
 
     /// Clears CLIENT CACHING once it is used up: it covers one command other than CLIENT, or one

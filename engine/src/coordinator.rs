@@ -6,8 +6,8 @@
 //! Invariant: an op holds the shard of every key that its command declares.
 
 use crate::gate::{Link, LinkHold};
-use crate::rounds::{Op, Plan, Scatter, Work};
-use crate::{Engine, Host};
+use crate::rounds::{Guess, Op, Plan, Scatter, Work};
+use crate::{Context, Engine, Host};
 use ostraca_commands::{Flag, Merge, Registered, Routing, ShardScope, Verb};
 use ostraca_keyspace::client::Caller;
 use ostraca_order::{ShardId, ShardSet};
@@ -77,6 +77,36 @@ fn route_other(plan: &mut Plan, engine: &Engine, host: &dyn Host, request: Reque
         }
         scope => shards_to_plan(engine, command, args, scope),
     };
+    add_whole(plan, engine, request, shards);
+}
+
+/// Adds the op of a script or function, on a guess of its shards if `may_guess`. Returns whether it
+/// is likely to be offloaded.
+pub(crate) fn route_script(
+    plan: &mut Plan,
+    engine: &Engine,
+    host: &dyn Host,
+    request: Request,
+    may_guess: bool,
+) -> bool {
+    let (command, args, committed) =
+        (request.command, plan.args(&request.spans), engine.committed());
+    let script = host.script_plan(command, args);
+    let guess = script.guess.filter(|_| may_guess);
+    let scope = guess.unwrap_or(script.scope);
+    let shards = shards_to_plan(engine, command, args, scope);
+    note_lookup(plan, scope, committed);
+    add_whole(plan, engine, request, shards);
+    if guess.is_some() {
+        plan.guesses.push(Guess { op: plan.ops.len() - 1, shards, input: 0..0, requests: 0..0 });
+    }
+    script.is_slow
+}
+
+/// Adds one op that holds `shards`, after hints for its further keys.
+#[inline]
+fn add_whole(plan: &mut Plan, engine: &Engine, request: Request, shards: ShardSet) {
+    let Request { command, ref spans, caller } = request;
     let mut keys = [Span::default(); MAX_HINTS];
     let mut count = 0;
     command.for_each_key(plan.args(spans), |index, _| {
@@ -191,8 +221,15 @@ pub(crate) fn shards_of(
         engine,
         command,
         args,
-        scope_of(command, args, || host.script_scope(command, args)),
+        scope_of(command, args, || host.script_plan(command, args).scope),
     )
+}
+
+impl Context<'_> {
+    /// The shards that a command needs in order to run whole.
+    pub fn shards_for(&self, command: &Registered, args: Args<'_>) -> ShardSet {
+        shards_of(self.engine, self.host, command, args)
+    }
 }
 
 /// The shards that a command of a transaction needs. Those of a script follow from its text, and one
@@ -208,7 +245,6 @@ pub(crate) fn shards_to_queue(
     shards_to_plan(engine, command, plan.args(spans), scope)
 }
 
-/// Also notes when a function was looked up, since the gate must check that it is still the same.
 fn scope_to_plan(
     plan: &mut Plan,
     engine: &Engine,
@@ -219,12 +255,17 @@ fn scope_to_plan(
     let (args, mut committed) = (plan.args(spans), 0);
     let scope = scope_of(command, args, || {
         committed = engine.committed();
-        host.script_scope(command, args)
+        host.script_plan(command, args).scope
     });
-    if scope == ShardScope::Function {
+    note_lookup(plan, scope, committed);
+    scope
+}
+
+/// Notes when a function was looked up, since the gate must check that it is still the same.
+fn note_lookup(plan: &mut Plan, scope: ShardScope, committed: u64) {
+    if matches!(scope, ShardScope::Function | ShardScope::FunctionAndControl) {
         plan.functions.looked_up_at.get_or_insert(committed);
     }
-    scope
 }
 
 /// Also counts the command, if it stops every shard.
@@ -234,7 +275,7 @@ fn shards_to_plan(
     args: Args<'_>,
     scope: ShardScope,
 ) -> ShardSet {
-    if !matches!(scope, ShardScope::Keys | ShardScope::KeysAndControl | ShardScope::Function) {
+    if matches!(scope, ShardScope::Shards | ShardScope::Everything | ShardScope::Cursor { .. }) {
         engine.observations.note_all_shards("cmd", command.full_name.as_bytes());
     }
     shards_in_scope(engine, command, args, scope)
@@ -272,8 +313,10 @@ fn shards_in_scope(
     let mut shards = match scope {
         ShardScope::Shards | ShardScope::Cursor { .. } => return sharding.data(),
         ShardScope::Everything => return sharding.everything(),
-        ShardScope::KeysAndControl | ShardScope::Function => ShardSet::of(sharding.control()),
-        ShardScope::Keys => ShardSet::default(),
+        ShardScope::KeysAndControl | ShardScope::FunctionAndControl => {
+            ShardSet::of(sharding.control())
+        }
+        ShardScope::Keys | ShardScope::Function => ShardSet::default(),
     };
     command.for_each_key(args, |index, _| shards.insert(sharding.shard_of(&args[index])));
     shards

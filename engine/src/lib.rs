@@ -45,5 +45,5 @@ pub use reply::Merger;
 pub use rounds::{
     AckPosition, Action, Audience, Batch, Blocked, Context, ControlContext, Encoded, Engine,
     GlobalContext, Host, Idle, Mail, Mailboxes, MemcachedRequest, Message, OrderedEffect, Outbox,
-    Pushes, Round, ScriptFlags, Sink, Task, Trace, Translation,
+    Pushes, Round, ScriptFlags, ScriptPlan, Sink, Task, Trace, Translation, Withdrawn,
 };

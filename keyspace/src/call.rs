@@ -4,6 +4,7 @@
 use crate::client::{Caller, CallerFlags, Client, ClientRef};
 use crate::offload::{SandboxLimits, WriteOffload};
 use crate::stats::Stats;
+use crate::view::Journal;
 use crate::{Effect, Effects, Position, RuntimeState, Targets};
 use ostraca_buffers::Blob;
 use ostraca_config::Config;
@@ -27,6 +28,7 @@ pub struct Scratch {
     pub(crate) sandbox: Option<Box<SandboxLimits>>,
     /// Only a sandbox asks.
     pub(crate) has_read_clock: Cell<bool>,
+    pub(crate) journal: Journal,
 }
 
 impl Scratch {
@@ -39,6 +41,7 @@ impl Scratch {
             suspension: None,
             sandbox: None,
             has_read_clock: Cell::new(false),
+            journal: Journal::default(),
         }
     }
 

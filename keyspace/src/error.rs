@@ -21,6 +21,8 @@ pub enum CommandError {
     /// No errors, but requests to the engine. See [`crate::offload`].
     OffloadRead,
     OffloadWrite,
+    /// A script's tentative run has been undone, and it must start over with every shard.
+    Restart,
 }
 
 /// A [`CommandError`] with a formatted text.
@@ -67,7 +69,9 @@ impl CommandError {
             Self::InvalidExpiry => format!("ERR invalid expire time in '{name}' command").into(),
             Self::Fixed(text) => text.into(),
             Self::Text(text) => text,
-            Self::OffloadRead | Self::OffloadWrite => "ERR the command could not be run".into(),
+            Self::OffloadRead | Self::OffloadWrite | Self::Restart => {
+                "ERR the command could not be run".into()
+            }
         }
     }
 }

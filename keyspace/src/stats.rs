@@ -86,6 +86,8 @@ counters! {
     ostraca_offloaded_reads,
     ostraca_offloaded_writes,
     ostraca_offloads_abandoned,
+    /// Scripts that needed more than the shards of their keys, and started over.
+    ostraca_script_restarts,
     /// Time around the ticket lock, for one round in every 64.
     ostraca_ticket_sample_nanoseconds,
     ostraca_ticket_samples,

@@ -67,6 +67,10 @@ impl Waiters {
         self.queues.get(db, key).is_some()
     }
 
+    pub fn on(&self, db: u32, key: &[u8]) -> impl Iterator<Item = &Arc<Waiter>> {
+        self.queues.get(db, key).into_iter().flat_map(|queue| queue.waiters.values())
+    }
+
     pub fn of_client(&self, client: u64) -> Option<Arc<Waiter>> {
         self.by_client.get(&client).cloned()
     }

@@ -5,7 +5,8 @@
 
 use std::collections::HashMap;
 
-struct Watch {
+#[derive(Clone)]
+pub(crate) struct Watch {
     client: u64,
     is_broken: bool,
     /// The key was there but expired, so its removal is no change.
@@ -84,6 +85,15 @@ impl Watches {
         if watches.iter().all(|watch| watch.client != client) {
             watches.push(Watch { client, is_broken: false, was_expired });
         }
+    }
+
+    /// A key's watches, if it has any, for [`Self::restore`].
+    pub(crate) fn save(&self, db: u32, key: &[u8]) -> Option<Vec<Watch>> {
+        self.0.get(db, key).cloned()
+    }
+
+    pub(crate) fn restore(&mut self, db: u32, key: &[u8], watches: Vec<Watch>) {
+        *self.0.get_or_default(db, key) = watches;
     }
 
     /// Records a change. `is_gone` says that it only removed the key.

@@ -5,15 +5,17 @@
 #![allow(unsafe_code)]
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::declared_keys::{self, CommandKeys, Reach};
 use crate::host::{AclVerdict, Host, LogLevel, Resp};
+use crate::libraries::cjson::JsonSettings;
 use crate::run::{self, Call, Outcome};
 use crate::script::{Error, Flags, split_shebang};
 use crate::to_resp::Writer;
 use crate::vm::{Lua, Meter, Reference, Vm};
-use crate::{registration, sandbox};
+use crate::{lasting_state, registration, sandbox};
 
 const LOAD_TIME_LIMIT: Duration = Duration::from_millis(500);
 
@@ -36,8 +38,21 @@ impl Library {
     /// The most that a call of any of its functions can touch. `command_keys` says where a command,
     /// named in lower case, has its keys.
     pub fn reach(&self, command_keys: impl Fn(&[u8]) -> CommandKeys) -> Reach {
-        let body = split_shebang(&self.source).map(|(_, start)| &self.source[start..]);
-        body.map_or(Reach::Anything, |body| declared_keys::reach(body, true, &command_keys))
+        declared_keys::reach(self.body(), true, &command_keys)
+    }
+
+    /// Whether its calls leave nothing in Lua for later ones, so that each thread may have a copy.
+    pub fn is_stateless(&self) -> bool {
+        lasting_state::is_stateless(self.body())
+    }
+
+    /// As [`crate::Script::first_try`], for a library that is stateless.
+    pub fn first_try(&self) -> Reach {
+        lasting_state::first_try(self.body())
+    }
+
+    fn body(&self) -> &[u8] {
+        &self.source[split_shebang(&self.source).expect("it has loaded").1..]
     }
 }
 
@@ -70,6 +85,11 @@ pub struct Libraries {
 
 impl Libraries {
     pub fn new(memory_limit: usize) -> Self {
+        Self::sharing(memory_limit, Arc::default())
+    }
+
+    /// A Lua state whose `cjson` has its settings in common with other threads'.
+    pub fn sharing(memory_limit: usize, json: Arc<JsonSettings>) -> Self {
         let (mut globals, mut loading_globals, mut handler) = Default::default();
         let set_up = |lua: &mut Lua| {
             globals = sandbox::install(lua, |_| {});
@@ -78,7 +98,7 @@ impl Libraries {
         };
         // SAFETY: the sandbox and its natives own nothing. `register_function` makes its `Function`
         // after its last call to Lua, and stores it in the context.
-        let vm = unsafe { Vm::new(memory_limit, Default::default(), set_up) };
+        let vm = unsafe { Vm::new(memory_limit, json, set_up) };
         Self {
             vm,
             memory_limit,

@@ -4,7 +4,7 @@
 //! keys, shards or sockets.
 //!
 //! A [`Script`] is immutable and shared by all threads. Each thread runs scripts in an
-//! [`Interpreter`] of its own. [`Libraries`] holds the functions, in one Lua state.
+//! [`Interpreter`] of its own. [`Libraries`] holds functions, in one Lua state.
 
 mod api;
 mod declared_keys;
@@ -12,6 +12,7 @@ mod from_resp;
 mod functions;
 mod host;
 mod interpreter;
+mod lasting_state;
 mod libraries;
 mod registration;
 mod run;

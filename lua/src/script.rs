@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use crate::declared_keys::{self, CommandKeys, Reach};
+use crate::lasting_state;
 
 /// A SHA-1 digest in lower-case hexadecimal.
 pub type Sha = [u8; 40];
@@ -135,6 +136,12 @@ impl Script {
     /// The most that any run can touch.
     pub fn reach(&self) -> Reach {
         self.reach
+    }
+
+    /// What a run may be tried on, if [`Self::reach`] is [`Reach::Anything`]. Nothing of a run that
+    /// then needs more stays behind in Lua.
+    pub fn first_try(&self) -> Reach {
+        lasting_state::first_try(self.body())
     }
 
     pub(crate) fn liveness(&self) -> Weak<()> {

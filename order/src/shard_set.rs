@@ -44,6 +44,11 @@ impl ShardSet {
         self.0.iter().zip(other.0).any(|(ours, theirs)| ours & theirs != 0)
     }
 
+    #[inline]
+    pub fn includes(&self, other: &Self) -> bool {
+        self.0.iter().zip(other.0).all(|(ours, theirs)| theirs & !ours == 0)
+    }
+
     /// The shards in ascending order.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = ShardId> + use<> {

@@ -14,7 +14,7 @@ use ostraca_buffers::Chain;
 use ostraca_commands::{Merge, Registered, Routing, ShardScope, Unset, Verb};
 use ostraca_engine::{
     AckPosition, Context, ControlContext, Encoded, Engine, GlobalContext, Host, MemcachedRequest,
-    OrderedEffect, Outbox, ScriptFlags, Sink, Translation,
+    OrderedEffect, Outbox, ScriptFlags, ScriptPlan, Sink, Translation,
 };
 use ostraca_keyspace::{Call, CommandError, Effect, Outcome};
 use ostraca_protocol::{Args, Reply};
@@ -118,8 +118,8 @@ impl Host for Server {
         }
     }
 
-    fn script_scope(&self, command: &Registered, args: Args<'_>) -> ShardScope {
-        self.scripts.scope(command, args)
+    fn script_plan(&self, command: &Registered, args: Args<'_>) -> ScriptPlan {
+        self.scripts.plan(&self.engine, command, args)
     }
 
     fn script_flags(&self, command: &Registered, args: Args<'_>) -> Option<ScriptFlags> {

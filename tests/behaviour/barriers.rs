@@ -1,5 +1,7 @@
 //! Which commands make shards wait for each other, counted at 4 and 64 workers.
 
+mod guesses;
+
 use ostraca_test_support::{Client, Launch, Server, keys_on_distinct_shards, shard_of};
 use std::collections::BTreeSet;
 

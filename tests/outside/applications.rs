@@ -40,6 +40,25 @@ fn bullmq_runs_a_flow() {
 }
 
 #[test]
+fn most_of_bullmqs_scripts_hold_one_shard_if_the_queue_has_a_hash_tag() {
+    let server = start();
+    let path = format!("{}/../tests/outside/programs/bullmq.js", env!("CARGO_MANIFEST_DIR"));
+    let mut node = Command::new("node");
+    let output =
+        output_of(node.env("QUEUE", "{work}").args([path, server.port().to_string()]), b"");
+    assert_eq!(output.trim_end(), format!("{SQUARES} 63"));
+
+    let report = server.client().call("INFO commandstats barriers").text();
+    let calls = |prefix: &str| -> u64 {
+        let lines = report.lines().filter(|line| line.starts_with(prefix));
+        lines.map(|line| line.split(['=', ',']).nth(1).unwrap().parse::<u64>().unwrap()).sum()
+    };
+    // What is left is the pipeline that first brings each script, and the flow's transaction.
+    assert!(calls("all_shards_script_") < calls("cmdstat_eval") * 6 / 10, "{report}");
+    assert_eq!(server.client().info_number("ostraca_script_restarts"), 0);
+}
+
+#[test]
 fn sidekiq_runs_scheduled_jobs() {
     assert_eq!(run("ruby", "sidekiq_jobs.rb", &start()), SQUARES.to_string());
 }

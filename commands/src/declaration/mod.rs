@@ -125,8 +125,9 @@ pub enum ShardScope {
     /// The shards of the declared keys.
     Keys,
     KeysAndControl,
-    /// The same, unless a function may be replaced before the call runs: then everything.
+    /// The same two, unless a function may be replaced before the call runs: then everything.
     Function,
+    FunctionAndControl,
     /// All data shards.
     Shards,
     /// All data shards and the control shard.

@@ -1,7 +1,7 @@
 //! Whether a script may start, and whether it may run a command.
 
 use super::rules::{Demands, Rule};
-use crate::{Context, ScriptFlags, access, shards_of};
+use crate::{Context, ScriptFlags, access};
 use ostraca_commands::{Flag, Registered};
 use ostraca_keyspace::{Call, CommandError, error};
 use ostraca_protocol::Args;
@@ -86,10 +86,8 @@ pub fn admit_call(
         return Err("ERR Write commands are not allowed from read-only scripts.".into());
     }
     // A sandbox notices an undeclared key itself.
-    if !rights.holds_everything
-        && !db.is_sandboxed()
-        && !db.holds(shards_of(db.engine, db.host, command, args))
-    {
+    if !rights.holds_everything && !db.is_sandboxed() && !db.holds(db.shards_for(command, args)) {
+        db.miss();
         return Err("ERR Script attempted to access a key that it did not declare".into());
     }
     if !rights.has_written {

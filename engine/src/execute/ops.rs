@@ -68,6 +68,10 @@ pub(super) fn run_op<'a>(
             replies,
         );
     }
+    if round.is_withdrawn(index) {
+        replies.ends.push(replies.reply.mark());
+        return false;
+    }
     let mut is_admitted = true;
     if let Work::Task(task) = op.work {
         let client = &db.engine.internal_client;
@@ -76,6 +80,12 @@ pub(super) fn run_op<'a>(
         round.tasks[task as usize].run(db);
     } else {
         let (batch, start) = (begin_command(round, index, op, located, db), replies.reply.size());
+        if db.state().fast.is_observed && db.is_guessed() {
+            // MONITOR began after the script was planned, and must not show a run that is undone.
+            db.withdraw();
+            replies.ends.push(replies.reply.mark());
+            return false;
+        }
         let watch = db
             .state()
             .fast
@@ -108,7 +118,7 @@ pub(super) fn run_op<'a>(
         let clients = &db.engine.clients;
         db.update_tracked(|id| clients.contains(id));
     }
-    is_admitted && !timing::is_blocked(round, index)
+    is_admitted && !timing::is_blocked(round, index) && !round.is_withdrawn(index)
 }
 
 #[inline(always)]

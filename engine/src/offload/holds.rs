@@ -44,7 +44,7 @@ impl Holds {
             return false;
         }
         let may_write_any = || match command.routing {
-            Routing::Script => host.script_scope(command, args) == ShardScope::Everything,
+            Routing::Script => host.script_plan(command, args).scope == ShardScope::Everything,
             _ => command.keys.is_empty(),
         };
         let all = self.all.load();

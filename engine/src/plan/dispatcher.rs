@@ -222,6 +222,7 @@ impl Dispatcher<'_> {
                 Next::Pause(self.now + SCRIPT_POLL_MILLISECONDS)
             }
             Routing::Connection => self.run_here(plan, connection, request),
+            Routing::Script => self.plan_script(plan, connection, request),
             _ if !(command.may_block)(args) || self.need_not_end_batch(connection, command) => {
                 coordinator::route(plan, self.engine, self.host, request);
                 Next::More
@@ -233,6 +234,25 @@ impl Dispatcher<'_> {
                 coordinator::route(plan, self.engine, self.host, request);
                 Next::End { changes_session: command.is(Flag::Session) }
             }
+        }
+    }
+
+    fn plan_script(
+        &self,
+        plan: &mut Plan,
+        connection: &mut ConnectionState,
+        request: Request,
+    ) -> Next {
+        // Planning uses these flags up, so the request could not be planned again as it was.
+        let spent = CallerFlags::CACHING | CallerFlags::SKIPPING;
+        let may_guess = !std::mem::take(&mut connection.is_restarting)
+            && !request.caller.flags.intersects(spent | CallerFlags::REPLAY)
+            && connection.offloaded.is_none()
+            && !self.scratch.state.fast.is_observed;
+        if coordinator::route_script(plan, self.engine, self.host, request, may_guess) {
+            Next::End { changes_session: false }
+        } else {
+            Next::More
         }
     }
 

@@ -9,7 +9,7 @@ use super::fast_path::FastPath;
 use super::{Stop, memcached};
 use crate::Offloaded;
 use crate::gate::{LinkTable, Stale};
-use crate::rounds::{Input, Op, Plan};
+use crate::rounds::{Input, Op, Plan, Work};
 use crate::{Batch, ConnectionState, Engine, Host, Round, Task};
 use arc_swap::{ArcSwap, Cache};
 use ostraca_buffers::Blob;
@@ -163,7 +163,7 @@ impl<'s> Planner<'s> {
             return (false, &plan.input[at..end], Stop::Later);
         }
         plan.filled = end;
-        let first_op = plan.ops.len();
+        let (first_op, first_guess) = (plan.ops.len(), plan.guesses.len());
         let was_listening = connection.caller.flags.intersects(CallerFlags::LISTENING);
         let (mut requests, mut changes_session) = (0, false);
         let is_memcached = connection.client.peer.is_memcached;
@@ -198,6 +198,10 @@ impl<'s> Planner<'s> {
                 Next::Drop => break Stop::Broken,
                 _ => {}
             }
+            if let Some(guess) = plan.guesses.last_mut().filter(|guess| guess.input.is_empty()) {
+                guess.input = at..next_request;
+                guess.requests.start = requests;
+            }
             at = next_request;
             requests += 1;
             match next {
@@ -209,6 +213,20 @@ impl<'s> Planner<'s> {
         };
 
         assert!(u32::try_from(plan.filled).is_ok(), "offsets into a round have 32 bits");
+        if plan.guesses.len() > first_guess {
+            let (engine, can_restart) = (self.dispatcher.engine, stop != Stop::Broken);
+            plan.close_guesses(
+                first_guess,
+                (at, requests),
+                can_restart,
+                engine.sharding(),
+                |work| {
+                    if let Work::Command(command) = work {
+                        engine.observations.note_all_shards("cmd", command.full_name.as_bytes());
+                    }
+                },
+            );
+        }
         if connection.offloaded.is_none() {
             connection.client.activity.commands.add(requests);
         }
@@ -227,6 +245,7 @@ impl<'s> Planner<'s> {
                 blocked: OnceLock::new(),
                 has_written: false.into(),
                 is_refused: false.into(),
+                withdrawn_from: u32::MAX.into(),
                 changes_session,
                 offloaded: connection.offloaded.take().map(|it| Mutex::new(Some(it))),
             });

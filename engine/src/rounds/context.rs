@@ -99,6 +99,7 @@ impl<'a> Context<'a> {
             self.invoke(command, args, reply);
         }
         self.count_call(command, args, started);
+        self.note_counted(command.id);
     }
 
     /// Runs a command whose arity is right and whose shards are held. The caller times it.
@@ -250,6 +251,9 @@ impl<'a> Context<'a> {
         if error == CommandError::OffloadRead {
             reply.truncate(start);
             crate::offload::read::detach(self, command, args, reply);
+        } else if error == CommandError::Restart {
+            reply.truncate(start);
+            self.withdraw();
         } else {
             self.fail(command, error, start, reply);
         }

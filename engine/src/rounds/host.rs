@@ -17,8 +17,8 @@ pub trait Host: Sink {
         args: Args<'_>,
         reply: &mut Reply,
     ) -> Outcome;
-    /// The shards that a request to run a script needs.
-    fn script_scope(&self, command: &Registered, args: Args<'_>) -> ShardScope;
+    /// How to plan a request to run a script.
+    fn script_plan(&self, command: &Registered, args: Args<'_>) -> ScriptPlan;
     /// What the shebang says, if the request runs a script or function that has one.
     fn script_flags(&self, command: &Registered, args: Args<'_>) -> Option<ScriptFlags>;
     /// Whether the scripts that were running at the first call have ended, or one has become busy.
@@ -44,7 +44,7 @@ pub trait Trace: Send + Sync {
     fn submitted(&self, round: &Round);
     /// A blocked command is answered without having been served.
     fn unblocked(&self, position: Position, client: u64);
-    /// The last request of a batch has not run, and will be in a later round.
+    /// The last request that is left of a batch has not run, and will be in a later round.
     fn withdrawn(&self, position: Position, client: u64);
 }
 
@@ -75,6 +75,21 @@ pub enum Action {
         last: &'static Registered,
         first_key: usize,
     },
+}
+
+#[derive(Clone, Copy)]
+pub struct ScriptPlan {
+    /// The shards that are sure to be enough.
+    pub scope: ShardScope,
+    /// Fewer, which probably are. The script starts over if they are not.
+    pub guess: Option<ShardScope>,
+    /// It is likely to be offloaded, which only the last command of a batch can be.
+    pub is_slow: bool,
+}
+
+impl ScriptPlan {
+    pub const EVERYTHING: Self =
+        Self { scope: ShardScope::Everything, guess: None, is_slow: false };
 }
 
 /// What the shebang of a script or function declares.

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 #[derive(Clone, Copy)]
@@ -105,6 +105,8 @@ pub struct Batch {
     /// The batch propagated a write. Commit sets this.
     pub(crate) has_written: AtomicBool,
     pub(crate) is_refused: AtomicBool,
+    /// The op of a script that has missed, or `u32::MAX`. Neither it nor a later op counts.
+    pub(crate) withdrawn_from: AtomicU32,
     /// The last command may have changed the session.
     pub changes_session: bool,
     /// What its only op did on the pool, if that is planned for the second time.

@@ -5,7 +5,7 @@
 //! apart from each shard batch's output, which belongs to the thread that runs that shard batch.
 
 use super::barriers::Barriers;
-use super::{Batch, Context, ControlContext, Exec, GlobalContext, Input, Op, Scatter, Work};
+use super::{Batch, Context, ControlContext, Exec, GlobalContext, Guess, Input, Op, Scatter, Work};
 use crate::gate::{FunctionUse, LinkTable};
 use ostraca_commands::{Flag, Registered, Routing};
 use ostraca_keyspace::client::Caller;
@@ -123,6 +123,8 @@ pub struct Plan {
     /// The commands of all transactions.
     pub(crate) queued: Vec<(&'static Registered, Range<u32>)>,
     pub(crate) tasks: Vec<Task>,
+    /// In order of op.
+    pub(crate) guesses: Vec<Guess>,
     /// One for each shard, then the planner's.
     pub(crate) shard_batches: Box<[ShardBatch]>,
     /// Whether any op `wakes`, and so depends on the links.
@@ -152,6 +154,7 @@ impl Plan {
             execs: Vec::new(),
             queued: Vec::new(),
             tasks: Vec::new(),
+            guesses: Vec::new(),
             shard_batches: (0..shard_count + 1).map(|_| ShardBatch::default()).collect(),
             wakes: false,
             functions: FunctionUse::default(),
@@ -307,21 +310,24 @@ impl Plan {
         }
     }
 
+    /// Adds shards to those of the ops with these indexes.
+    pub(super) fn widen(&mut self, mut wider: BTreeMap<usize, ShardSet>) {
+        let Some((&first, _)) = wider.first_key_value() else { return };
+        while let Some((index, shards)) = self.needed.pop_if(|(index, _)| *index >= first) {
+            *wider.entry(index).or_default() |= shards;
+        }
+        for index in wider.keys() {
+            self.ops[*index].is_multi_shard = true;
+        }
+        self.needed.extend(wider);
+    }
+
     /// Gives every shard to each op that may call a function.
     #[cold]
     pub(crate) fn widen_functions(&mut self, sharding: &Sharding) {
-        let mut needed: BTreeMap<_, _> = self.needed.drain(..).collect();
-        for index in 0..self.ops.len() {
-            let op = &self.ops[index];
-            let own = ShardSet::of(op.shard_id.into());
-            if needed.get(&index).unwrap_or(&own).contains(sharding.control())
-                && self.runs(op, |it| matches!(it.routing, Routing::Script))
-            {
-                needed.insert(index, sharding.everything());
-                self.ops[index].is_multi_shard = true;
-            }
-        }
-        self.needed.extend(needed);
+        let calls = |op: &Op| self.runs(op, |it| matches!(it.routing, Routing::Script));
+        let callers = self.ops.iter().enumerate().filter(|(_, op)| calls(op));
+        self.widen(callers.map(|(index, _)| (index, sharding.everything())).collect());
         self.functions.looked_up_at = None;
     }
 
@@ -450,6 +456,7 @@ impl Plan {
         self.scatters.clear();
         self.execs.clear();
         self.tasks.clear();
+        self.guesses.clear();
         self.wakes = false;
         self.functions = FunctionUse::default();
         recycle(&mut self.needed);

@@ -49,8 +49,8 @@ impl Host for Recorder {
         unreachable!("there is no admin command")
     }
 
-    fn script_scope(&self, _: &Registered, _: Args<'_>) -> ShardScope {
-        ShardScope::Everything
+    fn script_plan(&self, _: &Registered, _: Args<'_>) -> crate::ScriptPlan {
+        crate::ScriptPlan::EVERYTHING
     }
 
     fn script_flags(&self, _: &Registered, _: Args<'_>) -> Option<ScriptFlags> {

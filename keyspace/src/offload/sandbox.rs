@@ -25,7 +25,7 @@ pub(crate) struct Detached {
 }
 
 impl Detached {
-    fn of(entry: Entry<'_>) -> Self {
+    pub(crate) fn of(entry: Entry<'_>) -> Self {
         let value = match entry.content() {
             Content::String(string) => string.to_vec().into(),
             Content::Value(value) => value,

@@ -4,6 +4,7 @@
 //! appears only if something was changed, and an emptied one is removed. So a handler may return at
 //! any point.
 
+use super::undo::Recording;
 use super::{Keyspace, OpenKey};
 use crate::database::pins::PinnedEdit;
 use crate::usage::Meter;
@@ -15,8 +16,9 @@ use std::ops::{Deref, DerefMut};
 /// A key's collection, moved out of its entry until this is dropped. Call [`Edit::changed`] after
 /// changing it.
 pub struct Edit<'k, 'a, T: Object> {
-    key: OpenKey<'k, 'a>,
-    object: T,
+    pub(super) key: OpenKey<'k, 'a>,
+    pub(super) object: T,
+    pub(super) recording: Recording,
     is_changed: bool,
     /// Set if a snapshot shares the collection.
     pinned: Option<PinnedEdit>,
@@ -26,9 +28,10 @@ impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
     #[inline]
     pub(super) fn new(mut key: OpenKey<'k, 'a>) -> Result<Self, CommandError> {
         let mut object = T::default();
-        let mut pinned = None;
+        let (mut pinned, mut recording) = (None, Recording::Nothing);
         if let Some(slot) = key.slot {
             key.before_change();
+            recording = key.recording();
             let stored = key.database().table.object_mut(slot).ok_or(CommandError::WrongType)?;
             std::mem::swap(&mut object, stored);
             if let Some(entry) = key.entry() {
@@ -36,7 +39,7 @@ impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
             }
             pinned = key.pin().map(PinnedEdit::begin);
         }
-        Ok(Self { key, object, is_changed: false, pinned })
+        Ok(Self { key, object, recording, is_changed: false, pinned })
     }
 
     /// Whether the key was there before.
@@ -114,7 +117,11 @@ impl<T: Object> Deref for Edit<'_, '_, T> {
 }
 
 impl<T: Object> DerefMut for Edit<'_, '_, T> {
+    #[inline]
     fn deref_mut(&mut self) -> &mut T {
+        if !matches!(self.recording, Recording::Nothing) {
+            self.save_clone();
+        }
         &mut self.object
     }
 }

@@ -8,11 +8,13 @@ mod edit;
 mod located;
 pub mod notes;
 mod tracking;
+mod undo;
 mod write_hooks;
 
 pub use edit::Edit;
 pub use located::Located;
 pub(crate) use tracking::Readers;
+pub(crate) use undo::Journal;
 pub use write_hooks::{Deadline, OpenKey};
 
 use crate::client::CallerFlags;

@@ -109,6 +109,10 @@ pub fn mark_absent(db: &mut Keyspace<'_>, key: &[u8], deadline: i64) {
 }
 
 fn add_note(db: &mut Keyspace<'_>, key: &[u8], record: Record, deadline: i64) {
+    // Notes are not journalled, so a tentative run leaves them to the run that follows it.
+    if db.is_tentative() {
+        return db.miss();
+    }
     // Two are evicted for each that is added, so under pressure the notes shrink.
     evict_notes(db, db.locate(key).shard, 2);
     put_note(db, key, record, deadline);
@@ -131,6 +135,9 @@ fn put_note(db: &mut Keyspace<'_>, key: &[u8], record: Record, deadline: i64) {
 /// Removes the key's note, if it has one, and has its waiters look again.
 #[cold]
 pub fn end(db: &mut Keyspace<'_>, key: &[u8]) {
+    if db.is_tentative() && exists(db, key) {
+        return db.miss();
+    }
     let located = db.locate(key);
     if let Some(notes) = &mut db.shards[located.shard].database_mut(db.call.caller.db).notes
         && let Some((slot, _)) = notes.find(located.hash, key)

@@ -6,7 +6,7 @@
 
 use super::{Keyspace, Located};
 use crate::database::pins::{Pin, PinnedEdit};
-use crate::offload::{self, Detached};
+use crate::offload::Detached;
 use crate::{CommandError, Database, Event, usage};
 use ostraca_buffers::LARGE_VALUE;
 use ostraca_protocol::Names;
@@ -145,7 +145,7 @@ impl<'a> OpenKey<'_, 'a> {
     pub fn edit_string(
         &mut self,
         length: usize,
-        touched: impl IntoIterator<Item = Range<usize>>,
+        touched: impl IntoIterator<Item = Range<usize>> + Clone,
         event: Event,
         edit: impl FnOnce(&mut [u8]),
     ) -> Result<(), CommandError> {
@@ -153,6 +153,9 @@ impl<'a> OpenKey<'_, 'a> {
             self.store(Content::String(b""), Deadline::Clear, None);
         }
         self.before_change();
+        if self.db.is_tentative() {
+            self.record_bytes(touched.clone().into_iter());
+        }
         let slot = self.slot.expect("the key exists");
         let meta = Meta {
             deadline: self.deadline(),
@@ -257,7 +260,7 @@ impl<'a> OpenKey<'_, 'a> {
     /// Saves the old value for a running snapshot, so it must be called before the key changes.
     #[inline]
     pub(super) fn before_change(&mut self) {
-        self.tell_observers();
+        self.tell_observers(true);
         let shard = &mut self.db.shards[self.located.shard];
         if shard.saving.is_some()
             && let Some(slot) = self.slot
@@ -269,7 +272,7 @@ impl<'a> OpenKey<'_, 'a> {
     /// Takes the place of [`Self::before_change`] when the value leaves the key.
     #[inline]
     fn before_removal(&mut self) {
-        self.tell_observers();
+        self.tell_observers(false);
         let shard = &mut self.db.shards[self.located.shard];
         if shard.saving.is_some()
             && let Some(slot) = self.slot
@@ -338,12 +341,12 @@ impl<'a> OpenKey<'_, 'a> {
         self.store(Content::Value(string.into()), deadline, extension);
     }
 
-    /// Tells KEYS and the slow commands that have a clone of the key that it is about to change.
+    /// Tells KEYS, the slow commands that have a clone of the key, and the journal of a tentative run
+    /// that the key is about to change. See [`Self::note_change`].
     #[inline(always)]
-    fn tell_observers(&mut self) {
+    fn tell_observers(&mut self, keeps_value: bool) {
         if self.db.shards[self.located.shard].has_observers {
-            let (key, hash) = (self.key, self.located.hash);
-            offload::note_change(self.database(), hash, key);
+            self.note_change(keeps_value);
         }
     }
 
@@ -362,7 +365,7 @@ impl<'a> OpenKey<'_, 'a> {
 
     #[inline]
     pub(super) fn insert(&mut self, content: Content<'_>, meta: &Meta) {
-        self.tell_observers();
+        self.tell_observers(false);
         let (key, hash) = (self.key, self.located.hash);
         self.slot = Some(self.database().table.insert(hash, key, content, meta));
     }
@@ -453,6 +456,7 @@ impl<'a> OpenKey<'_, 'a> {
 
     #[cold]
     pub(super) fn expire_fields(&mut self, most: usize) -> usize {
+        self.tell_observers(false);
         self.before_change();
         let (key, now, slot) = (self.key, self.db.now as u64, self.slot);
         let mut command: Names = [b"HDEL", key].into_iter().collect();

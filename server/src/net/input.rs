@@ -61,6 +61,12 @@ impl Input {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Puts requests back before all else.
+    #[cold]
+    pub fn prepend(&mut self, requests: &[u8]) {
+        *self = Self { bytes: [requests, self.bytes()].concat(), ..Self::default() };
+    }
+
     pub fn consume(&mut self, length: usize) {
         self.start += length;
         if length > 0 {

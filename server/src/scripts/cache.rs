@@ -8,9 +8,10 @@
 //! Each thread remembers the scripts that it has used, so that a hot one takes no lock. It has at
 //! most two such shortcuts for each cached script, and forgets them all when any script leaves.
 
+use super::guess::Guesser;
 use super::pace::Pace;
 use dashmap::DashMap;
-use ostraca_lua::{Script, Sha, sha1_hex};
+use ostraca_lua::{Reach, Script, Sha, sha1_hex};
 use ostraca_runtime::lock;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -27,6 +28,7 @@ pub struct Cached {
     pub script: Script,
     last_use: AtomicU64,
     pub(super) pace: Pace,
+    pub(super) guesser: Guesser,
 }
 
 /// Cloning it writes to no memory that threads share.
@@ -101,7 +103,9 @@ impl Cache {
 
     pub fn insert(&self, script: Script, is_evictable: bool) -> Handle {
         let last_use = AtomicU64::new(self.clock.fetch_add(2, Relaxed) + 2);
-        let cached = Arc::new(Cached { script, pace: Pace::default(), last_use });
+        let is_proved = script.reach() != Reach::Anything;
+        let guesser = Guesser::new(if is_proved { Reach::Anything } else { script.first_try() });
+        let cached = Arc::new(Cached { script, pace: Pace::default(), guesser, last_use });
         let is_new = self.scripts.insert(*cached.script.sha(), Arc::clone(&cached)).is_none();
         if is_new {
             self.source_bytes.fetch_add(cached.script.source().len(), Relaxed);

@@ -5,7 +5,9 @@
 
 mod busy;
 mod cache;
+mod catalogue;
 mod functions;
+mod guess;
 mod heap;
 mod pace;
 mod run;
@@ -16,7 +18,7 @@ pub use run::{Invocation, compile, flush_scripts, run_function, run_script};
 
 use ostraca_commands::{Registered, ShardScope};
 use ostraca_engine::Engine;
-use ostraca_engine::ScriptFlags;
+use ostraca_engine::{ScriptFlags, ScriptPlan};
 use ostraca_keyspace::CommandError;
 use ostraca_keyspace::stats::Account;
 
@@ -35,10 +37,10 @@ pub struct Scripts {
     epoch: busy::Epoch,
     /// The settings of `cjson` in all workers' Lua states for EVAL.
     json: Arc<JsonSettings>,
-    pub functions: functions::Catalogue,
+    pub functions: catalogue::Catalogue,
     /// The memory of all workers' Lua states for EVAL.
     pub eval_heaps: Arc<Account>,
-    /// The memory of the Lua state for functions.
+    /// The memory of the Lua states for functions.
     pub function_heap: Arc<Account>,
 }
 
@@ -49,26 +51,35 @@ pub fn lua_error(error: ostraca_lua::Error) -> CommandError {
 impl Scripts {
     /// The shards that a script or function needs. A script that is not cached now may be by the time
     /// its op runs, so it gets them all.
-    pub fn scope(&self, command: &Registered, args: Args<'_>) -> ShardScope {
+    pub fn plan(&self, engine: &Engine, command: &Registered, args: Args<'_>) -> ScriptPlan {
         if command.name.starts_with("fcall") {
-            let is_wide = self.function_reach(&args[1]) == Reach::Anything;
-            return if is_wide { ShardScope::Everything } else { ShardScope::Function };
+            let Some(function) = self.functions.find(&args[1]) else {
+                return ScriptPlan::EVERYTHING;
+            };
+            // The Lua state of a library that keeps something between calls is in the control shard.
+            let scope = |reach| match reach {
+                Reach::DeclaredKeys if function.library.is_stateless => ShardScope::Function,
+                Reach::Anything => ShardScope::Everything,
+                _ => ShardScope::FunctionAndControl,
+            };
+            let guess = function.guesser.guess(engine, args).map(scope);
+            return ScriptPlan { scope: scope(function.library.reach), guess, is_slow: false };
         }
         let cached = if command.name.starts_with("evalsha") {
             self.cache.by_sha(&args[1])
         } else {
             self.cache.by_source(&args[1])
         };
-        match cached.map_or(Reach::Anything, |cached| cached.script.reach()) {
+        let scope = |reach| match reach {
             Reach::DeclaredKeys => ShardScope::Keys,
             Reach::DeclaredKeysAndChannels => ShardScope::KeysAndControl,
             Reach::Anything => ShardScope::Everything,
-        }
-    }
-
-    fn function_reach(&self, name: &[u8]) -> Reach {
-        let reach = self.functions.summary().reaches.get(&name.to_ascii_lowercase()).copied();
-        reach.unwrap_or(Reach::Anything)
+        };
+        cached.map_or(ScriptPlan::EVERYTHING, |cached| ScriptPlan {
+            scope: scope(cached.script.reach()),
+            guess: cached.guesser.guess(engine, args).map(scope),
+            is_slow: cached.pace.is_slow(),
+        })
     }
 
     /// Whether the scripts that were running at the first call have ended, or one has timed out.
@@ -88,19 +99,30 @@ impl Scripts {
         let flags = match command.name {
             "eval" => Script::new(&args[1], |_| CommandKeys::Other).ok()?.flags(),
             "evalsha" => self.cache.by_sha(&args[1])?.script.flags(),
-            "fcall" => self.functions.summary().flags.get(&args[1].to_ascii_lowercase()).copied(),
+            "fcall" => Some(self.functions.find(&args[1])?.flags),
             _ => None,
         };
         flags.map(run::declared)
     }
 }
 
-fn log(level: LogLevel, message: &[u8]) {
-    let level = match level {
+fn log_level(level: LogLevel) -> log::Level {
+    match level {
         LogLevel::Debug => log::Level::Trace,
         LogLevel::Verbose => log::Level::Debug,
         LogLevel::Notice => log::Level::Info,
         LogLevel::Warning => log::Level::Warn,
-    };
-    log::log!(level, "{}", String::from_utf8_lossy(message).replace(char::is_control, " "));
+    }
+}
+
+fn is_logged(level: LogLevel) -> bool {
+    log::log_enabled!(log_level(level))
+}
+
+fn log(level: LogLevel, message: &[u8]) {
+    log::log!(
+        log_level(level),
+        "{}",
+        String::from_utf8_lossy(message).replace(char::is_control, " ")
+    );
 }

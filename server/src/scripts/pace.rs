@@ -29,10 +29,13 @@ impl Pace {
     /// cached the script by then, which others could see before the command has its position.
     #[inline]
     pub fn offload(&self, db: &Context<'_>) -> Outcome {
-        if self.quick_runs_needed.load(Relaxed) == 0 || self.needs_shards.load(Relaxed) {
-            return Ok(());
-        }
-        db.offload_write(offload::SLOW)
+        if self.is_slow() { db.offload_write(offload::SLOW) } else { Ok(()) }
+    }
+
+    /// Whether its next run should go to the pool.
+    #[inline]
+    pub fn is_slow(&self) -> bool {
+        self.quick_runs_needed.load(Relaxed) > 0 && !self.needs_shards.load(Relaxed)
     }
 
     #[inline]

@@ -4,16 +4,17 @@
 
 use super::busy::{Language, SlowScript};
 use super::cache::Cached;
+use super::guess::{Guesser, Trial};
 use super::pace::needs_only_keys;
 use crate::scripts::{Functions, Scripts};
 use ostraca_commands::{Begin, Find, Flag, Keys, Registered, Registry, Routing, ShardScope};
 use ostraca_engine::checks::script::{Rights, admit_call, admit_script};
-use ostraca_engine::{Context, ControlContext, Engine, ScriptFlags};
+use ostraca_engine::{Context, Engine, ScriptFlags};
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_keyspace::{CommandError, Targets};
 use ostraca_lua::{
-    AclVerdict, Call, CommandKeys, DEFAULT_MEMORY_LIMIT, Flags, Host, Interpreter, LogLevel,
-    Outcome, Reach, Resp, Script,
+    AclVerdict, Call, CommandKeys, DEFAULT_MEMORY_LIMIT, Flags, Host, Interpreter, Libraries,
+    LogLevel, Outcome, Reach, Resp, Script,
 };
 use ostraca_protocol::{ArgBuffer, Args, Protocol, Reply};
 use smallvec::SmallVec;
@@ -25,6 +26,9 @@ use std::time::{Duration, Instant};
 const MAX_CALL_BYTES: usize = DEFAULT_MEMORY_LIMIT;
 /// A buffer of arguments that has grown past this is not kept.
 const KEPT_BYTES: usize = 64 << 10;
+
+/// What every call gets in a run that will be thrown away.
+const STARTS_OVER: &str = "ERR The script starts over";
 
 /// A request of the form `command script numkeys [key ...] [arg ...]`.
 #[derive(Clone, Copy)]
@@ -42,6 +46,14 @@ pub(super) struct Run<'a> {
     started: Instant,
     rights: Rights,
     pub timed_out: Option<Arc<SlowScript>>,
+    trial: Option<Trial<'a>>,
+}
+
+/// What a run must know of its script or function.
+struct Program<'a> {
+    language: Language,
+    flags: Option<Flags>,
+    guesser: &'a Guesser,
 }
 
 impl Run<'_> {
@@ -158,19 +170,19 @@ fn has_two_leading_keys(command: &Registered) -> bool {
 pub fn run_script(
     scripts: &Scripts,
     db: &mut Context<'_>,
-    Cached { script, pace, .. }: &Cached,
+    Cached { script, pace, guesser, .. }: &Cached,
     invocation: Invocation<'_>,
     reply: &mut Reply,
 ) -> Result<(), CommandError> {
-    if script.reach() == Reach::Anything {
+    pace.offload(db)?;
+    if script.reach() == Reach::Anything && db.holds_everything() {
         db.engine.observations.note_all_shards("script", script.sha());
     }
-    pace.offload(db)?;
+    let program = Program { language: Language::Eval, flags: script.flags(), guesser };
     let started = ostraca_runtime::Instant::now();
-    let outcome =
-        run(scripts, db, Language::Eval, script.flags(), invocation, reply, |call, host, out| {
-            with_interpreter(scripts, |interpreter| interpreter.run(script, call, host, out))
-        });
+    let outcome = run(scripts, db, program, invocation, reply, |call, host, out| {
+        with_interpreter(scripts, |interpreter| interpreter.run(script, call, host, out))
+    });
     pace.note_run(db, ostraca_runtime::Instant::now() - started);
     outcome
 }
@@ -178,32 +190,37 @@ pub fn run_script(
 /// `invocation` is read only once the function is found, as in Redis.
 pub fn run_function<'a>(
     scripts: &Scripts,
-    db: &mut ControlContext<'_, '_>,
+    db: &mut Context<'_>,
     name: &[u8],
     invocation: Result<Invocation<'a>, CommandError>,
     reply: &mut Reply,
 ) -> Result<(), CommandError> {
-    let libraries = &mut db.control::<Functions>().0;
-    let flags = libraries.as_ref().and_then(|libraries| Some(libraries.function(name)?.flags));
-    let flags = flags.ok_or("ERR Function not found")?;
+    let function = scripts.functions.find(name).ok_or("ERR Function not found")?;
     let invocation = invocation?;
-    let mut libraries = libraries.take().expect("the function was found");
-    if db.holds_everything() && scripts.function_reach(name) == Reach::Anything {
+    if function.library.reach == Reach::Anything && db.holds_everything() {
         db.engine.observations.note_all_shards("function", &name.to_ascii_lowercase());
     }
-    let result =
-        run(scripts, db, Language::Function, Some(flags), invocation, reply, |call, host, out| {
+    let (flags, guesser) = (Some(function.flags), &function.guesser);
+    let program = Program { language: Language::Function, flags, guesser };
+    let call_in = |libraries: &mut Libraries, db: &mut Context<'_>| {
+        run(scripts, db, program, invocation, reply, |call, host, out| {
             libraries.call(name, call, host, out)
-        });
-    db.control::<Functions>().0 = Some(libraries);
+        })
+    };
+    let Some(mut control) = db.as_control() else {
+        let (catalogue, heap) = (&scripts.functions, &scripts.function_heap);
+        return catalogue.with_copy(&function.library, heap, |copy| call_in(copy, db));
+    };
+    let mut libraries = control.control::<Functions>().0.take().expect("the function was found");
+    let result = call_in(&mut libraries, &mut control);
+    control.control::<Functions>().0 = Some(libraries);
     result
 }
 
 fn run(
     scripts: &Scripts,
     db: &mut Context<'_>,
-    language: Language,
-    flags: Option<Flags>,
+    Program { language, flags, guesser }: Program<'_>,
     Invocation { request, keys, is_read_only }: Invocation<'_>,
     reply: &mut Reply,
     execute: impl FnOnce(&Call<'_>, &mut dyn Host, &mut Vec<u8>) -> Outcome,
@@ -214,6 +231,7 @@ fn run(
         started: Instant::now(),
         rights: admit_script(db, flags.map(declared), is_read_only)?,
         timed_out: None,
+        trial: guesser.trial(db.engine, request.from(3).iter().take(keys)),
     };
     let words: SmallVec<[&[u8]; 32]> = request.from(3).iter().collect();
     let (keys, args) = words.split_at(keys);
@@ -225,6 +243,9 @@ fn run(
     let (caller, start) = (db.caller, reply.mark());
     db.caller.flags = (caller.flags - CallerFlags::SUBSCRIBED) | CallerFlags::SCRIPT;
     db.stats.script_epoch.set(scripts.epoch.current());
+    if db.is_guessed() {
+        db.begin_tentative();
+    }
     let outcome = BUFFERS.with_borrow_mut(|buffers| {
         let outcome = db.nested(|db| {
             reply.write_with(|out| {
@@ -241,6 +262,11 @@ fn run(
     if let Some(script) = &run.timed_out {
         scripts.timed_out.remove(db.engine, script);
     }
+    let verdict = if db.is_tentative() { db.end_tentative(keys) } else { Ok(()) };
+    if let Some(trial) = run.trial {
+        trial.end(verdict.is_err());
+    }
+    verdict?;
     match outcome {
         Outcome::Value => {}
         Outcome::TooLarge => reply.overflow(),
@@ -268,6 +294,9 @@ impl Bridge<'_, '_, '_> {
         if args.iter().map(|word| word.len()).sum::<usize>() > MAX_CALL_BYTES {
             return Err("ERR Command is too large for a script".into());
         }
+        if db.has_missed() {
+            return Err(STARTS_OVER.into());
+        }
         words.extend(args);
         let args = words.args();
         let stats = db.stats;
@@ -281,13 +310,19 @@ impl Bridge<'_, '_, '_> {
         })?;
         let allowed =
             admit_call(db, &run.rights, command, args).and_then(|()| run.note_call(command));
+        if let Some(trial) = run.trial.as_mut().filter(|_| allowed.is_ok()) {
+            trial.note_call(db, command, args);
+        }
+        if db.has_missed() {
+            return Err(STARTS_OVER.into());
+        }
         if allowed.is_err() {
             reject(command);
             return allowed;
         }
         if db.is_sandboxed() && !needs_only_keys(command, args) {
             db.spoil();
-            return Err("ERR The script runs again on its shards".into());
+            return Err(STARTS_OVER.into());
         }
         db.call(command, args, reply);
         if reply.is_full() { Err("ERR Reply is too large for a script".into()) } else { Ok(()) }
@@ -320,7 +355,9 @@ impl Host for Bridge<'_, '_, '_> {
         if let Err(error) = result {
             reply.truncate(0);
             reply.error(error.text(""));
-            self.db.stats.count_error(reply.bytes());
+            if !self.db.has_missed() {
+                self.db.stats.count_error(reply.bytes());
+            }
         }
         if words.size() > KEPT_BYTES {
             *words = ArgBuffer::default();
@@ -351,7 +388,13 @@ impl Host for Bridge<'_, '_, '_> {
     }
 
     fn log(&mut self, level: LogLevel, message: &[u8]) {
-        super::log(level, message);
+        // A line cannot be taken back, so only a run that is sure to count may write one.
+        if let Some(trial) = self.run.trial.as_mut().filter(|_| super::is_logged(level)) {
+            trial.stray(self.db);
+        }
+        if !self.db.has_missed() {
+            super::log(level, message);
+        }
     }
 
     fn interrupted(&mut self) -> bool {
@@ -363,6 +406,9 @@ impl Host for Bridge<'_, '_, '_> {
                 self.db.spoil();
             }
             return self.db.is_spoiled();
+        }
+        if self.db.has_missed() {
+            return true;
         }
         if self.run.timed_out.is_none() && is_overdue {
             self.time_out();

@@ -60,16 +60,34 @@ const FAMILIES: &[(&str, &str)] = &[
         "EVAL $3 2 $l $l $v; EVALSHA #3 1 $l $v; BRPOP $l $l $w; BLMOVE $l $l LEFT RIGHT $w; \
          PEXPIRE $l $t; LPOP $l 9; SLOWLOG RESET",
     ),
+    (
+        "slzh",
+        "SCRIPT LOAD $4; EVALSHA #4 1 $l $z $h $l $m $v; EVAL $4 1 $l $z $h $l $m $v; \
+         EVAL $5 1 $s $s $l $v $t; EVAL $5 1 $s $s $l $v $t; EVAL $5 2 $s $l $s $l $v $t; \
+         BRPOP $l $l $w; LRANGE $l 0 -1; GET $s; ZRANGE $z 0 -1",
+    ),
+    (
+        "sl",
+        "SCRIPT LOAD $5; EVALSHA #5 1 s0 s0 l0 $v $t; EVALSHA #5 1 $s $s $l $v $t; \
+         EVAL $5 1 $s $s $l $v $t; APPEND $s $m; BLMOVE $l $l LEFT RIGHT $w",
+    ),
     ("sl", "AUTH low -; AUTH high -; RESET; EVAL $1 0 $s $l $v; GET $s; LLEN $l"),
 ];
 
-/// The second touches keys that it does not declare.
-const SCRIPTS: [&str; 4] = [
+/// The second and the last two touch keys that they do not declare. Those two start over if such a
+/// key is on another shard.
+const SCRIPTS: [&str; 6] = [
     "local v = redis.call('LPOP', KEYS[1]) if v then redis.call('RPUSH', KEYS[2], v) end return v",
     "redis.call('INCR', ARGV[1]) return redis.call('RPUSH', ARGV[2], ARGV[3])",
     "redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) return redis.call('GET', KEYS[2])",
     "local call = redis.call for _, key in ipairs(KEYS) do call('RPUSH', key, ARGV[1]) end \
      call('PUBLISH', 'news', ARGV[1]) return call('EXISTS', unpack(KEYS))",
+    "local v = redis.call('LPOP', KEYS[1]) redis.call('RPUSH', KEYS[1], ARGV[5], ARGV[5]) \
+     redis.call('ZINCRBY', ARGV[1], 1, ARGV[4]) redis.call('HINCRBY', ARGV[2], ARGV[4], 1) \
+     return {v, redis.call('LPUSH', ARGV[3], ARGV[5])}",
+    "local old = redis.call('SET', KEYS[1], ARGV[3], 'PX', ARGV[4], 'GET') \
+     redis.call('PUBLISH', 'news', ARGV[3]) redis.pcall('RPUSH', ARGV[2], ARGV[3]) \
+     return {old, redis.call('APPEND', ARGV[1], 1)}",
 ];
 
 const UPKEEP: &[&str] = &["BGSAVE", "BGREWRITEAOF", "SAVE", "WAITAOF 1 0 40"];

@@ -7,6 +7,7 @@
 //! [`Stream::producers`]. To load one, call [`Stream::restore_record`] for each record, then
 //! [`Stream::restore_counters`], [`Stream::add_group`] and [`Stream::producers_mut`].
 
+mod checkpoint;
 mod group;
 mod id;
 mod node;
@@ -17,6 +18,7 @@ mod progress;
 mod tests;
 mod trim;
 
+pub use checkpoint::Checkpoint;
 pub use group::{Consumer, Group, Pending};
 pub use id::Id;
 pub use node::{Fields, LARGEST_ENTRY, Node, NodeLimits, Record};

@@ -5,6 +5,7 @@ const assert = require("node:assert");
 const { FlowProducer, Queue, QueueEvents, Worker } = require("bullmq");
 
 const options = { connection: { host: "127.0.0.1", port: Number(process.argv[2]) } };
+const name = process.env.QUEUE ?? "work";
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
 async function perform(job) {
@@ -14,10 +15,10 @@ async function perform(job) {
 }
 
 async function main() {
-  const queue = new Queue("work", options);
-  const events = new QueueEvents("work", { ...options, lastEventId: "0-0" });
+  const queue = new Queue(name, options);
+  const events = new QueueEvents(name, { ...options, lastEventId: "0-0" });
   const flows = new FlowProducer(options);
-  const workers = [0, 1].map(() => new Worker("work", perform, { ...options, concurrency: 4 }));
+  const workers = [0, 1].map(() => new Worker(name, perform, { ...options, concurrency: 4 }));
   const result = (job) => job.waitUntilFinished(events, 60_000);
   events.setMaxListeners(0);
   queue.setMaxListeners(0);
@@ -28,8 +29,8 @@ async function main() {
   assert.equal(await result(await queue.add("flaky", { number: 3 }, { attempts: 3 })), 9);
   assert.equal(await result(await queue.add("square", { number: 4 }, { delay: 50 })), 16);
 
-  const children = squares.map((job) => ({ ...job, queueName: "work" }));
-  const flow = await flows.add({ name: "total", queueName: "work", children });
+  const children = squares.map((job) => ({ ...job, queueName: name }));
+  const flow = await flows.add({ name: "total", queueName: name, children });
   assert.equal(await result(flow.job), expected);
   console.log(expected, await queue.getCompletedCount());
   await Promise.all([...workers, flows, events, queue].map((part) => part.close()));

@@ -147,7 +147,7 @@ fn xadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
                 return Err("ERR Elements are too large to be stored".into());
             }
             stream.append(id, fields.pairs(), limits);
-            stream.producers_mut().expire(now.min(id.millis));
+            stream.expire_producers(now.min(id.millis));
             if let Some((producer, message)) = &sender {
                 remember(stream.producers_mut(), producer, message, id);
             }

@@ -40,7 +40,7 @@ fn fcall<const READ_ONLY: bool>(
     let keys = integer_or(&args[2], i64::MIN..=i64::MAX, "ERR Bad number of keys provided");
     run_function(
         &server.scripts,
-        &mut db.as_control().expect("a function holds the control shard"),
+        db,
         &args[1],
         keys.and_then(|keys| invocation(args, keys, READ_ONLY)),
         reply,

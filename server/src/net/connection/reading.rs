@@ -3,7 +3,7 @@
 use super::{Alone, CloseReason, Connection, MAX_UNAUTHENTICATED, State};
 use crate::net::backpressure::Flow;
 use crate::net::input::{Buffered, Input, WINDOW};
-use ostraca_engine::{Blocked, ConnectionState, Planner, Stop};
+use ostraca_engine::{Blocked, ConnectionState, Planner, Stop, Withdrawn};
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_keyspace::stats::Counters;
 use std::io::{self, ErrorKind};
@@ -111,6 +111,14 @@ impl Connection {
         }
         self.has_buffered_request = !self.input.is_empty();
         self.check_input(planner, counters)
+    }
+
+    /// Takes back the requests that its batch has not run, to plan them again.
+    #[cold]
+    pub fn take_back(&mut self, withdrawn: &Withdrawn<'_>) {
+        self.planning.note_withdrawn(withdrawn);
+        self.input.prepend(withdrawn.input);
+        self.has_buffered_request = true;
     }
 
     /// Buffers the input of a connection that is held, so that the client can finish its write.

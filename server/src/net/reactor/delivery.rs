@@ -40,7 +40,11 @@ impl Reactor<'_> {
             if batch.is_refused() {
                 self.replies.truncate(0);
             } else {
-                self.end_batch(batch.client.reference.slot as usize, Some(batch), round.ticket());
+                let slot = batch.client.reference.slot as usize;
+                if let Some(withdrawn) = round.withdrawn(batch) {
+                    self.connections[slot].take_back(&withdrawn);
+                }
+                self.end_batch(slot, Some(batch), round.ticket());
             }
         }
         self.send_deferred();
