@@ -7,11 +7,12 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use ostraca_test_support::{Client, Launch, Server};
+use ostraca_test_support::{Client, Launch, Server, free_port};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::load::Protocol;
+use crate::wire::Certificate;
 use crate::{Options, limit};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -44,15 +45,16 @@ impl Peer {
             Peer::RedisIo | Peer::ValkeyIo => {
                 Launch::program(program).flags(&format!("--io-threads {}", threads.max(2)))
             }
-            Peer::Memcached => {
-                Launch::memcached().flags(&format!("--threads {threads} --memory-limit 4096"))
-            }
+            Peer::Memcached => Launch::memcached().flags(&format!(
+                "--threads {threads} --memory-limit 4096 --max-item-size 2m --conn-limit 10000"
+            )),
             Peer::Limit => Launch::program(program).arg(limit::FLAG),
         };
         let protocol = if self == Peer::Memcached { Protocol::Memcached } else { Protocol::Resp };
         Contender {
             is_baseline: BASELINE.contains(&self),
             is_peer: self != Peer::Limit,
+            is_full_redis: !matches!(self, Peer::Limit | Peer::Memcached),
             protocol,
             ..Contender::start(name, &launch)
         }
@@ -64,7 +66,12 @@ pub struct Contender {
     pub is_baseline: bool,
     /// A real server other than ostraca.
     pub is_peer: bool,
+    /// It has more than strings: collections, scripts, Pub/Sub and an AOF.
+    pub is_full_redis: bool,
     pub address: SocketAddr,
+    pub tls_port: Option<u16>,
+    /// The command line of a server from `--other`.
+    command: Option<String>,
     pub protocol: Protocol,
     /// `None` for a server that someone else started.
     process: Option<Server>,
@@ -118,6 +125,9 @@ impl Contender {
             name,
             is_baseline: false,
             is_peer: false,
+            is_full_redis: true,
+            tls_port: None,
+            command: None,
             address: server.address(),
             protocol: Protocol::Resp,
             process: Some(server),
@@ -140,6 +150,45 @@ impl Contender {
         Ok(Contender { address: process.address(), process: Some(process), ..self })
     }
 
+    /// Starts a server that takes GET, MGET and SET, given as `NAME=COMMAND`.
+    pub fn other(text: &str) -> Result<Contender> {
+        let (name, command) = text.split_once('=').context("--other takes NAME=COMMAND")?;
+        let plain = command.split('[').next().unwrap_or_default();
+        Ok(Contender {
+            is_peer: true,
+            is_full_redis: false,
+            command: Some(command.into()),
+            ..Contender::start(name.into(), &Launch::command_line(plain))
+        })
+    }
+
+    pub fn is_limit(&self) -> bool {
+        self.name == "limit"
+    }
+
+    /// Replaces the server with one that also has a TLS port, unless there is no way to ask for it.
+    pub fn with_tls(self, certificate: &Certificate) -> Result<Option<Contender>> {
+        let (port, file) = (free_port(), &certificate.path);
+        let launch = self.process()?.launch().clone();
+        let launch = match (&self.command, self.protocol) {
+            (Some(command), _) if !command.contains('[') => return Ok(None),
+            (Some(command), _) => {
+                let command = command.replace(['[', ']'], " ").replace("{pem}", file);
+                Launch::command_line(&command.replace("{tls_port}", &port.to_string()))
+            }
+            (None, Protocol::Memcached) => launch.flags(&format!(
+                "--enable-ssl -o ssl_chain_cert={file},ssl_key={file} \
+                 --listen notls:127.0.0.1 --listen 127.0.0.1:{port}"
+            )),
+            (None, Protocol::Resp) => launch.flags(&format!(
+                "--tls-port {port} --tls-cert-file {file} --tls-key-file {file} --tls-auth-clients no"
+            )),
+        };
+        let process = launch.start();
+        let (address, tls_port) = (process.address(), Some(port));
+        Ok(Some(Contender { address, tls_port, process: Some(process), ..self }))
+    }
+
     /// A running server, given as `NAME=HOST:PORT`.
     pub fn given(text: &str) -> Result<Contender> {
         let (name, address) = text.split_once('=').context("--server takes NAME=HOST:PORT")?;
@@ -149,6 +198,9 @@ impl Contender {
             name: name.to_owned(),
             is_baseline,
             is_peer: is_baseline,
+            is_full_redis: true,
+            tls_port: None,
+            command: None,
             address,
             protocol: Protocol::Resp,
             process: None,

@@ -15,6 +15,7 @@ mod results;
 mod suites;
 mod tables;
 mod traces;
+mod wire;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -22,6 +23,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use contenders::Peer;
 use report::Report;
@@ -34,11 +36,11 @@ pub struct Options {
     /// [default: getset, or with --publish every published suite]
     suites: Vec<Suite>,
     /// Run the suites with their published arguments, and rewrite the figures in README.md,
-    /// docs/performance.md and docs/getset.svg
+    /// docs/performance.md and docs/matrix.svg
     #[arg(long, conflicts_with_all = SUITE_OPTIONS)]
     publish: bool,
     /// Time limit of --publish, which leaves out the suites that do not fit
-    #[arg(long = "minutes", default_value = "11", value_parser = minutes, requires = "publish")]
+    #[arg(long = "minutes", default_value = "35", value_parser = minutes, requires = "publish")]
     time_limit: Duration,
     /// More arguments for each suite of --publish
     #[arg(last = true, requires = "publish")]
@@ -70,6 +72,10 @@ pub struct Options {
     /// Measure this running server, and start none; the names redis and valkey are the baseline
     #[arg(long, value_name = "NAME=HOST:PORT")]
     server: Vec<String>,
+    /// Also start this server in the matrix. In COMMAND, {port} is its port; flags for TLS go
+    /// last, in [brackets], with {tls_port} and {pem} for its certificate and key
+    #[arg(long, value_name = "NAME=COMMAND")]
+    other: Vec<String>,
     /// Threads that generate load
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     client_threads: u16,
@@ -130,6 +136,9 @@ fn main() -> Result<()> {
         return publish::rewrite();
     }
     processes::kill_children_on_panic();
+    // The servers inherit the limit, and some rows have thousands of connections.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     if options.binary.is_empty() && options.server.is_empty() {
         options.binary.push(contenders::build_ostraca()?);
     }

@@ -10,6 +10,28 @@ pub fn tables(rows: &[Measured]) -> String {
     tables.join("\n")
 }
 
+/// One metric of all `rows`, with a column for each server. The first server's cells are in full.
+pub fn by_server(rows: &[Measured], column: usize) -> String {
+    let Some(widest) = rows.iter().max_by_key(|row| row.servers.len()) else {
+        return String::new();
+    };
+    let names: Vec<_> = widest.servers.iter().map(|server| &*server.name).collect();
+    let mut text = heading(&[&widest.columns[column].title], names.iter().copied());
+    for row in rows {
+        let cell = |name: &&str| match row.servers.iter().position(|it| it.name == *name) {
+            Some(0) => cell(row, &row.servers[0], column),
+            Some(index) => number(row.servers[index].figure(column).median),
+            None => String::new(),
+        };
+        text += &format!(
+            "| {} | {} |\n",
+            row.name,
+            names.iter().map(cell).collect::<Vec<_>>().join(" | ")
+        );
+    }
+    text
+}
+
 /// A row with one metric takes one line, with a column per server. Others take a line per server.
 pub fn header(row: &Measured) -> String {
     if let [column] = &row.columns[..] {

@@ -34,8 +34,13 @@ impl Template {
         for command in &commands {
             bytes.extend(match (protocol, &command[..]) {
                 (Protocol::Resp, _) => encode(command),
-                (Protocol::Memcached, [name, key]) if name == "GET" => {
-                    format!("get {key}\r\n").into()
+                (Protocol::Memcached, [name, keys @ ..]) if name == "GET" || name == "MGET" => {
+                    format!("get {}\r\n", keys.join(" ")).into()
+                }
+                (Protocol::Memcached, [name, key, value, _, ttl]) if name == "SET" => {
+                    // memcached takes a larger number for a Unix time.
+                    let ttl = ttl.parse::<u32>()?.min(30 * 86_400);
+                    format!("set {key} 0 {ttl} {}\r\n{value}\r\n", value.len()).into()
                 }
                 (Protocol::Memcached, [name, key, value]) if name == "SET" => {
                     format!("set {key} 0 0 {}\r\n{value}\r\n", value.len()).into()

@@ -28,7 +28,7 @@ use setup::Setup;
 const RECORD: &str = "benches/results.json";
 const PAGE: &str = "docs/performance.md";
 const README: &str = "README.md";
-const CHART: &str = "docs/getset.svg";
+const CHART: &str = "docs/matrix.svg";
 
 pub fn run(options: &Options) -> Result<()> {
     let root = Path::new(".");
@@ -56,6 +56,8 @@ pub fn run(options: &Options) -> Result<()> {
         let command = entry.command(&options.suite_arguments);
         let mut child = Command::new(env::current_exe()?);
         child.args(&command).arg("--binary").arg(binary);
+        // These name paths of this machine, so they stay out of the record.
+        child.args(options.other.iter().flat_map(|other| ["--other", other]));
         let (is_complete, rows) = run_suite(child, deadline)?;
         record
             .insert(entry.suite, SuiteRun { started: started.clone(), command, is_complete, rows });
@@ -123,7 +125,7 @@ fn render(root: &Path, record: &Record) -> Result<[(&'static str, String); 3]> {
     Ok([
         (PAGE, page.context(PAGE)?),
         (README, readme.context(README)?),
-        (CHART, chart::draw(record.rows(Suite::Getset))),
+        (CHART, chart::draw(record.rows(Suite::Matrix))),
     ])
 }
 

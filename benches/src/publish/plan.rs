@@ -19,8 +19,8 @@ const THREE_ROUNDS: &[&str] = &["--rounds=3", "--seconds=0.5"];
 /// The README's figures come first, so that a time limit never costs them. The suites in which a
 /// peer is likeliest to win come next.
 pub const PLAN: &[Entry] = &[
-    entry(Suite::Getset, 95, &["--rounds=9", "--seconds=0.3", "--variant", "--io-uring no"]),
-    entry(Suite::Aof, 25, &["--rounds=7", "--seconds=0.4"]),
+    entry(Suite::Matrix, 600, &["--rounds=3", "--seconds=0.4"]),
+    entry(Suite::Aof, 12, &["--rounds=7", "--seconds=0.4"]),
     entry(Suite::Memory, 25, &[]),
     entry(Suite::Budget, 100, &[]),
     entry(Suite::Misses, 100, &[]),
@@ -41,7 +41,6 @@ pub const PLAN: &[Entry] = &[
     entry(Suite::Eviction, 90, THREE_ROUNDS),
     entry(Suite::Features, 20, SHORT_TURNS),
     entry(Suite::Collections, 55, SHORT_TURNS),
-    entry(Suite::Memtier, 50, &["--rounds=3"]),
     entry(Suite::Memcached, 25, &["--rounds=3"]),
     entry(Suite::Scaling, 15, &["--rounds=5", "--seconds=0.4"]),
     entry(Suite::Barriers, 50, &["--rounds=7", "--seconds=0.5"]),

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::plan::{Entry, PLAN};
 use super::record::Record;
-use crate::suites::{Suite, aof, getset, memory};
-use crate::tables::{heading, tables, with_spread};
+use crate::results::Measured;
+use crate::suites::{Suite, matrix, memory};
+use crate::tables::{by_server, heading, tables, with_spread};
 use crate::traces::TRACES;
 
 const PENDING: &str = "These figures have yet to be generated.\n";
@@ -64,6 +65,7 @@ fn suite(record: &Record, entry: &Entry) -> String {
     match run {
         None if record.setup.is_none() => text += PENDING,
         None => text += "The published run left this suite out.\n",
+        Some(run) if run.is_complete && entry.suite == Suite::Matrix => text += &matrix(&run.rows),
         Some(run) if run.is_complete => text += &tables(&run.rows),
         Some(run) => {
             text += "The suite did not finish, so rows are missing.\n\n";
@@ -71,6 +73,13 @@ fn suite(record: &Record, entry: &Entry) -> String {
         }
     }
     text
+}
+
+/// A table for each measure of speed, and the latencies at the fixed rate.
+fn matrix(rows: &[Measured]) -> String {
+    let at_rate: Vec<_> =
+        rows.iter().filter(|row| row.name == matrix::FIXED_RATE).cloned().collect();
+    [by_server(rows, 1), by_server(rows, 0), tables(&at_rate)].join("\n")
 }
 
 fn wins(record: &Record) -> String {
@@ -81,7 +90,9 @@ fn wins(record: &Record) -> String {
     for entry in PLAN {
         for row in record.rows(entry.suite) {
             for (index, column) in row.columns.iter().enumerate() {
-                let Some(peer) = row.winning_peer(index) else { continue };
+                let is_shown =
+                    entry.suite != Suite::Matrix || index < 2 || row.name == matrix::FIXED_RATE;
+                let Some(peer) = row.winning_peer(index).filter(|_| is_shown) else { continue };
                 let [own, other] =
                     [&row.servers[0], peer].map(|server| with_spread(server, server.figure(index)));
                 let (suite, load, title) = (entry.suite.name(), &row.name, &column.title);
@@ -107,14 +118,23 @@ fn headline(record: &Record) -> String {
         });
         ratio.unwrap_or_else(|| "not measured".into())
     };
-    let mut text = heading(&["Speed"], ["Throughput", "Per server CPU-second"]);
-    for (label, suite, name) in [
-        ("GET and SET", Suite::Getset, getset::UNPIPELINED),
-        ("GET and SET, pipeline 16", Suite::Getset, getset::PIPELINE_16),
-        ("GET and SET, pipeline 64", Suite::Getset, getset::PIPELINE_64),
-        ("SET with the AOF, pipeline 16", Suite::Aof, aof::EVERYSEC),
-    ] {
-        text += &format!("| {label} | {} | {} |\n", ratio(suite, name, 0), ratio(suite, name, 1));
+    let mut text = heading(
+        &["Load"],
+        ["Per server CPU-second", "Throughput", "A peer with more per CPU-second"],
+    );
+    for row in record.rows(Suite::Matrix) {
+        let winner = row
+            .winning_peer(1)
+            .and_then(|peer| Some(format!("{}, {:.2}", peer.name, row.ratio(peer, 1)?.median)));
+        if winner.is_some() || matrix::HEADLINE_ROWS.contains(&&*row.name) {
+            let [per_cpu, speed] = [1, 0].map(|column| ratio(Suite::Matrix, &row.name, column));
+            text += &format!(
+                "| {} | {per_cpu} | {speed} | {} |
+",
+                row.name,
+                winner.unwrap_or_default()
+            );
+        }
     }
     text += "\n";
     text += &heading(&["Cost"], ["Less is better"]);

@@ -55,11 +55,11 @@ fn the_readme_the_page_and_the_chart_show_one_run() {
     let folder = documents();
     let root = folder.path();
     let mut record = starting_record(root, machine("an abacus"), true).unwrap();
-    record.insert(Suite::Getset, suite_run("Monday", true, speed()));
+    record.insert(Suite::Matrix, suite_run("Monday", true, speed()));
     write(root, &record).unwrap();
-    assert_has(root, README, "| GET and SET, pipeline 16 | 3.00 (2.00–4.00) | 3.00 (2.00–4.00) |");
+    assert_has(root, README, "| 32 B, pipeline 16 | 3.00 (2.00–4.00) | 3.00 (2.00–4.00) |  |");
     assert_has(root, README, "| Memory for a small string | not measured |");
-    assert_has(root, PAGE, "| ostraca | 30.0 (20.0–40.0) **3.00×** |");
+    assert_has(root, PAGE, "| 32 B, pipeline 16 | 30.0 (20.0–40.0) **3.00×** | 10.0 |");
     assert_has(root, PAGE, "-- suite \"two words\"\n");
     assert_has(root, PAGE, "The run of Monday gave every figure.");
     assert_has(root, PAGE, "No peer has a better median");
@@ -75,18 +75,18 @@ fn chosen_suites_keep_the_other_results_of_the_same_machine() {
     let folder = documents();
     let root = folder.path();
     let mut record = starting_record(root, machine("an abacus"), true).unwrap();
-    record.insert(Suite::Getset, suite_run("Monday", true, speed()));
+    record.insert(Suite::Matrix, suite_run("Monday", true, speed()));
     write(root, &record).unwrap();
 
     assert!(starting_record(root, machine("a slide rule"), false).is_err());
     assert!(starting_record(root, machine("a slide rule"), true).unwrap().suites.is_empty());
     let mut record = starting_record(root, machine("an abacus"), false).unwrap();
-    record.insert(Suite::Getset, suite_run("Tuesday", false, bytes()));
+    record.insert(Suite::Matrix, suite_run("Tuesday", false, bytes()));
     record.insert(Suite::Memory, suite_run("Tuesday", false, bytes()));
     write(root, &record).unwrap();
     assert_has(root, README, "3.00 (2.00–4.00)");
     assert_has(root, README, "| Memory for a small string | 1.50 |");
-    assert_has(root, PAGE, "Monday gave `getset`.\n- The run of Tuesday gave `memory`.");
+    assert_has(root, PAGE, "Monday gave `matrix`.\n- The run of Tuesday gave `memory`.");
     assert_has(root, PAGE, "The suite did not finish");
     assert_has(root, PAGE, "| Bytes | valkey | 60.0 | 90.0 |");
 }

@@ -63,7 +63,7 @@ const ROWS: &[Row] = &[
     Row {
         name: "LPOP, pipeline 16",
         data: &[],
-        driver: Driver::Draining(
+        driver: Driver::Supplied(
             Load::fill("RPUSH queue:### @16 @16 @16 @16 @16 @16 @16 @16 @16 @16", 0..1000)
                 .passes(50),
             Load::random("LPOP queue:###", 1000).passes(500),

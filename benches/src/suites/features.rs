@@ -1,4 +1,4 @@
-//! Scripts, streams and publishing, with 2 workers.
+//! Scripts and streams, with 2 workers.
 
 use anyhow::Result;
 
@@ -29,11 +29,6 @@ const ROWS: &[Row] = &[
         "XADD, pipeline 16",
         &[],
         Load::random("XADD stream:## MAXLEN ~ 1000 * field @32", 100),
-    ),
-    Row::new(
-        "PUBLISH to 50 subscribers, pipeline 16",
-        &[],
-        Load::random("PUBLISH news @32", 1).shape(4, 16).subscribers(50),
     ),
 ];
 

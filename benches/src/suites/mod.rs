@@ -2,7 +2,7 @@
 //!
 //! With 4 workers, the hash tags `{a}`, `{b}`, `{c}` and `{d}` lie on four different shards.
 
-pub mod aof;
+mod aof;
 mod barriers;
 mod budget;
 mod collections;
@@ -13,6 +13,7 @@ mod features;
 pub mod getset;
 mod growth;
 mod isolation;
+pub mod matrix;
 mod memcached;
 pub mod memory;
 mod misses;
@@ -35,8 +36,8 @@ use crate::{Options, memtier};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Suite {
+    Matrix,
     Getset,
-    Memtier,
     Aof,
     Scaling,
     Barriers,
@@ -69,7 +70,7 @@ impl Suite {
         report.heading(&self.name());
         let run = match self {
             Suite::Getset => getset::run,
-            Suite::Memtier => getset::run_memtier,
+            Suite::Matrix => matrix::run,
             Suite::Aof => aof::run,
             Suite::Misses => misses::run,
             Suite::Scaling => scaling::run,
@@ -99,22 +100,24 @@ impl Suite {
 /// A 14-byte key and a 32-byte value.
 const SET: &str = "SET key:########## @32";
 
-struct Row {
-    name: &'static str,
+#[derive(Clone)]
+struct Row<'a> {
+    name: &'a str,
     /// Fills each server before the first round, unless the previous row had the same data.
-    data: &'static [Load<'static>],
-    driver: Driver,
+    data: &'a [Load<'a>],
+    driver: Driver<'a>,
 }
 
-enum Driver {
-    Own(Load<'static>),
-    /// The first load adds items before each turn, and the second, which is timed, removes them.
-    Draining(Load<'static>, Load<'static>),
-    Memtier(&'static str),
+#[derive(Clone)]
+enum Driver<'a> {
+    Own(Load<'a>),
+    /// The first load adds items before each turn, and the second is timed.
+    Supplied(Load<'a>, Load<'a>),
+    Memtier(&'a str),
 }
 
-impl Row {
-    const fn new(name: &'static str, data: &'static [Load<'static>], load: Load<'static>) -> Row {
+impl<'a> Row<'a> {
+    const fn new(name: &'a str, data: &'a [Load<'a>], load: Load<'a>) -> Self {
         Row { name, data, driver: Driver::Own(load) }
     }
 }
@@ -158,17 +161,23 @@ fn measure_rows(
         }
         report.measure(row.name, METRICS, servers, options.rounds, |server| {
             servers.iter().try_for_each(|other| other.set_paused(!std::ptr::eq(other, server)))?;
-            if let Driver::Draining(supply, _) = &row.driver {
+            if let Driver::Supplied(supply, _) = &row.driver {
                 supply.complete(server)?;
             }
-            let cpu_before = server.cpu_seconds()?;
+            let mut marks = Vec::new();
+            let mut mark = || server.cpu_seconds().map(|seconds| marks.push(seconds));
             let outcome = match &row.driver {
-                Driver::Own(load) | Driver::Draining(_, load) => {
-                    load.run(server, length, threads)?
+                Driver::Own(load) | Driver::Supplied(_, load) => {
+                    load.run_marking(server, length, threads, mark)?
                 }
-                Driver::Memtier(flags) => memtier::run(server, flags, length, threads)?,
+                Driver::Memtier(flags) => {
+                    mark()?;
+                    let outcome = memtier::run(server, flags, length, threads)?;
+                    mark()?;
+                    outcome
+                }
             };
-            let (operations, cpu) = (outcome.operations as f64, server.cpu_seconds()? - cpu_before);
+            let (operations, cpu) = (outcome.operations as f64, marks[1] - marks[0]);
             let [p50, p99, p999] = outcome.p50_p99_p999.map(|nanoseconds| nanoseconds / 1e3);
             Ok([operations / outcome.seconds, operations / cpu, p50, p99, p999])
         })?;

@@ -76,6 +76,13 @@ impl Launch {
         }
     }
 
+    /// A program with flags of its own, in which `{port}` stands for its port.
+    pub fn command_line(text: &str) -> Launch {
+        // The shell's arguments begin with the usual `--port N`.
+        let script = format!("exec {}", text.replace("{port}", "$2"));
+        Launch { wrapper: vec!["-c".to_owned(), script], ..Launch::program("sh") }
+    }
+
     pub fn workers(self, count: usize) -> Launch {
         self.flags(&format!("--workers {count}"))
     }
