@@ -13,8 +13,8 @@ pub(crate) const COMMANDS: &[&str] = &[
     "vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim",
     // Valkey 8 and 9.
     "client client|capa client|import-source cluster cluster|cancelslotmigrations \
-     cluster|flushslot cluster|getslotmigrations cluster|migrateslots clusterscan commandlog \
-     commandlog|get commandlog|help commandlog|len commandlog|reset delifeq script script|show",
+     cluster|flushslot cluster|getslotmigrations cluster|migrateslots clusterscan delifeq \
+     script script|show",
     // The modules that Redis 8's packages load.
     "bf.debug cf.add cf.addnx cf.compact cf.count cf.debug cf.del cf.exists cf.info cf.insert \
      cf.insertnx cf.loadchunk cf.mexists cf.reserve cf.scandump",

@@ -135,7 +135,7 @@ fn rules_of(user: &User) -> String {
 
 #[test]
 fn rules_about_commands_of_other_servers_are_kept_and_typos_are_refused() {
-    let rules = "+@all -restore-asking -module|load +commandlog|get -@json +json.get +stralgo|lcs";
+    let rules = "+@all -restore-asking -module|load +delifeq -@json +json.get +stralgo|lcs";
     let user_with_rules = user(&format!("~* &* {rules}")).unwrap();
     assert_eq!(rules_of(&user_with_rules), rules);
     assert!(user_with_rules.is_unrestricted());

@@ -3,10 +3,12 @@
 //! Invariant: a connection gets its replies in the order of its requests, whichever shards ran
 //! them, and each push follows the reply of the op that caused it.
 
+use crate::observe::large::PendingReply;
 use crate::rounds::{Op, Replies, Scatter, Work};
-use crate::{Batch, Round};
+use crate::{Batch, Engine, Round};
 use ostraca_buffers::Part;
 use ostraca_commands::Merge;
+use ostraca_keyspace::RuntimeState;
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_protocol::Reply;
 use ostraca_runtime::lock;
@@ -69,6 +71,10 @@ pub struct Merger {
     is_memcached: bool,
     /// Whether any reply of the round is pending, or holds a value by reference.
     has_references: bool,
+    /// The bytes of all the round's replies.
+    bytes: usize,
+    /// Some reply may be large enough for COMMANDLOG, so each is measured.
+    measures: bool,
 }
 
 impl Merger {
@@ -76,6 +82,7 @@ impl Merger {
     pub fn begin(&mut self, round: &Round) {
         self.sources.resize_with(round.shard_batches.len(), Source::default);
         self.has_references = false;
+        self.bytes = 0;
         for shard_batch in round.used_batches() {
             let source = &mut self.sources[shard_batch];
             std::mem::swap(
@@ -86,6 +93,7 @@ impl Merger {
             source.offset = 0;
             source.next_count = 0;
             self.has_references |= has_references(&source.replies.reply);
+            self.bytes += source.replies.reply.size();
         }
     }
 
@@ -101,29 +109,39 @@ impl Merger {
     /// Appends a batch's replies to `out`, with each of the connection's pushes after its op.
     pub fn merge<'p>(
         &mut self,
+        engine: &Engine,
+        state: &RuntimeState,
         round: &Round,
         batch: &Batch,
         pushes: impl Iterator<Item = (u32, Part<'p>)>,
         out: &mut Reply,
     ) {
         self.is_memcached = batch.client.peer.is_memcached;
+        self.measures = self.bytes > state.fast.large_reply;
         let Range { start: mut next, end } = batch.ops;
         for (op, bytes) in pushes {
-            next = self.merge_ops(round, next..end.min(op as usize + 1), out);
+            next = self.merge_ops(engine, state, round, next..end.min(op as usize + 1), out);
             out.chain_mut().append(bytes);
         }
-        self.merge_ops(round, next..end, out);
+        self.merge_ops(engine, state, round, next..end, out);
     }
 
     /// Returns the next op, which is past the range if that ended inside a scattered command.
-    fn merge_ops(&mut self, round: &Round, ops: Range<usize>, out: &mut Reply) -> usize {
+    fn merge_ops(
+        &mut self,
+        engine: &Engine,
+        state: &RuntimeState,
+        round: &Round,
+        ops: Range<usize>,
+        out: &mut Reply,
+    ) -> usize {
         let mut next = ops.start;
         while next < ops.end {
             next += self.copy_replies(&round.ops[next..ops.end], out);
             if next == ops.end {
                 break;
             }
-            let (op, start) = (&round.ops[next], out.mark());
+            let (op, start, size) = (&round.ops[next], out.mark(), out.size());
             next += 1;
             match op.work {
                 Work::Hint | Work::Task(_) => {}
@@ -136,6 +154,11 @@ impl Merger {
             }
             if op.caller.flags.contains(CallerFlags::SILENT) {
                 out.truncate(start);
+            }
+            let bytes = out.size() - size;
+            if (bytes > state.fast.large_reply || out.has_pending_from(start)) && !self.is_memcached
+            {
+                log_reply(engine, state, round, op, start, bytes, out);
             }
             // The engine's own errors are in RESP, which a memcached client cannot read.
             if self.is_memcached && out.bytes().get(start) == Some(&b'-') {
@@ -151,7 +174,7 @@ impl Merger {
         let is_plain = |op: &&Op| {
             matches!(op.work, Work::Command(_)) & !op.caller.flags.contains(CallerFlags::SILENT)
         };
-        let ops = if self.is_memcached | self.has_references { &[] } else { ops };
+        let ops = if self.is_memcached | self.has_references | self.measures { &[] } else { ops };
         let sources = self.sources.as_mut_slice();
         let mut count = 0;
         for op in ops.iter().take_while(is_plain) {
@@ -197,5 +220,30 @@ impl Merger {
             }
             None => merge.finish(start, total, out),
         }
+    }
+}
+
+/// Shows COMMANDLOG the reply that begins at `start`, which is large or has yet to be made.
+#[cold]
+fn log_reply(
+    engine: &Engine,
+    state: &RuntimeState,
+    round: &Round,
+    op: &Op,
+    start: usize,
+    bytes: usize,
+    out: &mut Reply,
+) {
+    let (command, spans) = match op.work {
+        Work::Command(command) | Work::Exec(command, _) => (command, &op.spans),
+        Work::Scatter(command, scatter) => (command, &round.scatters[scatter as usize].spans),
+        _ => return,
+    };
+    let (client, args) = (&round.batches[usize::from(op.batch)].client, round.args(spans));
+    if out.has_pending_from(start) {
+        let reply = PendingReply::new(&engine.observations, state, client, command, args, bytes);
+        out.wrap_pending(start, |part| reply.count(part));
+    } else {
+        engine.observations.note_large_reply(state, client, command, args, bytes);
     }
 }

@@ -26,6 +26,11 @@ pub fn counted(shared: &Shared) -> usize {
     memory::used().saturating_sub(pending + uncounted::total())
 }
 
+/// About the bytes of all keys and values.
+pub fn data_bytes(shared: &Shared) -> usize {
+    counted(shared).saturating_sub(shared.memory.startup.load(Relaxed))
+}
+
 /// The bytes over `maxmemory`, or 0 if it is not set.
 #[inline]
 pub(crate) fn excess(shared: &Shared, state: &RuntimeState) -> usize {

@@ -4,7 +4,7 @@
 //! for another, which takes a later ticket, so commands run in between.
 
 use crate::offload;
-use crate::{Job, Keyspace, defrag, eviction, notes};
+use crate::{Job, Keyspace, defrag, eviction, hit_curve, notes};
 use ostraca_protocol::Names;
 use ostraca_storage::memory;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,6 +30,7 @@ pub fn tick(db: &mut Keyspace<'_>) {
         offload::forget_finished(db.home());
     }
     db.trim_tracked(db.config().tracking_table_max_keys, EFFORT);
+    hit_curve::cron(db);
     eviction::cron(db);
     defrag::cron(db);
 }

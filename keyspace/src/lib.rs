@@ -17,6 +17,7 @@ mod effects;
 mod error;
 mod event;
 pub mod eviction;
+pub mod hit_curve;
 pub mod hot_keys;
 mod lazyfree;
 mod memory_state;

@@ -4,6 +4,7 @@
 //! [`crate::Keyspace`].
 
 use crate::database::{Database, Walk};
+use crate::hit_curve::Events;
 use crate::snapshot::{ShardSnapshot, TICK_WAIT, WRITE_WAIT};
 use crate::victims::ClockHand;
 use crate::view::Readers;
@@ -139,11 +140,12 @@ impl Shard {
     }
 }
 
-/// What a shard keeps for eviction and defragmentation.
+/// What a shard keeps for eviction, the hit curve and defragmentation.
 #[derive(Default)]
 pub struct ShardMemory {
     pub ghosts: Ghosts,
     pub(crate) hand: ClockHand,
+    pub(crate) events: Events,
     pub(crate) defragmentation: Defragmentation,
 }
 

@@ -1,5 +1,6 @@
 //! What all shards share.
 
+use crate::hit_curve::HitCurve;
 use crate::offload::Waker;
 use crate::shard_sizes::ShardSizes;
 use crate::stats::{Counter, Counters, Stats};
@@ -28,6 +29,7 @@ pub struct Shared {
     pub shard_sizes: ShardSizes,
     pub lazyfree: Lazyfree,
     pub memory: MemoryState,
+    pub(crate) hit_curve: HitCurve,
     pub tracked: CachePadded<Tracked>,
     /// By worker.
     pub stats: Box<[CachePadded<Stats>]>,
@@ -56,6 +58,7 @@ impl Shared {
             stats: (0..workers).map(|_| Stats::new(commands).into()).collect(),
             queued: (0..workers).map(|_| CachePadded::default()).collect(),
             memory: MemoryState::new(workers, maxmemory),
+            hit_curve: HitCurve::default(),
             scheduler,
             waker: OnceLock::new(),
         }

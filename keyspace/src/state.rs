@@ -83,6 +83,9 @@ pub struct FastFlags {
     pub slow_from: u64,
     pub slowlog_threshold: u64,
     pub latency_threshold: u64,
+    /// The bytes above which COMMANDLOG takes a request, and a reply.
+    pub large_request: usize,
+    pub large_reply: usize,
     pub tracks_hot_keys: bool,
     /// MONITOR or HOTKEYS sees each command.
     pub is_observed: bool,
@@ -174,6 +177,8 @@ impl RuntimeState {
             slow_from,
             slowlog_threshold,
             latency_threshold,
+            large_request: config.commandlog_request_larger_than.try_into().unwrap_or(usize::MAX),
+            large_reply: config.commandlog_reply_larger_than.try_into().unwrap_or(usize::MAX),
             tracks_hot_keys,
             is_observed,
             has_limited_users: self.users.has_restricted(),

@@ -64,30 +64,46 @@ impl<'a> Policy<'a> {
     /// ranks taken at different times compare.
     #[inline]
     fn rank(&self, entry: Entry<'_>) -> u64 {
+        let size = || (entry.total_bytes(), entry.kind() != Kind::String);
+        self.rank_by(self.model, entry.usage(), entry.deadline().unwrap_or(i64::MAX), size)
+    }
+
+    /// The same for a key outside any table. `size` gives its bytes, and whether it is a collection.
+    #[inline(always)]
+    pub(crate) fn rank_by(
+        &self,
+        model: &Model,
+        usage: u32,
+        deadline: i64,
+        size: impl FnOnce() -> (usize, bool),
+    ) -> u64 {
         let earliness = |time: i64| (END_OF_TIME - time.clamp(0, END_OF_TIME)) as u64;
         match (self.policy, self.meter) {
             (MaxmemoryPolicy::AllkeysRandom | MaxmemoryPolicy::VolatileRandom, _) => 0,
-            (MaxmemoryPolicy::VolatileTtl, _) => earliness(entry.deadline().unwrap_or(i64::MAX)),
+            (MaxmemoryPolicy::VolatileTtl, _) => earliness(deadline),
             (_, Meter::Adaptive) => {
-                let is_collection = entry.kind() != Kind::String;
-                let size =
-                    self.model.charged_size(entry.usage(), entry.total_bytes(), is_collection);
+                let (bytes, is_collection) = size();
+                let size = model.charged_size(usage, bytes, is_collection);
                 // The bits of a positive float rise with it.
-                self.model.coldness(entry.usage(), size).to_bits().into()
+                model.coldness(usage, size).to_bits().into()
             }
             (_, Meter::Frequency) => {
-                (u8::MAX - usage::count(entry.usage(), self.now, self.decay_minutes)).into()
+                (u8::MAX - usage::count(usage, self.now, self.decay_minutes)).into()
             }
-            _ => earliness(self.now / 1000 - usage::idle_seconds(entry.usage(), self.now)),
+            _ => earliness(self.now / 1000 - usage::idle_seconds(usage, self.now)),
         }
     }
 
     /// Whether the entry may be evicted, and is as cold as when it was picked.
     #[inline]
     pub(crate) fn confirms(&self, entry: Entry<'_>, victim: Victim) -> bool {
-        let drift = if self.is_adaptive() { ADAPTIVE_DRIFT } else { 0 };
         (entry.deadline().is_some() || !is_volatile(self.policy))
-            && self.rank(entry) + drift >= victim.score >> TIE_BITS
+            && self.is_as_cold(self.rank(entry), victim.score >> TIE_BITS)
+    }
+
+    #[inline]
+    pub(crate) fn is_as_cold(&self, rank: u64, earlier_rank: u64) -> bool {
+        rank + if self.is_adaptive() { ADAPTIVE_DRIFT } else { 0 } >= earlier_rank
     }
 
     /// How many keys the policy may evict.

@@ -14,8 +14,10 @@
 //! Each module uses only those in the rows below it:
 //!
 //! ```text
-//! discover  check                   for the command-line tools
+//! discover                          for the command-line tools
 //! data_dir                          one instance's files, and which of them a start loads
+//! history  salvage                  an AOF as of an earlier time, or with files missing
+//! check                             verifies files without loading them
 //! import                            Redis's files
 //! store  merge                      one manifest with its files
 //! aof  rdb                          the two formats
@@ -34,22 +36,26 @@ mod data_dir;
 mod discover;
 mod error;
 mod fingerprint;
+mod history;
 mod import;
 mod input;
 mod manifest;
 mod merge;
 mod names;
 pub mod rdb;
+mod salvage;
 mod store;
 
 pub use check::{Report, check, check_rdb};
 pub use data_dir::{AofState, Choice, Data, DataDir, Origin, Published};
 pub use discover::{Selection, discover};
 pub use error::{Error, Fault};
+pub use history::{History, Replaced, Uncovered};
 pub use import::Import;
 pub use input::Input;
 pub use manifest::{FileSet, ResumePoint};
 pub use merge::{Merge, Merged};
 pub use names::Names;
 pub use ostraca_runtime::disk::{Disk, DiskFile, LocalDisk, Lock};
+pub use salvage::Salvage;
 pub use store::{Saved, Store, is_store_file};

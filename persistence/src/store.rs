@@ -19,14 +19,16 @@ const OSTRACA: &str = "ostraca";
 
 pub struct Store {
     pub(crate) disk: Arc<dyn Disk>,
-    folder: String,
-    prefix: String,
+    pub(crate) folder: String,
+    pub(crate) prefix: String,
     pub(crate) manifest: Manifest,
     pub(crate) has_manifest: bool,
     last_generation: u64,
     /// A failed replacement may have taken effect, so the files that either manifest names stay.
     is_manifest_in_doubt: bool,
     lock: Option<Lock>,
+    /// The files of its AOFs that are lost, and are read as if they had no frame.
+    pub(crate) missing: Vec<String>,
 }
 
 /// The data of a store. Its files are open, so a server that goes on writing cannot spoil it.
@@ -56,6 +58,7 @@ pub fn is_store_file(name: &str) -> bool {
     name.rsplit_once(OSTRACA).is_some_and(|(setting, suffix)| {
         (setting.is_empty() || setting.ends_with('.'))
             && (matches!(suffix, ".manifest" | ".manifest.next" | ".lock")
+                || suffix.ends_with(".history")
                 || generation_of(suffix).is_some())
     })
 }
@@ -80,18 +83,22 @@ impl Store {
             last_generation: 0,
             is_manifest_in_doubt: false,
             lock: None,
+            missing: Vec::new(),
         }
     }
 
     /// Another view of the same files, which holds no lock.
-    pub(crate) fn reread(&self) -> Result<Self, Error> {
-        let folder = self.folder.clone();
-        let prefix = self.prefix.clone();
-        let mut store = Self { folder, prefix, ..Self::of_version_1(self.disk.clone()) };
+    pub fn reread(&self) -> Result<Self, Error> {
+        let mut store = self.moved_to(self.folder.clone());
         store.read().map(|()| store)
     }
 
-    fn path(&self, suffix: &str) -> String {
+    /// The store of the same name in another folder. Nothing is read yet.
+    pub(crate) fn moved_to(&self, folder: String) -> Self {
+        Self { folder, prefix: self.prefix.clone(), ..Self::of_version_1(self.disk.clone()) }
+    }
+
+    pub(crate) fn path(&self, suffix: &str) -> String {
         join(&self.folder, &format!("{}{suffix}", self.prefix))
     }
 
@@ -121,6 +128,12 @@ impl Store {
         let snapshot = self.manifest.snapshot.map(|set| self.snapshot_names(set));
         let aofs = self.manifest.aofs.iter().flat_map(|aof| self.aof_names(aof.set));
         (snapshot.unwrap_or_default(), aofs.collect())
+    }
+
+    /// The files of the snapshot, and then of the AOFs.
+    pub(crate) fn listed(&self) -> Vec<String> {
+        let (snapshot, aofs) = self.listed_names();
+        [snapshot, aofs].concat()
     }
 
     /// The data files on disk, listed in the manifest or not, each with its generation.
@@ -170,7 +183,7 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) fn is_locked(&self) -> bool {
+    pub fn is_locked(&self) -> bool {
         self.lock.is_some()
     }
 
@@ -213,8 +226,26 @@ impl Store {
         let (names, _) = self.listed_names();
         let snapshot = names.iter().map(|name| Input::open(&*self.disk, name));
         let snapshot = snapshot.collect::<Result<_, _>>()?;
-        let aof = AofReader::open(&*self.disk, &self.manifest.aofs, |set| self.aof_names(set))?;
-        Ok(Saved { snapshot, aof })
+        Ok(Saved { snapshot, aof: self.open_aofs(&self.manifest.aofs)? })
+    }
+
+    pub(crate) fn open_aofs(&self, aofs: &[Aof]) -> Result<AofReader, Error> {
+        AofReader::open(
+            aofs,
+            |set| self.aof_names(set),
+            |name| {
+                if self.missing.iter().any(|missing| missing == name) {
+                    return Ok(Input::new(name, Box::new(SIGNATURE), SIGNATURE.len() as u64));
+                }
+                Input::open(&*self.disk, name)
+            },
+        )
+    }
+
+    /// A free name for what follows byte `kept` of a file.
+    pub(crate) fn name_for_removed(&self, name: &str, kept: u64) -> String {
+        let mut names = (1..).map(|number| format!("{name}.from-{kept}.{number}.removed"));
+        names.find(|name| self.disk.open(name, 0).is_err()).expect("endless names")
     }
 
     /// Ends the AOFs where reading stopped, and returns the files that keep the bytes cut off.
@@ -232,9 +263,7 @@ impl Store {
         let tails = ending.torn().map(|file| (file.name.clone(), file.kept));
         let mut copies = Vec::new();
         for (name, kept) in tails.chain(whole_files) {
-            let numbered = |number| format!("{name}.from-{kept}.{number}.removed");
-            let mut names = (1..).map(numbered);
-            let free = names.find(|name| self.disk.open(name, 0).is_err()).expect("endless names");
+            let free = self.name_for_removed(&name, kept);
             copy(&*self.disk, &name, kept, &free)?;
             copies.push(free);
         }
@@ -403,7 +432,7 @@ pub(crate) fn read_text(disk: &dyn Disk, name: &str) -> Result<Option<Vec<u8>>, 
     Ok(if_present(read.in_file(name))?.map(|_| text))
 }
 
-fn write_text(disk: &dyn Disk, name: &str, text: &str) -> Result<(), Error> {
+pub(crate) fn write_text(disk: &dyn Disk, name: &str, text: &str) -> Result<(), Error> {
     let file = disk.create(name).in_file(name)?;
     (&*file).write_all(text.as_bytes()).and_then(|()| file.sync()).in_file(name)
 }

@@ -430,6 +430,22 @@ impl Reply {
         }
     }
 
+    /// Replaces each pending reply from `mark` on by what `wrap` makes of it.
+    pub fn wrap_pending(
+        &mut self,
+        mark: usize,
+        mut wrap: impl FnMut(Box<dyn Pending>) -> Box<dyn Pending>,
+    ) {
+        let first = self.pending.partition_point(|(offset, _)| *offset < mark);
+        for (offset, pending) in self.pending.split_off(first) {
+            self.pending.push_back((offset, wrap(pending)));
+        }
+    }
+
+    pub fn has_pending_from(&self, mark: usize) -> bool {
+        self.pending.back().is_some_and(|(offset, _)| *offset >= mark)
+    }
+
     /// Takes the first pending reply, with the offsets before and after its place.
     pub fn take_pending(&mut self) -> Option<(Range<usize>, Box<dyn Pending>)> {
         let (offset, pending) = self.pending.pop_front()?;

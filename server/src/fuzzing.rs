@@ -229,7 +229,8 @@ impl<'s> Conversation<'s> {
             let start = self.replies.mark();
             let own = pushes.items.iter().filter(|it| it.client == batch.client.reference);
             let own = own.map(|it| (it.op, pushes.bytes_of(it)));
-            merger.merge(&round, batch, own, &mut self.replies);
+            let engine = &self.server.engine;
+            merger.merge(engine, &engine.state(), &round, batch, own, &mut self.replies);
             if batch.changes_session {
                 self.connection.refresh();
             }

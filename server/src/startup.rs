@@ -21,7 +21,7 @@ const IGNORING: &str = "Ignoring settings that tune only Redis's internals";
 const USAGE: &str = "\
 Usage: ostraca [FILE.conf] [--directive value ...] [--workers N]
        ostraca --check-config FILE.conf [--directive value ...]
-       ostraca export --dir DIR [--dbfilename NAME] [--for SERVER-VERSION] OUT.rdb
+       ostraca export --dir DIR [--dbfilename NAME] [--until UNIX_TIME] [--for SERVER-VERSION] OUT.rdb
        ostraca check --dir DIR [--dbfilename NAME] [--repair]
        ostraca --help | --version
 

@@ -22,8 +22,8 @@ pub use hashing::{HASH_BATCH, hash, hash_batch};
 pub use random::Random;
 pub use string::{LongString, string_in_place};
 pub use table::{
-    CURSOR_BITS, Content, DefragCursor, Entry, Extension, Meta, PrefetchHint, SlotId, Table,
-    prefetch_members,
+    CURSOR_BITS, Content, DefragCursor, Entry, Extension, Histogram, Meta, PrefetchHint, SizeClass,
+    SlotId, Table, prefetch_members,
 };
 pub use value::{Kind, Object, Value, ValueRef};
 pub use value_type::ValueType;

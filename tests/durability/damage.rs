@@ -11,12 +11,17 @@ use std::process::Command;
 /// The length of an AOF's first line.
 const SIGNATURE: u64 = 16;
 
-/// A stopped server, whose one AOF holds the keys `a`, `b` and `c` in three frames of one size.
+/// A stopped server, whose one AOF holds the keys `a`, `b` and `c` in three frames.
 fn three_writes() -> Server {
     let mut server = logging(1, "always").start();
     ["SET a 1", "SET b 2", "SET c 3"].iter().for_each(|command| server.client().ok(command));
     server.kill();
     server
+}
+
+/// Where the frame of a round begins.
+fn frame_at(bytes: &[u8], round: u64) -> usize {
+    String::from_utf8_lossy(bytes).find(&format!("#{round:012x} ")).unwrap()
 }
 
 #[test]
@@ -29,7 +34,7 @@ fn a_torn_tail_is_cut_with_a_warning_unless_that_is_forbidden() {
     assert_eq!(size(&log), whole - 1);
     assert!(server.try_restart_as(logging(1, "always")));
     server.client().check("MGET a b c", "[1 2 nil]");
-    let kept = whole - (whole - SIGNATURE) / 3;
+    let kept = frame_at(&bytes, 3) as u64;
     assert_eq!(size(&log), kept);
     assert_eq!(
         fs::read(&files(&server, "removed")[0]).unwrap(),
@@ -60,9 +65,8 @@ fn damage_in_a_log_is_refused_until_it_is_repaired() {
     assert!(tool(&server, "check", &[]).0);
     let log = files(&server, "aof").remove(0);
     let mut bytes = fs::read(&log).unwrap();
-    let length = (bytes.len() - SIGNATURE as usize) / 3;
-    let frame = SIGNATURE as usize + length;
-    bytes[frame + length - 3] ^= 1;
+    let (frame, next) = (frame_at(&bytes, 2), frame_at(&bytes, 3));
+    bytes[next - 3] ^= 1;
     fs::write(&log, &bytes).unwrap();
     let (before, place) =
         (contents(&server), format!("{}, at byte {frame}", log.file_name().unwrap().display()));

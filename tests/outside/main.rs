@@ -4,6 +4,8 @@
 mod applications;
 mod deployment;
 mod digests;
+mod dry_runs;
+mod key_sizes;
 mod locales;
 mod memcached;
 mod moving;

@@ -12,6 +12,8 @@ topic! { memory "Memory"
     lfu_log_factor: u32 = "10", Integer(0, INT);
     /// Idle minutes that lower a key's LFU counter by one. 0 means never.
     lfu_decay_time: u32 = "1", Integer(0, INT);
+    /// Sample the traffic for MEMORY HITCURVE.
+    hit_curve: bool = "yes", Switch;
     /// Move values in the background to give fragmented memory back.
     activedefrag: bool = "no", Switch;
     /// Wasted memory below which nothing is moved.

@@ -31,6 +31,9 @@ topic! { persistence "Persistence"
     auto_aof_rewrite_percentage: u64 = "100", Integer(0, INT);
     /// The size below which the AOF is not rewritten automatically.
     auto_aof_rewrite_min_size: u64 = "64mb", Memory(0, LONG);
+    /// Seconds for which the AOF that a rewrite replaced is kept, for `ostraca export --until`. It
+    /// goes sooner when the disk is short. 0 keeps none.
+    aof_history_seconds: u64 = "3600", Integer(0, INT);
     /// Start even if the AOF ends in an incomplete write, as after a crash.
     aof_load_truncated: bool = "yes", Switch;
 }

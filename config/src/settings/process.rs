@@ -50,6 +50,14 @@ topic! { logging "Server log and monitoring"
     slowlog_entry_max_argc: usize = "32", Integer(2, INT);
     /// Bytes of each argument that a SLOWLOG entry keeps.
     slowlog_entry_max_string_len: usize = "128", Integer(1, LONG);
+    /// Bytes above which a request enters COMMANDLOG. -1 turns that off.
+    commandlog_request_larger_than: i64 = "1048576", Integer(-1, LONG);
+    /// Large requests that COMMANDLOG keeps.
+    commandlog_large_request_max_len: usize = "128", Integer(0, LONG);
+    /// Bytes above which a reply enters COMMANDLOG. -1 turns that off.
+    commandlog_reply_larger_than: i64 = "1048576", Integer(-1, LONG);
+    /// Large replies that COMMANDLOG keeps.
+    commandlog_large_reply_max_len: usize = "128", Integer(0, LONG);
     /// Milliseconds from which LATENCY records an event. 0 turns it off.
     latency_monitor_threshold: u64 = "0", Integer(0, LONG);
     /// Keep a latency histogram for each command.

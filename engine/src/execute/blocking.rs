@@ -176,6 +176,7 @@ fn retry(outer: &mut Context<'_>, waiter: &Waiter, origin: Origin) {
     db.invoke(command, args, &mut reply);
     if db.take_suspension().is_none() {
         db.count_call(command, args, started);
+        db.count_reply(command, args, reply.size());
         release(db, waiter, reply);
     }
 }

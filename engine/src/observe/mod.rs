@@ -4,6 +4,7 @@
 //! secret among its arguments is kept or shown.
 
 mod all_shards;
+pub(crate) mod large;
 mod latency;
 pub(crate) mod monitor;
 mod rates;
@@ -11,7 +12,7 @@ mod secrets;
 mod slowlog;
 
 pub use latency::Spikes;
-pub use slowlog::Tally;
+pub use slowlog::{Log, Tally};
 
 use ostraca_acl::Categories;
 use ostraca_commands::{Flag, Registered};
@@ -20,12 +21,14 @@ use ostraca_keyspace::{Call, RuntimeState, Shared};
 use ostraca_protocol::Args;
 use ostraca_runtime::{Instant, clock, lock};
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 #[derive(Default)]
 pub struct Observations {
     pub all_shards: Mutex<all_shards::AllShards>,
-    pub slowlog: Mutex<slowlog::Slowlog>,
+    pub slowlog: Mutex<Log>,
+    pub large_requests: Mutex<Log>,
+    pub large_replies: Arc<Mutex<Log>>,
     /// By event.
     pub latency: Mutex<BTreeMap<&'static str, Spikes>>,
     pub rates: Mutex<rates::Rates>,
@@ -46,8 +49,9 @@ impl Observations {
         let event = if command.is(Flag::Fast) { "fast-command" } else { "command" };
         self.note_latency(state, event, nanoseconds);
         if nanoseconds >= state.fast.slowlog_threshold && !command.is(Flag::SkipSlowlog) {
-            let entry = slowlog::Entry::new(&state.config, client, command, args, nanoseconds);
-            lock(&self.slowlog).add(entry, state.config.slowlog_max_len);
+            let entry =
+                slowlog::Entry::new(&state.config, client, command, args, nanoseconds / 1000);
+            lock(&self.slowlog).add_slow(entry, state.config.slowlog_max_len);
         }
     }
 

@@ -1,4 +1,4 @@
-//! SLOWLOG: the latest slow commands.
+//! The logs of SLOWLOG and COMMANDLOG: the latest commands that were slow or large.
 //!
 //! Invariant: settings bound the number of entries, and the arguments and bytes of each.
 
@@ -14,7 +14,8 @@ pub struct Entry {
     command: usize,
     /// Unix seconds.
     pub time: i64,
-    pub microseconds: u64,
+    /// Microseconds, or bytes.
+    pub amount: u64,
     pub arguments: Vec<Vec<u8>>,
     pub address: String,
     pub client_name: Vec<u8>,
@@ -26,7 +27,7 @@ impl Entry {
         client: &Client,
         command: &Registered,
         args: Args<'_>,
-        nanoseconds: u64,
+        amount: u64,
     ) -> Self {
         let shortened = |argument: &[u8]| match argument
             .split_at_checked(config.slowlog_entry_max_string_len)
@@ -44,7 +45,7 @@ impl Entry {
         Self {
             command: command.id,
             time: clock::now() / 1000,
-            microseconds: nanoseconds / 1000,
+            amount,
             arguments,
             address: client.peer.address.clone(),
             client_name: client.session().name.clone(),
@@ -71,19 +72,22 @@ impl Tally {
 }
 
 #[derive(Default)]
-pub struct Slowlog {
+pub struct Log {
     /// Newest first, each with its id.
     pub entries: VecDeque<(i64, Entry)>,
-    /// By command id.
+    /// By command id. Only the log of slow commands has them.
     pub tallies: BTreeMap<usize, Tally>,
     next_id: i64,
 }
 
-impl Slowlog {
-    pub fn add(&mut self, entry: Entry, most: usize) {
-        let (tally, microseconds) =
-            (self.tallies.entry(entry.command).or_default(), entry.microseconds);
+impl Log {
+    pub fn add_slow(&mut self, entry: Entry, most: usize) {
+        let (tally, microseconds) = (self.tallies.entry(entry.command).or_default(), entry.amount);
         *tally = tally.plus(Tally { count: 1, microseconds, most_microseconds: microseconds });
+        self.add(entry, most);
+    }
+
+    pub fn add(&mut self, entry: Entry, most: usize) {
         self.entries.push_front((self.next_id, entry));
         self.entries.truncate(most);
         self.next_id += 1;

@@ -8,6 +8,20 @@ use ostraca_protocol::Reply;
 use std::sync::Arc;
 
 impl Context<'_> {
+    /// Has `write` make the reply at once, or on the pool if that costs too much.
+    pub fn reply_at_cost(
+        &self,
+        cost: usize,
+        reply: &mut Reply,
+        write: impl FnOnce(&mut Reply) + Send + 'static,
+    ) {
+        if self.offload_read(cost, reply).is_ok() {
+            write(reply);
+        } else {
+            self.reply_from_pool(reply, move |_, _, reply| write(reply));
+        }
+    }
+
     /// Leaves a pending reply, which `write` makes on the pool once its connection is ready for it.
     /// Call it only where [`ostraca_keyspace::Keyspace::offload_read`] would end the command.
     pub fn reply_from_pool(

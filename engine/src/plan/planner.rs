@@ -9,6 +9,7 @@ use super::fast_path::FastPath;
 use super::{Stop, memcached};
 use crate::Offloaded;
 use crate::gate::{LinkTable, Stale};
+use crate::observe::large;
 use crate::rounds::{Input, Op, Plan, Work};
 use crate::{Batch, ConnectionState, Engine, Host, Round, Task};
 use arc_swap::{ArcSwap, Cache};
@@ -80,6 +81,12 @@ impl<'s> Planner<'s> {
     #[inline]
     pub fn state(&mut self) -> &RuntimeState {
         self.dispatcher.scratch.adopt_state(self.published.load());
+        &self.dispatcher.scratch.state
+    }
+
+    /// The runtime state as this worker last saw it.
+    #[inline]
+    pub fn known_state(&self) -> &RuntimeState {
         &self.dispatcher.scratch.state
     }
 
@@ -163,6 +170,7 @@ impl<'s> Planner<'s> {
             return (false, &plan.input[at..end], Stop::Later);
         }
         plan.filled = end;
+        let start = at;
         let (first_op, first_guess) = (plan.ops.len(), plan.guesses.len());
         let was_listening = connection.caller.flags.intersects(CallerFlags::LISTENING);
         let (mut requests, mut changes_session) = (0, false);
@@ -229,6 +237,11 @@ impl<'s> Planner<'s> {
         }
         if connection.offloaded.is_none() {
             connection.client.activity.commands.add(requests);
+            let Dispatcher { engine, scratch, .. } = &self.dispatcher;
+            if at - start > scratch.state.fast.large_request && !is_memcached {
+                let requests = &plan.input[start..at];
+                large::note_requests(engine, &scratch.state, &connection.client, requests, limits);
+            }
         }
         if is_skipping(connection) && requests > 0 {
             connection.count_skipped();

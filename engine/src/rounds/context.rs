@@ -88,11 +88,11 @@ impl<'a> Context<'a> {
 
     /// Runs and times one command of a transaction or a script, or one that needs no shard.
     pub fn call(&mut self, command: &'static Registered, args: Args<'_>, reply: &mut Reply) {
-        let started = Instant::now();
+        let (started, start) = (Instant::now(), reply.size());
         if self.state().fast.is_observed {
             let is_scripted = self.caller.flags.contains(CallerFlags::SCRIPT);
             let observed = Observed { command, args, whole: Some(args), is_scripted };
-            let (start, watch) = (reply.size(), observe::begin_observing(self, &observed));
+            let watch = observe::begin_observing(self, &observed);
             self.invoke(command, args, reply);
             observe::end_observing(self, &observed, watch, reply.size() - start);
         } else {
@@ -100,6 +100,23 @@ impl<'a> Context<'a> {
         }
         self.count_call(command, args, started);
         self.note_counted(command.id);
+        self.count_reply(command, args, reply.size().saturating_sub(start));
+    }
+
+    /// Shows COMMANDLOG a reply that is not a whole op's, if it goes to a client.
+    #[inline]
+    pub(crate) fn count_reply(&self, command: &Registered, args: Args<'_>, bytes: usize) {
+        if bytes > self.state().fast.large_reply
+            && !self.caller.flags.intersects(CallerFlags::SCRIPT | CallerFlags::REPLAY)
+        {
+            self.engine.observations.note_large_reply(
+                self.state(),
+                self.client(),
+                command,
+                args,
+                bytes,
+            );
+        }
     }
 
     /// Runs a command whose arity is right and whose shards are held. The caller times it.

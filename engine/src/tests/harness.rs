@@ -176,6 +176,8 @@ impl Harness {
         merger.begin(round);
         for batch in &round.batches {
             merger.merge(
+                &self.engine,
+                &self.engine.state(),
                 round,
                 batch,
                 std::iter::empty(),

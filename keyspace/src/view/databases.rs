@@ -3,7 +3,7 @@
 //! Invariant: the op holds every shard, and watchers and waiters are signalled before the keys go.
 
 use super::Keyspace;
-use crate::{Database, Lazyfree, snapshot};
+use crate::{Database, Lazyfree, hit_curve, snapshot};
 use ostraca_storage::Entry;
 use std::collections::BTreeSet;
 
@@ -11,6 +11,7 @@ const FEW_KEYS: usize = 64;
 
 /// Empties one database, or all. Returns the number of keys, which are freed in the background.
 pub fn flush(db: &mut Keyspace<'_>, only: Option<u32>) -> usize {
+    hit_curve::move_databases(db, |number| only.is_some_and(|it| it != number).then_some(number));
     let (mut removed, mut keys): (Vec<Database>, _) = (Vec::new(), 0);
     let count = db.shards().map(|shard| shard.databases.len()).max().unwrap_or(0) as u32;
     for number in only.map_or(0..count, |number| number..count.min(number + 1)) {
@@ -41,6 +42,9 @@ pub fn flush(db: &mut Keyspace<'_>, only: Option<u32>) -> usize {
 
 pub fn swap(db: &mut Keyspace<'_>, one: u32, other: u32) {
     if one != other {
+        let swapped =
+            |number| if [one, other].contains(&number) { number ^ one ^ other } else { number };
+        hit_curve::move_databases(db, |number| Some(swapped(number)));
         signal_replacement(db, one, Some(other));
         signal_replacement(db, other, Some(one));
         for shard in db.shards_mut() {

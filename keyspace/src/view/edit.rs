@@ -10,7 +10,7 @@ use crate::database::pins::PinnedEdit;
 use crate::usage::Meter;
 use crate::{CommandError, Event};
 use ostraca_storage::collections::Limits;
-use ostraca_storage::{Content, Meta, Object};
+use ostraca_storage::{Content, Meta, Object, SizeClass};
 use std::ops::{Deref, DerefMut};
 
 /// A key's collection, moved out of its entry until this is dropped. Call [`Edit::changed`] after
@@ -20,6 +20,8 @@ pub struct Edit<'k, 'a, T: Object> {
     pub(super) object: T,
     pub(super) recording: Recording,
     is_changed: bool,
+    /// What the table counts it as, if the key existed.
+    class: Option<SizeClass>,
     /// Set if a snapshot shares the collection.
     pinned: Option<PinnedEdit>,
 }
@@ -29,6 +31,7 @@ impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
     pub(super) fn new(mut key: OpenKey<'k, 'a>) -> Result<Self, CommandError> {
         let mut object = T::default();
         let (mut pinned, mut recording) = (None, Recording::Nothing);
+        let class = key.entry().map(|entry| entry.size_class());
         if let Some(slot) = key.slot {
             key.before_change();
             recording = key.recording();
@@ -39,7 +42,7 @@ impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
             }
             pinned = key.pin().map(PinnedEdit::begin);
         }
-        Ok(Self { key, object, recording, is_changed: false, pinned })
+        Ok(Self { key, object, recording, is_changed: false, class, pinned })
     }
 
     /// Whether the key was there before.
@@ -61,7 +64,7 @@ impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
     #[inline]
     pub fn changed(&mut self, event: Event) {
         self.note_change();
-        self.key.changed(event);
+        self.key.record_change(event);
     }
 
     /// Like [`Self::changed`], for what counts as so many changes towards the `save` rules.
@@ -134,9 +137,13 @@ impl<T: Object> Drop for Edit<'_, '_, T> {
             key.end_edit(pinned);
         }
         if object.is_empty_value() {
+            if let Some((slot, class)) = key.slot.zip(self.class) {
+                key.database().table.reclassify(slot, class);
+            }
             key.discard();
             if self.is_changed {
                 key.notify(Event::DEL);
+                key.sample_write();
             }
             return;
         }
@@ -149,13 +156,18 @@ impl<T: Object> Drop for Edit<'_, '_, T> {
                     let usage = key.next_usage();
                     key.database().table.entry(slot).set_usage(usage);
                 }
-                *key.database().table.object_mut(slot).expect("it is a T") = object
+                let table = &mut key.database().table;
+                *table.object_mut(slot).expect("it is a T") = object;
+                table.reclassify(slot, self.class.expect("the key existed"));
             }
             None if self.is_changed => {
                 let meta = Meta { usage: key.next_usage(), ..Meta::default() };
                 key.insert(Content::Value(object.into()), &meta);
             }
             None => {}
+        }
+        if self.is_changed {
+            key.sample_write();
         }
     }
 }

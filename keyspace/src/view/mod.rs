@@ -20,7 +20,7 @@ pub use write_hooks::{Deadline, OpenKey};
 use crate::client::CallerFlags;
 use crate::offload::Detached;
 use crate::usage::{self, Meter, UsageCodec};
-use crate::{Call, CommandError, Effect, Event, RuntimeState, Shard, Shared, Targets};
+use crate::{Call, CommandError, Effect, Event, RuntimeState, Shard, Shared, Targets, hit_curve};
 use ostraca_buffers::Slice;
 use ostraca_config::KeyspaceEvents;
 use ostraca_order::ShardSet;
@@ -174,18 +174,25 @@ impl Keyspace<'_> {
     /// The key's entry, expired or not.
     #[inline(always)]
     pub fn stored(&self, db: u32, key: &[u8]) -> Option<Entry<'_>> {
+        self.stored_with_hash(db, key).0
+    }
+
+    #[inline(always)]
+    fn stored_with_hash(&self, db: u32, key: &[u8]) -> (Option<Entry<'_>>, u64) {
         match &self.primed {
             (Some(primed), Located { shard, hash, hint, .. }) if std::ptr::eq(*primed, key) => {
-                self.shards[*shard].table(db)?.get_hinted(hint, *hash, key)
+                let table = self.shards[*shard].table(db);
+                (table.and_then(|table| table.get_hinted(hint, *hash, key)), *hash)
             }
             _ => self.stored_anew(db, key),
         }
     }
 
     #[inline(never)]
-    fn stored_anew(&self, db: u32, key: &[u8]) -> Option<Entry<'_>> {
+    fn stored_anew(&self, db: u32, key: &[u8]) -> (Option<Entry<'_>>, u64) {
         let Located { shard, hash, .. } = self.locate_anew(key);
-        self.shards[shard].table(db)?.find(hash, key).map(|(_, entry)| entry)
+        let found = self.shards[shard].table(db).and_then(|table| table.find(hash, key));
+        (found.map(|(_, entry)| entry), hash)
     }
 
     /// Looks a key up without counting a hit, a miss or a use.
@@ -203,7 +210,11 @@ impl Keyspace<'_> {
     /// Looks at a key and counts the hit or miss, but not as a use of the key.
     #[inline(always)]
     pub fn inspect(&self, key: &[u8]) -> Option<Entry<'_>> {
-        let entry = self.peek(key);
+        let (entry, hash) = self.stored_with_hash(self.call.caller.db, key);
+        let entry = entry.filter(|entry| self.is_live(*entry));
+        if hit_curve::may_be_sampled(hash) {
+            hit_curve::note_read(self, key, entry);
+        }
         let counters = &self.stats.counters;
         if entry.is_some() {
             counters.keyspace_hits.add(1);
@@ -374,7 +385,9 @@ impl<'a> Keyspace<'a> {
 
     /// Gives a key exactly this content, or none, and signals nothing.
     pub(crate) fn put(&mut self, key: &[u8], content: Option<Detached>) {
-        self.lookup_stored(key).put(content);
+        let mut key = self.lookup_stored(key);
+        key.put(content);
+        key.sample_write();
     }
 
     /// Removes a key that is due.
@@ -395,6 +408,9 @@ impl<'a> Keyspace<'a> {
         open.db.call.effects.begin_evicting();
         open.remove_and_propagate(Event::EVICTED);
         open.db.call.effects.recount();
+        if hit_curve::may_be_sampled(open.located.hash) {
+            hit_curve::note_eviction(open.db, key);
+        }
         Some((open.located.hash, checked))
     }
 

@@ -7,7 +7,7 @@
 use super::{Keyspace, Located};
 use crate::database::pins::{Pin, PinnedEdit};
 use crate::offload::Detached;
-use crate::{CommandError, Database, Event, usage};
+use crate::{CommandError, Database, Event, hit_curve, usage};
 use ostraca_buffers::LARGE_VALUE;
 use ostraca_protocol::Names;
 use ostraca_storage::ValueRef;
@@ -211,6 +211,9 @@ impl<'a> OpenKey<'_, 'a> {
         if existed {
             self.discard();
             self.changed(event);
+        } else {
+            // A larger cache might still have had it.
+            self.sample_write();
         }
         existed
     }
@@ -394,8 +397,23 @@ impl<'a> OpenKey<'_, 'a> {
     /// Records a change that the running command made.
     #[inline(always)]
     pub(super) fn changed(&mut self, event: Event) {
+        self.record_change(event);
+        self.sample_write();
+    }
+
+    /// Like [`Self::changed`], while the value is out of its entry. [`Self::sample_write`] must follow.
+    #[inline(always)]
+    pub(super) fn record_change(&mut self, event: Event) {
         self.db.call.is_dirty = true;
         self.signal_modified(event, true);
+    }
+
+    /// Shows the hit curve what the key holds now.
+    #[inline(always)]
+    pub(super) fn sample_write(&self) {
+        if hit_curve::may_be_sampled(self.located.hash) {
+            hit_curve::note_write(self.db, self.key, self.entry());
+        }
     }
 
     /// Makes the change that was just recorded count as `changes` towards the `save` rules.
@@ -446,6 +464,7 @@ impl<'a> OpenKey<'_, 'a> {
     pub(super) fn expire(&mut self) {
         self.db.stats.counters.expired_keys.add(1);
         self.remove_and_propagate(Event::EXPIRED);
+        self.sample_write();
     }
 
     pub(super) fn remove_and_propagate(&mut self, event: Event) {
@@ -462,11 +481,15 @@ impl<'a> OpenKey<'_, 'a> {
         let mut command: Names = [b"HDEL", key].into_iter().collect();
         let pinned = self.pin().map(PinnedEdit::begin);
         let table = &mut self.database().table;
+        let class = slot.map(|slot| table.entry(slot).size_class());
         let hash = slot.and_then(|slot| table.object_mut::<Hash>(slot));
         let (removed, next_deadline, is_emptied) = hash.map_or((0, None, false), |hash| {
             let removed = hash.remove_due(now, most, |field| command.push(field));
             (removed, hash.next_deadline(), hash.is_empty())
         });
+        if let Some((slot, class)) = slot.zip(class) {
+            table.reclassify(slot, class);
+        }
         if let Some(pinned) = pinned {
             self.end_edit(pinned);
         }

@@ -4,16 +4,17 @@
 //! #000000000005 001 000000001a 5e1f03aa 9b7c11d0   round, frames, length, two checksums
 //! #0 1                                              position in the round, database unless 0
 //! *2 $3 DEL $1 k
+//! #@1767225600                                      Unix seconds, unless the frame before has them
 //! ```
 //!
 //! The header has a checksum of its own, or a damaged length would pass for a torn tail.
 
 use super::command_length;
 use crate::Fault;
-use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
+use crc_fast::{CrcAlgorithm, Digest, checksum_combine, crc32_iscsi};
 use ostraca_buffers::{Chain, Part};
 use ostraca_protocol::Progress;
-use ostraca_text::parse_u64;
+use ostraca_text::{parse_i64, parse_u64};
 use std::ops::Range;
 
 /// Where each hexadecimal number lies.
@@ -100,6 +101,15 @@ impl Frame {
         Some(Self { chain, checksum: digest.finalize() as u32 })
     }
 
+    /// Ends the frame with a timestamp.
+    pub(super) fn stamp(&mut self, Timestamp { second, needs_base }: Timestamp) {
+        let line = format!("#@{second}{}\r\n", if needs_base { NEEDS_BASE } else { "" });
+        let (before, added) = (self.checksum.into(), crc32_iscsi(line.as_bytes()).into());
+        self.checksum =
+            checksum_combine(CrcAlgorithm::Crc32Iscsi, before, added, line.len() as u64) as u32;
+        self.chain.extend(line.as_bytes());
+    }
+
     /// The frame's bytes, as those of this round.
     pub(super) fn numbered(self, round: u64) -> Chain {
         let Self { mut chain, checksum } = self;
@@ -107,6 +117,24 @@ impl Frame {
         let header = Header { round, frames: 1, length, checksum };
         chain.copied_mut()[..HEADER_SIZE].copy_from_slice(&header.to_bytes());
         chain
+    }
+}
+
+/// When a round committed. It holds for the later rounds too, until the next.
+#[derive(Clone, Copy)]
+pub struct Timestamp {
+    pub second: i64,
+    /// This is the first round of an AOF that does not go on from the one before.
+    pub needs_base: bool,
+}
+
+const NEEDS_BASE: &str = " base";
+
+impl Timestamp {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let line = line.strip_suffix(b"\r\n")?;
+        let second = line.strip_suffix(NEEDS_BASE.as_bytes());
+        Some(Self { second: parse_i64(second.unwrap_or(line))?, needs_base: second.is_some() })
     }
 }
 
@@ -118,10 +146,14 @@ pub struct Run {
     pub longest: Range<usize>,
 }
 
-pub fn parse_runs(body: &[u8], mut visit: impl FnMut(Run)) -> Result<(), Fault> {
+/// Returns the frame's timestamp, if it has one.
+pub fn parse_runs(body: &[u8], mut visit: impl FnMut(Run)) -> Result<Option<Timestamp>, Fault> {
     const MALFORMED: Fault = Fault::Corrupt("a frame is malformed");
     let mut rest = body;
     while !rest.is_empty() {
+        if let Some(line) = rest.strip_prefix(b"#@") {
+            return Timestamp::parse(line).map(Some).ok_or(MALFORMED);
+        }
         let (position, database) = take_position(&mut rest).ok_or(MALFORMED)?;
         let start = body.len() - rest.len();
         let (mut end, mut longest) = (start, start..start);
@@ -136,7 +168,7 @@ pub fn parse_runs(body: &[u8], mut visit: impl FnMut(Run)) -> Result<(), Fault> 
         visit(Run { position, database, commands: start..end, longest });
         rest = &body[end..];
     }
-    Ok(())
+    Ok(None)
 }
 
 fn take_position(body: &mut &[u8]) -> Option<(u64, u64)> {

@@ -5,11 +5,11 @@
 //! is wrong, and anything at all in a closed AOF, is damage.
 
 use super::commands::LARGE_COMMAND;
-use super::frame::{HEADER_SIZE, Header, Run, parse_runs};
+use super::frame::{HEADER_SIZE, Header, Run, Timestamp, parse_runs};
 use super::{Commands, SIGNATURE};
 use crate::error::ensure;
 use crate::manifest::Aof;
-use crate::{Disk, Error, Fault, FileSet, Input};
+use crate::{Error, Fault, FileSet, Input};
 use crc_fast::crc32_iscsi;
 use ostraca_protocol::encode_command;
 use std::collections::VecDeque;
@@ -22,6 +22,8 @@ pub struct Ending {
     pub(crate) files: Vec<FileEnding>,
     /// The files of the open AOF that have lost even their first line.
     pub emptied: Vec<String>,
+    /// The Unix second of the last round that was read, if that is known.
+    pub time: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -142,8 +144,22 @@ struct OpenAof {
     rounds_read: u64,
 }
 
+/// How far in time the rounds have been read, and may be.
+#[derive(Default)]
+struct Clock {
+    second: Option<i64>,
+    last_wanted: Option<i64>,
+    is_past: bool,
+    needs_base: bool,
+}
+
 impl OpenAof {
-    fn next_round(&mut self, database: &mut u64, out: &mut Commands) -> Result<bool, Error> {
+    fn next_round(
+        &mut self,
+        database: &mut u64,
+        clock: &mut Clock,
+        out: &mut Commands,
+    ) -> Result<bool, Error> {
         let round = self.rounds_read + 1;
         for file in &mut self.files {
             file.look_ahead();
@@ -156,12 +172,20 @@ impl OpenAof {
         if frames == 0 || headers().any(|header| header.frames != frames) {
             return self.verify_end().map(|()| false);
         }
-        let mut runs = Vec::new();
+        let (mut runs, mut timestamp) = (Vec::new(), None);
         for (index, file) in self.files.iter().enumerate() {
             if file.header_of(round).is_some() {
-                parse_runs(&file.body, |run| runs.push((index, run)))
+                timestamp = parse_runs(&file.body, |run| runs.push((index, run)))
                     .map_err(|fault| file.error(fault))?;
             }
+        }
+        if let Some(Timestamp { second, needs_base }) = timestamp {
+            clock.is_past = clock.last_wanted.is_some_and(|last| second > last);
+            if clock.is_past {
+                return Ok(false);
+            }
+            clock.second = Some(second);
+            clock.needs_base |= needs_base;
         }
         runs.sort_by_key(|(_, run)| run.position);
         self.yield_runs(runs, database, out);
@@ -232,6 +256,7 @@ pub struct AofReader {
     /// The AOFs yet to be read. The last one stays after its end, for [`Self::ending`].
     aofs: VecDeque<OpenAof>,
     database: u64,
+    clock: Clock,
     size: u64,
     passed: u64,
 }
@@ -239,21 +264,50 @@ pub struct AofReader {
 impl AofReader {
     /// `names` gives the files of each AOF.
     pub(crate) fn open(
-        disk: &dyn Disk,
         aofs: &[Aof],
         names: impl Fn(FileSet) -> Vec<String>,
+        open: impl Fn(&str) -> Result<Input<'static>, Error>,
     ) -> Result<Self, Error> {
-        let mut reader = Self { aofs: VecDeque::new(), database: 0, size: 0, passed: 0 };
+        let mut reader = Self {
+            aofs: VecDeque::new(),
+            database: 0,
+            clock: Clock::default(),
+            size: 0,
+            passed: 0,
+        };
         for &aof in aofs {
             let mut files = Vec::new();
             for name in names(aof.set) {
-                let input = Input::open(disk, &name)?;
+                let input = open(&name)?;
                 reader.size += input.size();
                 files.push(File::new(input, aof));
             }
             reader.aofs.push_back(OpenAof { listed: aof, files, rounds_read: 0 });
         }
         Ok(reader)
+    }
+
+    /// Makes the AOF end with the last round of this Unix second.
+    pub(crate) fn stop_after(&mut self, second: i64) {
+        self.clock.last_wanted = Some(second);
+    }
+
+    /// The Unix second of the last round that was read, if that is known.
+    pub(crate) fn time(&self) -> Option<i64> {
+        self.clock.second
+    }
+
+    /// Whether one of the AOFs read so far does not go on from the one before it.
+    pub(crate) fn needs_base(&self) -> bool {
+        self.clock.needs_base
+    }
+
+    pub(crate) fn skip_to_end(&mut self) -> Result<(), Error> {
+        let mut commands = Commands::default();
+        while self.next_round(&mut commands)? {
+            commands.clear();
+        }
+        Ok(())
     }
 
     /// The bytes of all the files, when they were opened.
@@ -270,9 +324,9 @@ impl AofReader {
     /// Appends a round's commands, for a client that began in database 0. Returns false at the end.
     pub fn next_round(&mut self, out: &mut Commands) -> Result<bool, Error> {
         while let Some(aof) = self.aofs.front_mut() {
-            if aof.next_round(&mut self.database, out)? {
+            if aof.next_round(&mut self.database, &mut self.clock, out)? {
                 return Ok(true);
-            } else if self.aofs.len() == 1 {
+            } else if self.aofs.len() == 1 || self.clock.is_past {
                 break;
             }
             self.passed = self.offset();
@@ -282,7 +336,10 @@ impl AofReader {
     }
 
     pub fn ending(&self) -> Ending {
-        let Some(aof) = self.aofs.front() else { return Ending::default() };
+        let time = self.time();
+        let Some(aof) = self.aofs.front().filter(|_| !self.clock.is_past) else {
+            return Ending { time, ..Ending::default() };
+        };
         let files = aof.files.iter().map(|File { input, kept, .. }| FileEnding {
             name: input.name().to_owned(),
             kept: *kept,
@@ -292,6 +349,7 @@ impl AofReader {
         Ending {
             set: Some(aof.listed.set),
             rounds: aof.rounds_read,
+            time,
             files: files.collect(),
             emptied: emptied.map(|file| file.input.name().to_owned()).collect(),
         }

@@ -6,6 +6,7 @@
 //! The writer stays with a file until a sync of it begins. So a sync has one file to do, and the
 //! writes that arrive meanwhile do not wait for that file's pages.
 
+use super::frame::Timestamp;
 use super::{Frame, SIGNATURE};
 use crate::{DiskFile, FileSet};
 use ostraca_buffers::Queue;
@@ -80,6 +81,10 @@ pub struct AofWriter {
     rounds: u64,
     size: u64,
     buffered: usize,
+    /// The second of the last timestamp.
+    second: Option<i64>,
+    /// It does not go on from the AOF before it.
+    pub needs_base: bool,
 }
 
 impl AofWriter {
@@ -96,6 +101,8 @@ impl AofWriter {
             rounds: 0,
             size: (set.files * SIGNATURE.len()) as u64,
             buffered: 0,
+            second: None,
+            needs_base: false,
         }
     }
 
@@ -121,7 +128,15 @@ impl AofWriter {
         self.buffered
     }
 
-    /// Queues the next round.
+    /// Queues the next round, which commits in this Unix second.
+    pub fn push_at(&mut self, mut frame: Frame, second: i64) {
+        if self.second.replace(second) != Some(second) {
+            frame.stamp(Timestamp { second, needs_base: self.needs_base && self.rounds == 0 });
+        }
+        self.push(frame);
+    }
+
+    /// Queues the next round, without a timestamp.
     pub fn push(&mut self, frame: Frame) {
         self.rounds += 1;
         let mut bytes = frame.numbered(self.rounds);

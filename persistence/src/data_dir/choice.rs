@@ -41,8 +41,8 @@ fn ensure_manifest(store: &Store) -> Result<(), Error> {
     match store.files()?.first().filter(|_| !store.has_manifest) {
         None => Ok(()),
         Some((name, _)) => Err(Error::Refused(format!(
-            "{name} is here, but {} is not. Put the manifest back, or move that file and its \
-             siblings to another folder.",
+            "{name} is here, but {} is not. Put the manifest back, make a new one with \
+             `ostraca check --repair`, or move that file and its siblings to another folder.",
             store.manifest_name()
         ))),
     }

@@ -13,7 +13,7 @@ use crate::error::InFile;
 use crate::fingerprint::Fingerprint;
 use crate::manifest::{Manifest, Marks};
 use crate::store::copy;
-use crate::{Disk, DiskFile, Error, FileSet, Merge, Merged, Names, Store, import};
+use crate::{Disk, DiskFile, Error, FileSet, Merge, Merged, Names, Salvage, Store, import};
 use std::sync::Arc;
 
 pub struct DataDir {
@@ -183,6 +183,8 @@ impl DataDir {
         self.aof.lock()?;
         self.is_aof_ours &= was_locked || self.aof.manifest == seen;
         if !self.is_aof_ours {
+            // The history is that of the AOF which is set aside.
+            self.aof.history().keep_newest(0)?;
             if let Some(folder) = self.aof.displace()? {
                 self.notices.push(format!("The earlier AOF is kept in {folder}"));
             }
@@ -367,6 +369,21 @@ impl DataDir {
     /// See [`Store::leftovers`].
     pub fn snapshot_leftovers(&self) -> impl FnOnce() + use<> {
         self.snapshots.leftovers(None)
+    }
+
+    pub fn has_lost_aof_manifest(&self) -> bool {
+        self.aof
+            .reread()
+            .is_ok_and(|aof| !aof.has_manifest && aof.files().is_ok_and(|it| !it.is_empty()))
+    }
+
+    /// What can be recovered of the AOF, if its manifest or one of its files is missing.
+    pub fn salvage_aof(&self, locks: bool) -> Result<Option<Salvage>, Error> {
+        let mut aof = self.aof.reread()?;
+        if locks && !aof.files()?.is_empty() {
+            aof.lock()?;
+        }
+        aof.salvage(self.aof_manifest())
     }
 
     /// The stores that hold data, for `ostraca check`.

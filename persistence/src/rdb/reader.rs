@@ -48,6 +48,21 @@ impl Input<'_> {
     pub fn is_at_rdb(&mut self) -> bool {
         self.peek(6).is_ok_and(|start| start.starts_with(b"REDIS") || start.starts_with(b"VALKEY"))
     }
+
+    /// The Unix second in which the RDB that comes next was begun, if it says. Nothing is consumed.
+    pub fn rdb_time(&mut self) -> Option<i64> {
+        const HEADER_BYTES: usize = 1024;
+        let (start, mut time) = (self.peek(HEADER_BYTES).ok()?, None);
+        let mut start = Input::of_bytes(&start[..start.len().min(HEADER_BYTES)]);
+        // The piece ends within a record, so reading it fails.
+        _ = Reader::read(&mut start, Limits::default(), |record, _| {
+            if let Record::Auxiliary { name: b"ctime", value } = record {
+                time = time.or(ostraca_text::parse_i64(value));
+            }
+            Ok(())
+        });
+        time
+    }
 }
 
 impl<'a, 'b> Reader<'a, 'b> {

@@ -6,6 +6,7 @@ use crate::file_limit::raise_file_limit;
 use crate::{logging, users};
 use ostraca_config::{Config, SetError};
 use ostraca_keyspace::eviction;
+use ostraca_keyspace::hit_curve;
 
 pub(super) const COMMANDS: &[Command] = &[CONFIG];
 
@@ -86,6 +87,7 @@ fn apply(
     }
     logging::set_level(&new);
     let budget = |config: &Config| (config.maxmemory, config.maxmemory_policy);
+    let starts_sampling = new.hit_curve && !db.config().hit_curve;
     let changes_budget = budget(&new) != budget(db.config());
     db.change_state(|state| {
         users::follow_settings(&mut state.users, &state.config, &new);
@@ -93,6 +95,9 @@ fn apply(
     });
     if changes_budget {
         eviction::adopt_settings(db);
+    }
+    if changes_budget || starts_sampling {
+        hit_curve::restart(db);
     }
     Ok(())
 }
@@ -106,11 +111,17 @@ const CONFIG_RESETSTAT: Command = Command {
     ..Command::DEFAULT
 };
 
-fn config_resetstat(server: &Server, _: &mut GlobalContext, _: Args, reply: &mut Reply) -> Outcome {
+fn config_resetstat(
+    server: &Server,
+    db: &mut GlobalContext,
+    _: Args,
+    reply: &mut Reply,
+) -> Outcome {
     ostraca_runtime::lock(&server.engine.observations.all_shards).clear();
     for stats in server.engine.shared.stats() {
         stats.reset();
     }
+    hit_curve::restart(db);
     server.acceptor.rejected_connections.set(0);
     server.replication.primary().counts = Default::default();
     server.engine.shared.memory.reset_peak();

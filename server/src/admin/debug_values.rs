@@ -22,20 +22,6 @@ fn clone_of(entry: Entry<'_>) -> Value {
     }
 }
 
-/// Writes the reply at once, or on the pool if that costs too much.
-fn answer(
-    db: &Context,
-    cost: usize,
-    reply: &mut Reply,
-    write: impl FnOnce(&mut Reply) + Send + 'static,
-) {
-    if db.offload_read(cost, reply).is_ok() {
-        write(reply);
-    } else {
-        db.reply_from_pool(reply, |_, _, reply| write(reply));
-    }
-}
-
 #[derive(Default)]
 struct Digester(DatasetDigest);
 
@@ -83,7 +69,7 @@ pub(super) fn digest_value(
     let entries = || args.from(2).iter().map(|key| db.stored(db.caller.db, key));
     let clone = |entry: Entry| (clone_of(entry), entry.deadline().is_some());
     let values: Vec<_> = entries().map(|entry| entry.map(clone)).collect();
-    answer(db, entries().flatten().map(cost).sum(), reply, |reply| {
+    db.reply_at_cost(entries().flatten().map(cost).sum(), reply, |reply| {
         reply.array(values.len());
         for value in values {
             let digest = value.map(|(value, expires)| Digest::of_value((&value).into(), expires));
@@ -99,7 +85,7 @@ pub(super) fn object(_: &Server, db: &mut GlobalContext, args: Args, reply: &mut
     let (value, encoding, usage) = (clone_of(entry), encoding(entry), entry.usage());
     let idle = if db.state().fast.meter.counts_uses() { 0 } else { db.idle_seconds(entry) };
     let compress = db.config().rdbcompression;
-    answer(db, cost(entry) / 4, reply, move |reply| {
+    db.reply_at_cost(cost(entry) / 4, reply, move |reply| {
         let length = encoded_length((&value).into(), compress);
         reply.status(&format!(
             "Value at:0x0 refcount:1 encoding:{encoding} serializedlength:{length} lru:{usage} \

@@ -3,7 +3,7 @@
 use crate::admin::prelude::*;
 use crate::pubsub::{Kind, PubSubState};
 use ostraca_keyspace::{Database, Shard};
-use ostraca_storage::Table;
+use ostraca_storage::{Histogram, Table};
 use std::collections::BTreeMap;
 
 /// About this many buckets of a database are sampled for its average time to live.
@@ -36,6 +36,8 @@ pub struct DatabaseFigures {
     pub expires: usize,
     pub expiring_hashes: usize,
     pub index_bytes: usize,
+    /// By kind of value.
+    pub histograms: Vec<Histogram>,
     /// The milliseconds that sampled keys have left, and how many keys that stands for.
     lives: (f64, f64),
 }
@@ -75,6 +77,12 @@ impl Figures {
             whole.expires += part.expires;
             whole.expiring_hashes += part.expiring_hashes;
             whole.index_bytes += part.index_bytes;
+            whole
+                .histograms
+                .resize(part.histograms.len().max(whole.histograms.len()), Histogram::default());
+            for (whole, part) in whole.histograms.iter_mut().zip(&part.histograms) {
+                whole.add(part);
+            }
             whole.lives = (whole.lives.0 + part.lives.0, whole.lives.1 + part.lives.1);
         }
         all
@@ -117,6 +125,7 @@ impl DatabaseFigures {
             expires,
             expiring_hashes: database.field_deadlines.len(),
             index_bytes: table.index_bytes(),
+            histograms: table.histograms().to_vec(),
             lives: mean_life(db, table, buckets).map_or((0.0, 0.0), weigh),
         }
     }

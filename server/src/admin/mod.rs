@@ -5,23 +5,25 @@
 mod acl;
 mod cluster;
 mod command;
+mod commandlog;
 mod config;
 mod connection;
 mod debug;
 mod debug_values;
 mod figures;
 mod flush;
+mod functions_rdb;
 mod hot_keys;
 mod info;
 mod latency;
 mod memory;
 mod migrate;
+mod monitor;
 mod process;
 mod pubsub;
 mod replicas;
 mod saving;
 mod scripts;
-mod slowlog;
 
 pub use figures::{Figures, ShardFigures};
 pub use info::info_text;
@@ -46,6 +48,7 @@ const SERVER: Group = Group {
     files: &[
         acl::COMMANDS,
         command::COMMANDS,
+        commandlog::COMMANDS,
         config::COMMANDS,
         debug::COMMANDS,
         flush::COMMANDS,
@@ -54,7 +57,7 @@ const SERVER: Group = Group {
         latency::COMMANDS,
         memory::COMMANDS,
         process::COMMANDS,
-        slowlog::COMMANDS,
+        monitor::COMMANDS,
     ],
 };
 

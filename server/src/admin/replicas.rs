@@ -1,5 +1,6 @@
 //! Replication's commands: those of operators, and those that replicas send.
 
+use super::functions_rdb::{RdbFilter, send_filtered};
 use crate::admin::prelude::*;
 use crate::repl;
 use crate::repl::Takeover;
@@ -205,7 +206,9 @@ const SYNC: Command = Command {
     syntax: "",
     summary: "Asks for a snapshot, and the stream of writes after it.",
     arity: Exactly(1),
-    run: Run::Global(|_, db, _, _| attach(db, None)),
+    run: Run::Global(
+        |_, db, _, reply| if send_filtered(db, reply)? { Ok(()) } else { attach(db, None) },
+    ),
     ..PSYNC
 };
 
@@ -272,6 +275,7 @@ fn replconf(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Ou
             b"listening-port" => conf.port = integer(value)? as u16,
             b"ip-address" => conf.host = Some(announced_host(value)?),
             b"rdb-only" => conf.wants_only_snapshot = integer_in(value, 0..=1)? == 1,
+            b"rdb-filter-only" => _ = session.attachments.insert(RdbFilter::parse(value)?),
             b"capa" => {
                 conf.takes_end_mark |= is(value, "eof");
                 conf.takes_new_replid |= is(value, "psync2");

@@ -3,6 +3,7 @@
 //! Invariant: while the manifest names the AOF, a write is acknowledged only once the kernel has
 //! it, or under `appendfsync always` the disk. A *position* counts the frames appended so far.
 
+use super::history::is_disk_full;
 use crate::durability::Durability;
 use ostraca_buffers::Chain;
 use ostraca_config::AppendFsync;
@@ -10,7 +11,7 @@ use ostraca_engine::AckPosition;
 use ostraca_keyspace::Effect;
 use ostraca_persistence::FileSet;
 use ostraca_persistence::aof::{AofWriter, Frame};
-use ostraca_runtime::lock;
+use ostraca_runtime::{clock, lock};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
@@ -45,6 +46,8 @@ pub struct Aof {
     start: u64,
     /// Why the last flush failed. The next may succeed.
     write_failure: Option<Arc<str>>,
+    /// A flush has found the disk full, and the history has not been given up since.
+    pub(super) has_found_disk_full: bool,
     /// Why the files may have lost a write. Only a rewrite mends that.
     pub(super) breakage: Option<Arc<str>>,
     /// WAITAOF wants the writes up to here synced, whatever `appendfsync` says.
@@ -85,7 +88,10 @@ impl Durability {
         controls: impl Iterator<Item = AofControl>,
     ) -> Option<u64> {
         let mut frames = frames.into_iter().flat_map(|frames| frames.0);
-        let mut push_next = || frames.next().flatten().and_then(|frame| self.aof().push(frame));
+        let mut push_next = || {
+            let (frame, second) = (frames.next().flatten()?, clock::now() / 1000);
+            self.aof().push(frame, second)
+        };
         let mut position = push_next();
         for control in controls {
             self.apply(control);
@@ -101,6 +107,9 @@ impl Durability {
                 self.write_group();
                 let aof = &mut *self.aof();
                 _ = previous.send(std::mem::replace(&mut aof.writer, next.map(|next| *next)));
+                if let Some(writer) = &mut aof.writer {
+                    writer.needs_base = phase == AofPhase::Starting;
+                }
                 aof.phase = phase;
                 aof.start = aof.written;
                 aof.breakage = aof.breakage.take().or(aof.write_failure.take());
@@ -148,8 +157,10 @@ impl Durability {
         let mut failure = None;
         if let Some(mut group) = writer.take_group() {
             drop(aof);
-            failure = group.write().err().map(|error| error.to_string().into());
+            let error = group.write().err();
             aof = self.aof();
+            aof.has_found_disk_full |= error.as_ref().is_some_and(|error| is_disk_full(error));
+            failure = error.map(|error| error.to_string().into());
             aof.writer.as_mut().expect("a switch waits for `appending`").end_group(group);
         }
         if failure.is_none() {
@@ -164,8 +175,8 @@ impl Durability {
 
 impl Aof {
     /// Returns the frame's position, if the AOF is on.
-    fn push(&mut self, frame: Frame) -> Option<u64> {
-        self.writer.as_mut()?.push(frame);
+    fn push(&mut self, frame: Frame, second: i64) -> Option<u64> {
+        self.writer.as_mut()?.push_at(frame, second);
         self.written += 1;
         Some(self.written)
     }

@@ -25,7 +25,11 @@ pub fn run(durability: &Durability) {
         let is_awaited = aof.awaited > aof.synced;
         let must_sync = (is_due || is_awaited) && aof.is_whole() && aof.synced < aof.written;
         if must_sync || aof.failure().is_some() {
+            let is_disk_full = std::mem::take(&mut aof.has_found_disk_full);
             drop(aof);
+            if is_disk_full {
+                super::history::give_up(durability);
+            }
             durability.flush_aof();
             aof = durability.aof();
             let (set, position) = (aof.set(), aof.flushed);

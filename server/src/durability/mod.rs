@@ -24,6 +24,7 @@ mod aof;
 mod aof_fsync;
 mod aside;
 mod files;
+mod history;
 pub mod load;
 mod recovery;
 mod replay;

@@ -6,7 +6,7 @@
 use super::aof::{AofControl, AofPhase};
 use super::files::ensure_not_emptied;
 use super::saving::{Capture, write_shard};
-use super::{Outcome, in_parallel};
+use super::{Outcome, history, in_parallel};
 use crate::durability::Durability;
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::Effect;
@@ -20,6 +20,7 @@ use std::sync::mpsc::{Receiver, channel};
 pub fn rewrite(durability: &Durability) -> Outcome {
     let outcome = write_and_commit(durability);
     durability.aof().is_sync_suspended = false;
+    history::review(durability, &outcome);
     tidy(durability);
     match &outcome {
         Ok(()) => log::info!("The AOF has been rewritten"),
@@ -58,6 +59,7 @@ fn write_and_commit(durability: &Durability) -> Outcome {
         }
         Ok(())
     })?;
+    history::keep(durability, set);
     durability.with_files(|files| files.data.commit_rewrite(set, has_aof))?;
     settle(durability);
     Ok(())

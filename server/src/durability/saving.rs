@@ -74,6 +74,7 @@ pub fn save(durability: &Durability, capture: Option<Capture>) -> Outcome {
             _ = sync_committed(durability);
         }
     }
+    super::history::review(durability, &outcome);
     tidy(durability);
     if let Err(error) = &outcome {
         log::warn!("The snapshot failed: {error}");

@@ -71,6 +71,7 @@ fn run(durability: &Durability, jobs: &Receiver<Job>) {
             last_slow_check = Instant::now();
             check_save_rules(durability);
             note_redis_aof(durability);
+            super::history::trim(durability);
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::admin::{Figures, ShardFigures, info_text};
 use crate::host::Server;
 use crate::version::VERSION;
 use ostraca_engine::{Mail, Task};
+use ostraca_keyspace::hit_curve;
 use ostraca_keyspace::stats::{CommandStats, Counter, Histogram, Stats};
 use ostraca_order::ShardSet;
 use ostraca_runtime::lock;
@@ -95,6 +96,7 @@ pub fn collect(server: &Arc<Server>, patience: Duration) -> Option<Vec<MetricFam
     }
     commands(server, &mut out);
     errors(server, &mut out);
+    expected_hit_ratios(server, &mut out);
     Some(out.0)
 }
 
@@ -175,4 +177,14 @@ fn errors(server: &Server, out: &mut Families) {
         }
     }
     out.by("code", "error_replies_total", "Error replies, by their first word.", counts);
+}
+
+fn expected_hit_ratios(server: &Server, out: &mut Families) {
+    let config = &server.engine.state().config;
+    if config.hit_curve {
+        let points = hit_curve::estimate(&server.engine.shared, config);
+        let ratios = points.map(|(_, ratio)| ratio.unwrap_or(f64::NAN));
+        let help = "The share of reads that would hit, with this multiple of the memory.";
+        out.by("memory", "expected_hit_ratio", help, hit_curve::FACTORS.into_iter().zip(ratios));
+    }
 }

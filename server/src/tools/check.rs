@@ -1,8 +1,11 @@
-//! `ostraca check`: verifies an instance's snapshot, `dbfilename` and AOF, and repairs the AOF.
+//! `ostraca check`: verifies an instance's snapshot, `dbfilename` and AOF, and repairs the AOF. In a
+//! folder of Redis's, it tries the load that a move to ostraca would begin with.
 
 use super::Outcome;
 use super::instance::{Instance, with_retries};
-use ostraca_persistence::{Report, Store, check_rdb};
+use super::source::Source;
+use crate::durability::load;
+use ostraca_persistence::{Origin, Report, Store, check_rdb};
 use std::ffi::OsString;
 
 const USAGE: &str = "usage: ostraca check --dir DIR [--dbfilename NAME] [--repair]";
@@ -14,22 +17,41 @@ pub fn check(arguments: &[OsString]) -> Outcome {
         [option] if option == "--repair" => true,
         _ => return Err(USAGE.into()),
     };
-    let (stores, rdb) = with_retries(|| {
+    let (mut lines, mut verdict) = (Vec::new(), Ok(()));
+    let mut salvage = with_retries(|| {
         let (files, has_aof) = instance.files()?;
+        Ok(if has_aof { files.salvage_aof(repairs)? } else { None })
+    })?;
+    if let Some(salvage) = &salvage {
+        lines.extend(salvage.lost.iter().map(|name| format!("Damaged: {name} is missing")));
+    }
+    if let Some(mut salvage) = salvage.take_if(|_| repairs) {
+        lines.extend(salvage.restore()?.iter().map(|it| format!("Cut, and kept in {it}")));
+    } else if salvage.is_some() {
+        verdict =
+            Err("the AOF has lost a file; --repair cuts it at its first missing round".into());
+    }
+
+    let (mut stores, rdb, is_foreign) = with_retries(|| {
+        let (mut files, has_aof) = instance.files()?;
         let mut opened = Vec::new();
-        for mut store in files.stores(has_aof)? {
+        for mut store in files.stores(has_aof && salvage.is_none())? {
             if repairs {
                 store.lock()?;
             }
             opened.push((store.saved()?, store));
         }
-        Ok((opened, files.open_rdb()?))
+        let origin = files.choose(has_aof).map(|choice| choice.origin);
+        let is_foreign = salvage.is_none() && matches!(origin, Ok(Origin::RedisAof | Origin::Rdb));
+        Ok((opened, files.open_rdb()?, is_foreign))
     })?;
-    if stores.is_empty() && rdb.is_none() {
+    if let Some(salvage) = salvage {
+        stores.push((salvage.store.saved()?, salvage.store));
+    }
+    if stores.is_empty() && rdb.is_none() && !is_foreign {
         return Err(instance.nothing_saved().into());
     }
 
-    let (mut lines, mut verdict) = (Vec::new(), Ok(()));
     for (saved, mut store) in stores {
         let report = ostraca_persistence::check(saved);
         lines.extend(describe(&store, &report));
@@ -56,8 +78,27 @@ pub fn check(arguments: &[OsString]) -> Outcome {
             }
         }
     }
-    super::print(&(lines.join("\n") + "\n"))?;
+    if is_foreign && verdict.is_ok() {
+        match try_load(&instance) {
+            Ok(line) => lines.push(line),
+            Err(error) => verdict = Err(format!("ostraca would not load this: {error}").into()),
+        }
+    }
+    super::print(&lines.iter().flat_map(|line| [line, "\n"]).collect::<String>())?;
     verdict
+}
+
+/// Loads files that ostraca did not write, since only that shows whether it knows all their commands.
+fn try_load(instance: &Instance) -> Outcome<String> {
+    let (Source { data, name, .. }, server) =
+        (Source::latest(instance)?, super::offline_server(true)?);
+    load::data(&server.durability, data, false)?;
+    let keys = server.engine.run_global_and_wait(|db| {
+        let databases = db.shards().flat_map(|shard| &shard.databases);
+        databases.map(|database| database.table.len()).sum::<usize>()
+    });
+    let megabytes = ostraca_storage::memory::used().div_ceil(1 << 20);
+    Ok(format!("ostraca loads {name}: {keys} keys, in about {megabytes} MB of memory"))
 }
 
 fn describe(store: &Store, report: &Report) -> Vec<String> {

@@ -2,22 +2,27 @@
 
 use super::instance::{Instance, with_retries};
 use super::rdb_file::{Destination, Written, is_same_file};
+use super::source::{Source, age, date};
 use crate::durability::{Outcome, load};
 use ostraca_persistence::rdb::Target;
 use ostraca_persistence::{Names, is_store_file};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-/// Takes `--for SERVER-VERSION` out of the arguments.
-fn take_target(arguments: &mut Vec<OsString>) -> Outcome<Option<Target>> {
-    let Some(at) = arguments.iter().position(|argument| argument == "--for") else {
+/// Takes an option and its value out of the arguments.
+fn take_option<T>(
+    arguments: &mut Vec<OsString>,
+    name: &str,
+    parse: impl Fn(&str) -> Option<T>,
+    expected: &str,
+) -> Outcome<Option<T>> {
+    let Some(at) = arguments.iter().position(|argument| argument == name) else {
         return Ok(None);
     };
-    let target = arguments.get(at + 1).and_then(|name| Target::parse(name.to_str()?));
-    let target =
-        target.ok_or("--for takes a server and its version, from redis-5.0 or valkey-7.2 on")?;
+    let value = arguments.get(at + 1).and_then(|text| parse(text.to_str()?));
+    let value = value.ok_or_else(|| format!("{name} takes {expected}"))?;
     arguments.drain(at..at + 2);
-    Ok(Some(target))
+    Ok(Some(value))
 }
 
 /// Whether a server in this folder reads or writes that file, which need not exist yet.
@@ -41,10 +46,13 @@ fn is_live_file(instance: &Instance, path: &Path) -> Outcome<bool> {
 
 /// Loads the folder into a server that nobody can reach, and writes all its shards as one file.
 pub fn export(arguments: &[OsString]) -> Outcome {
-    const USAGE: &str =
-        "usage: ostraca export --dir DIR [--dbfilename NAME] [--for SERVER-VERSION] OUT.rdb";
+    const USAGE: &str = "usage: ostraca export --dir DIR [--dbfilename NAME] [--until UNIX_TIME] \
+        [--for SERVER-VERSION] OUT.rdb";
     let (instance, mut rest) = Instance::parse(arguments, USAGE)?;
-    let target = take_target(&mut rest)?;
+    let servers = "a server and its version, from redis-5.0 or valkey-7.2 on";
+    let target = take_option(&mut rest, "--for", Target::parse, servers)?;
+    let seconds = "the seconds since 1970, as `date +%s` prints them";
+    let until = take_option(&mut rest, "--until", |text| text.trim().parse().ok(), seconds)?;
     let [out] = rest.as_slice() else { return Err(USAGE.into()) };
     let out = Path::new(out);
     let in_out = |error: &dyn std::fmt::Display| format!("{}: {error}", out.display());
@@ -57,12 +65,24 @@ pub fn export(arguments: &[OsString]) -> Outcome {
         )
         .into());
     }
-    let (data, server) = (instance.data()?, super::offline_server()?);
-    load::data(&server.durability, data, false)?;
+    let Source { data, name, time, lost } = match until {
+        Some(time) => Source::as_of(&instance, time)?,
+        None => Source::latest(&instance)?,
+    };
+    let server = super::offline_server(false)?;
+    for file in lost {
+        log::warn!("{file} is missing, so the AOF is read only up to its first missing round");
+    }
+    let ending = load::data(&server.durability, data, until.is_some())?;
     let Written { keys, version } =
         super::rdb_file::write(&server, target, destination).map_err(|error| in_out(&error))?;
-    Ok(super::print(&format!(
-        "Wrote {keys} keys to {}, in RDB version {version}\n",
-        out.display()
-    ))?)
+    let as_of = match (until, ending.time.or(time)) {
+        (Some(until), Some(last)) => {
+            format!(" as of {}, last written at {}", date(until), age(last))
+        }
+        (None, Some(last)) => format!(", last written at {}", age(last)),
+        (_, None) => ", which does not say how old it is".into(),
+    };
+    let wrote = format!("Wrote {keys} keys to {}, in RDB version {version}", out.display());
+    Ok(super::print(&format!("{wrote}\nThe data is from {name}{as_of}\n"))?)
 }

@@ -2,7 +2,7 @@
 
 use super::Outcome;
 use crate::durability::open_disk;
-use ostraca_persistence::{Data, DataDir, Origin, Selection, discover};
+use ostraca_persistence::{DataDir, Selection, discover};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -46,17 +46,6 @@ impl Instance {
     /// Its files, and whether the AOF is what holds its data.
     pub fn files(&self) -> Outcome<(DataDir, bool)> {
         Ok(discover(open_disk(&self.dir)?, &self.selection)?)
-    }
-
-    /// What its server would load.
-    pub fn data(&self) -> Outcome<Data> {
-        with_retries(|| {
-            let (mut files, appendonly) = self.files()?;
-            match files.choose(appendonly)?.origin {
-                Origin::Nothing => Err(self.nothing_saved().into()),
-                origin => Ok(files.open(origin)?),
-            }
-        })
     }
 
     pub fn nothing_saved(&self) -> String {

@@ -4,6 +4,7 @@ mod check;
 mod export;
 mod instance;
 mod rdb_file;
+mod source;
 
 pub use check::check;
 pub use export::export;
@@ -15,7 +16,7 @@ use crate::logging;
 use crate::net::Listeners;
 use crate::users::load_users;
 use ostraca_commands::Registry;
-use ostraca_config::Config;
+use ostraca_config::{Config, PropagationErrors};
 use ostraca_keyspace::RuntimeState;
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -24,11 +25,15 @@ pub fn print(text: &str) -> Result<(), String> {
     io::stdout().write_all(text.as_bytes()).map_err(|error| error.to_string())
 }
 
-/// A server without listeners or cron, which any folder fits.
-fn offline_server() -> Outcome<Arc<Server>> {
+/// A server without listeners or cron, which any folder fits. If it `is_strict`, a write that fails
+/// on replay ends the load.
+fn offline_server(is_strict: bool) -> Outcome<Arc<Server>> {
     let mut config = Config::default();
     config.databases = ostraca_keyspace::MAX_DATABASES;
     config.proto_max_bulk_len = u32::MAX as usize;
+    if is_strict {
+        config.propagation_error_behavior = PropagationErrors::Panic;
+    }
     logging::start(&config)?;
     logging::abort_on_panic();
     let commands = Registry::new(assembly::table(), &[])?;

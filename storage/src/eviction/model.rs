@@ -204,19 +204,25 @@ impl Model {
         capacity: usize,
         tallies: impl Iterator<Item = &'a Tally> + Clone,
     ) {
+        if self.pass(bytes, capacity) {
+            self.learn(tallies);
+        }
+    }
+
+    /// Only advances the clock. Returns whether it is time to [`Self::learn`].
+    pub fn pass(&self, bytes: usize, capacity: usize) -> bool {
         let share = (bytes as f64 / capacity.max(1) as f64).min(1.0);
         let passed = (share * f64::from(TURNOVER << 16)) as u64;
         let before = self.time.fetch_add(passed, Relaxed);
         let (old, new) = ((before >> 16) as u32, (before.wrapping_add(passed) >> 16) as u32);
         if old != new {
             self.tick.fetch_add(new.wrapping_sub(old), Relaxed);
-            if old / TICKS_PER_LESSON != new / TICKS_PER_LESSON {
-                self.learn(tallies);
-            }
         }
+        old / TICKS_PER_LESSON != new / TICKS_PER_LESSON
     }
 
-    fn learn<'a>(&self, tallies: impl Iterator<Item = &'a Tally> + Clone) {
+    /// Updates the ranks from what the tallies have counted since the last time.
+    pub fn learn<'a>(&self, tallies: impl Iterator<Item = &'a Tally> + Clone) {
         let Ok(mut evidence) = self.evidence.try_lock() else { return };
         for (cell, (hits, census)) in evidence.iter_mut().enumerate() {
             hits.update(tallies.clone().map(|tally| &tally.hits[cell]));

@@ -78,7 +78,9 @@ impl Table {
         }
         let entry = self.entry(id);
         let (kind, bytes) = (entry.kind(), entry.total_bytes());
+        let before = entry.size_class();
         let next = kind.dispatch(Defragment(self, id, *inner));
+        self.reclassify(id, before);
         *inner = next.unwrap_or(0);
         next.map_or(0, |_| 1 + bytes.min(MAX_CHARGED_BYTES) / BYTES_PER_MOVE)
     }

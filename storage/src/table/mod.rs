@@ -22,6 +22,7 @@ mod hint;
 mod layout;
 mod ownership;
 mod segment;
+mod sizes;
 mod slab;
 mod slot;
 mod sweep;
@@ -32,6 +33,7 @@ pub use entry::{Content, Entry};
 pub use footprint::DefragCursor;
 pub use hint::{PrefetchHint, prefetch_members};
 pub use layout::{Extension, Meta};
+pub use sizes::{Histogram, SizeClass};
 pub use sweep::CURSOR_BITS;
 
 use crate::compare::are_equal;
@@ -39,6 +41,7 @@ use crate::string::LongString;
 use crate::value::{Object, Value};
 use layout::MAX_SHORT_STRING;
 use segment::{Place, Segment};
+use sizes::Sizes;
 use slab::Slab;
 use slot::Slot;
 use std::sync::Arc;
@@ -84,6 +87,7 @@ pub struct Table {
     packing_cursor: usize,
     /// The mark of the entries that the current or last snapshot does not need.
     saved_mark: bool,
+    sizes: Sizes,
 }
 
 impl Default for Table {
@@ -100,6 +104,7 @@ impl Default for Table {
             due_cursor: 0,
             packing_cursor: 0,
             saved_mark: false,
+            sizes: Sizes::default(),
         }
     }
 }
@@ -163,6 +168,7 @@ impl Table {
         self.slot(id).entry()
     }
 
+    /// A change that may alter its length or weight must be followed by [`Table::reclassify`].
     #[inline]
     pub fn object_mut<T: Object>(&mut self, id: SlotId) -> Option<&mut T> {
         self.slot_mut(id).into_object()
@@ -182,6 +188,7 @@ impl Table {
         let id = SlotId::new(segment, self.segments[segment].insert(slot));
         self.len += 1;
         self.note_deadline(id, false, meta);
+        self.count(id, self.entry(id).size_class());
         id
     }
 
@@ -190,8 +197,15 @@ impl Table {
     pub fn replace(&mut self, id: SlotId, content: Content<'_>, meta: &Meta) -> Option<Value> {
         let mut slot = self.slot_mut(id);
         let was_volatile = slot.is_volatile();
+        let layout = slot.entry().layout();
+        // Two numbers have the same highest bit if they differ in less than they share.
+        let keeps_class = matches!(content, Content::String(new) if layout.is_short_string() && new.len() ^ layout.value_size() < new.len() & layout.value_size());
+        let before = (!keeps_class).then(|| slot.entry().size_class());
         let old = slot.replace(content, meta);
         self.note_deadline(id, was_volatile, meta);
+        if let Some(before) = before {
+            self.reclassify(id, before);
+        }
         old
     }
 
@@ -204,6 +218,19 @@ impl Table {
 
     /// The string at `id`, padded with zeroes to at least `length`, to change in place.
     pub fn edit_string(&mut self, id: SlotId, length: usize) -> Option<&mut [u8]> {
+        let before = self.entry(id).size_class();
+        let is_short = self.pad_string(id, length)? <= MAX_SHORT_STRING;
+        self.reclassify(id, before);
+        let slot = self.slot_mut(id);
+        if is_short {
+            return slot.into_short_string();
+        }
+        let long = Arc::make_mut(slot.into_object::<LongString>()?);
+        Some(long)
+    }
+
+    /// Returns the string's new length.
+    fn pad_string(&mut self, id: SlotId, length: usize) -> Option<usize> {
         /// Spare room keeps repeated appends linear; the cap keeps it from doubling a huge value.
         const MAX_SPARE: usize = 1 << 20;
         let mut slot = self.slot_mut(id);
@@ -214,7 +241,7 @@ impl Table {
             if length > string.len() || !entry.is_edited() {
                 slot.pad_short_string(length);
             }
-            return slot.into_short_string();
+            return Some(length);
         }
         if string.len() <= MAX_SHORT_STRING {
             let mut long = vec![0; length];
@@ -227,7 +254,7 @@ impl Table {
             long.reserve_exact(length - long.len() + length.min(MAX_SPARE).max(length / 16));
         }
         long.resize(length, 0);
-        Some(long)
+        Some(length)
     }
 
     /// Removes a key. Returns its value if that was an object, for the caller to keep or free.
@@ -236,6 +263,7 @@ impl Table {
         let (slot, buckets) = (self.slot(id), self.segments[segment].bucket_count());
         assert!(!slot.is_empty(), "the id is stale");
         self.volatile -= usize::from(slot.is_volatile());
+        self.uncount(id, self.entry(id).size_class());
         let value = self.free_slot(id);
         if self.segments[segment].bucket_count() < buckets {
             self.pack_buckets();

@@ -100,10 +100,6 @@ pub(super) fn unlisted() -> Vec<Setting> {
         "cluster-slot-migration-log-max-len" = "1000", ANY_INTEGER;
         "cluster-slot-migration-max-archived-tasks" = "32", ANY_INTEGER;
         "cluster-slot-migration-sync-buffer-drain-timeout" = "60000", ANY_INTEGER;
-        "commandlog-large-reply-max-len" = "128", ANY_INTEGER;
-        "commandlog-large-request-max-len" = "128", ANY_INTEGER;
-        "commandlog-reply-larger-than" = "1048576", ANY_INTEGER;
-        "commandlog-request-larger-than" = "1048576", ANY_INTEGER;
         "debug-context" = "", Text;
         "dual-channel-replication-enabled" = "no", Switch;
         "enable-debug-assert" = "no", Switch;

@@ -185,7 +185,7 @@ const RESET: Command = Command {
 
 fn reset(_: &Server, db: &mut GlobalContext, _: Args, reply: &mut Reply) -> Outcome {
     crate::pubsub::forget(db, db.client().reference.id);
-    super::super::slowlog::switch_monitor(db, false);
+    super::super::monitor::switch_monitor(db, false);
     let mut session = db.client().session();
     let client::Session { library_name, library_version, .. } = std::mem::take(&mut *session);
     *session = client::Session { library_name, library_version, ..db.state().new_session() };

@@ -5,6 +5,7 @@
 
 mod calls;
 mod data;
+mod key_sizes;
 mod process;
 mod traffic;
 
@@ -78,6 +79,7 @@ const SECTIONS: &[(&str, &[Writer])] = &[
     ("Latencystats", &[calls::latencies]),
     ("Cluster", &[|_, _, report| report.field("cluster_enabled", 0)]),
     ("Keyspace", &[data::keyspace]),
+    ("Keysizes", &[key_sizes::key_sizes]),
     ("Shards", &[data::shards]),
     ("Barriers", &[calls::barriers]),
 ];

@@ -1,13 +1,16 @@
 //! MEMORY: what a key takes, where the rest is, and whether that is healthy.
 
 mod accounts;
+mod folding;
+mod prefixes;
 
 pub use accounts::info;
 
 use crate::admin::Figures;
 use crate::admin::prelude::*;
 use accounts::Accounts;
-use ostraca_keyspace::defrag;
+use ostraca_keyspace::{defrag, hit_curve};
+use prefixes::MEMORY_PREFIXES;
 
 pub(super) const COMMANDS: &[Command] = &[MEMORY];
 const MEMORY: Command = Command {
@@ -16,7 +19,9 @@ const MEMORY: Command = Command {
     arity: AtLeast(2),
     subcommands: &[
         MEMORY_DOCTOR,
+        MEMORY_HITCURVE,
         MEMORY_MALLOC_STATS,
+        MEMORY_PREFIXES,
         MEMORY_PURGE,
         MEMORY_STATS,
         MEMORY_USAGE,
@@ -156,6 +161,33 @@ fn memory_doctor(server: &Server, db: &mut GlobalContext, _: Args, reply: &mut R
     let found = findings.into_iter().filter(|(applies, _)| *applies);
     let report: String = found.flat_map(|(_, advice)| ["* ", advice, "\n"]).collect();
     reply.verbatim(if report.is_empty() { "No memory problems found.\n" } else { &report });
+    Ok(())
+}
+
+const MEMORY_HITCURVE: Command = Command {
+    name: "hitcurve",
+    summary: "Estimates the hit ratio at a quarter to four times the memory.",
+    arity: Exactly(2),
+    flags: &[EndsBatch],
+    run: Run::EachShard(memory_hitcurve),
+    ..Command::DEFAULT
+};
+
+fn memory_hitcurve(server: &Server, db: &mut Context, _: Args, reply: &mut Reply) -> Outcome {
+    hit_curve::catch_up(db);
+    if db.gather(()).is_none() {
+        return Ok(());
+    }
+    if !db.config().hit_curve {
+        return Err("ERR the traffic is not sampled, because hit-curve is no".into());
+    }
+    let points = hit_curve::estimate(&server.engine.shared, db.config());
+    reply.array(points.len());
+    for (bytes, ratio) in points {
+        reply.array(2);
+        reply.integer(bytes as i64);
+        reply.double((ratio.unwrap_or(0.0) * 1e4).round() / 1e4);
+    }
     Ok(())
 }
 

@@ -36,7 +36,14 @@ impl Reactor<'_> {
         for batch in &round.batches {
             let own = among_replies.iter().filter(|push| push.client == batch.client.reference);
             let own = own.map(|push| (push.op, pushes.bytes_of(push)));
-            self.merger.merge(&round, batch, own, &mut self.replies);
+            self.merger.merge(
+                self.engine,
+                self.planner.known_state(),
+                &round,
+                batch,
+                own,
+                &mut self.replies,
+            );
             if batch.is_refused() {
                 self.replies.truncate(0);
             } else {

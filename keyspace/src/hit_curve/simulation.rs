@@ -1,0 +1,378 @@
+//! Plays the sampled reads and writes to a miniature cache of each size, and counts their misses.
+//!
+//! It assumes that a client stores what it missed. So a cache that misses where the server hit gets
+//! the key at once, and one that hits where the server missed is spared the write that follows.
+//!
+//! Invariant: a key is kept for as long as the server or some cache holds it.
+
+use super::miniature::{CACHES, Id, Key, Miniature, Rules, Stored};
+use ostraca_storage::Random;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hash, Hasher};
+
+/// The sizes, as multiples of the server's.
+pub const FACTORS: [f64; CACHES] = [0.25, 0.5, 1.0, 2.0, 4.0];
+/// The index of the server's own size.
+const OWN: usize = 2;
+/// At most one key in 2 to this power is sampled.
+pub const FIRST_LEVEL: u32 = 6;
+const LAST_LEVEL: u32 = 24;
+const MOST_KEYS: usize = 8192;
+/// The counts are halved whenever they have about this many sampled reads.
+const WINDOW: f64 = 65_536.0;
+/// Beyond what the server took at its start, at most this much is taken not to grow with the data.
+const MOST_OVERHEAD: usize = 1 << 20;
+
+/// The table, the ghosts and the adaptive policy's scouts use other bits of the hash.
+#[inline(always)]
+pub fn is_sampled(hash: u64, level: u32) -> bool {
+    hash & ((1 << level) - 1) << 24 == 0
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Hit(Stored),
+    Miss,
+    Write(Stored),
+    /// By a client, or at the key's deadline.
+    Removal,
+    Eviction,
+}
+
+impl Access {
+    pub fn stored(self) -> Option<Stored> {
+        match self {
+            Self::Hit(stored) | Self::Write(stored) => Some(stored),
+            _ => None,
+        }
+    }
+}
+
+pub struct Event {
+    pub id: Id,
+    pub access: Access,
+    /// How often it happened in a row.
+    pub times: u32,
+    pub touches: bool,
+}
+
+impl Hash for Id {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.0.wrapping_add(self.1.into()));
+    }
+}
+
+/// An [`Id`] is a keyed hash already.
+#[derive(Default)]
+struct Unhashed(u64);
+
+impl Hasher for Unhashed {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("an id is one number");
+    }
+
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash;
+    }
+}
+
+/// Estimates for the whole server, from the sample.
+#[derive(Default)]
+struct Counts {
+    /// By size: the server's hits that would have missed, and its misses that would have hit.
+    lost: [f64; CACHES],
+    gained: [f64; CACHES],
+    misses: f64,
+    /// The server's own counts of hits and misses, less those that these counts cover.
+    earlier: [f64; 2],
+}
+
+pub struct Simulation {
+    pub level: u32,
+    keys: Vec<Key>,
+    places: HashMap<Id, u32, BuildHasherDefault<Unhashed>>,
+    free: Vec<u32>,
+    /// The keys that some cache has let go of during this event.
+    left: Vec<u32>,
+    caches: [Miniature; CACHES],
+    /// The share of the server's data that fits each size.
+    shares: [f64; CACHES],
+    /// The sampled keys that the server holds, and their bytes.
+    real: (usize, usize),
+    /// The bytes of each shard's tables.
+    tables: Vec<usize>,
+    counts: Counts,
+    random: Random,
+}
+
+impl Simulation {
+    pub fn new(shards: usize) -> Self {
+        Self {
+            level: FIRST_LEVEL,
+            keys: Vec::new(),
+            places: HashMap::default(),
+            free: Vec::new(),
+            left: Vec::new(),
+            caches: std::array::from_fn(Miniature::new),
+            shares: FACTORS,
+            real: (0, 0),
+            tables: vec![0; shards],
+            counts: Counts::default(),
+            random: Random::with_seed(1),
+        }
+    }
+
+    /// The keys that a sampled one stands for.
+    fn scale(&self) -> f64 {
+        f64::from(1 << self.level)
+    }
+
+    pub fn note_tables(&mut self, shard_id: usize, bytes: usize) {
+        self.tables[shard_id] = bytes;
+    }
+
+    /// Fits the caches to a server of `size` bytes, of which it uses `used`.
+    pub fn resize(&mut self, size: usize, is_limit: bool, used: usize, startup: usize) {
+        let fixed = used.saturating_sub(self.tables.iter().sum()).min(startup + MOST_OVERHEAD);
+        let data = (used - fixed).max(1) as f64;
+        // By chance, the sample has a little more or less than its share of the data. A large
+        // shortfall is keys that were loaded and not used yet.
+        let (expected, chance) = (data / self.scale(), 4.0 / (self.real.0 as f64 + 64.0).sqrt());
+        let sampled =
+            (self.real.1 as f64).clamp(expected * (1.0 - chance), expected * (1.0 + chance));
+        for (at, cache) in self.caches.iter_mut().enumerate() {
+            self.shares[at] = (size as f64 * FACTORS[at] - fixed as f64) / data;
+            cache.capacity = (self.shares[at] * sampled) as usize;
+            cache.is_boundless = !is_limit && at >= OWN;
+            cache.most_uses_per_lesson = (1 << 19 >> self.level).max(256);
+        }
+    }
+
+    pub fn run(&mut self, rules: &Rules<'_>, events: &[Event]) {
+        for event in events {
+            if is_sampled(event.id.0, self.level) {
+                self.play(rules, event);
+            }
+        }
+        if self.places.len() >= MOST_KEYS {
+            self.retain(|key| key.stored.deadline >= rules.now);
+            if self.places.len() >= MOST_KEYS * 3 / 4 && self.level < LAST_LEVEL {
+                self.level += 1;
+                let level = self.level;
+                self.retain(|key| is_sampled(key.id.0, level));
+            }
+        }
+    }
+
+    #[inline]
+    fn play(&mut self, rules: &Rules<'_>, event: &Event) {
+        let reads = f64::from(event.times) * self.scale();
+        let at = match (self.places.get(&event.id), event.access) {
+            (Some(&at), _) => at,
+            (None, Access::Write(stored)) => self.add(event.id, stored),
+            (None, Access::Hit(stored)) => self.add_loaded(rules, event.id, stored),
+            (None, Access::Miss) => return self.counts.misses += reads,
+            (None, Access::Removal | Access::Eviction) => return,
+        };
+        let key = &mut self.keys[at as usize];
+        match event.access {
+            Access::Hit(stored) => {
+                self.update(at, stored);
+                self.use_in_each(rules, at, event, event.touches);
+            }
+            Access::Write(stored) => {
+                let is_fill = std::mem::take(&mut key.awaits_fill);
+                self.update(at, stored);
+                self.use_in_each(rules, at, event, !is_fill);
+            }
+            Access::Miss if key.stored.deadline >= rules.now => {
+                self.counts.misses += reads;
+                key.awaits_fill = true;
+                for (cache, gained) in self.caches.iter_mut().zip(&mut self.counts.gained) {
+                    if cache.holds(key) {
+                        cache.touch(key, rules, false, &mut self.random);
+                        *gained += reads;
+                    }
+                }
+            }
+            Access::Miss => {
+                self.counts.misses += reads;
+                self.remove(at);
+            }
+            Access::Removal => self.remove(at),
+            Access::Eviction => {
+                self.set_real(at, false);
+                self.left.push(at);
+            }
+        }
+        while let Some(at) = self.left.pop() {
+            let key = &self.keys[at as usize];
+            if key.held == 0 && !key.is_real {
+                self.remove(at);
+            }
+        }
+    }
+
+    /// Plays a hit or a write of the server.
+    #[inline]
+    fn use_in_each(&mut self, rules: &Rules<'_>, at: u32, event: &Event, touches: bool) {
+        /// More uses in a row than this would hardly change a key's rank.
+        const MOST_TOUCHES: u32 = 8;
+        let (writes, scale) = (matches!(event.access, Access::Write(_)), self.scale());
+        let Self { caches, keys, random, left, counts, .. } = self;
+        for (cache, lost) in caches.iter_mut().zip(&mut counts.lost) {
+            let mut times = event.times;
+            if !cache.holds(&keys[at as usize]) {
+                let has_room = cache.make_room(keys, rules, random, left);
+                let missed = if has_room { 1 } else { times };
+                if !writes {
+                    *lost += f64::from(missed) * scale;
+                }
+                if has_room {
+                    cache.insert(keys, at, rules);
+                }
+                times -= missed;
+            }
+            for _ in 0..if touches { times.min(MOST_TOUCHES) } else { 0 } {
+                cache.touch(&mut keys[at as usize], rules, writes, random);
+            }
+        }
+    }
+
+    fn add(&mut self, id: Id, stored: Stored) -> u32 {
+        let at = self.free.pop().unwrap_or_else(|| {
+            self.keys.push(Key::default());
+            self.keys.len() as u32 - 1
+        });
+        let key = &mut self.keys[at as usize];
+        key.id = id;
+        key.stored = stored;
+        key.awaits_fill = false;
+        self.places.insert(id, at);
+        at
+    }
+
+    /// Adds a key that the server had before it was sampled. A smaller cache has its share of those.
+    fn add_loaded(&mut self, rules: &Rules<'_>, id: Id, stored: Stored) -> u32 {
+        let (at, point) = (self.add(id, stored), self.random.f64());
+        for (index, cache) in self.caches.iter_mut().enumerate() {
+            if index >= OWN || point < self.shares[index] {
+                cache.make_room(&mut self.keys, rules, &mut self.random, &mut self.left);
+                cache.insert(&mut self.keys, at, rules);
+            }
+        }
+        at
+    }
+
+    /// Records that the server holds the key, as `stored`.
+    #[inline]
+    fn update(&mut self, at: u32, stored: Stored) {
+        let key = &self.keys[at as usize];
+        if key.stored == stored && key.is_real {
+            return;
+        }
+        self.set_real(at, false);
+        let key = &mut self.keys[at as usize];
+        for cache in self.caches.iter_mut().filter(|cache| cache.holds(key)) {
+            cache.resize(key.stored.bytes, stored.bytes);
+        }
+        key.stored = stored;
+        self.set_real(at, true);
+    }
+
+    fn set_real(&mut self, at: u32, is_real: bool) {
+        let (key, (count, bytes)) = (&mut self.keys[at as usize], self.real);
+        self.real = match (std::mem::replace(&mut key.is_real, is_real), is_real) {
+            (false, true) => (count + 1, bytes + key.stored.bytes),
+            (true, false) => (count - 1, bytes - key.stored.bytes),
+            _ => (count, bytes),
+        };
+    }
+
+    /// Does nothing if the key has been removed already.
+    fn remove(&mut self, at: u32) {
+        self.set_real(at, false);
+        let key = &mut self.keys[at as usize];
+        for cache in &mut self.caches {
+            cache.remove(key);
+        }
+        if self.places.remove(&key.id).is_some() {
+            self.free.push(at);
+        }
+    }
+
+    /// The indexes of the keys.
+    fn indexes(&self) -> Vec<u32> {
+        self.places.values().copied().collect()
+    }
+
+    fn retain(&mut self, is_kept: impl Fn(&Key) -> bool) {
+        for at in self.indexes() {
+            if !is_kept(&self.keys[at as usize]) {
+                self.remove(at);
+            }
+        }
+    }
+
+    pub fn move_databases(&mut self, moved: impl Fn(u32) -> Option<u32>) {
+        self.retain(|key| moved(key.id.1).is_some());
+        let indexes = self.indexes();
+        self.places.clear();
+        for at in indexes {
+            let id = &mut self.keys[at as usize].id;
+            id.1 = moved(id.1).expect("it was kept");
+            self.places.insert(*id, at);
+        }
+        if self.places.is_empty() {
+            let counts = std::mem::take(&mut self.counts);
+            *self = Self { counts, ..Self::new(self.tables.len()) };
+        }
+    }
+
+    /// `totals` are the server's hits and misses so far.
+    pub fn restart(&mut self, totals: [f64; 2]) {
+        self.counts = Counts { earlier: totals, ..Counts::default() };
+    }
+
+    fn recent(&self, totals: [f64; 2]) -> [f64; 2] {
+        [0, 1].map(|at| (totals[at] - self.counts.earlier[at]).max(0.0))
+    }
+
+    /// Lets old traffic count less, and samples more keys again if few are left.
+    pub fn fade(&mut self, totals: [f64; 2]) {
+        let recent = self.recent(totals);
+        if recent[0] + recent[1] < WINDOW * self.scale() {
+            return;
+        }
+        let Counts { lost, gained, misses, earlier } = &mut self.counts;
+        for count in lost.iter_mut().chain(gained).chain([misses]) {
+            *count /= 2.0;
+        }
+        *earlier = [0, 1].map(|at| earlier[at] + recent[at] / 2.0);
+        if self.places.len() < MOST_KEYS / 8 && self.level > FIRST_LEVEL {
+            self.level -= 1;
+        }
+    }
+
+    /// The server's own hit ratio is known exactly, so the sample only says how the others differ
+    /// from it. That cancels most of the chance in which keys were sampled.
+    pub fn hit_ratios(&self, totals: [f64; 2]) -> Option<[f64; CACHES]> {
+        let [hits, misses] = self.recent(totals);
+        let Counts { lost, gained, misses: sampled, .. } = self.counts;
+
+        let extra = |at: usize| (lost[at] - gained[at]) - (lost[OWN] - gained[OWN]);
+        let mut missed = [misses; CACHES];
+        for at in (0..OWN).rev() {
+            missed[at] = (misses + extra(at)).clamp(missed[at + 1], hits + misses);
+        }
+        for at in OWN + 1..CACHES {
+            let own = (sampled + lost[OWN] - gained[OWN]).max(1.0);
+            missed[at] = (misses * (1.0 + extra(at) / own)).clamp(0.0, missed[at - 1]);
+        }
+        (hits + misses > 0.0).then(|| missed.map(|missed| 1.0 - missed / (hits + misses)))
+    }
+}
