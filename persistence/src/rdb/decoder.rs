@@ -2,6 +2,7 @@
 
 use super::codec::{self, Encoding};
 use super::format::{VALKEY_VERSION, kind};
+use super::module::ModuleType;
 use crate::{Fault, Input};
 use ostraca_storage::collections::Limits;
 use ostraca_storage::{Content, Value};
@@ -65,8 +66,6 @@ fn unsupported(encoding: Encoding) -> Fault {
     })
 }
 
-/// A module's type is nine letters of six bits each, then ten bits of version.
 pub fn module_name(id: u64) -> String {
-    const LETTERS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-    (0..9).map(|index| char::from(LETTERS[(id >> (58 - 6 * index)) as usize & 63])).collect()
+    ModuleType::of_id(id).name()
 }

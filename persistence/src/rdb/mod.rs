@@ -10,6 +10,7 @@ mod codec;
 mod decoder;
 mod format;
 mod lzf;
+pub mod module;
 mod packed;
 mod payload;
 mod pieces;
@@ -27,7 +28,7 @@ pub use payload::{
 };
 pub use pieces::buffer_bytes;
 pub use reader::{Reader, Record};
-pub use target::{Feature, Release, Target};
+pub use target::{Feature, Modules, Release, Target};
 pub use writer::{Chunk, Writer};
 
 use ostraca_storage::Extension;

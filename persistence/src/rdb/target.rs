@@ -11,22 +11,52 @@ use std::fmt;
 /// A major and a minor version.
 pub type Release = (u16, u16);
 
+/// Which of the modules whose types ostraca has are loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Modules(u8);
+
+impl Modules {
+    pub const NONE: Self = Self(0);
+    pub const JSON: Self = Self(1);
+    pub const BLOOM: Self = Self(2);
+    pub const ALL: Self = Self::JSON.union(Self::BLOOM);
+
+    pub const fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    fn contains(self, other: Self) -> bool {
+        self.union(other) == self
+    }
+
+    fn named(name: &str) -> Option<Self> {
+        match name {
+            "none" => Some(Self::NONE),
+            "json" => Some(Self::JSON),
+            "bloom" => Some(Self::BLOOM),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     /// Any release of ostraca.
     Ostraca,
-    Redis(Release),
-    /// This release of Redis, or any later one.
+    Redis(Release, Modules),
+    /// This release of Redis, or any later one. It is not known to have any module.
     RedisFrom(Release),
     Valkey(Release),
 }
 
-/// Something that came after Redis 6.2, with the first releases that have it.
+/// Something that came after Redis 6.2, with the first releases that have it and the modules
+/// that they need for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Feature {
     pub name: &'static str,
     pub redis: Release,
     pub valkey: Option<Release>,
+    pub modules: Modules,
 }
 
 impl Feature {
@@ -36,27 +66,44 @@ impl Feature {
     pub const FIELD_DEADLINES: Self = Self::new("deadlines of hash fields", (7, 4), Some((9, 0)));
     pub const PRODUCERS: Self = Self::new("idempotent producers", (8, 6), None);
     pub const RELEASED_ENTRIES: Self = Self::new("entries released by XNACK", (8, 8), None);
+    pub const JSON: Self = Self::of_module("a type of the JSON module", (6, 0), Modules::JSON);
     pub(super) const SHORT_BACK_LENGTHS: Self =
         Self::new("a value whose encoding changed in Redis 8.8", (8, 8), Some((9, 1)));
 
     pub const fn new(name: &'static str, redis: Release, valkey: Option<Release>) -> Self {
-        Self { name, redis, valkey }
+        Self { name, redis, valkey, modules: Modules::NONE }
+    }
+
+    pub const fn of_module(name: &'static str, redis: Release, modules: Modules) -> Self {
+        Self { name, redis, valkey: None, modules }
     }
 }
 
 impl Target {
     /// Stands for an unknown reader too. Each value then gets the oldest encoding that holds all of
     /// it, so an older server either reads it rightly or refuses its type.
-    pub const NEWEST: Self = Self::Redis((8, 8));
+    pub const NEWEST: Self = Self::Redis((8, 8), Modules::ALL);
 
     /// Reads `redis-7.0` or `valkey-9.1.0`, in either case. A missing minor version is 0.
+    ///
+    /// Redis has the modules that follow, as in `redis-7.4+json+bloom` or `redis-8.8+none`, or else
+    /// those of its official packages: all from 8.0 on.
     pub fn parse(text: &str) -> Option<Self> {
+        let text = text.to_ascii_lowercase();
+        let (text, names) = text.split_once('+').map_or((&*text, None), |(a, b)| (a, Some(b)));
         let (server, version) = text.split_once('-')?;
         let mut numbers = version.split('.').map(|number| number.parse().ok());
         let release = (numbers.next()??, numbers.next().unwrap_or(Some(0))?);
-        match server.to_ascii_lowercase().as_str() {
-            "redis" if release >= (5, 0) => Some(Self::Redis(release)),
-            "valkey" if release >= (7, 2) => Some(Self::Valkey(release)),
+        let modules = match names {
+            Some(names) => names
+                .split('+')
+                .try_fold(Modules::NONE, |all, name| Some(all.union(Modules::named(name)?)))?,
+            None if release >= (8, 0) => Modules::ALL,
+            None => Modules::NONE,
+        };
+        match server {
+            "redis" if release >= (5, 0) => Some(Self::Redis(release, modules)),
+            "valkey" if release >= (7, 2) && names.is_none() => Some(Self::Valkey(release)),
             _ => None,
         }
     }
@@ -64,7 +111,10 @@ impl Target {
     pub fn has(self, feature: Feature) -> bool {
         match self {
             Self::Ostraca => true,
-            Self::Redis(release) | Self::RedisFrom(release) => release >= feature.redis,
+            Self::Redis(release, modules) => {
+                release >= feature.redis && modules.contains(feature.modules)
+            }
+            Self::RedisFrom(release) => Self::Redis(release, Modules::NONE).has(feature),
             Self::Valkey(release) => feature.valkey.is_some_and(|first| release >= first),
         }
     }
@@ -86,7 +136,7 @@ impl Target {
         match self {
             Self::Ostraca => super::NEWEST_VERSION,
             Self::Valkey(_) => 11,
-            Self::Redis(release) | Self::RedisFrom(release) => {
+            Self::Redis(release, _) | Self::RedisFrom(release) => {
                 let new_formats = [(7, 0), (7, 2), (7, 4), (8, 6), (8, 8)];
                 super::OLDEST_VERSION
                     + new_formats.partition_point(|first| *first <= release) as u16
@@ -113,9 +163,24 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ostraca => f.write_str("ostraca"),
-            Self::Redis((major, minor)) => write!(f, "Redis {major}.{minor}"),
+            Self::Redis((major, minor), _) => write!(f, "Redis {major}.{minor}"),
             Self::RedisFrom((major, minor)) => write!(f, "Redis {major}.{minor} or later"),
             Self::Valkey((major, minor)) => write!(f, "Valkey {major}.{minor}"),
         }
     }
+}
+
+#[test]
+fn a_target_has_the_modules_that_it_names_or_else_those_of_its_packages() {
+    let has_json = |name| Target::parse(name).map(|target| target.has(Feature::JSON));
+    for name in ["redis-8.0", "Redis-7.4+JSON", "redis-8.8+bloom+json"] {
+        assert_eq!(has_json(name), Some(true), "{name}");
+    }
+    for name in ["redis-7.4", "redis-8.8+none", "redis-8.8+bloom", "valkey-9.1"] {
+        assert_eq!(has_json(name), Some(false), "{name}");
+    }
+    for name in ["redis-8.8+", "redis-8.8+search", "valkey-9.1+json"] {
+        assert_eq!(has_json(name), None, "{name}");
+    }
+    assert!(!Target::RedisFrom((8, 8)).has(Feature::JSON));
 }

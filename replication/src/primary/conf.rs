@@ -45,7 +45,7 @@ impl ReplicaConf {
             _ if self.is_ostraca => Target::Ostraca,
             (Some(known), _) => known,
             _ if self.wants_only_snapshot || !uses_psync => Target::NEWEST,
-            (_, Some(Target::Redis(release))) if release >= oldest => Target::Redis(release),
+            (_, Some(target @ Target::Redis(release, _))) if release >= oldest => target,
             _ => Target::RedisFrom(oldest),
         }
     }

@@ -359,7 +359,8 @@ fn a_stock_replica_keeps_its_offset_or_loses_its_link() {
     pair.write(0, &["DELEX a"]);
     assert_eq!(pair.actions(), [Action::Disconnect(ID)]);
     assert_eq!(pair.wire, b"");
-    assert!(pair.primary.last_unfit().unwrap().contains("needs DELEX, which Redis 6.2 lacks"));
+    let reason = pair.primary.last_unfit().unwrap();
+    assert!(reason.contains("needs DELEX, which Redis 6.2 or later lacks"), "{reason}");
 }
 
 #[test]

@@ -6,7 +6,7 @@
 //! │ bits │ key  │ usage │ deadline │ extension │ long key length │ key │ short string, or an │
 //! │      │length│       │    8     │    20     │        4        │     │ aligned object      │
 //! └──────┴──────┴───────┴┄┄┄┄┄┄┄┄┄┄┴┄┄┄┄┄┄┄┄┄┄┄┴┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┴─────┴─────────────────────┘
-//! bits: form (4), has deadline (1), has extension (1), length of a short string (10)
+//! bits: form (4), has deadline (1), has extension (1), a short string's length or a kind (10)
 //! ```
 
 use crate::value::{Kind, OBJECT_SIZE};
@@ -21,14 +21,20 @@ pub const LONG_KEY: u8 = u8::MAX;
 
 const WRITTEN: u16 = 0;
 const EDITED: u16 = 1;
-const FIRST_OBJECT: u16 = 2;
+const OBJECT: u16 = 2;
 const FORM: u16 = 0xf;
 const HAS_DEADLINE: u16 = 1 << 4;
 const HAS_EXTENSION: u16 = 1 << 5;
 const LENGTH_SHIFT: u32 = 6;
 
-// The form of all ones is left to the slab's free blocks.
-const _: () = assert!(FIRST_OBJECT as usize + Kind::ALL.len() <= FORM as usize);
+// The forms from 3 to 14 are unused. That of all ones is left to the slab's free blocks.
+const _: () = assert!(OBJECT < FORM && Kind::ALL.len() <= 1 << (u16::BITS - LENGTH_SHIFT));
+
+/// The bits of an entry with an object of this kind, and without a deadline or an extension.
+#[inline]
+fn object_bits(kind: Kind) -> u16 {
+    (kind as u16) << LENGTH_SHIFT | OBJECT
+}
 
 /// What an entry holds beside its key and value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,7 +94,7 @@ impl Layout {
     }
 
     pub fn of_object(key: &[u8], kind: Kind, meta: &Meta) -> Self {
-        Self::new(key, FIRST_OBJECT + kind as u16, meta)
+        Self::new(key, object_bits(kind), meta)
     }
 
     #[inline]
@@ -107,18 +113,17 @@ impl Layout {
     /// The kind of the object, if the entry holds one and not a short string.
     #[inline]
     pub fn object_kind(self) -> Option<Kind> {
-        let index = (self.bits & FORM).checked_sub(FIRST_OBJECT)?;
-        Some(Kind::ALL[usize::from(index)])
+        (!self.is_short_string()).then(|| Kind::ALL[usize::from(self.bits >> LENGTH_SHIFT)])
     }
 
     #[inline]
     pub fn holds(self, kind: Kind) -> bool {
-        self.bits & FORM == FIRST_OBJECT + kind as u16
+        self.bits & !(HAS_DEADLINE | HAS_EXTENSION) == object_bits(kind)
     }
 
     #[inline]
     pub fn is_short_string(self) -> bool {
-        self.bits & FORM < FIRST_OBJECT
+        self.bits & FORM < OBJECT
     }
 
     pub fn is_edited(self) -> bool {

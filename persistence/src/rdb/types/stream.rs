@@ -68,7 +68,7 @@ fn kind_of(stream: &Stream, target: Target) -> u8 {
     // The last layout came with short back-lengths. An older Redis refuses that layout, and so
     // never misreads them.
     let is_last_layout_safer =
-        matches!(target, Target::Redis(_)) && target.needs_short_back_lengths();
+        matches!(target, Target::Redis(..)) && target.needs_short_back_lengths();
     if has_released(stream) || is_last_layout_safer && has_disputed_text(stream) {
         STREAM_5
     } else if target.has(Feature::PRODUCERS)
