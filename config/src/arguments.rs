@@ -40,6 +40,7 @@ pub fn load(file: Option<&Path>, flags: &[OsString]) -> Result<Loaded, Error> {
         reader.apply(&directive.words, &Origin::CommandLine)?;
     }
 
+    reader.settle_workers();
     let mut loaded = reader.loaded;
     loaded.file = named_file.map(|path| loaded.config.started_in.join(path));
     // Checked last, so that `--dir` can stand in for a directory that the file's host had.

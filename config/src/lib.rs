@@ -23,6 +23,7 @@ pub use kinds::lists::{
     BindAddress, JitterRule, OutputLimit, OutputLimits, Primary, SaveRule, ShutdownOptions,
     TlsProtocols,
 };
+pub use kinds::policies::{CpuList, OomScores};
 pub use kinds::scalars::ClientMemory;
 pub use manual::{flags_summary, reference};
 pub use reader::{Error, Loaded, Origin, Rename, UserDirective};

@@ -110,6 +110,7 @@ pub(crate) struct Reader {
     /// Where each name is in `loaded.users`.
     user_indexes: HashMap<Vec<u8>, usize>,
     has_seen_save: bool,
+    has_worker_count: bool,
     depth: usize,
     includes: usize,
 }
@@ -123,8 +124,18 @@ impl Reader {
             dir_origin,
             user_indexes: HashMap::new(),
             has_seen_save: false,
+            has_worker_count: false,
             depth: 0,
             includes: 0,
+        }
+    }
+
+    /// Makes `workers auto` follow `server-cpulist`, once both are known.
+    pub fn settle_workers(&mut self) {
+        let config = &mut self.loaded.config;
+        let processors = config.server_cpulist.processors.len();
+        if !self.has_worker_count && processors > 0 {
+            config.workers = config.workers.min(processors);
         }
     }
 
@@ -213,6 +224,9 @@ impl Reader {
         setting.value.parse(config, text)?;
         if !config.save.is_empty() {
             config.save.splice(..0, earlier_rules);
+        }
+        if name == "workers" {
+            self.has_worker_count = !text.eq_ignore_ascii_case(b"auto");
         }
         if name == "dir" {
             self.dir_origin = origin.clone();

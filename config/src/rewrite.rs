@@ -30,6 +30,7 @@ impl Config {
         };
         let mut reader = Reader::new(Self::starting_in(self.started_in.clone()));
         reader.read(&path.display().to_string(), &old[..])?;
+        reader.settle_workers();
         let mut on_disk = reader.loaded.config;
         // A directory that is missing differs from ours, and so gets rewritten.
         on_disk.resolve_dir().ok();

@@ -67,6 +67,14 @@ pub struct SnapshotBody {
 }
 
 impl SnapshotBody {
+    /// Its length, if that is known ahead.
+    pub fn length(&self) -> Option<u64> {
+        match self.end {
+            SnapshotEnd::Length(length) => Some(length),
+            SnapshotEnd::Mark(_) => None,
+        }
+    }
+
     /// How many of `wanted` bytes may be read next. Zero means that the snapshot has ended.
     pub fn room(&self, wanted: usize) -> usize {
         match &self.end {

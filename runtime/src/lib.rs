@@ -6,6 +6,7 @@
 
 pub mod clock;
 pub mod disk;
+pub mod processors;
 pub mod redact;
 mod simulator;
 pub mod threads;

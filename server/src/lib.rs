@@ -16,13 +16,15 @@
 //! service                      systemd, daemonizing and the pidfile
 //! durability  net  users       the AOF and snapshots; sockets; changes to ACL users
 //! scripts  pubsub  logging     Lua; pushes; the server log
-//! file_limit  version
+//! crash  file_limit            the report at a fatal signal; the limit on open files
+//! version
 //! ```
 //!
 //! `simulation` and `manual` are tests, and stand above them all.
 
 mod admin;
 mod assembly;
+mod crash;
 mod durability;
 mod file_limit;
 

@@ -1,19 +1,22 @@
-//! The server log, in the line format of Redis's, which operators' tools already read.
+//! The server log, in the line formats of Redis and Valkey, which operators' tools already read.
 //!
 //! Invariant: no message is lost for coming early. Messages are held until the settings say where
 //! the server log goes. If the program ends before that, they go to standard error.
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
-use ostraca_config::{Config, LogLevel, SyslogFacility};
+use ostraca_config::{Config, LogFormat, LogLevel, LogTimestampFormat, SyslogFacility};
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 static IS_REPLICA: AtomicBool = AtomicBool::new(false);
+/// `log-format` and `log-timestamp-format`, by number, since a crash report must take no lock.
+static FORMAT: AtomicU8 = AtomicU8::new(0);
+static TIMESTAMP_FORMAT: AtomicU8 = AtomicU8::new(0);
 
 static LOGGER: Logger = Logger { output: OnceLock::new(), held: Mutex::new(Vec::new()) };
 
@@ -92,15 +95,7 @@ impl Logger {
 
 impl Output {
     fn write(&self, level: Level, message: &str) {
-        let mark = match level {
-            Level::Error | Level::Warn => '#',
-            Level::Info => '*',
-            Level::Debug => '-',
-            Level::Trace => '.',
-        };
-        let time = chrono::Local::now().format("%d %b %Y %H:%M:%S%.3f");
-        let role = if IS_REPLICA.load(Relaxed) { 'S' } else { 'M' };
-        let line = format!("{}:{role} {time} {mark} {message}\n", std::process::id());
+        let line = line_of(level, message);
         // Opening the file for each line lets it be rotated. A failure has nowhere to be reported.
         _ = match &self.file {
             Some(path) => open(path).and_then(|mut file| file.write_all(line.as_bytes())),
@@ -110,6 +105,35 @@ impl Output {
             _ = syslog.socket.send_to(syslog.packet(level, message).as_bytes(), "/dev/log");
         }
     }
+}
+
+/// `message` has no control characters.
+fn line_of(level: Level, message: &str) -> String {
+    let (mark, level) = match level {
+        Level::Error | Level::Warn => ('#', "warning"),
+        Level::Info => ('*', "notice"),
+        Level::Debug => ('-', "verbose"),
+        Level::Trace => ('.', "debug"),
+    };
+    let time = chrono::Local::now().format(match TIMESTAMP_FORMAT.load(Relaxed) {
+        format if format == LogTimestampFormat::Iso8601 as u8 => "%Y-%m-%dT%H:%M:%S%.3f%:z",
+        format if format == LogTimestampFormat::Milliseconds as u8 => "%s%3f",
+        _ => "%d %b %Y %H:%M:%S%.3f",
+    });
+    let (letter, role) = if IS_REPLICA.load(Relaxed) { ('S', "replica") } else { ('M', "primary") };
+    let (pid, format) = (std::process::id(), FORMAT.load(Relaxed));
+    if format == LogFormat::Legacy as u8 {
+        return format!("{pid}:{letter} {time} {mark} {message}\n");
+    }
+    let message = message.replace('\\', r"\\").replace('"', r#"\""#);
+    let line = if format == LogFormat::Json as u8 {
+        format!(
+            r#"{{"pid":{pid},"role":"{role}","timestamp":"{time}","level":"{level}","message":"{message}"}}"#
+        )
+    } else {
+        format!(r#"pid={pid} role={role} timestamp="{time}" level={level} message="{message}""#)
+    };
+    line + "\n"
 }
 
 /// Holds messages from now until [`start`].
@@ -126,7 +150,7 @@ pub fn start(config: &Config) -> Result<(), String> {
     let syslog = config.syslog_enabled.then(|| Syslog::open(config)).transpose();
     let syslog = syslog.map_err(|error| format!("cannot open a socket for syslog: {error}"))?;
     let output = LOGGER.output.get_or_init(|| Output { file: config.logfile.clone(), syslog });
-    set_level(config);
+    follow(config);
     for (level, message) in LOGGER.held().drain(..) {
         if level <= log::max_level() {
             output.write(level, &message);
@@ -152,8 +176,10 @@ pub fn set_role(is_replica: bool) {
     IS_REPLICA.store(is_replica, Relaxed);
 }
 
-/// Applies `loglevel` and `hide-user-data-from-log`.
-pub fn set_level(config: &Config) {
+/// Applies the settings that CONFIG SET can change.
+pub fn follow(config: &Config) {
+    FORMAT.store(config.log_format as u8, Relaxed);
+    TIMESTAMP_FORMAT.store(config.log_timestamp_format as u8, Relaxed);
     ostraca_runtime::redact::hide_user_data(config.hide_user_data_from_log);
     log::set_max_level(match config.loglevel {
         LogLevel::Debug => LevelFilter::Trace,
@@ -162,16 +188,6 @@ pub fn set_level(config: &Config) {
         LogLevel::Warning => LevelFilter::Warn,
         LogLevel::Nothing => LevelFilter::Off,
     });
-}
-
-/// A worker that unwound would keep its shard for ever, and the others would hang.
-pub fn abort_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        log::error!("ostraca has a bug, and stops: {panic}");
-        report(panic);
-        std::process::abort();
-    }));
 }
 
 #[cfg(test)]

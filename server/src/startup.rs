@@ -5,7 +5,7 @@ use crate::net::Listeners;
 use crate::tools::print;
 use crate::users::load_users;
 use crate::version::{REDIS_VERSION, VERSION};
-use crate::{assembly, durability, listener, logging, net, repl, service, tools};
+use crate::{assembly, crash, durability, listener, logging, net, repl, service, tools};
 use mio::Poll;
 use ostraca_acl::Users;
 use ostraca_commands::Registry;
@@ -69,6 +69,9 @@ fn check_config(arguments: &[OsString]) -> Result<(), String> {
     }
     let (Loaded { config, ignored, .. }, ..) = prepare(arguments)?;
     net::Contexts::load(&config)?;
+    for warning in service::check_paths(&config)? {
+        print(&format!("The server would start, but {warning}\n"))?;
+    }
     if !ignored.is_empty() {
         print(&format!("{IGNORING}: {}\n", ignored.join(", ")))?;
     }
@@ -78,7 +81,7 @@ fn check_config(arguments: &[OsString]) -> Result<(), String> {
 fn serve(arguments: &[OsString]) -> Result<(), String> {
     let (Loaded { mut config, file, ignored, .. }, commands, users) = prepare(arguments)?;
     logging::start(&config)?;
-    logging::abort_on_panic();
+    crash::install(&config);
     if !ignored.is_empty() {
         log::info!("{IGNORING}: {}", ignored.join(", "));
     }
@@ -94,6 +97,7 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
     let listener_poll = Poll::new().map_err(cannot_poll)?;
     let listeners = Listeners::open(&listener_poll, &config)?;
     service::settle(&config)?;
+    service::apply_policy(&config);
     let (server, polls) =
         assembly::assemble(RuntimeState::new(config, users), file, commands, listeners)
             .map_err(cannot_poll)?;

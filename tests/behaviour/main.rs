@@ -24,6 +24,7 @@ mod metrics;
 mod observing;
 mod order;
 mod pipelines;
+mod process;
 mod pushes;
 mod recipes;
 mod replay;

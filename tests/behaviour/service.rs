@@ -136,8 +136,14 @@ fn a_daemon_detaches_once_it_has_its_port() {
 #[test]
 fn check_config_judges_a_file_and_changes_nothing() {
     let dir = TempDir::new().unwrap();
+    let packaged = include_str!("../../deploy/ostraca.conf").replace("/var/log/ostraca/", "");
     for (contents, code, said) in [
-        (include_str!("../../deploy/ostraca.conf"), 0, "valid"),
+        (&*packaged, 0, "valid"),
+        ("logfile missing/log\n", 1, "the folder missing does not exist"),
+        ("unixsocket missing/socket\n", 1, "unixsocket"),
+        ("pidfile missing/pid\n", 0, "cannot write pidfile"),
+        ("dir /proc\n", 1, "cannot write to dir /proc"),
+        ("dir /proc\nsave \"\"\n", 0, "cannot write to dir /proc"),
         ("logfile log\npidfile pid\nappendonly yes\nio-threads 4\n", 0, "io-threads"),
         ("port 1\nmaxmemroy 1gb\n", 1, "maxmemory"),
         ("tls-port 1\n", 1, "tls-cert-file"),

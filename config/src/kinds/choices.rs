@@ -69,6 +69,10 @@ choices! {
         Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning",
         Nothing = "nothing",
     }
+    LogFormat { Legacy = "legacy", Logfmt = "logfmt", Json = "json" }
+    LogTimestampFormat { Legacy = "legacy", Iso8601 = "iso8601", Milliseconds = "milliseconds" }
+    /// `relative` is another word for `yes`.
+    OomScoreAdj { No = "no", Yes = "yes", Relative = "relative", Absolute = "absolute" }
     SyslogFacility {
         User = "user", Local0 = "local0", Local1 = "local1", Local2 = "local2", Local3 = "local3",
         Local4 = "local4", Local5 = "local5", Local6 = "local6", Local7 = "local7",

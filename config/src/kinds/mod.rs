@@ -6,6 +6,7 @@
 pub(crate) mod choices;
 pub(crate) mod events;
 pub(crate) mod lists;
+pub(crate) mod policies;
 pub(crate) mod scalars;
 
 pub(crate) type Parsed<T> = Result<T, String>;

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use crate::kinds::choices::Choice;
 use crate::kinds::events::EventLetters;
 use crate::kinds::lists::Words;
+use crate::kinds::policies::Processors;
 use crate::kinds::scalars::*;
 use crate::setting::{Field, Mark, Role, SETTINGS, Setting};
 use crate::*;

@@ -3,6 +3,16 @@
 topic! { process "Process"
     /// Threads that serve clients, each with one shard. `auto` is the number of usable cores.
     workers: usize = "auto", Workers, Immutable, Restatable;
+    /// The processors that all of the server's threads keep to. `workers auto` is then their number.
+    server_cpulist | "server_cpulist": CpuList = "", Processors, Immutable;
+    /// Use no transparent huge pages. That makes lookups slower, so unlike Redis's the default is `no`.
+    disable_thp: bool = "no", Switch, Immutable;
+    /// Set the kernel's OOM score: `relative` to the inherited one, or `absolute`.
+    oom_score_adj: OomScoreAdj = "no", Refined(Choice, |mode: OomScoreAdj| {
+        Ok(if mode == OomScoreAdj::Relative { OomScoreAdj::Yes } else { mode })
+    });
+    /// That score for a primary and for a replica. The server has no child process for the third.
+    oom_score_adj_values: OomScores = "0 200 800", Words;
     /// The number of databases that SELECT chooses from.
     databases: usize = "16", Integer(1, INT), Immutable;
     /// Detach from the terminal and run in the background.
@@ -29,6 +39,12 @@ topic! { logging "Server log and monitoring"
     loglevel: LogLevel = "notice", Choice;
     /// The file that the server log is appended to. Empty means standard output.
     logfile: Option<PathBuf> = "", Text, Immutable;
+    /// The form of the server log's lines, as in Valkey.
+    log_format: LogFormat = "legacy", Choice;
+    /// The form of their times.
+    log_timestamp_format: LogTimestampFormat = "legacy", Choice;
+    /// Write a report to the server log at a panic or a fatal signal.
+    crash_log_enabled: bool = "yes", Switch;
     /// Keep keys and values out of the server log, apart from the name of a key that stops a load.
     hide_user_data_from_log: bool = "no", Switch;
     /// Send the server log to syslog too.

@@ -3,7 +3,7 @@
 use crate::admin::prelude::*;
 use crate::file_limit::raise_file_limit;
 
-use crate::{logging, users};
+use crate::{crash, logging, service, users};
 use ostraca_config::{Config, SetError};
 use ostraca_keyspace::eviction;
 use ostraca_keyspace::hit_curve;
@@ -80,12 +80,21 @@ fn apply(
             return Err(failed("maxclients", format!("{reason}, try with {allowed}")));
         }
     }
-    server.acceptor.listeners.follow(old, &new, tls_setting)?;
+    let oom_policy = |config: &Config| (config.oom_score_adj, config.oom_score_adj_values);
+    if oom_policy(old) != oom_policy(&new) && service::adjust_oom_score(&new).is_err() {
+        let reason = "Failed to set current oom_score_adj. Check server logs.";
+        return Err(failed("oom-score-adj", reason.into()));
+    }
+    if let Err(error) = server.acceptor.listeners.follow(old, &new, tls_setting) {
+        _ = service::adjust_oom_score(old);
+        return Err(error);
+    }
     if new.tracking_table_max_keys != old.tracking_table_max_keys {
         // Reads and cron evict the rest.
         db.trim_tracked(new.tracking_table_max_keys, 10_000);
     }
-    logging::set_level(&new);
+    logging::follow(&new);
+    crash::follow(&new);
     let budget = |config: &Config| (config.maxmemory, config.maxmemory_policy);
     let starts_sampling = new.hit_curve && !db.config().hit_curve;
     let changes_budget = budget(&new) != budget(db.config());

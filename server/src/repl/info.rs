@@ -35,7 +35,12 @@ pub fn info(
         field("slave_repl_offset", &backlog.offset());
         field("master_current_sync_attempts", &link.attempts);
         if link.stage == Stage::Syncing {
-            field("master_sync_read_bytes", &activity.map_or(0, |it| it.bytes_in.get()));
+            let (total, read) = link.sync_bytes;
+            let percent = 100.0 * read.min(total) as f64 / total.max(1) as f64;
+            field("master_sync_total_bytes", &total);
+            field("master_sync_read_bytes", &read);
+            field("master_sync_left_bytes", &total.saturating_sub(read));
+            field("master_sync_perc", &format_args!("{percent:.2}"));
             field("master_sync_last_io_seconds_ago", &silence);
         }
         let name =

@@ -44,6 +44,8 @@ pub struct LinkStatus {
     /// When it last went up or down. `None` if it was never up in this term.
     pub changed: Option<Instant>,
     pub attempts: u64,
+    /// The size of the snapshot that is arriving, or 0 if it is streamed, and how much has come.
+    pub sync_bytes: (u64, u64),
     pub last_failed_command: Option<String>,
     /// A command has failed since the last full sync.
     pub has_diverged: bool,
@@ -180,7 +182,11 @@ impl<'s> Link<'s> {
         let (replid, kind) = match reply {
             PsyncReply::Continue { replid } => (replid, "partial resync"),
             PsyncReply::FullResync { replid, offset } => {
-                report(replication, term, |status| status.stage = Stage::Syncing);
+                log::info!("The primary asks for a full sync, {}", self.full_sync_reason(&replid));
+                report(replication, term, |status| {
+                    status.stage = Stage::Syncing;
+                    status.sync_bytes = (0, 0);
+                });
                 super::receive::load(&mut self, replid.clone(), offset.try_into()?)?;
                 (replid, "full sync")
             }
@@ -200,6 +206,18 @@ impl<'s> Link<'s> {
             status.changed = Some(Instant::now());
         });
         Applier::new(self, database).run()
+    }
+
+    /// As far as a replica can tell. The primary's own server log has the details.
+    fn full_sync_reason(&self, replid: &str) -> &'static str {
+        let primary = self.replication.primary();
+        if !primary.backlog().is_active() {
+            "since this replica has no offset to resume from"
+        } else if primary.backlog().has_replid(replid.as_bytes()) {
+            "since its backlog does not reach this replica's offset"
+        } else {
+            "since its replication stream does not continue this replica's"
+        }
     }
 
     fn handshake(&mut self) -> Outcome<PsyncReply> {

@@ -12,7 +12,7 @@
 
 use super::link::{Link, in_term};
 use super::{Replication, at_commit};
-use crate::durability::{Aside, Outcome};
+use crate::durability::{Aside, Durability, Outcome};
 use ostraca_config::{Config, DisklessLoad, available_memory};
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::{Keyspace, budget, databases};
@@ -109,7 +109,7 @@ impl Snapshot<'_, '_> {
     /// Runs `prepare`, and then `work` with every shard held, while no snapshot of ours runs.
     fn run_alone(
         &mut self,
-        prepare: fn(&crate::durability::Durability),
+        prepare: fn(&Durability),
         work: impl FnOnce(&Replication, &mut GlobalContext<'_, '_>) -> Outcome + Send + 'static,
     ) -> Outcome {
         let (term, (sender, done)) = (self.link.term, channel());
@@ -151,6 +151,7 @@ impl Snapshot<'_, '_> {
         self.body.receive(&buffer[..count]);
         self.received += count as u64;
         self.link.replication.primary().counts.bytes_in += count as u64;
+        self.link.replication.link().sync_bytes = (self.body.length().unwrap_or(0), self.received);
         Ok(count)
     }
 

@@ -6,7 +6,7 @@
 //! until every worker has seen the change.
 
 use super::{Replication, at_commit, link, spawn};
-use crate::logging;
+use crate::{logging, service};
 use ostraca_config::Primary as PrimaryAddress;
 use ostraca_engine::{GlobalContext, Mail, Task, Unblock, unblock};
 use ostraca_keyspace::Failover;
@@ -81,6 +81,7 @@ pub(super) fn begin_term(
         role.failover = failover;
         state.config.replicaof = address;
     });
+    _ = service::adjust_oom_score(db.config());
     let term = db.state().role.term;
     replication.link().begin_term(replication, term);
     term

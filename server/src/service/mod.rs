@@ -1,9 +1,13 @@
 //! Running under a service manager or an init script: daemonizing, the pidfile and health checks.
 
 mod notify;
+mod paths;
+mod policy;
 mod title;
 
 pub use notify::{during_final_save, excuse, supervise};
+pub use paths::check_paths;
+pub use policy::{adjust_oom_score, apply_policy};
 pub use title::hide_secrets;
 
 use crate::net::Listeners;

@@ -12,9 +12,9 @@ pub use export::export;
 use crate::assembly;
 use crate::durability::Outcome;
 use crate::host::Server;
-use crate::logging;
 use crate::net::Listeners;
 use crate::users::load_users;
+use crate::{crash, logging};
 use ostraca_commands::Registry;
 use ostraca_config::{Config, PropagationErrors};
 use ostraca_keyspace::RuntimeState;
@@ -35,7 +35,7 @@ fn offline_server(is_strict: bool) -> Outcome<Arc<Server>> {
         config.propagation_error_behavior = PropagationErrors::Panic;
     }
     logging::start(&config)?;
-    logging::abort_on_panic();
+    crash::abort_on_panic();
     let commands = Registry::new(assembly::table(), &[])?;
     let users = load_users(assembly::table().catalogue(), &config, &[])?;
     let (server, polls) =

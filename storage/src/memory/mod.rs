@@ -28,6 +28,7 @@ const FIRST_ARENA_BYTES: usize = 1 << 30;
 static USED: AtomicIsize = AtomicIsize::new(0);
 static IS_FRUGAL: AtomicBool = AtomicBool::new(false);
 static FORBIDS_HUGE_PAGES: AtomicBool = AtomicBool::new(false);
+static ALWAYS_FORBIDS_HUGE_PAGES: AtomicBool = AtomicBool::new(false);
 static FIRST_ARENA: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
 static HEAP_HAS_HUGE_PAGES: AtomicBool = AtomicBool::new(false);
 
@@ -125,11 +126,18 @@ fn advise_first_arena(offset: usize, advice: libc::c_int) {
 
 /// Keeps the kernel from backing new memory with transparent huge pages, or lets it again.
 pub fn forbid_huge_pages(is_forbidden: bool) {
+    let is_forbidden = is_forbidden || ALWAYS_FORBIDS_HUGE_PAGES.load(Ordering::Relaxed);
     if FORBIDS_HUGE_PAGES.swap(is_forbidden, Ordering::Relaxed) != is_forbidden {
         let (flag, unused): (libc::c_ulong, libc::c_ulong) = (is_forbidden.into(), 0);
         // SAFETY: the call sets a flag of the process, and touches no memory.
         unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, flag, unused, unused, unused) };
     }
+}
+
+/// Forbids huge pages for good, whatever [`forbid_huge_pages`] is told later.
+pub fn always_forbid_huge_pages() {
+    ALWAYS_FORBIDS_HUGE_PAGES.store(true, Ordering::Relaxed);
+    forbid_huge_pages(true);
 }
 
 /// While this is set, a large block's memory goes back to the system as it is freed. mimalloc would

@@ -43,9 +43,7 @@ pub(super) fn of_redis() -> Vec<Setting> {
         "cluster-slot-migration-handoff-max-lag-bytes" = "1048576", Memory(0, LONG);
         "cluster-slot-migration-write-pause-timeout" = "10000", Integer(0, LONG);
         "cluster-slot-stats-enabled" = "no", Words;
-        "crash-log-enabled" = "yes", Switch;
         "crash-memcheck-enabled" = "yes", Switch;
-        "disable-thp" = "yes", Switch, Immutable;
         "dynamic-hz" = "yes", Switch;
         "enable-module-command" = "no", OneOf(&["no", "yes", "local"]), Immutable;
         "hz" = "10", Refined(Integer(0, INT), |hz: i64| Ok(hz.clamp(1, 500)));
@@ -63,8 +61,6 @@ pub(super) fn of_redis() -> Vec<Setting> {
         "max-new-connections-per-cycle" = "10", Integer(1, 1000);
         "max-new-tls-connections-per-cycle" = "1", Integer(1, 1000);
         "maxmemory-eviction-tenacity" = "10", Integer(0, 100);
-        "oom-score-adj" = "no", OneOf(&["no", "yes", "relative", "absolute"]);
-        "oom-score-adj-values" = "0 200 800", Words;
         "proc-title-template" = "{title} {listen-addr} {server-mode}", Text;
         "rdb-del-sync-files" = "no", Switch;
         "rdb-save-incremental-fsync" = "yes", Switch;
@@ -74,7 +70,6 @@ pub(super) fn of_redis() -> Vec<Setting> {
         "replica-ignore-disk-write-errors" = "no", Switch;
         "replica-lazy-flush" | "slave-lazy-flush" = "no", Switch;
         "sanitize-dump-payload" = "no", OneOf(&["no", "yes", "clients"]);
-        "server-cpulist" | "server_cpulist" = "", Text, Immutable;
         "set-proc-title" = "yes", Switch, Immutable;
         "tls-cluster" = "no", Switch;
         "vset-force-single-threaded-execution" = "no", Switch;
@@ -113,8 +108,6 @@ pub(super) fn unlisted() -> Vec<Setting> {
         "list-max-ziplist-entries" = "512", ANY_INTEGER;
         "list-max-ziplist-value" = "64", ANY_INTEGER;
         "loading-process-events-interval-bytes" = "2097152", Memory(0, LONG);
-        "log-format" = "legacy", Text;
-        "log-timestamp-format" = "legacy", Text;
         "lua-replicate-commands" = "yes", Switch;
         "min-io-threads-avoid-copy-reply" = "7", ANY_INTEGER;
         "min-string-size-avoid-copy-reply" = "16384", Memory(0, LONG);

@@ -5,6 +5,7 @@ use crate::admin::prelude::*;
 use crate::version::{REDIS_VERSION, VERSION};
 use ostraca_engine::cron;
 use ostraca_runtime::clock;
+use ostraca_runtime::processors::ThreadClock;
 use std::path::Path;
 
 pub(super) fn server(server: &Server, db: &Facts, report: &mut Report) {
@@ -27,8 +28,18 @@ pub(super) fn server(server: &Server, db: &Facts, report: &mut Report) {
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / 86_400);
     report.field("hz", 1000 / cron::PERIOD.as_millis());
+    // Redis's has 24 bits.
+    report.field("lru_clock", (db.now() / 1000) % (1 << 24));
     report.field("executable", path(std::env::current_exe().ok().as_deref()));
     report.field("config_file", path(server.process.config_file.as_deref()));
+    // The workers do their own I/O.
+    report.field("io_threads_active", 0);
+    for (role, expiry) in server.acceptor.listeners.tls().into_iter().flat_map(|it| it.expiries) {
+        if let Some(expiry) = expiry {
+            let name = format_args!("tls_{role}_cert_expires_in_seconds");
+            report.field(name, expiry - db.now() / 1000);
+        }
+    }
 }
 
 pub(super) fn cpu(_: &Server, _: &Facts, report: &mut Report) {
@@ -38,4 +49,7 @@ pub(super) fn cpu(_: &Server, _: &Facts, report: &mut Report) {
     // Monitoring agents require these. The server never starts a process.
     report.field("used_cpu_sys_children", "0.000000");
     report.field("used_cpu_user_children", "0.000000");
+    let [user, system] = ThreadClock::of_main_thread().user_and_system();
+    report.field("used_cpu_sys_main_thread", format_args!("{:.6}", system.as_secs_f64()));
+    report.field("used_cpu_user_main_thread", format_args!("{:.6}", user.as_secs_f64()));
 }

@@ -5,12 +5,14 @@
 
 use super::errors::describe;
 use super::ffi;
+use openssl::asn1::Asn1Time;
 use openssl::dh::Dh;
 use openssl::error::ErrorStack;
 use openssl::pkey::{PKey, Private};
 use openssl::ssl::{
     SslContext, SslContextBuilder, SslMethod, SslOptions, SslSessionCacheMode, SslVerifyMode,
 };
+use openssl::x509::X509;
 use openssl::x509::verify::X509VerifyFlags;
 use ostraca_config::{Config, TlsAuthClients};
 use std::fmt::Display;
@@ -21,6 +23,8 @@ use std::path::{Path, PathBuf};
 pub struct Contexts {
     pub server: SslContext,
     pub client: SslContext,
+    /// The Unix second at which the `server`, `client` and `ca` certificates end, where known.
+    pub expiries: [(&'static str, Option<i64>); 3],
 }
 
 /// The settings that name one certificate and its key.
@@ -57,11 +61,26 @@ impl Contexts {
         // As in Redis, the primary's name is not checked: Sentinel gives an address, which a
         // certificate seldom holds.
         client.set_verify(SslVerifyMode::PEER);
+        let files = [
+            ("server", own.cert_file),
+            ("client", as_client.cert_file),
+            ("ca", &config.tls_ca_cert_file),
+        ];
+        let expiries = files.map(|(role, path)| (role, path.as_deref().and_then(first_expiry)));
         // A call that succeeds may leave errors in the thread's queue, and a worker's next read
         // would take them for its own.
         ErrorStack::get();
-        Ok(Some(Self { server, client: client.build() }))
+        Ok(Some(Self { server, client: client.build(), expiries }))
     }
+}
+
+/// When the first of a file's certificates ends, in Unix seconds.
+fn first_expiry(path: &Path) -> Option<i64> {
+    let certificates = X509::stack_from_pem(&fs::read(path).ok()?).ok()?;
+    let epoch = Asn1Time::from_unix(0).ok()?;
+    let ends =
+        certificates.iter().filter_map(|certificate| epoch.diff(certificate.not_after()).ok());
+    ends.map(|end| i64::from(end.days) * 86_400 + i64::from(end.secs)).min()
 }
 
 fn server_context(config: &Config, identity: Identity) -> Result<SslContext, String> {
