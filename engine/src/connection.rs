@@ -16,6 +16,10 @@ const BATCH_OPS: usize = 1024;
 /// Batches are cut to build about this many bytes of replies.
 const BATCH_REPLY_BYTES: usize = 1 << 20;
 
+/// Ending a batch costs a round and a write, so a connection does that for at most this many removals
+/// in so many milliseconds, unless one has been slow.
+const MOST_PAUSES: (u32, i64) = (64, 100);
+
 pub struct ConnectionState {
     pub client: Arc<Client>,
     pub caller: Caller,
@@ -37,6 +41,8 @@ pub struct ConnectionState {
     pub(crate) may_be_held: bool,
     /// Its next request is a script that has missed, and now gets every shard.
     pub(crate) is_restarting: bool,
+    /// When it last began to end batches at removals from large keys, and how many it has since.
+    pauses: (i64, u32),
 }
 
 impl ConnectionState {
@@ -55,6 +61,7 @@ impl ConnectionState {
             offloaded: None,
             may_be_held: false,
             is_restarting: false,
+            pauses: (0, 0),
         }
     }
 
@@ -68,6 +75,17 @@ impl ConnectionState {
         } else {
             BATCH_OPS.min(2 * self.most_ops)
         };
+    }
+
+    /// Whether its batch may end at one more removal that may be slow. `now` is monotonic.
+    pub(crate) fn may_pause(&mut self, now: i64) -> bool {
+        let ((since, count), (most, period)) = (&mut self.pauses, MOST_PAUSES);
+        if now - *since >= period {
+            *since = now;
+            *count = 0;
+        }
+        *count += 1;
+        *count <= most
     }
 
     /// Takes note that these requests come again. The caller puts them back in its input.

@@ -15,7 +15,8 @@
 //! | `encode` | ticket | Sorting and encoding the round's effects |
 //! | `finish` | ticket | Queueing the round for commit |
 //! | `commit` | ticket | Applying its effects |
-//! | `write` | | Writing the AOF for the commits since the last `write`, and releasing them |
+//! | `release` | | Mailing the rounds that waited for the AOF, in a turn to commit |
+//! | `write` | | Writing the AOF for the commits since the last `write`, between turns |
 //! | `deliver` | ticket, 1 if it waited for commit | Merging and sending the replies |
 //! | `serve` | worker | Anything else, such as writing to a replica |
 
@@ -106,6 +107,11 @@ pub(crate) fn ran(round: &Round, shards: &[Box<Shard>]) {
 #[inline(always)]
 pub(crate) fn step(kind: &str, ticket: u64) {
     if_on(|| end(kind, [ticket]));
+}
+
+#[inline(always)]
+pub(crate) fn released() {
+    if_on(|| end("release", []));
 }
 
 #[inline(always)]

@@ -2,7 +2,8 @@
 //!
 //! Invariant: a write is refused whole or not at all. The planner gives every shard to a write that
 //! may have to be refused, or to evict much, so that it sees all that came before it and can evict
-//! from any shard. Other writes run on their own shards.
+//! from any shard. Other writes run on their own shards. On a full server that evicts nothing, a write
+//! need only follow those of its own connection.
 
 use crate::{RuntimeState, Shared, uncounted};
 use ostraca_config::{Config, MaxmemoryPolicy, available_memory};

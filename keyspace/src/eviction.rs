@@ -36,6 +36,8 @@ pub struct Demand {
     pub round_bytes: usize,
     /// It takes about as much memory as its request, so the planner has seen it coming.
     pub is_bounded: bool,
+    /// Whatever its connection sent before it has freed its memory.
+    pub follows_writers: bool,
 }
 
 fn policy_of<'a>(db: &Keyspace<'a>) -> Policy<'a> {
@@ -253,7 +255,8 @@ pub fn make_room(db: &mut Keyspace<'_>, demand: Demand) -> bool {
     budget::surplus(db.shared, db.state()) == 0 || db.is_replay() || evict_for_op(db, demand)
 }
 
-fn evict_for_op(db: &mut Keyspace<'_>, Demand { round_bytes, is_bounded }: Demand) -> bool {
+fn evict_for_op(db: &mut Keyspace<'_>, demand: Demand) -> bool {
+    let Demand { round_bytes, is_bounded, follows_writers } = demand;
     if db.config().maxmemory_policy != MaxmemoryPolicy::NoEviction {
         let tolerated_excess = db.shared.memory.tolerated_excess.load(Relaxed);
         if !db.state().may_evict()
@@ -263,7 +266,7 @@ fn evict_for_op(db: &mut Keyspace<'_>, Demand { round_bytes, is_bounded }: Deman
         }
     }
     let excess = budget::excess(db.shared, db.state());
-    if db.holds(db.shared.sharding.data()) {
+    if follows_writers || db.holds(db.shared.sharding.data()) {
         return excess == 0;
     }
     // The op was planned while there was room, and commands before it may yet free memory on other

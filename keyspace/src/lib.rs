@@ -19,6 +19,7 @@ mod event;
 pub mod eviction;
 pub mod hit_curve;
 pub mod hot_keys;
+mod large_keys;
 mod lazyfree;
 mod memory_state;
 pub mod offload;

@@ -1,15 +1,16 @@
 //! What all shards share.
 
 use crate::hit_curve::HitCurve;
+use crate::large_keys::LargeKeys;
 use crate::offload::Waker;
 use crate::shard_sizes::ShardSizes;
 use crate::stats::{Counter, Counters, Stats};
 use crate::{Lazyfree, MemoryState, Sharding};
 use crossbeam_utils::CachePadded;
 use ostraca_order::ShardId;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 /// Background work that a shard does in short slices.
 #[derive(Clone, Copy)]
@@ -33,11 +34,25 @@ pub struct Shared {
     pub tracked: CachePadded<Tracked>,
     /// By worker.
     pub stats: Box<[CachePadded<Stats>]>,
+    slices: Arc<Slices>,
+    pub large_keys: LargeKeys,
+    /// Set once slow commands can be offloaded.
+    pub waker: OnceLock<Waker>,
+}
+
+struct Slices {
     /// By shard and job: whether a slice is queued.
     queued: Box<[CachePadded<[AtomicBool; 4]>]>,
     scheduler: Scheduler,
-    /// Set once slow commands can be offloaded.
-    pub waker: OnceLock<Waker>,
+}
+
+impl Slices {
+    fn request(&self, shard: ShardId, job: Job) {
+        let queued = &self.queued[shard][job as usize];
+        if !queued.load(Relaxed) && !queued.swap(true, Relaxed) {
+            (self.scheduler)(shard, job);
+        }
+    }
 }
 
 /// The size of all shards' tables for client-side caching.
@@ -56,10 +71,13 @@ impl Shared {
             lazyfree: Lazyfree::start(),
             tracked: CachePadded::default(),
             stats: (0..workers).map(|_| Stats::new(commands).into()).collect(),
-            queued: (0..workers).map(|_| CachePadded::default()).collect(),
             memory: MemoryState::new(workers, maxmemory),
             hit_curve: HitCurve::default(),
-            scheduler,
+            slices: Arc::new(Slices {
+                queued: (0..workers).map(|_| CachePadded::default()).collect(),
+                scheduler,
+            }),
+            large_keys: LargeKeys::default(),
             waker: OnceLock::new(),
         }
     }
@@ -84,16 +102,20 @@ impl Shared {
 
     /// Asks for one more slice of a job, unless one is queued already, so slices cannot pile up.
     pub(crate) fn request_slice(&self, shard: ShardId, job: Job) {
-        if !self.is_queued(shard, job) && !self.queued[shard][job as usize].swap(true, Relaxed) {
-            (self.scheduler)(shard, job);
-        }
+        self.slices.request(shard, job);
+    }
+
+    /// Calls [`Self::request_slice`], on any thread.
+    pub(crate) fn slice_requester(&self, shard: ShardId, job: Job) -> Arc<dyn Fn() + Send + Sync> {
+        let slices = Arc::clone(&self.slices);
+        Arc::new(move || slices.request(shard, job))
     }
 
     pub fn is_queued(&self, shard: ShardId, job: Job) -> bool {
-        self.queued[shard][job as usize].load(Relaxed)
+        self.slices.queued[shard][job as usize].load(Relaxed)
     }
 
     pub(crate) fn begin_slice(&self, shard: ShardId, job: Job) {
-        self.queued[shard][job as usize].store(false, Relaxed);
+        self.slices.queued[shard][job as usize].store(false, Relaxed);
     }
 }

@@ -44,6 +44,10 @@ impl<T, End: Copy> Pipe<T, End> {
         }
     }
 
+    pub fn unread(&self) -> usize {
+        lock(&self.state).items.len()
+    }
+
     pub fn finish(&self, end: End) {
         lock(&self.state).end = Some(end);
     }

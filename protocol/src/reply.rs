@@ -385,6 +385,12 @@ impl Reply {
         }
     }
 
+    /// Whether [`Reply::stream`] has an effect.
+    #[inline]
+    pub fn can_stream(&self) -> bool {
+        self.sink.is_some()
+    }
+
     /// Whether these replies go to a socket, whose queue can keep a place for one that is to come.
     #[inline]
     pub fn accepts_pending(&self) -> bool {

@@ -5,7 +5,7 @@
 
 use crate::durability::{AofControl, Durability, Frames};
 use crate::net::Acceptor;
-use crate::pubsub::{PubSub, PushContext};
+use crate::pubsub::{Matches, PubSub, PushContext};
 use crate::repl::{Replication, StreamContext, StreamOp};
 use crate::scripts::Scripts;
 use crate::shutdown;
@@ -143,9 +143,16 @@ impl Host for Server {
     }
 }
 
+/// What is made of a round before its turn to commit.
+struct Prepared {
+    frames: Option<Frames>,
+    matches: Option<Matches>,
+}
+
 impl Sink for Server {
-    fn encode(&self, effects: &[(&Effect, &Chain)]) -> Encoded {
-        Box::new(Frames::encode(effects))
+    fn encode(&self, effects: &[(&Effect, &Chain)], has_aof: bool) -> Encoded {
+        let frames = has_aof.then(|| Frames::encode(effects));
+        Box::new(Prepared { frames, matches: self.pubsub.match_ahead(effects) })
     }
 
     /// Hands each effect of a round to the service that it is for, in order. The locks are taken
@@ -153,20 +160,21 @@ impl Sink for Server {
     fn commit(
         &self,
         mut effects: Vec<OrderedEffect<'_>>,
-        encoded: Option<Encoded>,
+        encoded: Encoded,
         outbox: &mut Outbox,
     ) -> Option<u64> {
+        let Prepared { frames, matches } = unbox(encoded);
         let last_op = effects.last().map_or(0, |it| it.op);
         let controls = effects.extract_if(.., |it| AofControl::is_in(&it.effect));
         let controls = controls.filter_map(|it| match it.effect {
             Effect::Control(control) => Some(unbox(control)),
             _ => None,
         });
-        let position = self.durability.commit(encoded.map(unbox), controls);
+        let position = self.durability.commit(frames, controls);
 
         let replication = &*self.replication;
         let mut router = self.pubsub.router();
-
+        router.begin_round(matches);
         let mut primary = replication.primary();
 
         let mut waits = Vec::new();
@@ -206,6 +214,10 @@ impl Sink for Server {
 
     fn ack_position(&self) -> AckPosition {
         self.durability.ack_position()
+    }
+
+    fn write_aof(&self) {
+        self.durability.write_aof();
     }
 }
 

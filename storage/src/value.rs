@@ -159,6 +159,14 @@ macro_rules! define_values {
                 }
             }
 
+            /// See [`ValueType::ordered_len`].
+            pub fn ordered_len(self) -> Option<usize> {
+                match self {
+                    Self::String(_) => None,
+                    $(Self::$variant(object) => object.ordered_len(),)*
+                }
+            }
+
             /// See [`ValueType::next_field_deadline`].
             #[inline]
             pub fn next_field_deadline(self) -> Option<u64> {

@@ -30,6 +30,12 @@ pub trait ValueType: Default + Clone + Send + Sync {
         false
     }
 
+    /// The number of members, if they are in an order, so that one command may remove a range of them.
+    #[inline]
+    fn ordered_len(&self) -> Option<usize> {
+        None
+    }
+
     /// When the next part of the value expires, in Unix milliseconds.
     #[inline]
     fn next_field_deadline(&self) -> Option<u64> {

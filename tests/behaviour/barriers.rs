@@ -2,7 +2,9 @@
 
 mod guesses;
 
-use ostraca_test_support::{Client, Launch, Server, keys_on_distinct_shards, shard_of};
+use ostraca_test_support::{
+    Client, Launch, Server, free_port, http, keys_on_distinct_shards, shard_of,
+};
 use std::collections::BTreeSet;
 
 fn at_4_and_64_workers(body: impl Fn(&Server, &mut Client, usize)) {
@@ -258,4 +260,59 @@ fn a_full_server_refuses_writes_without_holding_shards() {
         let replies = client.pipeline(["SET key 1", "DEL large", "SET key 2"]);
         assert!(replies[0].is_error() && !replies[2].is_error());
     });
+}
+
+#[test]
+fn a_full_server_runs_scripts_transactions_and_memcached_writes_on_their_own_shards() {
+    let server = Launch::ostraca().workers(4).start_with_memcached_port();
+    let (client, [a, b]) = (&mut server.client(), keys_on_distinct_shards("key"));
+    let sha = client.call(["SCRIPT", "LOAD", "return redis.call('incr', KEYS[1])"]).text();
+    let incr = format!("EVALSHA {sha} 1 {a}");
+    client.call(["SETRANGE", &b, "30000000", "x"]);
+    let limit = client.info_number("used_memory") - 15_000_000;
+    client.ok(format!("CONFIG SET maxmemory {limit} maxmemory-policy noeviction"));
+    let mut memcached = Client::connect(server.memcached_address()).unwrap();
+    let count = barriers(client, |client| {
+        for reply in client.pipeline([&*incr; 3]) {
+            assert!(reply.to_string().starts_with("-OOM"), "{reply}");
+        }
+        let replies = client.pipeline(["MULTI", &format!("DEL {a}"), &incr, "EXEC"]);
+        assert!(replies[3].items()[1].to_string().starts_with("-OOM"), "{}", replies[3]);
+        memcached.write("set a 0 0 1 noreply\r\nx\r\nset b 0 0 1\r\nx\r\nget a b\r\nquit\r\n");
+        let answer = String::from_utf8(memcached.read_until_closed()).unwrap();
+        assert!(
+            answer.starts_with("SERVER_ERROR OOM") && answer.ends_with(".\r\nEND\r\n"),
+            "{answer}"
+        );
+        assert_eq!(answer.lines().count(), 2, "{answer}");
+    });
+    assert_eq!(count, 0);
+    assert_eq!(client.pipeline([&*format!("DEL {b}"), &incr])[1].integer(), 1);
+}
+
+#[test]
+fn a_scrape_holds_no_shards_together() {
+    let port = free_port();
+    let server = Launch::ostraca().workers(4).flags(&format!("--metrics-port {port}")).start();
+    let client = &mut server.client();
+    fill(client, 10);
+    let scrape =
+        |_: &mut Client| assert!(http(port, "GET /metrics").1.contains("ostraca_shard_keys"));
+    assert_eq!(barriers(client, scrape), 0);
+}
+
+#[test]
+fn checking_the_save_rules_holds_no_shards_together() {
+    let server = Launch::ostraca().workers(4).flags("--save 1 1000").start();
+    let client = &mut server.client();
+    fill(client, 999);
+    // The rule's second has passed, so each tick counts the changes.
+    let count = barriers(client, |client| {
+        ostraca_test_support::wait_until("the rule has been checked", || {
+            client.info_number("uptime_in_seconds") >= 3
+        });
+    });
+    assert_eq!((count, client.info_number("rdb_changes_since_last_save")), (0, 999));
+    client.ok("SET last 1");
+    client.wait_for_info("rdb_changes_since_last_save", "0");
 }

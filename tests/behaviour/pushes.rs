@@ -256,3 +256,24 @@ fn reads_changes_and_flushes_in_one_transaction_are_tracked_in_order() {
     server.client().ok("MSET a 2 b 2 c 2");
     check_traffic(&mut client, &[], &[">[invalidate [b]]"]);
 }
+
+#[test]
+fn a_message_goes_to_the_patterns_of_its_own_position() {
+    let server = Launch::ostraca().workers(4).start();
+    let (mut client, mut listener) = (server.resp3_client(), server.client());
+    listener.call("PSUBSCRIBE a*");
+    // The second is matched ahead of commit, by the patterns that the first made known.
+    for _ in 0..2 {
+        client.check("PUBLISH ab early", "1");
+        assert_eq!(listener.read().texts()[1..], ["a*", "ab", "early"]);
+    }
+    let requests =
+        ["PUBLISH ab 1", "PSUBSCRIBE *b", "PUBLISH ab 2", "PUNSUBSCRIBE *b", "PUBLISH ab 3"];
+    client.write(requests.map(ostraca_test_support::encode).concat());
+    let mut seen: Vec<_> = (0..6).map(|_| client.read().to_string()).collect();
+    seen.retain(|reply| reply.contains("pmessage"));
+    assert!(seen.len() == 1 && seen[0].contains("*b ab 2"), "{seen:?}");
+    for message in ["1", "2", "3"] {
+        assert_eq!(listener.read().texts()[1..], ["a*", "ab", message]);
+    }
+}

@@ -180,14 +180,61 @@ fn an_offloaded_store_invalidates_the_cached_copies_of_its_destination() {
 }
 
 #[test]
-fn a_range_removal_in_a_pipeline_is_offloaded_from_its_second_time() {
-    let server = Launch::ostraca().workers(4).start();
+fn a_range_removal_in_a_pipeline_is_offloaded_the_first_time() {
+    let mut server = Launch::ostraca().workers(4).start();
     let mut client = server.client();
     fill(&mut client, "ZADD big", MEMBERS, |number| format!("{number} m{number}"));
-    for (left, offloaded) in [(20_000, 0), (10_000, 1)] {
-        let replies = client.pipeline(["ZREMRANGEBYRANK big 0 9999", "ZCARD big"]);
-        assert_eq!(replies, [Reply::Integer(10_000), Reply::Integer(left)]);
-        assert_eq!(client.info_number("ostraca_offloaded_writes"), offloaded);
+    assert_eq!(client.pipeline(["COPY big copy", "COPY big saved", "SAVE"]).len(), 3);
+    let remove = |client: &mut Client, key: &str| {
+        let replies =
+            client.pipeline([format!("ZREMRANGEBYRANK {key} 0 9999"), format!("ZCARD {key}")]);
+        assert_eq!(replies, [Reply::Integer(10_000), Reply::Integer(20_000)]);
+        client.info_number("ostraca_offloaded_writes")
+    };
+    assert_eq!([remove(&mut client, "big"), remove(&mut client, "copy")], [1, 2]);
+    server.restart();
+    assert_eq!(remove(&mut server.client(), "saved"), 1);
+}
+
+#[test]
+fn a_script_that_has_been_slow_is_offloaded_from_any_pipeline() {
+    let server = Launch::ostraca().workers(4).start();
+    let request =
+        ["EVAL", "for i = 1, 3000000 do end return redis.call('INCR', KEYS[1])", "1", "n"];
+    server.client().check(request, "1");
+    let mut client = server.client();
+    let replies = client.pipeline([&request[..], &["GET", "n"]]);
+    assert_eq!((replies[0].integer(), replies[1].text().as_str()), (2, "2"));
+    assert_eq!(client.info_number("ostraca_offloaded_writes"), 1);
+}
+
+#[test]
+fn the_entries_of_a_stream_and_keys_are_made_as_the_socket_drains() {
+    // The threshold also makes the slices of KEYS short, since these keys are long.
+    let server = Launch::ostraca().workers(2).flags("--offload-threshold 256").start();
+    let mut client = server.client();
+    let long = |number| format!("{number:02000}");
+    client.pipeline((0..MEMBERS).map(|number| format!("XADD stream * field {}", long(number))));
+    fill(&mut client, "MSET", MEMBERS, |number| format!("{} v", long(number)));
+    for request in
+        ["XRANGE stream - +", "XREVRANGE stream + -", "XREAD STREAMS stream 0", "KEYS 0*"]
+    {
+        let (used, mut slow) = (client.info_number("used_memory"), server.client());
+        slow.send(request);
+        slow.reader().fill_buf().unwrap();
+        assert!(client.info_number("used_memory") < used + (24 << 20), "{request}");
+        if request.starts_with("KEYS") {
+            let change = |number| [format!("DEL {}", long(number)), format!("SET 0{number} new")];
+            client.pipeline((0..MEMBERS).step_by(50).flat_map(change));
+            let mut keys = slow.read().texts();
+            keys.sort_unstable();
+            assert!(keys.into_iter().eq((0..MEMBERS).map(long)));
+        } else {
+            let reply = slow.read();
+            let entries =
+                if request.starts_with("XREAD") { &reply.items()[0].items()[1] } else { &reply };
+            assert_eq!(entries.items().len(), MEMBERS, "{request}");
+        }
     }
 }
 

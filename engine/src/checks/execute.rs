@@ -43,7 +43,7 @@ pub(crate) fn admit(
             }
             _ => writes(command),
         };
-        db.is_out_of_memory = is_write && !eviction::make_room(db, demand(plan, command));
+        db.is_out_of_memory = is_write && !eviction::make_room(db, demand(plan, op, command));
         if db.is_out_of_memory && !matches!(op.work, Work::Scatter(..) | Work::SubOp(_)) {
             Rule::Memory { is_full: true }.check(db.state(), demands())?;
         }
@@ -52,6 +52,10 @@ pub(crate) fn admit(
 }
 
 #[inline]
-pub(crate) fn demand(plan: &Plan, command: &Registered) -> Demand {
-    Demand { round_bytes: plan.filled, is_bounded: command.growth.is_bounded_by_request() }
+pub(crate) fn demand(plan: &Plan, op: &Op, command: &Registered) -> Demand {
+    Demand {
+        round_bytes: plan.filled,
+        is_bounded: command.growth.is_bounded_by_request(),
+        follows_writers: op.follows_writers,
+    }
 }

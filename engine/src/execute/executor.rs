@@ -128,7 +128,8 @@ impl Runner<Plan> for ExecutorRun<'_> {
         if !round.awaits_commit() {
             self.slice.send(round.worker, Mail::Done(Arc::clone(&round), Pushes::default()));
         }
-        self.slice.engine.commit.finish(&self.slice.engine.mail, self.host, round);
+        let (engine, feeds) = (self.slice.engine, self.scratch.state.role.feeds);
+        engine.commit.finish(&engine.mail, self.host, round, feeds);
     }
 
     fn finishes_slowly(&self, round: &Round) -> bool {

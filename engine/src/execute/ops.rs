@@ -111,7 +111,7 @@ pub(super) fn run_op<'a>(
     {
         // Evict now, because a following read will not. A client that caches an evicted key then
         // gets the invalidation before its next reply.
-        eviction::make_room(db, checks::execute::demand(round, command));
+        eviction::make_room(db, checks::execute::demand(round, op, command));
         blocking::serve_waiters(db);
     }
     if db.state().tracking {

@@ -12,13 +12,13 @@
 
 use super::holds::Hold;
 use super::read::keys_of;
-use crate::coordinator::shards_of;
 use crate::{Batch, Context, Engine, Host, Mail, Round};
 use ostraca_buffers::Blob;
 use ostraca_commands::{Flag, Registered};
 use ostraca_keyspace::client::{Caller, CallerFlags, Client};
 use ostraca_keyspace::offload::{Clones, Sandbox, SandboxOutcome, WriteOffload};
 use ostraca_keyspace::{CommandError, Garbage, Uncounted};
+use ostraca_order::ShardSet;
 use ostraca_protocol::{Args, Limits, Reply, Span, encode_command, parse};
 use ostraca_runtime::{Instant, lock};
 use ostraca_storage::memory;
@@ -171,7 +171,8 @@ fn withdraw(
 
     // The keys are cloned at a later ticket, after the writes that were planned before the hold.
     // What cannot be repeated also waits for the round that each other worker is planning.
-    let mut shards = shards_of(engine, db.host, command, args);
+    let keys = keys_of(command, args).into_iter();
+    let mut shards: ShardSet = keys.map(|key| engine.sharding().shard_of(key)).collect();
     if shards.is_empty() {
         shards.insert(round.worker);
     }

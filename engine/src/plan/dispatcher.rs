@@ -128,7 +128,8 @@ impl Dispatcher<'_> {
     }
 
     /// Plans a request that may take memory, while `maxmemory` is set. A request that may have to
-    /// be refused gets every shard, so that it can evict from any and is never half done.
+    /// be refused gets every shard, so that it can evict from any and is never half done. On a full
+    /// server that evicts nothing, it need only follow the writes before it in its batch.
     pub fn dispatch_within_budget(
         &mut self,
         plan: &mut Plan,
@@ -157,15 +158,17 @@ impl Dispatcher<'_> {
                 Err(error) => self.refuse(plan, connection, Some(command), error),
             };
         }
-        // A full server that evicts nothing needs no shard to refuse a write.
-        if pressure == Pressure::Full
-            && self.scratch.state.config.maxmemory_policy == MaxmemoryPolicy::NoEviction
-            && command.is(Flag::DenyOom)
-            && !connection.client.peer.is_memcached
-            && plan.batch_only_reads()
-        {
-            return self.refuse(plan, connection, Some(command), budget::OUT_OF_MEMORY.into());
+        let is_stuck = pressure == Pressure::Full
+            && self.scratch.state.config.maxmemory_policy == MaxmemoryPolicy::NoEviction;
+        let writers = is_stuck.then(|| plan.earlier_writers());
+        if command.is(Flag::DenyOom) && writers.is_some_and(|shards| shards.is_empty()) {
+            // Only the request's own flags know of memcached's `noreply`.
+            let own = std::mem::replace(&mut connection.caller.flags, request.caller.flags);
+            let next = self.refuse(plan, connection, Some(command), budget::OUT_OF_MEMORY.into());
+            connection.caller.flags = own;
+            return next;
         }
+        let writers = writers.filter(|_| !matches!(command.routing, Routing::EachKey(_)));
         let next = if matches!(command.routing, Routing::EachKey(_)) {
             plan.add_op(coordinator::whole_op(plan, request, None, 0));
             Next::More
@@ -174,9 +177,11 @@ impl Dispatcher<'_> {
         };
         // An EXEC that must wait for the commands before it has added nothing.
         if !matches!(next, Next::Pause(_)) {
-            plan.widen_last_op(shared.sharding.data());
+            plan.widen_last_op(writers.unwrap_or(shared.sharding.data()));
+            let op = plan.ops.last_mut().expect("just added");
+            op.follows_writers = writers.is_some();
             // A refused op must not count as a call, which only works if it is timed alone.
-            plan.ops.last_mut().expect("just added").is_brief = false;
+            op.is_brief = false;
         }
         next
     }
@@ -223,7 +228,9 @@ impl Dispatcher<'_> {
             }
             Routing::Connection => self.run_here(plan, connection, request),
             Routing::Script => self.plan_script(plan, connection, request),
-            _ if !(command.may_block)(args) || self.need_not_end_batch(connection, command) => {
+            _ if !(command.may_block)(args)
+                || self.need_not_end_batch(connection, command, args) =>
+            {
                 coordinator::route(plan, self.engine, self.host, request);
                 Next::More
             }
@@ -247,7 +254,6 @@ impl Dispatcher<'_> {
         let spent = CallerFlags::CACHING | CallerFlags::SKIPPING;
         let may_guess = !std::mem::take(&mut connection.is_restarting)
             && !request.caller.flags.intersects(spent | CallerFlags::REPLAY)
-            && connection.offloaded.is_none()
             && !self.scratch.state.fast.is_observed;
         if coordinator::route_script(plan, self.engine, self.host, request, may_guess) {
             Next::End { changes_session: false }
@@ -256,11 +262,18 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// A command that is rarely slow ends its batch only if its connection has just had a slow one.
-    fn need_not_end_batch(&self, connection: &ConnectionState, command: &Registered) -> bool {
+    /// A command that is rarely slow ends its batch only if its key is large, or its connection has
+    /// just had a slow one.
+    fn need_not_end_batch(
+        &self,
+        connection: &mut ConnectionState,
+        command: &Registered,
+        args: Args<'_>,
+    ) -> bool {
         command.is(Flag::Offloads)
             && !command.is(Flag::EndsBatch)
             && connection.client.activity.cautious_until.get() <= self.now as u64
+            && !(self.engine.shared.large_keys.contains(&args[1]) && connection.may_pause(self.now))
     }
 
     fn plan_verb(

@@ -5,8 +5,11 @@
 //!
 //! The thread that finishes a round sorts and encodes its effects. If another thread is committing,
 //! it then leaves the round to that one, which takes all finished rounds as one group.
+//!
+//! The AOF is written between turns, so the next rounds commit meanwhile. Whoever has written asks for
+//! a turn, and whoever finds in a turn that the AOF wants a write makes it or has a worker make it.
 
-use super::{Mail, Mailboxes, Outbox, Round, Work};
+use super::{Mail, Mailboxes, Outbox, Round, Work, joining};
 use crate::recorder;
 use ostraca_buffers::Chain;
 use ostraca_keyspace::Effect;
@@ -17,28 +20,32 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// A worker commits this many groups in a row at most, since its own connections wait meanwhile.
 const MOST_GROUPS: usize = 8;
+const MOST_WRITES: usize = 4;
 
 /// What [`Sink::encode`] made of a round. Only the sink knows its type.
 pub type Encoded = Box<dyn Any + Send>;
 
 /// Takes the effects of rounds, in order. The AOF, replication and pushes are behind it.
 pub trait Sink: Sync {
-    /// Encodes a round's writes for the AOF. It runs for many rounds at once, in any order.
-    fn encode(&self, effects: &[(&Effect, &Chain)]) -> Encoded;
+    /// Does what needs no turn, such as encoding the writes if the round `has_aof`. It runs for many
+    /// rounds at once, in any order.
+    fn encode(&self, effects: &[(&Effect, &Chain)], has_aof: bool) -> Encoded;
     /// Applies one round's effects. Returns the AOF position of its last write, if the AOF took
-    /// any. `encoded` is `None` only if the AOF was off throughout the round.
+    /// any. The writes are for the replicas only, and one may hold several commands.
     fn commit(
         &self,
         effects: Vec<OrderedEffect<'_>>,
-        encoded: Option<Encoded>,
+        encoded: Encoded,
         outbox: &mut Outbox,
     ) -> Option<u64>;
-    /// Flushes the AOF buffer, and returns up to which position replies may be sent.
+    /// Up to which position replies may be sent.
     fn ack_position(&self) -> AckPosition;
+    /// Hands the AOF buffer to the kernel, unless another thread is doing that.
+    fn write_aof(&self);
 }
 
 pub struct OrderedEffect<'a> {
@@ -56,6 +63,8 @@ pub struct AckPosition {
     pub position: u64,
     /// The AOF cannot be written. Connections with later writes are closed instead of waiting.
     pub is_failing: bool,
+    /// Later writes wait for [`Sink::write_aof`], and no thread is in that.
+    pub wants_write: bool,
 }
 
 #[derive(Default)]
@@ -72,8 +81,10 @@ struct Finished {
 /// A round's effects in order, each with its op and the index of its shard batch among those used.
 struct Sorted {
     items: Vec<(u32, usize, Effect)>,
+    /// The bytes of the items whose index is [`joining::JOINED`].
+    joined: Chain,
     answers: Vec<(ClientRef, u32, Vec<u8>)>,
-    encoded: Option<Encoded>,
+    encoded: Encoded,
 }
 
 #[derive(Default)]
@@ -89,20 +100,20 @@ impl Commit {
     /// How many rounds have committed, which is the lowest ticket that has not.
     #[inline]
     pub fn committed(&self) -> u64 {
-        self.committed.load(Relaxed)
+        self.committed.load(Acquire)
     }
 
     /// Takes a round whose shard batches have all run, and commits every round that is now next,
-    /// unless another thread is doing that.
-    pub fn finish(&self, mail: &Mailboxes, sink: &dyn Sink, round: Arc<Round>) {
-        let effects = round.has_effects().then(|| sort_effects(sink, &round));
+    /// unless another thread is doing that. `feeds` says that replicas are likely to take its writes.
+    pub fn finish(&self, mail: &Mailboxes, sink: &dyn Sink, round: Arc<Round>, feeds: bool) {
+        let effects = round.has_effects().then(|| sort_effects(sink, &round, feeds));
         let ticket = round.ticket();
         recorder::step("encode", ticket);
         let settle = |state: &State, Finished { round, effects }: &Finished| {
             let has_no_work =
                 effects.is_none() && !round.awaits_commit() && state.waiting.is_empty();
             if has_no_work {
-                self.committed.store(round.ticket() + 1, Relaxed);
+                self.committed.store(round.ticket() + 1, Release);
             }
             has_no_work
         };
@@ -129,34 +140,51 @@ impl Commit {
 
     /// Without a sink, it only releases the rounds that wait.
     #[inline(never)]
-    fn take_turn(
-        &self,
-        turn: Turn<'_, Finished, State>,
+    fn take_turn<'c>(
+        &'c self,
+        mut turn: Turn<'c, Finished, State>,
         mail: &Mailboxes,
         sink: Option<&dyn Sink>,
         ack_position: impl Fn() -> AckPosition,
     ) {
-        let mut workers = Vec::new();
-        turn.run(
-            sink.map_or(0, |_| MOST_GROUPS),
-            |state, group| {
-                for finished in group {
-                    let ticket = finished.round.ticket();
-                    self.commit(mail, sink.expect("only a sink gets groups"), state, finished);
-                    recorder::step("commit", ticket);
-                }
-                self.release_acknowledged(mail, state, &ack_position);
-                if sink.is_some() {
-                    recorder::wrote();
-                }
-            },
-            |left_over| workers.push(left_over.round.worker),
-        );
-        // Each is told, since any one of them may be in a slow command.
-        workers.sort_unstable();
-        workers.dedup();
-        for worker in workers {
-            mail.send(worker, Mail::Commit);
+        let (mut groups, mut writes) = sink.map_or((0, 0), |_| (MOST_GROUPS, MOST_WRITES));
+        loop {
+            let (mut workers, mut writers, mut wants_write) = (Vec::new(), Vec::new(), false);
+            let mut committed = 0;
+            turn.run(
+                groups,
+                |state, group| {
+                    committed += usize::from(group.len() > 0);
+                    for finished in group {
+                        let ticket = finished.round.ticket();
+                        self.commit(mail, sink.expect("only a sink gets groups"), state, finished);
+                        recorder::step("commit", ticket);
+                    }
+                    wants_write = self.release_acknowledged(mail, state, &ack_position);
+                    writers.clear();
+                    if wants_write && writes == 0 {
+                        writers.extend(state.waiting.iter().map(|(_, round, _)| round.worker));
+                    }
+                    if sink.is_some() {
+                        recorder::released();
+                    }
+                },
+                |left_over| workers.push(left_over.round.worker),
+            );
+            // Each is told, since any one of them may be in a slow command.
+            workers.append(&mut writers);
+            workers.sort_unstable();
+            workers.dedup();
+            for worker in workers {
+                mail.send(worker, Mail::Commit);
+            }
+            let Some(sink) = sink.filter(|_| wants_write && writes > 0) else { return };
+            sink.write_aof();
+            recorder::wrote();
+            groups -= committed;
+            writes -= 1;
+            let Some(next) = self.committer.request() else { return };
+            turn = next;
         }
     }
 
@@ -170,16 +198,17 @@ impl Commit {
         }
     }
 
+    /// Returns whether the AOF wants a write.
     fn release_acknowledged(
         &self,
         mail: &Mailboxes,
         state: &mut State,
         ack_position: impl FnOnce() -> AckPosition,
-    ) {
+    ) -> bool {
         if state.waiting.is_empty() {
-            return;
+            return false;
         }
-        let AckPosition { position, is_failing } = ack_position();
+        let AckPosition { position, is_failing, wants_write } = ack_position();
         while let Some((last_write, round, mut outbox)) = state
             .waiting
             .pop_front_if(|(last_write, ..)| is_failing || *last_write <= Some(position))
@@ -196,16 +225,17 @@ impl Commit {
             }
             self.release_round(mail, round, &mut outbox);
         }
+        wants_write
     }
 
     fn release_round(&self, mail: &Mailboxes, round: Arc<Round>, outbox: &mut Outbox) {
-        self.committed.store(round.ticket() + 1, Relaxed);
+        self.committed.store(round.ticket() + 1, Release);
         outbox.send(mail, round);
     }
 }
 
 #[inline(never)]
-fn sort_effects(sink: &dyn Sink, round: &Round) -> Box<Sorted> {
+fn sort_effects(sink: &dyn Sink, round: &Round, feeds: bool) -> Box<Sorted> {
     let mut outputs: Vec<_> =
         round.used_batches().map(|batch| lock(&round.shard_batches[batch].output)).collect();
     let mut items = Vec::with_capacity(outputs.iter().map(|it| it.effects.items.len()).sum());
@@ -230,12 +260,13 @@ fn sort_effects(sink: &dyn Sink, round: &Round) -> Box<Sorted> {
     }
     items.sort_by_key(|(op, ..)| *op);
     answers.sort_by_key(|(_, op, _)| *op);
+    let bytes_of = |index: usize| &outputs[index].effects.bytes;
+    let effects: Vec<_> = items.iter().map(|(_, index, it)| (it, bytes_of(*index))).collect();
     // Every round that ran with the AOF on awaits its commit.
-    let encoded = round.awaits_commit().then(|| {
-        let effects = items.iter().map(|(_, index, it)| (it, &outputs[*index].effects.bytes));
-        sink.encode(&effects.collect::<Vec<_>>())
-    });
-    Box::new(Sorted { items, answers, encoded })
+    let encoded = sink.encode(&effects, round.awaits_commit());
+    let joined =
+        if feeds { joining::join_writes(round, &mut items, bytes_of) } else { Chain::default() };
+    Box::new(Sorted { items, joined, answers, encoded })
 }
 
 /// Returns the AOF position of the round's last write.
@@ -249,7 +280,11 @@ fn apply_effects(
         round.used_batches().map(|batch| lock(&round.shard_batches[batch].output)).collect();
     let effects = sorted.items.into_iter().map(|(op, index, effect)| OrderedEffect {
         effect,
-        bytes: &outputs[index].effects.bytes,
+        bytes: if index == joining::JOINED {
+            &sorted.joined
+        } else {
+            &outputs[index].effects.bytes
+        },
         op,
         request: round.request_of(op),
     });

@@ -8,6 +8,7 @@ mod context;
 mod engine;
 mod host;
 mod input;
+mod joining;
 mod mail;
 mod op;
 mod outbox;

@@ -81,6 +81,8 @@ pub(crate) struct Op {
     pub is_plain: bool,
     /// The op probably looks up one member of a collection, which is worth prefetching.
     pub visits_member: bool,
+    /// The op runs after every earlier write of its batch, so it may be refused for memory.
+    pub follows_writers: bool,
 }
 
 /// How a connection waits for a reply that its round did not bring.

@@ -197,6 +197,7 @@ impl Plan {
             is_brief: true,
             is_plain: false,
             visits_member: false,
+            follows_writers: false,
         }
     }
 
@@ -230,13 +231,26 @@ impl Plan {
         own.any(|op| matches!(op.work, Work::Command(_) | Work::Scatter(..) | Work::Exec(..)))
     }
 
-    /// Whether nothing so far in the batch that is being planned can free memory.
-    pub(crate) fn batch_only_reads(&self) -> bool {
+    /// The shards that an op must hold in order to follow all that may free memory in the batch that is
+    /// being planned.
+    pub(crate) fn earlier_writers(&self) -> ShardSet {
         let is_own = |op: &&Op| usize::from(op.batch) == self.batches.len();
-        self.ops.iter().rev().take_while(is_own).all(|op| match op.work {
-            Work::Command(command) | Work::Scatter(command, _) => command.is(Flag::ReadOnly),
-            work => !matches!(work, Work::Exec(..)),
-        })
+        let mut shards = ShardSet::default();
+        for op in self.ops.iter().rev().take_while(is_own) {
+            let may_write = match op.work {
+                Work::Command(command) | Work::Scatter(command, _) | Work::SubOp(command) => {
+                    !command.is(Flag::ReadOnly)
+                }
+                work => matches!(work, Work::Exec(..)),
+            };
+            if may_write {
+                shards.insert(op.shard_id.into());
+                if op.follows_writers {
+                    break;
+                }
+            }
+        }
+        shards
     }
 
     /// The first op of the request that an op belongs to.

@@ -2,7 +2,7 @@
 
 use crate::*;
 use ostraca_acl::Users;
-use ostraca_commands::{Command, Group, Registered, Registry, ShardScope, data};
+use ostraca_commands::{Command, Group, Registered, Registry, data};
 use ostraca_keyspace::client::{Client, ClientRef, Peer, Session};
 use ostraca_keyspace::{Effect, Outcome, RuntimeState};
 use ostraca_order::{Plan, ShardSet};
@@ -19,16 +19,11 @@ struct Recorder {
 }
 
 impl Sink for Recorder {
-    fn encode(&self, _: &[(&Effect, &ostraca_buffers::Chain)]) -> Encoded {
+    fn encode(&self, _: &[(&Effect, &ostraca_buffers::Chain)], _: bool) -> Encoded {
         Box::new(())
     }
 
-    fn commit(
-        &self,
-        effects: Vec<OrderedEffect<'_>>,
-        _: Option<Encoded>,
-        _: &mut Outbox,
-    ) -> Option<u64> {
+    fn commit(&self, effects: Vec<OrderedEffect<'_>>, _: Encoded, _: &mut Outbox) -> Option<u64> {
         let mut writes = self.writes.lock().unwrap();
         for OrderedEffect { effect, bytes, .. } in effects {
             if let Effect::Write { command, .. } = effect {
@@ -40,8 +35,14 @@ impl Sink for Recorder {
     }
 
     fn ack_position(&self) -> AckPosition {
-        AckPosition { position: self.acknowledged.load(Relaxed), is_failing: false }
+        AckPosition {
+            position: self.acknowledged.load(Relaxed),
+            is_failing: false,
+            wants_write: false,
+        }
     }
+
+    fn write_aof(&self) {}
 }
 
 impl Host for Recorder {
@@ -176,7 +177,7 @@ impl Harness {
         merger.begin(round);
         for batch in &round.batches {
             merger.merge(
-                &self.engine,
+                self.engine,
                 &self.engine.state(),
                 round,
                 batch,

@@ -39,6 +39,17 @@ impl Cursor {
         }
     }
 
+    /// A second cursor that goes on from the same point.
+    pub fn fork(&self) -> Self {
+        let mut uncounted = Uncounted::default();
+        uncounted.raise_to(self.decided_bytes);
+        Self { decided: self.decided.clone(), uncounted, ..*self }
+    }
+
+    pub fn decided_bytes(&self) -> usize {
+        self.decided_bytes
+    }
+
     pub fn is_at_end(&self) -> bool {
         self.next >= 1 << 64
     }

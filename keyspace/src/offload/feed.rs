@@ -20,6 +20,9 @@ static PINNED: AtomicU64 = AtomicU64::new(0);
 /// Tells a connection's worker that a pending reply has more.
 pub type Waker = Arc<dyn Fn(ClientRef) + Send + Sync>;
 
+/// Tells a producer that cannot wait to go on.
+pub(crate) type Resume = Arc<dyn Fn() + Send + Sync>;
+
 /// The bytes that all pending replies keep alive.
 pub fn pinned_total() -> u64 {
     PINNED.load(Relaxed)
@@ -61,12 +64,20 @@ impl Feed {
         self.pipe.push((chunk, pinned));
     }
 
+    pub(super) fn wake(&self) {
+        (self.wake)(self.client.reference);
+    }
+
+    pub(super) fn unread_chunks(&self) -> usize {
+        self.pipe.unread()
+    }
+
     /// Adds a chunk, and waits for the connection to catch up for as long as `may_wait` says.
     /// Returns false if nobody will read it.
     pub fn send(&self, chunk: Chain, may_wait: impl Fn() -> bool) -> bool {
         const ASK_AGAIN: Duration = Duration::from_millis(20);
         self.add(chunk);
-        (self.wake)(self.client.reference);
+        self.wake();
         self.pipe.wait_for_room(CHUNKS_AHEAD, || may_wait().then_some(ASK_AGAIN));
         !self.is_cancelled()
     }
@@ -78,7 +89,7 @@ impl Feed {
             Readiness::Done
         });
         self.pipe.finish(end);
-        (self.wake)(self.client.reference);
+        self.wake();
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -92,16 +103,18 @@ pub struct Consumer {
     /// Starts the producer, at the first poll. So a connection has one reply in the making.
     start: Option<Box<dyn FnOnce() + Send>>,
     count: Option<Count>,
+    /// Called when a chunk is taken, and when no more will be.
+    resume: Option<Resume>,
 }
 
 impl Consumer {
     /// A whole reply, whose producer `start` starts.
     pub fn of_reply(feed: Arc<Feed>, start: impl FnOnce() + Send + 'static) -> Self {
-        Self { feed, start: Some(Box::new(start)), count: None }
+        Self { feed, start: Some(Box::new(start)), count: None, resume: None }
     }
 
-    pub(super) fn of_elements(feed: Arc<Feed>, count: Count) -> Self {
-        Self { feed, start: None, count: Some(count) }
+    pub(super) fn of_elements(feed: Arc<Feed>, count: Count, resume: Resume) -> Self {
+        Self { feed, start: None, count: Some(count), resume: Some(resume) }
     }
 }
 
@@ -113,9 +126,16 @@ impl Pending for Consumer {
         match self.feed.pipe.pop() {
             Ok((mut chunk, _pinned)) => {
                 out.take(&mut chunk);
+                if let Some(resume) = &self.resume {
+                    resume();
+                }
                 Readiness::More
             }
-            Err(end) => end.unwrap_or(Readiness::Waiting),
+            Err(None) => Readiness::Waiting,
+            Err(Some(end)) => {
+                self.resume = None;
+                end
+            }
         }
     }
 
@@ -127,5 +147,8 @@ impl Pending for Consumer {
 impl Drop for Consumer {
     fn drop(&mut self) {
         self.feed.pipe.cancel();
+        if let Some(resume) = &self.resume {
+            resume();
+        }
     }
 }

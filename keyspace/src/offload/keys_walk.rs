@@ -1,9 +1,12 @@
 //! KEYS on a large table, in slices between which other commands run.
 //!
 //! Invariant: the answer is the keys that were live at the command's position.
+//!
+//! The reply starts with their number. So once a few chunks are unread, a second cursor goes ahead and
+//! only counts, and the first then moves as fast as the client reads.
 
 use super::cursor::{Cursor, MOST_WALKS};
-use super::feed::{Consumer, Feed};
+use super::feed::{Consumer, Feed, Resume};
 use super::observers::Observers;
 use crate::{Job, Keyspace};
 use ostraca_protocol::{Count, Protocol, Reply};
@@ -11,6 +14,11 @@ use ostraca_storage::{Entry, Table};
 use std::sync::Arc;
 
 const CHUNK_BYTES: usize = 128 * 1024;
+const CHUNKS_AHEAD: usize = 4;
+/// A walk that waits for its client slows every write down, and remembers each key that changes. Past
+/// these bounds it ends its reply instead, which then counts as pinned.
+const MOST_WAITING: usize = 8;
+const MOST_DECIDED_BYTES: usize = 4 << 20;
 
 type Filter = Box<dyn Fn(&[u8]) -> bool + Send>;
 
@@ -19,11 +27,16 @@ pub(super) struct KeysWalk {
     /// The time of the command, by which deadlines are judged.
     now: i64,
     cursor: Cursor,
+    /// The cursor that only counts, and its count so far.
+    counter: Option<(Cursor, usize)>,
+    /// 0 under `offload-threshold 0`, where every command takes the path of the slowest.
+    chunks_before_counting: usize,
     chunk: Reply,
     found: usize,
     budget: usize,
     count: Count,
     feed: Arc<Feed>,
+    resume: Resume,
 }
 
 /// Writes the live keys of the held shards that are wanted, as elements of an array. Returns how
@@ -51,16 +64,20 @@ pub fn walk_keys(
         }
 
         let (feed, count) = (Feed::new(db.client(), db.shared.waker()), Count::default());
-        reply.add_pending(Consumer::of_elements(Arc::clone(&feed), Arc::clone(&count)));
+        let resume = db.shared.slice_requester(id, Job::Walk);
+        reply.add_pending(Consumer::of_elements(feed.clone(), count.clone(), resume.clone()));
         let walk = KeysWalk {
             is_wanted: Box::new(is_wanted.clone()),
             now: db.now,
             cursor: Cursor::new(length, db.state().fast.offload_from),
+            counter: None,
+            chunks_before_counting: CHUNKS_AHEAD.min(db.state().fast.offload_from),
             chunk: Reply::new(Protocol::Resp2),
             found: 0,
             budget: reply.output_budget(),
             count,
             feed,
+            resume,
         };
         Observers::of(db.shard_mut(index), number).walks.push_back(walk);
         db.shared.request_slice(id, Job::Walk);
@@ -68,13 +85,18 @@ pub fn walk_keys(
     written
 }
 
-/// Takes the oldest walk of each of the home shard's databases a step further.
+/// In each of the home shard's databases, takes the oldest walk that need not wait a step further.
 pub(crate) fn walk_slice(db: &mut Keyspace<'_>) {
     let (shared, shard, mut has_more) = (db.shared, db.home(), false);
     for database in &mut shard.databases {
         let Some(observers) = &mut database.observers else { continue };
-        observers.walks.pop_front_if(|walk| !walk.step(&database.table));
-        has_more |= !observers.walks.is_empty();
+        let may_wait = observers.walks.len() <= MOST_WAITING;
+        let is_due = |walk: &KeysWalk| !(may_wait && walk.waits_for_client());
+        let Some(index) = observers.walks.iter().position(is_due) else { continue };
+        if !observers.walks[index].step(&database.table) {
+            observers.walks.remove(index);
+        }
+        has_more |= observers.walks.iter().any(is_due);
     }
     if has_more {
         shared.request_slice(shard.id, Job::Walk);
@@ -82,15 +104,35 @@ pub(crate) fn walk_slice(db: &mut Keyspace<'_>) {
 }
 
 impl KeysWalk {
+    fn waits_for_client(&self) -> bool {
+        self.count.get().is_some()
+            && self.feed.unread_chunks() >= CHUNKS_AHEAD
+            && self.cursor.decided_bytes() <= MOST_DECIDED_BYTES
+    }
+
     /// Visits the next range of hashes. Returns false once the walk is over.
     pub fn step(&mut self, table: &Table) -> bool {
+        if let Some((cursor, count)) = &mut self.counter {
+            let is_listed =
+                |entry: &Entry<'_>| (self.is_wanted)(entry.key()) && is_live(*entry, self.now);
+            *count += cursor.step(table).into_iter().filter(is_listed).count();
+            if let Some((_, count)) = self.counter.take_if(|(cursor, _)| cursor.is_at_end()) {
+                self.count.get_or_init(|| count);
+                self.feed.wake();
+            }
+            return !self.feed.is_cancelled();
+        }
         for entry in self.cursor.step(table) {
             if (self.is_wanted)(entry.key()) {
                 self.add(entry);
             }
         }
-        let fits = self.chunk.size() <= self.budget;
+        let unread = self.feed.unread_chunks();
+        let fits = unread * CHUNK_BYTES + self.chunk.size() <= self.budget;
         if fits && !self.cursor.is_at_end() {
+            if self.count.get().is_none() && unread >= self.chunks_before_counting {
+                self.counter = Some((self.cursor.fork(), self.found));
+            }
             return !self.feed.is_cancelled();
         }
         self.count.get_or_init(|| self.found);
@@ -98,25 +140,39 @@ impl KeysWalk {
         false
     }
 
-    /// Decides a key that is about to change, if the cursor has yet to reach it.
-    pub fn decide<'t>(&mut self, hash: u64, key: &[u8], entry: impl FnOnce() -> Option<Entry<'t>>) {
-        if (self.is_wanted)(key)
-            && self.cursor.decide(hash, key)
-            && let Some(entry) = entry()
+    /// Decides a key that is about to change, for each cursor that has yet to reach it.
+    pub fn decide<'t>(&mut self, hash: u64, key: &[u8], entry: impl Fn() -> Option<Entry<'t>>) {
+        if !(self.is_wanted)(key) {
+            return;
+        }
+        if let Some((cursor, count)) = &mut self.counter
+            && cursor.decide(hash, key)
         {
-            self.add(entry);
+            *count += usize::from(entry().is_some_and(|entry| is_live(entry, self.now)));
+        }
+        if self.cursor.decide(hash, key) {
+            if let Some(entry) = entry() {
+                self.add(entry);
+            }
+            if self.cursor.decided_bytes() > MOST_DECIDED_BYTES {
+                (self.resume)();
+            }
         }
     }
 
     fn add(&mut self, entry: Entry<'_>) {
-        if entry.deadline().is_some_and(|deadline| deadline < self.now) {
+        if !is_live(entry, self.now) {
             return;
         }
         self.chunk.bulk(entry.key());
         self.found += 1;
-        if (CHUNK_BYTES..=self.budget).contains(&self.chunk.size()) {
-            self.budget -= self.chunk.size();
+        if self.chunk.size() >= CHUNK_BYTES {
             self.feed.add(std::mem::take(self.chunk.chain_mut()));
+            self.feed.wake();
         }
     }
+}
+
+fn is_live(entry: Entry<'_>, now: i64) -> bool {
+    entry.deadline().is_none_or(|deadline| deadline >= now)
 }

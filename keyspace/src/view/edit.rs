@@ -149,6 +149,7 @@ impl<T: Object> Drop for Edit<'_, '_, T> {
         }
         if self.is_changed {
             key.set_field_deadline(object.next_field_deadline());
+            key.note_length(object.ordered_len());
         }
         match key.slot {
             Some(slot) => {

@@ -309,7 +309,10 @@ impl<'a> OpenKey<'_, 'a> {
             Deadline::At(deadline) => Some(deadline),
         };
         let field_deadline = match &content {
-            Content::Value(Value::Hash(hash)) => hash.next_deadline(),
+            Content::Value(value) => {
+                self.note_length(ValueRef::from(value).ordered_len());
+                ValueRef::from(value).next_field_deadline()
+            }
             Content::String(string) if string.len() >= LARGE_VALUE => {
                 if let Some(string) =
                     self.db.large_request.and_then(|it| string_in_place(it, string))
@@ -356,6 +359,7 @@ impl<'a> OpenKey<'_, 'a> {
     pub(super) fn put(&mut self, content: Option<Detached>) {
         let Some(Detached { value, meta, is_edited }) = content else { return self.discard() };
         let field_deadline = ValueRef::from(&value).next_field_deadline();
+        self.note_length(ValueRef::from(&value).ordered_len());
         if self.slot.is_some() {
             self.discard();
         }
@@ -380,6 +384,15 @@ impl<'a> OpenKey<'_, 'a> {
         if deadline.is_some() || !deadlines.is_empty() {
             deadlines.set(key, deadline);
         }
+    }
+
+    #[inline]
+    pub(super) fn note_length(&self, members: Option<usize>) {
+        self.db.shared.large_keys.note(
+            self.located.hash,
+            members,
+            self.db.state().fast.offload_from,
+        );
     }
 
     fn unlink(&mut self) -> Option<Value> {

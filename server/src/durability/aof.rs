@@ -2,6 +2,9 @@
 //!
 //! Invariant: while the manifest names the AOF, a write is acknowledged only once the kernel has
 //! it, or under `appendfsync always` the disk. A *position* counts the frames appended so far.
+//!
+//! One thread at a time writes, with no lock held. Commit never waits for it: that thread asks for the
+//! replies to be released when it is done, and whoever does so sees to the next write.
 
 use super::history::is_disk_full;
 use crate::durability::Durability;
@@ -11,9 +14,11 @@ use ostraca_engine::AckPosition;
 use ostraca_keyspace::Effect;
 use ostraca_persistence::FileSet;
 use ostraca_persistence::aof::{AofWriter, Frame};
-use ostraca_runtime::{clock, lock};
-use std::sync::Arc;
+use ostraca_runtime::clock;
+use std::collections::VecDeque;
 use std::sync::mpsc::Sender;
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
 
 /// A request to the AOF. Commit applies it after every earlier write and before every later one.
 pub enum AofControl {
@@ -38,6 +43,12 @@ pub enum AofPhase {
 pub struct Aof {
     pub(super) writer: Option<AofWriter>,
     pub(super) phase: AofPhase,
+    /// The AOFs that have been switched from, oldest first, until their last frames are written.
+    retired: VecDeque<Retired>,
+    /// A thread is writing a group of frames, which the next must not overtake.
+    is_writing: bool,
+    /// How many threads wait in [`Durability::flush_aof`].
+    flushers: usize,
     /// The positions up to which writes are in the buffer, with the kernel, and on disk.
     pub(super) written: u64,
     pub(super) flushed: u64,
@@ -54,6 +65,13 @@ pub struct Aof {
     pub(super) awaited: u64,
     /// `no-appendfsync-on-rewrite` is in effect.
     pub(super) is_sync_suspended: bool,
+}
+
+struct Retired {
+    writer: Option<AofWriter>,
+    /// The position of its last frame.
+    end: u64,
+    previous: Sender<Option<AofWriter>>,
 }
 
 /// A round's writes, encoded: those before its first [`AofControl`], then those after each.
@@ -103,57 +121,101 @@ impl Durability {
     fn apply(&self, control: AofControl) {
         match control {
             AofControl::Switch { next, phase, previous } => {
-                let _turn = lock(&self.appending);
-                self.write_group();
                 let aof = &mut *self.aof();
-                _ = previous.send(std::mem::replace(&mut aof.writer, next.map(|next| *next)));
+                let writer = std::mem::replace(&mut aof.writer, next.map(|next| *next));
+                aof.retired.push_back(Retired { writer, end: aof.written, previous });
                 if let Some(writer) = &mut aof.writer {
                     writer.needs_base = phase == AofPhase::Starting;
                 }
                 aof.phase = phase;
                 aof.start = aof.written;
-                aof.breakage = aof.breakage.take().or(aof.write_failure.take());
             }
             AofControl::Signal(sender) => drop(sender),
         }
         self.sync_wanted.notify_one();
     }
 
-    /// Hands the buffer to the kernel or to the `aof_fsync` thread. Returns the position up to
-    /// which replies may be sent.
+    /// The position up to which replies may be sent. Under `appendfsync always` it has the `aof_fsync`
+    /// thread write the buffer, and otherwise it says whether the caller must.
     pub fn ack_position(&self) -> AckPosition {
-        let mut aof = self.aof();
+        let aof = self.aof();
         let syncs_first =
             aof.policy(self) == AppendFsync::Always && aof.phase != AofPhase::Starting;
-        if !syncs_first && aof.write_failure.is_none() && aof.flushed < aof.written {
-            drop(aof);
-            self.flush_aof();
-            aof = self.aof();
-        }
+        let is_failing = aof.failure().is_some();
+        let is_buffered = aof.flushed < aof.written && (aof.writer.is_some() || aof.has_retired());
+        let wants_write = is_buffered && !syncs_first && !is_failing && !aof.is_writing;
         let mut position = if syncs_first { aof.synced } else { aof.flushed };
         if aof.phase == AofPhase::Switching {
             position = position.min(aof.start);
         }
-        let is_failing = aof.failure().is_some();
         let wants_sync = syncs_first && aof.synced < aof.written;
         drop(aof);
         if wants_sync {
             self.sync_wanted.notify_one();
         }
-        AckPosition { position, is_failing }
+        AckPosition { position, is_failing, wants_write }
     }
 
-    /// Hands the buffer to the kernel. The AOF is not locked meanwhile, so commit can go on.
+    /// Hands the buffer to the kernel, unless another thread is writing. The caller must then have
+    /// the replies released.
+    pub fn write_aof(&self) {
+        let aof = self.aof();
+        if !aof.is_writing {
+            self.write_all(aof);
+        }
+    }
+
+    /// Returns once the kernel has every frame so far, or has refused them. It is not for commit, since
+    /// it may wait for another thread's write.
     pub(super) fn flush_aof(&self) {
-        let _turn = lock(&self.appending);
-        self.write_group();
+        /// A write wakes one thread, so a second looks again by itself.
+        const LOOK_AGAIN: Duration = Duration::from_millis(5);
+        let mut aof = self.aof();
+        let position = aof.written;
+        while aof.is_writing {
+            if aof.flushed >= position && !aof.has_retired() {
+                return;
+            }
+            aof.flushers += 1;
+            aof = self.write_ended.wait(&self.aof, aof, LOOK_AGAIN);
+            aof.flushers -= 1;
+        }
+        self.write_all(aof);
+        self.engine.release_replies(|| self.ack_position());
     }
 
-    /// The caller holds `appending`.
-    fn write_group(&self) {
-        let mut aof = self.aof();
-        let (position, is_broken) = (aof.written, aof.breakage.is_some());
-        let Some(writer) = aof.writer.as_mut().filter(|_| !is_broken) else { return };
+    /// Writes a group of each retired AOF, and then one of the current.
+    fn write_all<'d>(&'d self, mut aof: MutexGuard<'d, Aof>) {
+        aof.is_writing = true;
+        loop {
+            let retired_end = aof.retired.front().map(|retired| retired.end);
+            let position = retired_end.unwrap_or(aof.written);
+            aof = self.write_group(aof, position);
+            if retired_end.is_some() {
+                let Retired { writer, previous, .. } =
+                    aof.retired.pop_front().expect("it was first");
+                aof.breakage = aof.breakage.take().or(aof.write_failure.take());
+                _ = previous.send(writer);
+            } else if !aof.has_retired() {
+                break;
+            }
+        }
+        aof.is_writing = false;
+        let is_awaited = aof.flushers > 0;
+        drop(aof);
+        if is_awaited {
+            self.write_ended.notify_one();
+        }
+    }
+
+    /// Writes the frames of the oldest AOF, which end at `position`. The lock is free meanwhile.
+    fn write_group<'d>(
+        &'d self,
+        mut aof: MutexGuard<'d, Aof>,
+        position: u64,
+    ) -> MutexGuard<'d, Aof> {
+        let is_broken = aof.breakage.is_some();
+        let Some(writer) = aof.oldest_writer().filter(|_| !is_broken) else { return aof };
         let mut failure = None;
         if let Some(mut group) = writer.take_group() {
             drop(aof);
@@ -161,15 +223,16 @@ impl Durability {
             aof = self.aof();
             aof.has_found_disk_full |= error.as_ref().is_some_and(|error| is_disk_full(error));
             failure = error.map(|error| error.to_string().into());
-            aof.writer.as_mut().expect("a switch waits for `appending`").end_group(group);
+            aof.oldest_writer().expect("a switch only retires it").end_group(group);
         }
         if failure.is_none() {
-            aof.flushed = position;
+            aof.flushed = aof.flushed.max(position);
         }
         if failure != aof.write_failure {
             aof.write_failure = failure;
             aof.report(self);
         }
+        aof
     }
 }
 
@@ -179,6 +242,15 @@ impl Aof {
         self.writer.as_mut()?.push_at(frame, second);
         self.written += 1;
         Some(self.written)
+    }
+
+    fn oldest_writer(&mut self) -> Option<&mut AofWriter> {
+        self.retired.front_mut().map_or(&mut self.writer, |retired| &mut retired.writer).as_mut()
+    }
+
+    /// Whether a switch waits for [`Durability::flush_aof`].
+    pub(super) fn has_retired(&self) -> bool {
+        !self.retired.is_empty()
     }
 
     /// The bytes that wait to be written.

@@ -16,7 +16,7 @@ use ostraca_persistence::rdb::{Reader, Record};
 use ostraca_persistence::{Data, Fault, Import, Input, Saved};
 use ostraca_protocol::encode_command;
 use ostraca_runtime::{clock, lock};
-use ostraca_storage::{Content, Meta, Value, hash};
+use ostraca_storage::{Content, Meta, Value, ValueRef, hash};
 use ostraca_text::{parse_i64, quote};
 use std::ops::Range;
 use std::sync::Mutex;
@@ -174,6 +174,12 @@ pub fn read(
                     usage: usage.load(attributes.usage),
                 };
                 let shard_id = durability.engine.sharding().shard_of(key);
+                if let Content::Value(value) = &content
+                    && let members @ Some(_) = ValueRef::from(value).ordered_len()
+                {
+                    let large_keys = &durability.engine.shared.large_keys;
+                    large_keys.note(hash(key), members, state.fast.offload_from);
+                }
                 batches[shard_id].push(attributes.database, key, content, meta);
                 if batches[shard_id].keys.len() == BATCH {
                     batches[shard_id].insert_into(&mut lock(&shards[shard_id]))?;

@@ -59,8 +59,8 @@ pub struct Durability {
     aof: Mutex<Aof>,
     /// Wakes the `aof_fsync` thread.
     sync_wanted: Signal,
-    /// Held while a group of frames is being written, so that the next cannot overtake it.
-    appending: Mutex<()>,
+    /// Wakes a thread that waits for another's write.
+    write_ended: Signal,
     /// Held while an AOF's files are being synced.
     syncing: Mutex<()>,
     status: Mutex<Status>,
@@ -83,7 +83,7 @@ impl Durability {
             files: Mutex::default(),
             aof: Mutex::default(),
             sync_wanted: Signal::default(),
-            appending: Mutex::default(),
+            write_ended: Signal::default(),
             syncing: Mutex::default(),
             status: Mutex::default(),
             jobs,

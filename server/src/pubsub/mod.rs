@@ -6,13 +6,18 @@
 //! The control shard has its own copy of the subscriptions, from which commands are answered.
 
 mod events;
+mod matching;
 mod router;
 mod subscriptions;
 mod tracking;
 
+pub use matching::Matches;
 pub use router::{PushContext, PushRouter};
 pub use subscriptions::{Kind, Subscriber, Subscriptions};
 
+use arc_swap::ArcSwap;
+use matching::Filters;
+use ostraca_buffers::Chain;
 use ostraca_engine::{ConnectionState, ControlContext, Engine, GlobalContext, Task};
 use ostraca_keyspace::client::{CallerFlags, ClientRef, Tracking, TrackingMode};
 use ostraca_keyspace::stats::Counter;
@@ -156,11 +161,18 @@ pub fn on_close(engine: &Engine, connection: &ConnectionState) -> Option<Task> {
 #[derive(Default)]
 pub struct PubSub {
     router: Mutex<PushRouter>,
+    /// As of some round that has committed.
+    filters: ArcSwap<Filters>,
     /// How many prefixes were tracked after the last round that committed.
     pub prefixes: Counter,
 }
 
 impl PubSub {
+    /// Matches a round's effects on any thread, for [`PushRouter::begin_round`].
+    pub fn match_ahead(&self, effects: &[(&Effect, &Chain)]) -> Option<Matches> {
+        Matches::of(&self.filters.load(), effects)
+    }
+
     /// Locks the router. Only commit does, so the lock is never contended.
     pub fn router(&self) -> MutexGuard<'_, PushRouter> {
         lock(&self.router)

@@ -148,6 +148,20 @@ impl Subscriptions {
         self.by_name[kind as usize].get(name).map_or(0, Subscribers::len)
     }
 
+    pub(super) fn patterns(&self) -> impl Iterator<Item = &Arc<[u8]>> {
+        self.by_name[Kind::Pattern as usize].keys()
+    }
+
+    /// The pattern at this index of [`Self::patterns`], with its subscribers.
+    pub(super) fn pattern_at(&self, index: usize) -> (&[u8], &Subscribers) {
+        let found = self.by_name[Kind::Pattern as usize].get_index(index);
+        found.map(|(pattern, subscribers)| (&**pattern, subscribers)).expect("it is in range")
+    }
+
+    pub(super) fn named(&self, kind: Kind, name: &[u8]) -> Option<&Subscribers> {
+        self.by_name[kind as usize].get(name)
+    }
+
     /// Those who get a channel's messages: its own subscribers, then those of each pattern.
     pub fn subscribers_of<'a>(
         &'a self,

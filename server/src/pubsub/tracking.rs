@@ -3,7 +3,7 @@
 //! Each shard knows who has read its keys, so a read, and a write to a key that nobody caches or
 //! follows, never come here.
 
-use super::{PushContext, Subscriber, Subscriptions};
+use super::{Matches, PushContext, Subscriber, Subscriptions};
 
 use ostraca_keyspace::client::{Tracking, TrackingMode};
 
@@ -58,9 +58,15 @@ impl Trackers {
         }
     }
 
+    pub fn prefixes(&self) -> impl Iterator<Item = &Arc<[u8]>> {
+        self.prefixes.keys()
+    }
+
     /// Notes a change for those who follow a prefix of `key`.
-    pub fn note_change(&mut self, key: &[u8], by: Option<u64>) {
-        for prefix in self.prefixes.keys().filter(|prefix| key.starts_with(prefix)) {
+    pub fn note_change(&mut self, key: &[u8], by: Option<u64>, matches: Option<&mut Matches>) {
+        let unmatched = matches.is_none().then(|| self.prefixes.keys()).into_iter().flatten();
+        let matched = matches.into_iter().flat_map(Matches::next_prefixes);
+        for prefix in matched.chain(unmatched.filter(|prefix| key.starts_with(prefix))) {
             let keys = self.broadcasts.entry(Arc::clone(prefix)).or_default();
             let author = keys.entry(key.to_vec()).or_insert(by);
             *author = by.filter(|_| *author == by);
@@ -105,7 +111,7 @@ impl Trackers {
                 }
             }
         }
-        context.prefixes.set(self.prefixes.len() as u64);
+        context.pubsub.prefixes.set(self.prefixes.len() as u64);
         self.is_in_use = !self.by_id.is_empty();
     }
 }

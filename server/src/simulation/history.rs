@@ -37,6 +37,7 @@ pub struct History {
     pub old_rounds: usize,
     pub had_power_cut: bool,
     pub clock_steps: usize,
+    pub script_restarts: u64,
 }
 
 #[derive(Default)]

@@ -80,6 +80,8 @@ pub fn live(
     }
     clients.receive_all();
     history::record(None);
+    history.borrow_mut().script_restarts =
+        life.server.engine.shared.total(|counters| &counters.ostraca_script_restarts);
     // Otherwise a key whose removal was lost in the crash would come back to life, as in Redis.
     clock::since_epoch().max(life.latest_time)
 }

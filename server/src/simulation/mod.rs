@@ -48,6 +48,7 @@ struct Tally {
     requests: usize,
     ended_waits: usize,
     clock_steps: usize,
+    script_restarts: usize,
     kills: usize,
     power_cuts: usize,
     crashes_while_loading: usize,
@@ -142,6 +143,7 @@ fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
         } else if crashes_left > 0 {
             tally.kills += 1;
         }
+        tally.script_restarts += history.borrow().script_restarts as usize;
         tally.clock_steps += history.borrow().clock_steps;
         for (_, event) in history.borrow().events() {
             *if event.request.is_some() { &mut tally.requests } else { &mut tally.ended_waits } +=
@@ -197,6 +199,7 @@ fn every_history_is_serial_and_every_recovery_a_prefix() {
     }
     println!("Seeds {seeds:?}: {tally:?}");
     let rarest = tally.ended_waits.min(tally.crashes_while_loading).min(tally.clock_steps);
+    let rarest = rarest.min(tally.script_restarts);
     assert!(seeds != USUAL_SEEDS || rarest.min(tally.crashes_that_lost_writes) > 0, "{tally:?}");
 }
 

@@ -195,6 +195,11 @@ impl Stream {
 impl ValueType for Stream {
     const NAME: &str = "stream";
 
+    #[inline]
+    fn ordered_len(&self) -> Option<usize> {
+        Some(self.len() as usize)
+    }
+
     fn encoding(&self) -> &'static str {
         "stream"
     }

@@ -16,6 +16,8 @@ fn load(client: &mut Client, script: &str) -> String {
 #[test]
 fn a_script_that_builds_keys_under_its_tag_holds_one_shard() {
     at_4_and_64_workers(|_, client, _| {
+        // A run that the machine delays would count as slow, and the next would try the pool.
+        client.ok("CONFIG SET offload-threshold -1");
         let sha = load(client, PUSH_TWICE);
         let count = barriers(client, |client| {
             for tag in 0..10 {
@@ -33,7 +35,7 @@ fn a_script_that_misses_runs_once_before_the_commands_behind_it_and_is_remembere
     at_4_and_64_workers(|server, client, _| {
         let [a, b] = keys_on_distinct_shards("key");
         let mut listener = server.client();
-        client.ok("CONFIG SET notify-keyspace-events Kl");
+        client.ok("CONFIG SET notify-keyspace-events Kl offload-threshold -1");
         listener.call("PSUBSCRIBE *");
         let sha = load(client, PUSH_TWICE);
         let request = format!("EVALSHA {sha} 1 {a} {b}");

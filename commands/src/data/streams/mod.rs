@@ -86,6 +86,21 @@ fn write_id_and_fields(reply: &mut Reply, entry: Record) {
     }
 }
 
+/// Writes an array of entries. One that is streamed is counted first, since its header leaves first.
+fn write_entries<'s>(reply: &mut Reply, entries: impl Iterator<Item = Record<'s>> + Clone) {
+    if !reply.can_stream() {
+        return write_each(reply, entries, write_entry);
+    }
+    reply.array(entries.clone().count());
+    reply.stream();
+    for entry in entries {
+        if reply.is_full() {
+            break;
+        }
+        write_entry(reply, entry);
+    }
+}
+
 /// Writes an array, without knowing its length beforehand.
 fn write_each<T>(
     reply: &mut Reply,

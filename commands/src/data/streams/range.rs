@@ -1,6 +1,6 @@
 //! Reading a stream's length, and its entries between two identifiers.
 
-use super::{ids, write_each, write_entry};
+use super::{ids, write_entries};
 use crate::prelude::*;
 use ostraca_storage::stream::Id;
 use ostraca_storage::stream::Stream;
@@ -60,8 +60,8 @@ fn range(reverse: bool, db: &mut Keyspace, args: Args, reply: &mut Reply) -> Out
     match stream.map(|stream| stream.range(start, end)) {
         None => reply.array(0),
         Some(_) if count == 0 => reply.null_array(),
-        Some(entries) if reverse => write_each(reply, entries.rev().take(count), write_entry),
-        Some(entries) => write_each(reply, entries.take(count), write_entry),
+        Some(entries) if reverse => write_entries(reply, entries.rev().take(count)),
+        Some(entries) => write_entries(reply, entries.take(count)),
     }
     Ok(())
 }

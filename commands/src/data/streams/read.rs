@@ -4,7 +4,7 @@
 
 use super::deliveries::Visit;
 use super::range::range_cost;
-use super::{ids, no_group, write_each, write_entry, write_id_and_fields};
+use super::{ids, no_group, write_entries, write_entry, write_id_and_fields};
 use crate::prelude::*;
 use ostraca_keyspace::Wait;
 use ostraca_protocol::ArgBuffer;
@@ -108,15 +108,8 @@ impl<'r> Request<'r> {
         }
     }
 
-    /// Completes a reply of `served` streams that began at `mark`, or waits to run `again`.
-    fn finish(
-        &self,
-        db: &mut Keyspace,
-        again: Args,
-        reply: &mut Reply,
-        mark: usize,
-        served: usize,
-    ) {
+    /// Waits to run `again`, or answers that there is nothing.
+    fn wait(&self, db: &mut Keyspace, again: Args, reply: &mut Reply) {
         let wakes_on_removal = self.group_and_consumer.is_some();
         let wait = |deadline| Wait {
             request: again,
@@ -125,11 +118,7 @@ impl<'r> Request<'r> {
             wakes_on_removal,
             deadline,
         };
-        if served > 0 {
-            reply.insert_header(mark, |reply| {
-                if reply.is_resp3() { reply.map(served) } else { reply.array(served) }
-            });
-        } else if !self.wait.is_some_and(|deadline| db.block(wait(deadline))) {
+        if !self.wait.is_some_and(|deadline| db.block(wait(deadline))) {
             reply.null_array();
         } else if self.claims_after.is_some() {
             for key in self.keys.iter() {
@@ -137,6 +126,10 @@ impl<'r> Request<'r> {
             }
         }
     }
+}
+
+fn write_header(reply: &mut Reply, streams: usize) {
+    if reply.is_resp3() { reply.map(streams) } else { reply.array(streams) }
 }
 
 fn write_key(reply: &mut Reply, key: &[u8]) {
@@ -165,7 +158,7 @@ const XREAD: Command = Command {
 
 fn xread(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let request = Request::parse(args, db.now(), false)?;
-    let (mark, mut served, empty) = (reply.mark(), 0, Stream::default());
+    let (mut served, empty) = (Vec::new(), Stream::default());
     // To a read that waits, `$` goes on meaning the last identifier of this moment.
     let mut again = request
         .wait
@@ -182,9 +175,7 @@ fn xread(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             let fixed = ids::text(after);
             again.push(if text == b"$" { &fixed } else { text });
         }
-        let mut entries =
-            after.next().into_iter().flat_map(|start| stream.range(start, Id::MAX)).peekable();
-        if let Some(first) = entries.peek() {
+        if let Some(first) = after.next().and_then(|start| stream.range(start, Id::MAX).next()) {
             if let Err(offload) =
                 db.offload_read(range_cost(db, stream, first.id, Id::MAX, request.count), reply)
             {
@@ -193,12 +184,18 @@ fn xread(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
                 }
                 return Err(offload);
             }
-            served += 1;
-            write_key(reply, key);
-            write_each(reply, entries.take(request.count), write_entry);
+            served.push((key, stream, first.id));
         }
     }
-    request.finish(db, again.as_ref().map_or(args, ArgBuffer::args), reply, mark, served);
+    if served.is_empty() {
+        request.wait(db, again.as_ref().map_or(args, ArgBuffer::args), reply);
+        return Ok(());
+    }
+    write_header(reply, served.len());
+    for (key, stream, first) in served {
+        write_key(reply, key);
+        write_entries(reply, stream.range(first, Id::MAX).take(request.count));
+    }
     Ok(())
 }
 
@@ -264,7 +261,11 @@ fn xreadgroup(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             served += 1;
         }
     }
-    request.finish(db, args, reply, mark, served);
+    if served > 0 {
+        reply.insert_header(mark, |reply| write_header(reply, served));
+    } else {
+        request.wait(db, args, reply);
+    }
     Ok(())
 }
 

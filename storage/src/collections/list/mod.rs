@@ -217,6 +217,11 @@ fn slice(block: &Block, positions: Range<usize>) -> Items<'_> {
 impl ValueType for List {
     const NAME: &str = "list";
 
+    #[inline]
+    fn ordered_len(&self) -> Option<usize> {
+        Some(self.len())
+    }
+
     fn encoding(&self) -> &'static str {
         match &self.0 {
             Form::Small(_) => "listpack",

@@ -341,6 +341,11 @@ impl SortedSet {
 impl ValueType for SortedSet {
     const NAME: &str = "zset";
 
+    #[inline]
+    fn ordered_len(&self) -> Option<usize> {
+        Some(self.len())
+    }
+
     fn encoding(&self) -> &'static str {
         match &self.0 {
             Form::Small(_) => "listpack",
