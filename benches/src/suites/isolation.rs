@@ -1,4 +1,5 @@
-//! What a bystander waits while another client repeats a slow command on large values.
+//! What a bystander waits while another client repeats a slow command on large values. Each server
+//! has the AOF on, a replica, and a subscriber to all its keyspace events.
 //!
 //! Invariant: every reply to a slow command starts with the same line on every server, and that
 //! line is not an empty result, so no server can look fast by skipping work.
@@ -11,9 +12,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
-use ostraca_test_support::{Client, PATIENCE, encode};
+use ostraca_test_support::{Client, PATIENCE, Server, encode};
 
 use super::SET;
+use super::replication::attach;
 use crate::Options;
 use crate::contenders::{Contender, Peer};
 use crate::load::{Load, Protocol, Replies};
@@ -38,6 +40,8 @@ const BYSTANDER_PAUSE: Duration = Duration::from_micros(200);
 /// A single connection might never share a worker with the slow client.
 const BYSTANDER_CONNECTIONS: usize = 4;
 const INFO_PAUSE: Duration = Duration::from_millis(50);
+/// A message here ends the subscriber.
+const LAST_CHANNEL: &str = "end";
 
 const SCRIPT: &str = "local sum = 0 \
     for _, item in ipairs(redis.call('LRANGE', KEYS[1], 0, -1)) do sum = sum + #item end \
@@ -82,6 +86,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
             servers.iter().map(|server| scope.spawn(move || fill(server, options))).collect();
         fills.into_iter().try_for_each(|fill| fill.join().expect("the server was filled"))
     })?;
+    let _replicas = servers.iter().map(follow).collect::<Result<Vec<_>>>()?;
     for &(name, slow) in ROWS.iter().filter(|row| options.wants(row.0)) {
         let requests = servers.iter().map(|server| prepare(server, slow, options));
         let requests = requests.collect::<Result<Vec<_>>>()?;
@@ -95,9 +100,11 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
                 client.check("COPY {a}zset {b}out", "1");
                 length = Duration::ZERO;
             }
+            let syncs = client.info_number("sync_full");
             let figures = turn(server, request, length, options.sized(KEYS), &mut first_line)
                 .with_context(|| format!("{name} on {}", server.name))?;
             remove_result(&mut client);
+            ensure!(client.info_number("sync_full") == syncs, "the replica lost its link");
             Ok(figures)
         })?;
     }
@@ -138,6 +145,15 @@ fn fill(server: &Contender, options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// Gives a server its replica, and turns its keyspace events on.
+fn follow(server: &Contender) -> Result<Server> {
+    let mut client = server.client()?;
+    // A replica repeats each slow write, and may fall far behind meanwhile.
+    client.ok(["CONFIG", "SET", "client-output-buffer-limit", "replica 0 0 0"]);
+    client.ok("CONFIG SET repl-timeout 3600 notify-keyspace-events KA");
+    Ok(attach(server)?.0)
+}
+
 /// A template that adds a hundred members. `X` and `Y` become the two digits that tell them apart.
 fn with_members(command: &str, member: &str) -> String {
     let numbered = |index: u32| {
@@ -171,9 +187,10 @@ fn prepare(server: &Contender, slow: Slow, options: &Options) -> Result<Vec<u8>>
     })
 }
 
-/// Waits for the memory to be freed, which would otherwise take a core from the next turn.
+/// Waits for the replica, and for the memory to be freed. Either would take a core from the next turn.
 fn remove_result(client: &mut Client) {
     client.call("DEL {b}out").integer();
+    while client.call("WAIT 1 1000").integer() == 0 {}
     client.wait_for_info("lazyfree_pending_objects", "0");
 }
 
@@ -189,7 +206,8 @@ fn turn(
     socket.set_nodelay(true)?;
     socket.set_read_timeout(Some(PATIENCE))?;
     let mut socket = BufReader::with_capacity(1 << 18, socket);
-    let mut poller = server.client()?;
+    let (mut poller, mut subscriber) = (server.client()?, server.client()?);
+    subscriber.call("PSUBSCRIBE *");
     let clients = (0..BYSTANDER_CONNECTIONS).map(|_| server.client());
     let mut clients = clients.collect::<Result<Vec<_>>>()?;
     for client in &mut clients {
@@ -203,7 +221,14 @@ fn turn(
                 assert!(!poller.call("INFO").is_error());
             }
         });
-        let bystander = scope.spawn(move || stand_by(&mut clients, keys, &ended));
+        scope.spawn(
+            move || while subscriber.read().items()[2].bytes() != LAST_CHANNEL.as_bytes() {},
+        );
+        let bystander = scope.spawn(move || {
+            let figures = stand_by(&mut clients, keys, &ended);
+            clients[0].check(["PUBLISH", LAST_CHANNEL, ""], "1");
+            figures
+        });
         let (start, mut repetitions) = (Instant::now(), 0);
         while repetitions == 0 || start.elapsed() < length {
             let line = call(&mut socket, request)?;

@@ -190,10 +190,8 @@ fn limit(replay: &Replay, workers: usize) -> &'static str {
     if is_over(replay.work / workers as u64, 85) {
         return "the cores";
     }
-    // A committer holds a shard, so a shard that is mostly held for that is commit's fault.
-    let held = if 2 * replay.commit > replay.busiest_shard { replay.busiest_shard } else { 0 };
     let serial = [
-        (replay.commit.max(held), "commit"),
+        (replay.commit, "commit"),
         (replay.ticket_lock, "the ticket lock"),
         (replay.busiest_shard, "a shard"),
         (replay.busiest_worker, "one worker's sockets"),

@@ -1,11 +1,12 @@
 //! Replays recorded rounds on ideal cores, one for each worker, as a discrete-event simulation.
 //!
-//! Invariant: a core, a shard, the ticket lock and commit each do one thing at a time. Shards and
-//! commit take rounds in the order of the tickets that the replay gives out.
+//! Invariant: a core, a shard, the ticket lock, commit and the AOF's write each do one thing at a
+//! time. Shards and commit take rounds in the order of the tickets that the replay gives out.
 //!
 //! A worker plans and delivers its own rounds, and plans one as soon as its connections have their
 //! earlier replies. Any idle core runs any shard batch that is ready. As in the engine, the core
-//! that ends a round's last shard batch keeps that shard while it encodes and commits.
+//! that ends a round's last shard batch encodes and commits it, and then writes the AOF. It keeps the
+//! shard meanwhile, unless the round awaits its commit.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
@@ -23,7 +24,7 @@ pub struct Replay {
     /// The sum over all cores, without their waits for the ticket lock.
     pub work: u64,
     pub ticket_lock: u64,
-    /// With the AOF writes.
+    /// Commit or the AOF's write, whichever is in use for longer.
     pub commit: u64,
     /// With the time for which the shard waits at barriers.
     pub busiest_shard: u64,
@@ -40,6 +41,7 @@ enum Step {
     Run(RunId),
     Encode { ticket: usize, held: Option<usize> },
     Commit { tickets: Range<usize>, groups: usize, held: Option<usize> },
+    Write(Range<usize>),
     Deliver(usize),
 }
 
@@ -81,6 +83,10 @@ struct Model<'a> {
     lock_free_at: u64,
     next_commit: usize,
     is_committing: bool,
+    /// The rounds that have committed, and that no write has taken yet.
+    unwritten: Range<usize>,
+    is_writing: bool,
+    write_time: u64,
     is_delivered: Vec<bool>,
     totals: Replay,
 }
@@ -106,6 +112,7 @@ pub fn replay(rounds: &[Round], workers: usize) -> Replay {
     assert!(model.is_delivered.iter().all(|&it| it), "the replay is stuck");
     Replay {
         elapsed: model.now,
+        commit: model.totals.commit.max(model.write_time),
         busiest_shard: model.shards.iter().map(|shard| shard.held).max().unwrap_or(0),
         busiest_worker: model.cores.iter().map(|core| core.own_work).max().unwrap_or(0),
         ..model.totals
@@ -127,7 +134,7 @@ impl<'a> Model<'a> {
     }
 
     fn find_work(&mut self, core: usize) {
-        if self.try_commit(core, 0, None) {
+        if self.try_commit(core, 0, None) || self.try_write(core) {
             return;
         }
         let (rounds, is_delivered) = (self.rounds, &self.is_delivered);
@@ -161,12 +168,16 @@ impl<'a> Model<'a> {
             }
             Step::Commit { tickets, groups, held } => {
                 self.is_committing = false;
+                self.unwritten.end = tickets.end;
+                self.commit_or_release(core, groups, held);
+            }
+            Step::Write(tickets) => {
+                self.is_writing = false;
                 for ticket in tickets {
                     if self.round(ticket).awaits_commit {
                         self.mail(ticket);
                     }
                 }
-                self.commit_or_release(core, groups, held);
             }
             Step::Deliver(round) => self.is_delivered[round] = true,
         }
@@ -207,7 +218,7 @@ impl<'a> Model<'a> {
         let shards = &round.runs[index].shards;
         self.tickets[ticket].runs_left -= 1;
         let is_last = self.tickets[ticket].runs_left == 0;
-        let held = (is_last && shards.len() == 1).then_some(shards[0]);
+        let held = (is_last && shards.len() == 1 && !round.awaits_commit).then_some(shards[0]);
         if held.is_none() {
             for &shard in shards {
                 self.release(shard);
@@ -234,20 +245,35 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Commits all the rounds that are next as one group, with one AOF write.
+    /// Commits all the rounds that are next as one group.
     fn try_commit(&mut self, core: usize, groups: usize, held: Option<usize>) -> bool {
         if self.is_committing || groups == MOST_GROUPS {
             return false;
         }
         let count = self.tickets[self.next_commit..].iter().take_while(|it| it.is_encoded).count();
         let tickets = self.next_commit..self.next_commit + count;
-        let group = tickets.clone().map(|ticket| self.round(ticket));
-        let Some(write) = group.clone().map(|round| round.write).max() else { return false };
-        let time = write + group.map(|round| round.commit).sum::<u64>();
+        if tickets.is_empty() {
+            return false;
+        }
+        let time = tickets.clone().map(|ticket| self.round(ticket).commit).sum();
         self.is_committing = true;
         self.next_commit = tickets.end;
         self.totals.commit += time;
         self.begin(core, Step::Commit { tickets, groups: groups + 1, held }, self.now, time);
+        true
+    }
+
+    /// Gives all the rounds that have committed one write, which takes no time without the AOF.
+    fn try_write(&mut self, core: usize) -> bool {
+        let tickets = self.unwritten.clone();
+        let group = tickets.clone().map(|ticket| self.round(ticket));
+        let shared = group.clone().map(|round| round.write).max();
+        let Some(shared) = shared.filter(|_| !self.is_writing) else { return false };
+        let time = shared + group.map(|round| round.own_write).sum::<u64>();
+        self.is_writing = true;
+        self.unwritten.start = tickets.end;
+        self.write_time += time;
+        self.begin(core, Step::Write(tickets), self.now, time);
         true
     }
 }

@@ -16,8 +16,10 @@ pub struct Round {
     pub runs: Vec<Run>,
     pub encode: u64,
     pub commit: u64,
-    /// The part of the AOF write that rounds share if they commit in one group.
+    /// The part of the AOF write that rounds share if they are written together.
     pub write: u64,
+    /// The rest of it, which is this round's own.
+    pub own_write: u64,
     pub deliver: u64,
     pub awaits_commit: bool,
 }
@@ -57,21 +59,27 @@ pub fn median_write(text: &str) -> Result<u64> {
 
 /// Returns the clients' rounds that lie wholly within the record, in ticket order.
 ///
-/// `least_write` is what an AOF write costs however little it holds. The rest of a write is charged
-/// to its rounds' commits.
+/// `least_write` is what an AOF write costs however little it holds. The rest of a write is shared
+/// out among its rounds.
 pub fn parse(text: &str, least_write: u64) -> Result<Vec<Round>> {
     let mut entries = BTreeMap::<u64, Entry>::new();
     let (mut served, mut group) = (HashMap::<u64, u64>::new(), Vec::new());
+    let mut last_commit = None;
     for piece in pieces(text) {
         let (kind, numbers) = piece?;
         match (kind, &numbers[..]) {
             ("serve", &[time, worker]) => *served.entry(worker).or_default() += time,
+            ("release", &[time]) => {
+                if let Some(ticket) = last_commit {
+                    entries.entry(ticket).or_default().round.commit += time;
+                }
+            }
             ("write", &[time]) => {
                 let (shared, count) = (time.min(least_write), group.len() as u64);
                 for ticket in group.drain(..) {
                     let round = &mut entries.entry(ticket).or_default().round;
                     round.write = shared;
-                    round.commit += (time - shared) / count;
+                    round.own_write = (time - shared) / count;
                 }
             }
             (_, &[time, ticket, ref rest @ ..]) => {
@@ -94,6 +102,7 @@ pub fn parse(text: &str, least_write: u64) -> Result<Vec<Round>> {
                     ("commit", []) => {
                         round.commit += time;
                         group.push(ticket);
+                        last_commit = Some(ticket);
                     }
                     ("deliver", &[awaits_commit]) => {
                         round.deliver = time;

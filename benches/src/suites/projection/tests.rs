@@ -27,7 +27,7 @@ fn one_core_takes_the_sum_of_the_pieces() {
     });
     let replay = replay(&rounds, 1);
     assert_eq!([replay.elapsed, replay.work], [2550, 2550]);
-    assert_eq!([replay.ticket_lock, replay.commit, replay.busiest_worker], [20, 960, 1290]);
+    assert_eq!([replay.ticket_lock, replay.commit, replay.busiest_worker], [20, 640, 1290]);
 }
 
 #[test]
@@ -76,9 +76,9 @@ fn rounds_that_wait_for_commit_share_a_write() {
         round.write = 100;
         round.awaits_commit = true;
     };
-    // The first round commits alone, and the other seven as one group.
+    // Seven rounds commit while the first is being written, and then share a write.
     let replay = replay(&rounds(8, 1, change), 8);
-    assert_eq!([replay.elapsed, replay.commit], [1 + 110 + 170, 110 + 170]);
+    assert_eq!([replay.elapsed, replay.commit], [1 + 10 + 2 * 100, 2 * 100]);
     assert_eq!(limit(&replay, 8), "commit");
 }
 
@@ -105,12 +105,12 @@ fn a_round_waits_for_the_earlier_replies_of_its_connections() {
 fn a_record_gives_its_whole_rounds() {
     let text = "deliver 9 4 0\nserve 5 1\nrun 3 5 0\nplan 10 5 1 70 71\nticket 2 5\nrun 4 5 0 1\n\
         encode 6 5\nfinish 1 5\ncommit 7 5\nplan 20 6 1 71\nticket 2 6\nrun 8 6 1\ncommit 3 6\n\
-        write 50\ndeliver 11 5 1\ndeliver 12 6 0\nplan 9 7 0 72\nplan 1 8 0\ndeliver 1 8 0\n";
-    let shared = Round { worker: 1, ticket: 2, write: 30, ..Round::default() };
+        release 2\nwrite 50\ndeliver 11 5 1\ndeliver 12 6 0\nplan 9 7 0 72\nplan 1 8 0\ndeliver 1 8 0\n";
+    let shared = Round { worker: 1, ticket: 2, write: 30, own_write: 10, ..Round::default() };
     let runs = vec![run(&[0], 3), run(&[0, 1], 4)];
-    let first = Round { plan: 15, runs, encode: 6, commit: 18, deliver: 11, ..shared.clone() };
+    let first = Round { plan: 15, runs, encode: 6, commit: 8, deliver: 11, ..shared.clone() };
     let runs = vec![run(&[1], 8)];
-    let second = Round { after: vec![0], plan: 20, runs, commit: 13, deliver: 12, ..shared };
+    let second = Round { after: vec![0], plan: 20, runs, commit: 5, deliver: 12, ..shared };
     assert_eq!(parse(text, 30).unwrap(), [Round { awaits_commit: true, ..first }, second]);
     assert_eq!(median_write("write 9\nserve 1 0\nwrite 2\nwrite 4\n").unwrap(), 4);
     assert!(parse("nap 1 2\n", 0).is_err());
