@@ -122,7 +122,8 @@ fn log_report(signal: c_int) {
     log::error!("It ran for {uptime} seconds, and has {used} bytes in use and {resident} resident");
     // With this, addresses can be looked up for a binary that has no symbols.
     let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    log::error!("The program is mapped at {}", maps.split('-').next().unwrap_or_default());
+    let program = maps.lines().find(|line| line.contains('/')).unwrap_or_default();
+    log::error!("The program is mapped at 0x{}", program.split('-').next().unwrap_or_default());
     log_stack();
     log_other_stacks();
     log::error!("The crash report ends here");
