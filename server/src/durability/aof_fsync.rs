@@ -24,7 +24,9 @@ pub fn run(durability: &Durability) {
         };
         let is_awaited = aof.awaited > aof.synced;
         let must_sync = (is_due || is_awaited) && aof.is_whole() && aof.synced < aof.written;
-        if must_sync || aof.failure().is_some() || aof.has_retired() {
+        // Work frees the lock, so a signal may be missed, and the thread must look again before it waits.
+        let has_work = must_sync || aof.has_retired();
+        if has_work || aof.failure().is_some() {
             let is_disk_full = std::mem::take(&mut aof.has_found_disk_full);
             drop(aof);
             if is_disk_full {
@@ -54,7 +56,7 @@ pub fn run(durability: &Durability) {
             aof = durability.aof();
         }
 
-        if (!must_sync || aof.failure().is_some()) && !aof.has_retired() {
+        if (!has_work || aof.failure().is_some()) && !aof.has_retired() {
             let pause = if aof.writer.is_some() { RETRY_PERIOD } else { Duration::MAX };
             aof = durability.sync_wanted.wait(&durability.aof, aof, pause);
         }
