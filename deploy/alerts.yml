@@ -66,3 +66,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has far more load on shard {{ $labels.shard }} than on others. HOTKEYS finds the keys."
+      - alert: OstracaClusterDown
+        expr: ostraca_cluster_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} takes its cluster to be down, and refuses keys."
+      - alert: OstracaClusterNodeFailing
+        expr: ostraca_cluster_failing_nodes > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach some node. CLUSTER NODES says which."
+      - alert: OstracaClusterShardUncovered
+        expr: ostraca_cluster_own_slots > 0 and ostraca_replicas == 0 and max_over_time(ostraca_replicas[1d]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has lost its last replica, so nothing could replace it."
+      - alert: OstracaClusterSlotLeftOpen
+        expr: ostraca_cluster_open_slots > 0 and changes(ostraca_cluster_own_slots[30m]) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a slot half moved. redis-cli --cluster fix ends that."

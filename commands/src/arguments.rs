@@ -43,6 +43,14 @@ pub fn existing_database(db: &Call<'_>, number: i64) -> Result<u32, CommandError
     if exists { Ok(number as u32) } else { Err("ERR DB index is out of range".into()) }
 }
 
+/// Refuses a command that is about other databases, of which a cluster has none.
+pub fn outside_cluster(db: &Call<'_>, name: &str) -> Result<(), CommandError> {
+    if db.config().cluster_enabled {
+        return Err(ostraca_keyspace::error!("ERR {name} is not allowed in cluster mode"));
+    }
+    Ok(())
+}
+
 /// Whether an argument is this word, in any letter case.
 #[inline]
 pub fn is(argument: &[u8], word: &str) -> bool {

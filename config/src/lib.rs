@@ -21,7 +21,7 @@ pub use kinds::choices::*;
 pub use kinds::events::KeyspaceEvents;
 pub use kinds::lists::{
     BindAddress, JitterRule, OutputLimit, OutputLimits, Primary, SaveRule, ShutdownOptions,
-    TlsProtocols,
+    SlotStats, TlsProtocols,
 };
 pub use kinds::policies::{CpuList, OomScores};
 pub use kinds::scalars::ClientMemory;

@@ -70,7 +70,7 @@ fn a_fault_is_named_with_its_line() {
         ("requirepass \"secret", "unbalanced quotes"),
         ("port 1 # x", "port: wrong number of arguments (a comment needs a line of its own)"),
         ("workers 257", "workers: argument must be between 1 and 256 inclusive"),
-        ("cluster-enabled yes", "cluster-enabled: cluster mode is not supported"),
+        ("import-mode yes", "import-mode: import mode is not supported"),
         ("loadmodule a.so", "loadmodule: modules are not supported"),
         ("dbfilename ../x", "dbfilename: dbfilename can't be a path, just a filename"),
         ("dir /dev/null", "dir /dev/null: Not a directory"),

@@ -74,6 +74,7 @@ impl Clients {
             (tracking.is_some_and(|it| it.mode == TrackingMode::Broadcast), 'B'),
             (has(CallerFlags::CLOSING), 'c'),
             (peer.is_unix, 'U'),
+            (session.reads_replica, 'r'),
             (has(CallerFlags::NO_EVICT), 'e'),
             (has(CallerFlags::NO_TOUCH), 'T'),
         ];

@@ -95,21 +95,24 @@ impl ConnectionState {
         self.is_restarting = true;
     }
 
-    /// Clears CLIENT CACHING once it is used up: it covers one command other than CLIENT, or one
-    /// whole transaction.
+    /// Clears CLIENT CACHING and ASKING once they are used up. Each covers one whole transaction or one
+    /// command, which for CLIENT CACHING is one other than CLIENT.
     pub(crate) fn spend_caching(&mut self, command: Option<&Registered>) {
-        let is_spent = || match command.map(|command| command.routing) {
-            Some(Routing::Transaction(Verb::Exec | Verb::Discard)) => true,
-            Some(Routing::Transaction(Verb::Multi)) => false,
-            _ => {
-                !self.transaction.is_open()
-                    && command.is_none_or(|it| !it.full_name.starts_with("client|"))
-            }
-        };
-        if self.caller.flags.contains(CallerFlags::CACHING) && is_spent() {
-            self.caller.flags -= CallerFlags::CACHING;
-            self.client.session().flags -= CallerFlags::CACHING;
+        let mut spent = self.caller.flags & (CallerFlags::CACHING | CallerFlags::ASKING);
+        if spent.is_empty() {
+            return;
         }
+        match command.map(|command| command.routing) {
+            Some(Routing::Transaction(Verb::Exec | Verb::Discard)) => {}
+            Some(Routing::Transaction(Verb::Multi)) => return,
+            _ if self.transaction.is_open() => return,
+            _ if command.is_some_and(|it| it.full_name.starts_with("client|")) => {
+                spent -= CallerFlags::CACHING
+            }
+            _ => {}
+        }
+        self.caller.flags -= spent;
+        self.client.session().flags -= spent;
     }
 
     /// Reloads `caller` after a command that may have changed the session.

@@ -135,7 +135,9 @@ pub(crate) fn hint(plan: &mut Plan, engine: &Engine, key: Span, caller: Caller) 
 fn is_worth_scattering(plan: &Plan, engine: &Engine, request: &Request) -> bool {
     let (keys, stride) = (plan.args(&request.spans).from(1), request.command.key_stride());
     let mut shards = keys.iter().step_by(stride).map(|key| engine.shared.sharding.shard_of(key));
-    keys.len() > stride
+    // In a cluster the keys share a slot, and one op must see which of them have migrated.
+    !engine.is_clustered
+        && keys.len() > stride
         && keys.len().is_multiple_of(stride)
         && (!request.command.is(Flag::Write)
             || shards.next().is_some_and(|first| shards.any(|shard_id| shard_id != first)))

@@ -37,7 +37,7 @@ pub use connection::ConnectionState;
 use coordinator::shards_of;
 pub use execute::{
     Executor, ReplayBatch, Unblock, answer_once_in_force, describe, has_uncommitted_writes,
-    refuse_waiting_batches, time_out, unblock,
+    redirect_blocked, refuse_waiting_batches, time_out, unblock,
 };
 pub use offload::Offloaded;
 pub use plan::{Planner, Stop};

@@ -70,7 +70,7 @@ impl Transaction {
     pub(crate) fn meant_by<'a>(
         &'a self,
         command: &'a Registered,
-    ) -> impl Iterator<Item = &'a Registered> {
+    ) -> impl Iterator<Item = &'a Registered> + Clone {
         let is_exec = matches!(command.routing, Routing::Transaction(Verb::Exec));
         let queued = if is_exec { self.commands.as_slice() } else { &[] };
         std::iter::once(command).chain(queued.iter().map(|(command, _)| *command))
@@ -83,9 +83,17 @@ impl Transaction {
         args: Args<'_>,
         test: impl Fn(&Registered, Args<'_>) -> bool,
     ) -> bool {
+        self.requests(command, args).any(|(command, args)| test(command, args))
+    }
+
+    /// The request and, if it is EXEC, those queued.
+    pub(crate) fn requests<'a>(
+        &'a self,
+        command: &'a Registered,
+        args: Args<'a>,
+    ) -> impl Iterator<Item = (&'a Registered, Args<'a>)> + Clone {
         let queued = self.commands.iter().map(|(_, words)| self.words.args().slice(words.clone()));
-        let requests = std::iter::once(args).chain(queued);
-        self.meant_by(command).zip(requests).any(|(command, args)| test(command, args))
+        self.meant_by(command).zip(std::iter::once(args).chain(queued))
     }
 
     /// The bytes that the request may take beyond its own. A queued command takes them at EXEC.
@@ -187,7 +195,9 @@ pub(crate) fn run(exec: &Exec, plan: &Plan, db: &mut Context<'_>, reply: &mut Re
                 Err(denied) => db.reject(command, denied.in_transaction(), reply),
             }
             if command.is(Flag::Session) {
+                let asking = db.caller.flags & CallerFlags::ASKING;
                 db.caller = db.client().session().caller();
+                db.caller.flags |= asking;
             }
         }
     });
@@ -200,6 +210,9 @@ pub(crate) fn run(exec: &Exec, plan: &Plan, db: &mut Context<'_>, reply: &mut Re
 /// The reply of an EXEC that was refused for this reason.
 pub(crate) fn aborted(reason: CommandError) -> CommandError {
     let text = reason.text("exec");
+    if crate::checks::cluster::is_redirect(&text) {
+        return CommandError::Text(text);
+    }
     CommandError::quoting(
         "EXECABORT Transaction discarded because of: ",
         text.strip_prefix(b"ERR ").unwrap_or(&text),

@@ -107,6 +107,8 @@ pub struct Session {
     pub db: u32,
     pub protocol: Protocol,
     pub flags: CallerFlags,
+    /// It has said READONLY.
+    pub reads_replica: bool,
     /// None is the default user.
     pub user: Option<Box<[u8]>>,
     /// While it is `SKIPPING`, the requests that are still to go unanswered.
@@ -131,7 +133,12 @@ impl Session {
     }
 
     pub fn caller(&self) -> Caller {
-        Caller { db: self.db, protocol: self.protocol, flags: self.flags }
+        Caller {
+            db: self.db,
+            protocol: self.protocol,
+            flags: self.flags,
+            reads_replica: self.reads_replica,
+        }
     }
 }
 
@@ -141,6 +148,7 @@ pub struct Caller {
     pub db: u32,
     pub protocol: Protocol,
     pub flags: CallerFlags,
+    pub reads_replica: bool,
 }
 
 bitflags::bitflags! {
@@ -175,6 +183,8 @@ bitflags::bitflags! {
         const CACHING = 1 << 13;
         /// The command is a script's.
         const SCRIPT = 1 << 14;
+        /// Its next command or transaction may use a slot that this node is importing.
+        const ASKING = 1 << 15;
 
     }
 }

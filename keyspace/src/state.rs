@@ -6,6 +6,7 @@
 
 use crate::client::{CallerFlags, ClientRef, Session};
 use crate::hot_keys::HotKeysSession;
+use crate::routes::Routes;
 use crate::usage::Meter;
 use ostraca_acl::{User, Users};
 use ostraca_config::{Config, KeyspaceEvents};
@@ -37,6 +38,8 @@ pub struct RuntimeState {
     /// Writes are propagated to the AOF, and replies wait for commit.
     pub aof_enabled: bool,
     pub role: RoleState,
+    /// Set in cluster mode.
+    pub routes: Option<Arc<Routes>>,
     /// Why the AOF cannot be written, for as long as it cannot.
     pub aof_failure: Option<Arc<str>>,
     /// The last snapshot in the background failed, and none has succeeded since.
@@ -76,6 +79,8 @@ pub struct FastFlags {
     pub has_budget: bool,
     /// An op that passed the planner's checks may still be refused on its shard.
     pub rechecks_ops: bool,
+    /// That of the routes, or 0 outside cluster mode.
+    pub routes_version: u64,
     pub meter: Meter,
     /// The cost from which a command is offloaded.
     pub offload_from: usize,
@@ -87,7 +92,7 @@ pub struct FastFlags {
     pub large_request: usize,
     pub large_reply: usize,
     pub tracks_hot_keys: bool,
-    /// MONITOR or HOTKEYS sees each command.
+    /// MONITOR, HOTKEYS or CLUSTER SLOT-STATS sees each command.
     pub is_observed: bool,
     /// Some user may not do everything.
     pub has_limited_users: bool,
@@ -102,6 +107,7 @@ impl RuntimeState {
             loading: false,
             aof_enabled: false,
             role: Default::default(),
+            routes: None,
             aof_failure: None,
             save_failed: false,
             tracking: false,
@@ -138,7 +144,9 @@ impl RuntimeState {
             | KeyspaceEvents::SUBKEYSPACE_EVENT;
         let events = if events.intersects(channels) { events } else { KeyspaceEvents::empty() };
         let tracks_hot_keys = self.hot_keys.as_ref().is_some_and(|session| session.is_active());
-        let is_observed = tracks_hot_keys || !self.monitors.is_empty();
+        let slot_stats = config.cluster_slot_stats_enabled;
+        let counts_slots = self.routes.is_some() && (slot_stats.cpu || slot_stats.net);
+        let is_observed = counts_slots || tracks_hot_keys || !self.monitors.is_empty();
         let slowlog_threshold = u64::try_from(config.slowlog_log_slower_than)
             .map_or(u64::MAX, |it| it.saturating_mul(1000));
         let latency_threshold = match config.latency_monitor_threshold {
@@ -159,6 +167,7 @@ impl RuntimeState {
             },
             events,
             has_budget: config.maxmemory > 0,
+            routes_version: self.routes.as_ref().map_or(0, |routes| routes.version),
             rechecks_ops: config.maxmemory > 0 || self.is_read_only(),
             meter: Meter::of(config.maxmemory_policy),
             offload_from: usize::try_from(config.offload_threshold).unwrap_or(usize::MAX),
@@ -171,7 +180,7 @@ impl RuntimeState {
                 || self.loading
                 || self.is_replica()
                 || self.lacks_replicas()
-                || self.role.holds_writes()
+                || self.holds_writes()
                 || self.pause.is_some(),
             times_each_command: is_observed || slow_from < 1_000_000,
             slow_from,
@@ -243,7 +252,11 @@ impl RuntimeState {
     pub fn active_pause(&self) -> Option<Pause> {
         let failover = Pause { until: i64::MAX, writes_only: true };
         let asked = self.pause.filter(|pause| pause.until > clock::monotonic());
-        asked.or(self.role.holds_writes().then_some(failover))
+        asked.or(self.holds_writes().then_some(failover))
+    }
+
+    fn holds_writes(&self) -> bool {
+        self.role.holds_writes() || self.routes.as_ref().is_some_and(|routes| routes.pauses_writes)
     }
 
     /// Whether this server may remove expired keys of its own accord.

@@ -74,6 +74,8 @@ pub fn assemble(
         waits: Waits::new(&durability, &replication),
         acceptor: Arc::new(Acceptor::new(&engine, listeners)),
         pubsub: PubSub::default(),
+        cluster: Default::default(),
+        migrations: Default::default(),
         process: Process {
             started: Instant::now(),
             run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
@@ -110,4 +112,5 @@ pub fn tick(server: &Server) {
     }
     repl::tick(&server.replication);
     server.waits.answer_due();
+    server.migrations.close_stale();
 }

@@ -3,14 +3,16 @@
 //! Only admin commands and the main thread see a whole [`Server`]. Each service holds the few
 //! others that it needs.
 
+use crate::cluster::Member;
 use crate::durability::{AofControl, Durability, Frames};
-use crate::net::Acceptor;
+use crate::net::{Acceptor, IdleConnections};
 use crate::pubsub::{Matches, PubSub, PushContext};
 use crate::repl::{Replication, StreamContext, StreamOp};
 use crate::scripts::Scripts;
 use crate::shutdown;
 use crate::waits::{AckWait, Waits};
 use ostraca_buffers::Chain;
+use ostraca_cluster::Publication;
 use ostraca_commands::{Merge, Registered, Routing, ShardScope, Unset, Verb};
 use ostraca_engine::{
     AckPosition, Context, ControlContext, Encoded, Engine, GlobalContext, Host, MemcachedRequest,
@@ -20,7 +22,7 @@ use ostraca_keyspace::{Call, CommandError, Effect, Outcome};
 use ostraca_protocol::{Args, Reply};
 use std::any::Any;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 pub struct Server {
@@ -29,6 +31,9 @@ pub struct Server {
     pub pubsub: PubSub,
     pub durability: Arc<Durability>,
     pub replication: Arc<Replication>,
+    /// Set in cluster mode, before any client is accepted.
+    pub cluster: OnceLock<Arc<Member>>,
+    pub migrations: IdleConnections,
     pub waits: Arc<Waits>,
     pub acceptor: Arc<Acceptor>,
     pub process: Process,
@@ -196,6 +201,12 @@ impl Sink for Server {
                     let stream = &mut StreamContext { replication, outbox, op };
                     primary.flush(stream);
                     waits.push(self.waits.begin(unbox(control), &mut primary, stream));
+                }
+                Effect::Control(control) if control.is::<Publication>() => {
+                    self.cluster
+                        .get()
+                        .expect("only cluster mode has these")
+                        .publish(unbox(control));
                 }
                 push => router.apply(
                     push,

@@ -10,7 +10,7 @@
 //! memcached                    memcached's commands
 //! admin                        the commands that need more than keys
 //! host                         the services below, as the engine and those commands see them
-//! waits                        WAIT and WAITAOF
+//! waits  cluster               WAIT and WAITAOF; the cluster bus and nodes.conf
 //! repl                         replication
 //! shutdown                     the final save and the exit
 //! service                      systemd, daemonizing and the pidfile
@@ -24,6 +24,7 @@
 
 mod admin;
 mod assembly;
+mod cluster;
 mod crash;
 mod durability;
 mod file_limit;

@@ -20,7 +20,6 @@ fn the_page_is_current() {
     for group in groups {
         _ = write!(page, "\n## {group}\n\n| Command | Summary |\n| --- | --- |\n");
         let mut commands: Vec<_> = all.iter().filter(|command| command.group == group).collect();
-        commands.retain(|command| !command.full_name.starts_with("cluster|"));
         commands.sort_by_key(|command| command.full_name.replace('|', " "));
         for command in commands {
             let name = command.full_name.replace('|', " ").to_uppercase();

@@ -5,7 +5,7 @@ use crate::net::Listeners;
 use crate::tools::print;
 use crate::users::load_users;
 use crate::version::{REDIS_VERSION, VERSION};
-use crate::{assembly, crash, durability, listener, logging, net, repl, service, tools};
+use crate::{assembly, cluster, crash, durability, listener, logging, net, repl, service, tools};
 use mio::Poll;
 use ostraca_acl::Users;
 use ostraca_commands::Registry;
@@ -56,6 +56,7 @@ fn prepare(arguments: &[OsString]) -> Result<(Loaded, Registry, Users), String> 
     if config.databases > MAX_DATABASES {
         return Err(format!("databases must be at most {MAX_DATABASES}"));
     }
+    cluster::check(config)?;
     let commands = Registry::new(assembly::table(), &loaded.renames).map_err(text_of)?;
     std::env::set_current_dir(&config.dir)
         .map_err(|error| format!("cannot enter dir {}: {error}", config.dir.display()))?;
@@ -96,6 +97,7 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
 
     let listener_poll = Poll::new().map_err(cannot_poll)?;
     let listeners = Listeners::open(&listener_poll, &config)?;
+    let prepared = cluster::prepare(&mut config)?;
     service::settle(&config)?;
     service::apply_policy(&config);
     let (server, polls) =
@@ -109,6 +111,15 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
         .map_err(|error| format!("cannot handle SIGXFSZ: {error}"))?;
     durability::start(&server.durability)?;
     repl::start(&server.replication);
+    if let Some(prepared) = prepared {
+        let member = cluster::Member::start(
+            prepared,
+            &server.engine,
+            &server.replication,
+            &server.acceptor.listeners,
+        )?;
+        server.cluster.get_or_init(|| member);
+    }
     listener::listen(&server, listener_poll)
         .map_err(|error| format!("the listener failed: {error}"))
 }

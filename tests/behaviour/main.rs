@@ -7,6 +7,7 @@ mod blocking;
 mod bloom;
 mod clients;
 mod clock;
+mod cluster;
 mod collections;
 mod commandlog;
 mod compat;

@@ -8,20 +8,19 @@ const OWN_GROUPS: &[&str] = &["bf", "cache"];
 /// The groups of Redis's commands that ostraca leaves out.
 const ABSENT_GROUPS: &[&str] = &["array", "module"];
 /// What only Redis's own nodes and tests send each other, and the loading of modules.
-const ABSENT: &[&str] =
-    &["module|load", "module|loadex", "module|unload", "restore-asking", "sflush", "trimslots"];
+const ABSENT: &[&str] = &["module|load", "module|loadex", "module|unload", "sflush"];
 
 /// Each command and subcommand: its arity, flags, key positions, categories and key specifications.
 fn declarations(client: &mut Client) -> BTreeMap<String, String> {
     let mut commands = client.call("COMMAND").items().to_vec();
     let mut all = BTreeMap::new();
     while let Some(command) = commands.pop() {
-        let [name, arity, flags, first, last, step, categories, _tips, keys, subcommands] =
+        let [name, arity, flags, first, last, step, categories, tips, keys, subcommands] =
             command.items()
         else {
             panic!("{command}")
         };
-        let head = [name, arity, flags, first, last, step, categories];
+        let head = [name, arity, flags, first, last, step, categories, tips];
         let search = |keys: &Reply| {
             ["flags", "begin_search", "find_keys"].map(|name| keys.field(name).clone())
         };

@@ -137,8 +137,8 @@ fn the_filter_allows_every_system_call_of_a_real_run() {
 #[test]
 fn promtool_accepts_the_metrics_and_every_query_is_of_one() {
     let port = free_port();
-    let server =
-        Launch::ostraca().flags(&format!("--metrics-port {port} --appendonly yes")).start();
+    let launch = Launch::ostraca().flags(&format!("--metrics-port {port} --appendonly yes"));
+    let server = ostraca_test_support::cluster::primaries(&launch, 1).remove(0);
     server.client().pipeline(["SET key value", "GET key", "CONFIG GET port", "INCR key"]);
     let (_, metrics) = http(port, "GET /metrics");
     output_of(Command::new("promtool").args(["check", "metrics"]), metrics.as_bytes());

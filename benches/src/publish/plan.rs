@@ -52,6 +52,7 @@ pub const PLAN: &[Entry] = &[
     entry(Suite::Ordering, 30, &["--rounds=3", "--seconds=2"]),
     entry(Suite::Projection, 70, &["--rounds=3", "--seconds=0.3"]),
     entry(Suite::Replication, 100, THREE_ROUNDS),
+    entry(Suite::Cluster, 50, &["--rounds=7", "--seconds=0.3"]),
 ];
 
 impl Entry {

@@ -5,6 +5,7 @@
 mod aof;
 mod barriers;
 mod budget;
+mod cluster;
 mod collections;
 mod endurance;
 mod eviction;
@@ -55,6 +56,7 @@ pub enum Suite {
     Isolation,
     Persistence,
     Replication,
+    Cluster,
     Ordering,
     Projection,
     Growth,
@@ -88,6 +90,7 @@ impl Suite {
             Suite::Isolation => isolation::run,
             Suite::Persistence => persistence::run,
             Suite::Replication => replication::run,
+            Suite::Cluster => cluster::run,
             Suite::Ordering => ordering::run,
             Suite::Projection => projection::run,
             Suite::Growth => growth::run,

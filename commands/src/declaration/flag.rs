@@ -16,6 +16,8 @@ pub enum Flag {
     Stale,
     SkipMonitor,
     SkipSlowlog,
+    /// It may use a slot that is being imported, as if after ASKING.
+    Asking,
     Fast,
     NoAuth,
     NoMandatoryKeys,

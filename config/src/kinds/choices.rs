@@ -94,6 +94,7 @@ choices! {
     Allowed { No = "no", Yes = "yes", Local = "local" }
     PubsubDefault { AllChannels = "allchannels", ResetChannels = "resetchannels" }
     TlsAuthClients { No = "no", Yes = "yes", Optional = "optional" }
+    EndpointType { Ip = "ip", Hostname = "hostname", Unknown = "unknown-endpoint" }
     TlsAuthUser { CommonName = "CN", Off = "off" }
     PropagationErrors { Ignore = "ignore", Panic = "panic", PanicOnReplicas = "panic-on-replicas" }
 }

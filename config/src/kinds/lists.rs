@@ -234,6 +234,37 @@ impl Wordy for ShutdownOptions {
     }
 }
 
+/// The figures that `cluster-slot-stats-enabled` turns on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SlotStats {
+    pub cpu: bool,
+    pub net: bool,
+    pub mem: bool,
+}
+
+impl SlotStats {
+    const WORDS: [&str; 5] = ["no", "yes", "cpu", "net", "mem"];
+}
+
+impl Wordy for SlotStats {
+    const SYNTAX: &str = "no, yes, or some of cpu, net, mem";
+
+    fn from_words(words: &[Vec<u8>], _: &Self) -> Parsed<Self> {
+        words.first().ok_or(WRONG_COUNT)?;
+        let [_, all, cpu, net, mem] = chosen(Self::WORDS, words)?;
+        Ok(Self { cpu: cpu || all, net: net || all, mem: mem || all })
+    }
+
+    fn pieces(&self) -> Vec<String> {
+        match *self {
+            Self { cpu: true, net: true, mem: true } => vec!["yes".into()],
+            Self { cpu, net, mem } => {
+                named(Self::WORDS, [*self == Self::default(), false, cpu, net, mem])
+            }
+        }
+    }
+}
+
 /// The versions that `tls-protocols` names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TlsProtocols([bool; 4]);

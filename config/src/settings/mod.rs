@@ -83,6 +83,8 @@ macro_rules! define {
 
 mod inert;
 #[macro_use]
+mod cluster;
+#[macro_use]
 mod memory;
 #[macro_use]
 mod network;
@@ -96,7 +98,7 @@ mod replication;
 mod security;
 
 gather! {
-    [process logging network clients memory encodings caching persistence replication security tls]
+    [process logging network clients memory encodings caching persistence replication cluster security tls]
     []
 }
 

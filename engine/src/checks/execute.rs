@@ -20,6 +20,9 @@ pub(crate) fn admit(
     command: &Registered,
     db: &mut Context<'_>,
 ) -> Result<(), CommandError> {
+    if db.state().fast.routes_version > 0 {
+        super::cluster::admit(plan, op, db)?;
+    }
     let host = db.host;
     let demands = || match op.work {
         Work::Exec(_, exec) => {

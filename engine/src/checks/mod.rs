@@ -6,6 +6,7 @@
 //!
 //! Each point applies its rules in Redis's order, so that a client gets Redis's error.
 
+pub(crate) mod cluster;
 pub(crate) mod execute;
 pub(crate) mod plan;
 mod rules;

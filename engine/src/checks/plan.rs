@@ -2,6 +2,7 @@
 //!
 //! Invariant: they run in Redis's order, so a request that fails several gets Redis's error.
 
+use super::cluster::{self, Router};
 use super::rules::{Demands, Rule};
 use crate::access::Guard;
 use crate::{ConnectionState, Engine, Host};
@@ -28,6 +29,7 @@ impl<E: Into<CommandError>> From<E> for Refusal {
 /// A connection with any of these goes through [`admit`].
 const RESTRICTED: CallerFlags = CallerFlags::SUBSCRIBED
     .union(CallerFlags::CACHING)
+    .union(CallerFlags::ASKING)
     .union(CallerFlags::UNAUTHENTICATED)
     .union(CallerFlags::LIMITED)
     .union(CallerFlags::REPLICA)
@@ -77,6 +79,12 @@ pub(crate) fn admit(
             if connection.transaction.is_open() { Context::Multi } else { Context::TopLevel };
         let guard = Guard { engine, state, client: &connection.client };
         guard.check(connection.user.as_deref(), command, args, context).map_err(|it| it.error())?;
+    }
+    if let Some(router) = Router::new(state, host, caller) {
+        let checked = router.check(connection.transaction.requests(command, args));
+        checked.map_err(|redirect| router.error(redirect, &connection.client))?;
+    } else if state.config.cluster_emulation {
+        cluster::redirect_emulated(state, command, args)?;
     }
     let demands = Demands::of(connection.transaction.meant_by(command));
     // PING fails too, so that a health check notices.

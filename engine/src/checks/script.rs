@@ -1,10 +1,12 @@
 //! Whether a script may start, and whether it may run a command.
 
+use super::cluster::Router;
 use super::rules::{Demands, Rule};
 use crate::{Context, ScriptFlags, access};
 use ostraca_commands::{Flag, Registered};
-use ostraca_keyspace::{Call, CommandError, error};
+use ostraca_keyspace::{Call, CommandError, error, slot_of};
 use ostraca_protocol::Args;
+use std::cell::Cell;
 
 /// What a running script may do.
 pub struct Rights {
@@ -12,6 +14,10 @@ pub struct Rights {
     holds_everything: bool,
     /// The script has no shebang, and `maxmemory` was reached when it started.
     is_short_of_memory: bool,
+    /// In a cluster, a script with a shebang must keep to one slot: that of its keys, or else the
+    /// first that it uses.
+    keeps_to_slot: bool,
+    slot: Cell<Option<u16>>,
     /// Set by the caller. A script that has begun to write may finish, whatever happens meanwhile.
     pub has_written: bool,
 }
@@ -21,18 +27,24 @@ pub fn admit_script(
     db: &Context<'_>,
     declared: Option<ScriptFlags>,
     is_read_only_command: bool,
+    first_key: Option<&[u8]>,
 ) -> Result<Rights, CommandError> {
     let state = db.state();
     let rights = |is_read_only| Rights {
         is_read_only,
         holds_everything: db.holds_everything(),
         is_short_of_memory: db.is_out_of_memory && declared.is_none(),
+        keeps_to_slot: declared.is_some_and(|flags| !flags.allow_cross_slot_keys),
+        slot: Cell::new(first_key.filter(|_| state.routes.is_some()).map(slot_of)),
         has_written: false,
     };
-    let Some(ScriptFlags { no_writes, allow_stale, allow_oom }) = declared else {
+    let Some(ScriptFlags { no_writes, allow_stale, allow_oom, no_cluster, .. }) = declared else {
         Rule::Stale.check(state, Demands { needs_current_data: true, ..Demands::default() })?;
         return Ok(rights(is_read_only_command));
     };
+    if no_cluster && state.routes.is_some() {
+        return Err("ERR Can not run script on cluster, 'no-cluster' flag is set.".into());
+    }
     if is_read_only_command && !no_writes {
         return Err("ERR Can not execute a script with write flag using *_ro command.".into());
     }
@@ -93,6 +105,16 @@ pub fn admit_call(
     if !rights.has_written {
         Rule::Memory { is_full: rights.is_short_of_memory }.check(db.state(), demands)?;
         admit_first_write(db, demands)?;
+    }
+    if let Some(router) = Router::new(db.state(), db.host, db.caller) {
+        let checked = router.check_with_keys(db, std::iter::once((command, args)));
+        let slot = checked.map_err(|redirect| redirect.in_script(command))?;
+        rights.slot.set(rights.slot.get().or(slot));
+        if rights.keeps_to_slot && slot.is_some() && slot != rights.slot.get() {
+            return Err(
+                "ERR Script attempted to access keys that do not hash to the same slot".into()
+            );
+        }
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! one that made a key ready, or a timeout, which takes a ticket like any command. To serve a
 //! waiter is to run its command again.
 
+use crate::checks::cluster::{self, Router};
 use crate::rounds::{Op, Work};
 use crate::{Blocked, Context, access, shards_of};
 use ostraca_commands::{Flag, Registered};
@@ -100,6 +101,19 @@ pub fn unblock(db: &mut Context<'_>, client: u64, how: Unblock) -> bool {
     unblock_if(db, client, how, |_| true) || db.host.unblock(client, error)
 }
 
+/// Redirects the blocked commands whose slots this node no longer serves. Every shard must be held.
+pub fn redirect_blocked(db: &mut Context<'_>) {
+    for client in db.engine.clients.sorted().iter().filter(|it| it.activity.blocked.get() > 0) {
+        let waiter = db.shards().find_map(|shard| shard.waiters.of_client(client.reference.id));
+        let Some(waiter) = waiter else { continue };
+        let request = (db.engine.commands.all()[waiter.command], waiter.request.args());
+        let router = Router::new(db.state(), db.host, waiter.caller);
+        if router.is_some_and(|router| router.check(std::iter::once(request)).is_err()) {
+            retry(db, &waiter, Origin::Retry);
+        }
+    }
+}
+
 /// Times out a blocked command, unless it was served meanwhile. `ticket` tells it from a later one
 /// of the same connection.
 pub fn time_out(db: &mut Context<'_>, client: u64, ticket: u64) {
@@ -171,6 +185,10 @@ fn retry(outer: &mut Context<'_>, waiter: &Waiter, origin: Origin) {
     if let Err(denied) = access::check(db.engine, db, command, args, ostraca_acl::Context::TopLevel)
     {
         db.reject(command, denied.error(), &mut reply);
+        return release(db, waiter, reply);
+    }
+    if let Err(redirect) = cluster::admit_request(db, command, args) {
+        db.reject(command, redirect, &mut reply);
         return release(db, waiter, reply);
     }
     db.invoke(command, args, &mut reply);

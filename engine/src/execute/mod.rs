@@ -10,7 +10,9 @@ mod schedule;
 mod timing;
 
 pub(crate) use blocking::serve_waiters;
-pub use blocking::{Unblock, answer_once_in_force, has_uncommitted_writes, time_out, unblock};
+pub use blocking::{
+    Unblock, answer_once_in_force, has_uncommitted_writes, redirect_blocked, time_out, unblock,
+};
 pub use busy::refuse_waiting_batches;
 pub use executor::Executor;
 pub use replay::{ReplayBatch, describe};

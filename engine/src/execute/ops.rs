@@ -30,7 +30,8 @@ pub(super) fn run_plain_ops<'a>(
     db: &mut Context<'a>,
     replies: &mut Replies,
 ) -> usize {
-    let rechecks = db.state().fast.rechecks_ops;
+    let fast = &db.state().fast;
+    let rechecks = fast.rechecks_ops | (round.routed_by < fast.routes_version);
     for (at, &index) in ops[..range.end].iter().enumerate().skip(range.start) {
         let op = &round.ops[index as usize];
         if !op.is_plain {
@@ -91,8 +92,8 @@ pub(super) fn run_op<'a>(
             .fast
             .is_observed
             .then(|| observe::begin_observing(db, &timing::observed(round, op)));
-        is_admitted =
-            run_command::<false>(round, batch, op, db.state().fast.rechecks_ops, db, replies);
+        let rechecks = db.state().fast.rechecks_ops | (db.state().fast.routes_version > 0);
+        is_admitted = run_command::<false>(round, batch, op, rechecks, db, replies);
         if let Some(started) = watch {
             observe::end_observing(
                 db,

@@ -98,6 +98,11 @@ pub(crate) fn begin_observing(call: &mut Call<'_>, observed: &Observed<'_>) -> I
     Instant::now()
 }
 
+fn request_bytes(args: Args<'_>) -> usize {
+    let header = |length: usize| 3 + itoa::Buffer::new().format(length).len();
+    header(args.len()) + args.iter().map(|word| header(word.len()) + word.len() + 2).sum::<usize>()
+}
+
 #[cold]
 pub(crate) fn end_observing(
     call: &mut Call<'_>,
@@ -114,9 +119,20 @@ pub(crate) fn end_observing(
         if call.random().u32(..session.options.sample) == 0 {
             command.for_each_key(args, |index, _| keys.push(args.at(index)));
         }
-        let header = |length: usize| 3 + itoa::Buffer::new().format(length).len();
-        let words = args.iter().map(|word| header(word.len()) + word.len() + 2);
-        session.count(&keys, time, header(args.len()) + words.sum::<usize>() + reply_bytes);
+        session.count(&keys, time, request_bytes(args) + reply_bytes);
+    }
+    let slot_stats = call.config().cluster_slot_stats_enabled;
+    if let Some(routes) =
+        call.state().routes.as_ref().filter(|_| !is_scripted && (slot_stats.cpu || slot_stats.net))
+    {
+        let mut slot = None;
+        crate::checks::cluster::for_each_name(command, args, |name| {
+            slot = Some(ostraca_keyspace::slot_of(name))
+        });
+        if let Some(slot) = slot.filter(|slot| routes.is_in_shard(*slot)) {
+            let nanoseconds = started.elapsed().as_nanos() as u64;
+            routes.traffic.add(slot, [nanoseconds, request_bytes(args) as u64, reply_bytes as u64]);
+        }
     }
     if !observed.is_script() && !command.is(Flag::SkipMonitor) {
         monitor::show(call, observed);

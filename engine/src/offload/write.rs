@@ -76,9 +76,12 @@ pub(crate) fn run(
     let has_given_up = earlier.as_ref().is_some_and(|it| {
         !is_valid && (it.result.outcome.is_spoiled() || it.attempt.failures + 1 >= ATTEMPTS)
     });
-    // MONITOR would show each attempt, and CLIENT REPLY SKIP covers only the first.
+    // MONITOR would show each attempt, and CLIENT REPLY SKIP and ASKING cover only the first.
     let is_plain = !db.state().fast.is_observed
-        && !db.caller.flags.intersects(CallerFlags::SILENT | CallerFlags::REPLAY);
+        && !db
+            .caller
+            .flags
+            .intersects(CallerFlags::SILENT | CallerFlags::ASKING | CallerFlags::REPLAY);
     db.write_offload = if has_given_up || !(is_plain || is_valid) || !db.engine.shared.has_pool() {
         WriteOffload::Never
     } else if db.position().1 as usize + 1 == batch.ops.end {

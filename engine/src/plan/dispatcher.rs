@@ -100,7 +100,11 @@ impl Dispatcher<'_> {
         connection.client.activity.last_command.set(command.id as u64 + 1);
         let caller = connection.caller;
         let has_budget = self.scratch.state.fast.has_budget & command.may_grow;
-        if has_budget | checks::plan::is_needed(&self.scratch.state, connection, command) {
+        let is_routed = self.scratch.state.fast.routes_version > 0;
+        if has_budget
+            | is_routed
+            | checks::plan::is_needed(&self.scratch.state, connection, command)
+        {
             match checks::plan::admit(
                 self.engine,
                 self.host,
@@ -251,7 +255,7 @@ impl Dispatcher<'_> {
         request: Request,
     ) -> Next {
         // Planning uses these flags up, so the request could not be planned again as it was.
-        let spent = CallerFlags::CACHING | CallerFlags::SKIPPING;
+        let spent = CallerFlags::ASKING | CallerFlags::CACHING | CallerFlags::SKIPPING;
         let may_guess = !std::mem::take(&mut connection.is_restarting)
             && !request.caller.flags.intersects(spent | CallerFlags::REPLAY)
             && !self.scratch.state.fast.is_observed;

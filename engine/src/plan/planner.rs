@@ -248,6 +248,14 @@ impl<'s> Planner<'s> {
         }
         let has_batch = plan.ops.len() > first_op;
         if has_batch {
+            if let Some(routes) = &self.dispatcher.scratch.state.routes {
+                crate::checks::cluster::mark_unsettled(
+                    self.dispatcher.engine,
+                    routes,
+                    plan,
+                    first_op,
+                );
+            }
             if changes_session || was_listening {
                 plan.hold_replies();
             }

@@ -24,6 +24,7 @@ pub struct Engine {
     pub shared: Shared,
     pub mail: Arc<Mailboxes>,
     pub clients: Clients,
+    pub(crate) is_clustered: bool,
     pub(crate) client_eviction: crate::client_eviction::State,
     pub observations: Observations,
     /// The newest state, for threads that hold no shard.
@@ -69,6 +70,7 @@ impl Engine {
             shared,
             mail,
             clients: Clients::default(),
+            is_clustered: state.config.cluster_enabled,
             client_eviction: Default::default(),
             observations: Observations::default(),
             state: ArcSwap::new(state),

@@ -98,4 +98,6 @@ pub struct ScriptFlags {
     pub no_writes: bool,
     pub allow_stale: bool,
     pub allow_oom: bool,
+    pub no_cluster: bool,
+    pub allow_cross_slot_keys: bool,
 }

@@ -112,6 +112,8 @@ pub struct Plan {
     pub worker: usize,
     /// Monotonic milliseconds. The timeouts of its commands count from here.
     pub planned_at: i64,
+    /// In cluster mode, the version of the oldest routes that its ops were checked against.
+    pub(crate) routed_by: u64,
     /// Requests, in the first `filled` bytes. The rest stays initialised, for the next read.
     pub(crate) input: Input,
     pub(crate) filled: usize,
@@ -145,6 +147,7 @@ impl Plan {
         Self {
             worker,
             planned_at: 0,
+            routed_by: u64::MAX,
             input: Input::default(),
             filled: 0,
             spans: Vec::new(),
@@ -463,6 +466,7 @@ impl Plan {
         }
         self.input.recycle();
         self.filled = 0;
+        self.routed_by = u64::MAX;
         recycle(&mut self.spans);
         recycle(&mut self.ops);
         recycle(&mut self.queued);

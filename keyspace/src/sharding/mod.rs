@@ -7,7 +7,17 @@ mod checksum;
 use checksum::Checksum;
 use ostraca_order::{ShardId, ShardSet};
 
-const SLOTS: usize = 16_384;
+pub(crate) const SLOTS: usize = 16_384;
+
+/// A key's Redis Cluster slot.
+#[inline]
+pub fn slot_of(key: &[u8]) -> u16 {
+    slot(Checksum::detect(), key) as u16
+}
+
+pub fn has_hash_tag(key: &[u8]) -> bool {
+    tag(key).is_some()
+}
 
 #[inline(always)]
 fn slot(checksum: Checksum, key: &[u8]) -> usize {
@@ -52,6 +62,11 @@ impl Sharding {
         }
         let fraction = self.reciprocal.wrapping_mul(slot(self.checksum, key) as u32);
         ((u64::from(fraction) * self.shards as u64) >> 32) as ShardId
+    }
+
+    #[inline(always)]
+    pub fn slot_of(&self, key: &[u8]) -> u16 {
+        slot(self.checksum, key) as u16
     }
 
     /// Runs `work`, which asks for many shards, with the instructions that suit that.

@@ -102,6 +102,9 @@ fn apply(
         users::follow_settings(&mut state.users, &state.config, &new);
         state.config = new;
     });
+    if let Some(member) = server.cluster.get() {
+        member.configure(db.config());
+    }
     if changes_budget {
         eviction::adopt_settings(db);
     }
@@ -154,7 +157,12 @@ fn config_rewrite(server: &Server, db: &mut ControlContext, _: Args, reply: &mut
     let path = path.ok_or("ERR The server is running without a config file")?;
     let users = db.state().users.iter().filter(|_| db.config().aclfile.is_none());
     let users: Vec<_> = users.map(|user| user.definition()).collect();
-    db.config().rewrite(path, &users).map_err(|error| {
+    let mut config = db.config().clone();
+    if config.cluster_enabled {
+        // The role is in nodes.conf, and a node refuses to start with it here.
+        config.replicaof = None;
+    }
+    config.rewrite(path, &users).map_err(|error| {
         log::warn!("CONFIG REWRITE failed: {error}");
         error!("ERR Rewriting config file: {error}")
     })?;

@@ -1,5 +1,6 @@
 //! DEBUG: what tests need of a server, behind `enable-debug-command`.
 
+use super::cluster::{debug_drop_packets, debug_kill_links};
 use super::debug_values::{digest, digest_value, object};
 use super::saving::debug_reload;
 use crate::admin::prelude::*;
@@ -33,6 +34,18 @@ const fn action(
 }
 
 const ACTIONS: &[Action] = &[
+    action(
+        "CLUSTERLINK KILL <TO | FROM | ALL> node-id",
+        "Drops links of the bus.",
+        3..=3,
+        debug_kill_links,
+    ),
+    action(
+        "DROP-CLUSTER-PACKET-FILTER type",
+        "Ignores one type of packet, or none if -1.",
+        1..=1,
+        debug_drop_packets,
+    ),
     action("DIGEST", "Gives a digest of all keys and values.", 0..=0, digest),
     action("DIGEST-VALUE [key ...]", "Gives a digest of each value.", 0..=usize::MAX, digest_value),
     action("ERROR text", "Answers with this error.", 1..=1, |_, _, args, _| {
@@ -127,8 +140,10 @@ fn expiry(_: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply) -> 
     Ok(())
 }
 
-fn sleep(_: &Server, _: &mut GlobalContext, args: Args, reply: &mut Reply) -> Outcome {
+fn sleep(server: &Server, _: &mut GlobalContext, args: Args, reply: &mut Reply) -> Outcome {
     let duration = Duration::try_from_secs_f64(float(&args[2])?).unwrap_or_default();
+    // The bus stops too, so that tests can make a node look dead.
+    let _bus = server.cluster.get().map(|member| member.lock());
     service::excuse(|| std::thread::sleep(duration));
     reply.ok();
     Ok(())

@@ -67,6 +67,9 @@ fn hotkeys_start(_: &Server, db: &mut GlobalContext, args: Args, reply: &mut Rep
                 session.sample =
                     up_to(i32::MAX.into(), "ERR SAMPLE ratio must be positive")? as u32;
             }
+            b"slots" if db.config().cluster_enabled => {
+                return Err("ERR ostraca does not support SLOTS. Use CLUSTER SLOT-STATS".into());
+            }
             b"slots" => return Err("ERR SLOTS parameter cannot be used in non-cluster mode".into()),
             _ => return Err(CommandError::Syntax),
         }

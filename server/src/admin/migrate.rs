@@ -1,10 +1,11 @@
 //! MIGRATE: moves keys to another server.
 
 use crate::admin::prelude::*;
+use crate::net::{Destination, Outbound};
 use ostraca_persistence::rdb;
 use ostraca_protocol::encode_command;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -70,7 +71,7 @@ impl<'a> Migration<'a> {
     }
 }
 
-fn migrate(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
+fn migrate(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
     let Migration { copies, replaces, credentials, keys } = Migration::parse(args)?;
     let timeout = Some(integer(&args[5])?).filter(|timeout| *timeout > 0).unwrap_or(1000);
     integer(&args[4])?;
@@ -83,13 +84,12 @@ fn migrate(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outco
         request(&[b"AUTH".as_slice()].into_iter().chain(credentials.iter()).collect::<Vec<_>>());
     }
     request(&[b"SELECT", &args[4]]);
+    let restore: &[u8] = if db.config().cluster_enabled { b"RESTORE-ASKING" } else { b"RESTORE" };
     for key in args.slice(keys).iter() {
         let Some(entry) = db.read(key) else { continue };
         let ttl = entry.deadline().map_or(0, |deadline| (deadline - db.now()).max(1)).to_string();
         let payload = rdb::dump(entry.into(), db.config().rdbcompression);
-        request(
-            &[b"RESTORE", key, ttl.as_bytes(), &payload, b"REPLACE"][..4 + usize::from(replaces)],
-        );
+        request(&[restore, key, ttl.as_bytes(), &payload, b"REPLACE"][..4 + usize::from(replaces)]);
         sent.push(key);
     }
     if sent.is_empty() {
@@ -97,7 +97,13 @@ fn migrate(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outco
         return Ok(());
     }
 
-    let target = connect(&args[1], &args[2], Duration::from_millis(timeout as u64));
+    let destination = Destination {
+        host: String::from_utf8_lossy(&args[1]).into(),
+        port: String::from_utf8_lossy(&args[2]).parse().unwrap_or(0),
+        uses_tls: db.config().tls_cluster,
+        credentials: credentials.iter().map(Vec::from).collect(),
+    };
+    let target = connect(server, db, &destination, Duration::from_millis(timeout as u64));
     let mut target = target.or(Err("IOERR error or timeout connecting to the client"))?;
     target.write_all(&requests).or(Err("IOERR error or timeout writing to target instance"))?;
     let (mut target, mut first_error, mut is_selected) = (BufReader::new(target), None, true);
@@ -123,16 +129,24 @@ fn migrate(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outco
             }
         }
     }
+    if target.buffer().is_empty() {
+        server.migrations.keep(destination, target.into_inner());
+    }
     reply.ok();
     first_error.map_or(Ok(()), Err)
 }
 
-fn connect(host: &[u8], port: &[u8], timeout: Duration) -> io::Result<TcpStream> {
-    let port: u16 = String::from_utf8_lossy(port).parse().map_err(io::Error::other)?;
-    let mut addresses = (&*String::from_utf8_lossy(host), port).to_socket_addrs()?;
-    let stream = addresses.find_map(|address| TcpStream::connect_timeout(&address, timeout).ok());
-    let stream = stream.ok_or(io::ErrorKind::NotConnected)?;
-    stream.set_read_timeout(Some(timeout))?;
-    stream.set_write_timeout(Some(timeout))?;
-    Ok(stream)
+fn connect(
+    server: &Server,
+    db: &Call,
+    to: &Destination,
+    timeout: Duration,
+) -> io::Result<Outbound> {
+    let Some(kept) = server.migrations.take(to) else {
+        let listeners = &server.acceptor.listeners;
+        return Outbound::open(db.config(), listeners, (&to.host, to.port), to.uses_tls, timeout);
+    };
+    kept.socket.set_read_timeout(Some(timeout))?;
+    kept.socket.set_write_timeout(Some(timeout))?;
+    Ok(kept)
 }

@@ -25,6 +25,7 @@ mod replicas;
 mod saving;
 mod scripts;
 
+pub use cluster::figures as cluster_figures;
 pub use figures::{Figures, ShardFigures};
 pub use info::info_text;
 pub use prelude::Command;

@@ -35,6 +35,9 @@ const SLAVEOF: Command =
     Command { name: "slaveof", summary: "The older name of REPLICAOF.", ..REPLICAOF };
 
 fn replicaof(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply) -> Outcome {
+    if db.config().cluster_enabled {
+        return Err("ERR REPLICAOF not allowed in cluster mode.".into());
+    }
     if db.state().role.failover != Failover::None {
         return Err("ERR REPLICAOF not allowed while failing over.".into());
     }
@@ -100,6 +103,12 @@ const FAILOVER: Command = Command {
 };
 
 fn failover(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply) -> Outcome {
+    if db.config().cluster_enabled {
+        return Err(
+            "ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead."
+                .into(),
+        );
+    }
     let is_running = db.state().role.failover != Failover::None;
     if args.len() == 2 && is(&args[1], "abort") {
         if !is_running {
@@ -189,6 +198,9 @@ const PSYNC: Command = Command {
 
 fn psync(server: &Server, db: &mut GlobalContext, args: Args, _: &mut Reply) -> Outcome {
     if args.get(3).is_some_and(|option| is(option, "failover")) {
+        if db.config().cluster_enabled {
+            return Err("ERR PSYNC FAILOVER not allowed in cluster mode.".into());
+        }
         if !db.state().is_replica() {
             return Err("ERR PSYNC FAILOVER can't be sent to a master.".into());
         }

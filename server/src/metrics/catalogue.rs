@@ -61,6 +61,27 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("ostraca_unfit_for_replica", "replication_refusals_total", "Data that a replica cannot take."),
 ];
 
+/// The same for the fields of CLUSTER INFO, in cluster mode.
+#[rustfmt::skip]
+const FROM_CLUSTER_INFO: &[(&str, &str, &str)] = &[
+    ("cluster_slots_assigned", "cluster_slots_assigned", "Slots that have an owner."),
+    ("cluster_slots_pfail", "cluster_slots_suspected", "Slots whose owner does not answer."),
+    ("cluster_slots_fail", "cluster_slots_failed", "Slots whose owner has failed."),
+    ("cluster_known_nodes", "cluster_nodes", "Known nodes, with this one."),
+    ("cluster_size", "cluster_primaries", "Primaries that have slots."),
+    ("cluster_current_epoch", "cluster_epoch", "The current epoch, which each election raises."),
+    ("ostraca_cluster_failing_nodes", "cluster_failing_nodes", "Nodes suspected or failed."),
+    ("ostraca_cluster_my_slots", "cluster_own_slots", "Slots that this node owns."),
+    ("ostraca_cluster_open_slots", "cluster_open_slots", "Slots that it is migrating or importing."),
+    ("cluster_stats_messages_sent", "cluster_sent_packets_total", "Packets sent on the bus."),
+    ("cluster_stats_messages_received", "cluster_received_packets_total", "Packets received."),
+    ("ostraca_cluster_bytes_sent", "cluster_sent_bytes_total", "Bytes sent on the bus."),
+    ("ostraca_cluster_bytes_received", "cluster_received_bytes_total", "Bytes received."),
+    ("total_cluster_links_buffer_limit_exceeded", "cluster_overflowed_links_total", "Links dropped for not reading."),
+    ("ostraca_cluster_bad_links", "cluster_bad_links_total", "Links dropped for a bad packet."),
+    ("ostraca_cluster_dropped_messages", "cluster_dropped_messages_total", "Pub/Sub messages that found a queue full."),
+];
+
 /// The metric, its help, and how a shard gives its figure.
 type ShardFigure = (&'static str, &'static str, fn(&ShardFigures) -> u64);
 
@@ -94,6 +115,7 @@ pub fn collect(server: &Arc<Server>, patience: Duration) -> Option<Vec<MetricFam
     for (name, help, figure) in FROM_SHARDS {
         out.by("shard", name, help, figures.shards.iter().map(|it| figure(it) as f64).enumerate());
     }
+    cluster(server, &mut out);
     commands(server, &mut out);
     errors(server, &mut out);
     expected_hit_ratios(server, &mut out);
@@ -126,6 +148,16 @@ fn number(text: &str) -> Option<f64> {
         "ok" | "up" => Some(1.0),
         "err" | "down" => Some(0.0),
         _ => text.parse().ok(),
+    }
+}
+
+fn cluster(server: &Server, out: &mut Families) {
+    let Some((is_up, figures)) = crate::admin::cluster_figures(server) else { return };
+    out.single("cluster_up", "1 while cluster_state is ok.", u8::from(is_up).into());
+    for (field, name, help) in FROM_CLUSTER_INFO {
+        if let Some((_, value)) = figures.iter().find(|(own, _)| own == field) {
+            out.single(name, help, *value as f64);
+        }
     }
 }
 

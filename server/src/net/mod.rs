@@ -6,6 +6,7 @@ mod backpressure;
 mod batched_io;
 mod connection;
 
+mod idle;
 mod input;
 mod outbound;
 mod output;
@@ -19,10 +20,11 @@ mod worker;
 pub use acceptor::{Acceptor, is_kept_out};
 pub use connection::replica_output_limit;
 
+pub use idle::{Destination, IdleConnections};
 pub use outbound::Outbound;
 pub use sockets::{Incoming, Listeners, Service};
 pub use stream::Stream;
-pub use tls::{Contexts, Handshakes};
+pub use tls::{Contexts, Handshakes, TlsStream};
 pub use worker::work;
 
 /// The token of a worker's waker. A connection's token is its slot.

@@ -30,13 +30,23 @@ impl Outbound {
         port: u16,
         timeout: Duration,
     ) -> io::Result<Self> {
+        Self::open(config, listeners, (host, port), config.tls_replication, timeout)
+    }
+
+    pub fn open(
+        config: &Config,
+        listeners: &Listeners,
+        (host, port): (&str, u16),
+        uses_tls: bool,
+        timeout: Duration,
+    ) -> io::Result<Self> {
         let mut opened = Err(ErrorKind::AddrNotAvailable.into());
         for address in (host, port).to_socket_addrs()? {
             opened = opened.or_else(|_| open(address, config.bind_source_addr.as_deref(), timeout));
         }
         let socket = Arc::new(opened?);
         let mut session = None;
-        if config.tls_replication {
+        if uses_tls {
             let contexts = listeners.tls().ok_or(ErrorKind::ConnectionAborted)?;
             session = Some(shake_hands(&contexts.client, host, &socket)?);
         }

@@ -5,12 +5,14 @@
 //!
 //! The control shard has its own copy of the subscriptions, from which commands are answered.
 
+mod channels;
 mod events;
 mod matching;
 mod router;
 mod subscriptions;
 mod tracking;
 
+pub use channels::{end_shard_channels, publish};
 pub use matching::Matches;
 pub use router::{PushContext, PushRouter};
 pub use subscriptions::{Kind, Subscriber, Subscriptions};

@@ -20,6 +20,7 @@ mod guard;
 mod info;
 mod link;
 mod probe;
+mod progress;
 mod receive;
 mod restart;
 mod role;
@@ -30,6 +31,7 @@ pub use failover::Takeover;
 pub use info::{StreamMemory, info, memory, role, stats};
 #[cfg(test)]
 pub use link::Wire;
+pub use progress::{Standing, final_offset, progress};
 pub use restart::delay_shutdown;
 pub use role::{follow, promote, start};
 

@@ -140,6 +140,8 @@ pub(super) fn declared(flags: Flags) -> ScriptFlags {
         no_writes: flags.contains(Flags::NO_WRITES),
         allow_stale: flags.contains(Flags::ALLOW_STALE),
         allow_oom: flags.contains(Flags::ALLOW_OOM),
+        no_cluster: flags.contains(Flags::NO_CLUSTER),
+        allow_cross_slot_keys: flags.contains(Flags::ALLOW_CROSS_SLOT_KEYS),
     }
 }
 
@@ -229,7 +231,12 @@ fn run(
         language,
         request,
         started: Instant::now(),
-        rights: admit_script(db, flags.map(declared), is_read_only)?,
+        rights: admit_script(
+            db,
+            flags.map(declared),
+            is_read_only,
+            request.get(3).filter(|_| keys > 0),
+        )?,
         timed_out: None,
         trial: guesser.trial(db.engine, request.from(3).iter().take(keys)),
     };

@@ -1,4 +1,4 @@
-//! The examples in `deploy/`, with stock Sentinel and twemproxy.
+//! The examples in `deploy/`, with stock Sentinel, twemproxy and redis-cli.
 
 use ostraca_test_support::{Client, Reply, wait_until};
 use std::collections::HashSet;
@@ -19,7 +19,9 @@ struct Example {
 
 impl Example {
     fn start(name: &str) -> Self {
-        let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
+        let can_bind = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
+        // A cluster node's bus is 10,000 above its port.
+        let is_free = |port| can_bind(port) && can_bind(port + 10_000);
         let first_port = std::iter::repeat_with(|| fastrand::u16(3000..9000))
             .find(|first| (*first..first + PORTS).all(is_free))
             .unwrap();
@@ -130,4 +132,20 @@ fn twemproxy_spreads_keys_over_the_nodes() {
     proxy.pipeline(["SADD {user}a 1 2", "SADD {user}b 2 3"]);
     assert_eq!(proxy.call("SINTER {user}a {user}b").texts(), ["2"]);
     assert_eq!(proxy.call(format!("DEL {}", keys.join(" "))).integer(), 300);
+}
+
+#[test]
+fn the_cluster_example_serves_every_slot() {
+    let example = Example::start("cluster");
+    let mut nodes: Vec<_> = (0..PORTS).map(|index| example.client(index)).collect();
+    for node in &mut nodes {
+        wait_until("it is up", || node.call("CLUSTER INFO").text().contains("cluster_state:ok"));
+    }
+    wait_until("a replica follows", || {
+        nodes[5].call("INFO").text().contains("master_link_status:up")
+    });
+    let mut cli = Command::new("redis-cli");
+    cli.args(["-c", "-p", &example.first_port.to_string(), "SET", "a", "hello"]);
+    assert_eq!(crate::output_of(&mut cli, b""), "OK\n");
+    nodes[2].check("GET a", "hello");
 }

@@ -4,6 +4,7 @@
 //! itself. Anything unexpected panics, with enough context to explain the failed test.
 
 mod client;
+pub mod cluster;
 mod dataset;
 mod reply;
 mod server;

@@ -34,6 +34,7 @@ const SWAPDB: Command = Command {
 };
 
 fn swapdb(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    outside_cluster(db, "SWAPDB")?;
     let range = || i32::MIN.into()..=i32::MAX.into();
     let one = integer_or(&args[1], range(), "ERR invalid first DB index")?;
     let other = integer_or(&args[2], range(), "ERR invalid second DB index")?;

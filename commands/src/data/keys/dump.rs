@@ -9,7 +9,7 @@ use ostraca_storage::{Content, Value};
 /// The most bytes that one byte of a payload, compressed with LZF, stands for.
 const MOST_EXPANSION: usize = 88;
 
-pub(super) const COMMANDS: &[Command] = &[DUMP, RESTORE];
+pub(super) const COMMANDS: &[Command] = &[DUMP, RESTORE, RESTORE_ASKING];
 
 const DUMP: Command = Command {
     name: "dump",
@@ -45,6 +45,13 @@ const RESTORE: Command = Command {
     keys: &[Keys::at(1, Access::OVERWRITES)],
     run: restore,
     ..Command::DEFAULT
+};
+
+const RESTORE_ASKING: Command = Command {
+    name: "restore-asking",
+    summary: "The RESTORE that MIGRATE sends to a node that is importing a slot.",
+    flags: &[Write, DenyOom, Asking, Offloads, EndsBatch],
+    ..RESTORE
 };
 
 fn restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
@@ -116,6 +123,9 @@ fn restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     if db.is_propagating() {
         let time = deadline.unwrap_or(0).to_string();
         let mut words: Vec<_> = args.iter().collect();
+        if words[0].len() > RESTORE.name.len() {
+            words[0] = b"RESTORE";
+        }
         words[2] = time.as_bytes();
         words[3] = oldest.as_deref().unwrap_or(payload);
         if deadline.is_some() && !is_absolute {

@@ -94,6 +94,7 @@ const MOVE: Command = Command {
 };
 
 fn move_key(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    outside_cluster(db, "MOVE")?;
     let (key, target) = (&args[1], database(db, &args[2])?);
     if target == db.caller.db {
         return Err(SAME_OBJECT.into());

@@ -7,6 +7,7 @@ use crate::ShardScope;
 use crate::data::hashes::view::View;
 use crate::prelude::*;
 use ostraca_keyspace::client::CallerFlags;
+use ostraca_keyspace::{has_hash_tag, slot_of};
 use ostraca_protocol::ArgBuffer;
 use ostraca_storage::Entry;
 use ostraca_storage::collections::{End, List, Member, Set, SortedSet};
@@ -121,6 +122,9 @@ impl<'a> Request<'a> {
 
     /// Patterns reach keys that the request does not name, and that no rule was checked against.
     fn permitted(self, db: &Keyspace<'_>, args: Args<'_>) -> Result<Self, CommandError> {
+        if db.config().cluster_enabled && !db.is_replay() {
+            self.keep_to_slot(&args[1])?;
+        }
         let sorts_by_keys = self.by.is_some_and(|by| by.is_key());
         if !sorts_by_keys && self.gets.is_empty()
             || crate::access::may_read_any_key(db, crate::data::running(db.command), args)
@@ -129,6 +133,23 @@ impl<'a> Request<'a> {
         }
         let option = if sorts_by_keys { "BY" } else { "GET" };
         Err(error!("ERR {option} option of SORT denied due to insufficient ACL permissions."))
+    }
+
+    /// In a cluster, a pattern must have the key's hash tag before its `*`.
+    fn keep_to_slot(&self, key: &[u8]) -> Outcome {
+        let may_stray = |pattern: &Pattern<'_>| {
+            matches!(pattern, Pattern::Key { prefix, .. }
+                if !has_hash_tag(prefix) || slot_of(prefix) != slot_of(key))
+        };
+        for (option, patterns) in [("BY", self.by.as_slice()), ("GET", &self.gets)] {
+            if patterns.iter().any(may_stray) {
+                return Err(error!(
+                    "ERR {option} option of SORT denied in Cluster mode when keys formed by the \
+                     pattern may be in different slots."
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// What is shown for each element.

@@ -21,28 +21,9 @@ pub(super) fn of_redis() -> Vec<Setting> {
         "array-sparse-kmin" = "5", Integer(0, 256);
         "bgsave-cpulist" | "bgsave_cpulist" = "", Text, Immutable;
         "bio-cpulist" | "bio_cpulist" = "", Text, Immutable;
-        "cluster-allow-pubsubshard-when-down" = "yes", Switch;
-        "cluster-allow-reads-when-down" = "no", Switch;
-        "cluster-allow-replica-migration" = "yes", Switch;
-        "cluster-announce-bus-port" = "0", PORT;
-        "cluster-announce-hostname" = "", Text;
-        "cluster-announce-human-nodename" = "", Text;
-        "cluster-announce-ip" = "", Text;
-        "cluster-announce-port" = "0", PORT;
-        "cluster-announce-tls-port" = "0", PORT;
         "cluster-compatibility-sample-ratio" = "0", Integer(0, 100);
-        "cluster-config-file" = "nodes.conf", Text, Immutable;
-        "cluster-link-sendbuf-limit" = "0", Memory(0, LONG);
-        "cluster-migration-barrier" = "1", Integer(0, INT);
-        "cluster-node-timeout" = "15000", Integer(0, LONG);
-        "cluster-port" = "0", PORT, Immutable;
-        "cluster-preferred-endpoint-type" = "ip", OneOf(&["ip", "hostname", "unknown-endpoint"]);
-        "cluster-replica-no-failover" | "cluster-slave-no-failover" = "no", Switch;
-        "cluster-replica-validity-factor" | "cluster-slave-validity-factor" = "10", Integer(0, INT);
-        "cluster-require-full-coverage" = "yes", Switch;
         "cluster-slot-migration-handoff-max-lag-bytes" = "1048576", Memory(0, LONG);
         "cluster-slot-migration-write-pause-timeout" = "10000", Integer(0, LONG);
-        "cluster-slot-stats-enabled" = "no", Words;
         "crash-memcheck-enabled" = "yes", Switch;
         "dynamic-hz" = "yes", Switch;
         "enable-module-command" = "no", OneOf(&["no", "yes", "local"]), Immutable;
@@ -71,7 +52,6 @@ pub(super) fn of_redis() -> Vec<Setting> {
         "replica-lazy-flush" | "slave-lazy-flush" = "no", Switch;
         "sanitize-dump-payload" = "no", OneOf(&["no", "yes", "clients"]);
         "set-proc-title" = "yes", Switch, Immutable;
-        "tls-cluster" = "no", Switch;
         "vset-force-single-threaded-execution" = "no", Switch;
     }
 }

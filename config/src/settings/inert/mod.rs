@@ -101,7 +101,6 @@ type Unsupported = (&'static str, &'static [&'static str], &'static [Mark], &'st
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[Unsupported] = &[
-    ("cluster-enabled", &["no"], &[Mark::Immutable], "cluster mode is not supported"),
     ("socket-mark-id", &["0"], &[Mark::Immutable], "marking sockets is not supported"),
     ("client-default-resp", &["2"], &[Mark::Hidden], "connections always start in RESP2"),
     ("gopher-enabled", &["no"], &[Mark::Hidden], "the Gopher protocol is not supported"),

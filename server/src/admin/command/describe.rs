@@ -17,6 +17,7 @@ const FLAGS: &[(Flag, &str)] = &[
     (Stale, "stale"),
     (SkipMonitor, "skip_monitor"),
     (SkipSlowlog, "skip_slowlog"),
+    (Asking, "asking"),
     (Fast, "fast"),
     (NoAuth, "no_auth"),
     (NoMandatoryKeys, "no_mandatory_keys"),
@@ -75,8 +76,11 @@ pub(super) fn info(command: &Registered, reply: &mut Reply) {
         reply.integer(number as i64);
     }
     words(command.categories.names().map(|name| format!("@{name}")), reply);
-    // The command tips are empty, since they guide only the clients of a cluster.
-    reply.set(0);
+    let tips = super::tips::of(&command.full_name);
+    reply.set(tips.len());
+    for tip in tips {
+        reply.bulk(tip);
+    }
     reply.set(command.keys.len());
     for keys in command.keys.iter() {
         key_specification(keys, reply);

@@ -2,6 +2,7 @@
 
 mod describe;
 mod syntax;
+mod tips;
 
 use crate::admin::prelude::*;
 use ostraca_commands::Registered;

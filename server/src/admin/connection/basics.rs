@@ -62,6 +62,9 @@ const SELECT: Command = Command {
 };
 
 fn select(_: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Outcome {
+    if integer(&args[1]).is_ok_and(|number| number != 0) {
+        outside_cluster(db, "SELECT")?;
+    }
     db.caller.db = database(db, &args[1])?;
     if !db.caller.flags.contains(CallerFlags::SCRIPT) {
         db.client().session().db = db.caller.db;
@@ -156,7 +159,7 @@ fn hello(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Outco
     reply.bulk("id");
     reply.integer(db.client().reference.id as i64);
     let role = if db.state().is_replica() { "replica" } else { "master" };
-    for text in ["mode", "standalone", "role", role, "modules"] {
+    for text in ["mode", crate::admin::cluster::mode(db.config()), "role", role, "modules"] {
         reply.bulk(text);
     }
     reply.array(0);

@@ -77,7 +77,16 @@ const SECTIONS: &[(&str, &[Writer])] = &[
     ("Commandstats", &[calls::commands]),
     ("Errorstats", &[calls::errors]),
     ("Latencystats", &[calls::latencies]),
-    ("Cluster", &[|_, _, report| report.field("cluster_enabled", 0)]),
+    (
+        "Cluster",
+        &[|_, db, report| {
+            report
+                .field("cluster_enabled", u8::from(super::cluster::mode(db.config()) == "cluster"));
+            if db.config().cluster_emulation {
+                report.field("ostraca_cluster_emulated", 1);
+            }
+        }],
+    ),
     ("Keyspace", &[data::keyspace]),
     ("Keysizes", &[key_sizes::key_sizes]),
     ("Shards", &[data::shards]),

@@ -18,7 +18,7 @@ pub(super) fn server(server: &Server, db: &Facts, report: &mut Report) {
     report.field("redis_version", REDIS_VERSION);
     report.field("ostraca_version", VERSION);
     report.field("ostraca_workers", server.engine.mail.workers());
-    report.field("redis_mode", "standalone");
+    report.field("redis_mode", crate::admin::cluster::mode(db.config()));
     report.field("os", system.map(|part| part.to_string_lossy()).join(" "));
     report.field("arch_bits", usize::BITS);
     report.field("process_id", std::process::id());

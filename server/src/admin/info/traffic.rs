@@ -36,8 +36,7 @@ pub(super) fn stats(server: &Server, db: &Facts, report: &mut Report) {
     report.field("instantaneous_input_kbps", format_args!("{:.2}", input / 1024.0));
     report.field("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
     report.field("rejected_connections", server.acceptor.rejected_connections.get());
-    // MIGRATE closes its connection each time.
-    report.field("migrate_cached_sockets", 0);
+    report.field("migrate_cached_sockets", server.migrations.len());
     for (index, (name, _)) in db.stats.counters.iter().enumerate() {
         let counters = workers.clone().filter_map(|stats| stats.counters.iter().nth(index));
         report.field(name, counters.map(|(_, counter)| counter.get()).sum::<u64>());

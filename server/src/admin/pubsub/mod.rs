@@ -5,7 +5,7 @@ mod subscribing;
 
 use crate::admin::prelude::*;
 use crate::pubsub::Kind;
-use crate::pubsub::PubSubState;
+use ostraca_cluster::Publication;
 use ostraca_keyspace::Effect;
 
 pub(super) const GROUP: Group = Group {
@@ -38,15 +38,15 @@ const SPUBLISH: Command = Command {
 };
 
 fn publish(db: &mut ControlContext, kind: Kind, args: Args, reply: &mut Reply) -> Outcome {
-    let listeners = db.control::<PubSubState>().subscriptions.subscribers_of(kind, &args[1]);
-    let count = listeners.map(|(_, subscribers)| subscribers.len()).sum();
-    if count > 0 {
-        db.emit(|effects| {
-            let (channel, message) = (effects.keep(&args[1]), effects.keep(&args[2]));
-            Effect::Publish { is_sharded: kind == Kind::ShardChannel, channel, message }
-        });
+    let count = crate::pubsub::publish(db, kind, &args[1], &args[2]);
+    if db.state().routes.is_none() {
+        db.relay(args);
+    } else if !db.is_replay() {
+        // The bus reaches the replicas too.
+        let (is_sharded, channel, message) =
+            (kind == Kind::ShardChannel, args[1].into(), args[2].into());
+        db.emit(|_| Effect::Control(Box::new(Publication { is_sharded, channel, message })));
     }
-    db.relay(args);
     reply.count(count);
     Ok(())
 }

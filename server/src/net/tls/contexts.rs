@@ -40,7 +40,7 @@ struct Identity<'a> {
 impl Contexts {
     /// None if no setting asks for TLS.
     pub fn load(config: &Config) -> Result<Option<Self>, String> {
-        if config.tls_port == 0 && !config.tls_replication {
+        if config.tls_port == 0 && !config.tls_replication && !config.tls_cluster {
             return Ok(None);
         }
         let own = Identity {
@@ -200,9 +200,11 @@ impl Identity<'_> {
 }
 
 fn load_authorities(config: &Config, context: &mut SslContextBuilder) -> Result<(), String> {
-    let checks_peers = config.tls_auth_clients != TlsAuthClients::No || config.tls_replication;
+    let checks_peers = config.tls_auth_clients != TlsAuthClients::No
+        || config.tls_replication
+        || config.tls_cluster;
     if checks_peers && config.tls_ca_cert_file.is_none() && config.tls_ca_cert_dir.is_none() {
-        return Err("tls-auth-clients and tls-replication need an authority in tls-ca-cert-file, \
+        return Err("tls-cluster, tls-auth-clients and tls-replication need an authority in tls-ca-cert-file, \
             or in a tls-ca-cert-dir that `openssl rehash` has prepared"
             .into());
     }

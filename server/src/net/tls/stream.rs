@@ -9,7 +9,7 @@ use super::errors::{describe, describe_failure};
 use crate::net::sockets::unless_blocked;
 use mio::net::TcpStream;
 use openssl::nid::Nid;
-use openssl::ssl::{self, ErrorCode, Ssl, SslContext, SslStream};
+use openssl::ssl::{self, ErrorCode, Ssl, SslContext, SslStream, SslVerifyMode};
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 
 /// The most plaintext in one record.
@@ -100,9 +100,28 @@ impl Transport {
 
 impl TlsStream {
     pub(super) fn new(socket: TcpStream, context: &SslContext) -> io::Result<Self> {
+        Self::set_up(socket, context, |ssl| ssl.set_accept_state())
+    }
+
+    /// On the cluster bus both ends must show a certificate, whatever `tls-auth-clients` says.
+    pub fn of_bus(socket: TcpStream, context: &SslContext, is_outbound: bool) -> io::Result<Self> {
+        Self::set_up(socket, context, |ssl| {
+            ssl.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+            if is_outbound { ssl.set_connect_state() } else { ssl.set_accept_state() }
+        })
+    }
+
+    fn set_up(
+        socket: TcpStream,
+        context: &SslContext,
+        set: impl FnOnce(&mut Ssl),
+    ) -> io::Result<Self> {
         let transport =
             Transport { socket, is_drained: false, unsent: Vec::new(), sent: 0, is_corked: false };
-        let session = Ssl::new(context).and_then(|ssl| SslStream::new(ssl, transport));
+        let session = Ssl::new(context).and_then(|mut ssl| {
+            set(&mut ssl);
+            SslStream::new(ssl, transport)
+        });
         let session = session.map_err(|errors| io::Error::other(describe(&errors)))?;
         Ok(Self { session, encrypted: 0 })
     }
@@ -112,10 +131,10 @@ impl TlsStream {
     }
 
     /// Goes as far as the socket allows. Returns whether the handshake is over.
-    pub(super) fn shake_hands(&mut self) -> io::Result<bool> {
+    pub fn shake_hands(&mut self) -> io::Result<bool> {
         while !self.session.ssl().is_init_finished() {
             self.session.get_mut().is_drained = false;
-            let Err(error) = self.session.accept() else { break };
+            let Err(error) = self.session.do_handshake() else { break };
             if error.code() != ErrorCode::WANT_READ {
                 return Err(io::Error::other(describe_failure(self.session.ssl(), &error)));
             }
@@ -125,6 +144,10 @@ impl TlsStream {
             }
         }
         Ok(self.session.get_mut().send_backlog()? && self.session.ssl().is_init_finished())
+    }
+
+    pub fn has_certificate(&self) -> bool {
+        self.session.ssl().peer_certificate().is_some()
     }
 
     /// The first common name in the peer's certificate, which the handshake has verified.
