@@ -70,7 +70,11 @@ pub fn serve() -> Result<()> {
                 let wire = Wire::new(listener.accept()?.0, context.as_ref(), true)?;
                 last_id += 1;
                 epoll::add(&poller, wire.socket(), EventData::new_u64(last_id), EventFlags::IN)?;
-                connections.insert(last_id, Connection { wire, unparsed: Vec::new(), skipping: 0 });
+                let mut connection = Connection { wire, unparsed: Vec::new(), skipping: 0 };
+                if connection.wire.has_buffered() {
+                    answers.serve(&mut connection, &mut input)?;
+                }
+                connections.insert(last_id, connection);
                 continue;
             };
             if answers.serve(connection, &mut input).is_err() {

@@ -31,6 +31,9 @@ impl Lazyfree {
     /// A value of this size takes longer to free than to hand over.
     pub(crate) const LARGE: usize = 256 * 1024;
 
+    /// A string is one block, and the thread that frees it can reuse it while it is in the cache.
+    const LARGE_STRING: usize = 4 << 20;
+
     pub(crate) fn start() -> Self {
         let (jobs, queue) = sync_channel::<Job>(BACKLOG);
         let work = move || {
@@ -53,7 +56,9 @@ impl Lazyfree {
             // `heap_bytes` only samples consumer groups, which are many small blocks and slow to
             // free.
             let has_groups = matches!(&value, Value::Stream(it) if it.groups().next().is_some());
-            if bytes >= Self::LARGE || has_groups {
+            let large =
+                if matches!(value, Value::String(_)) { Self::LARGE_STRING } else { Self::LARGE };
+            if bytes >= large || has_groups {
                 self.discard(value, 1, bytes);
             }
         }

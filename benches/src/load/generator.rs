@@ -95,7 +95,12 @@ impl<'a> Generator<'a> {
     }
 
     fn connect(&self, index: usize) -> Result<Wire> {
-        let wire = Wire::new(TcpStream::connect(self.address)?, self.tls.as_ref(), false)?;
+        let socket = TcpStream::connect(self.address)?;
+        if self.tls.is_some() {
+            // A read then waits for the rest of a record.
+            socket.set_read_timeout(Some(PATIENCE))?;
+        }
+        let wire = Wire::new(socket, self.tls.as_ref(), false)?;
         let data = epoll::EventData::new_u64(index as u64);
         epoll::add(&self.poller, wire.socket(), data, epoll::EventFlags::IN)?;
         Ok(wire)

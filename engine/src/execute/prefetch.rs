@@ -21,7 +21,11 @@ const GROUP: usize = HASH_BATCH;
 const GROUPS: usize = 4;
 
 #[derive(Default)]
-pub(crate) struct Prefetcher([[Located; GROUP]; GROUPS]);
+pub(crate) struct Prefetcher {
+    groups: [[Located; GROUP]; GROUPS],
+    /// The last table that was looked at has strings outside their entries.
+    has_long_strings: bool,
+}
 
 impl Prefetcher {
     /// Returns where the key of `ops[index]` is. Indexes must come in order, from 0.
@@ -36,7 +40,22 @@ impl Prefetcher {
         if index.is_multiple_of(GROUP / 2) || index == 1 {
             self.fetch_beyond(index, round, ops, shards);
         }
-        &self.0[index / GROUP % GROUPS][index % GROUP]
+        if self.has_long_strings {
+            self.fetch_string(index + 1, ops, shards);
+        }
+        &self.groups[index / GROUP % GROUPS][index % GROUP]
+    }
+
+    /// One string takes most of the prefetches that a core can have outstanding, so each is fetched
+    /// during the op before its own.
+    #[inline(never)]
+    fn fetch_string(&self, index: usize, ops: &[u32], shards: &[Box<Shard>]) {
+        let key = &self.groups[index / GROUP % GROUPS][index % GROUP];
+        if (2..ops.len()).contains(&index)
+            && let Some(table) = shards[key.shard].table(key.database)
+        {
+            table.prefetch_string(&key.hint);
+        }
     }
 
     #[inline(never)]
@@ -66,13 +85,13 @@ impl Prefetcher {
 
     #[inline(always)]
     fn keys(&mut self, group: usize, ops: &[u32]) -> &mut [Located] {
-        &mut self.0[group % GROUPS][..ops.len().saturating_sub(group * GROUP).min(GROUP)]
+        &mut self.groups[group % GROUPS][..ops.len().saturating_sub(group * GROUP).min(GROUP)]
     }
 
     #[inline(always)]
     fn fetch_rest(&mut self, group: usize, round: &Round, ops: &[u32], shards: &[Box<Shard>]) {
         let Some(ops) = ops.chunks(GROUP).nth(group) else { return };
-        let keys = &mut self.0[group % GROUPS][..ops.len()];
+        let keys = &mut self.groups[group % GROUPS][..ops.len()];
         if round.visits_members {
             prefetch_members(keys, round, ops, shards);
         }
@@ -80,6 +99,12 @@ impl Prefetcher {
         if let Some(table) = table.filter(|table| table.has_long_entries()) {
             for key in keys.iter() {
                 table.prefetch_rest(&key.hint);
+            }
+        }
+        self.has_long_strings = table.is_some_and(Table::has_long_strings);
+        if let Some(table) = table.filter(|_| self.has_long_strings) {
+            for key in keys.iter() {
+                table.prefetch_string_header(&key.hint);
             }
         }
         for key in keys.iter_mut().filter(|key| key.hint.is_unfinished()) {
@@ -90,7 +115,7 @@ impl Prefetcher {
     #[inline(never)]
     fn locate(&mut self, group: usize, round: &Round, ops: &[u32], shards: &[Box<Shard>]) {
         let Some(ops) = ops.chunks(GROUP).nth(group) else { return };
-        let (keys, mut names) = (&mut self.0[group % GROUPS][..ops.len()], [&[][..]; GROUP]);
+        let (keys, mut names) = (&mut self.groups[group % GROUPS][..ops.len()], [&[][..]; GROUP]);
         for ((located, name), index) in keys.iter_mut().zip(&mut names).zip(ops) {
             let op = &round.ops[*index as usize];
             located.shard = match shards {

@@ -14,8 +14,8 @@ pub const WINDOW: usize = 64 * 1024;
 
 /// A request of this size gets a buffer and a round of its own.
 const LARGE_REQUEST: usize = 64 * 1024;
-/// The most that is read at once into such a buffer.
-const LARGE_WINDOW: usize = 256 * 1024;
+/// After a large request, only this much of the next is read before its length is known.
+const HEADER_WINDOW: usize = 1024;
 /// The room for the arguments that follow a large one, such as the options of SET.
 const TRAILER: usize = 256;
 /// Such a buffer grows by this factor, up to the announced length. So a length that is only
@@ -40,6 +40,8 @@ pub struct Input {
     progress: Progress,
     /// The length that the first request is known to reach, with room for its last arguments.
     expected: usize,
+    /// The length of the last request, if that was a large one.
+    last_large: usize,
 }
 
 impl Input {
@@ -51,6 +53,18 @@ impl Input {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
+    }
+
+    /// How much to read when nothing is buffered. What is read of a large request is copied twice.
+    #[inline]
+    pub fn window(&self) -> usize {
+        if self.last_large > 0 { HEADER_WINDOW } else { WINDOW }
+    }
+
+    /// Notes that a read of [`Self::window`] held a whole request.
+    #[inline]
+    pub fn note_small(&mut self) {
+        self.last_large = 0;
     }
 
     #[inline]
@@ -114,15 +128,12 @@ impl Input {
         self.expected > self.bytes().len()
     }
 
-    /// Has `read` fill the start of some room at the end of the buffer, and say how much it filled.
-    pub fn read_in_place<E>(
-        &mut self,
-        read: impl FnOnce(&mut [u8]) -> Result<usize, E>,
-    ) -> Result<(), E> {
+    /// Has `read` append to the buffer, within its capacity.
+    pub fn read_in_place<T>(&mut self, read: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         let length = self.bytes().len();
         if self.start > 0 || self.bytes.capacity() < self.expected.min(length + LARGE_REQUEST / 4) {
-            let mut capacity = self.expected;
-            while capacity / GROWTH >= length + LARGE_REQUEST / 4 {
+            let (mut capacity, received) = (self.expected, length.max(self.last_large));
+            while capacity / GROWTH >= received + LARGE_REQUEST / 4 {
                 capacity /= GROWTH;
             }
             if self.progress.checked() > LARGE_REQUEST {
@@ -134,16 +145,14 @@ impl Input {
             self.bytes = grown;
             self.start = 0;
         }
-        self.bytes.resize(self.expected.min(self.bytes.capacity()).min(length + LARGE_WINDOW), 0);
-        let result = read(&mut self.bytes[length..]);
-        self.bytes.truncate(length + result.as_ref().map_or(0, |count| *count));
-        result.map(drop)
+        read(&mut self.bytes)
     }
 
     /// Takes the buffer of a [`Buffered::Large`] request, and what follows that request.
     pub fn take_large(&mut self, length: usize) -> (Vec<u8>, Vec<u8>) {
         let mut request = std::mem::take(self).bytes;
         let rest = request.split_off(length);
+        self.last_large = length;
         (request, rest)
     }
 }

@@ -4,10 +4,11 @@
 //! none: replies go from the worker's own buffer straight to the socket.
 
 use super::Stream;
+use super::sockets::unless_blocked;
 use ostraca_buffers::{Chain, Part, Queue};
 use ostraca_protocol::{Pending, Readiness, Reply};
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, IoSlice};
 
 /// The most that is written to one connection before the others get a turn.
 const TURN: usize = 1 << 20;
@@ -123,7 +124,8 @@ impl Output {
             return Ok(0);
         }
         let bytes = &**fresh.copied();
-        let written = unless_full(done.unwrap_or_else(|| stream.write(bytes)));
+        let written = unless_blocked(done.unwrap_or_else(|| stream.write(bytes)))
+            .map(Option::unwrap_or_default);
         if let Ok(written) = written
             && written < bytes.len()
         {
@@ -142,18 +144,10 @@ impl Output {
         let mut segments = [IoSlice::new(&[]); SEGMENTS];
         let segments = self.queue.front(&mut segments, TURN);
         let offered: usize = segments.iter().map(|segment| segment.len()).sum();
-        let written = unless_full(stream.write_vectored(segments))?;
+        let written = unless_blocked(stream.write_vectored(segments))?.unwrap_or(0);
         self.is_stalled = written < offered;
         self.queue.advance(written);
         self.queue.shrink_to(if self.is_stream { TURN } else { KEPT_BYTES });
         Ok(written)
-    }
-}
-
-#[inline]
-fn unless_full(result: io::Result<usize>) -> io::Result<usize> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
-        result => result,
     }
 }

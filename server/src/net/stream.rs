@@ -3,8 +3,13 @@
 use super::tls::TlsStream;
 use mio::event::Source;
 use mio::net::{TcpStream, UnixStream};
+use rustix::buffer::spare_capacity;
+use rustix::net::{RecvFlags, recv};
 use std::io::{self, IoSlice, Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+
+/// The most that is decrypted for one connection before the others get a turn.
+const TLS_WINDOW: usize = 256 * 1024;
 
 pub enum Stream {
     Tcp(TcpStream),
@@ -44,6 +49,24 @@ impl Stream {
             Self::Unix(stream) => stream.read(buffer),
             Self::Tls(stream) => stream.read(buffer),
         }
+    }
+
+    /// Like [`Self::read`], but appends within the capacity, which is not filled with zeroes first.
+    /// Also returns how many bytes it asked for.
+    pub fn read_into(&mut self, bytes: &mut Vec<u8>) -> (io::Result<usize>, usize) {
+        let (length, room) = (bytes.len(), bytes.capacity() - bytes.len());
+        let socket = match self {
+            Self::Tcp(stream) => TcpStream::as_fd(stream), Self::Unix(stream) => UnixStream::as_fd(stream),
+            Self::Tls(stream) => {
+                let room = room.min(TLS_WINDOW);
+                bytes.resize(length + room, 0);
+                let result = stream.read(&mut bytes[length..]);
+                bytes.truncate(length + result.as_ref().map_or(0, |count| *count));
+                return (result, room);
+            }
+        };
+        let result = recv(socket, spare_capacity(bytes), RecvFlags::empty());
+        (result.map(|(count, _)| count).map_err(Into::into), room)
     }
 
     /// A write that takes less than all must be followed by an event when there is room again.

@@ -3,7 +3,8 @@
 //! 1. [`Table::locate_bucket`], then [`PrefetchHint::prefetch_bucket`].
 //! 2. [`Table::locate_slot`], then [`PrefetchHint::prefetch_entry`].
 //! 3. For long entries, [`Table::prefetch_rest`].
-//! 4. [`Table::find_hinted`].
+//! 4. For long strings, [`Table::prefetch_string_header`], then [`Table::prefetch_string`].
+//! 5. [`Table::find_hinted`].
 //!
 //! Invariant: a hint may be wrong or out of date, or come from another table. That costs time,
 //! and never changes an answer.
@@ -12,11 +13,14 @@
 //! instructions of a small GET or SET at pipeline 64.
 
 use super::bucket::Bucket;
+use super::layout::MAX_SHORT_STRING;
 use super::{Entry, SlotId, Table};
 use crate::collections::short_hash;
 use crate::compare::are_equal;
 use crate::prefetch::prefetch_address;
+use crate::string::LongString;
 use crate::value::ValueRef;
+use std::sync::Arc;
 
 /// Where a key probably is.
 #[derive(Clone, Copy, Default)]
@@ -129,6 +133,30 @@ impl Table {
             let last = entry.block_size().min(192) - 1;
             prefetch_address(hint.address + last.min(127));
             prefetch_address(hint.address + last);
+        }
+    }
+
+    #[inline]
+    pub fn has_long_strings(&self) -> bool {
+        self.has_long_strings
+    }
+
+    /// Prefetches what says where a long string's bytes are, once its entry has had time to arrive.
+    #[inline]
+    pub fn prefetch_string_header(&self, hint: &PrefetchHint) {
+        if let Some(string) = self.hinted_entry(hint).and_then(Entry::object::<LongString>) {
+            prefetch_address(Arc::as_ptr(string).addr());
+            prefetch_address(Arc::as_ptr(string).addr() + size_of_val(&**string) - 1);
+        }
+    }
+
+    /// Prefetches the start of a long string, once its header has had time to arrive.
+    #[inline]
+    pub fn prefetch_string(&self, hint: &PrefetchHint) {
+        if let Some(string) = self.hinted_entry(hint).and_then(Entry::object::<LongString>) {
+            for offset in (0..=MAX_SHORT_STRING).step_by(64) {
+                prefetch_address(string.as_ptr().addr() + offset);
+            }
         }
     }
 

@@ -87,6 +87,8 @@ pub struct Table {
     packing_cursor: usize,
     /// The mark of the entries that the current or last snapshot does not need.
     saved_mark: bool,
+    /// Some string has been stored outside its entry.
+    has_long_strings: bool,
     sizes: Sizes,
 }
 
@@ -104,6 +106,7 @@ impl Default for Table {
             due_cursor: 0,
             packing_cursor: 0,
             saved_mark: false,
+            has_long_strings: false,
             sizes: Sizes::default(),
         }
     }
@@ -181,6 +184,7 @@ impl Table {
         if self.segments[self.segment_of(hash)].is_full() {
             self.make_room(hash);
         }
+        self.note_content(&content);
         let segment = self.segment_of(hash);
         let mut slot = Slot::new(&mut self.slab, key, content, meta);
         slot.set_tag(self.segments[segment].tag(hash));
@@ -195,6 +199,7 @@ impl Table {
     /// Gives a key a new value. Returns the old one if it was an object, for the caller to free.
     #[inline]
     pub fn replace(&mut self, id: SlotId, content: Content<'_>, meta: &Meta) -> Option<Value> {
+        self.note_content(&content);
         let mut slot = self.slot_mut(id);
         let was_volatile = slot.is_volatile();
         let layout = slot.entry().layout();
@@ -273,6 +278,16 @@ impl Table {
             self.merge(segment);
         }
         value
+    }
+
+    #[inline]
+    fn note_content(&mut self, content: &Content<'_>) {
+        let length = match content {
+            Content::String(string) => string.len(),
+            Content::Value(Value::String(string)) => string.len(),
+            Content::Value(_) => 0,
+        };
+        self.has_long_strings |= length > MAX_SHORT_STRING;
     }
 
     #[inline]

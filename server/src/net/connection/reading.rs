@@ -40,10 +40,13 @@ impl Connection {
                     planner.window(length).copy_from_slice(&buffer[..length]);
                     length
                 }
-                None => self.read(planner.window(WINDOW), counters, now)?,
+                None => self.read(planner.window(self.input.window()), counters, now)?,
             };
             if length > 0 {
                 let left = self.plan(planner, length, now, |input, left| input.append(left));
+                if left < length {
+                    self.input.note_small();
+                }
                 if left > 0 || self.planning.transaction.is_open() {
                     self.check_input(planner, counters)?;
                 }
@@ -58,10 +61,11 @@ impl Connection {
         let mut buffered = examine(self, planner);
         if let Buffered::Partial = buffered {
             if self.input.awaits_large() {
-                let mut input = std::mem::take(&mut self.input);
-                let result = input.read_in_place(|room| self.read(room, counters, now));
-                self.input = input;
-                result?;
+                if self.is_readable {
+                    let (result, room) =
+                        self.input.read_in_place(|bytes| self.stream.read_into(bytes));
+                    self.note_read(result, room, counters, now)?;
+                }
             } else {
                 let window = planner.window(WINDOW);
                 let length = self.read(window, counters, now)?;
