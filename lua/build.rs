@@ -1,35 +1,48 @@
-//! Builds the Lua 5.1 of the `lua-src` crate, with one change to its source.
+//! Builds the Lua 5.1 of the `lua-src` crate, with two changes to its source.
 //!
 //! Stock Lua hashes at most 32 bytes of a string. Records that differ elsewhere then share one chain
 //! of its string table, and reading n of them takes n² comparisons. Like Redis's, this Lua hashes
 //! every byte, which also gives `pairs` the order that it has there.
+//!
+//! Scripts build key names from ids, and stock Lua turns each into text with `sprintf`, which costs
+//! as much as a command. This one writes whole numbers itself.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 const LAYOUT_CHECKS: &str = "src/vm/frame.c";
-const PATCHED_FILE: &str = "lstring.c";
-const SAMPLING: &str = "size_t step = (l>>5)+1;";
-const EVERY_BYTE: &str = "size_t step = 1;";
+const NUMBERS: &str = "src/vm/numbers.c";
+/// A file, a text in it, and what replaces that.
+const PATCHES: [(&str, &str, &str); 2] = [
+    ("lstring.c", "size_t step = (l>>5)+1;", "size_t step = 1;"),
+    (
+        "lvm.c",
+        "lua_number2str(s, n);",
+        "extern void ostraca_number_to_text(char *, double); ostraca_number_to_text(s, n);",
+    ),
+];
 
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
     println!("cargo:rerun-if-changed={LAYOUT_CHECKS}");
+    println!("cargo:rerun-if-changed={NUMBERS}");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let sources = find_sources(&out.join("probe"));
 
-    let stock = fs::read_to_string(sources.join(PATCHED_FILE)).expect("lua-src has lstring.c");
-    assert_eq!(stock.matches(SAMPLING).count(), 1, "the patch no longer applies to {PATCHED_FILE}");
-    let patched = out.join(PATCHED_FILE);
-    fs::write(&patched, stock.replace(SAMPLING, EVERY_BYTE)).expect("OUT_DIR is writable");
-
     let mut files = files_in(&sources, ".c");
-    files.retain(|file| !file.ends_with(PATCHED_FILE));
-    files.push(LAYOUT_CHECKS.into());
+    for (name, old, new) in PATCHES {
+        let stock = fs::read_to_string(sources.join(name)).expect("lua-src has the file");
+        assert_eq!(stock.matches(old).count(), 1, "the patch no longer applies to {name}");
+        fs::write(out.join(name), stock.replace(old, new)).expect("OUT_DIR is writable");
+        files.retain(|file| !file.ends_with(name));
+        files.push(out.join(name));
+    }
+    files.extend([LAYOUT_CHECKS.into(), NUMBERS.into()]);
     let mut build = cc::Build::new();
     build
         .files(files)
-        .file(patched)
+        // Calls within one file can then be inlined.
+        .flag("-fno-semantic-interposition")
         .include(&sources)
         .define("LUA_USE_LINUX", None)
         .warnings(false);
@@ -60,7 +73,7 @@ fn find_sources(scratch: &Path) -> PathBuf {
     // The list is a rule for make: "object: source header ...", in which spaces are escaped.
     let rule = fs::read_to_string(list).expect("the list is text").replace("\\\n", " ");
     let (_, inputs) = rule.split_once(": ").expect("the list is a rule");
-    let (folder, _) = inputs.split_once(PATCHED_FILE).expect("the rule names its source");
+    let (folder, _) = inputs.split_once("lstring.c").expect("the rule names its source");
     folder.trim_start().replace("\\ ", " ").into()
 }
 

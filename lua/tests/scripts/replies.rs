@@ -101,3 +101,10 @@ fn scripts_outlive_the_bounded_cache() {
     lua.eval("collectgarbage()");
     assert!(lua.interpreter.memory_used() < 1 << 20);
 }
+
+#[test]
+fn a_number_becomes_the_text_that_printf_gives() {
+    let source = "for _, n in ipairs{0, 1, 9, 10, -7, 1.5, 2^31, 1e14 - 1, 1e14, 2^53, 1/0} do \
+        if n .. '' ~= string.format('%.14g', n) then return n end end return 'same'";
+    assert_eq!(Fixture::new().eval(source), "$4 same");
+}
