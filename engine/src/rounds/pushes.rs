@@ -1,5 +1,6 @@
 //! A round's pushes for one worker, which fans the messages out to its own subscribers.
 
+use crate::Batch;
 use indexmap::IndexSet;
 use ostraca_buffers::{Chain, Part};
 use ostraca_keyspace::client::ClientRef;
@@ -9,6 +10,9 @@ use std::sync::Arc;
 
 /// Until a round has published this many bytes, counting each for its receiver is not worth it.
 const UNMETERED_BYTES: usize = 1 << 20;
+
+/// Messages are joined up to this size.
+const JOINED_BYTES: usize = 8 * 1024;
 
 /// Connections of one worker that get the same messages. It is copied on write, so a message goes
 /// to those who were subscribed at its position.
@@ -56,6 +60,25 @@ impl Pushes {
     #[inline]
     pub fn bytes_of(&self, push: &Push) -> Part<'_> {
         self.bytes.as_ref().expect("sent pushes have bytes").part(push.bytes.clone())
+    }
+
+    /// Joins neighbouring messages for one audience, so that each subscriber's copy is made at once.
+    /// A connection with one of `batches` needs each message by itself, among its own replies.
+    #[inline]
+    pub fn join(&mut self, batches: &[Batch]) -> &mut Self {
+        self.published.dedup_by(|next, last| {
+            let joins = Arc::ptr_eq(&last.audience, &next.audience)
+                && (last.after, last.bytes.end) == (next.after, next.bytes.start)
+                && last.size + next.size <= JOINED_BYTES
+                && batches.len() < last.audience.len()
+                && !batches.iter().any(|batch| last.audience.contains(&batch.client.reference));
+            if joins {
+                last.bytes.end = next.bytes.end;
+                last.size += next.size;
+            }
+            joins
+        });
+        self
     }
 
     /// Adds a push for each receiver of each message. A subscriber that this round alone takes past

@@ -252,7 +252,10 @@ impl<'s> Reactor<'s> {
         self.engine.mail.of(self.worker).collect(&mut mail);
         for message in mail.drain(..) {
             match message {
-                Mail::Done(round, mut pushes) => self.deliver(round, pushes.fan_out()),
+                Mail::Done(round, mut pushes) => {
+                    pushes.join(&round.batches);
+                    self.deliver(round, pushes.fan_out());
+                }
                 Mail::Drain(shard_id) => self.shard_ids.insert(shard_id),
                 Mail::Commit => self.engine.resume_commit(self.host),
                 Mail::Accepted => {
@@ -272,7 +275,7 @@ impl<'s> Reactor<'s> {
                         self.submit();
                     }
                 }
-                Mail::Pushes(mut pushes) => self.queue_pushes(pushes.fan_out(), |_| true),
+                Mail::Pushes(mut pushes) => self.queue_pushes(pushes.join(&[]).fan_out(), |_| true),
                 Mail::Answer(client, reply) => self.answer(client, reply),
                 Mail::MoreOutput(client) => {
                     if self.connection(client).is_some() {
