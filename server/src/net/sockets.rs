@@ -195,6 +195,11 @@ impl Listeners {
         let mut moved = Service::ALL.to_vec();
         moved.retain(|service| old.bind != new.bind || service.port(old) != service.port(new));
         let mut tcp = lock(&self.tcp);
+        if old.tcp_keepalive != new.tcp_keepalive {
+            for (_, listener) in tcp.iter() {
+                set_options(SockRef::from(listener), new);
+            }
+        }
         // The old addresses may overlap the new ones, so they must be given up first.
         tcp.retain(|(service, _)| !moved.contains(service));
         match bind_all(&self.registry, new, &self.activated.unserved(new, &moved)) {
@@ -231,9 +236,14 @@ impl Listeners {
         let is_serving = !leaves_queued.load(Relaxed) && state.role.failover != Failover::Leaving;
         let activated =
             tcp.iter().filter(|(service, _)| is_serving || *service == Service::Metrics);
-        for (service, listener) in lock(&self.tcp).iter().chain(activated) {
+        let bound = lock(&self.tcp);
+        for (index, (service, listener)) in bound.iter().chain(activated).enumerate() {
             let Some((stream, address)) = unless_blocked(listener.accept())? else { continue };
-            let peer = prepare(&stream, address, &state.config);
+            if index >= bound.len() {
+                // It may have been queued before this process began.
+                set_options(SockRef::from(&stream), &state.config);
+            }
+            let peer = describe(&stream, address);
             return Ok(Some((Incoming::Tcp(*service, stream), peer)));
         }
         for (listener, path) in self.unix.iter().chain(unix.iter().filter(|_| is_serving)) {
@@ -260,16 +270,21 @@ impl Listeners {
     }
 }
 
-/// Sets the options of a new connection, and describes it.
-fn prepare(stream: &TcpStream, address: SocketAddr, config: &Config) -> Peer {
+/// A connection inherits these from its listener, which saves it five system calls.
+fn set_options(socket: SockRef<'_>, config: &Config) {
     // These fail only if the peer has gone already, which the first read reports.
-    _ = stream.set_nodelay(true);
-    if config.tcp_keepalive > 0 {
+    _ = socket.set_tcp_nodelay(true);
+    _ = if config.tcp_keepalive > 0 {
         let time = Duration::from_secs(config.tcp_keepalive);
         let interval = Duration::from_secs((config.tcp_keepalive / 3).max(1));
         let probes = TcpKeepalive::new().with_time(time).with_interval(interval).with_retries(3);
-        _ = SockRef::from(stream).set_tcp_keepalive(&probes);
-    }
+        socket.set_tcp_keepalive(&probes)
+    } else {
+        socket.set_keepalive(false)
+    };
+}
+
+fn describe(stream: &TcpStream, address: SocketAddr) -> Peer {
     Peer {
         address: address.to_string(),
         local_address: stream.local_addr().map(|local| local.to_string()).unwrap_or_default(),
@@ -297,7 +312,7 @@ fn bind_all(
     for &service in services {
         let (setting, port) = service.port(config);
         for BindAddress { host, optional } in config.bind.iter().filter(|_| port != 0) {
-            match bind_tcp(registry, host, port, config.tcp_backlog) {
+            match bind_tcp(registry, host, port, config) {
                 Ok(listener) => listeners.push((service, listener)),
                 Err(error) if *optional && error.kind() != ErrorKind::AddrInUse => {
                     log::debug!("Skipping the address {host}: {error}");
@@ -314,7 +329,12 @@ fn bind_all(
     Ok(listeners)
 }
 
-fn bind_tcp(registry: &Registry, host: &str, port: u16, backlog: i32) -> io::Result<TcpListener> {
+fn bind_tcp(
+    registry: &Registry,
+    host: &str,
+    port: u16,
+    config: &Config,
+) -> io::Result<TcpListener> {
     let host = match host {
         "*" => "0.0.0.0",
         "::*" => "::",
@@ -329,7 +349,8 @@ fn bind_tcp(registry: &Registry, host: &str, port: u16, backlog: i32) -> io::Res
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
-    socket.listen(backlog)?;
+    set_options(SockRef::from(&socket), config);
+    socket.listen(config.tcp_backlog)?;
     let mut listener = TcpListener::from_std(socket.into());
     registry.register(&mut listener, LISTENERS, Interest::READABLE)?;
     Ok(listener)
@@ -346,4 +367,24 @@ fn bind_unix(registry: &Registry, path: &Path, permissions: u32) -> io::Result<U
     }
     registry.register(&mut listener, LISTENERS, Interest::READABLE)?;
     Ok(listener)
+}
+
+#[test]
+fn a_connection_has_the_options_of_the_latest_settings() {
+    let (poll, mut config) = (Poll::new().unwrap(), Config::default());
+    let listener = bind_tcp(poll.registry(), "127.0.0.1", 0, &config).unwrap();
+    let (address, listeners) = (listener.local_addr().unwrap(), Listeners::none().unwrap());
+    lock(&listeners.tcp).push((Service::Resp, listener));
+    for seconds in [300, 60, 0] {
+        let old = config.clone();
+        config.tcp_keepalive = seconds;
+        listeners.rebind(&old, &config).map_err(|(_, problem)| problem).unwrap();
+        let _client = std::net::TcpStream::connect(address).unwrap();
+        let mut accepted = std::iter::repeat_with(|| lock(&listeners.tcp)[0].1.accept().ok());
+        let (stream, _) = accepted.find_map(|accepted| accepted).unwrap();
+        let socket = SockRef::from(&stream);
+        assert!(socket.tcp_nodelay().unwrap());
+        let time = socket.keepalive().unwrap().then(|| socket.tcp_keepalive_time().unwrap());
+        assert_eq!(time.unwrap_or_default().as_secs(), seconds);
+    }
 }

@@ -56,7 +56,8 @@ impl Stream {
     pub fn read_into(&mut self, bytes: &mut Vec<u8>) -> (io::Result<usize>, usize) {
         let (length, room) = (bytes.len(), bytes.capacity() - bytes.len());
         let socket = match self {
-            Self::Tcp(stream) => TcpStream::as_fd(stream), Self::Unix(stream) => UnixStream::as_fd(stream),
+            Self::Tcp(stream) => TcpStream::as_fd(stream),
+            Self::Unix(stream) => UnixStream::as_fd(stream),
             Self::Tls(stream) => {
                 let room = room.min(TLS_WINDOW);
                 bytes.resize(length + room, 0);
@@ -83,6 +84,8 @@ impl Stream {
     /// Like [`Self::write`] for the segments together. It may change `segments`.
     pub fn write_vectored(&mut self, segments: &mut [IoSlice<'_>]) -> io::Result<usize> {
         match self {
+            // `send` is cheaper than `writev`, which goes through the file layer.
+            Self::Tcp(stream) if segments.len() == 1 => stream.write(&segments[0]),
             Self::Tcp(stream) => stream.write_vectored(segments),
             Self::Unix(stream) => stream.write_vectored(segments),
             Self::Tls(stream) => stream.write_vectored(segments),

@@ -34,6 +34,7 @@ impl Connection {
             return self.read_ahead(planner, counters, now);
         }
         if is_idle && self.input.is_empty() {
+            let is_header = ahead.is_none() && self.input.window() < WINDOW;
             let length = match ahead {
                 Some((buffer, result)) => {
                     let length = self.note_read(result, buffer.len(), counters, now)?;
@@ -51,7 +52,11 @@ impl Connection {
                     self.check_input(planner, counters)?;
                 }
             }
-            return Ok(());
+            // The rest of a large request has usually arrived too.
+            let is_open = matches!(self.state, State::Idle) && !self.is_closing && self.is_readable;
+            if !(is_header && is_open && self.input.window() < WINDOW) {
+                return Ok(());
+            }
         }
 
         // A blocked or paused connection is still read, to notice when the peer closes it.
