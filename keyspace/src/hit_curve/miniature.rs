@@ -17,6 +17,9 @@ pub const CACHES: usize = 5;
 /// grow from this many.
 const FIRST_LESSON: usize = 64;
 
+/// More uses in a row than this would hardly change a key's rank.
+const MOST_TOUCHES: u32 = 8;
+
 /// A key's hash and database.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Id(pub u64, pub u32);
@@ -74,6 +77,31 @@ pub struct Miniature {
     uses_per_lesson: usize,
 }
 
+/// Counts so many uses of a key, in each cache that holds it.
+#[inline]
+pub fn touch(
+    caches: &mut [Miniature; CACHES],
+    key: &mut Key,
+    rules: &Rules<'_>,
+    writes: bool,
+    times: u32,
+    random: &mut Random,
+) {
+    match rules.meter {
+        Meter::Modification if !writes => {}
+        Meter::Recency | Meter::Modification => key.usage = [usage::used_at(rules.now); CACHES],
+        Meter::Frequency | Meter::Adaptive => {
+            for cache in caches {
+                if cache.holds(key) {
+                    for _ in 0..times.min(MOST_TOUCHES) {
+                        cache.count_use(key, rules, random);
+                    }
+                }
+            }
+        }
+    }
+}
+
 impl Miniature {
     pub fn new(index: usize) -> Self {
         Self { index, uses_per_lesson: FIRST_LESSON, ..Self::default() }
@@ -84,18 +112,14 @@ impl Miniature {
         key.held >> self.index & 1 == 1
     }
 
-    /// Counts a use of a key that it holds.
     #[inline]
-    pub fn touch(&mut self, key: &mut Key, rules: &Rules<'_>, writes: bool, random: &mut Random) {
+    fn count_use(&mut self, key: &mut Key, rules: &Rules<'_>, random: &mut Random) {
         let usage = &mut key.usage[self.index];
-        *usage = match rules.meter {
-            Meter::Modification if !writes => *usage,
-            Meter::Recency | Meter::Modification => usage::used_at(rules.now),
-            Meter::Frequency => usage::count_use(*usage, rules.config, rules.now, random),
-            Meter::Adaptive => {
-                self.uses_since_lesson += 1;
-                self.model.reuse(*usage, &self.tally)
-            }
+        *usage = if rules.meter == Meter::Frequency {
+            usage::count_use(*usage, rules.config, rules.now, random)
+        } else {
+            self.uses_since_lesson += 1;
+            self.model.reuse(*usage, &self.tally)
         };
     }
 

@@ -21,8 +21,8 @@ use crossbeam_utils::CachePadded;
 use miniature::{Id, Rules, Stored};
 use ostraca_config::Config;
 use ostraca_storage::{Entry, Kind};
-use simulation::{Access, Event, FIRST_LEVEL, Simulation, is_sampled};
-use std::sync::atomic::AtomicU32;
+use simulation::{Access, Event, FIRST_LEVEL, Simulation, mask};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -32,8 +32,8 @@ const BUFFERED: usize = 16;
 const MOST_BUFFERED: usize = 256;
 
 pub struct HitCurve {
-    /// One key in 2 to this power is sampled.
-    level: AtomicU32,
+    /// The bits that are zero in the hash of a sampled key. All are set while sampling is off.
+    mask: AtomicU64,
     simulation: CachePadded<Mutex<Option<Box<Simulation>>>>,
 }
 
@@ -43,11 +43,24 @@ pub(crate) struct Events(std::cell::RefCell<Vec<Event>>);
 
 impl Default for HitCurve {
     fn default() -> Self {
-        Self { level: FIRST_LEVEL.into(), simulation: CachePadded::default() }
+        Self { mask: mask(FIRST_LEVEL).into(), simulation: CachePadded::default() }
     }
 }
 
 impl HitCurve {
+    /// The only test that a key outside the sample costs.
+    #[inline(always)]
+    pub(crate) fn samples(&self, hash: u64) -> bool {
+        hash & self.mask.load(Relaxed) == 0
+    }
+
+    /// Stores only a change, so that the mask stays in every core's cache.
+    fn set_mask(&self, mask: u64) {
+        if self.mask.load(Relaxed) != mask {
+            self.mask.store(mask, Relaxed);
+        }
+    }
+
     /// Which keys come here depends on the hash's secret, so a simulated thread must not yield.
     fn lock(&self) -> MutexGuard<'_, Option<Box<Simulation>>> {
         self.simulation.lock().unwrap_or_else(PoisonError::into_inner)
@@ -72,12 +85,6 @@ fn reference_size(config: &Config) -> usize {
 /// The server's hits and misses.
 fn totals(shared: &Shared) -> [f64; 2] {
     [shared.total(|it| &it.keyspace_hits), shared.total(|it| &it.keyspace_misses)].map(|n| n as f64)
-}
-
-/// The only test that a key outside the sample costs.
-#[inline(always)]
-pub(crate) fn may_be_sampled(hash: u64) -> bool {
-    is_sampled(hash, FIRST_LEVEL)
 }
 
 #[cold]
@@ -110,9 +117,7 @@ fn note(
         return;
     }
     let (located, curve) = (db.locate(key), &db.shared.hit_curve);
-    if !is_sampled(located.hash, curve.level.load(Relaxed)) {
-        return;
-    }
+
     let (id, shard) = (Id(located.hash, db.caller.db), &db.held_shards()[located.shard]);
     let mut events = shard.memory.events.0.borrow_mut();
     let access = access(entry.map(|entry| {
@@ -159,9 +164,7 @@ fn run(
     let policy = Policy::new(db.state(), db.now, &shared.memory);
     simulation.run(&Rules { policy, config, meter: db.state().fast.meter, now: db.now }, events);
     events.clear();
-    if simulation.level != shared.hit_curve.level.load(Relaxed) {
-        shared.hit_curve.level.store(simulation.level, Relaxed);
-    }
+    shared.hit_curve.set_mask(mask(simulation.level));
 }
 
 /// Has the simulation see all that the held shards have sampled.
@@ -183,8 +186,10 @@ pub(crate) fn cron(db: &Keyspace<'_>) {
         simulation.take_if(|_| !db.config().hit_curve);
         if let Some(simulation) = simulation.as_mut() {
             simulation.fade(totals(db.shared));
+            curve.set_mask(mask(simulation.level));
+        } else if !db.config().hit_curve {
+            curve.set_mask(u64::MAX);
         }
-        curve.level.store(simulation.as_ref().map_or(FIRST_LEVEL, |it| it.level), Relaxed);
     }
 }
 
@@ -193,8 +198,9 @@ pub(crate) fn cron(db: &Keyspace<'_>) {
 pub fn restart(db: &Keyspace<'_>) {
     catch_up(db);
     if db.config().hit_curve {
-        let new = || Box::new(Simulation::new(db.shared.sharding.shards()));
-        db.shared.hit_curve.lock().get_or_insert_with(new).restart(totals(db.shared));
+        let mut simulation = db.shared.hit_curve.lock();
+        run(db, &db.held_shards()[0], &mut Vec::new(), &mut simulation);
+        simulation.as_mut().expect("it has just run").restart(totals(db.shared));
     }
 }
 

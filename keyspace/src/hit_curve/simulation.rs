@@ -5,7 +5,7 @@
 //!
 //! Invariant: a key is kept for as long as the server or some cache holds it.
 
-use super::miniature::{CACHES, Id, Key, Miniature, Rules, Stored};
+use super::miniature::{CACHES, Id, Key, Miniature, Rules, Stored, touch};
 use ostraca_storage::Random;
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
@@ -14,19 +14,27 @@ use std::hash::{BuildHasherDefault, Hash, Hasher};
 pub const FACTORS: [f64; CACHES] = [0.25, 0.5, 1.0, 2.0, 4.0];
 /// The index of the server's own size.
 const OWN: usize = 2;
-/// At most one key in 2 to this power is sampled.
-pub const FIRST_LEVEL: u32 = 6;
+/// One key in 2 to the power of the *level* is sampled. This one costs under 1% of instructions.
+const USUAL_LEVEL: u32 = 6;
+/// A miniature of a few keys evicts unlike a real cache. So a server whose limit fits few keys is
+/// sampled more densely, down to this level, until its own miniature holds [`FEWEST_KEYS`].
+pub const FIRST_LEVEL: u32 = 2;
+const FEWEST_KEYS: usize = 1024;
 const LAST_LEVEL: u32 = 24;
 const MOST_KEYS: usize = 8192;
-/// The counts are halved whenever they have about this many sampled reads.
+/// The counts are halved whenever they have about this many sampled reads, at the usual level.
 const WINDOW: f64 = 65_536.0;
 /// Beyond what the server took at its start, at most this much is taken not to grow with the data.
 const MOST_OVERHEAD: usize = 1 << 20;
 
-/// The table, the ghosts and the adaptive policy's scouts use other bits of the hash.
-#[inline(always)]
-pub fn is_sampled(hash: u64, level: u32) -> bool {
-    hash & ((1 << level) - 1) << 24 == 0
+/// The bits that are zero in a sampled hash. The table, the ghosts and the adaptive policy's scouts
+/// use others.
+pub fn mask(level: u32) -> u64 {
+    ((1 << level) - 1) << 24
+}
+
+fn is_sampled(hash: u64, level: u32) -> bool {
+    hash & mask(level) == 0
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,6 +145,7 @@ impl Simulation {
 
     /// Fits the caches to a server of `size` bytes, of which it uses `used`.
     pub fn resize(&mut self, size: usize, is_limit: bool, used: usize, startup: usize) {
+        self.choose_level(size, is_limit);
         let fixed = used.saturating_sub(self.tables.iter().sum()).min(startup + MOST_OVERHEAD);
         let data = (used - fixed).max(1) as f64;
         // By chance, the sample has a little more or less than its share of the data. A large
@@ -148,8 +157,31 @@ impl Simulation {
             self.shares[at] = (size as f64 * FACTORS[at] - fixed as f64) / data;
             cache.capacity = (self.shares[at] * sampled) as usize;
             cache.is_boundless = !is_limit && at >= OWN;
-            cache.most_uses_per_lesson = (1 << 19 >> self.level).max(256);
+            cache.most_uses_per_lesson =
+                if self.level < USUAL_LEVEL { 1024 } else { (1 << 19 >> self.level).max(256) };
         }
+    }
+
+    fn choose_level(&mut self, size: usize, is_limit: bool) {
+        /// What a key is taken to weigh until a few have been seen.
+        const TYPICAL_BYTES: usize = 1024;
+        let (count, bytes) = self.real;
+        let fitting = size / if count < 16 { TYPICAL_BYTES } else { bytes / count };
+        let dense = (fitting / FEWEST_KEYS).max(1).ilog2().clamp(FIRST_LEVEL, USUAL_LEVEL);
+        let wanted = if is_limit { dense } else { USUAL_LEVEL };
+        if wanted > self.level {
+            self.thin(wanted);
+        } else if wanted + 1 < self.level
+            && self.level <= USUAL_LEVEL
+            && self.places.len() < FEWEST_KEYS / 4
+        {
+            self.level = wanted;
+        }
+    }
+
+    fn thin(&mut self, level: u32) {
+        self.level = level;
+        self.retain(|key| is_sampled(key.id.0, level));
     }
 
     pub fn run(&mut self, rules: &Rules<'_>, events: &[Event]) {
@@ -161,9 +193,7 @@ impl Simulation {
         if self.places.len() >= MOST_KEYS {
             self.retain(|key| key.stored.deadline >= rules.now);
             if self.places.len() >= MOST_KEYS * 3 / 4 && self.level < LAST_LEVEL {
-                self.level += 1;
-                let level = self.level;
-                self.retain(|key| is_sampled(key.id.0, level));
+                self.thin(self.level + 1);
             }
         }
     }
@@ -192,9 +222,9 @@ impl Simulation {
             Access::Miss if key.stored.deadline >= rules.now => {
                 self.counts.misses += reads;
                 key.awaits_fill = true;
-                for (cache, gained) in self.caches.iter_mut().zip(&mut self.counts.gained) {
+                touch(&mut self.caches, key, rules, false, event.times, &mut self.random);
+                for (cache, gained) in self.caches.iter().zip(&mut self.counts.gained) {
                     if cache.holds(key) {
-                        cache.touch(key, rules, false, &mut self.random);
                         *gained += reads;
                     }
                 }
@@ -220,25 +250,22 @@ impl Simulation {
     /// Plays a hit or a write of the server.
     #[inline]
     fn use_in_each(&mut self, rules: &Rules<'_>, at: u32, event: &Event, touches: bool) {
-        /// More uses in a row than this would hardly change a key's rank.
-        const MOST_TOUCHES: u32 = 8;
         let (writes, scale) = (matches!(event.access, Access::Write(_)), self.scale());
         let Self { caches, keys, random, left, counts, .. } = self;
-        for (cache, lost) in caches.iter_mut().zip(&mut counts.lost) {
-            let mut times = event.times;
-            if !cache.holds(&keys[at as usize]) {
-                let has_room = cache.make_room(keys, rules, random, left);
-                let missed = if has_room { 1 } else { times };
-                if !writes {
-                    *lost += f64::from(missed) * scale;
-                }
-                if has_room {
-                    cache.insert(keys, at, rules);
-                }
-                times -= missed;
+        let key = &mut keys[at as usize];
+        if touches {
+            touch(caches, key, rules, writes, event.times, random);
+        }
+        let mut lacking = !key.held & ((1 << CACHES) - 1);
+        while lacking != 0 {
+            let index = lacking.trailing_zeros() as usize;
+            lacking &= lacking - 1;
+            let has_room = caches[index].make_room(keys, rules, random, left);
+            if has_room {
+                caches[index].insert(keys, at, rules);
             }
-            for _ in 0..if touches { times.min(MOST_TOUCHES) } else { 0 } {
-                cache.touch(&mut keys[at as usize], rules, writes, random);
+            if !writes {
+                counts.lost[index] += if has_room { scale } else { scale * f64::from(event.times) };
             }
         }
     }
@@ -345,7 +372,7 @@ impl Simulation {
     /// Lets old traffic count less, and samples more keys again if few are left.
     pub fn fade(&mut self, totals: [f64; 2]) {
         let recent = self.recent(totals);
-        if recent[0] + recent[1] < WINDOW * self.scale() {
+        if recent[0] + recent[1] < WINDOW * f64::from(1 << self.level.max(USUAL_LEVEL)) {
             return;
         }
         let Counts { lost, gained, misses, earlier } = &mut self.counts;
@@ -353,7 +380,7 @@ impl Simulation {
             *count /= 2.0;
         }
         *earlier = [0, 1].map(|at| earlier[at] + recent[at] / 2.0);
-        if self.places.len() < MOST_KEYS / 8 && self.level > FIRST_LEVEL {
+        if self.places.len() < MOST_KEYS / 8 && self.level > USUAL_LEVEL {
             self.level -= 1;
         }
     }

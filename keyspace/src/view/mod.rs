@@ -212,7 +212,7 @@ impl Keyspace<'_> {
     pub fn inspect(&self, key: &[u8]) -> Option<Entry<'_>> {
         let (entry, hash) = self.stored_with_hash(self.call.caller.db, key);
         let entry = entry.filter(|entry| self.is_live(*entry));
-        if hit_curve::may_be_sampled(hash) {
+        if self.shared.hit_curve.samples(hash) {
             hit_curve::note_read(self, key, entry);
         }
         let counters = &self.stats.counters;
@@ -408,7 +408,7 @@ impl<'a> Keyspace<'a> {
         open.db.call.effects.begin_evicting();
         open.remove_and_propagate(Event::EVICTED);
         open.db.call.effects.recount();
-        if hit_curve::may_be_sampled(open.located.hash) {
+        if open.db.shared.hit_curve.samples(open.located.hash) {
             hit_curve::note_eviction(open.db, key);
         }
         Some((open.located.hash, checked))

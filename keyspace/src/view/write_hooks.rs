@@ -424,7 +424,7 @@ impl<'a> OpenKey<'_, 'a> {
     /// Shows the hit curve what the key holds now.
     #[inline(always)]
     pub(super) fn sample_write(&self) {
-        if hit_curve::may_be_sampled(self.located.hash) {
+        if self.db.shared.hit_curve.samples(self.located.hash) {
             hit_curve::note_write(self.db, self.key, self.entry());
         }
     }
