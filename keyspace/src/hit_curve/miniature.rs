@@ -20,6 +20,9 @@ const FIRST_LESSON: usize = 64;
 /// More uses in a row than this would hardly change a key's rank.
 const MOST_TOUCHES: u32 = 8;
 
+/// A lap that finds no victim is not repeated for at least so many writes.
+const FEWEST_REFUSALS: usize = 64;
+
 /// A key's hash and database.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Id(pub u64, pub u32);
@@ -105,6 +108,12 @@ pub fn touch(
 impl Miniature {
     pub fn new(index: usize) -> Self {
         Self { index, uses_per_lesson: FIRST_LESSON, ..Self::default() }
+    }
+
+    pub fn allocated(&self) -> usize {
+        self.members.capacity() * size_of::<u32>()
+            + self.victims.capacity() * size_of::<(u64, u32)>()
+            + self.ghosts.bytes()
     }
 
     #[inline]
@@ -240,7 +249,7 @@ impl Miniature {
         self.members = members;
         let count = self.victims.len().div_ceil(samples);
         if count == 0 {
-            self.refusals = self.length + 1;
+            self.refusals = self.length + FEWEST_REFUSALS;
         } else {
             self.victims.select_nth_unstable_by_key(count - 1, |(rank, _)| Reverse(*rank));
             self.victims.truncate(count);

@@ -1,7 +1,7 @@
 //! Estimates the hit ratio that the server would have with less or more memory.
 //!
 //! ```text
-//! reads and writes of one key in 64 ──▶ a shard's buffer ──▶ five miniature caches ──▶ misses
+//! reads and writes of sampled keys  ──▶ a shard's buffer ──▶ five miniature caches ──▶ misses
 //! ```
 //!
 //! Keys are sampled by their hash, so the sample has all the uses of the keys that it has. A cache

@@ -6,6 +6,7 @@
 //! Invariant: a key is kept for as long as the server or some cache holds it.
 
 use super::miniature::{CACHES, Id, Key, Miniature, Rules, Stored, touch};
+use crate::Uncounted;
 use ostraca_storage::Random;
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
@@ -115,6 +116,8 @@ pub struct Simulation {
     tables: Vec<usize>,
     counts: Counts,
     random: Random,
+    /// Its own memory, which would otherwise cost a small cache many keys.
+    uncounted: Uncounted,
 }
 
 impl Simulation {
@@ -131,6 +134,7 @@ impl Simulation {
             tables: vec![0; shards],
             counts: Counts::default(),
             random: Random::with_seed(1),
+            uncounted: Uncounted::default(),
         }
     }
 
@@ -190,12 +194,21 @@ impl Simulation {
                 self.play(rules, event);
             }
         }
+        self.uncounted.raise_to(self.allocated());
         if self.places.len() >= MOST_KEYS {
             self.retain(|key| key.stored.deadline >= rules.now);
             if self.places.len() >= MOST_KEYS * 3 / 4 && self.level < LAST_LEVEL {
                 self.thin(self.level + 1);
             }
         }
+    }
+
+    fn allocated(&self) -> usize {
+        let caches: usize = self.caches.iter().map(Miniature::allocated).sum();
+        size_of::<Self>()
+            + self.keys.capacity() * size_of::<Key>()
+            + self.places.capacity() * size_of::<(Id, u32)>()
+            + caches
     }
 
     #[inline]
