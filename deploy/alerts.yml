@@ -57,15 +57,87 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} takes over 10 ms for one command in a hundred."
+      - alert: OstracaSlowlogGrowing
+        expr: rate(ostraca_slow_commands_total[5m]) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has more than one slow command a second. SLOWLOG names them."
       - alert: OstracaHotShard
         expr: |
-          rate(ostraca_shard_steps_total[5m]) > 10000
-          and rate(ostraca_shard_steps_total[5m]) > ignoring (shard) group_left
-            1.8 * avg without (shard) (rate(ostraca_shard_steps_total[5m]))
+          rate(ostraca_shard_busy_seconds_total[5m]) > 0.3
+          and rate(ostraca_shard_busy_seconds_total[5m]) > ignoring (shard) group_left
+            1.8 * avg without (shard) (rate(ostraca_shard_busy_seconds_total[5m]))
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has far more load on shard {{ $labels.shard }} than on others. HOTKEYS finds the keys."
+      - alert: OstracaWorkersSaturated
+        expr: avg without (worker) (rate(ostraca_worker_busy_seconds_total[5m])) > 0.85
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has nearly used up its cores."
+      - alert: OstracaSlowDisk
+        expr: ostraca_aof_unsynced_seconds > 5 or increase(ostraca_aof_delayed_fsyncs_total[5m]) > 2
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} syncs its AOF late, so a power cut would lose more than a second of writes."
+      - alert: OstracaPrimaryLinkDown
+        expr: ostraca_primary_link_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is not in step with its primary."
+      - alert: OstracaReplicaEmptied
+        expr: ostraca_replica_emptied == 1 and ostraca_loading == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} dropped its data for a full sync that failed, and cannot be promoted."
+      - alert: OstracaReplicaLagging
+        expr: ostraca_replication_lag_seconds > 10 or ostraca_replication_lag_bytes > 64 * 1024 * 1024
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a replica that is far behind."
+      - alert: OstracaFullSyncsRepeating
+        expr: increase(ostraca_full_syncs_total[30m]) > 3 + ostraca_replicas
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gives one full sync after another. Its server log has the reasons."
+      - alert: OstracaReplicaDiffers
+        expr: increase(ostraca_replication_errors_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} failed a command of its primary, so its data may differ."
+      - alert: OstracaReplicaRefused
+        expr: increase(ostraca_replication_refusals_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has data that a Redis or Valkey replica cannot hold."
+      - alert: OstracaClosingClients
+        expr: increase(ostraca_clients_closed_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} closes clients at the {{ $labels.limit }} limit. Its server log names them."
+      - alert: OstracaFailedLogins
+        expr: increase(ostraca_failed_logins_total[10m]) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses logins. ACL LOG names the users."
+      - alert: OstracaCertificateExpiring
+        expr: ostraca_tls_certificate_validity_seconds < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a {{ $labels.certificate }} certificate that expires within two weeks."
+      - alert: OstracaCacheFillsTooSlow
+        expr: rate(ostraca_cache_busy_answers_total[5m]) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} answers CACHE.GET with neither a value nor a lease, so the database behind it may be slow."
       - alert: OstracaClusterDown
         expr: ostraca_cluster_up == 0
         for: 1m

@@ -104,7 +104,7 @@ pub fn note_growth(engine: &Engine, counters: &Counters, bytes: usize) {
 /// Marks a connection as evicted, and counts it unless it was marked already.
 pub fn count(client: &Client, counters: &Counters) {
     if client.activity.is_evicted.get() == 0 {
-        log::info!("Evicting client {}, for the memory that it holds", client.peer.address);
+        log::info!("Evicting client {client}, for the memory that it holds");
         client.activity.is_evicted.set(1);
         counters.evicted_clients.add(1);
     }

@@ -39,7 +39,7 @@ pub fn collect_memory(engine: &Engine, schedule: &mut CollectionSchedule) {
 
 /// Runs cron on every shard. The tasks share one round, so an idle server wakes one worker.
 pub fn start_slices(engine: &Engine) {
-    let start = |shard| Task::new(ShardSet::of(shard), |db| cron::tick(db));
+    let start = |shard| Task::new(ShardSet::of(shard), |db| cron::tick(db)).named("cron");
     engine.mail.send(0, Mail::Tasks(engine.sharding().data().iter().map(start).collect()));
 }
 

@@ -8,7 +8,9 @@ use crate::stats::Counter;
 use ostraca_acl::DEFAULT_USER;
 use ostraca_protocol::Protocol;
 use ostraca_runtime::lock;
+use ostraca_runtime::redact::user_data;
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -62,6 +64,16 @@ impl Client {
     }
 }
 
+/// Who it is, for the server log. This locks the session.
+impl fmt::Display for Client {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let session = self.session();
+        let [name, user] = [&session.name[..], session.user_name()]
+            .map(|text| user_data(text[..text.len().min(200)].escape_ascii().to_string()));
+        write!(out, "{} (id={} name={name} user={user})", self.peer.address, self.reference.id)
+    }
+}
+
 /// The figures of CLIENT LIST, which the connection's worker publishes once a round.
 #[derive(Default)]
 pub struct Activity {
@@ -87,6 +99,8 @@ pub struct Activity {
     pub watched_keys: Counter,
     /// 1 while it waits in a blocking command or for the end of a pause.
     pub blocked: Counter,
+    /// 1 if its last blocking command had a timeout.
+    pub has_timeout: Counter,
     /// 1 once it has been chosen for closing under `maxmemory-clients`.
     pub is_evicted: Counter,
     /// One more than the ticket of its last propagated write, or 0. The thread that runs the write

@@ -6,6 +6,7 @@
 use crate::offload;
 use crate::{Job, Keyspace, defrag, eviction, hit_curve, notes};
 use ostraca_protocol::Names;
+use ostraca_runtime::Instant;
 use ostraca_storage::memory;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -51,7 +52,10 @@ fn expiry_slice(db: &mut Keyspace<'_>) {
             db.mark_ready(number, &key);
         }
     }
+    let started = Instant::now();
     let has_more = db.state().expires_actively && db.state().may_remove_keys() && expire(db);
+    db.stats.expiry_nanoseconds.add(Instant::now().nanoseconds_since(started));
+    db.stats.counters.expired_time_cap_reached_count.add(has_more.into());
     let has_more = has_more | expire_local(db) | (db.home().has_notes && notes::expire_some(db));
 
     if has_more {

@@ -116,7 +116,11 @@ fn move_values(db: &mut Keyspace<'_>) -> bool {
         state.pass = None;
         return false;
     };
-    counters.active_defrag_hits.add(database.table.defragment(cursor, MOVES) as u64);
+    let moves = database.table.defragment(cursor, MOVES);
+    counters.active_defrag_hits.add(moves.parts);
+    counters.active_defrag_key_hits.add(moves.keys);
+    counters.active_defrag_misses.add(moves.skipped_keys);
+    counters.active_defrag_key_misses.add(moves.skipped_keys);
     *number += usize::from(cursor.is_at_start());
     true
 }

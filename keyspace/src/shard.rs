@@ -29,6 +29,8 @@ pub struct Shard {
     pub changes: u64,
     /// Counts the ops run while it was held, as a measure of its load.
     pub ops: u64,
+    /// The time that those ops took.
+    pub busy_nanoseconds: u64,
     /// Set while a snapshot still needs keys from this shard, or has some of its values pinned.
     pub saving: Option<Box<ShardSnapshot>>,
     /// Some database may have leases or absences.
@@ -52,6 +54,7 @@ impl Shard {
             readers: Readers::default(),
             changes: 0,
             ops: 0,
+            busy_nanoseconds: 0,
             saving: None,
             has_notes: false,
             has_observers: false,

@@ -22,6 +22,18 @@ pub enum Job {
     Walk,
 }
 
+impl Job {
+    /// Its event in LATENCY.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Expire => "expire-cycle",
+            Self::Evict => "eviction-cycle",
+            Self::Defragment => "active-defrag-cycle",
+            Self::Walk => "keys-walk",
+        }
+    }
+}
+
 /// Arranges for [`crate::cron::run_slice`] to be called soon, with the shard held.
 type Scheduler = Box<dyn Fn(ShardId, Job) + Send + Sync>;
 
@@ -98,6 +110,14 @@ impl Shared {
     /// The sum of one counter over all workers.
     pub fn total(&self, counter: impl Fn(&Counters) -> &Counter) -> u64 {
         self.stats().map(|stats| counter(&stats.counters).get()).sum()
+    }
+
+    /// Counts the pool's time on a command towards the shard of its first key, if it has one.
+    pub fn note_offloaded(&self, keys: &[&[u8]], nanoseconds: u64) {
+        if let Some(key) = keys.first() {
+            let owner = self.sharding.owner(self.sharding.shard_of(key));
+            self.stats[owner].offloaded_nanoseconds.add_shared(nanoseconds);
+        }
     }
 
     /// Asks for one more slice of a job, unless one is queued already, so slices cannot pile up.

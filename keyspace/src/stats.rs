@@ -5,11 +5,13 @@
 
 use histogram::AtomicHistogram;
 use ostraca_runtime::lock;
+use ostraca_runtime::processors::ThreadClock;
 use ostraca_storage::eviction::Tally;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 pub use crate::uncounted::{Account, Charge};
 
@@ -64,9 +66,14 @@ counters! {
     total_error_replies,
     expired_keys,
     expired_subkeys,
+    /// Slices of expiry that left work for another.
+    expired_time_cap_reached_count,
     evicted_keys,
     evicted_clients,
     active_defrag_hits,
+    active_defrag_misses,
+    active_defrag_key_hits,
+    active_defrag_key_misses,
     evicted_scripts,
     keyspace_hits,
     keyspace_misses,
@@ -176,6 +183,11 @@ pub struct Stats {
     pub errors: Mutex<BTreeMap<Vec<u8>, u64>>,
     /// The epoch in which the script that this worker is running began, or 0 if it runs none.
     pub script_epoch: Counter,
+    pub expiry_nanoseconds: Counter,
+    /// The pool's time on the keys of the shard that this worker owns. Any thread adds to it.
+    pub offloaded_nanoseconds: Counter,
+    /// Set when the worker starts.
+    pub cpu_clock: OnceLock<ThreadClock>,
 }
 
 impl Stats {
@@ -189,11 +201,19 @@ impl Stats {
             tally: Tally::default(),
             errors: Mutex::default(),
             script_epoch: Counter::default(),
+            expiry_nanoseconds: Counter::default(),
+            offloaded_nanoseconds: Counter::default(),
+            cpu_clock: OnceLock::new(),
         }
     }
 
     pub fn calls(&self) -> u64 {
         self.commands.iter().map(|command| command.calls.get()).sum()
+    }
+
+    /// All the processor time of the worker's thread, its system calls included.
+    pub fn cpu_time(&self) -> Duration {
+        self.cpu_clock.get().map_or(Duration::ZERO, |clock| clock.total())
     }
 
     /// Counts an error reply, given as it is sent.
@@ -252,6 +272,7 @@ impl Stats {
                 histogram.drain();
             }
         }
+        self.expiry_nanoseconds.set(0);
         lock(&self.errors).clear();
     }
 }

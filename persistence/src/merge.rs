@@ -30,6 +30,13 @@ pub struct Merged {
     pub(crate) fingerprint: Fingerprint,
 }
 
+impl Merged {
+    /// The bytes of the RDB.
+    pub fn size(&self) -> u64 {
+        self.fingerprint.size
+    }
+}
+
 impl Merge {
     /// `version` is the oldest RDB version that holds every record.
     pub fn run(self, version: u16) -> Result<Merged, Error> {

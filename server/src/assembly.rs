@@ -13,6 +13,7 @@ use mio::{Poll, Waker};
 use ostraca_commands::{Handler, Registry, Table, data};
 use ostraca_engine::{Engine, Mailboxes, cron};
 use ostraca_keyspace::RuntimeState;
+use ostraca_runtime::processors::ThreadClock;
 use ostraca_runtime::threads;
 use std::io;
 use std::path::PathBuf;
@@ -99,7 +100,10 @@ pub fn start_workers(server: &Arc<Server>, polls: Vec<Poll>) -> io::Result<()> {
         let server = Arc::clone(server);
         let thread =
             std::thread::Builder::new().name(format!("worker-{index}")).stack_size(WORKER_STACK);
-        threads::spawn_with(thread, move || net::work(&server.acceptor, &*server, index, poll))?;
+        threads::spawn_with(thread, move || {
+            server.engine.shared.stats[index].cpu_clock.get_or_init(ThreadClock::of_this_thread);
+            net::work(&server.acceptor, &*server, index, poll)
+        })?;
     }
     Ok(())
 }

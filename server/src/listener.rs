@@ -54,6 +54,7 @@ pub fn listen(server: &Arc<Server>, mut poll: Poll) -> io::Result<()> {
         if Instant::now() >= next_tick {
             next_tick = Instant::now() + cron::PERIOD;
             assembly::tick(server);
+            server.durability.watch_fsync();
             cron::collect_memory(&server.engine, &mut collections);
         }
     }

@@ -34,6 +34,7 @@ mod resident;
 mod scan;
 mod scripts;
 mod service;
+mod signals;
 mod slow_commands;
 mod startup;
 mod streams;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ostraca_test_support::{Launch, NotifySocket, free_port, http, wait_until};
+use ostraca_test_support::{Launch, NotifySocket, Server, free_port, http, wait_until};
 use regex_lite::Regex;
 use tempfile::TempDir;
 
@@ -68,6 +68,10 @@ fn the_package_installs_serves_and_leaves_the_data() {
         output_of(Command::new("systemd-analyze").args(security).arg(&unit), b"");
     }
 
+    let mut verify = Command::new("systemd-analyze");
+    verify.arg("verify").arg(path("lib/systemd/system/ostraca.socket"));
+    output_of(verify.env("MANPATH", path("usr/share/man")), b"");
+
     dpkg(root.path(), ["--purge", "ostraca"]);
     assert!(!binary.exists());
     assert_eq!(read(path("var/lib/ostraca/data")), "kept");
@@ -101,7 +105,8 @@ fn the_filter_allows_every_system_call_of_a_real_run() {
     let launch = Launch::ostraca().config_file(&read(deploy("ostraca.conf")));
     let launch = launch.flags(&certificates.flags(tls)).flags(&format!(
         "--metrics-port {metrics} --appendonly yes --save 3600 1 --supervised systemd --logfile log \
-        --pidfile pid --unixsocket socket --unixsocketperm 770 --aclfile users --maxclients 100"
+        --pidfile pid --unixsocket socket --unixsocketperm 770 --aclfile users --maxclients 100 \
+        --server-cpulist 0-1023 --oom-score-adj yes --disable-thp yes"
     ));
     let tracer = format!("{} strace -D -f -A -o trace", systemd.environment());
     let mut server = launch.file("users", "").under(&tracer).start();
@@ -134,14 +139,34 @@ fn the_filter_allows_every_system_call_of_a_real_run() {
     }
 }
 
+/// A replica with TLS and a replica of its own has the metrics of both roles, and of certificates.
+fn metrics_of_a_chained_replica() -> String {
+    let (port, certificates) = (free_port(), Certificates::new());
+    let launch = || Launch::ostraca().flags("--repl-diskless-sync-delay 0");
+    let follow = |it: &Server| launch().flags(&format!("--replicaof 127.0.0.1 {}", it.port()));
+    let primary = launch().start();
+    let flags = format!("--metrics-port {port} {}", certificates.flags(free_port()));
+    let server = follow(&primary).flags(&flags).start();
+    server.client().wait_for_info("master_link_status", "up");
+    let validity = server.client().info_number("tls_server_cert_expires_in_seconds");
+    assert!((3600..=31 * 86_400).contains(&validity), "{validity}");
+    let _replica = follow(&server).start();
+    let scrape = || http(port, "GET /metrics").1;
+    wait_until("it has a replica", || scrape().contains("replication_lag_bytes"));
+    scrape()
+}
+
 #[test]
 fn promtool_accepts_the_metrics_and_every_query_is_of_one() {
     let port = free_port();
     let launch = Launch::ostraca().flags(&format!("--metrics-port {port} --appendonly yes"));
     let server = ostraca_test_support::cluster::primaries(&launch, 1).remove(0);
     server.client().pipeline(["SET key value", "GET key", "CONFIG GET port", "INCR key"]);
-    let (_, metrics) = http(port, "GET /metrics");
-    output_of(Command::new("promtool").args(["check", "metrics"]), metrics.as_bytes());
+    let scrapes = [http(port, "GET /metrics").1, metrics_of_a_chained_replica()];
+    for metrics in &scrapes {
+        output_of(Command::new("promtool").args(["check", "metrics"]), metrics.as_bytes());
+    }
+    let metrics = scrapes.concat();
 
     let dashboard = read(deploy("dashboard.json"));
     let parsed: serde_json::Value = serde_json::from_str(&dashboard).unwrap();

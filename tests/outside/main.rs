@@ -14,6 +14,7 @@ mod pushes;
 mod redis_cli;
 mod redis_py;
 mod replication;
+mod runbooks;
 mod tls;
 
 use std::io::{Seek, Write};

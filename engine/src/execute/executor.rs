@@ -159,9 +159,7 @@ impl ExecutorRun<'_> {
         if !ops.is_empty() {
             let TimeSlice { engine, stats, .. } = self.slice;
             stats.counters.ostraca_parts.add(1);
-            for shard in shards.iter_mut() {
-                shard.ops += ops.len() as u64;
-            }
+            let started = self.slice.clock;
             let mut output = lock(&round.shard_batches[shard_batch].output);
             let Output { replies, effects } = &mut *output;
             let call =
@@ -176,6 +174,10 @@ impl ExecutorRun<'_> {
                 eviction::note_candidates(&db);
             }
             drop(db);
+            for shard in shards.iter_mut() {
+                shard.ops += ops.len() as u64;
+                shard.busy_nanoseconds += self.slice.clock.nanoseconds_since(started);
+            }
             if !effects.items.is_empty() {
                 round.note_effects();
                 effects.recount();

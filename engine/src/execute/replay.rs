@@ -78,6 +78,7 @@ impl ReplayBatch {
                     play(&mut db.subcontext(0..held), &batch, &entries, &source, fail);
                 }
             })
+            .named("replay")
         };
         let scheduled = schedule(engine, &self.entries, |entry| self.args(&entry.spans));
         scheduled.into_iter().map(task).collect()

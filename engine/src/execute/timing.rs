@@ -38,7 +38,9 @@ fn note_op(engine: &Engine, state: &RuntimeState, round: &Round, index: u32, nan
             round.scatters[after - 1].nanoseconds.fetch_add(nanoseconds, Relaxed);
         }
         Work::Command(_) | Work::Exec(..) => report(engine, state, round, op, nanoseconds),
-        Work::Task(_) => engine.observations.note_latency(state, "task", nanoseconds),
+        Work::Task(task) => {
+            engine.observations.note_latency(state, round.tasks[task as usize].name, nanoseconds)
+        }
         Work::Hint | Work::Answered => {}
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: it has at most one sample a second, which is that second's worst.
 
+use crate::Engine;
 use std::collections::VecDeque;
 
 const SAMPLES: usize = 160;
@@ -28,6 +29,13 @@ impl Spikes {
 
     pub fn delays(&self) -> impl Iterator<Item = i64> + Clone {
         self.samples.iter().map(|(_, milliseconds)| *milliseconds)
+    }
+}
+
+impl Engine {
+    /// Records a delay outside any op for LATENCY, if it is long enough.
+    pub fn note_latency(&self, event: &'static str, milliseconds: i64) {
+        self.observations.note_latency(&self.state(), event, milliseconds as u64 * 1_000_000);
     }
 }
 

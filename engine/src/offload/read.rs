@@ -84,6 +84,7 @@ impl Read {
 
         let nanoseconds =
             Instant::now().nanoseconds_since(started).saturating_sub(waited.load(Relaxed));
+        engine.shared.note_offloaded(&keys_of(command, request.args()), nanoseconds);
         let (state, client) = (sandbox.clones().state(), sandbox.clones().client());
         // Under a threshold of zero, the command was reported at its position.
         if (1..=nanoseconds).contains(&state.fast.slow_from) {

@@ -227,9 +227,11 @@ impl Attempt {
         let (outcome, mut memory) = (sandbox.finish(&engine.shared), Uncounted::default());
         memory.raise_to(scratch.bytes());
         drop(scratch);
+        let nanoseconds = Instant::now().nanoseconds_since(started);
+        engine.shared.note_offloaded(&keys_of(self.command, self.args()), nanoseconds);
         let offloaded = Offloaded {
             result: engine.shared.lazyfree.guard(Finished { outcome, reply, memory }),
-            nanoseconds: Instant::now().nanoseconds_since(started),
+            nanoseconds,
             attempt: self,
         };
         let client = offloaded.attempt.client.reference;

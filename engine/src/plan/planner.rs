@@ -328,7 +328,9 @@ impl<'s> Planner<'s> {
         let mut round = self.spare_round();
         let plan = plan_of(&mut round);
         for shard_id in engine.shared.sharding.data().iter() {
-            plan.add_task(Task::new(ShardSet::of(shard_id), |db| cron::expire_all(db)));
+            plan.add_task(
+                Task::new(ShardSet::of(shard_id), |db| cron::expire_all(db)).named("expire-cycle"),
+            );
         }
         plan.planned_at = now;
         plan.seal(&self.links);

@@ -44,10 +44,11 @@ impl Engine {
         let (state, mail) = (Arc::new(state), Arc::new(mail));
         let outgoing = Arc::clone(&mail);
         let data_shards: ShardSet = (0..mail.workers()).collect();
-        let schedule = move |shard, job| {
+        let schedule = move |shard, job: Job| {
             // A round takes memory for each shard, and its worker keeps it for a while. Jobs that
             // run when memory is short would cost keys if every worker made rounds for them.
-            let task = |shards| Task::new(shards, move |db| cron::run_slice(db, job));
+            let task =
+                |shards| Task::new(shards, move |db| cron::run_slice(db, job)).named(job.name());
             match job {
                 Job::Expire | Job::Walk => outgoing.send_task(task(ShardSet::of(shard))),
                 Job::Evict => outgoing.send_task(task(data_shards)),
@@ -145,8 +146,18 @@ impl Engine {
         &self,
         work: impl FnOnce(&mut GlobalContext<'_, '_>) -> T + Send + 'static,
     ) -> T {
+        self.run_named_and_wait("task", work)
+    }
+
+    /// Like [`Self::run_global_and_wait`], with a [name](Task::named).
+    pub fn run_named_and_wait<T: Send + 'static>(
+        &self,
+        name: &'static str,
+        work: impl FnOnce(&mut GlobalContext<'_, '_>) -> T + Send + 'static,
+    ) -> T {
         let (sender, result) = std::sync::mpsc::channel();
-        self.run_global(move |db| _ = sender.send(work(db)));
+        let task = Task::global(self.sharding(), move |db| _ = sender.send(work(db)));
+        self.mail.send_task(task.named(name));
         ostraca_runtime::threads::receive(&result).expect("every task runs")
     }
 

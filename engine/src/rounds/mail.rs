@@ -69,7 +69,7 @@ impl Mailboxes {
     }
 
     /// Gives a task to the owner of its lowest shard.
-    pub(crate) fn send_task(&self, task: Task) {
+    pub fn send_task(&self, task: Task) {
         self.send(task.lowest_shard() % self.workers(), Mail::Tasks(vec![task]));
     }
 

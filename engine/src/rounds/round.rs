@@ -26,12 +26,19 @@ type Job = Box<dyn FnOnce(&mut Context<'_>) + Send>;
 /// The server's own work, which takes a position in the order like a command.
 pub struct Task {
     pub(crate) shards: ShardSet,
+    /// Its event in LATENCY.
+    pub(crate) name: &'static str,
     job: Mutex<Option<Job>>,
 }
 
 impl Task {
     pub fn new(shards: ShardSet, job: impl FnOnce(&mut Context<'_>) + Send + 'static) -> Self {
-        Self { shards, job: Mutex::new(Some(Box::new(job))) }
+        Self { shards, name: "task", job: Mutex::new(Some(Box::new(job))) }
+    }
+
+    /// Names it for LATENCY. A task that can take long needs this.
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
     }
 
     /// A task with the control shard held.

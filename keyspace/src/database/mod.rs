@@ -14,7 +14,7 @@ pub struct Database {
     /// For each hash with expiring fields, a time no later than the first of their deadlines.
     pub field_deadlines: Deadlines,
     /// The expiring keys that a replica's own clients wrote, which no primary will remove.
-    pub(crate) local_deadlines: Option<Box<Deadlines>>,
+    pub local_deadlines: Option<Box<Deadlines>>,
     /// Leases and absence markers. See [`crate::notes`].
     pub(crate) notes: Option<Box<Table>>,
     pub(crate) observers: Option<Box<Observers>>,

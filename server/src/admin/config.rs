@@ -135,6 +135,7 @@ fn config_resetstat(
     }
     hit_curve::restart(db);
     server.acceptor.rejected_connections.set(0);
+    server.durability.aof().signals.delayed_fsyncs = 0;
     server.replication.primary().counts = Default::default();
     server.engine.shared.memory.reset_peak();
     server.engine.observations.reset_counts();

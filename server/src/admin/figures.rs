@@ -21,6 +21,9 @@ pub struct ShardFigures {
     pub id: usize,
     pub changes: u64,
     pub ops: u64,
+    pub busy_nanoseconds: u64,
+    /// The expiring keys that a replica's own clients wrote.
+    pub local_deadlines: usize,
     pub watched_keys: usize,
     pub awaited_keys: usize,
     pub keys_waking_on_removal: usize,
@@ -40,6 +43,8 @@ pub struct DatabaseFigures {
     pub histograms: Vec<Histogram>,
     /// The milliseconds that sampled keys have left, and how many keys that stands for.
     lives: (f64, f64),
+    /// The keys that are past their deadline and not yet removed, by the same sample.
+    stale: f64,
 }
 
 impl Figures {
@@ -68,6 +73,13 @@ impl Figures {
         self.shards.iter().map(figure).sum()
     }
 
+    /// The share of the expiring keys that are past their deadline, from a sample.
+    pub fn stale_percentage(&self) -> f64 {
+        let databases = self.shards.iter().flat_map(|shard| &shard.databases);
+        let stale = databases.fold(0.0, |sum, (_, database)| sum + database.stale);
+        100.0 * stale / self.total(ShardFigures::expires).max(1) as f64
+    }
+
     /// The databases that have keys, by number.
     pub fn databases(&self) -> BTreeMap<usize, DatabaseFigures> {
         let mut all = BTreeMap::<_, DatabaseFigures>::new();
@@ -75,6 +87,7 @@ impl Figures {
             let whole = all.entry(*number).or_default();
             whole.keys += part.keys;
             whole.expires += part.expires;
+            whole.stale += part.stale;
             whole.expiring_hashes += part.expiring_hashes;
             whole.index_bytes += part.index_bytes;
             whole
@@ -96,6 +109,13 @@ impl ShardFigures {
             id: shard.id,
             changes: shard.changes,
             ops: shard.ops,
+            busy_nanoseconds: shard.busy_nanoseconds,
+            local_deadlines: shard
+                .databases
+                .iter()
+                .flat_map(|it| &it.local_deadlines)
+                .map(|it| it.len())
+                .sum(),
             watched_keys: shard.watches.len(),
             awaited_keys: shard.waiters.len(),
             keys_waking_on_removal: shard.waiters.len_waking_on_removal(),
@@ -120,13 +140,15 @@ impl DatabaseFigures {
         let (expires, buckets) =
             (table.volatile_len(), SAMPLED_BUCKETS.div_ceil(db.engine.sharding().shards()));
         let weigh = |life| (life * expires as f64, expires as f64);
+        let (mean_life, stale_share) = sample_deadlines(db, table, buckets);
         Self {
             keys: table.len(),
             expires,
             expiring_hashes: database.field_deadlines.len(),
             index_bytes: table.index_bytes(),
             histograms: table.histograms().to_vec(),
-            lives: mean_life(db, table, buckets).map_or((0.0, 0.0), weigh),
+            lives: mean_life.map_or((0.0, 0.0), weigh),
+            stale: stale_share * expires as f64,
         }
     }
 
@@ -136,16 +158,19 @@ impl DatabaseFigures {
     }
 }
 
-/// The milliseconds that a sample of the table's expiring keys have left.
-fn mean_life(db: &Keyspace, table: &Table, buckets: usize) -> Option<f64> {
-    let (mut random, mut sum, mut count) = (db.random(), 0.0, 0);
+/// The milliseconds that a sample of the table's expiring keys have left, and the share that have none.
+fn sample_deadlines(db: &Keyspace, table: &Table, buckets: usize) -> (Option<f64>, f64) {
+    let (mut random, mut sum, mut count, mut stale) = (db.random(), 0.0, 0, 0);
     for _ in 0..if table.volatile_len() > 0 { buckets } else { 0 } {
         table.sample(&mut random, true, |entry| {
             if let Some(deadline) = entry.deadline().filter(|deadline| *deadline > db.now()) {
                 sum += (deadline - db.now()) as f64;
                 count += 1;
+            } else if entry.deadline().is_some() {
+                stale += 1;
             }
         });
     }
-    (count > 0).then(|| sum / f64::from(count))
+    let stale_share = f64::from(stale) / f64::from((stale + count).max(1));
+    ((count > 0).then(|| sum / f64::from(count)), stale_share)
 }

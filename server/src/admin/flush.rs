@@ -65,7 +65,7 @@ fn save_after_flush(server: &Server, db: &mut Context) {
     let durability = Arc::clone(&server.durability);
     db.once_whole(move |db| {
         if db.is_replay() {
-            durability.status().is_save_scheduled = true;
+            durability.status().schedule_save("the primary's FLUSHALL");
         } else {
             service::excuse(|| durability::save_after_flush(&durability, db));
         }

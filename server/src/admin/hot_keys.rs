@@ -1,6 +1,7 @@
 //! HOTKEYS: tracks which keys take the most time and traffic.
 
 use crate::admin::prelude::*;
+use indexmap::IndexSet;
 use ostraca_keyspace::hot_keys::{HotKeysOptions, HotKeysSession, Metric};
 use std::sync::Arc;
 
@@ -141,7 +142,7 @@ fn hotkeys_get(_: &Server, db: &mut Context, _: Args, reply: &mut Reply) -> Outc
     let (has_time, has_bytes) = (has(Metric::Nanoseconds), has(Metric::Bytes));
     let (milliseconds, [user, system]) = hot_keys.spent(db.now());
     reply.array(1);
-    reply.map(7 + 3 * usize::from(has_time) + 2 * usize::from(has_bytes));
+    reply.map(8 + 3 * usize::from(has_time) + 2 * usize::from(has_bytes));
     field(reply, "tracking-active", hot_keys.is_active().into());
     field(reply, "sample-ratio", hot_keys.options.sample.into());
     reply.bulk("selected-slots");
@@ -163,14 +164,22 @@ fn hotkeys_get(_: &Server, db: &mut Context, _: Args, reply: &mut Reply) -> Outc
     }
     let rankings =
         [(Metric::Nanoseconds, "by-cpu-time-us", 1000), (Metric::Bytes, "by-net-bytes", 1)];
+    let mut listed = IndexSet::new();
     for (metric, name, unit) in rankings.into_iter().filter(|(metric, ..)| has(*metric)) {
         let top = hot_keys.top(metric);
         reply.bulk(name);
         reply.array(2 * top.len());
         for (key, weight) in top {
-            reply.bulk(key);
+            reply.bulk(&key);
             reply.integer((weight / unit) as i64);
+            listed.insert(key);
         }
+    }
+    reply.bulk("ostraca-shards");
+    reply.array(2 * listed.len());
+    for key in listed {
+        reply.bulk(&key);
+        reply.count(db.engine.sharding().shard_of(&key));
     }
     Ok(())
 }

@@ -123,17 +123,37 @@ fn latency_doctor(server: &Server, db: &mut Context, _: Args, reply: &mut Reply)
     for (event, spikes) in &*events {
         let (count, worst) = (spikes.samples.len(), spikes.worst);
         let mean = spikes.delays().sum::<i64>() / count as i64;
-        text += &format!("{event}: {count} spikes of {mean} ms on average, {worst} ms at worst.\n");
+        text += &format!("{event}: {count} spikes of {mean} ms on average, {worst} ms at worst. ");
+        text += meaning_of(event);
+        text.push('\n');
     }
     text += match (events.is_empty(), db.config().latency_monitor_threshold) {
         (true, 0) => {
             "Delays are not recorded. Set latency-monitor-threshold to some milliseconds.\n"
         }
         (true, _) => "No delay has reached latency-monitor-threshold.\n",
-        (false, _) => "SLOWLOG GET names the commands that took long.\n",
+        (false, _) => "",
     };
     reply.verbatim(text);
     Ok(())
+}
+
+fn meaning_of(event: &str) -> &'static str {
+    match event {
+        "command" | "fast-command" => "SLOWLOG GET names the commands that took long.",
+        "aof-fsync" => "The AOF's disk is behind, so more writes than a second's are at risk.",
+        _ if event.starts_with("aof-") => "Replies waited for the AOF's disk.",
+        "expire-cycle" => "A shard was removing expired keys.",
+        "eviction-cycle" => "The shards were evicting keys, to stay within maxmemory.",
+        "active-defrag-cycle" => "A shard was moving values, to give memory back.",
+        "keys-walk" => "A shard was listing keys, for KEYS.",
+        "cron" => "A shard's periodic work: expiry, eviction, or a wait for a snapshot's disk.",
+        "snapshot" => "A shard was encoding keys, for a save, a rewrite or a full sync.",
+        "persistence" => "All shards were held to begin or end a save, a rewrite or a load.",
+        "replication" => "All shards were held for a full sync or a change of role.",
+        "replay" => "Shards were applying writes from the primary or the AOF.",
+        _ => "Brief work of the server's own took long, so it may be short of processor time.",
+    }
 }
 
 const LATENCY_RESET: Command = Command {

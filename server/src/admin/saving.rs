@@ -68,7 +68,7 @@ fn bgsave(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply
         begin_save(&server.durability, db, None);
         reply.status("Background saving started");
     } else {
-        status.is_save_scheduled = true;
+        status.schedule_save("BGSAVE");
         reply.status("Background saving scheduled");
     }
     Ok(())

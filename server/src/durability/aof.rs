@@ -6,6 +6,7 @@
 //! One thread at a time writes, with no lock held. Commit never waits for it: that thread asks for the
 //! replies to be released when it is done, and whoever does so sees to the next write.
 
+use super::disk_signals::DiskSignals;
 use super::history::is_disk_full;
 use crate::durability::Durability;
 use ostraca_buffers::Chain;
@@ -65,6 +66,7 @@ pub struct Aof {
     pub(super) awaited: u64,
     /// `no-appendfsync-on-rewrite` is in effect.
     pub(super) is_sync_suspended: bool,
+    pub signals: DiskSignals,
 }
 
 struct Retired {
@@ -219,7 +221,7 @@ impl Durability {
         let mut failure = None;
         if let Some(mut group) = writer.take_group() {
             drop(aof);
-            let error = group.write().err();
+            let error = self.timed_write(|| group.write()).err();
             aof = self.aof();
             aof.has_found_disk_full |= error.as_ref().is_some_and(|error| is_disk_full(error));
             failure = error.map(|error| error.to_string().into());
@@ -241,6 +243,7 @@ impl Aof {
     fn push(&mut self, frame: Frame, second: i64) -> Option<u64> {
         self.writer.as_mut()?.push_at(frame, second);
         self.written += 1;
+        self.signals.note_write();
         Some(self.written)
     }
 
@@ -310,6 +313,9 @@ impl Aof {
         if std::mem::take(&mut self.phase) != AofPhase::Settled {
             self.flushed = self.flushed.max(self.start);
             self.synced = self.synced.max(self.start);
+            if self.synced == self.written {
+                self.signals.note_all_synced();
+            }
             if self.breakage.take().is_some() {
                 self.report(durability);
             }

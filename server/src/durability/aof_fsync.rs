@@ -42,7 +42,7 @@ pub fn run(durability: &Durability) {
             if let Some(files) = files {
                 last_sync = Instant::now();
                 let _turn = lock(&durability.syncing);
-                let outcome = files.sync();
+                let outcome = durability.timed_fsync(|| files.sync());
                 let mut aof = durability.aof();
                 match outcome {
                     Ok(()) if aof.breakage.is_some() => {}

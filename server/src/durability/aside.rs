@@ -50,7 +50,9 @@ impl Aside {
             shard.databases = std::mem::take(unshared(loaded));
             shard.changes += 1;
         }
-        durability.status().is_save_scheduled |= !db.config().save.is_empty();
+        if !db.config().save.is_empty() {
+            durability.status().schedule_save("the data of a full sync");
+        }
         Ok(())
     }
 }

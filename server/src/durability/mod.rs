@@ -23,6 +23,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 mod aof;
 mod aof_fsync;
 mod aside;
+mod disk_signals;
 mod files;
 mod history;
 pub mod load;
@@ -130,7 +131,7 @@ impl Durability {
         work: impl FnOnce(&Self, &mut GlobalContext<'_, '_>) -> T + Send + 'static,
     ) -> T {
         let this = self.share();
-        self.engine.run_global_and_wait(move |db| work(&this, db))
+        self.engine.run_named_and_wait("persistence", move |db| work(&this, db))
     }
 
     pub fn aof(&self) -> MutexGuard<'_, Aof> {

@@ -17,6 +17,8 @@ use ostraca_persistence::{Choice, Origin, ResumePoint};
 use ostraca_runtime::lock;
 use ostraca_runtime::threads::receive;
 
+const CONVERSION: &str = "the conversion of the folder";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reload {
     AfterSave,
@@ -54,11 +56,12 @@ pub fn recover(durability: &Durability) -> Outcome {
             durability.aof().mark_broken(durability, &error);
         }
         // The files of version 1 were also the last snapshot.
-        durability.status().is_save_scheduled =
-            origin == Origin::Version1 && !config.save.is_empty();
+        if origin == Origin::Version1 && !config.save.is_empty() {
+            durability.status().schedule_save(CONVERSION);
+        }
     } else if origin == Origin::Version1 && durability.status().claim(Purpose::Save) {
         // After a failure, which is logged, the old files stay until a later save succeeds.
-        _ = save(durability, None);
+        _ = save(durability, None, CONVERSION);
     }
     tidy(durability);
     finish_loading(durability, point);
@@ -84,7 +87,7 @@ fn load_from(durability: &Durability, origin: Origin, is_continued: bool) -> Out
 fn start_aof(durability: &Durability, origin: Origin) -> Outcome {
     if !matches!(origin, Origin::Aof | Origin::Nothing) {
         assert!(durability.status().claim(Purpose::Rewrite), "nothing saves while loading");
-        return rewrite(durability);
+        return rewrite(durability, "its first base");
     }
     let writer = durability
         .with_files(|files| files.data.resume_aof(durability.engine.sharding().shards()))?;
@@ -122,7 +125,7 @@ fn try_reload(durability: &Durability, kind: Reload) -> Outcome {
             if !durability.status().claim(Purpose::Save) {
                 return Err("another snapshot is running".into());
             }
-            save(durability, None)?;
+            save(durability, None, "DEBUG RELOAD")?;
             Origin::Snapshot
         }
         Reload::Rdb => durability.with_files(|files| -> Outcome<_> {

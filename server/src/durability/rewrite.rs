@@ -12,18 +12,24 @@ use ostraca_engine::GlobalContext;
 use ostraca_keyspace::Effect;
 use ostraca_persistence::FileSet;
 use ostraca_persistence::aof::AofWriter;
-use ostraca_runtime::lock;
 use ostraca_runtime::threads::receive;
+use ostraca_runtime::{Instant, lock};
 use std::sync::mpsc::{Receiver, channel};
 
-/// Runs the rewrite that has been claimed, and releases the claim.
-pub fn rewrite(durability: &Durability) -> Outcome {
+/// Runs the rewrite that has been claimed, and releases the claim. `cause` is for the server log.
+pub fn rewrite(durability: &Durability, cause: &str) -> Outcome {
+    log::info!("Rewriting the AOF, for {cause}");
+    let started = Instant::now();
     let outcome = write_and_commit(durability);
     durability.aof().is_sync_suspended = false;
     history::review(durability, &outcome);
     tidy(durability);
     match &outcome {
-        Ok(()) => log::info!("The AOF has been rewritten"),
+        Ok(()) => {
+            let (bytes, seconds) =
+                (durability.status().base_size(), started.elapsed().as_secs_f64());
+            log::info!("The AOF has been rewritten: {bytes} bytes in {seconds:.3} seconds");
+        }
         Err(error) => log::warn!("The AOF rewrite failed: {error}"),
     }
     durability.status().finish(outcome.is_ok());
@@ -102,7 +108,7 @@ fn close_aof(
 ) {
     let Some(writer) = receive(previous).expect("every round commits") else { return };
     let turn = lock(&durability.syncing);
-    let synced: Outcome = writer.files().sync().map_err(Into::into);
+    let synced: Outcome = durability.timed_fsync(|| writer.files().sync()).map_err(Into::into);
     drop(turn);
     let Some(next) = next.filter(|_| durability.aof().breakage.is_none()) else { return };
     let listed = synced.and_then(|()| {
@@ -150,7 +156,7 @@ pub fn switch_aof_off(durability: &Durability) {
         stop_aof(durability);
     } else {
         stop_aof(durability);
-        durability.status().is_save_scheduled = true;
+        durability.status().schedule_save("the end of the AOF");
     }
     log::info!("The AOF is off");
 }
@@ -178,7 +184,8 @@ pub fn sync_aof(durability: &Durability) -> Outcome {
     let Some(files) = durability.aof().writer.as_ref().map(|writer| writer.files().clone()) else {
         return Ok(());
     };
-    Ok(files.sync().inspect_err(|error| durability.aof().mark_broken(durability, error))?)
+    let outcome = durability.timed_fsync(|| files.sync());
+    Ok(outcome.inspect_err(|error| durability.aof().mark_broken(durability, error))?)
 }
 
 /// Waits for the writes that are under way to reach the AOF, and syncs it.

@@ -20,7 +20,7 @@ use ostraca_keyspace::{Keyspace, Shard};
 use ostraca_order::ShardSet;
 use ostraca_persistence::rdb::NEWEST_VERSION;
 use ostraca_persistence::{AofState, DiskFile, Merged, Published, ResumePoint};
-use ostraca_runtime::lock;
+use ostraca_runtime::{Instant, lock};
 
 /// A snapshot that has begun.
 pub struct Capture {
@@ -29,6 +29,7 @@ pub struct Capture {
     changes: u64,
     flush_saves: u64,
     aof: AofState,
+    started: Instant,
 }
 
 fn aof_state(db: &Keyspace<'_>) -> AofState {
@@ -42,7 +43,13 @@ impl Capture {
         let sources =
             shard_ids.map(|shard_id| Source::begin(db, &ledger, ShardSet::of(shard_id))).collect();
         let flush_saves = durability.status().flush_saves;
-        Self { sources, changes: total_changes(db), flush_saves, aof: aof_state(db) }
+        Self {
+            sources,
+            changes: total_changes(db),
+            flush_saves,
+            aof: aof_state(db),
+            started: Instant::now(),
+        }
     }
 }
 
@@ -56,8 +63,9 @@ pub fn begin_save(
     durability.send(Job::Save { capture, waiting });
 }
 
-/// Takes the snapshot that has been claimed, and releases the claim.
-pub fn save(durability: &Durability, capture: Option<Capture>) -> Outcome {
+/// Takes the snapshot that has been claimed, and releases the claim. `cause` is for the server log.
+pub fn save(durability: &Durability, capture: Option<Capture>, cause: &str) -> Outcome {
+    log::info!("Saving a snapshot, for {cause}");
     let mut capture = capture.unwrap_or_else(|| durability.run_global_and_wait(Capture::begin));
     suspend_fsync(durability);
     let mut outcome = write_and_commit(durability, &mut capture);
@@ -119,7 +127,7 @@ fn write_and_commit(durability: &Durability, capture: &mut Capture) -> Outcome {
         if durability.status().flush_saves != capture.flush_saves {
             return Ok(());
         }
-        commit(durability, files, merged, capture.aof, capture.changes)
+        commit(durability, files, merged, capture.aof, capture.changes, capture.started)
     })
 }
 
@@ -129,12 +137,17 @@ fn commit(
     merged: Merged,
     aof: AofState,
     changes: u64,
+    started: Instant,
 ) -> Outcome {
+    let bytes = merged.size();
     let published = files.data.commit_snapshot(merged, aof)?;
     files.log_notices();
     let name = &files.data.names().dbfilename;
+    let seconds = started.elapsed().as_secs_f64();
     match published {
-        Published::Yes => log::info!("The snapshot is on disk, in {name}"),
+        Published::Yes => {
+            log::info!("The snapshot is on disk, in {name}: {bytes} bytes in {seconds:.3} seconds")
+        }
         Published::RdbIsForeign => log::warn!(
             "Someone else has changed {name}, so it was not replaced: only the shards' files were \
              saved. A restart without an AOF loads {name}. To go on with this server's data, move \
@@ -154,7 +167,7 @@ fn save_held(
     aof: AofState,
 ) -> Outcome {
     ensure_not_emptied(db.state())?;
-    let style = style_of(db);
+    let (style, started) = (style_of(db), Instant::now());
     let changes = total_changes(db);
     // FLUSHALL does not hold the control shard.
     let libraries = durability.scripts.functions.sources();
@@ -169,7 +182,7 @@ fn save_held(
     let mut groups = groups.zip(shard_files);
     let first = groups.next().expect("there is a shard");
     in_parallel(groups, write, || write(first))?;
-    commit(durability, files, merge.run(version.get())?, aof, changes)
+    commit(durability, files, merge.run(version.get())?, aof, changes, started)
 }
 
 /// Saves before FLUSHALL is answered. As in Redis, a failure does not fail the command. `db` holds
@@ -178,6 +191,7 @@ pub fn save_after_flush(durability: &Durability, db: &mut Keyspace<'_>) {
     let mut guard = lock(&durability.files);
     // A server that only runs commands for a tool or a test has no files.
     let Some(files) = guard.as_mut() else { return };
+    log::info!("Saving a snapshot, for FLUSHALL");
     match save_held(durability, db, files, 1, aof_state(db)) {
         Ok(()) => {
             durability.status().flush_saves += 1;
@@ -185,7 +199,7 @@ pub fn save_after_flush(durability: &Durability, db: &mut Keyspace<'_>) {
         }
         Err(error) => {
             log::warn!("The snapshot after FLUSHALL failed: {error}");
-            durability.status().is_save_scheduled = true;
+            durability.status().schedule_save("FLUSHALL");
         }
     }
 }

@@ -5,7 +5,7 @@
 use crate::durability::Durability;
 use crate::scripts::Functions;
 use crate::version::VERSION;
-use ostraca_engine::{ControlContext, GlobalContext};
+use ostraca_engine::{ControlContext, GlobalContext, Task};
 use ostraca_keyspace::snapshot::{
     ChunkSender, Ledger, NeededVersion, Pinned, ShardSnapshot, SnapshotChunk, SnapshotOptions,
 };
@@ -143,10 +143,11 @@ impl Source {
 
     fn drain(self, durability: &Durability, mut consume: impl FnMut(SnapshotChunk)) {
         let ask = |shard_id| {
-            durability.engine.run_on(shard_id, |db| {
+            let slice = Task::new(ShardSet::of(shard_id), |db| {
                 let engine = db.engine;
                 db.home().snapshot_slice(&engine.shared);
-            })
+            });
+            durability.engine.mail.send_task(slice.named("snapshot"));
         };
         for _ in 0..SLICES_AHEAD {
             for shard_id in self.shard_ids.iter() {

@@ -82,11 +82,17 @@ fn claim(durability: &Durability, purpose: Purpose) -> bool {
 
 fn run_job(durability: &Durability, job: Job) {
     let (waiting, outcome) = match job {
-        Job::Save { capture, waiting } => (waiting, save(durability, Some(capture))),
-        Job::SaveNext { waiting } if claim(durability, Purpose::Save) => {
-            (waiting, save(durability, None))
+        Job::Save { capture, waiting } => {
+            let is_background = durability.status().running() == Some(Purpose::BackgroundSave);
+            (
+                waiting,
+                save(durability, Some(capture), if is_background { "BGSAVE" } else { "SAVE" }),
+            )
         }
-        Job::Rewrite => (None, rewrite(durability)),
+        Job::SaveNext { waiting } if claim(durability, Purpose::Save) => {
+            (waiting, save(durability, None, "SAVE"))
+        }
+        Job::Rewrite => (None, rewrite(durability, "BGREWRITEAOF")),
         Job::Alone(work) if claim(durability, Purpose::Other) => {
             work();
             return durability.status().release();
@@ -111,24 +117,32 @@ fn cron(durability: &Durability) {
         switch_aof_off(durability);
         durability.status().release();
     }
-    if is_rewrite_due(durability) && claim(durability, Purpose::Rewrite) {
-        _ = rewrite(durability);
+    if let Some(cause) = due_rewrite(durability)
+        && claim(durability, Purpose::Rewrite)
+    {
+        _ = rewrite(durability, cause);
     }
-    let is_save_scheduled = durability.status().is_save_scheduled;
-    if is_save_scheduled && claim(durability, Purpose::BackgroundSave) {
-        _ = save(durability, None);
+    let scheduled_save = durability.status().scheduled_save.clone();
+    if let Some(cause) = scheduled_save
+        && claim(durability, Purpose::BackgroundSave)
+    {
+        _ = save(durability, None, &cause);
     }
 }
 
-fn is_rewrite_due(durability: &Durability) -> bool {
+/// What a rewrite is due for, if one is.
+fn due_rewrite(durability: &Durability) -> Option<&'static str> {
     let state = durability.engine.state();
     let aof = durability.aof();
     let size = aof.writer.as_ref().filter(|_| aof.is_whole()).map(|writer| writer.size());
     drop(aof);
     let status = durability.status();
-    let is_needed =
-        state.config.appendonly && size.is_none_or(|size| status.has_outgrown(&state.config, size));
-    status.is_rewrite_scheduled || is_needed && status.may_retry(Purpose::Rewrite)
+    match size {
+        _ if status.is_rewrite_scheduled => Some("BGREWRITEAOF"),
+        _ if !state.config.appendonly || !status.may_retry(Purpose::Rewrite) => None,
+        Some(size) => status.has_outgrown(&state.config, size).then_some("its growth"),
+        None => Some("a new base, after a full sync, a failure or CONFIG SET appendonly"),
+    }
 }
 
 fn check_save_rules(durability: &Durability) {
@@ -148,9 +162,13 @@ fn check_save_rules(durability: &Durability) {
                 // The sum only grows, so a rule that a part of it meets is met.
                 let changes = sum.fetch_add(own, Relaxed) + own;
                 let mut status = durability.status();
-                let is_due =
-                    status.changes_to_save(db.config()).is_some_and(|enough| changes >= enough);
-                status.is_save_scheduled |= is_due && status.running().is_none();
+                if let Some((enough, rule)) = status.changes_to_save(db.config())
+                    && changes >= enough
+                    && status.running().is_none()
+                {
+                    status
+                        .schedule_save(format!("the save rule {} {}", rule.seconds, rule.changes));
+                }
             })
         };
         engine.mail.send(0, Mail::Tasks(engine.sharding().data().iter().map(add_shard).collect()));

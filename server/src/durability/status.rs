@@ -1,7 +1,7 @@
 //! Which snapshot is running, which is due, and INFO's section on persistence.
 
 use crate::durability::Durability;
-use ostraca_config::Config;
+use ostraca_config::{Config, SaveRule};
 use ostraca_engine::Context;
 use ostraca_keyspace::Keyspace;
 use ostraca_keyspace::snapshot::Ledger;
@@ -55,7 +55,8 @@ pub struct Status {
     ledger: Option<Arc<Ledger>>,
     /// A claim has been refused since the running one was taken.
     pub is_claim_wanted: bool,
-    pub is_save_scheduled: bool,
+    /// What a background save is due for.
+    pub(super) scheduled_save: Option<String>,
     pub is_rewrite_scheduled: bool,
     /// Unix seconds.
     pub last_save: i64,
@@ -80,7 +81,7 @@ impl Default for Status {
             running: None,
             ledger: None,
             is_claim_wanted: false,
-            is_save_scheduled: false,
+            scheduled_save: None,
             is_rewrite_scheduled: false,
             last_save: clock::now() / 1000,
             saved_changes: 0,
@@ -116,10 +117,20 @@ impl Status {
         match purpose {
             Purpose::Other => return true,
             Purpose::Rewrite => self.is_rewrite_scheduled = false,
-            _ => self.is_save_scheduled = false,
+            _ => self.scheduled_save = None,
         }
         self.record(purpose).started += 1;
         true
+    }
+
+    /// Has a background save run soon. `cause` follows "for" in the server log.
+    pub fn schedule_save(&mut self, cause: impl Into<String>) {
+        self.scheduled_save.get_or_insert_with(|| cause.into());
+    }
+
+    /// The size of the AOF's base.
+    pub(super) fn base_size(&self) -> u64 {
+        self.base_size
     }
 
     /// Gives up a claim under which nothing was saved.
@@ -177,11 +188,12 @@ impl Status {
         percentage > 0 && (is_large || self.aofs > MAX_AOFS)
     }
 
-    /// The fewest changes for which a `save` rule is due by now.
-    pub(super) fn changes_to_save(&self, config: &Config) -> Option<u64> {
+    /// The fewest changes for which a `save` rule is due by now, and that rule.
+    pub(super) fn changes_to_save<'c>(&self, config: &'c Config) -> Option<(u64, &'c SaveRule)> {
         let seconds = (clock::now() / 1000 - self.last_snapshot).max(0) as u64;
         let due = config.save.iter().filter(|rule| seconds > rule.seconds);
-        due.map(|rule| self.saved_changes.saturating_add(rule.changes)).min()
+        let rule = due.min_by_key(|rule| rule.changes)?;
+        Some((self.saved_changes.saturating_add(rule.changes), rule))
     }
 }
 
@@ -243,6 +255,9 @@ pub fn info(
     field("aof_rewrites_consecutive_failures", &status.rewrites.failures_in_a_row);
     field("aof_last_write_status", &health(state.aof_failure.is_some()));
     field("aof_last_cow_size", &status.rewrites.last_peak_bytes);
+    // The server never forks, and monitoring agents read these.
+    field("module_fork_in_progress", &0);
+    field("module_fork_last_cow_size", &0);
     if state.config.appendonly {
         field("aof_current_size", &(status.base_size + status.closed_aofs_size + aof_size));
         field("aof_base_size", &status.base_size);
@@ -258,5 +273,9 @@ pub fn info(
         field("loading_loaded_bytes", &loaded_bytes);
         field("loading_loaded_perc", &format_args!("{:.2}", 100.0 * done));
         field("loading_eta_seconds", &(seconds_left as u64));
+    }
+    drop(status);
+    if state.config.appendonly {
+        durability.disk_info(state.config.appendfsync, field);
     }
 }

@@ -8,7 +8,7 @@ use crate::host::Server;
 use crate::version::VERSION;
 use ostraca_engine::{Mail, Task};
 use ostraca_keyspace::hit_curve;
-use ostraca_keyspace::stats::{CommandStats, Counter, Histogram, Stats};
+use ostraca_keyspace::stats::{CommandStats, Counter, Histogram};
 use ostraca_order::ShardSet;
 use ostraca_runtime::lock;
 
@@ -50,6 +50,25 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("aof_current_size", "aof_size_bytes", "The size of the AOF, with its base."),
     ("aof_last_write_status", "aof_write_ok", "0 while the AOF cannot be written."),
     ("aof_last_bgrewrite_status", "aof_rewrite_ok", "0 if the last rewrite failed."),
+    ("aof_delayed_fsync", "aof_delayed_fsyncs_total", "Fsyncs that took over 2 seconds."),
+    ("ostraca_aof_unsynced_seconds", "aof_unsynced_seconds", "The oldest unsynced write's age."),
+    ("acl_access_denied_auth", "failed_logins_total", "Logins that were refused."),
+    ("slowlog_commands_count", "slow_commands_total", "Commands that entered SLOWLOG."),
+    ("ostraca_offloaded_reads", "offloaded_reads_total", "Slow reads that ran on the pool."),
+    ("ostraca_offloaded_writes", "offloaded_writes_total", "Slow writes that ran on the pool."),
+    ("cache_leases_granted", "cache_leases_total", "Leases that CACHE.GET granted."),
+    ("cache_waits", "cache_waits_total", "Calls of CACHE.GET that waited for a lease's holder."),
+    ("cache_busy_answers", "cache_busy_answers_total", "Those that got no value and no lease."),
+    ("cache_stale_answers", "cache_stale_answers_total", "Those that got a stale value."),
+    ("cache_absent_answers", "cache_absent_answers_total", "Those that found a noted absence."),
+    ("role", "is_replica", "1 on a replica."),
+    ("ostraca_emptied_for_sync", "replica_emptied", "1 from dropping the data until a full sync."),
+    ("master_sync_in_progress", "full_sync_in_progress", "1 while this replica takes a full sync."),
+    ("sync_partial_ok", "partial_resyncs_total", "Partial resyncs given to replicas."),
+    ("sync_partial_err", "refused_resyncs_total", "Partial resyncs that became full syncs."),
+    ("repl_backlog_histlen", "replication_backlog_bytes", "What the backlog holds."),
+    ("total_net_repl_input_bytes", "replication_received_bytes_total", "Bytes from the primary."),
+    ("total_net_repl_output_bytes", "replication_sent_bytes_total", "Bytes for replicas."),
     ("connected_slaves", "replicas", "Connected replicas."),
     ("master_repl_offset", "replication_offset_bytes", "The length of the stream of writes."),
     ("ostraca_replica_lag_bytes", "replication_lag_bytes", "What the slowest replica lacks."),
@@ -82,6 +101,29 @@ const FROM_CLUSTER_INFO: &[(&str, &str, &str)] = &[
     ("ostraca_cluster_dropped_messages", "cluster_dropped_messages_total", "Pub/Sub messages that found a queue full."),
 ];
 
+/// A label, a metric and its help, and then the field of INFO for each value of the label.
+type Labelled = (&'static str, &'static str, &'static str, &'static [(&'static str, &'static str)]);
+
+#[rustfmt::skip]
+const LABELLED_FROM_INFO: &[Labelled] = &[
+    ("limit", "clients_closed_total", "Connections closed at a limit.", &[
+        ("query_buffer", "client_query_buffer_limit_disconnections"),
+        ("output_buffer", "client_output_buffer_limit_disconnections"),
+        ("memory", "evicted_clients"),
+    ]),
+    ("reason", "acl_denials_total", "Requests that a user's rules refused.", &[
+        ("command", "acl_access_denied_cmd"),
+        ("key", "acl_access_denied_key"),
+        ("channel", "acl_access_denied_channel"),
+        ("certificate", "acl_access_denied_tls_cert"),
+    ]),
+    ("certificate", "tls_certificate_validity_seconds", "The time until it expires.", &[
+        ("server", "tls_server_cert_expires_in_seconds"),
+        ("client", "tls_client_cert_expires_in_seconds"),
+        ("ca", "tls_ca_cert_expires_in_seconds"),
+    ]),
+];
+
 /// The metric, its help, and how a shard gives its figure.
 type ShardFigure = (&'static str, &'static str, fn(&ShardFigures) -> u64);
 
@@ -104,6 +146,10 @@ pub fn collect(server: &Arc<Server>, patience: Duration) -> Option<Vec<MetricFam
             out.single(name, help, value);
         }
     }
+    for (label, name, help, sources) in LABELLED_FROM_INFO {
+        let figure = |(value, field): &(_, _)| Some((*value, number(fields.get(field)?)?));
+        out.by(label, name, help, sources.iter().filter_map(figure));
+    }
     let limit = server.engine.state().config.maxmemory as f64;
     out.single("memory_max_bytes", "The setting maxmemory. 0 means no limit.", limit);
     let (hits, misses) = (
@@ -116,6 +162,7 @@ pub fn collect(server: &Arc<Server>, patience: Duration) -> Option<Vec<MetricFam
         out.by("shard", name, help, figures.shards.iter().map(|it| figure(it) as f64).enumerate());
     }
     cluster(server, &mut out);
+    load(server, &figures, &mut out);
     commands(server, &mut out);
     errors(server, &mut out);
     expected_hit_ratios(server, &mut out);
@@ -145,8 +192,8 @@ fn read_shards(server: &Arc<Server>, patience: Duration) -> Option<(String, Figu
 
 fn number(text: &str) -> Option<f64> {
     match text {
-        "ok" | "up" => Some(1.0),
-        "err" | "down" => Some(0.0),
+        "ok" | "up" | "slave" => Some(1.0),
+        "err" | "down" | "master" => Some(0.0),
         _ => text.parse().ok(),
     }
 }
@@ -159,6 +206,18 @@ fn cluster(server: &Server, out: &mut Families) {
             out.single(name, help, *value as f64);
         }
     }
+}
+
+/// Where the time goes. Each worker has the number of the shard that it owns.
+fn load(server: &Server, figures: &Figures, out: &mut Families) {
+    let workers = server.engine.shared.stats();
+    let seconds = workers.clone().map(|stats| stats.cpu_time().as_secs_f64()).enumerate();
+    out.by("worker", "worker_busy_seconds_total", "Processor time, with system calls.", seconds);
+    let seconds = figures.shards.iter().map(|it| it.busy_nanoseconds as f64 / 1e9).enumerate();
+    out.by("shard", "shard_busy_seconds_total", "Time for which the shard was held.", seconds);
+    let seconds = workers.map(|stats| stats.offloaded_nanoseconds.get() as f64 / 1e9).enumerate();
+    let help = "Time on the pool, in slow commands on the shard's keys.";
+    out.by("shard", "shard_offloaded_seconds_total", help, seconds);
 }
 
 fn commands(server: &Server, out: &mut Families) {
@@ -180,10 +239,6 @@ fn commands(server: &Server, out: &mut Families) {
         "The time that a command ran.",
         durations,
     );
-
-    let busy = |stats: &Stats| stats.commands.iter().map(|it| it.nanoseconds.get()).sum::<u64>();
-    let seconds = server.engine.shared.stats().map(|stats| busy(stats) as f64 / 1e9).enumerate();
-    out.by("worker", "worker_busy_seconds_total", "Time in commands, on any shard.", seconds);
 }
 
 /// Joins the fine buckets into one for each factor of four, from a microsecond to four seconds.

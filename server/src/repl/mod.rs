@@ -132,7 +132,7 @@ impl Replication {
         work: impl FnOnce(&Self, &mut GlobalContext<'_, '_>) -> T + Send + 'static,
     ) -> T {
         let this = self.share();
-        self.engine.run_global_and_wait(move |db| work(&this, db))
+        self.engine.run_named_and_wait("replication", move |db| work(&this, db))
     }
 
     /// Has the snapshotter run `work` while no other snapshot runs.

@@ -42,11 +42,21 @@ impl DefragCursor {
     }
 }
 
+/// What a step of defragmentation did.
+#[derive(Default)]
+pub struct Moves {
+    /// Values, or parts of large collections.
+    pub parts: u64,
+    pub keys: u64,
+    /// The keys that had nothing to move.
+    pub skipped_keys: u64,
+}
+
 impl Table {
     /// Allocates some values anew, so that they fill the allocator's holes and leave its sparse
-    /// pages. Returns how many it moved. The cursor is back at its start when the pass is over.
-    pub fn defragment(&mut self, cursor: &mut DefragCursor, effort: usize) -> usize {
-        let (mut spent, mut moved) = (0, 0);
+    /// pages. The cursor is back at its start when the pass is over.
+    pub fn defragment(&mut self, cursor: &mut DefragCursor, effort: usize) -> Moves {
+        let (mut spent, mut moved) = (0, Moves::default());
         loop {
             let index = self.segment_of(cursor.hash);
             let segment = &self.segments[index];
@@ -54,8 +64,12 @@ impl Table {
             let next = segment.hash_at(tags.end.min(TAGS));
             let place = segment.places(tags).nth(cursor.done);
             if let Some(place) = place {
+                let is_first_part = cursor.inner == 0;
                 let cost = self.move_value(SlotId::new(index, place), &mut cursor.inner);
-                (spent, moved) = (spent + 1 + cost, moved + usize::from(cost > 0));
+                spent += 1 + cost;
+                moved.parts += u64::from(cost > 0);
+                moved.keys += u64::from(is_first_part && cost > 0);
+                moved.skipped_keys += u64::from(is_first_part && cost == 0);
                 cursor.done += usize::from(cursor.inner == 0);
             } else {
                 *cursor = DefragCursor { hash: next, ..DefragCursor::default() };

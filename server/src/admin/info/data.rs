@@ -24,11 +24,20 @@ pub(super) fn shards(server: &Server, db: &Facts, report: &mut Report) {
         let busy: u64 = stats.commands.iter().map(|command| command.nanoseconds.get()).sum();
         report.field(
             format_args!("shard{}", shard.id),
-            format_args!("keys={keys},expires={expires},changes={changes}"),
+            format_args!(
+                "keys={keys},expires={expires},changes={changes},busy_usec={},offloaded_usec={}",
+                shard.busy_nanoseconds / 1000,
+                stats.offloaded_nanoseconds.get() / 1000
+            ),
         );
         report.field(
             format_args!("worker{}", shard.id),
-            format_args!("clients={served},calls={},usec={}", stats.calls(), busy / 1000),
+            format_args!(
+                "clients={served},calls={},usec={},cpu_usec={}",
+                stats.calls(),
+                busy / 1000,
+                stats.cpu_time().as_micros()
+            ),
         );
     }
 }

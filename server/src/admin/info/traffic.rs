@@ -19,6 +19,9 @@ pub(super) fn clients(server: &Server, db: &Facts, report: &mut Report) {
     report.field("client_recent_max_input_buffer", most(|it| it.activity.unparsed_bytes.get()));
     report.field("client_recent_max_output_buffer", most(|it| it.activity.unsent_bytes.get()));
     report.field("blocked_clients", count(&|client| client.activity.blocked.get() > 0));
+    let has_timeout =
+        |it: &Client| it.activity.blocked.get() > 0 && it.activity.has_timeout.get() > 0;
+    report.field("clients_in_timeout_table", count(&has_timeout));
     report.field("tracking_clients", with(CallerFlags::TRACKING));
     report.field("pubsub_clients", with(CallerFlags::SUBSCRIBED));
     report.field("watching_clients", count(&|client| client.activity.watched_keys.get() > 0));
@@ -37,6 +40,19 @@ pub(super) fn stats(server: &Server, db: &Facts, report: &mut Report) {
     report.field("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
     report.field("rejected_connections", server.acceptor.rejected_connections.get());
     report.field("migrate_cached_sockets", server.migrations.len());
+    // The server neither forks nor has threads for I/O alone, and monitoring agents read these.
+    for name in [
+        "latest_fork_usec",
+        "total_forks",
+        "io_threaded_reads_processed",
+        "io_threaded_writes_processed",
+    ] {
+        report.field(name, 0);
+    }
+    let expiry_time: u64 = workers.clone().map(|stats| stats.expiry_nanoseconds.get()).sum();
+    report.field("expire_cycle_cpu_milliseconds", expiry_time / 1_000_000);
+    report.field("expired_stale_perc", format_args!("{:.2}", db.figures.stale_percentage()));
+    report.field("slave_expires_tracked_keys", db.figures.total(|it| it.local_deadlines));
     for (index, (name, _)) in db.stats.counters.iter().enumerate() {
         let counters = workers.clone().filter_map(|stats| stats.counters.iter().nth(index));
         report.field(name, counters.map(|(_, counter)| counter.get()).sum::<u64>());

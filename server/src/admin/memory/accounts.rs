@@ -198,5 +198,8 @@ pub fn info(
         field(&format!("{name}_ratio"), &format_args!("{ratio:.2}"));
         field(&format!("{name}_bytes"), &bytes);
     }
+    // `allocator_resident` is the whole process's.
+    field("rss_overhead_ratio", &"1.00");
+    field("rss_overhead_bytes", &0);
     field("mem_allocator", &"mimalloc");
 }

@@ -260,7 +260,7 @@ impl Connection {
             return Ok(());
         }
         counters.client_query_buffer_limit_disconnections.add(1);
-        log::warn!("Closing client {} at client-query-buffer-limit", client.peer.address);
+        log::warn!("Closing client {client} at client-query-buffer-limit");
         Err(CloseReason("it sent too much"))
     }
 }

@@ -135,10 +135,7 @@ impl Connection {
 
     pub fn overflow(&self, counters: &Counters) -> CloseReason {
         counters.client_output_buffer_limit_disconnections.add(1);
-        log::warn!(
-            "Closing client {} at client-output-buffer-limit",
-            self.planning.client.peer.address
-        );
+        log::warn!("Closing client {} at client-output-buffer-limit", self.planning.client);
         CloseReason("it read too little")
     }
 }

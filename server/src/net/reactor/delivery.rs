@@ -77,6 +77,8 @@ impl Reactor<'_> {
         match (batch.and_then(|batch| batch.blocked.get()), connection.early_answer.take()) {
             (Some(blocked), None) if connection.planning.offloaded.is_none() => {
                 connection.state = State::Blocked(**blocked, ticket);
+                let activity = &connection.planning.client.activity;
+                activity.has_timeout.set(blocked.deadline.is_some().into());
                 self.timers.extend(blocked.deadline.map(|deadline| (deadline, slot)));
             }
             (blocked, answer) => {

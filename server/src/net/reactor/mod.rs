@@ -384,7 +384,7 @@ impl<'s> Reactor<'s> {
         self.end_wait(slot);
         let mut planning = self.connections.remove(slot).planning;
         let client = &planning.client;
-        log::debug!("Closing client {}: {reason}", client.peer.address);
+        log::debug!("Closing client {client}: {reason}");
         if let Some(task) = planning.transaction.discard(self.engine, client.reference.id) {
             self.planner.add_task(task);
         }
