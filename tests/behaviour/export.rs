@@ -58,6 +58,19 @@ fn a_fifo_is_written_through() {
     assert_is_only_the_data(reader.join().unwrap());
 }
 
+/// The device is a terminal of the test's own, so a fault here could replace none of the system's.
+#[test]
+fn a_device_is_written_through() {
+    let (server, folder) = saved();
+    // `script` runs the command on a new terminal, and prints what is written to that.
+    let export =
+        r#"stty raw && "$OSTRACA" export --dir "$DIR" "$(tty)" >log 2>&1 && test -c "$(tty)""#;
+    let mut script = Command::new("script");
+    script.args(["--quiet", "--return", "--echo", "never", "--command", export, "transcript"]);
+    script.env("OSTRACA", env!("CARGO_BIN_EXE_ostraca")).env("DIR", server.dir());
+    assert_is_only_the_data(succeeds(script.env("SHELL", "/bin/sh").current_dir(&folder)));
+}
+
 #[test]
 fn a_link_stays_and_its_file_keeps_its_mode() {
     let (server, folder) = saved();
