@@ -40,7 +40,7 @@ mod waiters;
 mod watches;
 
 pub use call::{Call, Origin, Scratch, Suspension, Wait};
-pub use database::Database;
+pub use database::{Database, index_slots};
 pub use effects::{Effect, Effects, Targets, recycle};
 pub use error::{CommandError, Outcome, until_nul};
 pub use event::Event;

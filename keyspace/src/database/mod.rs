@@ -7,8 +7,16 @@ use ostraca_storage::Table;
 use pins::Pins;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-#[derive(Default)]
+static INDEXES_SLOTS: AtomicBool = AtomicBool::new(false);
+
+/// Has every database that this process makes from now on index its keys by slot.
+pub fn index_slots() {
+    INDEXES_SLOTS.store(true, Relaxed);
+}
+
 pub struct Database {
     pub table: Table,
     /// For each hash with expiring fields, a time no later than the first of their deadlines.
@@ -20,6 +28,21 @@ pub struct Database {
     pub(crate) observers: Option<Box<Observers>>,
     pub walk: Option<Walk>,
     pub(crate) pins: Pins,
+}
+
+impl Default for Database {
+    fn default() -> Self {
+        let indexes_slots = INDEXES_SLOTS.load(Relaxed);
+        Self {
+            table: if indexes_slots { Table::grouped_by(crate::slot_of) } else { Table::default() },
+            field_deadlines: Deadlines::default(),
+            local_deadlines: None,
+            notes: None,
+            observers: None,
+            walk: None,
+            pins: Pins::default(),
+        }
+    }
 }
 
 impl Drop for Database {

@@ -3,7 +3,7 @@
 //! Invariant: all three change at one position. So a write that a demoted primary had planned is
 //! redirected on its shard, and none is accepted between the pause and the offset that is told.
 
-use super::{Member, SlotKeys};
+use super::Member;
 use crate::pubsub;
 use crate::repl;
 use ostraca_cluster::{Cluster, Flags, Node, NodeId, SLOTS, SlotSet, Topology};

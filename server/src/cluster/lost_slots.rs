@@ -3,7 +3,7 @@
 //! Invariant: no client can reach such a key. If its slot comes back before the work is done, the
 //! rest goes at once, in the op that changes the routes.
 
-use super::{Member, SlotKeys};
+use super::Member;
 use ostraca_cluster::{Slot, SlotSet};
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::routes::Routes;

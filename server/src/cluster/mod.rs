@@ -18,13 +18,11 @@ mod file;
 mod link;
 mod lost_slots;
 mod settings;
-mod slot_keys;
 
 pub use apply::endpoint;
 pub use emulation::emulated;
 pub use lost_slots::remove_keys;
 pub use settings::check;
-pub use slot_keys::SlotKeys;
 
 use crate::net::Listeners;
 use crate::repl::Replication;
@@ -97,26 +95,10 @@ pub fn prepare(config: &mut Config) -> Result<Option<Prepared>, String> {
     let (file, topology) = NodesFile::open(config)?;
     let bus_port = settings::bus_port(config)?;
     let poll = Poll::new().map_err(|error| format!("cannot create an event loop: {error}"))?;
-    let mut sockets = Vec::new();
-    for address in &config.bind {
-        let host = address.host.replace("::*", "::").replace('*', "0.0.0.0");
-        let bound = std::net::TcpListener::bind((&*host, bus_port)).and_then(|socket| {
-            socket.set_nonblocking(true)?;
-            let mut socket = mio::net::TcpListener::from_std(socket);
-            poll.registry().register(&mut socket, mio::Token(0), mio::Interest::READABLE)?;
-            Ok(socket)
-        });
-        match bound {
-            Ok(socket) => sockets.push(socket),
-            Err(_) if address.optional => {}
-            Err(error) => {
-                return Err(format!("cannot listen on {host} cluster-port {bus_port}: {error}"));
-            }
-        }
-    }
+    let sockets = crate::net::bind_port(poll.registry(), config, "cluster-port", bus_port)?;
     config.databases = 1;
     config.replicaof = apply::primary_address(&topology, config);
-
+    ostraca_keyspace::index_slots();
     log::info!("This is cluster node {}, with its bus on port {bus_port}", topology.myself().id);
     Ok(Some(Prepared { file, topology, poll, sockets, bus_port }))
 }

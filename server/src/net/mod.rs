@@ -22,7 +22,7 @@ pub use connection::replica_output_limit;
 
 pub use idle::{Destination, IdleConnections};
 pub use outbound::Outbound;
-pub use sockets::{Incoming, Listeners, Service};
+pub use sockets::{Incoming, Listeners, Service, bind_port};
 pub use stream::Stream;
 pub use tls::{Contexts, Handshakes, TlsStream};
 pub use worker::work;

@@ -311,19 +311,28 @@ fn bind_all(
     let mut listeners = Vec::new();
     for &service in services {
         let (setting, port) = service.port(config);
-        for BindAddress { host, optional } in config.bind.iter().filter(|_| port != 0) {
-            match bind_tcp(registry, host, port, config) {
-                Ok(listener) => listeners.push((service, listener)),
-                Err(error) if *optional && error.kind() != ErrorKind::AddrInUse => {
-                    log::debug!("Skipping the address {host}: {error}");
-                }
-                Err(error) => {
-                    return Err((
-                        service,
-                        format!("cannot listen on {host} {setting} {port}: {error}"),
-                    ));
-                }
+        let bound =
+            bind_port(registry, config, setting, port).map_err(|problem| (service, problem))?;
+        listeners.extend(bound.into_iter().map(|listener| (service, listener)));
+    }
+    Ok(listeners)
+}
+
+/// Listens on one port of every `bind` address, under the token [`LISTENERS`].
+pub fn bind_port(
+    registry: &Registry,
+    config: &Config,
+    setting: &str,
+    port: u16,
+) -> Result<Vec<TcpListener>, String> {
+    let mut listeners = Vec::new();
+    for BindAddress { host, optional } in config.bind.iter().filter(|_| port != 0) {
+        match bind_tcp(registry, host, port, config.tcp_backlog) {
+            Ok(listener) => listeners.push(listener),
+            Err(error) if *optional && error.kind() != ErrorKind::AddrInUse => {
+                log::debug!("Skipping the address {host}: {error}");
             }
+            Err(error) => return Err(format!("cannot listen on {host} {setting} {port}: {error}")),
         }
     }
     Ok(listeners)

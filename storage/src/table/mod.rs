@@ -18,6 +18,7 @@ mod bucket;
 mod buckets;
 mod entry;
 mod footprint;
+mod groups;
 mod hint;
 mod layout;
 mod ownership;
@@ -87,6 +88,7 @@ pub struct Table {
     packing_cursor: usize,
     /// The mark of the entries that the current or last snapshot does not need.
     saved_mark: bool,
+    groups: Option<Box<groups::Groups>>,
     /// Some string has been stored outside its entry.
     has_long_strings: bool,
     sizes: Sizes,
@@ -106,6 +108,7 @@ impl Default for Table {
             due_cursor: 0,
             packing_cursor: 0,
             saved_mark: false,
+            groups: None,
             has_long_strings: false,
             sizes: Sizes::default(),
         }
@@ -191,6 +194,9 @@ impl Table {
         slot.set_mark(self.saved_mark);
         let id = SlotId::new(segment, self.segments[segment].insert(slot));
         self.len += 1;
+        if let Some(groups) = &mut self.groups {
+            groups.add(hash, key);
+        }
         self.note_deadline(id, false, meta);
         self.count(id, self.entry(id).size_class());
         id
@@ -269,6 +275,9 @@ impl Table {
         assert!(!slot.is_empty(), "the id is stale");
         self.volatile -= usize::from(slot.is_volatile());
         self.uncount(id, self.entry(id).size_class());
+        if self.groups.is_some() {
+            self.remove_from_group(id);
+        }
         let value = self.free_slot(id);
         if self.segments[segment].bucket_count() < buckets {
             self.pack_buckets();

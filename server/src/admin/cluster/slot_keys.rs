@@ -2,7 +2,6 @@
 
 use super::{ASKS, member, slot};
 use crate::admin::prelude::*;
-use crate::cluster::SlotKeys;
 use ostraca_cluster::{SLOTS, Slot};
 use ostraca_config::SlotStats;
 use ostraca_protocol::Names;

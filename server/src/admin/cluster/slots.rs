@@ -2,7 +2,6 @@
 
 use super::{CHANGES, REPLAYED, change, has_keys, member, slot};
 use crate::admin::prelude::*;
-use crate::cluster::SlotKeys;
 use ostraca_cluster::{SetSlot, SlotSet};
 
 /// Reads slots, each alone if `width` is 1, or as the two ends of a range if it is 2.
