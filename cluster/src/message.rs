@@ -98,6 +98,8 @@ pub(crate) struct Header {
     /// It asks for a vote although its primary has not failed.
     pub is_forced: bool,
     pub takes_extensions: bool,
+    /// It is only ever read. Valkey would send this node its own kinds of packet.
+    pub is_valkey: bool,
 }
 
 /// The first port is the TLS port if the bus uses TLS, and the second is the other.
@@ -260,6 +262,7 @@ impl Message {
             is_paused: marks & PAUSED != 0,
             is_forced: marks & FORCED != 0,
             takes_extensions: marks & TAKES_EXTENSIONS != 0,
+            is_valkey: flags & VALKEY != 0,
         };
         let body = match kind {
             Kind::Ping | Kind::Pong | Kind::Meet => {
@@ -268,7 +271,7 @@ impl Message {
                     heartbeat.gossip.push(Gossip::decode(&mut input)?);
                 }
                 for _ in 0..if header.takes_extensions { extension_count } else { 0 } {
-                    heartbeat.decode_extension(&mut input, flags & VALKEY != 0)?;
+                    heartbeat.decode_extension(&mut input, header.is_valkey)?;
                 }
                 Body::Heartbeat(heartbeat)
             }

@@ -100,6 +100,8 @@ pub struct Node {
     pub name: String,
     /// The address that a Valkey node wants clients to use, if not [`Address::ip`].
     pub client_ip: String,
+    /// As of its last packet.
+    pub is_valkey: bool,
     pub(crate) outbound: Option<LinkId>,
     pub(crate) inbound: Option<LinkId>,
     pub is_connected: bool,
@@ -133,6 +135,7 @@ impl Node {
             hostname: String::new(),
             name: String::new(),
             client_ip: String::new(),
+            is_valkey: false,
             outbound: None,
             inbound: None,
             is_connected: false,

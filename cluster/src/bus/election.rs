@@ -12,7 +12,7 @@
 //!
 //! Invariant: a primary votes once in an epoch, so an epoch has at most one winner.
 
-use super::Cluster;
+use super::{Cluster, Progress};
 use crate::message::Header;
 use crate::{Body, Flags, Kind, NodeId};
 use std::collections::BTreeSet;
@@ -34,6 +34,7 @@ pub(crate) struct Election {
 /// CLUSTER FAILOVER, on the replica.
 pub(super) struct ManualFailover {
     deadline: i64,
+    is_forced: bool,
     /// The offset to reach before asking for votes, once the primary has told it.
     target: Option<u64>,
 }
@@ -58,7 +59,7 @@ impl Cluster {
     pub(super) fn begin_manual_failover(&mut self, primary: NodeId, is_forced: bool) {
         let deadline = self.now.monotonic + MANUAL_TIMEOUT;
         self.election = None;
-        self.manual_failover = Some(ManualFailover { deadline, target: is_forced.then_some(0) });
+        self.manual_failover = Some(ManualFailover { deadline, is_forced, target: None });
         if !is_forced {
             self.send_to(primary, &self.message(Kind::PauseRequest, Body::Empty));
         }
@@ -111,12 +112,11 @@ impl Cluster {
     /// Whether this node should now try to replace its primary, and if so whether on request.
     fn candidacy(&self) -> Option<bool> {
         let primary = self.topology.my_primary().filter(|primary| !primary.slots.is_empty())?;
-        let target = self.manual_failover.as_ref().and_then(|failover| failover.target);
-        // An offset from before the last sync may be of another stream, and proves nothing.
-        let has_reached = |target: u64| {
-            target == 0 || self.progress.heard.is_some() && self.progress.offset >= target
+        let Progress { offset, is_linked, .. } = self.progress;
+        let is_ready = |failover: &ManualFailover| {
+            failover.is_forced || is_linked && failover.target.is_some_and(|it| offset >= it)
         };
-        if target.is_some_and(has_reached) {
+        if self.manual_failover.as_ref().is_some_and(is_ready) {
             return Some(true);
         }
         // The primary was silent for a node timeout before anyone could call it failed.

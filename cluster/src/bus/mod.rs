@@ -64,6 +64,8 @@ pub struct Progress {
     pub offset: u64,
     /// When this replica last heard from the primary that it follows, while in step with it.
     pub heard: Option<i64>,
+    /// It is in step now, so its offset is one of that primary's present stream.
+    pub is_linked: bool,
 }
 
 #[derive(Debug)]
@@ -278,6 +280,7 @@ impl Cluster {
             is_paused: paused_at.is_some(),
             is_forced: kind == Kind::VoteRequest && self.manual_failover.is_some(),
             takes_extensions: true,
+            is_valkey: false,
         };
         Message { kind, header, body }
     }

@@ -112,6 +112,7 @@ impl Cluster {
         let node = &mut self.topology.nodes[&header.sender];
         node.heard = Some(self.now.monotonic);
         node.offset = header.offset;
+        node.is_valkey = header.is_valkey;
         if header.takes_extensions {
             node.flags |= Flags::EXTENSIONS;
         }

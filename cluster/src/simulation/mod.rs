@@ -165,13 +165,23 @@ fn a_manual_failover_waits_for_the_paused_offset() {
     run_until(&mut network, "a failover", |network| is_primary(network, 3) && agrees(network));
     assert_eq!(network.cluster(0).pause(), None);
     // The simulated replica never gets past offset 1.
+    network.reports_pauses = false;
     network.with(0, |cluster| cluster.failover(FailoverMode::Agreed).unwrap());
     while network.cluster(3).pause().is_none() {
         network.run_for(1);
     }
-    network.machines[3].cluster.as_mut().map(|it| it.paused(it.pause().unwrap(), 2));
+    network.with(3, |cluster| cluster.paused(cluster.pause().unwrap(), 2));
     network.run_for(11_000);
     assert!(is_primary(&network, 3) && network.cluster(3).pause().is_none());
+}
+
+#[test]
+fn a_replica_that_is_still_syncing_does_not_take_over_at_an_equal_offset() {
+    let mut network = settled(6, 3);
+    network.machines[3].is_linked = false;
+    network.with(3, |cluster| cluster.failover(FailoverMode::Agreed).unwrap());
+    network.run_for(11_000);
+    assert!(is_primary(&network, 0) && network.winners.is_empty());
 }
 
 #[test]

@@ -24,6 +24,8 @@ pub struct Machine {
     /// Counts its starts, so that nothing meant for an earlier process reaches it.
     life: u32,
     pub clock_error: i64,
+    /// As a replica, it is in step with its primary.
+    pub is_linked: bool,
     /// Machines on different sides cannot reach each other.
     pub side: u8,
     /// The far end of each link, and when the last packet on it is due.
@@ -55,6 +57,8 @@ pub struct Network {
     pub max_delay: i64,
     /// Breaks the vote rule: voters forget whom they have voted for.
     pub voters_forget: bool,
+    /// A primary that has paused soon finds its last offset, which its replicas have too.
+    pub reports_pauses: bool,
     /// The winner of each epoch's election.
     pub winners: BTreeMap<u64, NodeId>,
     pub double_wins: usize,
@@ -77,6 +81,7 @@ impl Network {
             node_timeout,
             max_delay: 2,
             voters_forget: false,
+            reports_pauses: true,
             winners: BTreeMap::new(),
             double_wins: 0,
             events: BTreeMap::new(),
@@ -88,6 +93,7 @@ impl Network {
                 disk: String::new(),
                 life: 0,
                 clock_error: 0,
+                is_linked: true,
                 side: 0,
                 wires: HashMap::new(),
                 crashes_at_save: false,
@@ -201,9 +207,10 @@ impl Network {
     /// Calls a machine's state machine, if it runs, and carries out what that asks for.
     pub fn with<T>(&mut self, index: usize, call: impl FnOnce(&mut Cluster) -> T) -> Option<T> {
         let time = self.time(index);
-        let cluster = self.machines[index].cluster.as_mut()?;
+        let Machine { cluster, is_linked, .. } = &mut self.machines[index];
+        let (cluster, is_linked) = (cluster.as_mut()?, *is_linked);
         // Siblings have equal offsets, so that they stand against each other as often as possible.
-        cluster.advance(time, Progress { offset: 1, heard: Some(self.now) });
+        cluster.advance(time, Progress { offset: 1, heard: Some(self.now), is_linked });
         if self.voters_forget {
             cluster.topology.last_vote_epoch = 0;
             for node in cluster.topology.nodes.values_mut() {
@@ -212,7 +219,9 @@ impl Network {
         }
         let candidacy = cluster.election.as_ref().and_then(|election| election.epoch);
         let result = call(cluster);
-        if let Some(number) = cluster.pause().filter(|_| self.random.u8(..4) == 0) {
+        if let Some(number) =
+            cluster.pause().filter(|_| self.reports_pauses && self.random.u8(..4) == 0)
+        {
             cluster.paused(number, 1);
         }
         let myself = cluster.topology().myself();

@@ -36,4 +36,6 @@ topic! { persistence "Persistence"
     aof_history_seconds: u64 = "3600", Integer(0, INT);
     /// Start even if the AOF ends in an incomplete write, as after a crash.
     aof_load_truncated: bool = "yes", Switch;
+    /// For tests: microseconds to wait after each key of a snapshot is loaded.
+    key_load_delay: i64 = "0", Integer(-INT, INT), Hidden;
 }

@@ -93,7 +93,9 @@ impl Bus<'_> {
         let has_data =
             !is_replica || self.heard.is_some() && !matches!(standing, Standing::Syncing);
         let heard = self.heard.map(|(_, at)| at);
-        *lock(&member.progress) = Progress { offset: if has_data { offset } else { 0 }, heard };
+        let is_linked = heard.is_some() && matches!(standing, Standing::Linked(_));
+        *lock(&member.progress) =
+            Progress { offset: if has_data { offset } else { 0 }, heard, is_linked };
     }
 
     fn tick(&mut self) {

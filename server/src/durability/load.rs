@@ -185,6 +185,11 @@ pub fn read(
                     batches[shard_id].insert_into(&mut lock(&shards[shard_id]))?;
                 }
                 keys += 1;
+                if state.config.key_load_delay > 0 {
+                    // CONFIG SET may end the delay while the load goes on.
+                    let delay = durability.engine.state().config.key_load_delay.max(0);
+                    ostraca_runtime::threads::sleep(std::time::Duration::from_micros(delay as u64));
+                }
             }
             Record::FunctionLibrary(source) => lock(rest).libraries.push(source.into()),
             Record::Auxiliary { name, value } if name == STREAM_DATABASE.as_bytes() => {

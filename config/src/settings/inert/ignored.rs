@@ -83,7 +83,6 @@ pub(super) fn unlisted() -> Vec<Setting> {
         "hash-seed" = "", Text;
         "io-threads-always-active" = "no", Switch;
         "io-threads-do-reads" = "no", Switch;
-        "key-load-delay" = "0", ANY_INTEGER;
         "lend-connections" = "auto", OneOf(&["auto", "always", "never"]);
         "list-max-ziplist-entries" = "512", ANY_INTEGER;
         "list-max-ziplist-value" = "64", ANY_INTEGER;
