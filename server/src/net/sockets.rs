@@ -327,7 +327,7 @@ pub fn bind_port(
 ) -> Result<Vec<TcpListener>, String> {
     let mut listeners = Vec::new();
     for BindAddress { host, optional } in config.bind.iter().filter(|_| port != 0) {
-        match bind_tcp(registry, host, port, config.tcp_backlog) {
+        match bind_tcp(registry, host, port, config) {
             Ok(listener) => listeners.push(listener),
             Err(error) if *optional && error.kind() != ErrorKind::AddrInUse => {
                 log::debug!("Skipping the address {host}: {error}");
