@@ -406,8 +406,11 @@ impl Simulation {
 
         let extra = |at: usize| (lost[at] - gained[at]) - (lost[OWN] - gained[OWN]);
         let mut missed = [misses; CACHES];
+        // A miniature learns more slowly than the server, and so loses a share of its hits.
+        let simulated_hits = |at: usize| hits - (lost[at] - gained[at]);
         for at in (0..OWN).rev() {
-            missed[at] = (misses + extra(at)).clamp(missed[at + 1], hits + misses);
+            let kept = simulated_hits(at) / simulated_hits(OWN).max(1.0);
+            missed[at] = (misses + hits * (1.0 - kept)).clamp(missed[at + 1], hits + misses);
         }
         for at in OWN + 1..CACHES {
             let own = (sampled + lost[OWN] - gained[OWN]).max(1.0);
