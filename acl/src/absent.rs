@@ -23,10 +23,6 @@ pub(crate) const COMMANDS: &[&str] = &[
     "tdigest.add tdigest.byrank tdigest.byrevrank tdigest.cdf tdigest.create tdigest.info \
      tdigest.max tdigest.merge tdigest.min tdigest.quantile tdigest.rank tdigest.reset \
      tdigest.revrank tdigest.trimmed_mean",
-    "json.arrappend json.arrindex json.arrinsert json.arrlen json.arrpop json.arrtrim json.clear \
-     json.debug json.del json.forget json.get json.merge json.mget json.mset json.numincrby \
-     json.nummultby json.numpowby json.objkeys json.objlen json.resp json.set json.strappend \
-     json.strlen json.toggle json.type",
     "ts.add ts.alter ts.create ts.createrule ts.decrby ts.del ts.deleterule ts.get ts.incrby \
      ts.info ts.madd ts.mget ts.mrange ts.mrevrange ts.queryindex ts.range ts.revrange",
     "ft._list ft.aggregate ft.aliasadd ft.aliasdel ft.aliasupdate ft.alter ft.config ft.create \
@@ -36,7 +32,7 @@ pub(crate) const COMMANDS: &[&str] = &[
 ];
 
 /// Those of the same modules.
-const CATEGORIES: [&str; 7] = ["cms", "cuckoo", "json", "search", "tdigest", "timeseries", "topk"];
+const CATEGORIES: [&str; 6] = ["cms", "cuckoo", "search", "tdigest", "timeseries", "topk"];
 
 pub(crate) fn is_category(lower_case_name: &[u8]) -> bool {
     CATEGORIES.iter().any(|name| name.as_bytes() == lower_case_name)

@@ -29,6 +29,7 @@ bitflags::bitflags! {
         const TRANSACTION = 1 << 20;
         const SCRIPTING = 1 << 21;
         const BLOOM = 1 << 22;
+        const JSON = 1 << 23;
     }
 }
 

@@ -201,7 +201,8 @@ impl Registered {
             (any(&[PubSub]), Categories::PUBSUB),
             (any(&[Blocking]), Categories::BLOCKING),
             (any(&[Fast]), Categories::FAST),
-            (!any(&[Fast]), Categories::SLOW),
+            // Redis puts a module's command in neither category unless the module does.
+            (!any(&[Fast, Module]), Categories::SLOW),
         ] {
             if applies {
                 categories |= implied;

@@ -8,7 +8,7 @@
 
 use crate::resp::{self, UNLIMITED, describe};
 use crate::stream::{Edit, Stream};
-use ostraca_persistence::rdb::{self, Feature, Target};
+use ostraca_persistence::rdb::{self, Feature, Modules, Target};
 use ostraca_protocol::{Args, Parsed, parse};
 use ostraca_runtime::redact::user_data;
 use ostraca_text::quote;
@@ -24,6 +24,7 @@ const TELLING_BYTES: u64 = 256;
 const SHARD_CHANNELS: Feature = Feature::new("shard channels", (7, 0), Some((7, 2)));
 const PAYLOAD: Feature = Feature::new("the value's encoding", (8, 8), None);
 const C_NUMBERS: Feature = Feature::new("scores in hexadecimal or after spaces", (5, 0), None);
+const FPHA: Feature = Feature::of_module("the JSON module with FPHA", (8, 8), Modules::JSON);
 // These come only in a stream that is passed on from a stock primary.
 const HSETEX: Feature = Feature::new("HSETEX and HGETEX", (8, 0), Some((9, 0)));
 const HGETDEL: Feature = Feature::new("HGETDEL", (8, 0), Some((9, 1)));
@@ -230,6 +231,7 @@ fn feature_of(name: &[u8], args: Args<'_>) -> Option<Feature> {
             }
         }
         b"function" => Some(Feature::FUNCTIONS),
+        _ if name.starts_with(b"json.") => Some(feature_of_json(name, args)),
         b"hexpire" | b"hpexpire" | b"hexpireat" | b"hpexpireat" | b"hpersist" => {
             Some(Feature::FIELD_DEADLINES)
         }
@@ -247,6 +249,13 @@ fn feature_of(name: &[u8], args: Args<'_>) -> Option<Feature> {
             after_keys(args).any(|word| is_any(word, &["count"])).then_some(AGGREGATE_COUNT)
         }
         _ => None,
+    }
+}
+
+fn feature_of_json(name: &[u8], args: Args<'_>) -> Feature {
+    match name {
+        b"json.set" if args.iter().skip(4).any(|word| is_any(word, &["fpha"])) => FPHA,
+        _ => Feature::JSON,
     }
 }
 

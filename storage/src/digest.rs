@@ -82,8 +82,8 @@ impl Digest {
                     self.add(&pair.0);
                 }
             }
-            // Of a module's value, Redis takes only what the module adds, and this one adds nothing.
-            ValueRef::Bloom(_) => self.append_number(5),
+            // Of a module's value, Redis takes only what the module adds, and these add nothing.
+            ValueRef::Bloom(_) | ValueRef::Json(_) => self.append_number(5),
             ValueRef::Stream(stream) => {
                 self.append_number(6);
                 for record in stream.entries() {

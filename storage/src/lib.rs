@@ -9,6 +9,7 @@ pub mod eviction;
 pub mod geo;
 mod hashing;
 pub mod hyperloglog;
+pub mod json;
 pub mod memory;
 mod prefetch;
 mod random;

@@ -20,6 +20,7 @@ macro_rules! value_types {
             Hash($crate::collections::Hash),
             Stream($crate::stream::Stream),
             Bloom($crate::bloom::Bloom),
+            Json($crate::json::Json),
         }
     };
 }

@@ -15,6 +15,7 @@ mod connections;
 mod digests;
 mod expiry;
 mod export;
+mod json;
 mod large_replies;
 mod large_values;
 mod leases;

@@ -4,7 +4,7 @@ use ostraca_test_support::{Client, Launch, Reply};
 use std::collections::BTreeMap;
 
 /// The groups of commands that stock Redis does not have.
-const OWN_GROUPS: &[&str] = &["bf", "cache"];
+const OWN_GROUPS: &[&str] = &["bf", "cache", "json"];
 /// The groups of Redis's commands that ostraca leaves out.
 const ABSENT_GROUPS: &[&str] = &["array", "module"];
 /// What only Redis's own nodes and tests send each other, and the loading of modules.

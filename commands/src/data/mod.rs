@@ -7,6 +7,7 @@ mod collections;
 mod geo;
 mod hashes;
 mod hyperloglog;
+mod json;
 pub mod keys;
 mod lists;
 mod sets;
@@ -25,6 +26,7 @@ const GROUPS: &[Group] = &[
     geo::GROUP,
     hashes::GROUP,
     hyperloglog::GROUP,
+    json::GROUP,
     keys::GROUP,
     keys::SORT_GROUP,
     keys::DATABASES_GROUP,

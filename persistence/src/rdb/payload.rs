@@ -85,7 +85,9 @@ pub fn restore(payload: &[u8], limits: Limits) -> Result<Value, PayloadError> {
 /// and Valkey stop reading at the value's end, so zeros fill the rest.
 pub fn convert(payload: &[u8], target: Target) -> Option<Cow<'_, [u8]>> {
     let version = u16::from_le_bytes(*payload.last_chunk::<FOOTER_SIZE>()?.first_chunk()?);
-    if version <= target.newest_redis_version() {
+    // Every version has modules' values, so only the value tells whether the target takes one.
+    let is_module = payload.first() == Some(&kind::MODULE);
+    if version <= target.newest_redis_version() && (!is_module || target == Target::NEWEST) {
         return Some(payload.into());
     }
     let value = restore(payload, Limits::default()).ok()?;

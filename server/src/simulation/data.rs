@@ -84,7 +84,9 @@ fn recipe(entry: Entry<'_>) -> String {
             });
             entries.collect()
         }
-        ValueRef::Bloom(_) => unreachable!("the workload makes no filter"),
+        ValueRef::Bloom(_) | ValueRef::Json(_) => {
+            unreachable!("the workload makes no module's type")
+        }
     };
     recipe.extend(entry.deadline().map(|at| line("PEXPIREAT", vec![at.to_string()])));
     recipe

@@ -29,6 +29,8 @@ fn measure(value: ValueRef<'_>) -> (usize, Option<&'static str>) {
         ValueRef::Hash(hash) => (hash.len(), Some("hashes_items")),
         ValueRef::Stream(stream) => (stream.len() as usize, None),
         ValueRef::Bloom(filter) => (filter.layers(), None),
+        // Any document is quick to weigh, and Redis gives it no line.
+        ValueRef::Json(_) => (1, None),
     }
 }
 

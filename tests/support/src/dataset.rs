@@ -76,6 +76,7 @@ fn read_key(client: &mut Client, key: &[u8]) -> Reply {
         "list" => ask("LRANGE", &[b"0", b"-1"]),
         "zset" => ask("ZRANGE", &[b"0", b"-1", b"WITHSCORES"]),
         "stream" => ask("XRANGE", &[b"-", b"+"]),
+        "ReJSON-RL" => ask("JSON.GET", &[]),
         "set" => {
             let mut members = ask("SMEMBERS", &[]).items().to_vec();
             members.sort();

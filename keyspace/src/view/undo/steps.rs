@@ -9,6 +9,7 @@ use crate::Event;
 use crate::offload::Detached;
 use crate::view::{Edit, OpenKey};
 use ostraca_storage::collections::{Deadline, End, Hash, Limits, List, Set, SortedSet};
+use ostraca_storage::json;
 use ostraca_storage::stream::{Checkpoint, Fields, Id, NodeLimits, References, Stream, Trim};
 use ostraca_storage::{Entry, Kind, LongString, Object, Random, ValueRef};
 use std::ops::Range;
@@ -25,6 +26,8 @@ pub(super) enum Step {
     Replaced(usize, Box<[u8]>),
     Removed(usize, Box<[u8]>),
     Stream(Box<Checkpoint>),
+    /// A location in a document, and the change there that takes one back.
+    Json(Box<[json::Step]>, Box<json::Change>),
     /// The length of a string. It is the first step of one.
     Length(usize),
     Bytes(usize, Box<[u8]>),
@@ -45,6 +48,7 @@ impl Step {
                 | Self::Removed(_, bytes)
                 | Self::Bytes(_, bytes) => bytes.len(),
                 Self::Stream(_) => NODE_BYTES,
+                Self::Json(location, inverse) => size_of_val(&**location) + inverse.weight(),
                 Self::Pushed(_) | Self::Length(_) => 0,
             }
     }
@@ -52,7 +56,8 @@ impl Step {
 
 /// A packed collection is cloned instead: that is one copy, and it keeps the order of the members.
 pub(super) fn is_large(value: ValueRef<'_>) -> bool {
-    matches!(value.encoding(), Some("hashtable" | "skiplist" | "quicklist" | "stream"))
+    matches!(value, ValueRef::Json(document) if document.is_large())
+        || matches!(value.encoding(), Some("hashtable" | "skiplist" | "quicklist" | "stream"))
 }
 
 impl<T: Object> Edit<'_, '_, T> {
@@ -81,7 +86,7 @@ impl<T: Object> Edit<'_, '_, T> {
     /// Like [`Self::recorded`], for the removal of `count` of the `length` members. A clone costs
     /// about a reference for each 256 members, so for many it is the cheaper record.
     #[inline(always)]
-    fn recorded_removal(
+    pub(super) fn recorded_removal(
         &mut self,
         count: usize,
         length: usize,
@@ -332,11 +337,12 @@ pub(super) fn take_back(key: OpenKey<'_, '_>, steps: Vec<Step>) {
         Kind::SortedSet => restore_sorted_set(&mut edit(key), steps, &limits),
         Kind::List => restore_list(&mut edit(key), steps, &limits),
         Kind::Stream => restore_stream(&mut edit(key), steps),
+        Kind::Json => super::json::restore(&mut edit(key), steps),
         _ => restore_string(key, steps),
     }
 }
 
-const OTHER_KIND: &str = "the steps of a key are all of its kind";
+pub(super) const OTHER_KIND: &str = "the steps of a key are all of its kind";
 
 fn restore_hash(hash: &mut Hash, steps: impl Iterator<Item = Step>, limits: &Limits) {
     hash.reserve(usize::MAX, limits);

@@ -2,6 +2,7 @@
 
 pub mod bloom;
 mod hash;
+mod json;
 mod list;
 mod set;
 mod sorted_set;

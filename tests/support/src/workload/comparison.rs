@@ -34,6 +34,9 @@ pub enum Comparison {
     Except(Vec<String>),
     /// Exact, but for the times in a stream's replies, and the size of Redis's radix tree.
     Deliveries,
+    /// The pairs of each map, and the bytes of each string, in any order: a string may hold a JSON
+    /// object whose members RedisJSON gives in a random order.
+    AnyOrder,
     /// One comparison for each item, as for EXEC.
     Each(Vec<Comparison>),
 }
@@ -44,6 +47,7 @@ impl Comparison {
             [] => Comparison::Exact,
             ["unordered"] => Comparison::Unordered { width: 1 },
             ["unordered", "pairs"] => Comparison::Unordered { width: 2 },
+            ["any", "order"] => Comparison::AnyOrder,
             ["shape"] => Comparison::Shape,
             ["seconds", "left"] => Comparison::TimeLeft { per_second: 1 },
             ["millis", "left"] => Comparison::TimeLeft { per_second: 1000 },
@@ -64,8 +68,26 @@ impl Comparison {
         if let Comparison::Scan { .. } = self { Comparison::Page } else { self.clone() }
     }
 
+    /// The reply without some of what is forgiven: all of it, in the case of JSON's commands. The
+    /// position and wording of a JSON path's syntax error never count.
+    pub fn essence(&self, reply: &Reply) -> Reply {
+        const BAD_PATH: &str = "Error occurred at position";
+        let mut reply = reply.clone();
+        for item in reply.items_mut().into_iter().flatten() {
+            *item = self.essence(item);
+        }
+        match (self, &mut reply) {
+            (_, Reply::Error(text)) if text.starts_with(BAD_PATH) => text.truncate(BAD_PATH.len()),
+            (Comparison::Shape, Reply::Integer(number)) => *number = 0,
+            (Comparison::AnyOrder, Reply::Bulk(bytes)) => bytes.sort_unstable(),
+            (Comparison::AnyOrder, Reply::Map(items)) => items.as_chunks_mut::<2>().0.sort(),
+            _ => {}
+        }
+        reply
+    }
+
     pub fn accepts(&self, ours: &Reply, theirs: &Reply) -> bool {
-        if ours == theirs {
+        if ours == theirs || self.essence(ours) == self.essence(theirs) {
             return true;
         }
         if discriminant(ours) != discriminant(theirs) || ours.is_error() {
@@ -153,6 +175,9 @@ fn each_comparison_forgives_only_its_own_difference() {
         ("unordered", "*2 :1 :2 ", "*2 :2 :1 ", true),
         ("unordered", "*2 :1 :2 ", "~2 :2 :1 ", false),
         ("unordered pairs", "*2 :1 :2 ", "*2 :2 :1 ", false),
+        ("any order", "%2 +a :1 +b :2 ", "%2 +b :2 +a :1 ", true),
+        ("any order", "%2 +a :1 +b :2 ", "%2 +b :1 +a :2 ", false),
+        ("any order", "*2 :1 :2 ", "*2 :2 :1 ", false),
         ("shape", "*1 +a ", "*1 +b ", true),
         ("shape", "*1 +a ", "*2 +a +b ", false),
         ("shape", "-A ", "-B ", false),
