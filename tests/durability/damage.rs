@@ -159,10 +159,11 @@ fn a_loading_server_says_so_and_shuts_down_without_saving() {
     fs::remove_file(&file).unwrap();
     assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
     server.begin_restart();
-    wait_until("it accepts connections", || server.log().matches("Ready to accept").count() == 2);
+    wait_until("it loads", || server.log().contains("Loading the last save"));
     server.client().fails("GET key", "LOADING");
     assert_eq!(server.client().info_field("loading"), "1");
     assert!(server.terminate().success());
+    assert_eq!(server.log().matches("Ready to accept").count(), 1);
     assert_eq!(fs::read(&manifest).unwrap(), before);
 }
 

@@ -65,7 +65,7 @@ fn replicaof(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Re
 }
 
 /// An emptied replica would, as a primary, empty its own files and every other replica.
-fn ensure_promotable(db: &Keyspace) -> Outcome {
+pub(super) fn ensure_promotable(db: &Keyspace) -> Outcome {
     if db.state().role.is_emptied {
         return Err("ERR This replica is empty until a full sync succeeds. To promote its older \
             data, restart it without replicaof."

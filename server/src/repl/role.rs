@@ -62,6 +62,8 @@ fn stop_feeding(db: &mut GlobalContext<'_, '_>, was_primary: bool) {
 
 pub fn promote(replication: &Replication, db: &mut GlobalContext<'_, '_>) {
     begin_term(replication, db, None, Failover::None);
+    // CLUSTER RESET makes a primary even of an emptied replica, and it must then save again.
+    db.change_state(|state| state.role.is_emptied = false);
     log::info!("This server is now a primary");
     at_commit(db, |primary, _| primary.promote());
 }

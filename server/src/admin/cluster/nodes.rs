@@ -78,6 +78,9 @@ fn failover(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Rep
         Some(b"takeover") => FailoverMode::Takeover,
         Some(_) => return Err(CommandError::Syntax),
     };
+    if db.state().is_replica() {
+        crate::admin::replicas::ensure_promotable(db)?;
+    }
     change(server, db, reply, |cluster| cluster.failover(mode))
 }
 
