@@ -196,12 +196,12 @@ fn an_export_beside_a_running_server_restores() {
 #[test]
 fn what_cannot_be_imported_is_named_and_left_alone() {
     let module_value =
-        b"REDIS0009\x07\x03doc\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03\x00\xff\0\0\0\0\0\0\0\0";
+        b"REDIS0009\x07\x03doc\x81\x4d\x20\xc1\xf9\x36\x0f\x10\x03\x00\xff\0\0\0\0\0\0\0\0";
     let refusal = Launch::ostraca().file("dump.rdb", *module_value).refusal();
-    assert!(refusal.contains("\"doc\"") && refusal.contains("ReJSON-RL"), "{refusal}");
-    let log = "*3\r\n$8\r\nJSON.SET\r\n$3\r\ndoc\r\n$1\r\n.\r\n";
+    assert!(refusal.contains("\"doc\"") && refusal.contains("TSDB-TYPE"), "{refusal}");
+    let log = "*3\r\n$9\r\nTS.CREATE\r\n$3\r\ndoc\r\n$1\r\n.\r\n";
     let refusal = logging(2, "no").file("appendonly.aof", log).refusal();
-    assert!(refusal.contains("JSON.SET") && refusal.contains("doc"), "{refusal}");
+    assert!(refusal.contains("TS.CREATE") && refusal.contains("doc"), "{refusal}");
     let refusal = Launch::ostraca()
         .file("dump.rdb", *b"REDIS0009\xfe\x10\0\x01k\x01v\xff\0\0\0\0\0\0\0\0")
         .refusal();

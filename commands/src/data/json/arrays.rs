@@ -5,7 +5,7 @@ use super::matches::{NOT_ARRAY, PathText, from_either_end, index, text, text_cos
 use super::replies::{self, Expansion, RESP2_FORMAT};
 use super::{ADD, WRITE};
 use crate::prelude::*;
-use ostraca_storage::json::{Change, MAX_DEPTH, Style, View};
+use ostraca_storage::json::{Change, MAX_DEPTH, Style};
 
 pub(super) const COMMANDS: &[Command] =
     &[JSON_ARRAPPEND, JSON_ARRINSERT, JSON_ARRPOP, JSON_ARRTRIM];
@@ -106,12 +106,6 @@ fn json_arrpop(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     })?;
     results.reply(path, NOT_ARRAY, reply, |reply, popped| match (popped, expansion) {
         (None, _) => reply.null(),
-        // Unlike JSON.GET's, this EXPAND1 leaves a string as JSON text.
-        (Some(popped), Some(Expansion::Scalars))
-            if matches!(popped.node().view(), View::String(_)) =>
-        {
-            replies::value_text(reply, Style::default(), popped.node());
-        }
         (Some(popped), None) => replies::value_text(reply, Style::default(), popped.node()),
         (Some(popped), Some(expansion)) => expansion.write(reply, Style::default(), popped.node()),
     })

@@ -39,7 +39,7 @@ pub fn number(reply: &mut Reply, number: Number) {
 /// What follows FORMAT, besides the word for plain text.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Expansion {
-    /// EXPAND1: arrays and objects stay text.
+    /// EXPAND1: strings, arrays and objects stay JSON text.
     Scalars,
     All,
 }
@@ -61,8 +61,8 @@ impl Expansion {
             View::Null => reply.null(),
             View::Boolean(truth) => reply.boolean(truth),
             View::Number(value) => number(reply, value),
-            View::String(string) => reply.bulk(string),
             _ if self == Self::Scalars => value_text(reply, style, node),
+            View::String(string) => reply.bulk(string),
             View::Array => {
                 reply.array(node.count());
                 for (_, element) in node.children() {

@@ -177,7 +177,7 @@ fn json_set(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
                     _ => return Err("ERR invalid FPHA type".into()),
                 });
             }
-            _ => return Err(CommandError::Syntax),
+            _ => return text(options.last()).and(Err(CommandError::Syntax)),
         }
     }
     let (root, new) = (document(db.peek(key))?, value(new, precision)?);
@@ -236,7 +236,7 @@ fn json_merge(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let mut options = Options::new(args, 4);
     while let Some(word) = options.word() {
         if *word != *b"format" {
-            return Err(CommandError::Syntax);
+            return text(options.last()).and(Err(CommandError::Syntax));
         }
         check_format(&mut options)?;
     }
