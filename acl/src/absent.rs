@@ -16,13 +16,6 @@ pub(crate) const COMMANDS: &[&str] = &[
      cluster|flushslot cluster|getslotmigrations cluster|migrateslots clusterscan delifeq \
      script script|show",
     // The modules that Redis 8's packages load.
-    "bf.debug cf.add cf.addnx cf.compact cf.count cf.debug cf.del cf.exists cf.info cf.insert \
-     cf.insertnx cf.loadchunk cf.mexists cf.reserve cf.scandump",
-    "cms.incrby cms.info cms.initbydim cms.initbyprob cms.merge cms.query",
-    "topk.add topk.count topk.incrby topk.info topk.list topk.query topk.reserve",
-    "tdigest.add tdigest.byrank tdigest.byrevrank tdigest.cdf tdigest.create tdigest.info \
-     tdigest.max tdigest.merge tdigest.min tdigest.quantile tdigest.rank tdigest.reset \
-     tdigest.revrank tdigest.trimmed_mean",
     "ts.add ts.alter ts.create ts.createrule ts.decrby ts.del ts.deleterule ts.get ts.incrby \
      ts.info ts.madd ts.mget ts.mrange ts.mrevrange ts.queryindex ts.range ts.revrange",
     "ft._list ft.aggregate ft.aliasadd ft.aliasdel ft.aliasupdate ft.alter ft.config ft.create \
@@ -32,7 +25,7 @@ pub(crate) const COMMANDS: &[&str] = &[
 ];
 
 /// Those of the same modules.
-const CATEGORIES: [&str; 6] = ["cms", "cuckoo", "search", "tdigest", "timeseries", "topk"];
+const CATEGORIES: [&str; 2] = ["search", "timeseries"];
 
 pub(crate) fn is_category(lower_case_name: &[u8]) -> bool {
     CATEGORIES.iter().any(|name| name.as_bytes() == lower_case_name)

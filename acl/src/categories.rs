@@ -29,7 +29,11 @@ bitflags::bitflags! {
         const TRANSACTION = 1 << 20;
         const SCRIPTING = 1 << 21;
         const BLOOM = 1 << 22;
-        const JSON = 1 << 23;
+        const CUCKOO = 1 << 23;
+        const CMS = 1 << 24;
+        const TOPK = 1 << 25;
+        const TDIGEST = 1 << 26;
+        const JSON = 1 << 27;
     }
 }
 

@@ -9,6 +9,7 @@ mod access;
 mod arguments;
 mod kinds;
 mod manual;
+mod modules;
 mod reader;
 mod rewrite;
 mod setting;

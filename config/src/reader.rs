@@ -7,9 +7,10 @@ use crate::Config;
 use crate::access::one_line;
 use crate::kinds::line_of;
 use crate::kinds::scalars::Textual;
+use crate::modules::{self, Module};
 use crate::setting::{Role, SETTINGS, Setting};
 use ostraca_text::{UnbalancedQuotes, lines, split_words};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -21,12 +22,10 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_INCLUDES: usize = 10_000;
 
 /// The directives that are not settings.
-const STATEMENTS: [&str; 3] = ["include", "rename-command", "user"];
+const STATEMENTS: [&str; 4] = ["include", "loadmodule", "rename-command", "user"];
 
-pub(crate) const REFUSED: [(&str, &str); 2] = [
-    ("loadmodule", "modules are not supported"),
-    ("sentinel", "ostraca cannot run as a Sentinel, though Sentinel can watch it"),
-];
+pub(crate) const REFUSED: [(&str, &str); 1] =
+    [("sentinel", "ostraca cannot run as a Sentinel, though Sentinel can watch it")];
 
 /// Where a directive was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,6 +96,8 @@ pub struct Loaded {
     pub renames: Vec<Rename>,
     /// The directives that were given but have no effect, each once.
     pub ignored: Vec<&'static str>,
+    /// The modules that ostraca lacks, and that were to be loaded or had settings.
+    pub skipped_modules: BTreeSet<&'static str>,
 }
 
 /// The words of a line; a comment has none.
@@ -117,7 +118,14 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub fn new(config: Config) -> Self {
-        let loaded = Loaded { config, file: None, users: vec![], renames: vec![], ignored: vec![] };
+        let loaded = Loaded {
+            config,
+            file: None,
+            users: vec![],
+            renames: vec![],
+            ignored: vec![],
+            skipped_modules: BTreeSet::new(),
+        };
         let dir_origin = Origin::CommandLine;
         Self {
             loaded,
@@ -186,6 +194,12 @@ impl Reader {
                 origin: origin.clone(),
             }),
             ("user", [user, rules @ ..]) => self.add_user(user, rules, origin).map_err(error)?,
+            ("loadmodule", [path, arguments @ ..]) => {
+                self.load_module(path, arguments, origin).map_err(|reason| error(&reason))?;
+            }
+            (name, _) if let Some(module) = modules::skipped_owner(name) => {
+                self.loaded.skipped_modules.insert(module);
+            }
             (name, _) if STATEMENTS.contains(&name) => {
                 return Err(error("wrong number of arguments"));
             }
@@ -196,6 +210,28 @@ impl Reader {
                 let setting = Setting::find(name.as_bytes())
                     .ok_or_else(|| Error::new(origin.clone(), unknown(name)))?;
                 self.set(setting, values, origin).map_err(|reason| error(&reason))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn load_module(
+        &mut self,
+        path: &[u8],
+        arguments: &[Vec<u8>],
+        origin: &Origin,
+    ) -> Result<(), String> {
+        match Module::of_file(path).ok_or(modules::UNKNOWN)? {
+            Module::Skipped(name) => _ = self.loaded.skipped_modules.insert(name),
+            Module::Json => {}
+            Module::Bloom => {
+                for pair in arguments.chunks(2) {
+                    let name = modules::bloom_setting(&pair[0])
+                        .ok_or("it takes INITIAL_SIZE, ERROR_RATE and CF_MAX_EXPANSIONS")?;
+                    let setting = Setting::find(name.as_bytes()).expect("it is declared");
+                    self.set(setting, &pair[1..], origin)
+                        .map_err(|why| format!("{name}: {why}"))?;
+                }
             }
         }
         Ok(())

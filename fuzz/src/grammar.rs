@@ -62,7 +62,13 @@ fn request(random: &mut Rng, index: usize) -> Request {
         b"hash" => "h0 h1",
         b"stream" => "x0 x0 x1",
         b"geo" => "g0 g0 z0",
-        b"bf" => "b0 missing",
+        b"bf" => match &words[0][..2].to_ascii_lowercase()[..] {
+            b"bf" => "b0 missing",
+            b"cf" => "c0 missing",
+            b"cm" => "m0 m0 missing",
+            b"to" => "t0 missing",
+            _ => "d0 d0 missing",
+        },
         _ => KEYS,
     };
     for argument in parts(docs).iter() {

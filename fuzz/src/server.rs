@@ -30,6 +30,13 @@ XGROUP CREATE x1 g $ MKSTREAM
 PFADD p0 a b c
 GEOADD g0 13.3 38.1 a 15 37.5 b -179.9 -85 c
 BF.INSERT b0 CAPACITY 2 ITEMS a b c
+CF.INSERT c0 CAPACITY 4 ITEMS a b c d e
+CMS.INITBYDIM m0 3 2
+CMS.INCRBY m0 a 2
+TOPK.RESERVE t0 2 2 2 0.9
+TOPK.ADD t0 a b c a
+TDIGEST.CREATE d0 COMPRESSION 2
+TDIGEST.ADD d0 1 2 2 7.5
 ";
 
 /// Three shards, and limits that keep one command's memory and time small.

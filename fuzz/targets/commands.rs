@@ -63,8 +63,8 @@ fn check(settings: u8, lines: &[u8]) {
     requests.retain(|words| !words[0].eq_ignore_ascii_case(b"pfselftest"));
     let lower_case = String::from_utf8_lossy(&text(&requests)).to_ascii_lowercase();
     let mentions = |words: &[&str]| words.iter().any(|word| lower_case.contains(word));
-    // Only the budget bounds a Bloom filter.
-    let settings = usize::from(settings % 8) | if mentions(&["bf."]) { BUDGET } else { 0 };
+    // Only the budget bounds a filter or a sketch.
+    let settings = usize::from(settings % 8) | if mentions(&["bf.", "cf.", "cms.", "topk.", "tdigest."]) { BUDGET } else { 0 };
     let is_paired = !mentions(&UNPAIRED);
     if !mentions(&LASTING) {
         return converse(&SERVERS[settings], &requests, is_paired);

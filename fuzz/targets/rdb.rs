@@ -43,8 +43,8 @@ fn seeds() -> Vec<Vec<u8>> {
         seeds.push(payload.bytes()[..payload.bytes().len() - FOOTER_SIZE].into());
     }
     seeds.extend(seeds.iter().flat_map(|seed| with_extremes(seed)).collect::<Vec<_>>());
-    for name in ["ostraca-1-0.rdb", "ostraca-1-1.rdb"] {
-        let file = fs::read(project_path("tests/durability/version-1").join(name)).unwrap();
+    for name in ["version-1/ostraca-1-0.rdb", "version-1/ostraca-1-1.rdb", "version-1-filters/ostraca-2-0.rdb"] {
+        let file = fs::read(project_path("tests/durability").join(name)).unwrap();
         seeds.push(file[..file.len() - 8].into());
     }
     seeds
@@ -80,7 +80,14 @@ fn exercises(value: &Value) -> &'static str {
              XREADGROUP GROUP g a STREAMS v >\nXDEL v 1-2\nXINFO STREAM v\nXTRIM v MAXLEN 1\n\
              XGROUP DELCONSUMER v g a\nXINFO GROUPS v"
         }
-        Value::Bloom(_) => "BF.INFO v\nBF.EXISTS v a\nBF.SCANDUMP v 0\nBF.CARD v",
+        Value::Bloom(_) => "BF.INFO v\nBF.EXISTS v a\nBF.SCANDUMP v 0\nBF.DEBUG v\nBF.ADD v a",
+        Value::Cuckoo(_) => "CF.INFO v\nCF.COUNT v a\nCF.SCANDUMP v 1\nCF.ADD v a\nCF.DEL v a\nCF.COMPACT v",
+        Value::CountMin(_) => "CMS.INFO v\nCMS.INCRBY v a 7\nCMS.MERGE v 2 v c\nCMS.QUERY v a",
+        Value::TopK(_) => "TOPK.LIST v WITHCOUNT\nTOPK.INCRBY v a 9 z 1\nTOPK.COUNT v a\nTOPK.LIST v",
+        Value::TDigest(_) => {
+            "TDIGEST.QUANTILE v 0 0.5 1\nTDIGEST.RANK v 1 2\nTDIGEST.TRIMMED_MEAN v 0.1 0.9\n\
+             TDIGEST.ADD v 1 2\nTDIGEST.MERGE v 1 c\nTDIGEST.BYREVRANK v 1\nTDIGEST.INFO v"
+        }
     }
 }
 
@@ -126,8 +133,8 @@ fn read_file(file: &[u8]) -> Option<(Vec<Key>, Vec<u8>)> {
                 Content::String(string) => string.to_vec().into(),
             };
             writer.key(key, (&value).into(), &attributes).unwrap();
-            // A file has no place for a Bloom filter's other attributes.
-            let attributes = Some(attributes).filter(|_| !matches!(value, Value::Bloom(_)));
+            // A file has no place for the other attributes of the first release's filters.
+            let attributes = Some(attributes).filter(|_| !matches!(&value, Value::Bloom(it) if it.is_legacy()));
             keys.push((format!("{key:?} {attributes:?}"), canonical(&value)));
         }
         Ok(())

@@ -106,6 +106,8 @@ pub struct Activity {
     /// One more than the ticket of its last propagated write, or 0. The thread that runs the write
     /// sets it.
     pub last_write: Counter,
+    /// 0 until it writes a filter or a sketch, and then one more than the highest `Needs` of those.
+    pub sketch_needs: Counter,
 }
 
 impl Activity {

@@ -29,6 +29,6 @@ pub use primary::{
     Action, Connection, Counts, Filtered, Missed, Phase, Primary, Psync, Replica, ReplicaConf,
     Transmit, probe,
 };
-pub use replica::{Acks, Batch, Handshake, PsyncReply, Splitter, StreamCommand};
+pub use replica::{Acks, Batch, Handshake, PrimaryKind, PsyncReply, Splitter, StreamCommand};
 pub use resp::KEEPALIVE;
 pub use snapshot::{SnapshotBody, SnapshotEnd, SnapshotHeader};

@@ -2,22 +2,21 @@
 //! that command's whole transaction.
 //!
 //! Commands are propagated in their oldest forms, so most pass unchanged. The rest are rewritten,
-//! or replaced by padding if they mean nothing to the replica, or else end its link.
+//! or replaced by padding if they mean nothing to the replica, or else end its link. A replica
+//! without the Bloom module goes without those keys: see [`sketches`].
 //!
 //! Invariant: what replaces a command is as long as it, so every replica counts the same offsets.
 
+mod sketches;
+
 use crate::resp::{self, UNLIMITED, describe};
 use crate::stream::{Edit, Stream};
-use ostraca_persistence::rdb::{self, Feature, Modules, Target};
+use ostraca_persistence::rdb::{self, Feature, Modules, Needs, Target};
 use ostraca_protocol::{Args, Parsed, parse};
-use ostraca_runtime::redact::user_data;
-use ostraca_text::quote;
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ops::Range;
 
-/// The server log names this many Bloom filters before it may name one again.
-const REMEMBERED_FILTERS: usize = 10_000;
 /// Of a word that is no payload, this many bytes decide whether its command passes.
 const TELLING_BYTES: u64 = 256;
 
@@ -39,7 +38,10 @@ const AGGREGATE_COUNT: Feature = Feature::new("AGGREGATE COUNT", (8, 8), None);
 
 #[derive(Default)]
 pub struct StockFilter {
-    reported_filters: HashSet<Vec<u8>>,
+    /// The keys whose writes the server log has said are left out.
+    reported_keys: HashSet<Vec<u8>>,
+    /// What the last command said that the next one needs.
+    announced: Option<Needs>,
 }
 
 /// What a replica gets for one command.
@@ -59,6 +61,7 @@ impl StockFilter {
         target: Target,
     ) -> Result<Vec<Edit>, String> {
         let mut edits = Vec::new();
+        self.announced = None;
         while target != Target::Ostraca && offset < stream.end() {
             let whole = self.edit_run(stream.run_at(offset), offset, target, &mut edits)?;
             offset += whole as u64;
@@ -87,7 +90,9 @@ impl StockFilter {
             let reason = |feature: Feature| {
                 format!("{} needs {}, which {target} lacks", describe(args), feature.name)
             };
-            let replacement = match self.form(args, target).map_err(reason)? {
+            let form = self.form(args, target).map_err(reason)?;
+            self.announced = sketches::announced_by(args);
+            let replacement = match form {
                 Form::Same => None,
                 Form::Nothing => Some(Vec::new()),
                 Form::Other(bytes) => Some(bytes),
@@ -115,9 +120,11 @@ impl StockFilter {
         let start = |word: &Range<u64>| word.start..word.end.min(word.start + TELLING_BYTES);
         let starts: Vec<_> = words.iter().map(|word| stream.read(start(word))).collect();
         match &starts[..] {
+            // These must be read in turn, for what one says of the next.
+            [name, ..] if self.announced.is_some() || is_any(name, &["ping"]) => false,
             [name, _, _, _, ..] if is_any(name, &["restore"]) => {
                 let payload = stream.read(words[3].clone());
-                !rdb::is_bloom_payload(&payload)
+                rdb::sketch_needs(&payload).is_none_or(|needs| target.meets(needs))
                     && matches!(rdb::convert(&payload, target), Some(Cow::Borrowed(_)))
             }
             _ => {
@@ -142,10 +149,7 @@ impl StockFilter {
         };
         Ok(match name {
             _ if name.starts_with(b"cache.") => Form::Nothing,
-            _ if name.starts_with(b"bf.") => self.leave_out_filter(&args[1]),
-            b"restore" if args.len() > 3 && rdb::is_bloom_payload(&args[3]) => {
-                self.leave_out_filter(&args[1])
-            }
+            _ if let Some(form) = self.sketch_form(name, args, target)? => form,
             b"restore" if args.len() > 3 => match rdb::convert(&args[3], target).ok_or(PAYLOAD)? {
                 Cow::Borrowed(_) => Form::Same,
                 Cow::Owned(payload) => with(3, &payload),
@@ -174,21 +178,6 @@ impl StockFilter {
                 _ => Form::Same,
             },
         })
-    }
-
-    fn leave_out_filter(&mut self, key: &[u8]) -> Form {
-        let key = &key[..key.len().min(200)];
-        if !self.reported_filters.contains(key) {
-            if self.reported_filters.len() == REMEMBERED_FILTERS {
-                self.reported_filters.clear();
-            }
-            self.reported_filters.insert(key.into());
-            log::warn!(
-                "Only ostraca replicas get writes to the Bloom filter {}",
-                user_data(quote(key))
-            );
-        }
-        Form::Nothing
     }
 }
 

@@ -68,7 +68,7 @@ fn check_config(arguments: &[OsString]) -> Result<(), String> {
     if arguments.is_empty() {
         return Err("--check-config needs a file".into());
     }
-    let (Loaded { config, ignored, .. }, ..) = prepare(arguments)?;
+    let (Loaded { config, ignored, skipped_modules, .. }, ..) = prepare(arguments)?;
     net::Contexts::load(&config)?;
     for warning in service::check_paths(&config)? {
         print(&format!("The server would start, but {warning}\n"))?;
@@ -76,15 +76,28 @@ fn check_config(arguments: &[OsString]) -> Result<(), String> {
     if !ignored.is_empty() {
         print(&format!("{IGNORING}: {}\n", ignored.join(", ")))?;
     }
+    for module in skipped_modules {
+        print(&format!("{}\n", skipping(module)))?;
+    }
     print("The configuration is valid\n")
 }
 
+fn skipping(module: &str) -> String {
+    format!(
+        "Skipping the {module} module and its settings: ostraca lacks its commands and its data"
+    )
+}
+
 fn serve(arguments: &[OsString]) -> Result<(), String> {
-    let (Loaded { mut config, file, ignored, .. }, commands, users) = prepare(arguments)?;
+    let (Loaded { mut config, file, ignored, skipped_modules, .. }, commands, users) =
+        prepare(arguments)?;
     logging::start(&config)?;
     crash::install(&config);
     if !ignored.is_empty() {
         log::info!("{IGNORING}: {}", ignored.join(", "));
+    }
+    for module in skipped_modules {
+        log::warn!("{}", skipping(module));
     }
     match raise_file_limit(&config) {
         0 => return Err("the limit on open files leaves none for clients (see ulimit -n)".into()),

@@ -7,12 +7,15 @@ use crate::durability::Durability;
 use crate::repl::{Primary, Replication, StreamContext};
 use ostraca_engine::Engine;
 use ostraca_keyspace::client::ClientRef;
+use ostraca_persistence::rdb::Needs;
 use ostraca_runtime::{clock, lock};
 use std::sync::{Arc, Mutex};
 
 /// What a command waits for. It reaches commit as an `Effect::Control`.
 pub struct AckWait {
     pub client: ClientRef,
+    /// What a replica must have to be given the filters and sketches that the client has written.
+    pub needs: Option<Needs>,
     pub kind: Ack,
     pub replicas: i64,
     /// Monotonic milliseconds.
@@ -68,7 +71,7 @@ impl Waits {
     ) -> Waiter {
         self.replication.forget_closed(primary);
         if wait.kind != Ack::Received
-            || (primary.replicas_with_every_write() as i64) < wait.replicas
+            || (primary.replicas_with_every_write(wait.needs) as i64) < wait.replicas
         {
             primary.request_acks(stream);
         }
@@ -122,9 +125,9 @@ impl Waits {
         let is_durable = self.durability.aof().is_durable(position);
         let primary = self.replication.primary();
         let (replicas, lacks_disk) = match wait.kind {
-            Ack::Received => (primary.replicas_with(offset), false),
+            Ack::Received => (primary.replicas_with(offset, wait.needs), false),
             Ack::Synced { locally } => {
-                (primary.replicas_with_durable(offset), locally && !is_durable)
+                (primary.replicas_with_durable(offset, wait.needs), locally && !is_durable)
             }
         };
         drop(primary);

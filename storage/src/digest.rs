@@ -83,7 +83,12 @@ impl Digest {
                 }
             }
             // Of a module's value, Redis takes only what the module adds, and these add nothing.
-            ValueRef::Bloom(_) | ValueRef::Json(_) => self.append_number(5),
+            ValueRef::Bloom(_)
+            | ValueRef::Cuckoo(_)
+            | ValueRef::CountMin(_)
+            | ValueRef::TopK(_)
+            | ValueRef::TDigest(_)
+            | ValueRef::Json(_) => self.append_number(5),
             ValueRef::Stream(stream) => {
                 self.append_number(6);
                 for record in stream.entries() {

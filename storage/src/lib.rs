@@ -1,7 +1,6 @@
 //! One shard's data. Knows nothing of threads, clocks, protocols or files.
 
 pub mod bitmap;
-pub mod bloom;
 pub mod collections;
 mod compare;
 pub mod digest;
@@ -13,6 +12,7 @@ pub mod json;
 pub mod memory;
 mod prefetch;
 mod random;
+pub mod sketch;
 pub mod stream;
 mod string;
 mod table;

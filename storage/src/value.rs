@@ -19,7 +19,11 @@ macro_rules! value_types {
             SortedSet($crate::collections::SortedSet),
             Hash($crate::collections::Hash),
             Stream($crate::stream::Stream),
-            Bloom($crate::bloom::Bloom),
+            Bloom($crate::sketch::Bloom),
+            Cuckoo($crate::sketch::Cuckoo),
+            CountMin($crate::sketch::CountMin),
+            TopK($crate::sketch::TopK),
+            TDigest($crate::sketch::TDigest),
             Json($crate::json::Json),
         }
     };

@@ -43,7 +43,7 @@ fn what_cannot_fit_is_refused() {
 fn chunks_copy_a_filter() {
     let server = Launch::ostraca().start();
     let mut client = server.client();
-    client.ok("BF.RESERVE old 0.01 1000000");
+    client.ok("BF.RESERVE old 0.01 13000000");
     count(&mut client, "BF.MADD old", "in", 1000);
     let (mut iterator, mut chunks) = (0, 0);
     loop {
@@ -61,7 +61,8 @@ fn chunks_copy_a_filter() {
     assert_eq!(count(&mut client, "BF.MEXISTS new", "in", 1000), 1000);
     client.fails("BF.LOADCHUNK new 1 junk", "bad data");
     for iterator in [i64::MIN, -1, 0, i64::MAX] {
-        client.fails(format!("BF.LOADCHUNK new {iterator} junk"), "invalid offset");
+        let error = if iterator > 0 { "invalid offset" } else { "bad data" };
+        client.fails(format!("BF.LOADCHUNK new {iterator} junk"), error);
         let next = client.call(format!("BF.SCANDUMP new {iterator}")).items()[0].integer();
         assert_eq!(next, i64::from(iterator == 0));
     }

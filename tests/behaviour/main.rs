@@ -36,6 +36,7 @@ mod scan;
 mod scripts;
 mod service;
 mod signals;
+mod sketches;
 mod slow_commands;
 mod startup;
 mod streams;

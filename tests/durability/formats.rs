@@ -10,7 +10,7 @@ use std::path::Path;
 const PENDING_MANIFEST: &str = "ostraca-manifest 1\nsnapshot 1 2\nlog 1 2 2\nlog 2 2\n\
     imported \"dump.rdb\"\nimported \"appendonly.aof\"\nchecksum ec19cb78\n";
 
-fn in_folder(name: &str, flags: &str) -> Launch {
+pub fn in_folder(name: &str, flags: &str) -> Launch {
     let root = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/durability")).join(name);
     let mut launch = Launch::ostraca().workers(3).flags(flags);
     for folder in [root.clone(), root.join("appendonlydir")] {

@@ -3,6 +3,7 @@
 mod commands;
 mod crashes;
 mod damage;
+mod first_filters;
 mod folder;
 mod formats;
 mod full_disk;

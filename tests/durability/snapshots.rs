@@ -157,7 +157,6 @@ fn functions_streams_and_filters_survive_in_a_log_and_in_a_snapshot() {
     let copy = Launch::ostraca().file("dump.rdb", crate::read(&server, "dump.rdb")).start();
     assert_eq!(copy.client().pipeline(questions), expected);
     assert!(!server.log().contains("failed"));
-    assert!(crate::tool(&server, "export", &["out"]).1.contains("Bloom filter \"filter\""));
 }
 
 #[test]

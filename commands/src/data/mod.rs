@@ -1,7 +1,6 @@
 //! The commands on data. A file lists its commands in `COMMANDS`, and `GROUPS` lists the files.
 
 mod bitmaps;
-mod bloom;
 pub mod cache;
 mod collections;
 mod geo;
@@ -11,6 +10,7 @@ mod json;
 pub mod keys;
 mod lists;
 mod sets;
+pub mod sketches;
 mod sorted_sets;
 mod streams;
 pub mod strings;
@@ -21,7 +21,6 @@ use std::sync::LazyLock;
 
 const GROUPS: &[Group] = &[
     bitmaps::GROUP,
-    bloom::GROUP,
     cache::GROUP,
     geo::GROUP,
     hashes::GROUP,
@@ -32,6 +31,11 @@ const GROUPS: &[Group] = &[
     keys::DATABASES_GROUP,
     lists::GROUP,
     sets::GROUP,
+    sketches::BLOOM,
+    sketches::COUNT_MIN,
+    sketches::CUCKOO,
+    sketches::T_DIGEST,
+    sketches::TOP_K,
     sorted_sets::GROUP,
     streams::GROUP,
     strings::GROUP,

@@ -60,4 +60,14 @@ topic! { caching "Protecting the database"
     bf_initial_size: u64 = "100", Integer(1, 1 << 30);
     /// How many times larger each new layer of such a filter is. 0 means it never grows.
     bf_expansion_factor: u32 = "2", Integer(0, 32768);
+    /// The items that a cuckoo filter which CF.ADD creates holds before it grows.
+    cf_initial_size: u64 = "1024", Integer(2, 1 << 30);
+    /// The slots in each bucket of a new cuckoo filter. More fill it better, with more false positives.
+    cf_bucket_size: u16 = "2", Integer(1, 255);
+    /// How many items a new cuckoo filter moves to make room for one, before it grows.
+    cf_max_iterations: u16 = "20", Integer(1, 65535);
+    /// How many times larger each new layer of a new cuckoo filter is. 0 means it never grows.
+    cf_expansion_factor: u16 = "1", Integer(0, 32768);
+    /// A cuckoo filter that has so many layers takes no further item.
+    cf_max_expansions: usize = "32", Integer(1, 65536);
 }

@@ -7,7 +7,7 @@ use super::{Ledger, NeededVersion, SnapshotOptions};
 use crate::database::pins::{Pinned, Pins};
 use crate::uncounted::Charge;
 use ostraca_order::ShardId;
-use ostraca_persistence::rdb::{Attributes, Chunk, Target, ValueRef};
+use ostraca_persistence::rdb::{Attributes, Chunk, ValueRef};
 use ostraca_storage::{Content, Entry};
 use ostraca_text::quote;
 use std::mem::{replace, take};
@@ -79,11 +79,12 @@ impl Output {
             if self.ledger.is_abandoned() {
                 return;
             }
-            if matches!(value, ValueRef::Bloom(_)) && replica != Target::Ostraca {
-                log::warn!(
-                    "Only ostraca replicas will load the Bloom filter {}",
-                    ostraca_runtime::redact::user_data(quote(entry.key()))
-                );
+            if let Some(needs) = value.sketch_needs().filter(|needs| !replica.meets(*needs)) {
+                let key = ostraca_runtime::redact::user_data(quote(entry.key()));
+                log::warn!("A replica goes without {key}, which {}", replica.explain(needs));
+                if replica.leaves_out(value) {
+                    return;
+                }
             }
             // The writer's thread refuses the snapshot when it meets this value.
             if replica.lacks(value).is_some() {

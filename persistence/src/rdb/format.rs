@@ -88,8 +88,8 @@ pub mod prefix {
     pub const COMPRESSED: u8 = 0xc3;
 }
 
-/// The auxiliary field that holds a Bloom filter: a deadline or zero and the length of the key, in
-/// eight bytes each, the key, and the filter's own bytes.
+/// The auxiliary field that holds a Bloom filter of the first release: a deadline or zero and the
+/// length of the key, in eight bytes each, the key, and the filter's own bytes.
 pub const BLOOM_FIELD: &[u8] = b"ostraca-bloom";
 /// The auxiliary field that holds the next key's [`ostraca_storage::Extension`].
 pub const EXTENSION_FIELD: &[u8] = b"ostraca-extension";

@@ -22,13 +22,15 @@ mod writer;
 
 pub use format::{FUNCTIONS_VERSION, NEWEST_VERSION, OLDEST_VERSION};
 pub use ostraca_storage::ValueRef;
+pub use ostraca_storage::sketch::Needs;
 pub use payload::{
     PayloadError, convert, convert_functions, dump, dump_functions, encoded_length,
     is_bloom_payload, restore, restore_functions,
 };
 pub use pieces::buffer_bytes;
 pub use reader::{Reader, Record};
-pub use target::{Feature, Modules, Release, Target};
+pub use target::{Feature, Modules, Release, Target, announcement};
+pub use types::sketches::sketch_needs;
 pub use writer::{Chunk, Writer};
 
 use ostraca_storage::Extension;

@@ -109,6 +109,16 @@ impl<W: Write> ItemWriter<'_, W> {
         self.0.string(string)
     }
 
+    /// A long string, of which `read` appends a range to a buffer.
+    pub fn string_in_pieces(
+        &mut self,
+        length: usize,
+        mut read: impl FnMut(std::ops::Range<usize>, &mut Vec<u8>),
+    ) -> io::Result<()> {
+        self.0.bytes(&[tag::STRING])?;
+        self.0.string_in_pieces(length, |range, _, out| read(range, out))
+    }
+
     /// A string of `length` bytes that lies nowhere whole. It is not compressed. `parts` must write
     /// exactly so many bytes.
     pub fn string_in_parts(

@@ -4,11 +4,10 @@
 
 use super::decoder::{Decoder, module_name};
 use super::format::{BLOOM_FIELD, EXTENSION_FIELD, VALKEY_VERSION, is_known_version, opcode};
-use super::types::bloom::BAD_BLOOM;
+use super::types::sketches::{BAD_BLOOM, read_legacy};
 use super::{Attributes, Usage};
 use crate::error::ensure;
 use crate::{Error, Fault, Input};
-use ostraca_storage::bloom::Bloom;
 use ostraca_storage::collections::Limits;
 use ostraca_storage::{Content, Extension};
 use ostraca_text::quote;
@@ -182,11 +181,7 @@ fn bloom_record(field: &[u8], database: usize) -> Option<Record<'_>> {
     let (key, filter) = rest.split_at_checked(key_length as usize)?;
     let deadline = Some(i64::from_le_bytes(*deadline)).filter(|&deadline| deadline != 0);
     let attributes = Attributes { database, deadline, ..Attributes::default() };
-    Some(Record::Key {
-        key,
-        content: Content::Value(Bloom::from_bytes(filter)?.into()),
-        attributes,
-    })
+    Some(Record::Key { key, content: Content::Value(read_legacy(filter)?.into()), attributes })
 }
 
 #[cold]

@@ -6,6 +6,7 @@
 use super::codec;
 use super::format::{VALKEY_VERSION, kind};
 use ostraca_storage::ValueRef;
+use ostraca_storage::sketch::Needs;
 use std::fmt;
 
 /// A major and a minor version.
@@ -67,6 +68,7 @@ impl Feature {
     pub const PRODUCERS: Self = Self::new("idempotent producers", (8, 6), None);
     pub const RELEASED_ENTRIES: Self = Self::new("entries released by XNACK", (8, 8), None);
     pub const JSON: Self = Self::of_module("a type of the JSON module", (6, 0), Modules::JSON);
+    pub const SKETCHES: Self = Self::of_module("the Bloom module", (6, 0), Modules::BLOOM);
     pub(super) const SHORT_BACK_LENGTHS: Self =
         Self::new("a value whose encoding changed in Redis 8.8", (8, 8), Some((9, 1)));
 
@@ -119,8 +121,40 @@ impl Target {
         }
     }
 
-    /// What the value needs that this server does not have. A Bloom filter is not judged here: it
+    /// Whether it takes the filters and sketches that have these needs.
+    pub fn meets(self, needs: Needs) -> bool {
+        match needs {
+            Needs::Module => self.has(Feature::SKETCHES),
+            Needs::Ostraca => self == Self::Ostraca,
+        }
+    }
+
+    pub fn without_sketches(self) -> Self {
+        let Self::Redis(release, modules) = self else { return self };
+        Self::Redis(release, Modules(modules.0 & !Modules::BLOOM.0))
+    }
+
+    /// Why it goes without a key that has these needs, in words that follow the key's name.
+    pub fn explain(self, needs: Needs) -> String {
+        match needs {
+            Needs::Module => format!("needs the Bloom module, which this {self} lacks"),
+            Needs::Ostraca => {
+                "is a Bloom filter with the hash of ostraca's first release. It cannot \
+                be converted, so only ostraca can hold it"
+                    .into()
+            }
+        }
+    }
+
+    /// Whether a file for it leaves the value out. A filter of the first release never is: it
     /// travels in an auxiliary field, which only ostraca reads.
+    #[inline]
+    pub fn leaves_out(self, value: ValueRef<'_>) -> bool {
+        value.sketch_needs() == Some(Needs::Module) && !self.meets(Needs::Module)
+    }
+
+    /// What the value needs that this server does not have. Filters and sketches are not judged
+    /// here, since the other keys are written [without them](Self::leaves_out).
     #[inline]
     pub fn lacks(self, value: ValueRef<'_>) -> Option<Feature> {
         codec::missing_feature(value, self)
@@ -156,6 +190,15 @@ impl Target {
     /// ostraca reads both widths now, but its first release reads only the long one.
     pub(super) fn needs_short_back_lengths(self) -> bool {
         self != Self::Ostraca && self.has(Feature::SHORT_BACK_LENGTHS)
+    }
+}
+
+/// In a replication stream, a PING with this text says that the next command acts on a filter or a
+/// sketch with these needs.
+pub fn announcement(needs: Needs) -> &'static [u8] {
+    match needs {
+        Needs::Module => b"next-needs-bloom",
+        Needs::Ostraca => b"next-needs-ostraca",
     }
 }
 

@@ -3,7 +3,7 @@
 use super::format::{BLOOM_FIELD, EXTENSION_FIELD, VALKEY_VERSION, kind, opcode};
 use super::pieces::PIECE_BYTES;
 use super::primitives::Output;
-use super::types::bloom::write_with_prefix;
+use super::types::sketches::write_legacy;
 use super::{Attributes, Target, Usage, codec};
 use crc_fast::{CrcAlgorithm, Digest};
 use ostraca_storage::ValueRef;
@@ -45,13 +45,15 @@ impl<W: Write> Keys<W> {
     #[inline]
     fn key(&mut self, key: &[u8], value: ValueRef<'_>, attributes: &Attributes) -> io::Result<()> {
         self.select(attributes.database)?;
-        if let ValueRef::Bloom(bloom) = value {
+        if let ValueRef::Bloom(bloom) = value
+            && bloom.is_legacy()
+        {
             let numbers =
                 [attributes.deadline.unwrap_or(0), key.len() as i64].map(i64::to_le_bytes);
             self.output.bytes(&[opcode::AUXILIARY])?;
             self.output.string(BLOOM_FIELD)?;
             let prefix = [numbers.as_flattened(), key].concat();
-            return write_with_prefix(bloom, &prefix, &mut self.output);
+            return write_legacy(bloom, &prefix, &mut self.output);
         }
         self.head(key, codec::rdb_type(value, self.output.target), attributes)?;
         codec::encode(value, &mut self.output)

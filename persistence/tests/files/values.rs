@@ -3,8 +3,8 @@ use ostraca_persistence::Input;
 use ostraca_persistence::rdb::{
     self, Attributes, Chunk, PayloadError, Reader, Record, Usage, Writer,
 };
-use ostraca_storage::bloom::Bloom;
 use ostraca_storage::collections::{Deadline, End, Hash, Limits, List, Set, SortedSet};
+use ostraca_storage::sketch::{Sketch, bloom, count_min, cuckoo, t_digest, top_k};
 use ostraca_storage::stream::{Group, Id, Stream};
 use ostraca_storage::{Content, Extension, Value};
 
@@ -28,8 +28,21 @@ fn values() -> Vec<Value> {
     group.release(Id::new(2, 0), 1);
     stream.add_group(b"group", group);
     stream.producers_mut().record(b"producer", b"message", Id::new(1, 0));
-    let mut bloom = Bloom::new(0.01, 10, 2, u64::MAX).unwrap();
-    bloom.add(b"item", u64::MAX).unwrap();
+    let mut legacy = bloom::Filter::legacy(0.01, 10, 2).unwrap();
+    let mut bloom = bloom::Filter::new(0.01, 10, 2, true, u64::MAX).unwrap();
+    let mut cuckoo = cuckoo::Filter::new(cuckoo::Shape::new(8, 2, 5, 2), u64::MAX).unwrap();
+    let mut counters = count_min::Counters::new(5, 2, u64::MAX).unwrap();
+    let shape = top_k::Shape { width: 3, depth: 2, decay: 0.9 };
+    let mut ranking = top_k::Ranking::new(3, shape, u64::MAX).unwrap();
+    let mut digest = t_digest::Digest::new(5, u64::MAX).unwrap();
+    for item in [&b""[..], b"\0nul", b"item"] {
+        legacy.add(item, u64::MAX).unwrap();
+        bloom.add(item, u64::MAX).unwrap();
+        cuckoo.add(item, u64::MAX).unwrap();
+        counters.add(item, 3);
+        ranking.add(item, 2);
+        digest.add(t_digest::Centroid { mean: item.len() as f64, weight: 1 }).unwrap();
+    }
     let scores = words.iter().map(|word| (&word[..], word.len() as f64 / 3.0));
     let sorted_set = SortedSet::from_pairs(scores, limits);
     let set = Set::from_members(&words, limits);
@@ -41,7 +54,12 @@ fn values() -> Vec<Value> {
         sorted_set.into(),
         stream.into(),
         plain_stream.into(),
-        bloom.into(),
+        Sketch::new(legacy).into(),
+        Sketch::new(bloom).into(),
+        Sketch::new(cuckoo).into(),
+        Sketch::new(counters).into(),
+        Sketch::new(ranking).into(),
+        Sketch::new(digest).into(),
     ]
     .into_iter()
     .chain(strings)

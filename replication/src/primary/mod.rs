@@ -23,7 +23,7 @@ use crate::snapshot::SnapshotEnd;
 use crate::stock_filter::StockFilter;
 use ostraca_buffers::{Chain, Part};
 use ostraca_config::{Config, OutputLimit};
-use ostraca_persistence::rdb::{Feature, Target};
+use ostraca_persistence::rdb::{Feature, Needs, Target};
 use ostraca_runtime::Instant;
 use std::collections::{HashMap, VecDeque};
 use timer::Timer;
@@ -53,6 +53,9 @@ pub struct Primary<C: Connection> {
     is_feeding: bool,
     framer: Framer,
     stock_filter: StockFilter,
+    /// The stream may come from ostraca's first release, which does not announce that its Bloom
+    /// filters have a hash of their own. So no stock replica is given any.
+    pub relays_first_release: bool,
     /// What one kind of replica is being sent. It is empty between calls.
     outgoing: Chain,
     /// The offset after the last write. Pings and GETACKs may follow it.
@@ -80,6 +83,7 @@ impl<C: Connection> Default for Primary<C> {
             is_feeding: false,
             framer: Framer::default(),
             stock_filter: StockFilter::default(),
+            relays_first_release: false,
             outgoing: Chain::default(),
             last_write: 0,
             last_getack: 0,
@@ -221,6 +225,7 @@ impl<C: Connection> Primary<C> {
     /// the old one.
     pub fn promote(&mut self) {
         self.backlog.shift_replid(random_replid());
+        self.relays_first_release = false;
         self.last_write = self.backlog.offset();
         self.begin_feeding();
         self.disconnect_replicas();
@@ -261,6 +266,9 @@ impl<C: Connection> Primary<C> {
         out: &mut impl Transmit<C::Handle>,
     ) {
         let mut replica = Replica::new(connection, conf, psync.is_some(), config, now);
+        if self.relays_first_release {
+            replica.target = replica.target.without_sketches();
+        }
         let name = replica.name();
         let target = replica.target;
         if let Target::RedisFrom(_) = target {
@@ -329,22 +337,27 @@ impl<C: Connection> Primary<C> {
         self.replicas.iter().filter(|replica| replica.phase == Phase::Online)
     }
 
-    /// How many replicas have acknowledged `offset`.
-    pub fn replicas_with(&self, offset: u64) -> usize {
-        self.online().filter(|replica| replica.acknowledged >= offset).count()
+    /// The online replicas that are given the filters and sketches with these needs.
+    fn meeting(&self, needs: Option<Needs>) -> impl Iterator<Item = &Replica<C>> {
+        self.online().filter(move |replica| needs.is_none_or(|needs| replica.target.meets(needs)))
     }
 
-    /// How many replicas have the stream up to `offset` in a synced AOF.
-    pub fn replicas_with_durable(&self, offset: u64) -> usize {
-        self.online().filter(|replica| replica.durable >= Some(offset)).count()
+    /// How many replicas have acknowledged `offset`, and were given the writes that have `needs`.
+    pub fn replicas_with(&self, offset: u64, needs: Option<Needs>) -> usize {
+        self.meeting(needs).filter(|replica| replica.acknowledged >= offset).count()
     }
 
-    pub fn replicas_with_every_write(&self) -> usize {
-        self.replicas_with(self.last_write)
+    /// The same for those that have the stream up to `offset` in a synced AOF.
+    pub fn replicas_with_durable(&self, offset: u64, needs: Option<Needs>) -> usize {
+        self.meeting(needs).filter(|replica| replica.durable >= Some(offset)).count()
     }
 
-    pub fn replicas_with_every_write_durable(&self) -> usize {
-        self.replicas_with_durable(self.last_write)
+    pub fn replicas_with_every_write(&self, needs: Option<Needs>) -> usize {
+        self.replicas_with(self.last_write, needs)
+    }
+
+    pub fn replicas_with_every_write_durable(&self, needs: Option<Needs>) -> usize {
+        self.replicas_with_durable(self.last_write, needs)
     }
 
     /// How many were within `min-replicas-max-lag` at the last [`Self::cron`].

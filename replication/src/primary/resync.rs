@@ -41,6 +41,7 @@ impl<C: Connection> Primary<C> {
     /// What must be filtered into [`Psync::filtered`] before this replica is attached, if anything.
     pub fn missed(&self, conf: &ReplicaConf, psync: &Psync, config: &Config) -> Option<Missed> {
         let (offset, target) = (self.offset_of(psync).ok()?, conf.target(true, config));
+        let target = if self.relays_first_release { target.without_sketches() } else { target };
         let is_long = self.backlog.offset() - offset > BRIEF;
         (is_long && target != Target::Ostraca && psync.filtered.is_none()).then(|| Missed {
             stream: self.backlog.stream().view(),

@@ -13,6 +13,10 @@ const VALKEY_VERSION: &str = "9.1.0";
 enum Request {
     Auth,
     Replconf,
+    /// Redis refuses this option.
+    Version,
+    /// So do Valkey and ostraca's first release.
+    Stream,
     Psync,
 }
 
@@ -24,7 +28,16 @@ pub enum PsyncReply {
     FullResync { replid: String, offset: i64 },
 }
 
+/// Which server the primary is, as far as the options that it refuses tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PrimaryKind {
+    Redis,
+    ValkeyOrFirstRelease,
+    Ostraca,
+}
+
 pub struct Handshake {
+    pub primary: PrimaryKind,
     unsent: VecDeque<(Request, Vec<u8>)>,
     awaiting: Option<Request>,
     lines: LineReader,
@@ -50,7 +63,8 @@ impl Handshake {
             replconf(&["REPLCONF", "ip-address", host]);
         }
         replconf(&["REPLCONF", "capa", "eof", "capa", "psync2", "capa", "ostraca"]);
-        replconf(&["REPLCONF", "version", VALKEY_VERSION]);
+        unsent.push_back((Request::Version, command(&["REPLCONF", "version", VALKEY_VERSION])));
+        unsent.push_back((Request::Stream, command(&["REPLCONF", "ostraca-stream", "2"])));
 
         let (replid, offset) = if backlog.is_active() {
             (backlog.replid(), (backlog.offset() + 1).to_string())
@@ -62,7 +76,13 @@ impl Handshake {
             psync.push("FAILOVER");
         }
         unsent.push_back((Request::Psync, command(&psync)));
-        Self { unsent, awaiting: None, lines: LineReader::default(), replid: replid.into() }
+        Self {
+            primary: PrimaryKind::Ostraca,
+            unsent,
+            awaiting: None,
+            lines: LineReader::default(),
+            replid: replid.into(),
+        }
     }
 
     /// The next request, unless the last one is still unanswered.
@@ -78,9 +98,19 @@ impl Handshake {
     /// Takes at most one reply from the front of `input`. PSYNC's ends the handshake.
     pub fn receive(&mut self, input: &mut &[u8]) -> Result<Option<PsyncReply>, LinkError> {
         let Some(reply) = self.lines.receive(input)? else { return Ok(None) };
+        let is_unknown = reply.starts_with("-ERR Unrecognized");
         match self.awaiting.take() {
             Some(Request::Auth) if reply.starts_with('-') => Err(LinkError::Auth(reply)),
             Some(Request::Psync) => self.parse_psync_reply(&reply).map(Some),
+            Some(Request::Version) if is_unknown => {
+                self.primary = PrimaryKind::Redis;
+                self.unsent.retain(|(request, _)| !matches!(request, Request::Stream));
+                Ok(None)
+            }
+            Some(Request::Stream) if is_unknown => {
+                self.primary = PrimaryKind::ValkeyOrFirstRelease;
+                Ok(None)
+            }
             // A primary may not know a REPLCONF option. Any other problem shows in PSYNC's reply.
             _ => Ok(None),
         }

@@ -5,5 +5,5 @@ mod handshake;
 mod splitter;
 
 pub use acks::Acks;
-pub use handshake::{Handshake, PsyncReply};
+pub use handshake::{Handshake, PrimaryKind, PsyncReply};
 pub use splitter::{Batch, Splitter, StreamCommand};

@@ -298,14 +298,14 @@ fn acks_come_on_request_and_when_the_aof_is_synced() {
     pair.write(0, &["SET a 1"]);
     pair.apply(64);
     assert!(!pair.acknowledge(Some((1, 0))));
-    assert_eq!(pair.primary.replicas_with_every_write(), 0);
+    assert_eq!(pair.primary.replicas_with_every_write(None), 0);
     pair.primary.request_acks(&mut pair.wire);
     pair.apply(64);
     assert!(pair.acknowledge(Some((1, 0))));
-    assert_eq!(pair.primary.replicas_with_every_write(), 1);
-    assert_eq!(pair.primary.replicas_with_every_write_durable(), 0);
+    assert_eq!(pair.primary.replicas_with_every_write(None), 1);
+    assert_eq!(pair.primary.replicas_with_every_write_durable(None), 0);
     assert!(pair.acknowledge(Some((1, 1))));
-    assert_eq!(pair.primary.replicas_with_every_write_durable(), 1);
+    assert_eq!(pair.primary.replicas_with_every_write_durable(None), 1);
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod info;
 mod latency;
 mod memory;
 mod migrate;
+mod modules;
 mod monitor;
 mod process;
 mod pubsub;
@@ -57,6 +58,7 @@ const SERVER: Group = Group {
         info::COMMANDS,
         latency::COMMANDS,
         memory::COMMANDS,
+        modules::COMMANDS,
         process::COMMANDS,
         monitor::COMMANDS,
     ],

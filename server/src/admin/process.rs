@@ -8,7 +8,7 @@ use ostraca_config::ShutdownOptions;
 use ostraca_keyspace::Failover;
 use ostraca_runtime::clock;
 
-pub(super) const COMMANDS: &[Command] = &[TIME, SHUTDOWN, LOLWUT, MODULE];
+pub(super) const COMMANDS: &[Command] = &[TIME, SHUTDOWN, LOLWUT];
 
 const TIME: Command = Command {
     name: "time",
@@ -77,27 +77,5 @@ fn lolwut(_: &Server, _: &mut Context, args: Args, reply: &mut Reply) -> Outcome
         integer(&args[2])?;
     }
     reply.verbatim(format!("ostraca {}, as Redis ver. {}\n", VERSION, REDIS_VERSION));
-    Ok(())
-}
-
-const MODULE: Command = Command {
-    name: "module",
-    summary: "Answers about modules, which cannot be loaded.",
-    arity: AtLeast(2),
-    subcommands: &[MODULE_LIST, HELP],
-    ..Command::DEFAULT
-};
-
-const MODULE_LIST: Command = Command {
-    name: "list",
-    summary: "Lists the loaded modules: none.",
-    arity: Exactly(2),
-    flags: &[Admin, NoScript],
-    run: Run::Keys(module_list),
-    ..Command::DEFAULT
-};
-
-fn module_list(_: &Server, _: &mut Context, _: Args, reply: &mut Reply) -> Outcome {
-    reply.array(0);
     Ok(())
 }

@@ -5,6 +5,7 @@ use crate::admin::prelude::*;
 use crate::repl;
 use crate::repl::Takeover;
 use crate::waits::{Ack, AckWait};
+use ostraca_commands::data::sketches::written_needs;
 use ostraca_config::Primary as PrimaryAddress;
 use ostraca_engine::has_uncommitted_writes;
 use ostraca_keyspace::client::CallerFlags;
@@ -164,12 +165,19 @@ fn wait(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Out
             .into());
     }
     let (replicas, deadline) = (integer(&args[1])?, deadline_after(db, &args[2])?);
+    let needs = written_needs(db.client());
     match db.defer() {
         Some(client) => db.emit(|_| {
-            Effect::Control(Box::new(AckWait { client, kind: Ack::Received, replicas, deadline }))
+            Effect::Control(Box::new(AckWait {
+                client,
+                needs,
+                kind: Ack::Received,
+                replicas,
+                deadline,
+            }))
         }),
         None if has_uncommitted_writes(db) => reply.integer(0),
-        None => reply.count(server.replication.primary().replicas_with_every_write()),
+        None => reply.count(server.replication.primary().replicas_with_every_write(needs)),
     }
     Ok(())
 }
@@ -295,6 +303,8 @@ fn replconf(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Ou
                 conf.is_redis_8 |= is(value, "rdb-channel-repl");
             }
             b"version" => conf.release = Target::parse(&format!("valkey-{}", value.escape_ascii())),
+            // A replica asks this to tell that its primary is not ostraca's first release.
+            b"ostraca-stream" => {}
             // These options are only hints, so they are accepted and ignored.
             b"rdb-no-compress" | b"rdb-no-checksum" => {}
             _ => return Err(CommandError::quoting("ERR Unrecognized REPLCONF option: ", name, "")),

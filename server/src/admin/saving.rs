@@ -3,6 +3,7 @@
 use crate::admin::prelude::*;
 use crate::durability::{Job, Purpose, Reload, begin_save};
 use crate::waits::{Ack, AckWait};
+use ostraca_commands::data::sketches::written_needs;
 use ostraca_engine::has_uncommitted_writes;
 use ostraca_keyspace::Effect;
 
@@ -140,15 +141,21 @@ fn waitaof(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> 
             "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.".into()
         );
     }
+    let needs = written_needs(db.client());
     if let Some(client) = db.defer() {
-        let wait =
-            AckWait { client, kind: Ack::Synced { locally: needs_disk }, replicas, deadline };
+        let wait = AckWait {
+            client,
+            needs,
+            kind: Ack::Synced { locally: needs_disk },
+            replicas,
+            deadline,
+        };
         db.emit(|_| Effect::Control(Box::new(wait)));
     } else {
         let is_committed = !has_uncommitted_writes(db);
         let aof = server.durability.aof();
         let is_durable = aof.position().is_some_and(|position| aof.is_durable(position));
-        let replicas = server.replication.primary().replicas_with_every_write_durable();
+        let replicas = server.replication.primary().replicas_with_every_write_durable(needs);
         reply.array(2);
         reply.count((is_committed && is_durable).into());
         reply.count(if is_committed { replicas } else { 0 });

@@ -69,7 +69,7 @@ fn import(
     snapshots(durability, snapshot.as_mut_slice(), is_aof || is_continued)?;
     let mut aof = RedisAofReader::new(snapshot.filter(|_| is_aof).into_iter().chain(aofs));
     let start = aof.offset();
-    Replay::new(durability, false)
+    Replay::of_redis(durability)
         .run(|out| Ok(aof.next_commands(out)?.then(|| aof.offset() - start)))?;
     if let Some(file) = aof.torn() {
         check_truncation_allowed(durability, &file.name, file.kept)?;

@@ -5,8 +5,10 @@
 use super::{Outcome, load};
 use crate::durability::Durability;
 use ostraca_commands::Flag;
+use ostraca_commands::data::sketches::FromRedis;
 use ostraca_config::PropagationErrors;
 use ostraca_engine::{Context, Mail, ReplayBatch, describe};
+use ostraca_keyspace::client::{CallerFlags, Client};
 use ostraca_persistence::aof::Commands;
 use ostraca_protocol::{Args, Limits, Parsed, parse};
 use ostraca_runtime::threads::receive;
@@ -22,6 +24,7 @@ const HUGE_BATCH: usize = 8 << 20;
 
 pub struct Replay<'s> {
     durability: &'s Durability,
+    client: Arc<Client>,
     /// A command that fails ends the replay. Otherwise it is only reported.
     is_strict: bool,
     database: u32,
@@ -31,7 +34,15 @@ pub struct Replay<'s> {
 
 impl<'s> Replay<'s> {
     pub fn new(durability: &'s Durability, is_strict: bool) -> Self {
-        Self { durability, is_strict, database: 0, running: VecDeque::new() }
+        let client = Arc::clone(&durability.replayer);
+        Self { durability, client, is_strict, database: 0, running: VecDeque::new() }
+    }
+
+    /// For an AOF that Redis wrote.
+    pub fn of_redis(durability: &'s Durability) -> Self {
+        let client = Client::internal(CallerFlags::REPLAY);
+        client.session().attachments.insert(FromRedis);
+        Self { client: Arc::new(client), ..Self::new(durability, false) }
     }
 
     /// `next` appends whole commands and returns how many bytes of its files it has read, or
@@ -108,7 +119,7 @@ impl<'s> Replay<'s> {
         }
         let (failures, receiver) = channel();
         let fail = move |_: &Context<'_>, failure| _ = failures.send(failure);
-        let tasks = Arc::new(batch).tasks(&durability.engine, &durability.replayer, |_| true, fail);
+        let tasks = Arc::new(batch).tasks(&durability.engine, &self.client, |_| true, fail);
         durability.engine.mail.send(0, Mail::Tasks(tasks));
         self.running.push_back(receiver);
         Ok(())

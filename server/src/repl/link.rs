@@ -8,11 +8,12 @@ use super::role::await_committed;
 use super::{Replication, Takeover, at_commit};
 use crate::durability::Outcome;
 use crate::net::Outbound;
+use ostraca_commands::data::sketches::FromRedis;
 use ostraca_config::Primary as PrimaryAddress;
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::Failover;
 use ostraca_keyspace::client::{CallerFlags, Client, ClientRef, Peer, Session};
-use ostraca_replication::{Handshake, LinkError, PsyncReply};
+use ostraca_replication::{Handshake, LinkError, PrimaryKind, PsyncReply};
 use ostraca_runtime::threads::{receive, sleep};
 use ostraca_runtime::{Instant, clock};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
@@ -230,6 +231,13 @@ impl<'s> Link<'s> {
                 self.write(&request)?;
             }
             if let Some(reply) = self.feed(|input| handshake.receive(input))? {
+                if handshake.primary == PrimaryKind::Redis {
+                    self.client.session().attachments.insert(FromRedis);
+                }
+                let may_be_first = handshake.primary == PrimaryKind::ValkeyOrFirstRelease;
+                in_term(self.replication, self.term, move |_, db| {
+                    at_commit(db, move |primary, _| primary.relays_first_release = may_be_first);
+                });
                 return Ok(reply);
             }
         }

@@ -84,7 +84,12 @@ fn recipe(entry: Entry<'_>) -> String {
             });
             entries.collect()
         }
-        ValueRef::Bloom(_) | ValueRef::Json(_) => {
+        ValueRef::Bloom(_)
+        | ValueRef::Cuckoo(_)
+        | ValueRef::CountMin(_)
+        | ValueRef::TopK(_)
+        | ValueRef::TDigest(_)
+        | ValueRef::Json(_) => {
             unreachable!("the workload makes no module's type")
         }
     };

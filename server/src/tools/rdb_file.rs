@@ -1,7 +1,7 @@
 //! Writes all of a server's data as one RDB file, for a given reader.
 //!
-//! Invariant: nothing is written until the target is known to hold every key, and a regular file is
-//! replaced whole or not at all.
+//! Invariant: nothing is written until the target is known to hold every key but the filters and
+//! sketches that it goes without, and a regular file is replaced whole or not at all.
 
 use crate::durability::{Outcome, function_libraries, style_of};
 use crate::host::Server;
@@ -107,7 +107,7 @@ pub fn write(
             for source in &libraries {
                 writer.function_library(source)?;
             }
-            for (database, entry) in entries(db) {
+            for (database, entry) in entries(db).filter(|it| !target.leaves_out(it.1.into())) {
                 writer.key(entry.key(), entry.into(), &style.attributes(database, entry))?;
             }
             writer.finish().map(drop)
@@ -131,17 +131,16 @@ fn options(db: &Keyspace<'_>, target: Option<Target>, has_functions: bool) -> Ou
     }
     for (database, entry) in entries(db) {
         let value = ValueRef::from(entry);
-        let is_filter = matches!(value, ValueRef::Bloom(_));
         let name = || format!("{} in database {database}", quote(entry.key()));
-        if is_filter && target.is_none() {
-            log::warn!("Only ostraca will load the Bloom filter {}", name());
-        } else if is_filter {
-            unfit.push(format!("{}, which is a Bloom filter", name()));
+        if let Some(needs) = value.sketch_needs().filter(|needs| !reader.meets(*needs)) {
+            log::warn!("{reader} goes without {}, which {}", name(), reader.explain(needs));
         } else if let Some(feature) = reader.lacks(value) {
             unfit.push(format!("{}, which has {}", name(), feature.name));
         }
         version = version.max(reader.version_of(value));
-        keys += 1;
+        if !reader.leaves_out(value) {
+            keys += 1;
+        }
     }
     if !unfit.is_empty() {
         return Err(format!(

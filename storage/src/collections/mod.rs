@@ -8,7 +8,7 @@
 //! empty.
 
 mod arena;
-mod chunks;
+pub(crate) mod chunks;
 pub mod cow;
 mod hash;
 mod index;

@@ -28,9 +28,13 @@ fn measure(value: ValueRef<'_>) -> (usize, Option<&'static str>) {
         ValueRef::SortedSet(set) => (set.len(), Some("zsets_items")),
         ValueRef::Hash(hash) => (hash.len(), Some("hashes_items")),
         ValueRef::Stream(stream) => (stream.len() as usize, None),
-        ValueRef::Bloom(filter) => (filter.layers(), None),
-        // Any document is quick to weigh, and Redis gives it no line.
-        ValueRef::Json(_) => (1, None),
+        // A module's value is quick to weigh, and Redis gives it no line.
+        ValueRef::Json(_)
+        | ValueRef::Bloom(_)
+        | ValueRef::Cuckoo(_)
+        | ValueRef::CountMin(_)
+        | ValueRef::TopK(_)
+        | ValueRef::TDigest(_) => (1, None),
     }
 }
 

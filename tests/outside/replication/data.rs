@@ -224,7 +224,7 @@ fn only_ostraca_replicas_get_its_own_data() {
     let (own, stock) =
         (replica_of(&primary, Launch::ostraca()), replica_of(&primary, Launch::valkey()));
     client.pipeline(["MULTI", "BF.ADD streamed b", "SET plain 1", "CACHE.MARK plain 7 0", "EXEC"]);
-    assert_eq!(client.call("WAIT 2 0").integer(), 2);
+    assert_eq!(primary.client().call("WAIT 2 0").integer(), 2);
     let (mut own, mut stock) = (own.client(), stock.client());
     assert_eq!(own.call("BF.EXISTS saved a").integer(), 1);
     assert_eq!(own.call("BF.EXISTS streamed b").integer(), 1);

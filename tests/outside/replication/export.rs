@@ -75,13 +75,16 @@ fn what_the_target_cannot_hold_is_named_and_nothing_is_written() {
         "XNACK given-up g FAIL IDS 1 1 FORCE",
         "SAVE",
     ]);
-    let all = ["plain", "functions", "timed", "once", "given-up", "filter"];
+    let all = ["plain", "functions", "timed", "once", "given-up"];
     for (target, first) in
-        [("redis-6.2", 1), ("valkey-8.1", 2), ("valkey-9.1", 3), ("redis-8.6", 4), ("redis-8.8", 5)]
+        [("redis-6.2", 1), ("valkey-8.1", 2), ("valkey-9.1", 3), ("redis-8.6", 4)]
     {
         let messages = export(&server, target).unwrap_err();
         let named: Vec<_> = all.into_iter().filter(|name| messages.contains(name)).collect();
         assert_eq!(named, all[first..], "{messages}");
     }
+    assert!(export(&server, "redis-8.6+none").unwrap_err().contains("goes without \"filter\""));
+    let file = export(&server, "redis-8.8+none").unwrap();
+    Launch::redis().file("dump.rdb", file).start().client().check("EXISTS plain filter", "1");
     assert!(export(&server, "redis").unwrap_err().contains("--for takes a server and its version"));
 }

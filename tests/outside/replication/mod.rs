@@ -8,6 +8,7 @@ mod memory;
 mod older;
 mod roles;
 mod settings;
+mod sketches;
 mod widths;
 
 use ostraca_test_support::{Client, Dataset, Launch, Server, wait_until};

@@ -69,6 +69,8 @@ impl Dataset {
 fn read_key(client: &mut Client, key: &[u8]) -> Reply {
     let mut ask =
         |command: &str, rest: &[&[u8]]| client.call([&[command.as_bytes(), key], rest].concat());
+    // A sketch cannot list what it holds, so it is asked about these.
+    let items = [&b"i0"[..], b"i1", b"i2", b"i3", b"i4", b"i5", b"1", b"4", b"9", b"16"];
     let kind = ask("TYPE", &[]);
     let mut deadlines = vec![ask("PEXPIRETIME", &[])];
     let contents = match kind.text().as_str() {
@@ -77,6 +79,31 @@ fn read_key(client: &mut Client, key: &[u8]) -> Reply {
         "zset" => ask("ZRANGE", &[b"0", b"-1", b"WITHSCORES"]),
         "stream" => ask("XRANGE", &[b"-", b"+"]),
         "ReJSON-RL" => ask("JSON.GET", &[]),
+        "MBbloom--" | "MBbloomCF" => {
+            let prefix = if kind.text() == "MBbloomCF" { "CF" } else { "BF" };
+            let mut parts =
+                ["INFO", "DEBUG"].map(|it| ask(&format!("{prefix}.{it}"), &[])).to_vec();
+            let mut iterator = 1;
+            while iterator != 0 {
+                let chunk = ask(&format!("{prefix}.SCANDUMP"), &[iterator.to_string().as_bytes()]);
+                iterator = chunk.items()[0].integer();
+                parts.push(chunk);
+            }
+            Reply::Array(parts)
+        }
+        "CMSk-TYPE" => Reply::Array(vec![ask("CMS.INFO", &[]), ask("CMS.QUERY", &items)]),
+        "TopK-TYPE" => {
+            let list = ask("TOPK.LIST", &[b"WITHCOUNT"]);
+            Reply::Array(vec![ask("TOPK.INFO", &[]), list, ask("TOPK.COUNT", &items)])
+        }
+        "TDIS-TYPE" => {
+            let shares: &[&[u8]] = &[b"0.07", b"0.3", b"0.5", b"0.81", b"1"];
+            Reply::Array(vec![
+                ask("TDIGEST.QUANTILE", shares),
+                ask("TDIGEST.MIN", &[]),
+                ask("TDIGEST.RANK", &[b"inf"]),
+            ])
+        }
         "set" => {
             let mut members = ask("SMEMBERS", &[]).items().to_vec();
             members.sort();

@@ -106,6 +106,9 @@ fn restore(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         }
         return Ok(());
     }
+    if let Some(needs) = ValueRef::from(&value).sketch_needs() {
+        crate::data::sketches::note_write(db, needs);
+    }
     let usage = db.usage_codec().load(used);
     // The payload may have an RDB version that a replica cannot read, although the value needs none
     // so new. So replicas get it in the oldest version that holds it.

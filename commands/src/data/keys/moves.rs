@@ -1,7 +1,8 @@
 //! Gives a value another name or database. Its deadline goes with it.
 
+use crate::data::sketches::{announce_write, note_write};
 use crate::prelude::*;
-use ostraca_storage::{Content, Meta, Value};
+use ostraca_storage::{Content, Meta, Value, ValueRef};
 
 pub(super) const COMMANDS: &[Command] = &[RENAME, RENAMENX, MOVE, COPY];
 
@@ -77,8 +78,13 @@ fn rename_key(
         return Ok(false);
     }
     let taken = db.lookup_write(from).take(Event::NONE).ok_or(CommandError::NoSuchKey)?;
+    let needs = ValueRef::from(&taken.0).sketch_needs();
     let departure = |db: &mut Keyspace| db.notify(from, Event::generic("rename_from"));
     put_moved(db, to, taken, departure, Event::generic("rename_to"));
+    if let Some(needs) = needs {
+        announce_write(db, needs);
+        db.propagate([b"RENAME", from, to]);
+    }
     Ok(true)
 }
 
@@ -103,6 +109,9 @@ fn move_key(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let taken = is_free.then(|| db.lookup_write(key).take(Event::NONE)).flatten();
     reply.flag(taken.is_some());
     if let Some(taken) = taken {
+        if let Some(needs) = ValueRef::from(&taken.0).sketch_needs() {
+            note_write(db, needs);
+        }
         let source = db.caller.db;
         let departure = |db: &mut Keyspace| {
             in_database(db, source, |db| db.notify(key, Event::generic("move_from")))
@@ -148,10 +157,16 @@ fn copy(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         Content::String(string) => (Value::from(string.to_vec()), entry.meta()),
         Content::Value(value) => (value, entry.meta()),
     });
-    reply.flag(in_database(db, target, |db| {
+    let needs = copy.as_ref().and_then(|(value, _)| ValueRef::from(value).sketch_needs());
+    let is_copied = in_database(db, target, |db| {
         let copy = copy.filter(|_| replaces || !db.lookup_write(to).exists());
         copy.map(|copy| db.lookup_write(to).adopt(copy, |_| {}, Event::generic("copy_to")))
             .is_some()
-    }));
+    });
+    if let Some(needs) = needs.filter(|_| is_copied) {
+        announce_write(db, needs);
+        db.propagate(args.iter());
+    }
+    reply.flag(is_copied);
     Ok(())
 }

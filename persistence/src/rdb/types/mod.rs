@@ -1,9 +1,9 @@
 //! The [`Codec`](super::codec::Codec) of each type of value.
 
-pub mod bloom;
 mod hash;
 mod json;
 mod list;
 mod set;
+pub mod sketches;
 mod sorted_set;
 mod stream;

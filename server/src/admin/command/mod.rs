@@ -114,7 +114,7 @@ fn command_list(server: &Server, _: &mut Context, args: Args, reply: &mut Reply)
         }
         let category = Categories::named(&args[4]).unwrap_or_default();
         match &*Word::new(&args[3]) {
-            b"module" => commands.clear(),
+            b"module" => commands.retain(|it| super::modules::has_group(&args[4], it.group)),
             b"aclcat" => commands.retain(|command| command.categories.intersects(category)),
             b"pattern" => {
                 commands.retain(|it| glob_match_ignoring_case(&args[4], it.full_name.as_bytes()));

@@ -162,7 +162,7 @@ fn hello(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Outco
     for text in ["mode", crate::admin::cluster::mode(db.config()), "role", role, "modules"] {
         reply.bulk(text);
     }
-    reply.array(0);
+    crate::admin::modules::list(reply);
     Ok(())
 }
 

@@ -73,7 +73,7 @@ const SECTIONS: &[(&str, &[Writer])] = &[
     ),
     ("CPU", &[process::cpu]),
     ("Hotkeys", &[calls::hot_keys]),
-    ("Modules", &[]),
+    ("Modules", &[process::modules]),
     ("Commandstats", &[calls::commands]),
     ("Errorstats", &[calls::errors]),
     ("Latencystats", &[calls::latencies]),

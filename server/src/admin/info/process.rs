@@ -53,3 +53,11 @@ pub(super) fn cpu(_: &Server, _: &Facts, report: &mut Report) {
     report.field("used_cpu_sys_main_thread", format_args!("{:.6}", system.as_secs_f64()));
     report.field("used_cpu_user_main_thread", format_args!("{:.6}", user.as_secs_f64()));
 }
+
+pub(super) fn modules(_: &Server, _: &Facts, report: &mut Report) {
+    use crate::admin::modules::{MODULES, VERSION};
+    for (name, _) in MODULES {
+        let rest = "api=1,filters=0,usedby=[],using=[],options=[handle-io-errors]";
+        report.field("module", format_args!("name={name},ver={VERSION},{rest}"));
+    }
+}
