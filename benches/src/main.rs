@@ -85,6 +85,12 @@ pub struct Options {
     /// Length of each row of the soak suite, and half that of the endurance suite
     #[arg(long = "soak-seconds", default_value = "600", value_parser = seconds)]
     soak: Duration,
+    /// RedisJSON's library, for the json suite
+    #[arg(long, value_name = "FILE")]
+    json_module: Option<PathBuf>,
+    /// The data folder of the npm package vega-datasets, for the json suite
+    #[arg(long, value_name = "FOLDER")]
+    json_documents: Option<PathBuf>,
     /// Also draw the ratios in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,

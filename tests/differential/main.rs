@@ -3,6 +3,7 @@
 
 mod declarations;
 mod episode;
+mod json;
 
 use std::collections::BTreeMap;
 use std::env;

@@ -14,6 +14,7 @@ mod features;
 pub mod getset;
 mod growth;
 mod isolation;
+mod json;
 pub mod matrix;
 mod memcached;
 pub mod memory;
@@ -44,6 +45,7 @@ pub enum Suite {
     Barriers,
     Expiry,
     Collections,
+    Json,
     Memory,
     Budget,
     Memcached,
@@ -79,6 +81,7 @@ impl Suite {
             Suite::Barriers => barriers::run,
             Suite::Expiry => expiry::run,
             Suite::Collections => collections::run,
+            Suite::Json => json::run,
             Suite::Memory => memory::run,
             Suite::Budget => budget::run,
             Suite::Memcached => memcached::run,

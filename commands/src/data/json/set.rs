@@ -23,7 +23,7 @@ enum Condition {
 enum Target {
     Document,
     Matches(Vec<Location>),
-    /// The location of an object, and a name that it lacks.
+    /// A new member's parent, which need be an object only when the value is stored, and its name.
     Member(Location, Box<[u8]>),
     Nowhere,
 }
@@ -51,8 +51,8 @@ impl Target {
             return Ok(Self::Nowhere);
         }
         let (parent, name) = path.into_parent().ok_or("ERR array index out of range")?;
-        let object = locate(db, &parent, root)?.find(|(_, node)| node.is_object());
-        Ok(object.map_or(Self::Nowhere, |(location, _)| Self::Member(location, name.into())))
+        let parent = locate(db, &parent, root)?.next();
+        Ok(parent.map_or(Self::Nowhere, |(location, _)| Self::Member(location, name.into())))
     }
 
     fn count(&self) -> usize {
