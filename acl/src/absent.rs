@@ -8,8 +8,6 @@ pub(crate) const COMMANDS: &[&str] = &[
     "host: post stralgo",
     // Redis 7 and 8.
     "module module|load module|loadex module|unload restore-asking sflush trimslots",
-    "arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget \
-     armset arnext arop arring arscan arseek arset",
     "vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim",
     // Valkey 8 and 9.
     "client client|capa client|import-source cluster cluster|cancelslotmigrations \

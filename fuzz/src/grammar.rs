@@ -61,6 +61,7 @@ fn request(random: &mut Rng, index: usize) -> Request {
         b"sorted-set" => "z0 z0 z1 g0",
         b"hash" => "h0 h1",
         b"stream" => "x0 x0 x1",
+        b"array" => "a0 a1",
         b"geo" => "g0 g0 z0",
         b"bf" => match &words[0][..2].to_ascii_lowercase()[..] {
             b"bf" => "b0 missing",

@@ -43,7 +43,11 @@ fn seeds() -> Vec<Vec<u8>> {
         seeds.push(payload.bytes()[..payload.bytes().len() - FOOTER_SIZE].into());
     }
     seeds.extend(seeds.iter().flat_map(|seed| with_extremes(seed)).collect::<Vec<_>>());
-    for name in ["version-1/ostraca-1-0.rdb", "version-1/ostraca-1-1.rdb", "version-1-filters/ostraca-2-0.rdb"] {
+    for name in [
+        "version-1/ostraca-1-0.rdb",
+        "version-1/ostraca-1-1.rdb",
+        "version-1-filters/ostraca-2-0.rdb",
+    ] {
         let file = fs::read(project_path("tests/durability").join(name)).unwrap();
         seeds.push(file[..file.len() - 8].into());
     }
@@ -72,6 +76,10 @@ fn exercises(value: &Value) -> &'static str {
         Value::Hash(_) => {
             "HGETALL v\nHPTTL v FIELDS 2 a b\nHINCRBY v a 1\nHRANDFIELD v 2\nHPERSIST v FIELDS 1 a"
         }
+        Value::Array(_) => {
+            "ARINFO v FULL\nARLASTITEMS v 9\nAROP v 0 99 SUM\nARGREP v + - RE a\nARINSERT v a\n\
+             ARDEL v 1\nARRING v 3 a b\nARDELRANGE v 9 1\nARSCAN v 0 18446744073709551614"
+        }
         Value::Stream(_) => {
             "XINFO STREAM v FULL\nXINFO GROUPS v\nXINFO CONSUMERS v g\nXREVRANGE v + -\n\
              XPENDING v g\nXPENDING v g IDLE 1 - + 9\nXREADGROUP GROUP g a STREAMS v 0\n\
@@ -81,9 +89,13 @@ fn exercises(value: &Value) -> &'static str {
              XGROUP DELCONSUMER v g a\nXINFO GROUPS v"
         }
         Value::Bloom(_) => "BF.INFO v\nBF.EXISTS v a\nBF.SCANDUMP v 0\nBF.DEBUG v\nBF.ADD v a",
-        Value::Cuckoo(_) => "CF.INFO v\nCF.COUNT v a\nCF.SCANDUMP v 1\nCF.ADD v a\nCF.DEL v a\nCF.COMPACT v",
+        Value::Cuckoo(_) => {
+            "CF.INFO v\nCF.COUNT v a\nCF.SCANDUMP v 1\nCF.ADD v a\nCF.DEL v a\nCF.COMPACT v"
+        }
         Value::CountMin(_) => "CMS.INFO v\nCMS.INCRBY v a 7\nCMS.MERGE v 2 v c\nCMS.QUERY v a",
-        Value::TopK(_) => "TOPK.LIST v WITHCOUNT\nTOPK.INCRBY v a 9 z 1\nTOPK.COUNT v a\nTOPK.LIST v",
+        Value::TopK(_) => {
+            "TOPK.LIST v WITHCOUNT\nTOPK.INCRBY v a 9 z 1\nTOPK.COUNT v a\nTOPK.LIST v"
+        }
         Value::TDigest(_) => {
             "TDIGEST.QUANTILE v 0 0.5 1\nTDIGEST.RANK v 1 2\nTDIGEST.TRIMMED_MEAN v 0.1 0.9\n\
              TDIGEST.ADD v 1 2\nTDIGEST.MERGE v 1 c\nTDIGEST.BYREVRANK v 1\nTDIGEST.INFO v"
@@ -134,7 +146,8 @@ fn read_file(file: &[u8]) -> Option<(Vec<Key>, Vec<u8>)> {
             };
             writer.key(key, (&value).into(), &attributes).unwrap();
             // A file has no place for the other attributes of the first release's filters.
-            let attributes = Some(attributes).filter(|_| !matches!(&value, Value::Bloom(it) if it.is_legacy()));
+            let attributes =
+                Some(attributes).filter(|_| !matches!(&value, Value::Bloom(it) if it.is_legacy()));
             keys.push((format!("{key:?} {attributes:?}"), canonical(&value)));
         }
         Ok(())

@@ -53,6 +53,10 @@ impl Event {
         Self::of(Class::STREAM, name)
     }
 
+    pub const fn array(name: &'static str) -> Self {
+        Self::of(Class::ARRAY, name)
+    }
+
     pub const fn module(name: &'static str) -> Self {
         Self::of(Class::MODULE, name)
     }

@@ -231,6 +231,9 @@ fn feature_of(name: &[u8], args: Args<'_>) -> Option<Feature> {
         b"xnack" => Some(Feature::RELEASED_ENTRIES),
         b"xadd" | b"xtrim" => feature_of_stream_options(args),
         b"bitop" if !is_any(&args[1], &["and", "or", "xor", "not"]) => Some(BIT_OPERATORS),
+        b"arset" | b"armset" | b"ardel" | b"ardelrange" | b"arinsert" | b"arring" | b"arseek" => {
+            Some(Feature::ARRAYS)
+        }
         b"msetex" => Some(MSETEX),
         b"delex" => Some(DELEX),
         b"increx" => Some(INCREX),

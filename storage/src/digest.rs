@@ -4,6 +4,7 @@
 //! key or a field has a deadline, but not which.
 
 use crate::ValueRef;
+use crate::collections::array::Array;
 use ostraca_text::{FloatBuffer, format_f64_shortest};
 use sha1_smol::Sha1;
 use std::collections::BTreeMap;
@@ -89,6 +90,10 @@ impl Digest {
             | ValueRef::TopK(_)
             | ValueRef::TDigest(_)
             | ValueRef::Json(_) => self.append_number(5),
+            ValueRef::Array(array) => {
+                self.append_number(7);
+                self.append_array(array);
+            }
             ValueRef::Stream(stream) => {
                 self.append_number(6);
                 for record in stream.entries() {
@@ -102,6 +107,21 @@ impl Digest {
         }
         if has_deadline {
             self.add(b"!!expire!!");
+        }
+    }
+
+    /// Redis adds a part for each empty index, which for a sparse array could take years. Such an
+    /// array gets a digest of its own, of its indexes and elements.
+    fn append_array(&mut self, array: &Array) {
+        if array.end() <= (16 * array.count() as u64).max(1 << 14) {
+            for slot in array.slots(0, array.end().saturating_sub(1)) {
+                self.append(slot.unwrap_or(b"(null)"));
+            }
+            return;
+        }
+        for (index, value) in array.iter() {
+            self.append(&index.to_be_bytes());
+            self.append(value);
         }
     }
 

@@ -19,6 +19,7 @@ macro_rules! value_types {
             SortedSet($crate::collections::SortedSet),
             Hash($crate::collections::Hash),
             Stream($crate::stream::Stream),
+            Array($crate::collections::array::Array),
             Bloom($crate::sketch::Bloom),
             Cuckoo($crate::sketch::Cuckoo),
             CountMin($crate::sketch::CountMin),

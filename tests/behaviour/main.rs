@@ -1,6 +1,7 @@
 //! What a user of the binary can observe, one module per topic. These tests need only Rust.
 
 mod access;
+mod arrays;
 mod bad_input;
 mod barriers;
 mod blocking;

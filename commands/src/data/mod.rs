@@ -1,5 +1,6 @@
 //! The commands on data. A file lists its commands in `COMMANDS`, and `GROUPS` lists the files.
 
+mod arrays;
 mod bitmaps;
 pub mod cache;
 mod collections;
@@ -20,6 +21,7 @@ use crate::{Group, Registered, Table};
 use std::sync::LazyLock;
 
 const GROUPS: &[Group] = &[
+    arrays::GROUP,
     bitmaps::GROUP,
     cache::GROUP,
     geo::GROUP,

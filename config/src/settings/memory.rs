@@ -49,6 +49,12 @@ topic! { encodings "Data types"
     stream_idmp_duration: u64 = "100", Integer(1, 86400);
     /// How many such IDs it remembers for each producer.
     stream_idmp_maxsize: usize = "100", Integer(1, 10000);
+    /// How many indexes of an array ARINFO counts as one slice. It must be a power of two.
+    array_slice_size: u64 = "4096", Refined(Integer(256, 65536), |size: u64| {
+        if size.is_power_of_two() { Ok(size) } else { Err("array-slice-size must be a power of two".into()) }
+    });
+    /// The most elements in a slice that ARINFO counts as sparse.
+    array_sparse_kmax: u64 = "10", Integer(0, 256);
 }
 
 topic! { caching "Protecting the database"

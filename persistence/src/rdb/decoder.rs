@@ -59,7 +59,6 @@ impl Decoder {
 fn unsupported(encoding: Encoding) -> Fault {
     Fault::Unsupported(match encoding {
         Encoding::Module(id) => format!("a value of the module type {}", module_name(id)),
-        Encoding::Redis(kind::ARRAY) => "an array".into(),
         Encoding::Redis(kind) | Encoding::Valkey(kind) => {
             format!("a value of the unknown type {kind}")
         }

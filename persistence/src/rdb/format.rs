@@ -70,7 +70,7 @@ pub mod kind {
             STREAM_3 => 11,
             TIMED_HASH => 12,
             STREAM_4 => 13,
-            STREAM_5 => 14,
+            STREAM_5 | ARRAY => 14,
             VALKEY_TIMED_HASH => super::VALKEY_VERSION,
             _ => super::OLDEST_VERSION,
         }

@@ -67,6 +67,7 @@ impl Feature {
     pub const FIELD_DEADLINES: Self = Self::new("deadlines of hash fields", (7, 4), Some((9, 0)));
     pub const PRODUCERS: Self = Self::new("idempotent producers", (8, 6), None);
     pub const RELEASED_ENTRIES: Self = Self::new("entries released by XNACK", (8, 8), None);
+    pub const ARRAYS: Self = Self::new("arrays", (8, 8), None);
     pub const JSON: Self = Self::of_module("a type of the JSON module", (6, 0), Modules::JSON);
     pub const SKETCHES: Self = Self::of_module("the Bloom module", (6, 0), Modules::BLOOM);
     pub(super) const SHORT_BACK_LENGTHS: Self =

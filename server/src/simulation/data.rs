@@ -75,6 +75,7 @@ fn recipe(entry: Entry<'_>) -> String {
         ValueRef::Hash(hash) => {
             line("HSET", sorted(hash.iter().map(|field| pair((field.name, field.value))).collect()))
         }
+        ValueRef::Array(_) => unreachable!("the workload makes no array"),
         ValueRef::Stream(stream) => {
             let entries = stream.entries().map(|entry| {
                 line(

@@ -1,4 +1,4 @@
-//! Hashes, lists, sets and sorted sets.
+//! Arrays, hashes, lists, sets and sorted sets.
 //!
 //! Invariant: a clone never sees a later write. A small collection is one packed allocation,
 //! copied whole. A large one is reference-counted chunks, so cloning it is O(1) and a write
@@ -8,6 +8,7 @@
 //! empty.
 
 mod arena;
+pub mod array;
 pub(crate) mod chunks;
 pub mod cow;
 mod hash;

@@ -27,6 +27,7 @@ fn measure(value: ValueRef<'_>) -> (usize, Option<&'static str>) {
         ValueRef::Set(set) => (set.len(), Some("sets_items")),
         ValueRef::SortedSet(set) => (set.len(), Some("zsets_items")),
         ValueRef::Hash(hash) => (hash.len(), Some("hashes_items")),
+        ValueRef::Array(array) => (array.count(), None),
         ValueRef::Stream(stream) => (stream.len() as usize, None),
         // A module's value is quick to weigh, and Redis gives it no line.
         ValueRef::Json(_)

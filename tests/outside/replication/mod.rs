@@ -1,5 +1,6 @@
 //! Replication among ostraca, Redis and Valkey, and the tools that are built on it.
 
+mod arrays;
 mod data;
 mod examples;
 mod export;

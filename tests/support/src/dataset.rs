@@ -77,6 +77,10 @@ fn read_key(client: &mut Client, key: &[u8]) -> Reply {
         "string" => ask("GET", &[]),
         "list" => ask("LRANGE", &[b"0", b"-1"]),
         "zset" => ask("ZRANGE", &[b"0", b"-1", b"WITHSCORES"]),
+        "array" => {
+            let elements = ask("ARSCAN", &[b"0", b"18446744073709551614"]);
+            Reply::Array(vec![elements, ask("ARNEXT", &[])])
+        }
         "stream" => ask("XRANGE", &[b"-", b"+"]),
         "ReJSON-RL" => ask("JSON.GET", &[]),
         "MBbloom--" | "MBbloomCF" => {

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::ops::{Add, Neg, Sub};
 
-use rustc_apfloat::ieee::X87DoubleExtended as Extended;
+use rustc_apfloat::ieee::{Double, X87DoubleExtended as Extended};
 use rustc_apfloat::{Float, FloatConvert};
 
 use super::parse::{Literal, to_f64};
@@ -37,6 +37,53 @@ impl LongDouble {
 
     pub fn to_f64(self) -> f64 {
         to_f64(self.0.convert(&mut false).value)
+    }
+
+    pub fn from_f64(value: f64) -> Self {
+        Self(Double::from_bits(value.to_bits().into()).convert(&mut false).value)
+    }
+
+    /// Its whole part, if it lies within the range of an `i64`.
+    pub fn truncated(self) -> Option<i64> {
+        let fits = Self::from(i64::MIN) <= self && self <= Self::from(i64::MAX);
+        fits.then(|| self.0.to_i128(64).value as i64)
+    }
+
+    /// C's `%.17Lg`, which is how AROP answers.
+    pub fn to_17_digits(self) -> String {
+        const DIGITS: usize = 17;
+        let sign = if self.0.is_negative() { "-" } else { "" };
+        if !self.is_finite() {
+            return self.to_string();
+        }
+        if self.0.is_zero() {
+            return format!("{sign}0");
+        }
+        let (significand, exponent) = self.parts();
+        let exact = product(significand, if exponent < 0 { 5 } else { 2 }, exponent.unsigned_abs());
+        let (head, tail) = exact.split_at(DIGITS.min(exact.len()));
+        let place = exponent.min(0) + tail.len() as i32;
+        let (kept, tail) = (head.parse().unwrap_or(0u64), tail.trim_end_matches('0'));
+        let rounded = (kept + u64::from(tail > "5" || tail == "5" && kept % 2 == 1)).to_string();
+        let exponent = place + rounded.len() as i32 - 1;
+        let with_point = |whole: usize| match rounded.split_at(whole) {
+            (whole, fraction) if fraction.bytes().all(|digit| digit == b'0') => whole.to_owned(),
+            (whole, fraction) => format!("{whole}.{}", fraction.trim_end_matches('0')),
+        };
+        match exponent {
+            0..17 => format!("{sign}{}", with_point(exponent as usize + 1)),
+            -4..0 => {
+                let zeros = "0".repeat((-1 - exponent) as usize);
+                format!("{sign}0.{zeros}{}", rounded.trim_end_matches('0'))
+            }
+            _ => format!("{sign}{}e{exponent:+03}", with_point(1)),
+        }
+    }
+
+    /// The size of a finite number, as a significand and a power of two.
+    fn parts(self) -> (u64, i32) {
+        let bits = self.0.to_bits();
+        (bits as u64, ((bits >> 64 & 0x7fff) as i32).max(1) - 16383 - 63)
     }
 }
 
@@ -79,11 +126,10 @@ impl fmt::Display for LongDouble {
         if self.0.is_infinite() {
             return write!(f, "{sign}inf");
         }
-        let bits = self.0.to_bits();
-        let significand = bits as u64;
-        match (bits >> 64 & 0x7fff) as i32 - 16383 - 63 {
-            exponent @ 0.. => write_integer(f, sign, significand, exponent.unsigned_abs()),
-            exponent @ -127..0 => write_fixed(f, sign, significand, exponent.unsigned_abs()),
+        let (significand, exponent) = self.parts();
+        match exponent {
+            0.. => write!(f, "{sign}{}", product(significand, 2, exponent.unsigned_abs())),
+            -127..0 => write_fixed(f, sign, significand, exponent.unsigned_abs()),
             _ => f.write_str("0"),
         }
     }
@@ -114,29 +160,23 @@ fn write_fixed(
     }
 }
 
-/// Writes `significand * 2^shift` in full, which can take thousands of digits.
-fn write_integer(
-    f: &mut fmt::Formatter<'_>,
-    sign: &str,
-    significand: u64,
-    mut shift: u32,
-) -> fmt::Result {
+/// The digits of `significand * factor^power`, of which there can be thousands.
+fn product(significand: u64, factor: u64, mut power: u32) -> String {
     const BASE: u64 = 10u64.pow(18);
     // Groups of 18 digits, lowest first.
     let mut groups = vec![significand % BASE, significand / BASE];
-    while shift > 0 {
-        let step = shift.min(59);
-        let mut carry = 0;
+    while power > 0 {
+        let step = power.min(BASE.ilog(factor));
+        let (multiplier, mut carry) = (u128::from(factor.pow(step)), 0);
         for group in &mut groups {
-            let product = (u128::from(*group) << step) + carry;
+            let product = u128::from(*group) * multiplier + carry;
             (*group, carry) = ((product % u128::from(BASE)) as u64, product / u128::from(BASE));
         }
         groups.extend((carry > 0).then_some(carry as u64));
-        shift -= step;
+        power -= step;
     }
-    let mut groups = groups.iter().rev();
-    write!(f, "{sign}{}", groups.next().unwrap_or(&0))?;
-    groups.try_for_each(|group| write!(f, "{group:018}"))
+    let digits: String = groups.iter().rev().map(|group| format!("{group:018}")).collect();
+    digits.trim_start_matches('0').to_owned()
 }
 
 #[cfg(test)]
@@ -160,6 +200,22 @@ mod tests {
             ("inf", "-inf", "nan"),
         ] {
             assert_eq!((number(left) + number(right)).to_string(), sum);
+        }
+    }
+
+    #[test]
+    fn seventeen_digits_print_as_in_c() {
+        let texts = "0 -0 -inf 0.1 -2.7 1000 0.0001 1e-05 1.25e-07 10000000000000000 1e+17 1e+4000 \
+            1e-4000 9.2233720368547758e+18 3.6451995318824746e-4951";
+        for text in texts.split(' ') {
+            assert_eq!(number(text).to_17_digits(), text);
+        }
+        for (text, rounded) in [
+            ("99999999999999999.9", "1e+17"),
+            ("100000000000000005", "1e+17"),
+            ("100000000000000015", "1.0000000000000002e+17"),
+        ] {
+            assert_eq!(number(text).to_17_digits(), rounded);
         }
     }
 

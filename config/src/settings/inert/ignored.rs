@@ -16,8 +16,6 @@ pub(super) fn of_redis() -> Vec<Setting> {
         "aof-rewrite-incremental-fsync" = "yes", Switch;
         "aof-timestamp-enabled" = "no", Switch;
         "aof-use-rdb-preamble" = "yes", Switch;
-        "array-slice-size" = "4096", Integer(256, 65536);
-        "array-sparse-kmax" = "10", Integer(0, 256);
         "array-sparse-kmin" = "5", Integer(0, 256);
         "bgsave-cpulist" | "bgsave_cpulist" = "", Text, Immutable;
         "bio-cpulist" | "bio_cpulist" = "", Text, Immutable;

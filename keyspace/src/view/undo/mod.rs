@@ -7,6 +7,7 @@
 //! its key is kept by reference. A large value that is changed in place leaves [`steps`], so that the
 //! cost follows the change and not the value.
 
+mod array;
 mod json;
 mod steps;
 

@@ -26,6 +26,9 @@ pub(super) enum Step {
     Replaced(usize, Box<[u8]>),
     Removed(usize, Box<[u8]>),
     Stream(Box<Checkpoint>),
+    /// An index of an array, with its element if it had one.
+    Element(u64, Option<Box<[u8]>>),
+    Cursor(u64),
     /// A location in a document, and the change there that takes one back.
     Json(Box<[json::Step]>, Box<json::Change>),
     /// The length of a string. It is the first step of one.
@@ -49,7 +52,8 @@ impl Step {
                 | Self::Bytes(_, bytes) => bytes.len(),
                 Self::Stream(_) => NODE_BYTES,
                 Self::Json(location, inverse) => size_of_val(&**location) + inverse.weight(),
-                Self::Pushed(_) | Self::Length(_) => 0,
+                Self::Element(_, old) => old.as_ref().map_or(0, |it| it.len()),
+                Self::Pushed(_) | Self::Length(_) | Self::Cursor(_) => 0,
             }
     }
 }
@@ -57,6 +61,7 @@ impl Step {
 /// A packed collection is cloned instead: that is one copy, and it keeps the order of the members.
 pub(super) fn is_large(value: ValueRef<'_>) -> bool {
     matches!(value, ValueRef::Json(document) if document.is_large())
+        || matches!(value, ValueRef::Array(_))
         || matches!(value.encoding(), Some("hashtable" | "skiplist" | "quicklist" | "stream"))
 }
 
@@ -74,7 +79,7 @@ impl<T: Object> Edit<'_, '_, T> {
 
     /// The collection, for a change whose steps `record` adds if they are wanted.
     #[inline(always)]
-    fn recorded(&mut self, record: impl FnOnce(&T, &mut Vec<Step>)) -> &mut T {
+    pub(super) fn recorded(&mut self, record: impl FnOnce(&T, &mut Vec<Step>)) -> &mut T {
         match self.recording {
             Recording::Nothing => {}
             Recording::Whole(_) => self.save_clone(),
@@ -337,6 +342,7 @@ pub(super) fn take_back(key: OpenKey<'_, '_>, steps: Vec<Step>) {
         Kind::SortedSet => restore_sorted_set(&mut edit(key), steps, &limits),
         Kind::List => restore_list(&mut edit(key), steps, &limits),
         Kind::Stream => restore_stream(&mut edit(key), steps),
+        Kind::Array => super::array::restore(&mut edit(key), steps),
         Kind::Json => super::json::restore(&mut edit(key), steps),
         _ => restore_string(key, steps),
     }

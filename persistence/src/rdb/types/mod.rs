@@ -1,5 +1,6 @@
 //! The [`Codec`](super::codec::Codec) of each type of value.
 
+mod array;
 mod hash;
 mod json;
 mod list;
