@@ -15,6 +15,7 @@ pub const PROGRAM: &str = "memtier_benchmark";
 pub fn run(server: &Contender, flags: &str, length: Duration, threads: usize) -> Result<Outcome> {
     let results = NamedTempFile::new()?;
     let protocol = if server.protocol == Protocol::Resp { "redis" } else { "memcache_text" };
+    // memtier takes the last `--protocol`, so a row may name another.
     let (host, port, seconds) =
         (server.address.ip(), server.address.port(), length.as_secs().max(1));
     let clients = 50_usize.div_ceil(threads);

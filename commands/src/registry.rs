@@ -85,7 +85,9 @@ impl Registry {
     #[inline]
     pub fn is_enabled(&self, command: &Registered) -> bool {
         !self.has_renames
-            || self.find(command.name.as_bytes()).is_some_and(|found| found.id == command.id)
+            || self
+                .find_by_full_name(command.full_name.as_bytes())
+                .is_some_and(|found| found.id == command.id)
     }
 
     /// Writes the reply of a HELP subcommand, from its siblings' declarations.

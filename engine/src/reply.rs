@@ -10,7 +10,7 @@ use ostraca_buffers::Part;
 use ostraca_commands::Merge;
 use ostraca_keyspace::RuntimeState;
 use ostraca_keyspace::client::CallerFlags;
-use ostraca_protocol::Reply;
+use ostraca_protocol::{Reply, memcached};
 use ostraca_runtime::lock;
 use std::ops::Range;
 
@@ -161,8 +161,8 @@ impl Merger {
                 log_reply(engine, state, round, op, start, bytes, out);
             }
             // The engine's own errors are in RESP, which a memcached client cannot read.
-            if self.is_memcached && out.bytes().get(start) == Some(&b'-') {
-                out.write_with(|bytes| drop(bytes.splice(start..=start, *b"SERVER_ERROR ")));
+            if self.is_memcached {
+                memcached::recode_error(round.args(&op.spans), start, out);
             }
         }
         next

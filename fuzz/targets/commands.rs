@@ -64,7 +64,8 @@ fn check(settings: u8, lines: &[u8]) {
     let lower_case = String::from_utf8_lossy(&text(&requests)).to_ascii_lowercase();
     let mentions = |words: &[&str]| words.iter().any(|word| lower_case.contains(word));
     // Only the budget bounds a filter or a sketch.
-    let settings = usize::from(settings % 8) | if mentions(&["bf.", "cf.", "cms.", "topk.", "tdigest."]) { BUDGET } else { 0 };
+    let settings = usize::from(settings % 8)
+        | if mentions(&["bf.", "cf.", "cms.", "topk.", "tdigest."]) { BUDGET } else { 0 };
     let is_paired = !mentions(&UNPAIRED);
     if !mentions(&LASTING) {
         return converse(&SERVERS[settings], &requests, is_paired);

@@ -30,6 +30,9 @@ pub fn tick(db: &mut Keyspace<'_>) {
     if db.home().has_observers {
         offload::forget_finished(db.home());
     }
+    if db.is_purging() && !shared.is_queued(db.home().id, Job::Purge) {
+        offload::purge::slice(db);
+    }
     db.trim_tracked(db.config().tracking_table_max_keys, EFFORT);
     hit_curve::cron(db);
     eviction::cron(db);
@@ -43,6 +46,7 @@ pub fn run_slice(db: &mut Keyspace<'_>, job: Job) {
         Job::Evict => eviction::slice(db),
         Job::Defragment => defrag::slice(db),
         Job::Walk => offload::walk_slice(db),
+        Job::Purge => offload::purge::slice(db),
     }
 }
 

@@ -20,6 +20,7 @@ pub enum Job {
     Defragment,
     /// KEYS.
     Walk,
+    Purge,
 }
 
 impl Job {
@@ -30,6 +31,7 @@ impl Job {
             Self::Evict => "eviction-cycle",
             Self::Defragment => "active-defrag-cycle",
             Self::Walk => "keys-walk",
+            Self::Purge => "purge-cycle",
         }
     }
 }
@@ -48,13 +50,15 @@ pub struct Shared {
     pub stats: Box<[CachePadded<Stats>]>,
     slices: Arc<Slices>,
     pub large_keys: LargeKeys,
+    /// How many purges are running.
+    pub(crate) purges: Arc<AtomicUsize>,
     /// Set once slow commands can be offloaded.
     pub waker: OnceLock<Waker>,
 }
 
 struct Slices {
     /// By shard and job: whether a slice is queued.
-    queued: Box<[CachePadded<[AtomicBool; 4]>]>,
+    queued: Box<[CachePadded<[AtomicBool; 5]>]>,
     scheduler: Scheduler,
 }
 
@@ -90,6 +94,7 @@ impl Shared {
                 scheduler,
             }),
             large_keys: LargeKeys::default(),
+            purges: Arc::default(),
             waker: OnceLock::new(),
         }
     }
@@ -97,6 +102,10 @@ impl Shared {
     #[inline]
     pub fn has_pool(&self) -> bool {
         self.waker.get().is_some()
+    }
+
+    pub fn running_purges(&self) -> usize {
+        self.purges.load(Relaxed)
     }
 
     pub fn waker(&self) -> &Waker {

@@ -263,6 +263,17 @@ impl Reply {
     /// The contents of a [`Reply::shared_bulk`] and a line break, after a header that is written.
     #[inline]
     pub fn shared_line(&mut self, contents: &[u8], share: impl FnOnce() -> Option<Slice>) {
+        self.shared_then(contents, b"\r\n", share);
+    }
+
+    /// Like [`Reply::shared_line`], with any ending. A reply must end in a byte that is copied.
+    #[inline(always)]
+    pub fn shared_then(
+        &mut self,
+        contents: &[u8],
+        ending: &[u8],
+        share: impl FnOnce() -> Option<Slice>,
+    ) {
         if contents.len() > self.output_budget() {
             return self.overflow();
         }
@@ -275,7 +286,7 @@ impl Reply {
             self.chain.reserve(contents.len() + 32);
             self.raw(contents);
         }
-        self.raw(b"\r\n");
+        self.raw(ending);
     }
 
     #[inline(always)]

@@ -40,6 +40,7 @@ mod memcached;
 mod metrics;
 mod net;
 mod pubsub;
+mod purge;
 mod repl;
 mod scripts;
 mod service;

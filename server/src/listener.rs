@@ -6,7 +6,6 @@ use crate::net::{Handshakes, Incoming, Service, Stream, is_kept_out};
 use crate::{assembly, metrics, repl, service, shutdown};
 use mio::{Events, Interest, Poll, Token};
 use ostraca_engine::cron;
-use ostraca_keyspace::client::Peer;
 use ostraca_keyspace::defrag::CollectionSchedule;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
@@ -92,14 +91,10 @@ fn accept_all(server: &Arc<Server>, handshakes: &mut Option<Handshakes>) -> io::
             Incoming::Tcp(Service::Resp, socket) => {
                 server.acceptor.admit(Stream::Tcp(socket), peer, None)
             }
-            Incoming::Tcp(Service::Memcached, socket) => {
-                server.acceptor.admit(
-                    Stream::Tcp(socket),
-                    Peer { is_memcached: true, ..peer },
-                    None,
-                );
+            Incoming::Tcp(Service::Memcached, socket) if !state.config.memcached_tls => {
+                server.acceptor.admit(Stream::Tcp(socket), peer, None)
             }
-            Incoming::Tcp(Service::Tls, socket) => match handshakes {
+            Incoming::Tcp(Service::Tls | Service::Memcached, socket) => match handshakes {
                 Some(running) => running,
                 None => handshakes.insert(Handshakes::start(&server.acceptor)?),
             }

@@ -56,6 +56,9 @@ fn prepare(arguments: &[OsString]) -> Result<(Loaded, Registry, Users), String> 
     if config.databases > MAX_DATABASES {
         return Err(format!("databases must be at most {MAX_DATABASES}"));
     }
+    if config.memcached_database >= config.databases {
+        return Err(format!("memcached-database must be below databases, {}", config.databases));
+    }
     cluster::check(config)?;
     let commands = Registry::new(assembly::table(), &loaded.renames).map_err(text_of)?;
     std::env::set_current_dir(&config.dir)

@@ -1,5 +1,7 @@
 //! What the memcached port shares with the Redis port. `outside` compares it with memcached.
 
+mod binary;
+
 use std::io::{BufRead, Read};
 
 use ostraca_test_support::{Client, Launch, Server};
@@ -149,11 +151,9 @@ fn bad_input_is_refused_clearly() {
     let (server, mut memcached) = start("--memcached-max-item-size 1kb");
     let oversized = format!("set key 0 0 200000\r\n{}\r\nmn\r\n", "x".repeat(200_000));
     exchange(&mut memcached, &oversized, "SERVER_ERROR object too large for cache\r\nMN\r\n");
-    for (request, farewell) in [(&[0x80; 24][..], "binary protocol"), (&[b'x'; 3000], "too long")] {
-        let mut client = Client::connect(server.memcached_address()).unwrap();
-        client.write(request);
-        assert!(String::from_utf8_lossy(&client.read_until_closed()).contains(farewell));
-    }
+    let mut client = Client::connect(server.memcached_address()).unwrap();
+    client.write([b'x'; 3000]);
+    assert_eq!(client.read_until_closed(), b"CLIENT_ERROR line is too long\r\n");
 }
 
 #[test]
@@ -187,4 +187,112 @@ fn maxmemory_refuses_items_or_evicts_them() {
     redis.ok(format!("CONFIG SET maxmemory {limit} maxmemory-policy allkeys-lru"));
     (0..400).for_each(|number| exchange(&mut memcached, &set(number), "STORED\r\n"));
     assert!(redis.info_number("evicted_keys") > 300);
+}
+
+/// The lines of a reply before its `END`.
+fn lines(client: &mut Client, request: &str) -> Vec<String> {
+    client.write(request);
+    let lines = client.reader().lines().map(Result::unwrap);
+    lines.take_while(|line| line != "END").collect()
+}
+
+#[test]
+fn a_set_that_is_refused_for_memory_removes_the_old_item() {
+    let (mut server, mut memcached) = start("--appendonly yes");
+    let redis = &mut server.client();
+    redis.ok("MSET a old b old c old kept old");
+    redis.ok("CONFIG SET maxmemory 1");
+    let refusal = "SERVER_ERROR OOM command not allowed when used memory > 'maxmemory'.\r\n";
+    for request in ["set a 0 0 1\r\nx\r\n", "ms b 1\r\nx\r\n", "add kept 0 0 1\r\nx\r\n"] {
+        exchange(&mut memcached, request, refusal);
+    }
+    exchange(&mut memcached, "set c 0 0 1 noreply\r\nx\r\nget a b c\r\n", "END\r\n");
+    server.kill();
+    server.restart();
+    server.client().wait_for("MGET a b c kept", "[nil nil nil old]");
+}
+
+#[test]
+fn add_fails_on_a_reserved_key_and_is_not_jittered() {
+    let (server, mut memcached) = start("--ttl-jitter * 100");
+    exchange(&mut memcached, "mg key N600\r\nadd key 0 0 1\r\nx\r\n", "HD W\r\nNOT_STORED\r\n");
+    for number in 0..20 {
+        exchange(&mut memcached, &format!("add lock{number} 0 100000 1\r\nx\r\n"), "STORED\r\n");
+        assert!(server.client().call(format!("TTL lock{number}")).integer() > 99_000);
+    }
+}
+
+#[test]
+fn the_flag_h_tells_of_an_earlier_read_and_leaves_the_version_alone() {
+    let (_server, mut memcached) = start("");
+    let requests = "ms key 1\r\nx\r\nmg key h u\r\nmg key h\r\nmg key h\r\n";
+    exchange(&mut memcached, requests, "HD\r\nHD h0\r\nHD h0\r\nHD h1\r\n");
+    let version = lines(&mut memcached, "gets key\r\n")[0].replace("VALUE key 0 1 ", "");
+    let requests = format!("mg key h c\r\nms key 1 C{version}\r\ny\r\nmg key h\r\n");
+    exchange(&mut memcached, &requests, &format!("HD h1 c{version}\r\nHD\r\nHD h0\r\n"));
+}
+
+#[test]
+fn a_get_takes_a_quarter_of_a_million_keys() {
+    let (server, mut memcached) = start("");
+    server.client().ok("SET a-rather-long-name-of-a-key:49999 x");
+    let keys: String = (0..50_000).map(|n| format!(" a-rather-long-name-of-a-key:{n}")).collect();
+    assert_eq!(lines(&mut memcached, &format!("get{keys}\r\n")).len(), 2);
+    exchange(&mut memcached, &format!("get{}\r\n", " k".repeat(250_000)), "END\r\n");
+    let too_many = format!("get{}\r\nmn\r\n", " k".repeat(250_002));
+    exchange(&mut memcached, &too_many, "CLIENT_ERROR too many keys\r\nMN\r\n");
+}
+
+#[test]
+fn stats_count_outcomes_and_list_items() {
+    for threshold in ["0", "-1"] {
+        let (server, mut memcached) = start(&format!("--offload-threshold {threshold}"));
+        let (redis, memcached) = (&mut server.client(), &mut memcached);
+        redis.check("RPUSH queue job", "1");
+        let requests = "set a/b 0 2100000000 1\r\n1\r\nincr a/b 1\r\ndecr no 1\r\ndelete no\r\n";
+        exchange(memcached, requests, "STORED\r\n2\r\nNOT_FOUND\r\nNOT_FOUND\r\n");
+        let mut shows = |request: &str, figures: &[&str]| {
+            let lines = lines(memcached, request);
+            for figure in figures {
+                assert!(lines.contains(&format!("STAT {figure}")), "{figure} in {lines:?}");
+            }
+        };
+        shows("stats\r\n", &["curr_items 1", "total_items 1", "incr_hits 1", "incr_misses 0"]);
+        shows("stats\r\n", &["decr_misses 1", "delete_misses 1", "cas_badval 0"]);
+        shows("stats items\r\n", &["items:1:number 1"]);
+        shows("stats slabs\r\n", &["1:used_chunks 1", "active_slabs 1"]);
+        shows("stats reset\r\nstats\r\n", &["incr_hits 0", "curr_items 1"]);
+        assert_eq!(lines(memcached, "stats cachedump 1 0\r\n"), ["ITEM a/b [1 b; 2100000000 s]"]);
+        let dump = lines(memcached, "lru_crawler metadump all\r\n");
+        assert!(matches!(&dump[..], [line] if line.starts_with("key=a%2Fb exp=2100000000 la=")));
+        exchange(memcached, "cache_memlimit 64\r\n", "OK\r\n");
+        redis.check("CONFIG GET maxmemory", "[maxmemory 67108864]");
+        redis.ok("ACL SETUSER default -config -keys");
+        for request in ["cache_memlimit 9\r\n", "stats reset\r\n", "lru_crawler metadump 1\r\n"] {
+            memcached.write(request);
+            let line = memcached.reader().lines().next().unwrap().unwrap();
+            assert!(line.starts_with("SERVER_ERROR NOPERM"), "{line}");
+        }
+    }
+}
+
+#[test]
+fn flush_all_removes_many_strings_in_slices_and_only_in_the_ports_database() {
+    let (server, mut memcached) = start("--memcached-database 3 --offload-threshold 100");
+    let redis = &mut server.client();
+    assert!(server.log().contains("unlike memcached this server evicts nothing"));
+    redis.ok("SET apart x");
+    redis.ok("SELECT 3");
+    redis.check("RPUSH queue job", "1");
+    redis.pipeline((0..5000).map(|number| format!("SET key{number} x")));
+    exchange(&mut memcached, "get apart key1\r\n", "VALUE key1 0 1\r\nx\r\nEND\r\n");
+    let rounds = redis.info_number("ostraca_rounds");
+    exchange(&mut memcached, "flush_all\r\nset new 0 0 1\r\nx\r\n", "OK\r\nSTORED\r\n");
+    assert!(redis.info_number("ostraca_rounds") > rounds + 20);
+    redis.check("DBSIZE", "2");
+    redis.check("DEL queue", "1");
+    exchange(&mut memcached, "flush_all\r\nget new\r\n", "OK\r\nEND\r\n");
+    server.client().check("KEYS *", "[apart]");
+    let launch = Launch::ostraca().flags("--memcached-database 16");
+    assert!(launch.refusal().contains("memcached-database"));
 }

@@ -9,6 +9,7 @@ use ostraca_test_support::{Client, Launch, Server, at_1_and_4_workers};
 use regex_lite::Regex;
 
 use crate::output_of;
+use crate::tls::Certificates;
 
 /// A capital letter between braces is filled in at random.
 const TEMPLATES: &[&str] = &[
@@ -137,17 +138,12 @@ fn agrees_with_memcached() {
 }
 
 #[test]
-fn memccapable_passes_all_that_it_passes_on_memcached() {
-    let passed = |address: SocketAddr| -> Vec<String> {
-        let arguments = ["-a", "-t", "20", "-h", "127.0.0.1", "-p", &address.port().to_string()];
-        let output = Command::new("memccapable").args(arguments).output().unwrap();
-        let report = String::from_utf8_lossy(&output.stdout);
-        report.lines().filter(|line| line.ends_with("[pass]")).map(String::from).collect()
-    };
-    let (ostraca, memcached) = (start(), Launch::memcached().start());
-    let (ours, theirs) = (passed(ostraca.memcached_address()), passed(memcached.address()));
-    assert!(theirs.len() > 20, "{theirs:?}");
-    assert_eq!(theirs.iter().filter(|test| !ours.contains(test)).collect::<Vec<_>>(), [""; 0]);
+fn memccapable_passes_all_its_tests() {
+    let server = start();
+    let port = server.memcached_address().port().to_string();
+    let arguments = ["-t", "20", "-h", "127.0.0.1", "-p", &port];
+    let report = output_of(Command::new("memccapable").args(arguments), b"");
+    assert_eq!(report.matches("[pass]").count(), 54, "{report}");
 }
 
 fn start() -> Server {
@@ -160,4 +156,64 @@ fn pymemcache_works() {
     let mut python = Command::new("python3");
     python.args(["-", &server.memcached_address().port().to_string()]);
     assert_eq!(output_of(&mut python, include_bytes!("pymemcache_client.py")), "ok\n");
+}
+
+/// Runs a file of `programs/` with the memcached port, and then with these arguments.
+#[track_caller]
+fn run(interpreter: &str, program: &str, server: &Server, arguments: &[&str]) {
+    let path = format!("{}/../tests/outside/programs/{program}", env!("CARGO_MANIFEST_DIR"));
+    let mut command = Command::new(interpreter);
+    command.args([path, server.memcached_address().port().to_string()]).args(arguments);
+    assert_eq!(output_of(&mut command, b""), "ok\n");
+}
+
+#[test]
+fn php_sessions_lose_no_write() {
+    let server = start();
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| run("php", "memcached_sessions.php", &server, &[]));
+        }
+    });
+    server.client().check("GET memc.sess.key.visitor", "visits|i:6;");
+}
+
+#[test]
+fn symfony_cache_hits() {
+    run("php", "symfony_cache.php", &start(), &[]);
+}
+
+#[test]
+fn dalli_and_memjs_work_with_and_without_sasl() {
+    let server = start();
+    let mut redis = server.client();
+    for credentials in [&[][..], &["default", "secret"]] {
+        run("ruby", "dalli_client.rb", &server, credentials);
+        run("node", "memjs_client.js", &server, credentials);
+        redis.ok("CONFIG SET requirepass secret");
+    }
+}
+
+#[test]
+fn pylibmc_works_in_binary_mode() {
+    run("python3", "pylibmc_client.py", &start(), &[]);
+}
+
+#[test]
+fn meta_memcache_works() {
+    run("python3", "meta_memcache_client.py", &start(), &[]);
+}
+
+#[test]
+fn the_port_can_speak_tls() {
+    let certificates = Certificates::new();
+    let launch = Launch::ostraca().flags(&certificates.flags(0)).flags("--memcached-tls yes");
+    let server = launch.start_with_memcached_port();
+    let client = Client::over(certificates.stream(server.memcached_address().port()));
+    let mut side = Side { client, ..Side::new(server.address()) };
+    assert_eq!(side.exchange("set key 0 0 1\r\nx\r\n"), "STORED\r\nMN\r\n");
+    let mut plain = Client::connect(server.memcached_address()).unwrap();
+    plain.write("delete key\r\n");
+    plain.read_until_closed();
+    server.client().check("GET key", "x");
 }

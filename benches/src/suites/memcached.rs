@@ -1,4 +1,4 @@
-//! memcached's text protocol under memtier_benchmark, with 2 threads on each server.
+//! memcached's text and binary protocols under memtier_benchmark, with 2 threads on each server.
 
 use anyhow::Result;
 
@@ -20,6 +20,20 @@ const ROWS: &[Row] = &[
         name: "memcache_text, 50, pipeline 16",
         data: DATA,
         driver: Driver::Memtier("--pipeline 16 --key-minimum 1000000 --key-maximum 1999999"),
+    },
+    Row {
+        name: "memcache_binary, 50 connections",
+        data: DATA,
+        driver: Driver::Memtier(
+            "--protocol memcache_binary --key-minimum 1000000 --key-maximum 1999999",
+        ),
+    },
+    Row {
+        name: "memcache_binary, 50, pipeline 16",
+        data: DATA,
+        driver: Driver::Memtier(
+            "--protocol memcache_binary --pipeline 16 --key-minimum 1000000 --key-maximum 1999999",
+        ),
     },
 ];
 

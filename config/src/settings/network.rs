@@ -18,8 +18,12 @@ topic! { network "Network"
     /// Read many sockets in one system call, and write them in another, where the kernel allows
     /// io_uring.
     io_uring: bool = "yes", Switch, Immutable, Restatable;
-    /// The port for memcached's text and meta protocols. 0 turns it off.
+    /// The port for memcached's text, meta and binary protocols. 0 turns it off.
     memcached_port: u16 = "0", PORT, Immutable, Restatable;
+    /// That port speaks TLS only, with the certificates and rules of `tls-port`.
+    memcached_tls: bool = "no", Switch, Immutable, Restatable;
+    /// The database whose strings are that port's items.
+    memcached_database: usize = "0", Integer(0, 65535), Immutable, Restatable;
     /// The largest item that the memcached port stores.
     memcached_max_item_size: usize = "1mb", Memory(1 << 10, 1 << 29);
 }

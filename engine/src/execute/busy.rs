@@ -8,7 +8,7 @@ use crate::rounds::{Op, Work};
 use crate::{Batch, Context, Mail, Round};
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_order::ShardSet;
-use ostraca_protocol::Reply;
+use ostraca_protocol::{Reply, memcached};
 use ostraca_runtime::lock;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -71,6 +71,8 @@ fn refusals(db: &Context<'_>, round: &Round, batch: &Batch, error: &str) -> Vec<
         }
         if op.caller.flags.contains(CallerFlags::SILENT) {
             reply.truncate(start);
+        } else if batch.client.peer.is_memcached {
+            memcached::recode_error(round.args(&op.spans), start, &mut reply);
         }
     }
     reply.into_bytes()

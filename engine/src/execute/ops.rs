@@ -9,8 +9,8 @@ use crate::offload;
 use crate::rounds::{Op, Replies, Work};
 use crate::{Batch, Context, Round, checks, client_eviction, observe, transaction};
 use ostraca_commands::{Flag, Handler, Registered};
-use ostraca_keyspace::{CommandError, Located, eviction};
-use ostraca_protocol::Reply;
+use ostraca_keyspace::{CommandError, Event, Located, eviction};
+use ostraca_protocol::{Args, Reply, memcached};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -81,8 +81,9 @@ pub(super) fn run_op<'a>(
         round.tasks[task as usize].run(db);
     } else {
         let (batch, start) = (begin_command(round, index, op, located, db), replies.reply.size());
-        if db.state().fast.is_observed && db.is_guessed() {
-            // MONITOR began after the script was planned, and must not show a run that is undone.
+        if (db.state().fast.is_observed || db.is_purging()) && db.is_guessed() {
+            // MONITOR must not show a run that is undone, and a purge would spare the keys that the
+            // undoing puts back.
             db.withdraw();
             replies.ends.push(replies.reply.mark());
             return false;
@@ -254,10 +255,24 @@ fn refuse(
     reply: &mut Reply,
 ) {
     abandon(round, op, db);
+    if db.is_out_of_memory && db.client().peer.is_memcached {
+        remove_outdated_item(round.args(&op.spans), db);
+    }
     match op.work {
         Work::Exec(..) => db.reject(command, transaction::aborted(error), reply),
         // The first sub-op has counted the refusal.
         Work::SubOp(_) => reply.error(error.text(&command.full_name)),
         _ => db.reject(command, error, reply),
+    }
+}
+
+/// memcached's clients ignore a failed `set`, so the item that it was to replace must not be served.
+fn remove_outdated_item(args: Args<'_>, db: &mut Context<'_>) {
+    if memcached::replaces_item(args) {
+        let mut key = db.lookup_write(&args[1]);
+        if key.string().is_ok() && key.remove(Event::DEL) {
+            key.propagate([b"DEL", &args[1]]);
+        }
+        db.end_command(|| args);
     }
 }

@@ -165,12 +165,12 @@ impl Dispatcher<'_> {
         let is_stuck = pressure == Pressure::Full
             && self.scratch.state.config.maxmemory_policy == MaxmemoryPolicy::NoEviction;
         let writers = is_stuck.then(|| plan.earlier_writers());
-        if command.is(Flag::DenyOom) && writers.is_some_and(|shards| shards.is_empty()) {
-            // Only the request's own flags know of memcached's `noreply`.
-            let own = std::mem::replace(&mut connection.caller.flags, request.caller.flags);
-            let next = self.refuse(plan, connection, Some(command), budget::OUT_OF_MEMORY.into());
-            connection.caller.flags = own;
-            return next;
+        // A memcached store that is refused has an old item to remove, on its shard.
+        if command.is(Flag::DenyOom)
+            && writers.is_some_and(|shards| shards.is_empty())
+            && !connection.client.peer.is_memcached
+        {
+            return self.refuse(plan, connection, Some(command), budget::OUT_OF_MEMORY.into());
         }
         let writers = writers.filter(|_| !matches!(command.routing, Routing::EachKey(_)));
         let next = if matches!(command.routing, Routing::EachKey(_)) {

@@ -9,6 +9,7 @@ use crate::rounds::Plan;
 use crate::{Action, ConnectionState, MemcachedRequest, Translation};
 use ostraca_commands::Registered;
 use ostraca_keyspace::client::{Caller, CallerFlags};
+use ostraca_protocol::memcached::binary::Packet;
 use ostraca_protocol::memcached::{Frame, parse};
 use std::ops::Range;
 
@@ -54,8 +55,9 @@ pub(crate) fn plan_request(
     };
     let mut caller = connection.caller;
     caller.flags.set(CallerFlags::SILENT, is_silent);
-    let next = plan_action(dispatcher, plan, connection, action, spans, caller).unwrap_or_else(
-        |refusal| {
+    let first_op = plan.ops.len();
+    let next = plan_action(dispatcher, plan, connection, action, spans.clone(), caller)
+        .unwrap_or_else(|refusal| {
             let error = match refusal {
                 Refusal::Paused(until) => return Next::Pause(until),
                 Refusal::Error(error) => error.text(""),
@@ -63,8 +65,11 @@ pub(crate) fn plan_request(
             };
             plan.answer_with(caller, |reply| reply.error(error));
             Next::More
-        },
-    );
+        });
+    if let Some(op) = plan.ops.get_mut(first_op).filter(|op| op.spans.is_empty()) {
+        // An error is recoded for its request, so the op must know that.
+        op.spans = spans;
+    }
     if !matches!(next, Next::Pause(_)) {
         connection.skip = skip;
     }
@@ -83,6 +88,16 @@ fn plan_action(
     let (command, spans) = match action {
         Action::Answer(text) => {
             plan.answer_with(caller, |reply| reply.raw(text.as_bytes()));
+            return Ok(Next::More);
+        }
+        Action::Respond(status, body) => {
+            plan.answer(caller, spans, |args, output, _| {
+                let packet = Packet::of(args).expect("only a binary request gets a status");
+                match body {
+                    "" => packet.answer(status, 0, &mut output.replies.reply),
+                    _ => packet.respond(status, 0, body.as_bytes(), &mut output.replies.reply),
+                }
+            });
             return Ok(Next::More);
         }
         Action::Run(command) => (command, spans),

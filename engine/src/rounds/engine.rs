@@ -50,7 +50,9 @@ impl Engine {
             let task =
                 |shards| Task::new(shards, move |db| cron::run_slice(db, job)).named(job.name());
             match job {
-                Job::Expire | Job::Walk => outgoing.send_task(task(ShardSet::of(shard))),
+                Job::Expire | Job::Walk | Job::Purge => {
+                    outgoing.send_task(task(ShardSet::of(shard)))
+                }
                 Job::Evict => outgoing.send_task(task(data_shards)),
                 Job::Defragment => {
                     _ = outgoing.send(0, Mail::Tasks(vec![task(ShardSet::of(shard))]))

@@ -6,6 +6,7 @@
 use super::{Context, Round, Sink};
 use ostraca_commands::{Registered, ShardScope};
 use ostraca_keyspace::{Outcome, Position};
+use ostraca_protocol::memcached::binary::Status;
 use ostraca_protocol::{Args, Reply};
 
 pub trait Host: Sink {
@@ -65,6 +66,8 @@ pub struct Translation {
 /// What to do with a request.
 pub enum Action {
     Answer(&'static str),
+    /// Answer a binary request with this.
+    Respond(Status, &'static str),
     Run(&'static Registered),
     /// Run it with this in place of its key, which came in base64.
     RunWithKey(&'static Registered, Vec<u8>),

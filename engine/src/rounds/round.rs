@@ -248,6 +248,12 @@ impl Plan {
         let mut shards = ShardSet::default();
         for op in self.ops.iter().rev().take_while(is_own) {
             let may_write = match op.work {
+                // On a full server, such a store only runs if an earlier writer on its shard made room.
+                Work::Command(command)
+                    if command.is(Flag::DenyOom) && op.follows_writers && !op.is_multi_shard =>
+                {
+                    false
+                }
                 Work::Command(command) | Work::Scatter(command, _) | Work::SubOp(command) => {
                     !command.is(Flag::ReadOnly)
                 }

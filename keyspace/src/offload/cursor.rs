@@ -65,9 +65,14 @@ impl Cursor {
         entries
     }
 
+    /// Whether a later step would return this key.
+    pub fn will_visit(&self, hash: u64, key: &[u8]) -> bool {
+        u128::from(hash) >= self.next && !self.decided.contains(key)
+    }
+
     /// Returns whether a key that is about to change must be visited now. No step will return it.
     pub fn decide(&mut self, hash: u64, key: &[u8]) -> bool {
-        if u128::from(hash) < self.next || self.decided.contains(key) {
+        if !self.will_visit(hash, key) {
             return false;
         }
         self.decided_bytes += key.len() + DECIDED_BYTES;

@@ -8,6 +8,7 @@
 use super::cursor::{Cursor, MOST_WALKS};
 use super::feed::{Consumer, Feed, Resume};
 use super::observers::Observers;
+use super::purge;
 use crate::{Job, Keyspace};
 use ostraca_protocol::{Count, Protocol, Reply};
 use ostraca_storage::{Entry, Table};
@@ -21,9 +22,12 @@ const MOST_WAITING: usize = 8;
 const MOST_DECIDED_BYTES: usize = 4 << 20;
 
 type Filter = Box<dyn Fn(&[u8]) -> bool + Send>;
+/// Writes what is to be told of an entry, which may be nothing. It is also given the command's time.
+type Writer = fn(Entry<'_>, i64, &mut Reply);
 
 pub(super) struct KeysWalk {
     is_wanted: Filter,
+    write: Writer,
     /// The time of the command, by which deadlines are judged.
     now: i64,
     cursor: Cursor,
@@ -46,6 +50,16 @@ pub fn walk_keys(
     is_wanted: impl Fn(&[u8]) -> bool + Clone + Send + 'static,
     reply: &mut Reply,
 ) -> usize {
+    walk_entries(db, is_wanted, |entry, _, reply| reply.bulk(entry.key()), reply)
+}
+
+/// Like [`walk_keys`], for any form of reply.
+pub fn walk_entries(
+    db: &mut Keyspace<'_>,
+    is_wanted: impl Fn(&[u8]) -> bool + Clone + Send + 'static,
+    write: Writer,
+    reply: &mut Reply,
+) -> usize {
     let (number, mut written) = (db.caller.db, 0);
     for index in 0..db.shards().count() {
         let shard = &db.held_shards()[index];
@@ -54,10 +68,12 @@ pub fn walk_keys(
         let walks = database.observers.as_ref().map_or(0, |observers| observers.walks.len());
         // The cost is that of all shards, which may run one after another on one thread.
         let cost = length.saturating_mul(db.shared.sharding.shards());
-        if length == 0 || walks >= MOST_WALKS || db.offload_read(cost, reply).is_ok() {
+        // A walk could not tell later which keys were purged at its position.
+        let must_hurry = walks >= MOST_WALKS || purge::is_running_in(database);
+        if length == 0 || must_hurry || db.offload_read(cost, reply).is_ok() {
             let entries = database.table.iter().filter(|entry| db.is_live(*entry));
-            for key in entries.map(Entry::key).filter(|key| is_wanted(key)) {
-                reply.bulk(key);
+            for entry in entries.filter(|entry| is_wanted(entry.key())) {
+                write(entry, db.now, reply);
                 written += 1;
             }
             continue;
@@ -68,6 +84,7 @@ pub fn walk_keys(
         reply.add_pending(Consumer::of_elements(feed.clone(), count.clone(), resume.clone()));
         let walk = KeysWalk {
             is_wanted: Box::new(is_wanted.clone()),
+            write,
             now: db.now,
             cursor: Cursor::new(length, db.state().fast.offload_from),
             counter: None,
@@ -114,7 +131,7 @@ impl KeysWalk {
     pub fn step(&mut self, table: &Table) -> bool {
         if let Some((cursor, count)) = &mut self.counter {
             let is_listed =
-                |entry: &Entry<'_>| (self.is_wanted)(entry.key()) && is_live(*entry, self.now);
+                |entry: &Entry<'_>| (self.is_wanted)(entry.key()) && is_unexpired(*entry, self.now);
             *count += cursor.step(table).into_iter().filter(is_listed).count();
             if let Some((_, count)) = self.counter.take_if(|(cursor, _)| cursor.is_at_end()) {
                 self.count.get_or_init(|| count);
@@ -148,7 +165,7 @@ impl KeysWalk {
         if let Some((cursor, count)) = &mut self.counter
             && cursor.decide(hash, key)
         {
-            *count += usize::from(entry().is_some_and(|entry| is_live(entry, self.now)));
+            *count += usize::from(entry().is_some_and(|entry| is_unexpired(entry, self.now)));
         }
         if self.cursor.decide(hash, key) {
             if let Some(entry) = entry() {
@@ -161,10 +178,10 @@ impl KeysWalk {
     }
 
     fn add(&mut self, entry: Entry<'_>) {
-        if !is_live(entry, self.now) {
+        if !is_unexpired(entry, self.now) {
             return;
         }
-        self.chunk.bulk(entry.key());
+        (self.write)(entry, self.now, &mut self.chunk);
         self.found += 1;
         if self.chunk.size() >= CHUNK_BYTES {
             self.feed.add(std::mem::take(self.chunk.chain_mut()));
@@ -173,6 +190,6 @@ impl KeysWalk {
     }
 }
 
-fn is_live(entry: Entry<'_>, now: i64) -> bool {
+pub(super) fn is_unexpired(entry: Entry<'_>, now: i64) -> bool {
     entry.deadline().is_none_or(|deadline| deadline >= now)
 }

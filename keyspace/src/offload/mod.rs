@@ -12,11 +12,12 @@ mod cursor;
 mod feed;
 mod keys_walk;
 mod observers;
+pub mod purge;
 mod sandbox;
 mod values_walk;
 
 pub use feed::{Consumer, Feed, Waker, pinned_total};
-pub use keys_walk::walk_keys;
+pub use keys_walk::{walk_entries, walk_keys};
 pub use sandbox::{Clones, Outcome as SandboxOutcome, Sandbox};
 pub use values_walk::{ValueVisitor, ValuesReader, WalkId};
 

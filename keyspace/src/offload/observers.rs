@@ -4,6 +4,7 @@
 
 use super::feed::Pinned;
 use super::keys_walk::KeysWalk;
+use super::purge::Purges;
 use super::values_walk::ValuesWalk;
 use crate::client::Client;
 use crate::{Database, Shard, Uncounted};
@@ -17,6 +18,7 @@ pub(crate) struct Observers {
     /// The oldest first.
     pub(super) walks: VecDeque<KeysWalk>,
     pub(super) values: Vec<ValuesWalk>,
+    pub(super) purges: Purges,
 }
 
 /// Tells whether a key may have changed since it was cloned.
@@ -81,6 +83,7 @@ impl Observers {
         for walk in self.values {
             walk.end(table);
         }
+        self.purges.end(table);
     }
 }
 
@@ -98,6 +101,7 @@ pub(crate) fn note_change(database: &mut Database, hash: u64, key: &[u8]) {
     for walk in &mut observers.values {
         walk.decide(hash, key, entry);
     }
+    observers.purges.decide(hash, key, entry);
 }
 
 /// Drops the observers of commands that have ended, so that writes stop paying for them.
@@ -106,7 +110,10 @@ pub(crate) fn forget_finished(shard: &mut Shard) {
         database.observers.take_if(|observers| {
             observers.clones.retain(|_, watches| watches.iter().any(|it| it.strong_count() > 0));
             observers.values.retain(ValuesWalk::is_wanted);
-            observers.clones.is_empty() && observers.walks.is_empty() && observers.values.is_empty()
+            observers.clones.is_empty()
+                && observers.walks.is_empty()
+                && observers.values.is_empty()
+                && observers.purges.is_empty()
         });
     }
     shard.has_observers = shard.databases.iter().any(|database| database.observers.is_some());

@@ -63,7 +63,12 @@ impl Clones {
         let (caller, client) = (db.caller, Arc::clone(db.client()));
         let (mut seen, mut cloned, mut has_notes) = (HashSet::new(), Vec::new(), false);
         for name in keys.filter(|name| seen.insert(*name)) {
-            let content = db.stored(caller.db, name).map(Detached::of);
+            if !is_for_reply {
+                db.remove_if_purged(name);
+            }
+            // A sandbox knows of no purge.
+            let stored = db.stored(caller.db, name);
+            let content = stored.filter(|entry| !db.is_purged(*entry)).map(Detached::of);
             let bytes = content.as_ref().map_or(0, |content| content.value.heap_bytes());
             let reader = is_for_reply.then(|| (Arc::clone(&client), bytes));
             has_notes |= notes::exists(db, name);
@@ -285,6 +290,7 @@ impl Outcome {
         let is_unchanged = |key: &ClonedKey| {
             let shard = &db.held_shards()[db.locate(&key.name).shard];
             key.watch.holds(shard, caller.db, &key.name)
+                && !db.stored(caller.db, &key.name).is_some_and(|entry| db.is_purged(entry))
                 && (self.is_external || !notes::exists(db, &key.name))
         };
         let is_same_time =

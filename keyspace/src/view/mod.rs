@@ -1,7 +1,7 @@
 //! The view that a command is written against: the held shards, as one database.
 //!
-//! Invariant: a command cannot tell how many shards it holds. Reads hide expired keys and change
-//! nothing. Every change passes the hooks in [`write_hooks`].
+//! Invariant: a command cannot tell how many shards it holds. Reads hide expired and purged keys,
+//! and change nothing. Every change passes the hooks in [`write_hooks`].
 
 pub mod databases;
 mod edit;
@@ -169,6 +169,7 @@ impl Keyspace<'_> {
     #[inline(always)]
     pub fn is_live(&self, entry: Entry<'_>) -> bool {
         entry.deadline().is_none_or(|deadline| deadline >= self.now || self.is_replay())
+            && !self.is_purged(entry)
     }
 
     /// The key's entry, expired or not.
@@ -395,6 +396,10 @@ impl<'a> Keyspace<'a> {
         self.lookup_stored(key).expire();
     }
 
+    pub(crate) fn remove_purged(&mut self, key: &[u8]) {
+        self.lookup_stored(key).purge();
+    }
+
     /// Evicts `key` if `check` returns `Some(x)`, and returns the key's hash and `x`.
     #[inline]
     pub(crate) fn evict_if<T>(
@@ -416,6 +421,9 @@ impl<'a> Keyspace<'a> {
 
     /// Removes up to `most` of a hash's fields that are due, and returns how many.
     pub fn expire_fields(&mut self, key: &[u8], most: usize) -> usize {
+        if self.remove_if_purged(key) {
+            return 0;
+        }
         self.lookup_stored(key).expire_fields(most)
     }
 

@@ -10,8 +10,8 @@
 
 use super::Keyspace;
 use ostraca_protocol::Names;
-use ostraca_runtime::clock;
 use ostraca_storage::{Content, Entry, Meta, Table, memory};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -60,11 +60,11 @@ impl Record {
     }
 }
 
-/// A number that this process never repeats. It starts from the time, so that the next process does
-/// not repeat those in this one's files.
+/// A number that this process never repeats. It starts below 2³², since some memcached clients drop a
+/// larger CAS value, and at random, so that a value from before a restart is unlikely to match.
 pub fn unique_number() -> u64 {
     static NEXT: LazyLock<AtomicU64> =
-        LazyLock::new(|| AtomicU64::new((clock::now() as u64) << 20));
+        LazyLock::new(|| AtomicU64::new(1 + RandomState::new().hash_one(0) % (1 << 30)));
     NEXT.fetch_add(1, Relaxed)
 }
 
@@ -164,12 +164,13 @@ fn wake_lease_waiters(db: &mut Keyspace<'_>, key: &[u8]) {
     }
 }
 
-/// Removes every note of the selected database.
-pub fn end_all(db: &mut Keyspace<'_>) {
+/// Removes the selected database's notes on the keys that match.
+pub(crate) fn end_matching(db: &mut Keyspace<'_>, matches: impl Fn(&[u8]) -> bool) {
     let number = db.call.caller.db as usize;
     let tables = db.shards().filter_map(|shard| shard.databases.get(number)?.notes.as_deref());
-    let keys: Vec<Names> =
-        tables.map(|notes| notes.iter().map(|entry| entry.key()).collect()).collect();
+    let keys: Vec<Names> = tables
+        .map(|notes| notes.iter().map(Entry::key).filter(|key| matches(key)).collect())
+        .collect();
     for key in keys.iter().flat_map(Names::iter) {
         end(db, key);
     }

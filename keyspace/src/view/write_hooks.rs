@@ -474,7 +474,18 @@ impl<'a> OpenKey<'_, 'a> {
     }
 
     #[cold]
+    pub(super) fn purge(&mut self) {
+        self.db.stats.counters.cache_purged_keys.add(1);
+        self.remove_and_propagate(Event::DEL);
+        self.sample_write();
+    }
+
+    /// Removes a key that is not live.
+    #[cold]
     pub(super) fn expire(&mut self) {
+        if self.entry().is_some_and(|entry| self.db.is_purged(entry)) {
+            return self.purge();
+        }
         self.db.stats.counters.expired_keys.add(1);
         self.remove_and_propagate(Event::EXPIRED);
         self.sample_write();

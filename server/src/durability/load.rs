@@ -16,7 +16,7 @@ use ostraca_persistence::rdb::{Reader, Record};
 use ostraca_persistence::{Data, Fault, Import, Input, Saved};
 use ostraca_protocol::encode_command;
 use ostraca_runtime::{clock, lock};
-use ostraca_storage::{Content, Meta, Value, ValueRef, hash};
+use ostraca_storage::{Content, Extension, Meta, Value, ValueRef, hash};
 use ostraca_text::{parse_i64, quote};
 use std::ops::Range;
 use std::sync::Mutex;
@@ -170,7 +170,8 @@ pub fn read(
             Record::Key { key, content, attributes } => {
                 let meta = Meta {
                     deadline: attributes.deadline,
-                    extension: attributes.extension,
+                    // This process could give a saved CAS version again, so the item gets a new one.
+                    extension: attributes.extension.map(|it| Extension { version: 0, ..it }),
                     usage: usage.load(attributes.usage),
                 };
                 let shard_id = durability.engine.sharding().shard_of(key);

@@ -15,12 +15,14 @@ use crate::durability::Durability;
 use ostraca_config::ShutdownOptions;
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::client::ClientRef;
+use ostraca_keyspace::offload::purge;
 use ostraca_keyspace::snapshot::NeededVersion;
 use ostraca_keyspace::{Keyspace, Shard};
 use ostraca_order::ShardSet;
 use ostraca_persistence::rdb::NEWEST_VERSION;
 use ostraca_persistence::{AofState, DiskFile, Merged, Published, ResumePoint};
-use ostraca_runtime::{Instant, lock};
+use ostraca_runtime::{Instant, lock, threads};
+use std::time::Duration;
 
 /// A snapshot that has begun.
 pub struct Capture {
@@ -53,20 +55,34 @@ impl Capture {
     }
 }
 
-/// Captures the data now, and has the snapshotter write it. The caller has claimed the snapshot.
+/// Captures the data now, unless a purge is running, and has the snapshotter write it. The caller has claimed the snapshot.
 pub fn begin_save(
     durability: &Durability,
     db: &mut GlobalContext<'_, '_>,
     waiting: Option<ClientRef>,
 ) {
-    let capture = Capture::begin(durability, db);
+    let capture = (!db.is_purging()).then(|| Capture::begin(durability, db));
     durability.send(Job::Save { capture, waiting });
+}
+
+/// A snapshot must not hold half a purge. One purge after another could put it off for ever, so
+/// after a while they are finished with the shards held.
+fn capture_after_purges(durability: &Durability) -> Capture {
+    const PATIENCE: Duration = Duration::from_secs(60);
+    let started = Instant::now();
+    while durability.engine.shared.running_purges() > 0 && started.elapsed() < PATIENCE {
+        threads::sleep(Duration::from_millis(5));
+    }
+    durability.run_global_and_wait(|durability, db| {
+        purge::finish(db);
+        Capture::begin(durability, db)
+    })
 }
 
 /// Takes the snapshot that has been claimed, and releases the claim. `cause` is for the server log.
 pub fn save(durability: &Durability, capture: Option<Capture>, cause: &str) -> Outcome {
     log::info!("Saving a snapshot, for {cause}");
-    let mut capture = capture.unwrap_or_else(|| durability.run_global_and_wait(Capture::begin));
+    let mut capture = capture.unwrap_or_else(|| capture_after_purges(durability));
     suspend_fsync(durability);
     let mut outcome = write_and_commit(durability, &mut capture);
     durability.aof().is_sync_suspended = false;

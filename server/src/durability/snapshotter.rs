@@ -24,8 +24,8 @@ const SLOW_PERIOD: Duration = Duration::from_secs(1);
 const QUIET_LOADING: Duration = Duration::from_millis(300);
 
 pub enum Job {
-    /// The snapshot is claimed, and has begun.
-    Save { capture: Capture, waiting: Option<ClientRef> },
+    /// The snapshot is claimed, and has begun unless it waits for a purge.
+    Save { capture: Option<Capture>, waiting: Option<ClientRef> },
     /// SAVE found another snapshot running.
     SaveNext { waiting: Option<ClientRef> },
     /// The rewrite is claimed.
@@ -84,10 +84,7 @@ fn run_job(durability: &Durability, job: Job) {
     let (waiting, outcome) = match job {
         Job::Save { capture, waiting } => {
             let is_background = durability.status().running() == Some(Purpose::BackgroundSave);
-            (
-                waiting,
-                save(durability, Some(capture), if is_background { "BGSAVE" } else { "SAVE" }),
-            )
+            (waiting, save(durability, capture, if is_background { "BGSAVE" } else { "SAVE" }))
         }
         Job::SaveNext { waiting } if claim(durability, Purpose::Save) => {
             (waiting, save(durability, None, "SAVE"))

@@ -1,30 +1,45 @@
-//! memcached's commands about the server and the connection.
+//! memcached's commands about the server and the connection, in the text and binary protocols.
 
-use super::items;
+use super::{binary, items};
 use crate::admin::prelude::*;
+use crate::purge;
 use ostraca_engine::{Engine, access};
 use ostraca_keyspace::client::CallerFlags;
-use ostraca_keyspace::{databases, notes};
-use ostraca_protocol::Names;
-use ostraca_protocol::memcached::number;
+use ostraca_keyspace::databases;
+use ostraca_keyspace::offload::purge::Filter;
+use ostraca_protocol::ArgBuffer;
+use ostraca_protocol::memcached::binary::{Packet, Status, big_endian};
+use ostraca_protocol::memcached::{number, recode_error};
 use ostraca_runtime::clock;
-use ostraca_storage::{Kind, Table, memory};
+use ostraca_storage::Table;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The memcached whose protocol this is. Clients parse it as three numbers.
-const VERSION: &str = "1.6.18";
+pub const VERSION: &str = "1.6.18";
 
 /// The Unix millisecond of a delayed `flush_all`, or 0.
 static FLUSH_AT: AtomicI64 = AtomicI64::new(0);
 
-pub fn version(_: &Server, _: &mut Call, _: Args, reply: &mut Reply) -> Outcome {
-    reply.raw(format!("VERSION {VERSION}\r\n").as_bytes());
+/// Reports success: with `line`, if the request is in the text protocol.
+pub fn succeed(args: Args, line: &str, reply: &mut Reply) {
+    match Packet::of(args) {
+        Some(packet) => packet.answer(Status::Ok, 0, reply),
+        None => reply.raw(line.as_bytes()),
+    }
+}
+
+pub fn version(_: &Server, _: &mut Call, args: Args, reply: &mut Reply) -> Outcome {
+    match Packet::of(args) {
+        Some(packet) => packet.respond(Status::Ok, 0, VERSION.as_bytes(), reply),
+        None => reply.raw(format!("VERSION {VERSION}\r\n").as_bytes()),
+    }
     Ok(())
 }
 
-pub fn quit(_: &Server, db: &mut Call, _: Args, _: &mut Reply) -> Outcome {
+pub fn quit(_: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Outcome {
     db.client().session().flags |= CallerFlags::CLOSING;
+    succeed(args, "", reply);
     Ok(())
 }
 
@@ -41,15 +56,65 @@ pub fn log_in(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> 
     Ok(())
 }
 
+/// SASL PLAIN. The value is an identity to act as, which is ignored, a user's name and a password,
+/// with a zero byte between each two.
+pub fn authenticate(server: &Server, db: &mut Call, args: Args, reply: &mut Reply) -> Outcome {
+    let packet = binary::packet(args);
+    let mut parts = packet.value.splitn(3, |byte| *byte == 0).skip(1);
+    let credentials = parts.next().zip(parts.next()).filter(|_| packet.key == b"PLAIN");
+    match credentials.map(|(user, password)| access::log_in(&server.engine, db, user, password)) {
+        Some(Ok(())) => packet.respond(Status::Ok, 0, b"Authenticated", reply),
+        _ => packet.answer(Status::Denied, 0, reply),
+    }
+    Ok(())
+}
+
+/// Runs a subcommand of CONFIG, whose permission the request has passed.
+pub fn configure(db: &mut Context, words: &[&str]) -> Outcome {
+    let name = words[..2].join("|");
+    let command = db.engine.commands.find_by_full_name(name.as_bytes());
+    let (request, mut reply) = (ArgBuffer::from_iter(words), Reply::default());
+    db.call(command.ok_or("ERR CONFIG is disabled")?, request.args(), &mut reply);
+    match reply.bytes().strip_prefix(b"-") {
+        Some(error) => Err(CommandError::Text(error.trim_ascii_end().into())),
+        None => Ok(()),
+    }
+}
+
+/// `cache_memlimit megabytes` sets `maxmemory`.
+pub fn limit_memory(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
+    match number::<u32>(&args[1]) {
+        None => reply.raw(super::UNKNOWN.as_bytes()),
+        Some(0..8) => reply.raw(b"MEMLIMIT_TOO_SMALL cannot set maxbytes to less than 8m\r\n"),
+        Some(megabytes) => {
+            configure(db, &["config", "set", "maxmemory", &format!("{megabytes}mb")])?;
+            reply.raw(b"OK\r\n");
+        }
+    }
+    Ok(())
+}
+
 /// `flush_all [delay]`. A later one replaces a delayed one.
 pub fn flush_all(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
-    let time = args.get(1).and_then(number).and_then(|delay| items::time(db, delay));
-    let time = time.filter(|time| *time > db.now());
+    let delay = match Packet::of(args) {
+        Some(packet) => Some(big_endian(packet.extras) as i64),
+        None => args.get(1).and_then(number),
+    };
+    let time = delay.and_then(|delay| items::time(db, delay)).filter(|time| *time > db.now());
     FLUSH_AT.store(time.unwrap_or(0), Relaxed);
-    if time.is_none() {
-        remove_strings(db);
+    if time.is_some() || flush_if_only_strings(db) {
+        succeed(args, "OK\r\n", reply);
+        return Ok(());
     }
-    reply.raw(b"OK\r\n");
+    let request: ArgBuffer = args.iter().collect();
+    purge::run(db, Filter::Strings, reply, move |count, reply| {
+        if count.is_some() {
+            return succeed(request.args(), "OK\r\n", reply);
+        }
+        let start = reply.mark();
+        reply.error(purge::ABANDONED);
+        recode_error(request.args(), start, reply);
+    });
     Ok(())
 }
 
@@ -58,92 +123,29 @@ pub fn flush_when_due(engine: &Engine) {
     let is_due = |time| (time != 0 && time <= clock::now()).then_some(0);
     if FLUSH_AT.fetch_update(Relaxed, Relaxed, is_due).is_ok() {
         engine.run(engine.sharding().data(), |db| {
-            if db.state().may_remove_keys() {
-                remove_strings(db);
+            db.caller.db = db.config().memcached_database as u32;
+            if db.state().may_remove_keys() && !flush_if_only_strings(db) {
+                ostraca_keyspace::offload::purge::begin(db, Filter::Strings, |_| {
+                    Some(Box::new(|_| {}))
+                });
             }
         });
     }
 }
 
-/// Keys of other types are not memcached's, and stay.
-fn remove_strings(db: &mut Keyspace) {
-    let entries = || db.tables().flat_map(Table::iter);
-    if entries().all(|entry| entry.kind() == Kind::String) {
-        databases::flush(db, Some(0));
-        return db.propagate([b"FLUSHDB"]);
-    }
-    let strings: Vec<Names> = db
-        .tables()
-        .map(|table| {
-            table
-                .iter()
-                .filter(|entry| entry.kind() == Kind::String)
-                .map(|entry| entry.key())
-                .collect()
-        })
-        .collect();
-    for key in strings.iter().flat_map(|keys| keys.iter()) {
-        items::remove(db, key);
-    }
-    notes::end_all(db);
+/// How many keys of the selected database are strings.
+pub fn item_count(db: &Keyspace) -> u64 {
+    let histograms = db.tables().flat_map(Table::histograms);
+    let of_strings = histograms.filter(|it| it.name == Some("strings_sizes"));
+    of_strings.flat_map(|it| &it.counts).sum::<usize>() as u64
 }
 
-/// The figures are those of the whole server, both ports together.
-pub fn stats(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
-    let config = db.config();
-    let calls = |name: &str| {
-        let id = server.engine.commands.find(name.as_bytes()).map(|command| command.id);
-        id.map_or(0, |id| {
-            server.engine.shared.stats().map(|stats| stats.commands[id].calls.get()).sum()
-        })
-    };
-    let figures: Vec<(&str, u64)> = match args.get(1) {
-        None => {
-            reply.raw(format!("STAT version {VERSION}\r\n").as_bytes());
-            vec![
-                ("pid", std::process::id().into()),
-                ("uptime", server.process.started.elapsed().as_secs()),
-                ("time", clock::since_epoch().as_secs()),
-                ("pointer_size", usize::BITS.into()),
-                ("max_connections", config.maxclients as u64),
-                ("curr_connections", server.acceptor.connection_count() as u64),
-                (
-                    "total_connections",
-                    server.engine.shared.total(|it| &it.total_connections_received),
-                ),
-                ("cmd_get", calls("get")),
-                ("cmd_set", calls("set")),
-                ("cmd_flush", calls("flushdb")),
-                ("cmd_touch", calls("expire")),
-                ("get_hits", server.engine.shared.total(|it| &it.keyspace_hits)),
-                ("get_misses", server.engine.shared.total(|it| &it.keyspace_misses)),
-                ("bytes_read", server.engine.shared.total(|it| &it.total_net_input_bytes)),
-                ("bytes_written", server.engine.shared.total(|it| &it.total_net_output_bytes)),
-                ("limit_maxbytes", config.maxmemory),
-                ("threads", server.engine.mail.workers() as u64),
-                ("bytes", memory::used() as u64),
-                ("curr_items", db.tables().map(|table| table.len() as u64).sum()),
-                ("evictions", server.engine.shared.total(|it| &it.evicted_keys)),
-                ("reclaimed", server.engine.shared.total(|it| &it.expired_keys)),
-            ]
-        }
-        Some(b"settings") => vec![
-            ("maxbytes", config.maxmemory),
-            ("maxconns", config.maxclients as u64),
-            ("tcpport", config.memcached_port.into()),
-            ("num_threads", server.engine.mail.workers() as u64),
-            ("item_size_max", config.memcached_max_item_size as u64),
-        ],
-        // There are no slab classes to report on.
-        Some(b"items" | b"slabs") => Vec::new(),
-        Some(_) => {
-            reply.raw(super::UNKNOWN.as_bytes());
-            return Ok(());
-        }
-    };
-    for (name, value) in figures {
-        reply.raw(format!("STAT {name} {value}\r\n").as_bytes());
+/// Keys of other types are not memcached's, and must stay. Returns whether it has flushed.
+fn flush_if_only_strings(db: &mut Keyspace) -> bool {
+    let has_only_strings = item_count(db) == db.tables().map(Table::len).sum::<usize>() as u64;
+    if has_only_strings {
+        databases::flush(db, Some(db.caller.db));
+        db.propagate([b"FLUSHDB"]);
     }
-    reply.raw(b"END\r\n");
-    Ok(())
+    has_only_strings
 }

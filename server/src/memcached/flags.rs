@@ -26,6 +26,7 @@ pub struct Flags<'a>(Args<'a>);
 pub struct Facts {
     pub version: Option<u64>,
     pub client_flags: Option<u32>,
+    pub is_fetched: Option<bool>,
     pub idle_seconds: Option<i64>,
     pub size: Option<usize>,
     /// -1 for no deadline.
@@ -44,8 +45,7 @@ impl<'a> Flags<'a> {
                 b'F' => (number::<u32>(token).is_some(), BAD_FORMAT),
                 b'M' => (token.len() == 1, "CLIENT_ERROR incorrect length for M token\r\n"),
                 b'O' => (token.len() <= MAX_OPAQUE, "CLIENT_ERROR opaque token too long\r\n"),
-                b'h' => (false, "CLIENT_ERROR the h flag is not supported\r\n"),
-                _ => (b"bcfklqstuvILP".contains(&letter), "CLIENT_ERROR invalid flag\r\n"),
+                _ => (b"bcfhklqstuvILP".contains(&letter), "CLIENT_ERROR invalid flag\r\n"),
             };
             if !is_valid || seen >> letter & 1 == 1 {
                 return Err(match &words[0] {
@@ -88,6 +88,7 @@ impl<'a> Flags<'a> {
                 b'k' => reply.raw(&[b" k", key].concat()),
                 b'c' => write_known(reply, " c", facts.version),
                 b'f' => write_known(reply, " f", facts.client_flags),
+                b'h' => write_known(reply, " h", facts.is_fetched.map(u8::from)),
                 b'l' => write_known(reply, " l", facts.idle_seconds),
                 b's' => write_known(reply, " s", facts.size),
                 b't' => write_known(reply, " t", facts.seconds_left),

@@ -1,4 +1,4 @@
-//! A string seen as a memcached item, and the changes that both protocols make to one.
+//! A string seen as a memcached item, and the changes that all three protocols make to one.
 //!
 //! Invariant: a version, which memcached calls the CAS value, is given when a client first asks for
 //! it, and any write takes it away. So items that nobody compares and swaps pay nothing for it.
@@ -9,18 +9,21 @@ use ostraca_commands::data::keys::expiry::expire_at;
 use ostraca_commands::data::strings::{SET_EVENT, propagate_as_set};
 use ostraca_commands::prelude::*;
 use ostraca_keyspace::notes;
-use ostraca_keyspace::notes::unique_number;
+use ostraca_keyspace::notes::{Note, unique_number};
 use ostraca_protocol::memcached::number;
 use ostraca_storage::{Content, Entry, Extension};
 
 /// A longer time to live is a Unix time instead.
 const MAX_RELATIVE_SECONDS: i64 = 30 * 24 * 60 * 60;
+/// The bit of a stored version which says that `mg` with `h` has read the item.
+const FETCHED: u64 = 1 << 63;
 
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
     pub entry: Entry<'a>,
     pub value: &'a [u8],
     pub marks: Extension,
+    pub is_fetched: bool,
 }
 
 impl<'a> Item<'a> {
@@ -28,7 +31,9 @@ impl<'a> Item<'a> {
     #[inline]
     pub fn of(entry: Option<Entry<'a>>) -> Option<Self> {
         let entry = entry?;
-        Some(Self { entry, value: entry.string()?, marks: entry.extension().unwrap_or_default() })
+        let stored = entry.extension().unwrap_or_default();
+        let marks = Extension { version: stored.version & !FETCHED, ..stored };
+        Some(Self { entry, value: entry.string()?, marks, is_fetched: stored.version >= FETCHED })
     }
 
     pub fn deadline(self) -> Deadline {
@@ -38,13 +43,20 @@ impl<'a> Item<'a> {
 
 /// The item's version, which it gets now if it has none. 0 if there is no item.
 pub fn version(db: &mut Keyspace, key: &[u8]) -> u64 {
-    match Item::of(db.peek(key)).map(|item| item.marks.version) {
-        Some(0) => {
+    match Item::of(db.peek(key)).map(|item| (item.marks.version, item.is_fetched)) {
+        Some((0, is_fetched)) => {
             let version = unique_number();
-            db.set_version(key, version);
+            db.set_version(key, if is_fetched { version | FETCHED } else { version });
             version
         }
-        version => version.unwrap_or(0),
+        found => found.map_or(0, |(version, _)| version),
+    }
+}
+
+/// Remembers that the item has been read, until it is next written.
+pub fn note_fetch(db: &mut Keyspace, key: &[u8]) {
+    if let Some(Item { marks, is_fetched: false, .. }) = Item::of(db.peek(key)) {
+        db.set_version(key, marks.version | FETCHED);
     }
 }
 
@@ -89,9 +101,24 @@ pub fn remove(db: &mut Keyspace, name: &[u8]) {
     }
 }
 
+/// Returns whether there was an item. It ends a lease even if there was none.
+pub fn delete(db: &mut Keyspace, name: &[u8]) -> bool {
+    let exists = Item::of(db.peek(name)).is_some();
+    if exists {
+        db.stats.counters.memcached_delete_hits.add(1);
+        remove(db, name);
+    } else {
+        db.stats.counters.memcached_delete_misses.add(1);
+        notes::end(db, name);
+    }
+    exists
+}
+
 /// Gives an item a new time to live. A lease on it goes on, unless that time removes the item.
 pub fn touch(db: &mut Keyspace, name: &[u8], exptime: i64) -> bool {
     let exists = Item::of(db.peek(name)).is_some();
+    let counters = &db.stats.counters;
+    if exists { &counters.memcached_touch_hits } else { &counters.memcached_touch_misses }.add(1);
     let deadline = deadline(db, name, exptime);
     if exists && matches!(deadline, Deadline::At(deadline) if db.has_passed(deadline)) {
         notes::end(db, name);
@@ -132,14 +159,33 @@ pub struct Store<'a> {
     pub flags: u32,
     pub exptime: i64,
     pub if_version: Option<u64>,
+    /// The version of the new item, or 0 to give it one when somebody asks.
+    pub version: u64,
     /// With an outdated version, store the value all the same, but as stale.
     pub invalidates: bool,
 }
 
 #[inline]
 pub fn store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
-    let mut deadline = deadline(db, key, store.exptime);
-    let mut marks = Extension { flags: store.flags, ..Extension::default() };
+    let (stored, counters) = (try_to_store(db, key, store), &db.stats.counters);
+    counters.memcached_total_items.add((stored == Stored::Yes).into());
+    match stored {
+        _ if store.if_version.is_none() => {}
+        Stored::Yes => counters.memcached_cas_hits.add(1),
+        Stored::Exists => counters.memcached_cas_badval.add(1),
+        Stored::No | Stored::NotFound => counters.memcached_cas_misses.add(1),
+    }
+    stored
+}
+
+#[inline]
+fn try_to_store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
+    let mut deadline = match store.mode {
+        // Clients take locks with `add`, and jitter would cut those short.
+        Mode::Add => time(db, store.exptime).map_or(Deadline::Clear, Deadline::At),
+        _ => deadline(db, key, store.exptime),
+    };
+    let mut marks = Extension { flags: store.flags, version: store.version, fresh_until: 0 };
     if store.mode == Mode::Set && store.if_version.is_none() {
         write(db, key, store.value, deadline, marks);
         return Stored::Yes;
@@ -167,7 +213,7 @@ pub fn store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
         (Mode::Append, Some(item)) => ([item.value, store.value], item),
         (Mode::Prepend, Some(item)) => ([store.value, item.value], item),
         (Mode::Set, _) | (Mode::Replace, Some(_)) | (Mode::Add, None)
-            if store.mode != Mode::Add || db.peek(key).is_none() =>
+            if store.mode != Mode::Add || is_free(db, key) =>
         {
             write(db, key, store.value, deadline, marks);
             return Stored::Yes;
@@ -178,8 +224,23 @@ pub fn store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
         return Stored::No;
     }
     let (joined, deadline, flags) = (parts.concat(), item.deadline(), item.marks.flags);
-    write(db, key, &joined, deadline, Extension { flags, ..Extension::default() });
+    write(db, key, &joined, deadline, Extension { flags, version: store.version, fresh_until: 0 });
     Stored::Yes
+}
+
+/// Whether the key holds nothing of any type, and `mg N` has not reserved it.
+fn is_free(db: &Keyspace, key: &[u8]) -> bool {
+    db.peek(key).is_none() && !matches!(notes::get(db, key), Some((Note::Lease(_), _)))
+}
+
+/// Returns false if the key holds another type.
+pub fn create_counter(db: &mut Keyspace, key: &[u8], initial: u64, exptime: i64) -> bool {
+    let is_missing = db.peek(key).is_none();
+    if is_missing {
+        let deadline = deadline(db, key, exptime);
+        write(db, key, initial.to_string().as_bytes(), deadline, Extension::default());
+    }
+    is_missing
 }
 
 pub const NOT_A_NUMBER: &str = "CLIENT_ERROR cannot increment or decrement non-numeric value\r\n";
@@ -192,7 +253,14 @@ pub enum Counted {
 
 /// An increment wraps round at 64 bits, and a decrement stops at 0.
 pub fn count(db: &mut Keyspace, key: &[u8], is_increment: bool, delta: u64) -> Counted {
-    let Some(item) = Item::of(db.peek(key)) else { return Counted::NotFound };
+    let (item, counters) = (Item::of(db.peek(key)), &db.stats.counters);
+    match (is_increment, item) {
+        (true, Some(_)) => counters.memcached_incr_hits.add(1),
+        (true, None) => counters.memcached_incr_misses.add(1),
+        (false, Some(_)) => counters.memcached_decr_hits.add(1),
+        (false, None) => counters.memcached_decr_misses.add(1),
+    }
+    let Some(item) = item else { return Counted::NotFound };
     let Some(old) = number::<u64>(item.value.trim_ascii()) else { return Counted::NotANumber };
     let new = if is_increment { old.wrapping_add(delta) } else { old.saturating_sub(delta) };
     let marks = Extension { version: 0, ..item.marks };

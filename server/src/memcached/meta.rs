@@ -114,9 +114,12 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let version = meta.version(db);
         let item = Item::of(db.peek(key)).expect("it was just seen");
         let (client_flags, size) = (Some(item.marks.flags), Some(item.value.len()));
-        let facts =
-            Facts { version, client_flags, idle_seconds: Some(idle_seconds), size, seconds_left };
+        let (is_fetched, idle_seconds) = (Some(item.is_fetched), Some(idle_seconds));
+        let facts = Facts { version, client_flags, is_fetched, idle_seconds, size, seconds_left };
         meta.answer_with((item.value, Some(item.entry)), facts, states, reply);
+        if flags.has(b'h') && !flags.has(b'u') {
+            items::note_fetch(db, key);
+        }
         if let Some(exptime) = new_time {
             items::touch(db, key, exptime);
         }
@@ -146,6 +149,7 @@ fn get_missing(
     let facts = Facts {
         version: Some(lease),
         client_flags: Some(0),
+        is_fetched: Some(false),
         idle_seconds: Some(0),
         size: Some(0),
         seconds_left,
@@ -170,6 +174,7 @@ pub fn set(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             flags: flags.number(b'F').unwrap_or(0),
             exptime: flags.number(b'T').unwrap_or(0),
             if_version: flags.number(b'C'),
+            version: 0,
             invalidates: flags.has(b'I'),
         };
         let stored = items::store(db, meta.key, &store);
@@ -192,7 +197,7 @@ pub fn delete(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let code = match Item::of(db.peek(key)) {
             None => {
                 let was_leased = matches!(notes::get(db, key), Some((Note::Lease(_), _)));
-                notes::end(db, key);
+                items::delete(db, key);
                 if was_leased { "HD" } else { "NF" }
             }
             Some(item) if meta.is_outdated(item) => "EX",
@@ -206,7 +211,7 @@ pub fn delete(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
                 "HD"
             }
             Some(_) => {
-                items::remove(db, key);
+                items::delete(db, key);
                 "HD"
             }
         };
@@ -237,17 +242,11 @@ pub fn count(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             (Counted::To(count), _) => (count, false),
             (Counted::NotANumber, _) => return Err(NOT_A_NUMBER),
             (Counted::NotFound, None) => return failure("NF"),
-            (Counted::NotFound, Some(_)) if db.peek(key).is_some() => return failure("NS"),
             (Counted::NotFound, Some(exptime)) => {
-                let (initial, deadline) =
-                    (flags.number::<u64>(b'J').unwrap_or(0), items::deadline(db, key, exptime));
-                items::write(
-                    db,
-                    key,
-                    initial.to_string().as_bytes(),
-                    deadline,
-                    Extension::default(),
-                );
+                let initial = flags.number(b'J').unwrap_or(0);
+                if !items::create_counter(db, key, initial, exptime) {
+                    return failure("NS");
+                }
                 (initial, true)
             }
         };

@@ -1,14 +1,16 @@
-//! memcached's commands, over the strings of database 0.
+//! memcached's commands, over the strings of one database.
 //!
 //! Invariant: each stands for a Redis command, whose ACL rules, statistics and `rename-command` it
 //! shares, and passes the same checks. So this port allows nothing that the Redis port forbids.
 //!
-//! A handler's key is argument 1, and it writes memcached's text itself.
+//! A handler's key is argument 1, and it writes its protocol's reply itself.
 
 mod admin;
+mod binary;
 mod flags;
 mod items;
 mod meta;
+mod stats;
 mod text;
 
 pub use admin::flush_when_due;
@@ -20,10 +22,12 @@ use ostraca_commands::prelude::*;
 use ostraca_commands::{Flag, Registered, Routing};
 use ostraca_commands::{Handler as Resolved, Table};
 use ostraca_engine::{Action, MemcachedRequest, Translation};
+use ostraca_protocol::memcached::binary::{Opcode, Packet, Status};
 use ostraca_protocol::memcached::{BAD_FORMAT, MAX_KEY, number};
 
 const UNKNOWN: &str = "ERROR\r\n";
 const BAD_TIME: &str = "CLIENT_ERROR invalid exptime argument\r\n";
+const LOGS_IN: &[Flag] = &[Loading, Stale, NoAuth, Session, Identity, SkipMonitor, SkipSlowlog];
 
 type Handler = fn(&mut Keyspace, Args, &mut Reply) -> Outcome;
 
@@ -88,18 +92,34 @@ commands! {
         meta_delete as "del" = changing(meta::delete),
         meta_count as "incrby" = storing(meta::count),
         meta_debug as "get" = reading(meta::debug),
+        binary_get as "get" = reading(binary::get),
+        binary_gat as "getex" = changing(binary::get),
+        binary_touch as "expire" = changing(binary::get),
+        binary_store as "set" = storing(binary::store),
+        binary_delete as "del" = changing(binary::delete),
+        binary_count as "incrby" = storing(binary::count),
     }
     admin {
-        flush_all as "flushdb" = keyless(&[Write], Run::Shards(admin::flush_all)),
-        stats as "info" = keyless(&[Loading, Stale], Run::Shards(admin::stats)),
+        flush_all as "flushdb" = keyless(&[Write, EndsBatch], Run::Shards(admin::flush_all)),
+        stats as "info" = keyless(&[Loading, Stale], Run::Shards(stats::stats)),
+        reset as "config|resetstat" = keyless(&[Loading, Stale, EndsBatch], Run::Global(|server, db, args, reply| stats::reset(server, db, args, reply))),
+        limit_memory as "config|set" = keyless(&[Loading, Stale, EndsBatch], Run::Global(|server, db, args, reply| admin::limit_memory(server, db, args, reply))),
+        cachedump as "keys" = keyless(&[ReadOnly], Run::Shards(stats::cachedump)),
+        metadump as "keys" = keyless(&[ReadOnly], Run::Shards(stats::metadump)),
         version as "echo" = keyless(&[Loading, Stale, Fast], Run::Connection(admin::version)),
-        log_in as "auth" = keyless(&[Loading, Stale, NoAuth, Session, SkipMonitor, SkipSlowlog], Run::Connection(admin::log_in)),
+        early_version as "hello" = keyless(&[Loading, Stale, NoAuth], Run::Connection(admin::version)),
+        log_in as "auth" = keyless(LOGS_IN, Run::Connection(admin::log_in)),
+        authenticate as "auth" = keyless(LOGS_IN, Run::Connection(admin::authenticate)),
         quit as "quit" = keyless(&[Loading, Stale, NoAuth, Session], Run::Connection(admin::quit)),
     }
 }
 
 pub fn translate(all: &'static MemcachedCommands, request: MemcachedRequest<'_>) -> Translation {
+    let (MemcachedRequest::Whole(words)
+    | MemcachedRequest::Unauthenticated(words)
+    | MemcachedRequest::Oversized(words)) = request;
     let (action, is_silent) = match request {
+        _ if let Some(packet) = Packet::of(words) => (binary_action(all, packet, &request), false),
         MemcachedRequest::Whole(words) => action_of(all, words),
         MemcachedRequest::Unauthenticated(words) => (before_login(all, words), false),
         MemcachedRequest::Oversized(words) => {
@@ -107,6 +127,43 @@ pub fn translate(all: &'static MemcachedCommands, request: MemcachedRequest<'_>)
         }
     };
     Translation { action, is_silent }
+}
+
+#[inline]
+fn binary_action(
+    all: &'static MemcachedCommands,
+    packet: Packet,
+    request: &MemcachedRequest<'_>,
+) -> Action {
+    use Opcode::*;
+    let (status, run) = (|status| Action::Respond(status, ""), Action::Run);
+    let has_key = !packet.key.is_empty();
+    let needs_login = matches!(request, MemcachedRequest::Unauthenticated(_));
+    let is_oversized = matches!(request, MemcachedRequest::Oversized(_));
+    let has_value = is_oversized || !packet.value.is_empty();
+    match (packet.opcode, has_key, packet.extras.len(), has_value) {
+        (Unknown, ..) => status(Status::UnknownCommand),
+        _ if packet.key.len() > MAX_KEY => status(Status::Invalid),
+        (Set | Add | Replace, true, 8, _) | (Append | Prepend, true, 0, _) => {
+            run(if is_oversized { &all.oversized } else { &all.binary_store })
+        }
+        (Get | GetWithKey, true, 0, false) => run(&all.binary_get),
+        (GetAndTouch | GetAndTouchWithKey, true, 4, false) => run(&all.binary_gat),
+        (Touch, true, 4, false) => run(&all.binary_touch),
+        (Delete, true, 0, false) => run(&all.binary_delete),
+        (Increment | Decrement, true, 20, false) => run(&all.binary_count),
+        (Flush, false, 0 | 4, false) => run(&all.flush_all),
+        (Stat, _, 0, false) => run(if packet.key == b"reset" { &all.reset } else { &all.stats }),
+        (Noop, false, 0, false) | (Verbosity, false, 4, false) => status(Status::Ok),
+        // Some clients ask for the version before they log in.
+        (Version, false, 0, false) => {
+            run(if needs_login { &all.early_version } else { &all.version })
+        }
+        (Quit, false, 0, false) => run(&all.quit),
+        (ListMechanisms, false, 0, false) => Action::Respond(Status::Ok, "PLAIN"),
+        (Authenticate, true, 0, _) => run(&all.authenticate),
+        _ => status(Status::Invalid),
+    }
 }
 
 /// The action for a store whose value is too large. `words` is its command line, without the data.
@@ -171,7 +228,18 @@ fn action_of(all: &'static MemcachedCommands, words: Args) -> (Action, bool) {
         (b"verbosity", 2 | 3) => {
             Action::Answer(if number::<u32>(&words[1]).is_some() { "OK\r\n" } else { BAD_FORMAT })
         }
-        (b"stats", _) => return (Action::Run(&all.stats), false),
+        (b"stats", _) => {
+            let command = match words.get(1) {
+                Some(b"reset") => &all.reset,
+                Some(b"cachedump") => &all.cachedump,
+                _ => &all.stats,
+            };
+            return (Action::Run(command), false);
+        }
+        (b"lru_crawler", 3) if &words[1] == b"metadump" => {
+            return (Action::Run(&all.metadump), false);
+        }
+        (b"cache_memlimit", 2 | 3) => Action::Run(&all.limit_memory),
         (b"version", _) => return (Action::Run(&all.version), false),
         (b"quit", _) => Action::Run(&all.quit),
         _ => return (Action::Answer(UNKNOWN), false),

@@ -4,8 +4,8 @@ use super::items::{
     self, Counted, Item, Mode, NOT_A_NUMBER, Store, Stored, write_number, write_value,
 };
 use ostraca_commands::prelude::*;
-use ostraca_keyspace::notes;
-use ostraca_protocol::memcached::number;
+use ostraca_protocol::memcached::binary::{Packet, Status};
+use ostraca_protocol::memcached::{number, replaces_item};
 
 /// `get key` and `gets key`. The last key of a request ends the reply.
 #[inline]
@@ -49,6 +49,7 @@ pub fn store(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         flags: number(&args[2]).unwrap_or(0),
         exptime: number(&args[3]).unwrap_or(0),
         if_version: (&args[0] == b"cas").then(|| number(&args[5]).unwrap_or(0)),
+        version: 0,
         invalidates: false,
     };
     reply.raw(match items::store(db, &args[1], &store) {
@@ -62,10 +63,13 @@ pub fn store(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
 
 /// A `set` that fails removes the old item, which the client meant to replace.
 pub fn oversized(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    if matches!(&args[0], b"set" | b"ms") && Item::of(db.peek(&args[1])).is_some() {
+    if replaces_item(args) && Item::of(db.peek(&args[1])).is_some() {
         items::remove(db, &args[1]);
     }
-    reply.raw(b"SERVER_ERROR object too large for cache\r\n");
+    match Packet::of(args) {
+        Some(packet) => packet.answer(Status::TooLarge, 0, reply),
+        None => reply.raw(b"SERVER_ERROR object too large for cache\r\n"),
+    }
     Ok(())
 }
 
@@ -89,14 +93,9 @@ pub fn touch(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-/// `delete key`. It ends a lease even if there is no item.
+/// `delete key`.
 pub fn delete(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    let exists = Item::of(db.peek(&args[1])).is_some();
-    if exists {
-        items::remove(db, &args[1])
-    } else {
-        notes::end(db, &args[1])
-    }
+    let exists = items::delete(db, &args[1]);
     reply.raw(if exists { b"DELETED\r\n" } else { b"NOT_FOUND\r\n" });
     Ok(())
 }

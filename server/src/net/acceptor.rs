@@ -69,10 +69,13 @@ impl Acceptor {
             state.config.tls_auth_clients_user == TlsAuthUser::CommonName
                 && state.users.get(name).is_some_and(|user| user.is_enabled())
         };
-        let session = match certified.filter(is_user) {
+        let mut session = match certified.filter(is_user) {
             Some(name) => Session { user: Some(name.into()), ..Session::default() },
             None => state.new_session(),
         };
+        if peer.is_memcached {
+            session.db = state.config.memcached_database as u32;
+        }
         self.adopt(stream, peer, session);
     }
 

@@ -243,7 +243,8 @@ impl Listeners {
                 // It may have been queued before this process began.
                 set_options(SockRef::from(&stream), &state.config);
             }
-            let peer = describe(&stream, address);
+            let is_memcached = *service == Service::Memcached;
+            let peer = Peer { is_memcached, ..describe(&stream, address) };
             return Ok(Some((Incoming::Tcp(*service, stream), peer)));
         }
         for (listener, path) in self.unix.iter().chain(unix.iter().filter(|_| is_serving)) {

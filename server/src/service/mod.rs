@@ -52,6 +52,12 @@ pub fn introduce(state: &RuntimeState, listeners: &Listeners) {
     if config.maxmemory == 0 && config.maxmemory_policy != MaxmemoryPolicy::NoEviction {
         log::warn!("Nothing is evicted until maxmemory is set");
     }
+    if config.memcached_port != 0 && config.maxmemory_policy == MaxmemoryPolicy::NoEviction {
+        log::warn!(
+            "memcached-port is on under maxmemory-policy noeviction, so unlike memcached this \
+            server evicts nothing. For a cache, set maxmemory and maxmemory-policy allkeys-adaptive"
+        );
+    }
     ostraca_keyspace::budget::warn_if_above_system(config);
     let somaxconn = fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap_or_default();
     if let Some(most) =

@@ -80,7 +80,7 @@ impl Certificates {
         connector.build()
     }
 
-    fn stream(&self, port: u16) -> SslStream<TcpStream> {
+    pub fn stream(&self, port: u16) -> SslStream<TcpStream> {
         self.connector().connect("127.0.0.1", connect(port)).unwrap()
     }
 }

@@ -40,7 +40,8 @@ struct Identity<'a> {
 impl Contexts {
     /// None if no setting asks for TLS.
     pub fn load(config: &Config) -> Result<Option<Self>, String> {
-        if config.tls_port == 0 && !config.tls_replication && !config.tls_cluster {
+        let is_used = config.tls_replication || config.tls_cluster || config.memcached_tls;
+        if config.tls_port == 0 && !is_used {
             return Ok(None);
         }
         let own = Identity {

@@ -1,21 +1,23 @@
-//! Finds one request of memcached's text and meta protocols in a buffer.
+//! Finds one request of memcached's text, meta or binary protocol in a buffer.
 //!
 //! Invariant: a request takes the same bytes as it would in memcached, even a malformed one, so
 //! that a client stays in step after an error. A declared length reserves nothing.
 
-use crate::Span;
+pub mod binary;
 
-/// The longest line. Only a `get` of thousands of keys comes near it.
-const MAX_LINE: usize = 1 << 20;
+use crate::{Args, Reply, Span};
+use binary::{Opcode, Packet, Status};
+
+/// The longest line of a `get`, and the most words in any line.
+const MAX_LINE: usize = 16 << 20;
+const MAX_WORDS: usize = 250_002;
 /// The longest line of any other command.
 const MAX_SHORT_LINE: usize = 2048;
 pub const MAX_KEY: usize = 250;
 
 pub const BAD_FORMAT: &str = "CLIENT_ERROR bad command line format\r\n";
 
-/// In the binary protocol: a response with the status "not supported", and its reason.
-const BINARY_REFUSAL: &[u8] = b"\x81\0\0\0\0\0\0\x83\0\0\0\x38\0\0\0\0\0\0\0\0\0\0\0\0\
-    the binary protocol is not supported: use text or meta\r\n";
+const TOO_LONG: &[u8] = b"CLIENT_ERROR line is too long\r\n";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame {
@@ -49,28 +51,31 @@ pub fn number<T: std::str::FromStr>(word: &[u8]) -> Option<T> {
 #[inline]
 pub fn parse(input: &[u8], start: usize, max_item: usize, spans: &mut Vec<Span>) -> Frame {
     let rest = &input[start..];
-    if rest.first() == Some(&0x80) {
-        return Frame::Fatal(BINARY_REFUSAL);
+    if rest.first() == Some(&binary::MAGIC) {
+        return binary::parse(input, start, max_item, spans);
     }
     let Some(length) = memchr::memchr(b'\n', rest) else {
         let reads = rest.starts_with(b"get") || rest.starts_with(b"gat");
         let is_endless = rest.len() > if reads { MAX_LINE } else { MAX_SHORT_LINE };
-        return if is_endless {
-            Frame::Fatal(b"CLIENT_ERROR line is too long\r\n")
-        } else {
-            Frame::Incomplete { end: None }
-        };
+        return if is_endless { Frame::Fatal(TOO_LONG) } else { Frame::Incomplete { end: None } };
     };
+    if length > MAX_LINE {
+        return Frame::Fatal(TOO_LONG);
+    }
     let line = rest[..length].strip_suffix(b"\r").unwrap_or(&rest[..length]);
     let (first, end, mut at) = (spans.len(), start + length + 1, start);
     for word in line.split(|byte| *byte == b' ') {
         if !word.is_empty() {
+            if spans.len() - first == MAX_WORDS {
+                spans.truncate(first);
+                return Frame::Refused { end, reply: "CLIENT_ERROR too many keys\r\n" };
+            }
             spans.push(Span::new(at..at + word.len()));
         }
         at += word.len() + 1;
     }
 
-    let words = crate::Args::new(input, &spans[first..]);
+    let words = Args::new(input, &spans[first..]);
     let length = match (words.get(0).unwrap_or_default(), words.len()) {
         (b"get", _) => return Frame::Request { end },
         (b"set" | b"add" | b"replace" | b"append" | b"prepend", 5 | 6) => storage_length(words),
@@ -78,6 +83,8 @@ pub fn parse(input: &[u8], start: usize, max_item: usize, spans: &mut Vec<Span>)
         (b"set" | b"add" | b"replace" | b"append" | b"prepend" | b"cas", _) => {
             return Frame::Refused { end, reply: "ERROR\r\n" };
         }
+        // After a space, this must not pass for a binary header.
+        ([binary::MAGIC, ..], _) => return Frame::Refused { end, reply: "ERROR\r\n" },
         (b"ms", _) => words.get(2).and_then(number::<i32>),
         // HTTP is refused, because a web page can make a browser send a request to any port.
         (_, count @ 1..) if words[count - 1].starts_with(b"HTTP/") => return Frame::Fatal(b""),
@@ -102,7 +109,7 @@ pub fn parse(input: &[u8], start: usize, max_item: usize, spans: &mut Vec<Span>)
     }
 }
 
-fn storage_length(words: crate::Args<'_>) -> Option<i32> {
+fn storage_length(words: Args<'_>) -> Option<i32> {
     number::<u32>(&words[2]).and(number::<i64>(&words[3])).and(number(&words[4]))
 }
 
@@ -116,6 +123,33 @@ pub fn request_length(input: &[u8], max_item: usize) -> Result<usize, Option<usi
         Frame::Fatal(_) => Ok(input.len()),
         Frame::Incomplete { end } => Err(end),
     }
+}
+
+/// Whether a request is meant to replace its key's item. If it fails, the old item must go.
+pub fn replaces_item(request: Args<'_>) -> bool {
+    Packet::of(request).map_or_else(
+        || matches!(request.get(0), Some(b"set" | b"ms")),
+        |packet| packet.opcode == Opcode::Set,
+    )
+}
+
+/// If the reply from `start` on is an error in RESP, rewrites it in the protocol of `request`.
+#[inline]
+pub fn recode_error(request: Args<'_>, start: usize, reply: &mut Reply) {
+    if reply.bytes().get(start) != Some(&b'-') {
+        return;
+    }
+    let line = reply.bytes()[start + 1..].to_vec();
+    reply.truncate(start);
+    let Some(packet) = Packet::of(request) else {
+        return reply.raw(&[b"SERVER_ERROR ", line.as_slice()].concat());
+    };
+    let status = match line.split(|byte| *byte == b' ').next() {
+        Some(b"OOM") => Status::OutOfMemory,
+        Some(b"NOAUTH" | b"NOPERM") => Status::Denied,
+        _ => Status::TemporaryFailure,
+    };
+    packet.respond(status, 0, line.trim_ascii_end(), reply);
 }
 
 #[cfg(test)]
@@ -134,10 +168,5 @@ mod tests {
         let words = crate::Args::new(request, &spans);
         assert_eq!((words.len(), &words[1], &words[6]), (7, &b"key"[..], &b"a\r\nb"[..]));
         assert_eq!(parse(request, 0, 3, &mut spans), Frame::Oversized { end: 24, skip: 6 });
-    }
-
-    #[test]
-    fn the_binary_refusal_states_its_own_length() {
-        assert_eq!(usize::from(BINARY_REFUSAL[11]), BINARY_REFUSAL.len() - 24);
     }
 }

@@ -1,0 +1,120 @@
+//! The binary protocol's commands on items. Their packets have been checked.
+//!
+//! Every response about an item carries its version, so a store gives it one at once.
+
+use super::items::{self, Counted, Item, Mode, Store, Stored};
+use ostraca_buffers::Slice;
+use ostraca_commands::prelude::*;
+use ostraca_keyspace::notes::unique_number;
+use ostraca_protocol::memcached::binary::{Opcode, Packet, Status, big_endian};
+
+/// As the time of a counter: do not create it.
+const MUST_EXIST: u64 = u32::MAX as u64;
+
+#[inline]
+pub fn packet(args: Args<'_>) -> Packet<'_> {
+    Packet::of(args).expect("only binary requests are translated to this")
+}
+
+/// Whether the request names a version that the item does not have.
+fn is_outdated(db: &Keyspace, packet: Packet) -> bool {
+    let item = Item::of(db.peek(packet.key));
+    packet.version().zip(item).is_some_and(|(given, item)| given != item.marks.version)
+}
+
+/// All the reads, and the touch, which answers with no value.
+#[inline]
+pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let packet = packet(args);
+    let with_key = matches!(packet.opcode, Opcode::GetWithKey | Opcode::GetAndTouchWithKey);
+    let (key, is_touch) = (if with_key { packet.key } else { b"" }, packet.opcode == Opcode::Touch);
+    let mut item = Item::of(if is_touch { db.peek(packet.key) } else { db.read(packet.key) });
+    if item.is_some_and(|item| item.marks.version == 0) {
+        items::version(db, packet.key);
+        item = Item::of(db.peek(packet.key));
+    }
+    match item {
+        Some(Item { entry, value, marks, .. }) => {
+            let value = if is_touch { b"" } else { value };
+            let parts = (&marks.flags.to_be_bytes()[..], key, value.len());
+            packet.begin_response(Status::Ok, marks.version, parts, reply);
+            let (most, last) = value.split_at(value.len().saturating_sub(1));
+            reply.shared_then(most, last, || Slice::of(entry.object()?, most));
+        }
+        None if packet.is_quiet => {}
+        None if with_key => packet.begin_response(Status::NotFound, 0, (b"", key, 0), reply),
+        None => packet.answer(Status::NotFound, 0, reply),
+    }
+    if !packet.extras.is_empty() {
+        items::touch(db, packet.key, big_endian(packet.extras) as i64);
+    }
+    Ok(())
+}
+
+pub fn store(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let packet = packet(args);
+    let (flags, exptime) = packet.extras.split_at(packet.extras.len() / 2);
+    let (mode, refusal) = match packet.opcode {
+        Opcode::Append => (Mode::Append, Status::NotStored),
+        Opcode::Prepend => (Mode::Prepend, Status::NotStored),
+        Opcode::Add if packet.version().is_none() => (Mode::Add, Status::Exists),
+        Opcode::Replace => (Mode::Replace, Status::NotFound),
+        _ => (Mode::Set, Status::NotStored),
+    };
+    let store = Store {
+        mode,
+        value: packet.value,
+        flags: big_endian(flags) as u32,
+        exptime: big_endian(exptime) as i64,
+        if_version: packet.version(),
+        version: unique_number(),
+        invalidates: false,
+    };
+    match items::store(db, packet.key, &store) {
+        Stored::Yes => packet.answer(Status::Ok, store.version, reply),
+        Stored::No => packet.answer(refusal, 0, reply),
+        Stored::Exists => packet.answer(Status::Exists, 0, reply),
+        Stored::NotFound => packet.answer(Status::NotFound, 0, reply),
+    }
+    Ok(())
+}
+
+pub fn delete(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let packet = packet(args);
+    let status = if is_outdated(db, packet) {
+        Status::Exists
+    } else if items::delete(db, packet.key) {
+        Status::Ok
+    } else {
+        Status::NotFound
+    };
+    packet.answer(status, 0, reply);
+    Ok(())
+}
+
+pub fn count(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
+    let packet = packet(args);
+    match apply_delta(db, packet) {
+        Ok(_) if packet.is_quiet => {}
+        Ok(count) => {
+            packet.respond(Status::Ok, items::version(db, packet.key), &count.to_be_bytes(), reply)
+        }
+        Err(status) => packet.answer(status, 0, reply),
+    }
+    Ok(())
+}
+
+fn apply_delta(db: &mut Keyspace, packet: Packet) -> Result<u64, Status> {
+    let [delta, initial, exptime] = [0..8, 8..16, 16..20].map(|at| big_endian(&packet.extras[at]));
+    if is_outdated(db, packet) {
+        return Err(Status::Exists);
+    }
+    match items::count(db, packet.key, packet.opcode == Opcode::Increment, delta) {
+        Counted::To(count) => Ok(count),
+        Counted::NotANumber => Err(Status::NotANumber),
+        Counted::NotFound if exptime == MUST_EXIST => Err(Status::NotFound),
+        Counted::NotFound => items::create_counter(db, packet.key, initial, exptime as i64)
+            .then_some(initial)
+            .ok_or(Status::NotStored),
+    }
+}
