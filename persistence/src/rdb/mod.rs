@@ -24,7 +24,7 @@ pub use format::{FUNCTIONS_VERSION, NEWEST_VERSION, OLDEST_VERSION};
 pub use ostraca_storage::ValueRef;
 pub use ostraca_storage::sketch::Needs;
 pub use payload::{
-    PayloadError, convert, convert_functions, dump, dump_functions, encoded_length,
+    PayloadError, convert, convert_functions, dump, dump_for, dump_functions, encoded_length,
     is_bloom_payload, restore, restore_functions,
 };
 pub use pieces::buffer_bytes;

@@ -47,8 +47,13 @@ fn unseal(payload: &[u8]) -> Option<(Input<'_>, u16)> {
 
 /// States the oldest version that holds the value, so that the most servers accept it.
 pub fn dump(value: ValueRef<'_>, compress: bool) -> Vec<u8> {
-    seal(Target::NEWEST, Target::NEWEST.version_of(value), compress, |output| {
-        output.bytes(&[codec::rdb_type(value, Target::NEWEST)])?;
+    dump_for(value, Target::NEWEST, compress)
+}
+
+/// The target must not lack anything that the value needs.
+pub fn dump_for(value: ValueRef<'_>, target: Target, compress: bool) -> Vec<u8> {
+    seal(target, target.version_of(value), compress, |output| {
+        output.bytes(&[codec::rdb_type(value, target)])?;
         codec::encode(value, output)
     })
 }

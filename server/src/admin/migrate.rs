@@ -2,7 +2,8 @@
 
 use crate::admin::prelude::*;
 use crate::net::{Destination, Outbound};
-use ostraca_persistence::rdb;
+use ostraca_cluster::Node;
+use ostraca_persistence::rdb::{self, Target};
 use ostraca_protocol::encode_command;
 use std::io::{self, BufRead, BufReader, Read, Write};
 
@@ -84,11 +85,17 @@ fn migrate(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> 
         request(&[b"AUTH".as_slice()].into_iter().chain(credentials.iter()).collect::<Vec<_>>());
     }
     request(&[b"SELECT", &args[4]]);
+    let target = target_at(server, &args[1], &args[2]);
     let restore: &[u8] = if db.config().cluster_enabled { b"RESTORE-ASKING" } else { b"RESTORE" };
     for key in args.slice(keys).iter() {
         let Some(entry) = db.read(key) else { continue };
         let ttl = entry.deadline().map_or(0, |deadline| (deadline - db.now()).max(1)).to_string();
-        let payload = rdb::dump(entry.into(), db.config().rdbcompression);
+        let target = Some(target).filter(|it| it.lacks(entry.into()).is_none());
+        let payload = rdb::dump_for(
+            entry.into(),
+            target.unwrap_or(Target::NEWEST),
+            db.config().rdbcompression,
+        );
         request(&[restore, key, ttl.as_bytes(), &payload, b"REPLACE"][..4 + usize::from(replaces)]);
         sent.push(key);
     }
@@ -134,6 +141,20 @@ fn migrate(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> 
     }
     reply.ok();
     first_error.map_or(Ok(()), Err)
+}
+
+/// Valkey encodes some values its own way. In a cluster, the bus tells which nodes are Valkey.
+fn target_at(server: &Server, host: &[u8], port: &[u8]) -> Target {
+    let is_meant = |node: &Node| {
+        [&node.address.ip, &node.client_ip, &node.hostname].iter().any(|name| is(host, name))
+            && [node.address.port, node.address.tls_port]
+                .iter()
+                .any(|it| integer(port) == Ok((*it).into()))
+    };
+    let cluster = server.cluster.get().map(|member| member.lock());
+    let is_valkey = cluster
+        .is_some_and(|it| it.topology().nodes().any(|node| node.is_valkey && is_meant(node)));
+    if is_valkey { Target::Valkey((9, 1)) } else { Target::NEWEST }
 }
 
 fn connect(
