@@ -10,7 +10,7 @@ use ostraca_cluster::{Cluster, Flags, Node, NodeId, SLOTS, SlotSet, Topology};
 use ostraca_config::{Config, Primary as PrimaryAddress};
 use ostraca_engine::{GlobalContext, redirect_blocked};
 use ostraca_keyspace::routes::{Endpoint, NodeIndex, Routes};
-use ostraca_keyspace::{Failover, slot_of};
+use ostraca_keyspace::{Failover, RuntimeState, slot_of};
 use ostraca_runtime::{lock, threads};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -24,9 +24,14 @@ pub struct Applied {
     pause: Option<u64>,
     /// The slots of this node, or of its primary.
     slots: SlotSet,
-    /// The data was loading, so the role may still have to change.
+    /// The role had to wait, and may still have to change.
     pub is_partial: bool,
     has_adopted_keys: bool,
+}
+
+/// A change of role would upset a load, and would cancel a shutdown that waits for the replicas.
+pub fn role_must_wait(state: &RuntimeState) -> bool {
+    state.loading || state.role.failover == Failover::Leaving
 }
 
 pub fn endpoint(node: &Node) -> Endpoint {
@@ -60,9 +65,9 @@ impl Member {
     }
 
     pub fn apply(self: &Arc<Self>, db: &mut GlobalContext<'_, '_>) {
-        let (before, is_loading) = (lock(&self.applied).clone(), db.state().loading);
+        let (before, must_wait) = (lock(&self.applied).clone(), role_must_wait(db.state()));
         let mut cluster = self.lock();
-        if !is_loading && !before.has_adopted_keys {
+        if !must_wait && !before.has_adopted_keys {
             let groups = db.shards().filter_map(|shard| shard.table(0)).flat_map(|it| it.groups());
             cluster.adopt_keys(&groups.map(|(slot, _)| slot).collect());
         }
@@ -70,11 +75,11 @@ impl Member {
         let address = primary_address(topology, db.config());
         let applied = Applied {
             version: cluster.version(),
-            primary: if is_loading { before.primary } else { topology.myself().primary },
+            primary: if must_wait { before.primary } else { topology.myself().primary },
             pause: cluster.pause(),
             slots: topology.my_leader().slots.clone(),
-            is_partial: is_loading,
-            has_adopted_keys: before.has_adopted_keys || !is_loading,
+            is_partial: must_wait,
+            has_adopted_keys: before.has_adopted_keys || !must_wait,
         };
         let routes = Arc::new(self.routes(&cluster, db.state().fast.routes_version + 1));
         let lost = cluster.take_lost_slots();
@@ -98,7 +103,7 @@ impl Member {
             redirect_blocked(db);
         }
         match address {
-            _ if is_loading => {}
+            _ if must_wait => {}
             None if is_promoted => repl::promote(&self.replication, db),
             Some(address) if db.config().replicaof.as_ref() != Some(&address) => {
                 repl::follow(&self.replication, db, address, Failover::None);

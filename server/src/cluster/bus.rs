@@ -2,6 +2,7 @@
 //!
 //! Invariant: whatever a peer sends, or fails to read, costs at most its own link.
 
+use super::apply::role_must_wait;
 use super::link::Link;
 use super::{MAX_QUEUED_BYTES, Member, size_of_publication};
 use crate::net::{WAKER, is_kept_out};
@@ -261,7 +262,7 @@ impl Bus<'_> {
             let applied = lock(&member.applied);
             (applied.version, applied.is_partial)
         };
-        if applied < version || is_partial && !member.engine.peek_state().loading {
+        if applied < version || is_partial && !role_must_wait(&member.engine.peek_state()) {
             member.request_apply();
         }
         let (mut written, mut publications) = (BTreeSet::new(), Vec::new());
