@@ -263,7 +263,8 @@ impl Cluster {
             self.topology.current_epoch = 0;
             self.topology.last_vote_epoch = 0;
         }
-        myself.flags = myself.flags - Flags::REPLICA - Flags::MIGRATE_TO | Flags::PRIMARY;
+        myself.flags -= Flags::REPLICA | Flags::MIGRATE_TO;
+        myself.flags |= Flags::PRIMARY;
         myself.slots = SlotSet::default();
         self.topology.add(myself);
         self.topology.migrating.clear();

@@ -20,6 +20,8 @@ use std::collections::BTreeSet;
 const MANUAL_TIMEOUT: i64 = 5000;
 /// The primary stays paused well past the replica's deadline, so that news of a win can reach it.
 const PAUSE: i64 = 2 * MANUAL_TIMEOUT;
+/// Time for FAIL to reach the voters, and for siblings to tell each other their offsets.
+const SPREAD: i64 = 500;
 /// A replica waits this long for each sibling that has more of the stream.
 const RANK_DELAY: i64 = 1000;
 
@@ -139,8 +141,7 @@ impl Cluster {
         let timeout = (2 * self.settings.node_timeout).max(2000);
         let earlier = self.election.take().filter(|election| now - election.starts <= 2 * timeout);
         let mut election = earlier.unwrap_or_else(|| {
-            // The delay lets FAIL reach the voters, and its random part parts equal siblings.
-            let delay = if is_manual { 0 } else { 500 + self.random.i64(0..500) };
+            let delay = if is_manual { 0 } else { self.prepare_voters() };
             let primary = self.topology.myself().primary;
             self.announce(|node| node.primary == primary);
             Election { starts: now + delay, rank: 0, epoch: None, votes: BTreeSet::new() }
@@ -161,6 +162,18 @@ impl Cluster {
             }
         }
         self.election = Some(election);
+    }
+
+    /// Returns how long to wait before asking for votes. The random part keeps candidates apart.
+    fn prepare_voters(&mut self) -> i64 {
+        let primary = self.topology.my_leader();
+        let is_alone = self.topology.replicas_of(primary.id).count() == 1;
+        if is_alone && self.since(primary.failed_at) < SPREAD && primary.heard.is_some() {
+            // On each link this comes ahead of the request, so there is nothing else to wait for.
+            self.broadcast(&self.message(Kind::Fail, Body::Failed(primary.id)), |_| true);
+            return self.random.i64(0..SPREAD);
+        }
+        SPREAD + self.random.i64(0..SPREAD)
     }
 
     fn request_votes(&mut self) -> u64 {

@@ -55,7 +55,7 @@ impl Cluster {
         if let Some(node) = node.filter(|it| !it.is(Flags::FAIL | Flags::MYSELF | Flags::HANDSHAKE))
         {
             log::warn!("Node {node} has failed, as most primaries agree");
-            node.flags = node.flags - Flags::PFAIL | Flags::FAIL;
+            node.flags = (node.flags - Flags::PFAIL) | Flags::FAIL;
             node.failed_at = self.now.monotonic;
             self.note_change();
         }

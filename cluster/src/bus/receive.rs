@@ -161,7 +161,7 @@ impl Cluster {
     fn note_names(&mut self, header: &Header, heartbeat: Heartbeat) {
         let Heartbeat { hostname, name, client_ip, shard_id, forgotten, .. } = heartbeat;
         let node = &mut self.topology.nodes[&header.sender];
-        let flags = node.flags - Flags::NOFAILOVER | header.flags & Flags::NOFAILOVER;
+        let flags = (node.flags - Flags::NOFAILOVER) | (header.flags & Flags::NOFAILOVER);
         // A replica's shard is its primary's, whatever it has heard so far.
         let shard_id = shard_id.filter(|_| node.primary.is_none()).unwrap_or(node.shard_id);
         if (&hostname, &name, &client_ip, flags, shard_id)
