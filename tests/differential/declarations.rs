@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 /// The groups of commands that stock Redis does not have.
 const OWN_GROUPS: &[&str] = &["bf", "cache", "json"];
-/// What a Valkey primary sends to its replicas, and Redis does not have.
-const FROM_VALKEY: &[&str] = &["cluster|flushslot"];
+/// How the names begin of the other commands that it does not have: Valkey's, and ostraca's own.
+const OTHERS: &[&str] = &["cluster|flushslot", "commandlog", "memory|hitcurve", "memory|prefixes"];
 /// The groups of Redis's commands that ostraca leaves out.
 const ABSENT_GROUPS: &[&str] = &["array", "module"];
 /// What only Redis's own nodes and tests send each other, and the loading of modules.
@@ -46,7 +46,9 @@ fn every_command_is_declared_as_in_redis() {
         .iter()
         .filter(|(name, own)| {
             theirs.get(*name) != Some(own)
-                && !FROM_VALKEY.contains(&name.as_str())
+                && !OTHERS
+                    .iter()
+                    .any(|other| name.starts_with(other) && !theirs.contains_key(*name))
                 && !OWN_GROUPS.contains(&group_of(&mut client, name).as_str())
         })
         .map(|(name, own)| {

@@ -2,6 +2,7 @@
 //! `.ci/install`.
 
 mod applications;
+mod cluster;
 mod deployment;
 mod digests;
 mod dry_runs;
