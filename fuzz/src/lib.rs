@@ -2,6 +2,7 @@
 
 pub mod folder;
 pub mod grammar;
+pub mod json;
 pub mod server;
 
 use cap::Cap;

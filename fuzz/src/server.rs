@@ -29,6 +29,7 @@ XREADGROUP GROUP g a COUNT 2 STREAMS x0 >
 XGROUP CREATE x1 g $ MKSTREAM
 ARINSERT a0 a 1 1.5 a-longer-string
 ARMSET a1 2 a 18446744073709551614 b
+JSON.SET j0 $ {\"a\":[1,2.5,\"x\"],\"b\":{\"a\":true},\"c\":7}
 PFADD p0 a b c
 GEOADD g0 13.3 38.1 a 15 37.5 b -179.9 -85 c
 BF.INSERT b0 CAPACITY 2 ITEMS a b c

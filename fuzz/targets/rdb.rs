@@ -88,6 +88,9 @@ fn exercises(value: &Value) -> &'static str {
              XREADGROUP GROUP g a STREAMS v >\nXDEL v 1-2\nXINFO STREAM v\nXTRIM v MAXLEN 1\n\
              XGROUP DELCONSUMER v g a\nXINFO GROUPS v"
         }
+        Value::Json(_) => {
+            "JSON.GET v\nJSON.RESP v\nJSON.ARRPOP v $..*\nJSON.NUMINCRBY v $..* 1\nJSON.DEL v $..a"
+        }
         Value::Bloom(_) => "BF.INFO v\nBF.EXISTS v a\nBF.SCANDUMP v 0\nBF.DEBUG v\nBF.ADD v a",
         Value::Cuckoo(_) => {
             "CF.INFO v\nCF.COUNT v a\nCF.SCANDUMP v 1\nCF.ADD v a\nCF.DEL v a\nCF.COMPACT v"

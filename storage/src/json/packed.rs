@@ -194,8 +194,8 @@ pub fn number(bytes: &[u8]) -> Number {
     let after_tag = || &bytes[1..size(bytes)];
     match bytes[0] {
         tag @ ..INTEGER => Number::Integer((tag - SMALL).into()),
-        ..DECIMAL => Number::Integer(signed(bytes)),
-        ..NULL => {
+        INTEGER..DECIMAL => Number::Integer(signed(bytes)),
+        DECIMAL..NULL => {
             // Both are exact as floats, so the quotient is the nearest float.
             let (digits, places) = decimal(bytes);
             Number::Float(digits as f64 / POWERS_OF_TEN[places] as f64)

@@ -187,19 +187,19 @@ impl<'a> Printer<'a> {
                 push_start(self.out, &bytes[1..], size - 1);
                 self.out.push(b'"');
             }
-            tag @ ..INTEGER => self.decimal((tag - SMALL).into(), 0),
-            ..DECIMAL => self.decimal(signed(bytes), 0),
-            ..NULL => {
+            tag @ SMALL..INTEGER => self.decimal((tag - SMALL).into(), 0),
+            INTEGER..DECIMAL => self.decimal(signed(bytes), 0),
+            DECIMAL..NULL => {
                 let (digits, places) = decimal(bytes);
                 self.decimal(digits, places);
             }
             NULL => self.null(),
             FALSE => self.text("false"),
             TRUE => self.text("true"),
-            ..ARRAY => self.fixed_number(bytes, is_element),
-            ..OBJECT => self.packed_array(bytes, size),
-            ..PLAIN => self.packed_object(bytes, size),
-            ..ESCAPED => {
+            UNSIGNED..ARRAY => self.fixed_number(bytes, is_element),
+            ARRAY..OBJECT => self.packed_array(bytes, size),
+            OBJECT..PLAIN => self.packed_object(bytes, size),
+            PLAIN..ESCAPED => {
                 self.out.push(b'"');
                 self.out.extend_from_slice(&bytes[2..size]);
                 self.out.push(b'"');

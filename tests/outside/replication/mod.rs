@@ -4,6 +4,7 @@ mod arrays;
 mod data;
 mod examples;
 mod export;
+mod json;
 mod links;
 mod memory;
 mod older;
