@@ -147,3 +147,17 @@ fn arrays_are_evicted_and_refused_at_maxmemory() {
     client.fails("ARRING k199 5 a", "OOM");
     client.check("ARDEL k199 0", "1");
 }
+
+#[test]
+fn arrays_have_an_acl_category_and_invalidate_cached_reads() {
+    let server = Launch::ostraca().start();
+    let (mut writer, mut reader) = (server.client(), server.resp3_client());
+    writer.ok("ACL SETUSER reader on nopass ~* +@connection +@array -@write");
+    writer.call("ARSET k 0 a");
+    reader.ok("AUTH reader any");
+    reader.fails("ARSEEK k 1", "NOPERM");
+    reader.ok("CLIENT TRACKING ON");
+    reader.check("ARNEXT k", "0");
+    writer.call("ARSEEK k 1");
+    assert_eq!(reader.read().items()[1].texts(), ["k"]);
+}

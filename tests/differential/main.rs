@@ -31,6 +31,7 @@ groups! {
     sorted_sets,
     bitmaps,
     streams,
+    arrays,
     hyperloglog,
     geo,
     sort,

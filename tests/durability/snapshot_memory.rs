@@ -49,6 +49,7 @@ fn only_the_data_counts_whatever_happens_to_a_large_value() {
     let sorted_set = "c('ZADD', 'k', i, redis.sha1hex(i) .. v)";
     let stream = "c('XADD', 'k', i, 'f', redis.sha1hex(i) .. v)";
     let string = "c('APPEND', 'k', redis.sha1hex(i) .. v)";
+    let array = "c('ARSET', 'k', i * 1000, redis.sha1hex(i) .. v)";
     let bloom = "if i == 1 then c('BF.RESERVE', 'k', 0.001, 2000000) end c('BF.ADD', 'k', i)";
     let cases = [
         (hash, "c('HSET', 'k', i, v .. redis.sha1hex(i))"),
@@ -65,6 +66,8 @@ fn only_the_data_counts_whatever_happens_to_a_large_value() {
         (stream, "c('XADD', 'k', 'MAXLEN', 25000, 30000 + i, 'f', v)"),
         (string, "c('SETRANGE', 'k', i * 130, 'x') c('APPEND', 'k', v)"),
         (string, "c('SET', 'k', v)"),
+        (array, "c('ARSET', 'k', i * 1000, v) c('ARINSERT', 'k', v)"),
+        (array, "if i == 1 then c('ARDELRANGE', 'k', 500000, 1e9) end"),
         (bloom, "c('BF.ADD', 'k', -i)"),
     ];
     let (_library, preload) = failing_disk();

@@ -139,8 +139,8 @@ fn argrep(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
 
     let mut tests: Vec<Test<'_>> =
         query.predicates.iter().filter_map(|(kind, text)| query.test(*kind, text)).collect();
-    for pattern in patterns {
-        let regex = pattern.compile()?;
+    for pattern in &patterns {
+        let regex = pattern.compile(patterns.len())?;
         tests.push(Box::new(move |value| regex.is_match(value)));
     }
     let matches = |(_, value): &(u64, &[u8])| {

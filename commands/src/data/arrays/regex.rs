@@ -10,6 +10,8 @@ use regex_automata::util::syntax;
 pub const LONGEST: usize = 2048;
 /// The most states in one command's expressions: about their atoms, with repetitions written out.
 pub const MOST_STATES: usize = 100_000;
+/// What one command's expressions may cache as they search. With too little, a search is slower.
+const CACHE_BYTES: usize = 2 << 20;
 /// Groups and repetitions nest at most this deep, since compiling them recurses.
 const DEEPEST: usize = 100;
 const MOST_REPEATS: usize = 255;
@@ -57,9 +59,13 @@ impl Pattern {
         }
     }
 
-    pub fn compile(&self) -> Result<Regex, CommandError> {
+    /// It is one of `count` expressions in its command.
+    pub fn compile(&self, count: usize) -> Result<Regex, CommandError> {
         let syntax = syntax::Config::new().unicode(false).utf8(false).nest_limit(u32::MAX);
-        let config = Regex::config().utf8_empty(false).nfa_size_limit(None);
+        let config = Regex::config()
+            .utf8_empty(false)
+            .nfa_size_limit(None)
+            .hybrid_cache_capacity(CACHE_BYTES / count);
         let regex = Regex::builder().syntax(syntax).configure(config).build(&self.text);
         regex.map_err(|error| invalid(&error.to_string()))
     }
