@@ -8,7 +8,7 @@ const OWN_GROUPS: &[&str] = &["bf", "cache", "json"];
 /// How the names begin of the other commands that it does not have: Valkey's, and ostraca's own.
 const OTHERS: &[&str] = &["cluster|flushslot", "commandlog", "memory|hitcurve", "memory|prefixes"];
 /// The groups of Redis's commands that ostraca leaves out.
-const ABSENT_GROUPS: &[&str] = &["array", "module"];
+const ABSENT_GROUPS: &[&str] = &["module"];
 /// What only Redis's own nodes and tests send each other, and the loading of modules.
 const ABSENT: &[&str] = &["module|load", "module|loadex", "module|unload", "sflush"];
 
