@@ -1,7 +1,8 @@
 """Counts the queries that reach a SQLite database, with and without each cure.
 
 Start ostraca, then: python3 examples/protect_database.py [PORT]
-It needs redis-py. It uses keys under `example:`, and sets `ttl-jitter` for a moment.
+It needs redis-py. It uses keys under `example:`, and sets `ttl-jitter` and `coalesce-misses`
+for a moment.
 """
 
 import sqlite3
@@ -16,9 +17,10 @@ from concurrent.futures import ThreadPoolExecutor
 import redis
 
 ROWS = 1000
-CLIENTS = 50
+CLIENTS = 200
+PORT = int(sys.argv[1]) if len(sys.argv) > 1 else 6379
 
-cache = redis.Redis(port=int(sys.argv[1]) if len(sys.argv) > 1 else 6379, decode_responses=True)
+cache = redis.Redis(port=PORT, decode_responses=True, max_connections=CLIENTS + 1)
 
 
 class Database:
@@ -32,6 +34,7 @@ class Database:
         self.seconds_per_query = seconds_per_query
         self.lock = threading.Lock()
         self.queries = 0
+        self.is_down = False
         self.prefix = f"example:{uuid.uuid4().hex}"
 
     def key(self, number: int | str) -> str:
@@ -40,13 +43,15 @@ class Database:
     def load(self, number: int) -> str | None:
         with self.lock:
             self.queries += 1
+            if self.is_down:
+                raise sqlite3.OperationalError("the database is down")
             query = self.connection.execute("SELECT name FROM products WHERE id = ?", (number,))
             row = query.fetchone()
         time.sleep(self.seconds_per_query)
         return str(row[0]) if row else None
 
 
-def read_plainly(database: Database, number: int) -> str | None:
+def read_plainly(database: Database, number: int, cache: redis.Redis = cache) -> str | None:
     value = cache.get(database.key(number))
     if value is None and (value := database.load(number)) is not None:
         cache.set(database.key(number), value, ex=60)
@@ -56,13 +61,15 @@ def read_plainly(database: Database, number: int) -> str | None:
 def read_with_lease(database: Database, number: int) -> str | None:
     key = database.key(number)
     status, value, token = cache.execute_command("CACHE.GET", key, "WAIT", 3000)
-    if status == "busy":
-        raise TimeoutError(f"{key} is still being loaded")
+    if status in ("busy", "failed"):
+        raise LookupError(f"{key} cannot be loaded now: {status}")
     if token is not None:
         try:
             value = database.load(number)
         except sqlite3.Error:
-            cache.execute_command("CACHE.RELEASE", key, token)
+            cache.execute_command("CACHE.RELEASE", key, token, "BACKOFF", 1000)
+            if status == "refresh":
+                return str(value)
             raise
         if value is None:
             cache.execute_command("CACHE.ABSENT", key, token, "EX", 10)
@@ -91,6 +98,35 @@ def stampede(read: Reader) -> int:
         names = set(clients.map(lambda _: read(database, 7), range(CLIENTS)))
     assert names == {"product 7"}
     return database.queries
+
+
+def read_on_own_connection(database: Database, number: int) -> str | None:
+    """As a process of a web server does. A pool would lend the loader's connection to others."""
+    with redis.Redis(port=PORT, decode_responses=True) as own:
+        return read_plainly(database, number, own)
+
+
+def coalesced_stampede() -> int:
+    """The same clients, unchanged, while the server holds their GETs back."""
+    before = str(cache.config_get("coalesce-misses")["coalesce-misses"])
+    cache.config_set("coalesce-misses", "example:* 30000")
+    queries = stampede(read_on_own_connection)
+    cache.config_set("coalesce-misses", before)
+    return queries
+
+
+def outage() -> tuple[int, int, int]:
+    """The database is down, and a row is stale. Returns the answers, queries and whole seconds."""
+    database = Database()
+    _, _, token = cache.execute_command("CACHE.GET", database.key(7))
+    cache.execute_command("CACHE.SET", database.key(7), token, "old", "PX", 1, "STALE", 600_000)
+    database.is_down = True
+    started = time.monotonic()
+    answers = []
+    for _ in range(200):
+        time.sleep(0.006)
+        answers.append(read_with_lease(database, 7))
+    return answers.count("old"), database.queries, int(time.monotonic() - started)
 
 
 def missing_rows(read: Reader, distinct: int) -> int:
@@ -133,10 +169,12 @@ def avalanche(rule: str) -> int:
 def main() -> None:
     print("Queries to the database: without, with")
     print("lease", stampede(read_plainly), stampede(read_with_lease))
+    print("coalescing", stampede(read_on_own_connection), coalesced_stampede())
     print("absence", missing_rows(read_plainly, 10), missing_rows(read_with_lease, 10))
     print("filter", missing_rows(read_with_lease, 1000), missing_rows(read_with_filter, 1000))
     print("jitter", avalanche(""), avalanche("example:* 50"))
     print("Queries for a row after its filter is lost:", lost_filter())
+    print("Stale answers, queries and seconds in an outage:", *outage())
 
 
 if __name__ == "__main__":

@@ -123,6 +123,20 @@ impl User {
         })
     }
 
+    /// Whether a selector that allows the request lets it write every key that `pattern` matches. To
+    /// be sure of that, it must have the same pattern, or a prefix of its literal start and then `*`.
+    pub fn may_write_matching(&self, request: &Request<'_>, pattern: &[u8]) -> bool {
+        let literal = pattern.split(|byte| b"*?[\\".contains(byte)).next().unwrap_or_default();
+        let covers = |own: &[u8]| {
+            own == pattern
+                || own.strip_suffix(b"*").is_some_and(|prefix| literal.starts_with(prefix))
+                || literal == pattern && ostraca_text::glob_match(own, pattern)
+        };
+        self.all_selectors().any(|selector| {
+            selector.check(request).is_ok() && selector.has_key_pattern(Access::WRITE, covers)
+        })
+    }
+
     /// Whether a subscription may stay after the user's rules have changed.
     pub fn may_keep(&self, subscription: Channel<'_>) -> bool {
         self.all_selectors().any(|selector| selector.allows_channel(subscription))

@@ -89,3 +89,15 @@ pub fn may_read_any_key(call: &Call<'_>, command: &Registered, args: Args<'_>) -
         user.is_some_and(|user| user.may_read_any_key(&Needs::of(command, args).request()))
     })
 }
+
+/// Whether the rule that allows a request lets it write every key that `pattern` can match.
+pub fn may_write_matching(
+    call: &Call<'_>,
+    command: &Registered,
+    args: Args<'_>,
+    pattern: &[u8],
+) -> bool {
+    restricted_user(call).is_none_or(|user| {
+        user.is_some_and(|it| it.may_write_matching(&Needs::of(command, args).request(), pattern))
+    })
+}

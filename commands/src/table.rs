@@ -65,7 +65,7 @@ pub struct Registered {
     pub may_block: fn(Args<'_>) -> bool,
     pub subcommands: &'static [Registered],
     pub handler: Handler,
-    flag_bits: u32,
+    flag_bits: u64,
     arguments: RangeInclusive<usize>,
     /// Argument 1 is its only key, and decides its shard.
     pub has_one_leading_key: bool,

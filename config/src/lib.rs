@@ -21,8 +21,8 @@ pub use arguments::{load, load_command_line, without_secrets};
 pub use kinds::choices::*;
 pub use kinds::events::KeyspaceEvents;
 pub use kinds::lists::{
-    BindAddress, JitterRule, OutputLimit, OutputLimits, Primary, SaveRule, ShutdownOptions,
-    SlotStats, TlsProtocols,
+    BindAddress, CoalesceRule, JitterRule, OutputLimit, OutputLimits, Primary, SaveRule,
+    ShutdownOptions, SlotStats, TlsProtocols,
 };
 pub use kinds::policies::{CpuList, OomScores};
 pub use kinds::scalars::ClientMemory;

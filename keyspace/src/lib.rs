@@ -52,7 +52,7 @@ pub use sharding::{Sharding, has_hash_tag, slot_of};
 pub use shared::{Job, Shared};
 pub use state::{Failover, Pause, READ_ONLY, RoleState, RuntimeState};
 pub use uncounted::Uncounted;
-pub use view::{Deadline, Edit, Keyspace, Located, OpenKey, databases, notes};
+pub use view::{Deadline, Edit, Keyspace, Located, OpenKey, databases, loads, notes};
 pub use waiters::{Position, Waiter};
 
 /// The most that the setting `databases` may be.

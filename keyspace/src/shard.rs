@@ -8,6 +8,7 @@ use crate::hit_curve::Events;
 use crate::snapshot::{ShardSnapshot, TICK_WAIT, WRITE_WAIT};
 use crate::victims::ClockHand;
 use crate::view::Readers;
+use crate::view::loads::Loads;
 use crate::waiters::Waiters;
 use crate::watches::Watches;
 use crate::{Attachments, RuntimeState, Sharding, Shared};
@@ -33,7 +34,8 @@ pub struct Shard {
     pub busy_nanoseconds: u64,
     /// Set while a snapshot still needs keys from this shard, or has some of its values pinned.
     pub saving: Option<Box<ShardSnapshot>>,
-    /// Some database may have leases or absences.
+    pub(crate) loads: Loads,
+    /// There may be leases, absences or loads.
     pub(crate) has_notes: bool,
     /// Some database may have slow commands that observe its keys.
     pub(crate) has_observers: bool,
@@ -56,6 +58,7 @@ impl Shard {
             ops: 0,
             busy_nanoseconds: 0,
             saving: None,
+            loads: Loads::default(),
             has_notes: false,
             has_observers: false,
             memory: ShardMemory::default(),

@@ -84,6 +84,12 @@ counters! {
     cache_busy_answers,
     cache_stale_answers,
     cache_absent_answers,
+    cache_failed_answers,
+    /// Calls of CACHE.SET and CACHE.ABSENT whose lease was no longer held.
+    cache_refused_stores,
+    /// GETs that waited under `coalesce-misses`, and those of them that then found a value.
+    cache_coalesced_gets,
+    cache_loads_saved,
     cache_purged_keys,
     /// The outcomes on the memcached port that its `stats` tells of.
     memcached_total_items,

@@ -1,6 +1,6 @@
 //! Leases, absences and TTL jitter.
 
-use ostraca_test_support::{Client, Launch, at_1_and_4_workers};
+use ostraca_test_support::{Client, Launch, at_1_and_4_workers, wait_until};
 use std::collections::BTreeSet;
 
 /// The status, value and token of an answer, with `nil` for none.
@@ -223,4 +223,95 @@ fn jitter_only_shortens_relative_times_of_matching_keys() {
     }
     client.ok("SET hot:1 v EXAT 4102444800");
     client.check("EXPIRETIME hot:1", "4102444800");
+}
+
+#[test]
+fn jitter_spares_locks_and_exempt_prefixes() {
+    let server = Launch::ostraca().flags("--ttl-jitter safe:* 0 * 100").start();
+    let client = &mut server.client();
+    for number in 0..20 {
+        let (lock, safe) = (format!("lock:{number}"), format!("safe:{number}"));
+        for (key, condition) in [(&lock, "NX"), (&lock, "IFEQ token"), (&safe, "")] {
+            client.ok(format!("SET {key} token EX 100000 {condition}").trim_end());
+            assert!(client.call(format!("TTL {key}")).integer() > 99_000, "{condition}");
+        }
+    }
+}
+
+#[test]
+fn a_back_off_serves_the_stale_value_or_fails_at_once_until_it_ends() {
+    let server = Launch::ostraca().workers(4).start();
+    let (client, waiter) = (&mut server.client(), &mut server.client());
+    let token = lease(client, "row LEASE 600000", "miss");
+    waiter.send("CACHE.GET row WAIT 600000");
+    client.wait_for_info("blocked_clients", "1");
+    client.check("CACHE.RELEASE row wrong BACKOFF 600000", "0");
+    client.fails(format!("CACHE.RELEASE row {token} BACKOFF"), "syntax");
+    client.check(format!("CACHE.RELEASE row {token} BACKOFF 600000"), "1");
+    waiter.check_next("[failed nil nil]");
+    client.check(format!("CACHE.SET row {token} late EX 9"), "0");
+    client.check(format!("CACHE.ABSENT row {token} EX 9"), "0");
+    assert_eq!(client.info_number("cache_refused_stores"), 2);
+
+    client.ok("SET row old");
+    client.check("CACHE.MARK row 0 1", "1");
+    let token = lease(client, "row", "refresh");
+    let release = format!("CACHE.RELEASE row {token} BACKOFF 50");
+    let replies = client.pipeline(["MULTI", &release, "CACHE.GET row", "EXEC"]);
+    assert_eq!(replies[3].to_string(), "[1 [stale old nil]]");
+    wait_until("the back-off ends", || client.call("CACHE.GET row").items()[0].text() == "refresh");
+}
+
+#[test]
+fn a_lease_can_be_extended_and_tied_to_its_connection() {
+    let server = Launch::ostraca().workers(4).start();
+    let (mut holder, mut next, client) = (server.client(), server.client(), &mut server.client());
+    let token = lease(&mut holder, "extended LEASE 1", "miss");
+    client.check(format!("CACHE.EXTEND extended {token} 600000"), "1");
+    client.check("CACHE.EXTEND extended wrong 1", "0");
+    let token = lease(&mut holder, "tied LEASE 600000 TIED", "miss");
+    client.check(format!("CACHE.EXTEND tied {token} 700000"), "1");
+    next.send("CACHE.GET tied LEASE 600000 WAIT 600000 TIED");
+    client.wait_for_info("blocked_clients", "1");
+    drop(holder);
+    assert_eq!(parts(&mut next)[0], "miss");
+    client.check("CACHE.GET extended WAIT 20", "[busy nil nil]");
+    drop(next);
+    lease(client, "tied WAIT 600000", "miss");
+}
+
+#[test]
+fn many_keys_are_leased_at_once() {
+    let server = Launch::ostraca().workers(4).start();
+    let client = &mut server.client();
+    client.ok("SET a 1");
+    client.check("RPUSH list x", "1");
+    client.fails("CACHE.MGET 2 b list", "WRONGTYPE");
+    for request in ["CACHE.MGET 0 a", "CACHE.MGET 3 a b", "CACHE.MGET x a", "CACHE.MGET 1 a WAIT 1"]
+    {
+        client.fails(request, "ERR");
+    }
+    lease(client, "c LEASE 600000", "miss");
+    let answers = client.call("CACHE.MGET 4 a b c d LEASE 600000");
+    let statuses: Vec<_> = answers.items().iter().map(|it| it.items()[0].text()).collect();
+    assert_eq!(statuses, ["hit", "miss", "busy", "miss"]);
+    let token = |index: usize| answers.items()[index].items()[2].text();
+    client.check(format!("CACHE.SET b {} 2 EX 600", token(1)), "1");
+    client.check(format!("CACHE.ABSENT d {} EX 6000 JITTER 50", token(3)), "1");
+    client.check("CACHE.MGET 2 b d", "[[hit 2 nil] [absent nil nil]]");
+}
+
+#[test]
+fn jitter_shortens_an_absence() {
+    let server = Launch::ostraca().start();
+    let client = &mut server.client();
+    for number in 0..300 {
+        let token = lease(client, &format!("row{number}"), "miss");
+        client.check(format!("CACHE.ABSENT row{number} {token} EX 200 JITTER 100"), "1");
+    }
+    // Without jitter, the first would end after more time than a test waits.
+    wait_until("an absence ends", || {
+        let answers = client.pipeline((0..300).map(|number| format!("CACHE.GET row{number}")));
+        answers.iter().any(|answer| answer.items()[0].text() == "miss")
+    });
 }

@@ -1,13 +1,13 @@
 //! What the memcached port shares with the Redis port. `outside` compares it with memcached.
 
-mod binary;
+pub mod binary;
 
 use std::io::{BufRead, Read};
 
 use ostraca_test_support::{Client, Launch, Server};
 
 #[track_caller]
-fn exchange(client: &mut Client, request: &str, expected: &str) {
+pub fn exchange(client: &mut Client, request: &str, expected: &str) {
     client.write(request);
     let mut reply = vec![0; expected.len()];
     client.reader().read_exact(&mut reply).unwrap();

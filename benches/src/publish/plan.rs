@@ -41,7 +41,7 @@ pub const PLAN: &[Entry] = &[
     entry(Suite::Eviction, 90, THREE_ROUNDS),
     entry(Suite::Features, 20, SHORT_TURNS),
     entry(Suite::Collections, 55, SHORT_TURNS),
-    entry(Suite::Memcached, 25, &["--rounds=3"]),
+    entry(Suite::Memcached, 50, &["--rounds=3"]),
     entry(Suite::Scaling, 15, &["--rounds=5", "--seconds=0.4"]),
     entry(Suite::Barriers, 50, &["--rounds=7", "--seconds=0.5"]),
     entry(Suite::Isolation, 160, &["--rounds=3", "--seconds=0.3"]),

@@ -53,4 +53,6 @@ pub enum Flag {
     Offloads,
     /// It acts on another server, so it should not be repeated.
     External,
+    /// It reads one string, and may wait for it under `coalesce-misses`.
+    Coalesces,
 }

@@ -334,3 +334,28 @@ impl Wordy for Vec<JitterRule> {
         self.iter().map(|rule| format!("{} {}", word(&rule.pattern), rule.percent)).collect()
     }
 }
+
+/// A GET that misses a key which matches `pattern` waits up to this long for another client's load.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CoalesceRule {
+    pub pattern: Vec<u8>,
+    pub milliseconds: u32,
+}
+
+impl Wordy for Vec<CoalesceRule> {
+    const SYNTAX: &str = "pattern milliseconds ...";
+
+    fn from_words(words: &[Vec<u8>], _: &Self) -> Parsed<Self> {
+        const INVALID: &str =
+            "argument must be pairs of a pattern and milliseconds from 0 to 60000";
+        let rule = |[pattern, time]: &[Vec<u8>; 2]| {
+            let milliseconds = number(time).filter(|&time| time <= 60_000).ok_or(INVALID)?;
+            Ok(CoalesceRule { pattern: pattern.clone(), milliseconds })
+        };
+        groups(words, INVALID)?.iter().map(rule).collect()
+    }
+
+    fn pieces(&self) -> Vec<String> {
+        self.iter().map(|rule| format!("{} {}", word(&rule.pattern), rule.milliseconds)).collect()
+    }
+}

@@ -60,6 +60,9 @@ topic! { encodings "Data types"
 topic! { caching "Protecting the database"
     /// Shorten each relative TTL of a matching key by a random part, up to this percentage.
     ttl_jitter: Vec<JitterRule> = "", Words;
+    /// After a GET has missed a matching key, other connections' GETs of it wait until it is written,
+    /// for up to this many milliseconds.
+    coalesce_misses: Vec<CoalesceRule> = "", Words;
     /// The false-positive rate of a Bloom filter that BF.ADD creates.
     bf_error_rate: f64 = "0.01", Probability;
     /// The items that such a filter holds before it grows.

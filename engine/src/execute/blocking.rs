@@ -4,13 +4,14 @@
 //! one that made a key ready, or a timeout, which takes a ticket like any command. To serve a
 //! waiter is to run its command again.
 
+use super::coalescing;
 use crate::checks::cluster::{self, Router};
 use crate::rounds::{Op, Work};
-use crate::{Blocked, Context, access, shards_of};
+use crate::{Action, Blocked, Context, MemcachedRequest, access, shards_of};
 use ostraca_commands::{Flag, Registered};
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_keyspace::{Effect, Origin, Suspension, Wait, Waiter};
-use ostraca_protocol::Reply;
+use ostraca_protocol::{Reply, memcached};
 use ostraca_runtime::Instant;
 use ostraca_storage::Entry;
 use std::sync::Arc;
@@ -32,7 +33,7 @@ pub(super) fn suspend(
     let is_silent = db.caller.flags.contains(CallerFlags::SILENT);
     let Suspension::Blocked(Wait { request, keys, kind, wakes_on_removal, deadline }) = suspension
     else {
-        return Blocked { shard_ids: None, deadline: None, is_silent };
+        return Blocked { shard_ids: None, deadline: None, is_silent, ends_at_input: false };
     };
     let shards = shards_of(db.engine, db.host, command, request.args());
     let waiter = Arc::new(Waiter {
@@ -53,7 +54,12 @@ pub(super) fn suspend(
     }
     let deadline =
         deadline.map(|deadline| planned_at.saturating_add(deadline.saturating_sub(db.now())));
-    Blocked { shard_ids: Some(shards), deadline, is_silent }
+    Blocked {
+        shard_ids: Some(shards),
+        deadline,
+        is_silent,
+        ends_at_input: command.is(Flag::Coalesces),
+    }
 }
 
 /// Delays the reply to a command such as CLIENT PAUSE or ACL SETUSER until every command that was
@@ -132,16 +138,16 @@ fn unblock_if(
         trace.unblocked(db.position(), client);
     }
     let command = db.engine.commands.all()[waiter.command];
-    db.stats.commands[command.id].record(1, 0, db.config().latency_tracking);
     let mut reply = Reply::new(waiter.caller.protocol);
     match how {
-        Unblock::Timeout if command.is(Flag::AnswersTimeout) => {
+        Unblock::Timeout if command.is(Flag::AnswersTimeout) || command.is(Flag::Coalesces) => {
             retry(db, &waiter, Origin::Nested);
             return true;
         }
         Unblock::Timeout => reply.null_array(),
         Unblock::Error(text) => db.fail(command, text.into(), 0, &mut reply),
     }
+    db.stats.commands[command.id].record(1, 0, db.config().latency_tracking);
     release(db, &waiter, reply);
     true
 }
@@ -180,8 +186,7 @@ fn retry(outer: &mut Context<'_>, waiter: &Waiter, origin: Origin) {
     db.begin_op(position, &waiter.client, waiter.caller);
     db.origin = origin;
     let mut reply = Reply::new(waiter.caller.protocol);
-    let (command, args, started) =
-        (db.engine.commands.all()[waiter.command], waiter.request.args(), Instant::now());
+    let (command, args, started) = (command_of(db, waiter), waiter.request.args(), Instant::now());
     if let Err(denied) = access::check(db.engine, db, command, args, ostraca_acl::Context::TopLevel)
     {
         db.reject(command, denied.error(), &mut reply);
@@ -191,6 +196,9 @@ fn retry(outer: &mut Context<'_>, waiter: &Waiter, origin: Origin) {
         db.reject(command, redirect, &mut reply);
         return release(db, waiter, reply);
     }
+    if command.is(Flag::Coalesces) && coalescing::keeps_waiting(db, &args[1]) {
+        return;
+    }
     db.invoke(command, args, &mut reply);
     if db.take_suspension().is_none() {
         db.count_call(command, args, started);
@@ -199,7 +207,21 @@ fn retry(outer: &mut Context<'_>, waiter: &Waiter, origin: Origin) {
     }
 }
 
-fn release(db: &mut Context<'_>, waiter: &Waiter, reply: Reply) {
+/// A memcached command has the id of the Redis command that it stands for, but its own handler.
+fn command_of(db: &Context<'_>, waiter: &Waiter) -> &'static Registered {
+    if waiter.client.peer.is_memcached
+        && let request = MemcachedRequest::Whole(waiter.request.args())
+        && let Action::Run(command) = db.host.translate(request).action
+    {
+        return command;
+    }
+    db.engine.commands.all()[waiter.command]
+}
+
+fn release(db: &mut Context<'_>, waiter: &Waiter, mut reply: Reply) {
+    if waiter.client.peer.is_memcached {
+        memcached::recode_error(waiter.request.args(), 0, &mut reply);
+    }
     for key in waiter.keys.args().iter() {
         let shard = db.locate(key).shard;
         db.shard_mut(shard).waiters.remove(key, waiter);

@@ -2,6 +2,7 @@
 
 mod blocking;
 mod busy;
+pub(crate) mod coalescing;
 mod executor;
 mod ops;
 mod prefetch;

@@ -4,7 +4,7 @@
 //! the branches that cannot apply to them.
 
 use super::prefetch::Prefetcher;
-use super::{blocking, timing};
+use super::{blocking, coalescing, timing};
 use crate::offload;
 use crate::rounds::{Op, Replies, Work};
 use crate::{Batch, Context, Round, checks, client_eviction, observe, transaction};
@@ -164,6 +164,8 @@ fn run_command<const IS_PLAIN: bool>(
     } else if rechecks && let Err(error) = checks::execute::admit(round, op, command, db) {
         refuse(round, op, command, error, db, reply);
         is_admitted = false;
+    } else if !IS_PLAIN && command.is(Flag::Coalesces) && coalescing::hold(db, batch, args()) {
+        // It runs when its wait ends.
     } else if !IS_PLAIN && let Work::Exec(_, exec) = op.work {
         transaction::run(&round.execs[exec as usize], round, db, reply);
     } else if !IS_PLAIN && command.is(Flag::Offloads) {

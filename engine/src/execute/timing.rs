@@ -49,9 +49,9 @@ fn note_op(engine: &Engine, state: &RuntimeState, round: &Round, index: u32, nan
 #[inline]
 pub(crate) fn is_blocked(round: &Round, index: u32) -> bool {
     let op = &round.ops[index as usize];
-    let blocked = || round.batches[usize::from(op.batch)].blocked.get();
-    matches!(op.work, Work::Command(command) if command.is(Flag::Blocking))
-        && blocked().is_some_and(|blocked| blocked.shard_ids.is_some())
+    let batch = || &round.batches[usize::from(op.batch)];
+    matches!(op.work, Work::Command(it) if it.is(Flag::Blocking) || batch().may_hold(index))
+        && batch().blocked.get().is_some_and(|blocked| blocked.shard_ids.is_some())
 }
 
 /// Reports the slow scattered commands of a round whose shard batches have all run. Those like INFO

@@ -8,6 +8,7 @@ use super::dispatcher::{Dispatcher, Next};
 use super::fast_path::FastPath;
 use super::{Stop, memcached};
 use crate::Offloaded;
+use crate::execute::coalescing;
 use crate::gate::{LinkTable, Stale};
 use crate::observe::large;
 use crate::rounds::{Input, Op, Plan, Work};
@@ -259,6 +260,9 @@ impl<'s> Planner<'s> {
             if changes_session || was_listening {
                 plan.hold_replies();
             }
+            let config = &self.dispatcher.scratch.state.config;
+            let may_hold_last = !config.coalesce_misses.is_empty()
+                && coalescing::mark(config, plan, first_op, at == end);
             plan.batches.push(Batch {
                 client: Arc::clone(&connection.client),
                 ops: first_op..plan.ops.len(),
@@ -268,6 +272,7 @@ impl<'s> Planner<'s> {
                 is_refused: false.into(),
                 withdrawn_from: u32::MAX.into(),
                 changes_session,
+                may_hold_last,
                 offloaded: connection.offloaded.take().map(|it| Mutex::new(Some(it))),
             });
         }

@@ -94,6 +94,8 @@ pub struct Blocked {
     pub deadline: Option<i64>,
     /// CLIENT REPLY has turned the reply off.
     pub is_silent: bool,
+    /// It is a held GET, whose wait ends as soon as its connection sends more.
+    pub ends_at_input: bool,
 }
 
 /// The ops that one connection contributes to a round.
@@ -111,11 +113,17 @@ pub struct Batch {
     pub(crate) withdrawn_from: AtomicU32,
     /// The last command may have changed the session.
     pub changes_session: bool,
+    /// The last command is a GET that may wait under `coalesce-misses`.
+    pub(crate) may_hold_last: bool,
     /// What its only op did on the pool, if that is planned for the second time.
     pub(crate) offloaded: Option<Mutex<Option<Box<Offloaded>>>>,
 }
 
 impl Batch {
+    pub(crate) fn may_hold(&self, op: u32) -> bool {
+        self.may_hold_last && op as usize + 1 == self.ops.end
+    }
+
     /// Whether it was answered BUSY while it waited. Its connection may since have gone on, or
     /// left.
     #[inline]

@@ -124,6 +124,20 @@ impl Harness {
         self.settle();
     }
 
+    pub fn configure(&self, name: &'static str, value: &'static str) {
+        self.engine.run_global(move |db| {
+            let config = db.config().with_changes(&[(name, value)], true).unwrap();
+            db.change_state(|state| state.config = config);
+        });
+        self.settle();
+    }
+
+    /// Tells which ops of the open round are plain. The round is never run.
+    pub fn plain_ops(self) -> Vec<bool> {
+        let round = self.planner.borrow_mut().submit(0).unwrap();
+        round.ops.iter().map(|op| op.is_plain).collect()
+    }
+
     /// Lets the replies of so many writes go.
     pub fn acknowledge(&self, writes: u64) {
         self.host.acknowledged.store(writes, Relaxed);

@@ -88,3 +88,13 @@ fn huge_transactions_do_not_share_a_round() {
     assert_eq!(first.receive(), "*1 +OK");
     assert_eq!(second.send("EXEC"), "*1 +OK");
 }
+
+#[test]
+fn only_a_get_that_coalesce_misses_matches_leaves_the_plain_path() {
+    for (rules, expected) in [("", [true; 3]), ("row:* 100", [true, true, false])] {
+        let harness = Harness::new(4, &[]);
+        harness.configure("coalesce-misses", rules);
+        harness.connect().plan(b"GET page\r\nSTRLEN row:1\r\nGET row:1\r\n");
+        assert_eq!(harness.plain_ops(), expected);
+    }
+}

@@ -5,6 +5,7 @@
 
 pub mod databases;
 mod edit;
+pub mod loads;
 mod located;
 pub mod notes;
 mod tracking;

@@ -1,4 +1,4 @@
-//! Notes: the leases and absence markers that the CACHE commands keep beside a key's value.
+//! Notes: the leases, absences and back-offs that the CACHE commands keep beside a key's value.
 //!
 //! Invariant: a key has at most one note, and any attempt to write the key removes it, even one
 //! that changes nothing. So whoever still holds a lease knows that nothing was invalidated since.
@@ -8,7 +8,7 @@
 //!
 //! Notes live in a table of their own, which no other command, snapshot or replica sees.
 
-use super::Keyspace;
+use super::{Keyspace, loads};
 use ostraca_protocol::Names;
 use ostraca_storage::{Content, Entry, Meta, Table, memory};
 use std::hash::{BuildHasher, RandomState};
@@ -29,12 +29,15 @@ pub enum Note {
     Lease(u64),
     /// The source has no such row.
     Absent,
+    /// The last load failed, and nobody is to try again yet.
+    Backoff,
 }
 
-/// A note as the table holds it. Its length tells the three apart.
+/// A note as the table holds it. Its length tells the kinds apart.
 #[derive(Clone, Copy)]
 enum Record {
     Absent,
+    Backoff,
     Lease(u64),
     /// A lease whose deadline has passed. Only its holder can tell that it is there.
     Lapsed(u64),
@@ -42,8 +45,10 @@ enum Record {
 
 impl Record {
     fn of(entry: Entry<'_>) -> Self {
-        match entry.string().and_then(<[u8]>::split_first_chunk) {
-            None => Self::Absent,
+        let bytes = entry.string().unwrap_or_default();
+        match bytes.split_first_chunk() {
+            None if bytes.is_empty() => Self::Absent,
+            None => Self::Backoff,
             Some((number, [])) => Self::Lease(u64::from_le_bytes(*number)),
             Some((number, _)) => Self::Lapsed(u64::from_le_bytes(*number)),
         }
@@ -52,6 +57,7 @@ impl Record {
     fn encode(self, buffer: &mut [u8; 9]) -> &[u8] {
         let (number, length) = match self {
             Self::Absent => (0, 0),
+            Self::Backoff => (0, 1),
             Self::Lease(number) => (number, 8),
             Self::Lapsed(number) => (number, 9),
         };
@@ -83,6 +89,7 @@ pub(crate) fn exists(db: &Keyspace<'_>, key: &[u8]) -> bool {
 pub fn get(db: &Keyspace<'_>, key: &[u8]) -> Option<(Note, i64)> {
     match note_record(db, key).filter(|(_, deadline)| *deadline > db.now)? {
         (Record::Absent, deadline) => Some((Note::Absent, deadline)),
+        (Record::Backoff, deadline) => Some((Note::Backoff, deadline)),
         (Record::Lease(number), deadline) => Some((Note::Lease(number), deadline)),
         (Record::Lapsed(_), _) => None,
     }
@@ -92,7 +99,7 @@ pub fn get(db: &Keyspace<'_>, key: &[u8]) -> Option<(Note, i64)> {
 pub fn last_lease(db: &Keyspace<'_>, key: &[u8]) -> Option<u64> {
     match note_record(db, key)?.0 {
         Record::Lease(number) | Record::Lapsed(number) => Some(number),
-        Record::Absent => None,
+        Record::Absent | Record::Backoff => None,
     }
 }
 
@@ -102,6 +109,21 @@ pub fn grant_lease(db: &mut Keyspace<'_>, key: &[u8], deadline: i64) -> u64 {
     add_note(db, key, Record::Lease(number), deadline);
     db.stats.counters.cache_leases_granted.add(1);
     number
+}
+
+/// Gives a lease that is still held a new deadline.
+pub fn extend_lease(db: &mut Keyspace<'_>, key: &[u8], lease: u64, deadline: i64) {
+    if db.is_tentative() {
+        return db.miss();
+    }
+    put_note(db, key, Record::Lease(lease), deadline);
+    loads::extend(db, key, lease, deadline);
+}
+
+/// Ends the key's lease, and has no other granted before `deadline`.
+pub fn back_off(db: &mut Keyspace<'_>, key: &[u8], deadline: i64) {
+    end(db, key);
+    add_note(db, key, Record::Backoff, deadline);
 }
 
 pub fn mark_absent(db: &mut Keyspace<'_>, key: &[u8], deadline: i64) {
@@ -132,18 +154,19 @@ fn put_note(db: &mut Keyspace<'_>, key: &[u8], record: Record, deadline: i64) {
     }
 }
 
-/// Removes the key's note, if it has one, and has its waiters look again.
+/// Removes the key's note and ends its load, if it has them, and has its waiters look again.
 #[cold]
 pub fn end(db: &mut Keyspace<'_>, key: &[u8]) {
-    if db.is_tentative() && exists(db, key) {
+    if db.is_tentative() && (exists(db, key) || loads::exists(db, key)) {
         return db.miss();
     }
+    loads::end(db, key);
     let located = db.locate(key);
     if let Some(notes) = &mut db.shards[located.shard].database_mut(db.call.caller.db).notes
         && let Some((slot, _)) = notes.find(located.hash, key)
     {
         notes.remove(slot);
-        wake_lease_waiters(db, key);
+        wake_waiters(db, key);
     }
 }
 
@@ -151,13 +174,13 @@ pub fn end(db: &mut Keyspace<'_>, key: &[u8]) {
 fn expire_note(db: &mut Keyspace<'_>, key: &[u8]) {
     if let Some((Record::Lease(number), _)) = note_record(db, key) {
         put_note(db, key, Record::Lapsed(number), db.now + LAPSED_MILLISECONDS);
-        wake_lease_waiters(db, key);
+        wake_waiters(db, key);
     } else {
         end(db, key);
     }
 }
 
-fn wake_lease_waiters(db: &mut Keyspace<'_>, key: &[u8]) {
+pub(super) fn wake_waiters(db: &mut Keyspace<'_>, key: &[u8]) {
     let number = db.call.caller.db;
     if db.shards[db.locate(key).shard].waiters.is_awaited(number, key) {
         db.mark_ready(number, key);
@@ -229,6 +252,8 @@ pub(crate) fn expire_some(db: &mut Keyspace<'_>) -> bool {
         db.home().databases[number].notes.take_if(|notes| notes.is_empty());
     }
     let shard = db.home();
-    shard.has_notes = shard.databases.iter().any(|database| database.notes.is_some());
+    shard.loads.expire(now - 1, EFFORT);
+    shard.has_notes =
+        !shard.loads.is_empty() || shard.databases.iter().any(|database| database.notes.is_some());
     has_more
 }

@@ -1,10 +1,12 @@
-//! FLUSHDB and FLUSHALL.
+//! FLUSHDB, FLUSHALL and CACHE.PURGE.
 
-pub(super) const COMMANDS: &[Command] = &[FLUSHDB, FLUSHALL];
+pub(super) const COMMANDS: &[Command] = &[FLUSHDB, FLUSHALL, CACHE_PURGE];
 
 use crate::admin::prelude::*;
-use crate::{durability, service};
+use crate::{durability, purge, service};
+use ostraca_commands::access;
 use ostraca_keyspace::databases;
+use ostraca_keyspace::offload::purge::Filter;
 use std::sync::Arc;
 
 const FLUSHDB: Command = Command {
@@ -70,4 +72,26 @@ fn save_after_flush(server: &Server, db: &mut Context) {
             service::excuse(|| durability::save_after_flush(&durability, db));
         }
     });
+}
+
+const CACHE_PURGE: Command = Command {
+    name: "cache.purge",
+    syntax: "pattern",
+    summary: "Removes the keys that match a pattern, without delaying other clients, and counts them.",
+    arity: Exactly(2),
+    flags: &[Write, EndsBatch],
+    categories: Categories::KEYSPACE.union(Categories::DANGEROUS),
+    run: Run::Shards(cache_purge),
+    ..Command::DEFAULT
+};
+
+fn cache_purge(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
+    if !access::may_write_matching(db, db.engine.commands.all()[db.command], args, &args[1]) {
+        return Err("NOPERM No permissions to write every key that the pattern can match".into());
+    }
+    purge::run(db, Filter::Pattern(args[1].into()), reply, |count, reply| match count {
+        Some(count) => reply.count(count),
+        None => reply.error(purge::ABANDONED),
+    });
+    Ok(())
 }

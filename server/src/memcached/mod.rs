@@ -39,6 +39,10 @@ const fn reading(run: Handler) -> Command {
     keyed(&[ReadOnly, Fast], &const { [Keys::at(1, Access::READS)] }, run)
 }
 
+const fn coalescing(run: Handler) -> Command {
+    Command { flags: &[ReadOnly, Fast, Coalesces], ..reading(run) }
+}
+
 const fn changing(run: Handler) -> Command {
     keyed(&[Write, Fast], &const { [Keys::at(1, Access::READS_AND_UPDATES)] }, run)
 }
@@ -77,8 +81,8 @@ macro_rules! commands {
 
 commands! {
     data {
-        get as "get" = reading(text::get::<false>),
-        get_last as "get" = reading(text::get::<true>),
+        get as "get" = coalescing(text::get::<false>),
+        get_last as "get" = coalescing(text::get::<true>),
         gat as "getex" = changing(text::gat::<false>),
         gat_last as "getex" = changing(text::gat::<true>),
         store as "set" = storing(text::store),
@@ -92,7 +96,7 @@ commands! {
         meta_delete as "del" = changing(meta::delete),
         meta_count as "incrby" = storing(meta::count),
         meta_debug as "get" = reading(meta::debug),
-        binary_get as "get" = reading(binary::get),
+        binary_get as "get" = coalescing(binary::get),
         binary_gat as "getex" = changing(binary::get),
         binary_touch as "expire" = changing(binary::get),
         binary_store as "set" = storing(binary::store),

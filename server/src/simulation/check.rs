@@ -66,12 +66,22 @@ pub fn check(history: &History, recovered: &Data, promise: Promise) -> bool {
     }
     check.check_endings();
     assert!(
-        survivors >= Some(check.promised),
+        survivors >= Some(check.promised) || may_hold_part_of_a_purge(history, promise),
         "the data recovered by {} is that of no prefix of {} events or more",
         recovered.time,
         check.promised
     );
     !data.becomes(recovered)
+}
+
+/// The AOF may end among the removals of a purge, unless it is promised to hold its answer. A
+/// snapshot never does.
+fn may_hold_part_of_a_purge(history: &History, promise: Promise) -> bool {
+    let has_unconfirmed = |Connection { requests, replies, planned, .. }: &Connection| {
+        let confirmed = if promise == Promise::Acknowledged { replies.len() } else { 0 };
+        requests[..*planned].iter().skip(confirmed).any(|it| it.name() == "CACHE.PURGE")
+    };
+    history.flags.contains("appendonly yes") && history.connections.iter().any(has_unconfirmed)
 }
 
 /// All but what only the oracle can tell: where a blocked command was served, or a push was made.

@@ -101,7 +101,7 @@ fn write(server: &Server, client: usize, tag: &str, outcomes: &Outcomes) {
     outcomes.finished_clients.update(|count| count + 1);
 }
 
-fn run_until(scheduler: &mut Scheduler, is_reached: impl Fn() -> bool) {
+pub fn run_until(scheduler: &mut Scheduler, is_reached: impl Fn() -> bool) {
     let deadline = scheduler::monotonic_time() + Duration::from_secs(60);
     loop {
         scheduler.settle();
@@ -114,7 +114,7 @@ fn run_until(scheduler: &mut Scheduler, is_reached: impl Fn() -> bool) {
 }
 
 /// Starts a server on the disk, with its cron, and waits until it has loaded.
-fn start(flags: &str, disk: &MemoryDisk, random: &mut Rng) -> (Scheduler, Arc<Server>) {
+pub fn start(flags: &str, disk: &MemoryDisk, random: &mut Rng) -> (Scheduler, Arc<Server>) {
     let (born, switch_odds) = (Duration::from_secs(1_800_000_000), random.choice([3, 10, 200]));
     let mut scheduler = Scheduler::new(random.fork(), born, switch_odds);
     let server = machine::start(flags);

@@ -11,6 +11,7 @@
 
 mod check;
 mod clients;
+mod coalescing;
 mod data;
 mod disk;
 mod eviction;
@@ -106,18 +107,24 @@ fn promise(flags: &str, workload: &Workload, had_power_cut: bool) -> Promise {
 }
 
 /// Panics at the first fault, and leaves in `lives` what led to it.
-fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
+fn simulate(seed: u64, purges: bool, lives: &mut Vec<Shared>, tally: &mut Tally) {
     fastrand::seed(seed);
     let mut random = Rng::with_seed(seed).fork();
     let mut workload = Workload::new(random.fork());
+    if purges {
+        workload.add_purges();
+    }
     let lasting = lasting_flags(&workload, &mut random);
     let (mut disk, mut now) = (MemoryDisk::default(), Duration::from_secs(1_800_000_000));
     // The last life that got to serve, and whether the power has failed since it did.
     let mut unchecked: Option<(Shared, bool)> = None;
     for crashes_left in (0..=random.choice([1, 1, 2, 2, 3]).unwrap()).rev() {
-        let history = Shared::new(
-            History { flags: flags(lasting, &mut random), ..History::default() }.into(),
-        );
+        let mut flags = flags(lasting, &mut random);
+        if workload.purges {
+            // A purge publishes its events as it removes the keys, which the oracle does at once.
+            flags = flags.replace("Kg$lshzt", "K$lshzt");
+        }
+        let history = Shared::new(History { flags, ..History::default() }.into());
         lives.push(history.clone());
         let load = (crashes_left > 0).then_some(&mut workload);
         now = life::live(&history, &disk, load, now, &mut random);
@@ -157,7 +164,7 @@ fn story(lives: &[Shared]) -> String {
 }
 
 fn run(seed: u64, tally: &mut Tally) -> Vec<Shared> {
-    with_story(seed, |lives| simulate(seed, lives, tally))
+    with_story(seed, |lives| simulate(seed, false, lives, tally))
 }
 
 /// Tells, if `simulate` panics, what led to that.
@@ -201,6 +208,26 @@ fn every_history_is_serial_and_every_recovery_a_prefix() {
     let rarest = tally.ended_waits.min(tally.crashes_while_loading).min(tally.clock_steps);
     let rarest = rarest.min(tally.script_restarts);
     assert!(seeds != USUAL_SEEDS || rarest.min(tally.crashes_that_lost_writes) > 0, "{tally:?}");
+}
+
+/// The oracle purges at once, and the simulated server in slices.
+#[test]
+fn a_purge_takes_effect_at_its_position() {
+    let (seeds, mut removed) = (seeds_or(0..60), 0);
+    for seed in seeds {
+        let lives = with_story(seed, |lives| simulate(seed, true, lives, &mut Tally::default()));
+        for history in &lives {
+            for connection in &history.borrow().connections {
+                let exchanges = connection.requests.iter().zip(&connection.replies);
+                removed += exchanges
+                    .filter(|(request, _)| request.name() == "CACHE.PURGE")
+                    .filter_map(|(_, reply)| reply.to_string().parse::<usize>().ok())
+                    .sum::<usize>();
+            }
+        }
+    }
+    println!("Purges removed {removed} keys");
+    assert!(removed > 0 || std::env::var_os("OSTRACA_SEEDS").is_some());
 }
 
 #[test]

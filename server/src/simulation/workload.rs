@@ -90,6 +90,9 @@ const SCRIPTS: [&str; 6] = [
      return {old, redis.call('APPEND', ARGV[1], 1)}",
 ];
 
+const PURGES: &str =
+    "CACHE.PURGE *; CACHE.PURGE ?0; CACHE.PURGE [sl]*; SET $k $v; EXISTS $k $k; KEYS *";
+
 const UPKEEP: &[&str] = &["BGSAVE", "BGREWRITEAOF", "SAVE", "WAITAOF 1 0 40"];
 const SWITCHES: &[&str] = &[
     "CONFIG SET appendonly yes",
@@ -155,6 +158,7 @@ pub struct Workload {
     last_value: u64,
     /// The clients may change the AOF's settings, which voids its promises.
     pub switches_aof: bool,
+    pub purges: bool,
 }
 
 impl Workload {
@@ -167,8 +171,14 @@ impl Workload {
             keys_per_prefix: random.u8(2..=4),
             last_value: 0,
             switches_aof: random.u8(..8) == 0,
+            purges: false,
             random,
         }
+    }
+
+    pub fn add_purges(&mut self) {
+        self.purges = true;
+        self.forms.extend(PURGES.split("; "));
     }
 
     /// One request, or a whole transaction.

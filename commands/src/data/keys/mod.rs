@@ -6,7 +6,7 @@ mod dump;
 pub mod expiry;
 mod moves;
 pub(super) mod object;
-pub(super) mod scan;
+pub mod scan;
 mod sort;
 
 pub use object::encoding;

@@ -132,6 +132,13 @@ impl<'a> SetOptions<'a> {
     #[inline]
     pub fn deadline(&self, db: &Keyspace, key: &[u8]) -> Result<Deadline, CommandError> {
         let otherwise = if self.expiry == Expiry::Keep { Deadline::Keep } else { Deadline::Clear };
+        // These conditions take and renew locks, which jitter must not cut short.
+        let is_lock = self.if_missing || self.comparison.is_some_and(|it| it.kind.wants_equal);
+        if is_lock && let Expiry::Given(form, time) = self.expiry {
+            let deadline = form.positive_deadline(time, db.deadline_base())?;
+            db.note_deadline(deadline, form.is_relative());
+            return Ok(Deadline::At(deadline));
+        }
         Ok(self.expiry.deadline(db, key)?.map_or(otherwise, Deadline::At))
     }
 }

@@ -16,7 +16,7 @@ const GET: Command = Command {
     syntax: "key",
     summary: "Reads a string.",
     arity: Exactly(2),
-    flags: &[ReadOnly, Fast],
+    flags: &[ReadOnly, Fast, Coalesces],
     keys: &[Keys::at(1, Access::READS)],
     run: get,
     ..Command::DEFAULT

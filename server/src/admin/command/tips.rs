@@ -8,7 +8,7 @@ const TIPS: &[(&str, &str)] = &[
     ("request_policy:multi_shard response_policy:agg_sum", "del exists touch unlink"),
     ("request_policy:multi_shard response_policy:all_succeeded", "mset msetex"),
     ("request_policy:all_shards response_policy:agg_min", "wait waitaof"),
-    ("request_policy:all_shards response_policy:agg_sum", "dbsize"),
+    ("request_policy:all_shards response_policy:agg_sum", "cache.purge dbsize"),
     ("request_policy:all_shards response_policy:agg_logical_and", "script|exists"),
     ("request_policy:all_shards response_policy:one_succeeded", "function|kill script|kill"),
     ("request_policy:all_shards response_policy:all_succeeded",

@@ -71,6 +71,8 @@ pub struct Connection {
     /// `maxmemory-clients`, not its own limit, bounds the replies of its batch.
     is_bound_by_total: bool,
     over_soft_limit_since: Option<i64>,
+    /// The release of its held GET has been asked for.
+    is_interrupted: bool,
 }
 
 impl Connection {
@@ -94,6 +96,7 @@ impl Connection {
             alone: None,
             is_bound_by_total: false,
             over_soft_limit_since: None,
+            is_interrupted: false,
         }
     }
 
@@ -142,7 +145,17 @@ impl Connection {
     /// Ends a block or a pause. If the peer closed meanwhile, the next read finds that again.
     pub fn resume(&mut self) {
         self.state = State::Idle;
+        self.is_interrupted = false;
         self.is_readable |= self.input_ended_at.take().is_some();
+    }
+
+    /// Whether its GET is held, and must now be released because more input, or the end of the input,
+    /// has come. It is true only once for each wait.
+    #[inline]
+    pub fn take_interruption(&mut self) -> bool {
+        matches!(self.state, State::Blocked(Blocked { ends_at_input: true, .. }, _))
+            && (!self.input.is_empty() || self.input_ended_at.is_some())
+            && !std::mem::replace(&mut self.is_interrupted, true)
     }
 
     /// Whether it left at least `grace` milliseconds ago, and is blocked in WAIT or the like.

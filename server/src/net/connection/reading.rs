@@ -221,7 +221,10 @@ impl Connection {
             Ok(0) | Err(_)
                 if matches!(
                     self.state,
-                    State::Blocked(Blocked { shard_ids: None, .. }, _) | State::Paused(_)
+                    State::Blocked(
+                        Blocked { shard_ids: None, .. } | Blocked { ends_at_input: true, .. },
+                        _
+                    ) | State::Paused(_)
                 ) =>
             {
                 self.input_ended_at.get_or_insert(now);

@@ -15,8 +15,8 @@ use crate::pubsub;
 use mio::{Events, Interest, Poll, Token};
 use ostraca_engine::{Blocked, Engine, Host, Idle, Mail, Merger, Planner, Pushes, Task, time_out};
 use ostraca_keyspace::client::{Client, ClientRef};
-use ostraca_keyspace::defrag;
 use ostraca_keyspace::stats::Counters;
+use ostraca_keyspace::{defrag, loads};
 use ostraca_order::{Plan, ShardSet};
 use ostraca_protocol::Reply;
 use ostraca_runtime::{clock, threads};
@@ -364,6 +364,9 @@ impl<'s> Reactor<'s> {
                     self.next_probe.get_or_insert(self.now + PROBE_PERIOD);
                 }
                 enlist(&mut self.listed, slot, connection);
+                if connection.take_interruption() {
+                    self.end_wait(slot);
+                }
             }
         }
     }
@@ -390,6 +393,10 @@ impl<'s> Reactor<'s> {
         }
         if let Some(task) = pubsub::on_close(self.engine, &planning) {
             self.planner.add_task(task);
+        }
+        if let Some(shard_ids) = loads::shards_of(client) {
+            let id = client.reference.id;
+            self.planner.add_task(Task::new(shard_ids, move |db| loads::end_all_of(db, id)));
         }
         self.engine.clients.remove(client.reference.id);
         self.acceptor.note_closed();
