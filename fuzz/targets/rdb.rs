@@ -91,6 +91,11 @@ fn exercises(value: &Value) -> &'static str {
         Value::Json(_) => {
             "JSON.GET v\nJSON.RESP v\nJSON.ARRPOP v $..*\nJSON.NUMINCRBY v $..* 1\nJSON.DEL v $..a"
         }
+        // An add could give these a layer of gigabytes.
+        Value::Bloom(it) if it.capacity() > 1000 || it.expansion() > 4 => {
+            "BF.DEBUG v\nBF.EXISTS v a"
+        }
+        Value::Cuckoo(it) if it.shape().expansion > 4 => "CF.COUNT v a\nCF.DEL v a\nCF.COMPACT v",
         Value::Bloom(_) => "BF.INFO v\nBF.EXISTS v a\nBF.SCANDUMP v 0\nBF.DEBUG v\nBF.ADD v a",
         Value::Cuckoo(_) => {
             "CF.INFO v\nCF.COUNT v a\nCF.SCANDUMP v 1\nCF.ADD v a\nCF.DEL v a\nCF.COMPACT v"

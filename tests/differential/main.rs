@@ -4,6 +4,8 @@
 mod declarations;
 mod episode;
 mod json;
+mod modules;
+mod sketches;
 
 use std::collections::BTreeMap;
 use std::env;

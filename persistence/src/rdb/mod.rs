@@ -25,7 +25,7 @@ pub use ostraca_storage::ValueRef;
 pub use ostraca_storage::sketch::Needs;
 pub use payload::{
     PayloadError, convert, convert_functions, dump, dump_for, dump_functions, encoded_length,
-    is_bloom_payload, restore, restore_functions,
+    restore, restore_functions,
 };
 pub use pieces::buffer_bytes;
 pub use reader::{Reader, Record};

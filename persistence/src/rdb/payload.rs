@@ -91,7 +91,8 @@ pub fn restore(payload: &[u8], limits: Limits) -> Result<Value, PayloadError> {
 pub fn convert(payload: &[u8], target: Target) -> Option<Cow<'_, [u8]>> {
     let version = u16::from_le_bytes(*payload.last_chunk::<FOOTER_SIZE>()?.first_chunk()?);
     // Every version has modules' values, so only the value tells whether the target takes one.
-    let is_module = payload.first() == Some(&kind::MODULE);
+    let is_module =
+        payload.first() == Some(&kind::MODULE) && super::sketch_needs(payload).is_none();
     if version <= target.newest_redis_version() && (!is_module || target == Target::NEWEST) {
         return Some(payload.into());
     }
@@ -115,11 +116,6 @@ pub fn convert_functions(payload: &[u8], target: Target) -> Option<Vec<u8>> {
     target
         .has(Feature::FUNCTIONS)
         .then(|| seal(target, FUNCTIONS_VERSION, false, |output| output.bytes(body)))
-}
-
-/// Whether it holds a Bloom filter, which only ostraca restores.
-pub fn is_bloom_payload(payload: &[u8]) -> bool {
-    payload.first() == Some(&kind::BLOOM)
 }
 
 pub fn dump_functions(sources: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {

@@ -266,7 +266,12 @@ impl<C: Connection> Primary<C> {
         out: &mut impl Transmit<C::Handle>,
     ) {
         let mut replica = Replica::new(connection, conf, psync.is_some(), config, now);
-        if self.relays_first_release {
+        if self.relays_first_release && replica.target != replica.target.without_sketches() {
+            log::warn!(
+                "Replica {} is taken to lack the Bloom module, since this server's primary may be \
+                 ostraca's first release, whose filters cannot be converted",
+                replica.name()
+            );
             replica.target = replica.target.without_sketches();
         }
         let name = replica.name();

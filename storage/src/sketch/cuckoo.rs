@@ -212,7 +212,8 @@ impl Filter {
         let size = usize::from(self.shape.bucket_size);
         for layer in (1..self.layers.len()).rev() {
             let mut is_emptied = true;
-            for slot in 0..self.layers[layer].size() {
+            let pages: Vec<_> = self.layers[layer].written().collect();
+            for slot in pages.into_iter().flatten() {
                 let fingerprint = self.layers[layer].byte(slot);
                 if fingerprint == EMPTY {
                     continue;

@@ -132,6 +132,12 @@ impl Pages {
         self.read(0..self.length)
     }
 
+    /// The offsets of the pages that have been written. All other bytes are zeros.
+    pub(super) fn written(&self) -> impl Iterator<Item = Range<usize>> {
+        let pages = self.groups.iter().flat_map(|group| &group.0).zip((0..).step_by(PAGE));
+        pages.filter_map(|(page, start)| Some(start..start + page.as_ref()?.0.len()))
+    }
+
     /// Overwrites bytes, which must fit.
     pub(super) fn write(&mut self, mut offset: usize, mut bytes: &[u8]) {
         while !bytes.is_empty() {

@@ -81,6 +81,18 @@ fn what_cannot_fit_is_refused() {
 }
 
 #[test]
+fn compaction_frees_a_large_layer_only_once_it_is_empty() {
+    let mut filter = cuckoo::Filter::new(cuckoo::Shape::new(1024, 1, 1, 32768), u64::MAX).unwrap();
+    for _ in 0..3 {
+        filter.add(b"item", u64::MAX).unwrap();
+    }
+    filter.compact(true);
+    assert_eq!((filter.layers().len(), filter.count(b"item")), (2, 3));
+    assert!(filter.remove(b"item"));
+    assert_eq!((filter.layers().len(), filter.count(b"item")), (1, 2));
+}
+
+#[test]
 fn the_first_releases_format_never_changes_and_damage_to_it_is_noticed() {
     let filter = filled(bloom::Filter::legacy(0.01, 10, 2).unwrap(), 25);
     let mut bytes = to_bytes(&filter);

@@ -68,7 +68,8 @@ impl Digest {
         let empty = Self::new(compression, u64::MAX).ok()?;
         let weight = centroids.iter().try_fold(0u64, |sum, it| sum.checked_add(it.weight))?;
         let merged = centroids.len();
-        let is_valid = compression > 0 && merged <= empty.capacity() && weight <= i64::MAX as u64;
+        // A stored weight is rounded, so the total may be a little above what `add` allows.
+        let is_valid = compression > 0 && merged <= empty.capacity();
         let merged_weight = weight;
         is_valid.then_some(Self {
             min,
@@ -90,7 +91,7 @@ impl Digest {
         if self.centroids.len() + 1 >= self.capacity() {
             self.merge_pending();
         }
-        let weight = self.weight + centroid.weight;
+        let weight = self.weight.saturating_add(centroid.weight);
         if self.centroids.len() >= self.capacity() || weight > i64::MAX as u64 {
             return Err(Overflow);
         }
