@@ -16,7 +16,7 @@ const LARGE_ENCODINGS: usize = 1;
 const BUDGET: usize = 2;
 const EVENTS: usize = 4;
 
-const WORKLOADS: &str = "bitmaps blocking connection generic geo hashes hyperloglog lists \
+const WORKLOADS: &str = "bitmaps blocking connection generic geo hashes hyperloglog json lists \
     messaging scripts sets sketches sort sorted_sets streams strings transactions";
 /// After one of these words, replies and requests no longer pair up.
 const UNPAIRED: [&str; 3] = ["subscribe", "monitor", "reply"];
