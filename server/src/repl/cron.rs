@@ -22,9 +22,11 @@ pub fn publish_health(replication: &Replication) {
 }
 
 /// Sends no PING during a pause. The offset then stands still, so a replica can catch up with it.
+/// Nor does a primary that has just been demoted, or it could not resume from its successor.
 pub fn ping(replication: &Replication) {
     replication.engine.run_control(|db| {
-        if db.state().role.feeds && db.state().active_pause().is_none() {
+        let state = db.state();
+        if state.role.feeds && !state.is_replica() && state.active_pause().is_none() {
             at_commit(db, |primary, stream| primary.ping(stream));
         }
     });

@@ -1,4 +1,4 @@
-//! An index of a table's keys by group, for the slots of a cluster. It takes about 5 bytes a key.
+//! An index of a table's keys by group, for the slots of a cluster.
 //!
 //! A group lists the top 32 bits of each of its keys' hashes. Those lead to one bucket of the table,
 //! and stay true when entries move. The lists are cut into short runs by linear hashing, so no
