@@ -46,5 +46,9 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         thread::sleep(SETTLING);
         Ok([(resident(server)? - empty) / f64::from(keys)])
     })?;
+    // The rows read all of the keys, whatever `--size` says.
+    for server in servers.iter().filter(|_| keys < KEYS) {
+        Load::fill(SET, keys..KEYS).complete(server)?;
+    }
     measure_rows(options, report, &servers, ROWS)
 }
