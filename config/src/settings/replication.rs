@@ -42,8 +42,8 @@ topic! { replication "Replication"
     min_replicas_to_write | "min-slaves-to-write": usize = "0", Integer(0, INT);
     /// Seconds since its last acknowledgement for which a replica counts as healthy.
     min_replicas_max_lag | "min-slaves-max-lag": u64 = "10", Integer(0, INT);
-    /// The version of the replicas that are Redis, which does not name its own. `auto` asks each on
-    /// its own port.
+    /// The version of a replica that is Redis, if the primary cannot reach its port to ask. `auto`
+    /// takes it for the oldest that it may be.
     redis_replica_version: RedisRelease = "auto", Choice;
     /// Whether to stop when a command from the primary fails. `panic` stops for one in the AOF too.
     propagation_error_behavior: PropagationErrors = "ignore", Choice;

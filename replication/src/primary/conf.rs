@@ -1,6 +1,6 @@
 //! What a replica tells its primary with REPLCONF and PSYNC.
 
-use ostraca_config::{Config, RedisRelease};
+use ostraca_config::Config;
 use ostraca_persistence::rdb::Target;
 
 /// The arguments of PSYNC.
@@ -31,10 +31,10 @@ pub struct ReplicaConf {
 }
 
 impl ReplicaConf {
-    /// Whether it is a Redis server, of a release that no setting names.
-    pub fn needs_probe(&self, config: &Config) -> bool {
+    /// Whether it is a Redis server that listens on a port.
+    pub fn needs_probe(&self) -> bool {
         let is_redis = !self.is_ostraca && self.release.is_none() && !self.wants_only_snapshot;
-        is_redis && self.port != 0 && config.redis_replica_version == RedisRelease::Auto
+        is_redis && self.port != 0
     }
 
     /// Which server the replica is, as far as it or `redis-replica-version` tells.

@@ -145,7 +145,7 @@ impl Replication {
 /// Answers PSYNC, or SYNC if `psync` is `None`: as of the command's position, or for a replica that
 /// is Redis, once its release is known.
 pub fn attach(call: &mut Call<'_>, client: Arc<Client>, conf: ReplicaConf, psync: Option<Psync>) {
-    if psync.is_none() || !conf.needs_probe(call.config()) {
+    if psync.is_none() || !conf.needs_probe() {
         return attach_now(call, client, conf, psync);
     }
     let term = call.state().role.term;
