@@ -100,3 +100,11 @@ fn a_replica_without_json_loses_its_link_until_the_document_is_gone() {
     client.pipeline(["DEL document", "SET plain 1"]);
     wait_until("the replica is back", || keys(&stock) == "plain");
 }
+
+#[test]
+fn a_string_over_a_filter_keeps_its_deadline_on_a_replica_without_the_module() {
+    let primary = ostraca("");
+    let replica = replica_of(&primary, Launch::redis());
+    primary.client().pipeline(["BF.ADD k a", "EXPIREAT k 9999999999", "SET k text KEEPTTL"]);
+    replica.client().wait_for("EXPIRETIME k", "9999999999");
+}

@@ -84,11 +84,16 @@ pub(super) fn store(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Dead
         }
         return;
     }
+    // A replica may lack a key of another type, and with it the deadline to keep.
+    let propagated = match deadline {
+        Deadline::Keep if key.string().is_err() => key.deadline().map_or(deadline, Deadline::At),
+        _ => deadline,
+    };
     key.set(Content::String(value), deadline, SET_EVENT);
     if let Deadline::At(_) = deadline {
         key.notify(Event::EXPIRE);
     }
-    propagate_as_set(key, name, value, deadline);
+    propagate_as_set(key, name, value, propagated);
 }
 
 #[inline]
