@@ -73,7 +73,9 @@ fn can_catch_up(replica: &Replica) -> bool {
 fn await_last_writes(replication: &Replication, term: u64, deadline: i64) {
     log::info!("Waiting for the replicas before shutting down");
     let has_all = |primary: &Primary| {
-        let lags = |it: &Replica| can_catch_up(it) && it.acknowledged < primary.last_write();
+        // The next start has no backlog, so a replica that lacks only a PING could not resume.
+        let end = primary.backlog().offset();
+        let lags = |it: &Replica| can_catch_up(it) && it.acknowledged < end;
         (!primary.replicas().iter().any(lags)).then_some(())
     };
     if await_replicas(replication, term, Some(deadline), has_all).is_none() {
