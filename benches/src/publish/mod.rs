@@ -53,11 +53,19 @@ pub fn run(options: &Options) -> Result<()> {
             summary += &format!("{name}: left out, since it needs about {} s\n", entry.seconds);
             continue;
         }
+        let json_inputs = options.json_module.as_ref().zip(options.json_documents.as_ref());
+        if entry.suite == Suite::Json && json_inputs.is_none() {
+            summary += "json: left out, since it needs --json-module and --json-documents\n";
+            continue;
+        }
         let command = entry.command(&options.suite_arguments);
         let mut child = Command::new(env::current_exe()?);
         child.args(&command).arg("--binary").arg(binary);
         // These name paths of this machine, so they stay out of the record.
         child.args(options.other.iter().flat_map(|other| ["--other", other]));
+        if let Some((module, documents)) = json_inputs {
+            child.arg("--json-module").arg(module).arg("--json-documents").arg(documents);
+        }
         let (is_complete, rows) = run_suite(child, deadline)?;
         record
             .insert(entry.suite, SuiteRun { started: started.clone(), command, is_complete, rows });

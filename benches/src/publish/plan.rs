@@ -19,7 +19,7 @@ const THREE_ROUNDS: &[&str] = &["--rounds=3", "--seconds=0.5"];
 /// The README's figures come first, so that a time limit never costs them. The suites in which a
 /// peer is likeliest to win come next.
 pub const PLAN: &[Entry] = &[
-    entry(Suite::Matrix, 600, &["--rounds=3", "--seconds=0.4"]),
+    entry(Suite::Matrix, 480, &["--rounds=3", "--seconds=0.4"]),
     entry(Suite::Aof, 12, &["--rounds=7", "--seconds=0.4"]),
     entry(Suite::Memory, 25, &[]),
     entry(Suite::Budget, 100, &[]),
@@ -52,6 +52,7 @@ pub const PLAN: &[Entry] = &[
     entry(Suite::Ordering, 30, &["--rounds=3", "--seconds=2"]),
     entry(Suite::Projection, 70, &["--rounds=3", "--seconds=0.3"]),
     entry(Suite::Replication, 100, THREE_ROUNDS),
+    entry(Suite::Json, 60, &["--rounds=3", "--seconds=0.2"]),
     entry(Suite::Cluster, 50, &["--rounds=7", "--seconds=0.3"]),
 ];
 
