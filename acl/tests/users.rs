@@ -135,13 +135,13 @@ fn rules_of(user: &User) -> String {
 
 #[test]
 fn rules_about_commands_of_other_servers_are_kept_and_typos_are_refused() {
-    let rules = "+@all -restore-asking -module|load +delifeq -@json +json.get +stralgo|lcs";
+    let rules = "+@all -restore-asking -module|load +delifeq -@search +ft.search +stralgo|lcs";
     let user_with_rules = user(&format!("~* &* {rules}")).unwrap();
     assert_eq!(rules_of(&user_with_rules), rules);
     assert!(user_with_rules.is_unrestricted());
     assert_eq!(rules_of(&user("-module|load +module").unwrap()), "-@all +module");
-    assert!(user("+@json +json.get +vadd").unwrap().check(&request("get")).is_err());
-    for typo in ["-restore-askin", "-module|lod", "+module|lod", "+json.gett", "-@jsn"] {
+    assert!(user("+@search +ft.search +vadd").unwrap().check(&request("get")).is_err());
+    for typo in ["-restore-askin", "-module|lod", "+module|lod", "+ft.serch", "-@serch"] {
         let error =
             ChangeError::Rule { rule: typo.into(), position: 1, error: RuleError::UnknownName };
         assert_eq!(user(typo).err(), Some(error));

@@ -36,7 +36,10 @@ fn allow(client: &mut Client, bytes: u64, policy: &str) -> u64 {
 
 #[track_caller]
 fn wait_until_within(client: &mut Client, limit: u64) {
-    wait_until("the budget is kept", || client.info_number("used_memory") < limit + MIB / 8);
+    wait_until("the budget is kept", || {
+        client.info_number("used_memory")
+            < limit + MIB / 8 + client.info_number("mem_not_counted_for_evict")
+    });
 }
 
 #[test]
