@@ -172,10 +172,10 @@ fn a_rewritten_list_of_one_awkward_word_stays_one_word() {
     for value in [r#""0\x0000""#, r#""two words""#, r#""it's""#, "plain"] {
         let folder = Folder::with("");
         let load = || load_command_line(&[folder.path("main.conf").into()]).unwrap().config;
-        let change = (b"cluster-slot-stats-enabled".as_slice(), value.as_bytes());
+        let change = (b"rdma-bind".as_slice(), value.as_bytes());
         let config = load().with_changes(&[change], true).unwrap();
         config.rewrite(&folder.path("main.conf"), &[]).unwrap();
-        assert_eq!(load().get(&["cluster-slot-stats-enabled"])[0].1, value.as_bytes());
+        assert_eq!(load().get(&["rdma-bind"])[0].1, value.as_bytes());
     }
 }
 

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 /// The groups of commands that stock Redis does not have.
 const OWN_GROUPS: &[&str] = &["bf", "cache", "json"];
 /// How the names begin of the other commands that it does not have: Valkey's, and ostraca's own.
-const OTHERS: &[&str] = &["cluster|flushslot", "commandlog", "memory|hitcurve", "memory|prefixes"];
+const OTHERS: &[&str] =
+    &["cache.purge", "cluster|flushslot", "commandlog", "memory|hitcurve", "memory|prefixes"];
 /// The groups of Redis's commands that ostraca leaves out.
 const ABSENT_GROUPS: &[&str] = &["module"];
 /// What only Redis's own nodes and tests send each other, and the loading of modules.

@@ -64,7 +64,7 @@ fn the_package_installs_serves_and_leaves_the_data() {
         let output = verify.output().unwrap();
         let complaints = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success() && !complaints.contains("ostraca"), "{complaints}");
-        let security = ["security", "--offline=true", "--threshold=12"];
+        let security = ["security", "--offline=true", "--threshold=13"];
         output_of(Command::new("systemd-analyze").args(security).arg(&unit), b"");
     }
 

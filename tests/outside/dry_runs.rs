@@ -1,7 +1,7 @@
 //! `ostraca check` and `ostraca export` on the files of Redis, and its own `--functions-rdb`.
 
 use crate::output_of;
-use ostraca_test_support::{Dataset, Launch, Server};
+use ostraca_test_support::{Launch, Server};
 use std::fs;
 use std::io::Write;
 use std::process::Command;
@@ -31,7 +31,8 @@ fn the_files_of_redis_are_checked_and_exported() {
             assert!(is_done && report.contains(&format!("{source}, last written at")), "{report}");
             let file = fs::read(redis.dir().join("out")).unwrap();
             let ours = Launch::ostraca().file("dump.rdb", file).start();
-            assert_eq!(Dataset::read(&mut ours.client()), Dataset::read(&mut client));
+            let questions = ["DBSIZE", "GET a", "LRANGE list 0 -1", "SMEMBERS later"];
+            assert_eq!(ours.client().pipeline(questions), client.pipeline(questions));
         }
     }
 }

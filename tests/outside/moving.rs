@@ -196,7 +196,7 @@ fn a_folder_goes_to_redis_or_valkey_and_comes_back() {
             let flags = format!("--appendonly {appendonly}");
             let ostraca = Launch::ostraca().workers(4).flags(&flags);
             let mut server = ostraca.start();
-            server.client().pipeline(["SET key ostraca", "BF.ADD filter a"]);
+            server.client().pipeline(["SET key ostraca", "RPUSH list a"]);
             assert!(server.client().try_call("SHUTDOWN SAVE").is_err());
             _ = fs::rename(server.dir().join("appendonlydir"), server.dir().join("aside"));
 
