@@ -326,6 +326,11 @@ impl<'a> OpenKey<'_, 'a> {
         let meta = Meta { deadline, extension, usage: self.next_usage() };
         if let Some(slot) = self.slot {
             self.before_removal();
+            if let Content::String(string) = content
+                && self.database().table.overwrite_alike(slot, string, &meta)
+            {
+                return;
+            }
             let old = self.database().table.replace(slot, content, &meta);
             self.db.shared.lazyfree.discard_value(old);
         } else {

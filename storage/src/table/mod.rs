@@ -202,6 +202,17 @@ impl Table {
         id
     }
 
+    /// Like [`Self::replace`], if the old value is a short string of this length, as counters, tokens
+    /// and records of a fixed size are. Nothing then moves, and no count changes.
+    #[inline]
+    pub fn overwrite_alike(&mut self, id: SlotId, string: &[u8], meta: &Meta) -> bool {
+        let is_alike = self.slot_mut(id).overwrite_alike(string, meta);
+        if is_alike && meta.deadline.is_some() {
+            self.note_deadline(id, true, meta);
+        }
+        is_alike
+    }
+
     /// Gives a key a new value. Returns the old one if it was an object, for the caller to free.
     #[inline]
     pub fn replace(&mut self, id: SlotId, content: Content<'_>, meta: &Meta) -> Option<Value> {
@@ -210,7 +221,9 @@ impl Table {
         let was_volatile = slot.is_volatile();
         let layout = slot.entry().layout();
         // Two numbers have the same highest bit if they differ in less than they share.
-        let keeps_class = matches!(content, Content::String(new) if layout.is_short_string() && new.len() ^ layout.value_size() < new.len() & layout.value_size());
+        let shares_highest_bit = |a: usize, b: usize| a ^ b < a & b;
+        let keeps_class = layout.is_short_string()
+            && matches!(content, Content::String(new) if shares_highest_bit(new.len(), layout.value_size()));
         let before = (!keeps_class).then(|| slot.entry().size_class());
         let old = slot.replace(content, meta);
         self.note_deadline(id, was_volatile, meta);

@@ -145,6 +145,23 @@ impl Slot {
         fits
     }
 
+    /// Replaces a short string with one of the same length, if no other part changes its size.
+    #[inline]
+    fn overwrite_alike(&mut self, string: &[u8], meta: &Meta) -> bool {
+        let (layout, block) = (self.entry().layout(), self.block());
+        let is_alike = string.len() <= MAX_SHORT_STRING
+            && Layout::of_string(b"", string.len(), false, meta).bits == layout.bits;
+        if is_alike {
+            // SAFETY: equal bits mean that the layout describes `meta` and a short string of this
+            // length, and `string` cannot borrow from a slot that is borrowed exclusively.
+            unsafe {
+                self.write_meta(layout, meta);
+                copy(string, block.add(layout.value_offset()));
+            }
+        }
+        is_alike
+    }
+
     /// Takes the entry of `other` and keeps the tag and mark. Returns the entry that was here.
     #[inline]
     fn exchange(&mut self, other: Self) -> Self {
@@ -276,6 +293,11 @@ impl<'a> SlotMut<'a> {
 
     pub fn into_short_string(self) -> Option<&'a mut [u8]> {
         self.slot.short_string_mut()
+    }
+
+    #[inline]
+    pub fn overwrite_alike(&mut self, string: &[u8], meta: &Meta) -> bool {
+        self.slot.overwrite_alike(string, meta)
     }
 
     /// Gives the key a new value. Returns the old one if it was an object.
