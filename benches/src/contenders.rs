@@ -218,7 +218,9 @@ impl Contender {
     /// Sends SIGSTOP or SIGCONT to a server that we started. Valkey's I/O threads may spin for
     /// seconds after their last request, and would take a core from the next server's turn.
     pub fn set_paused(&self, is_paused: bool) -> Result<()> {
-        let pid = self.process.as_ref().and_then(|server| Pid::from_raw(server.pid() as i32));
+        // Not every server survives that: pogocache aborts if its wait for io_uring is interrupted.
+        let process = self.process.as_ref().filter(|_| self.command.is_none());
+        let pid = process.and_then(|server| Pid::from_raw(server.pid() as i32));
         let signal = if is_paused { Signal::STOP } else { Signal::CONT };
         Ok(pid.map_or(Ok(()), |pid| kill_process(pid, signal))?)
     }

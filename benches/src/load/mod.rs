@@ -148,7 +148,9 @@ impl<'a> Load<'a> {
         let generators = (0..threads).map(|index| {
             Generator::new(self, server, (self.connections + index) / threads, &issued)
         });
-        let mut generators = generators.collect::<Result<Vec<_>>>()?;
+        let generators = generators.collect::<Result<Vec<_>>>();
+        let mut generators =
+            generators.with_context(|| format!("connecting to {}", server.name))?;
         mark()?;
         let start = Instant::now();
         let (mut operations, mut latencies) = (0, Histogram::<u64>::new(3)?);
