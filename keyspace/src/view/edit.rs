@@ -30,7 +30,8 @@ impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
     #[inline]
     pub(super) fn new(mut key: OpenKey<'k, 'a>) -> Result<Self, CommandError> {
         let mut object = T::default();
-        let (mut pinned, mut recording) = (None, Recording::Nothing);
+        let mut pinned = None;
+        let recording;
         let class = key.entry().map(|entry| entry.size_class());
         if let Some(slot) = key.slot {
             key.before_change();
@@ -41,6 +42,9 @@ impl<'k, 'a, T: Object> Edit<'k, 'a, T> {
                 key.db.touch(entry);
             }
             pinned = key.pin().map(PinnedEdit::begin);
+        } else {
+            // A new key breaks its watches before it is inserted, so the journal needs them now.
+            recording = key.recording();
         }
         Ok(Self { key, object, recording, is_changed: false, class, pinned })
     }

@@ -65,6 +65,11 @@ fn a_script_that_misses_runs_once_before_the_commands_behind_it_and_is_remembere
 
 #[test]
 fn a_write_that_was_undone_breaks_no_watch() {
+    breaks_no_watch("set");
+    breaks_no_watch("rpush");
+}
+
+fn breaks_no_watch(write: &str) {
     at_4_and_64_workers(|server, client, _| {
         let [a, b] = keys_on_distinct_shards("key");
         let mut watcher = server.client();
@@ -72,13 +77,13 @@ fn a_write_that_was_undone_breaks_no_watch() {
         // Only a run that starts within 20 ms writes, and each run takes longer than that.
         let script = "local function is_early() \
                 local now = redis.call('time') return now[1] * 1e6 + now[2] < tonumber(ARGV[2]) end \
-            if is_early() then redis.call('set', KEYS[1], 1) end \
+            if is_early() then redis.call(ARGV[3], KEYS[1], 1) end \
             local start = os.clock() while os.clock() < start + 0.03 do end \
             return redis.call('exists', ARGV[1])";
         let (sha, now) = (load(client, script), client.call("TIME").texts());
         let soon =
             now[0].parse::<u64>().unwrap() * 1_000_000 + now[1].parse::<u64>().unwrap() + 20_000;
-        client.check(["EVALSHA", &sha, "1", &a, &b, &soon.to_string()], "0");
+        client.check(["EVALSHA", &sha, "1", &a, &b, &soon.to_string(), write], "0");
         assert_eq!(client.info_number(RESTARTS), 1);
         let replies = watcher.pipeline(["MULTI", &format!("EXISTS {a}"), "EXEC"]);
         assert_eq!(replies[2].items()[0].integer(), 0);
