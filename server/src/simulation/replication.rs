@@ -133,6 +133,9 @@ fn restart_primary(
     workload: &mut Workload,
     mut random: Rng,
 ) -> bool {
+    // A replica whose link has just broken would miss the last writes, and rightly sync in full.
+    let is_linked = |it: &Follower| it.process.get().server.engine.state().role.is_linked;
+    wait_until(|| network.followers.iter().all(is_linked));
     network.clients.start(workload, &mut random);
     scheduler::sleep(Duration::from_micros(random.u64(..4_000)));
     let saves = workload.switches_aof || flags.contains("--appendonly no") || random.bool();
