@@ -10,7 +10,7 @@ use ostraca_buffers::Part;
 use ostraca_commands::Merge;
 use ostraca_keyspace::RuntimeState;
 use ostraca_keyspace::client::CallerFlags;
-use ostraca_protocol::{Reply, memcached};
+use ostraca_protocol::Reply;
 use ostraca_runtime::lock;
 use std::ops::Range;
 
@@ -162,7 +162,7 @@ impl Merger {
             }
             // The engine's own errors are in RESP, which a memcached client cannot read.
             if self.is_memcached {
-                memcached::recode_error(round.args(&op.spans), start, out);
+                round.recode_error(next - 1, start, out);
             }
         }
         next

@@ -5,11 +5,12 @@ use libfuzzer_sys::fuzz_target;
 use ostraca::fuzzing::Sandbox;
 use ostraca_fuzz::seed;
 use ostraca_fuzz::server::{self, requests};
+use ostraca_protocol::Limits;
 use ostraca_protocol::memcached::binary::{HEADER, MAGIC, big_endian};
 use ostraca_protocol::memcached::request_length;
 use std::sync::LazyLock;
 
-const MAX_ITEM: usize = 64;
+const LIMITS: Limits = Limits { max_bulk: 64, authenticated: true };
 const SEEDS: [&str; 9] = [
     "set a 5 0 2\r\n10\r\nappend a 0 0 1\r\n0\r\nincr a 7\r\ndecr a 1 noreply\r\nget a list b\r\n",
     "add a 0 100 1\r\nx\r\ngets a\r\ncas a 0 0 1 1\r\ny\r\ntouch a -1\r\ngats 9 a text\r\n",
@@ -43,7 +44,7 @@ fn seeds() -> Vec<Vec<u8>> {
 
 static SERVER: LazyLock<Sandbox> = LazyLock::new(|| {
     let mut config = server::config();
-    config.memcached_max_item_size = MAX_ITEM;
+    config.memcached_max_item_size = LIMITS.max_bulk;
     Sandbox::new(config)
 });
 
@@ -113,8 +114,8 @@ fn outline(mut replies: &[u8]) -> Vec<&[u8]> {
 }
 
 fn check(piece: usize, input: &[u8]) {
-    if let Ok(length) = request_length(input, MAX_ITEM) {
-        assert_eq!(request_length(&input[..length], MAX_ITEM), Ok(length));
+    if let Ok(length) = request_length(input, LIMITS) {
+        assert_eq!(request_length(&input[..length], LIMITS), Ok(length));
     }
     assert_eq!(outline(&converse(input, usize::MAX)), outline(&converse(input, piece)));
 }

@@ -50,8 +50,7 @@ pub struct Shared {
     pub stats: Box<[CachePadded<Stats>]>,
     slices: Arc<Slices>,
     pub large_keys: LargeKeys,
-    /// How many purges are running.
-    pub(crate) purges: Arc<AtomicUsize>,
+    pub purges: Arc<crate::offload::purge::Admission>,
     /// Set once slow commands can be offloaded.
     pub waker: OnceLock<Waker>,
 }
@@ -102,10 +101,6 @@ impl Shared {
     #[inline]
     pub fn has_pool(&self) -> bool {
         self.waker.get().is_some()
-    }
-
-    pub fn running_purges(&self) -> usize {
-        self.purges.load(Relaxed)
     }
 
     pub fn waker(&self) -> &Waker {

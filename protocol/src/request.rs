@@ -13,7 +13,7 @@ use ostraca_text::{parse_i64, split_words};
 const MAX_LINE: usize = 64 * 1024;
 const MAX_ARGUMENTS: i64 = i32::MAX as i64;
 const MAX_UNAUTHENTICATED_ARGUMENTS: usize = 10;
-const MAX_UNAUTHENTICATED_BULK: usize = 16 * 1024;
+pub(crate) const MAX_UNAUTHENTICATED_BULK: usize = 16 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

@@ -315,3 +315,21 @@ fn jitter_shortens_an_absence() {
         answers.iter().any(|answer| answer.items()[0].text() == "miss")
     });
 }
+
+#[test]
+fn each_answer_counts_as_one_hit_or_one_miss_even_after_a_wait() {
+    let server = Launch::ostraca().workers(4).start();
+    let (client, mut waiter) = (&mut server.client(), server.client());
+    let counts = |it: &mut Client| ["keyspace_hits", "keyspace_misses"].map(|n| it.info_number(n));
+    let token = lease(client, "row LEASE 600000", "miss");
+    assert_eq!(counts(client), [0, 1]);
+    client.check("CACHE.GET row WAIT 1", "[busy nil nil]");
+    assert_eq!(counts(client), [0, 2]);
+    waiter.send("CACHE.GET row WAIT 600000");
+    client.wait_for_info("blocked_clients", "1");
+    client.check(format!("CACHE.SET row {token} x EX 600"), "1");
+    waiter.check_next("[hit x nil]");
+    assert_eq!(counts(client), [1, 2]);
+    client.call("CACHE.MGET 2 row other");
+    assert_eq!(counts(client), [2, 3]);
+}

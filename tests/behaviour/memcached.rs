@@ -203,9 +203,10 @@ fn a_set_that_is_refused_for_memory_removes_the_old_item() {
     redis.ok("MSET a old b old c old kept old");
     redis.ok("CONFIG SET maxmemory 1");
     let refusal = "SERVER_ERROR OOM command not allowed when used memory > 'maxmemory'.\r\n";
-    for request in ["set a 0 0 1\r\nx\r\n", "ms b 1\r\nx\r\n", "add kept 0 0 1\r\nx\r\n"] {
+    for request in ["set a 0 0 1\r\nx\r\n", "ms b 2\r\nME\r\n", "add kept 0 0 1\r\nx\r\n"] {
         exchange(&mut memcached, request, refusal);
     }
+    exchange(&mut memcached, "ms kept 1 ME\r\nx\r\n", refusal);
     exchange(&mut memcached, "set c 0 0 1 noreply\r\nx\r\nget a b c\r\n", "END\r\n");
     server.kill();
     server.restart();
@@ -295,4 +296,50 @@ fn flush_all_removes_many_strings_in_slices_and_only_in_the_ports_database() {
     server.client().check("KEYS *", "[apart]");
     let launch = Launch::ostraca().flags("--memcached-database 16");
     assert!(launch.refusal().contains("memcached-database"));
+}
+
+#[test]
+fn a_delayed_flush_that_falls_due_in_a_pause_follows_it() {
+    let (server, mut memcached) = start("");
+    let redis = &mut server.client();
+    exchange(&mut memcached, "set key 0 0 1\r\nx\r\nflush_all 1\r\n", "STORED\r\nOK\r\n");
+    redis.ok("CLIENT PAUSE 1500 WRITE");
+    redis.wait_for("EXISTS key", "0");
+}
+
+#[test]
+fn little_is_buffered_before_a_login() {
+    let (server, mut memcached) = start("--requirepass secret");
+    let refusal = "SERVER_ERROR NOAUTH Authentication required.\r\n";
+    exchange(&mut memcached, "set key 0 0 20000\r\n", refusal);
+    let mut client = Client::connect(server.memcached_address()).unwrap();
+    client.write(format!("get{}", " k".repeat(1500)));
+    assert_eq!(client.read_until_closed(), b"CLIENT_ERROR line is too long\r\n");
+}
+
+/// A request that is queued behind the script is refused by its thread, and a later one by a planner.
+#[test]
+fn each_request_gets_one_busy_error_in_its_own_protocol() {
+    let (server, _) = start("--busy-reply-threshold 300");
+    let mut runner = server.client();
+    let mut clients = [(); 4].map(|()| Client::connect(server.memcached_address()).unwrap());
+    runner.send(["EVAL", "redis.call('dbsize') while true do end", "0"]);
+    let mut is_busy = false;
+    while !is_busy {
+        for client in &mut clients {
+            client.write("get a b c\r\ndelete a noreply\r\nmn\r\n");
+        }
+        for client in &mut clients {
+            let lines = client.reader().lines().map(Result::unwrap);
+            let lines: Vec<_> = lines.take_while(|line| line != "MN").collect();
+            let [line] = &lines[..] else { panic!("{lines:?}") };
+            is_busy |= line.starts_with("SERVER_ERROR BUSY ");
+            assert!(is_busy || line == "END", "{line}");
+        }
+    }
+    exchange(&mut clients[0], "get a b\r\n", "SERVER_ERROR BUSY ");
+    clients[1].write(binary::packet(binary::GET, b"", "a", b""));
+    let (status, text) = binary::response(&mut clients[1], binary::GET);
+    assert!(status == 0x86 && text.starts_with(b"BUSY "));
+    server.client().ok("SCRIPT KILL");
 }

@@ -65,6 +65,9 @@ fn a_purge_ends_with_an_error_if_the_server_becomes_a_replica() {
     let mut purger = halted_purge(&server);
     server.client().ok(format!("REPLICAOF 127.0.0.1 {}", free_port()));
     assert!(purger.read().to_string().contains("became a replica"));
+    purger.ok("CLIENT UNPAUSE");
+    purger.ok("CONFIG SET replica-read-only no");
+    purger.fails("CACHE.PURGE row:*", "a replica cannot purge");
 }
 
 #[test]
@@ -83,12 +86,106 @@ fn a_purge_ends_matching_leases_lapsed_leases_and_absences() {
 }
 
 #[test]
-fn a_transaction_or_script_purges_at_once() {
+fn leases_end_at_once_though_they_are_removed_in_slices_and_later_ones_stay() {
     let server = filled("");
     let client = &mut server.client();
-    let replies = client.pipeline(["MULTI", "CACHE.PURGE row:?", "EXISTS row:1", "EXEC"]);
-    assert_eq!(replies[3].to_string(), "[10 0]");
-    client.check(["EVAL", "return redis.call('CACHE.PURGE', 'row:??')", "0"], "90");
+    let lease_all = |client: &mut Client| -> Vec<String> {
+        let gets = (0..KEYS).map(|number| format!("CACHE.GET row:new{number} LEASE 600000"));
+        client.pipeline(gets).iter().map(|reply| reply.items()[2].text()).collect()
+    };
+    let extend_all = |client: &mut Client, tokens: &[String]| -> i64 {
+        let request = |(number, token)| format!("CACHE.EXTEND row:new{number} {token} 600000");
+        client.pipeline(tokens.iter().enumerate().map(request)).iter().map(|it| it.integer()).sum()
+    };
+    let old = lease_all(client);
+    client.call("CACHE.GET row:awaited LEASE 600000");
+    let mut waiter = server.client();
+    waiter.send("CACHE.GET row:awaited WAIT 600000");
+    client.wait_for_info("blocked_clients", "1");
+    let mut purger = halted_purge(&server);
+    assert_eq!(extend_all(client, &old), 0);
+    let new = lease_all(client);
+    client.ok("CLIENT UNPAUSE");
+    purger.read();
+    assert_eq!(waiter.read().items()[0].text(), "miss");
+    assert_eq!(extend_all(client, &new), KEYS as i64);
+}
+
+#[test]
+fn a_transaction_or_script_may_not_purge() {
+    let server = filled("");
+    let client = &mut server.client();
+    client.ok("MULTI");
+    client.fails("CACHE.PURGE row:?", "not allowed inside a transaction");
+    client.fails("EXEC", "EXECABORT");
+    client.fails(["EVAL", "return redis.call('CACHE.PURGE', 'row:?')", "0"], "not allowed from");
+    client.check("EXISTS row:1", "1");
+}
+
+#[test]
+fn a_script_keeps_its_guess_of_shards_during_a_purge() {
+    let server = filled("");
+    let (_purger, client) = (halted_purge(&server), &mut server.client());
+    let script = "return redis.call('EXISTS', KEYS[1] .. '')";
+    client.check(["EVAL_RO", script, "1", "row:1"], "0");
+    assert_eq!(client.info_number("ostraca_script_restarts"), 0);
+}
+
+#[test]
+fn a_rewrite_and_a_full_sync_wait_for_a_purge_and_a_later_purge_for_them() {
+    let server = filled("--appendonly yes --repl-diskless-sync-delay 0");
+    let (mut purger, client) = (halted_purge(&server), &mut server.client());
+    client.call("BGREWRITEAOF");
+    let replica = Launch::ostraca().flags(&format!("--replicaof 127.0.0.1 {}", server.port()));
+    let replica = replica.start();
+    client.wait_for_info("connected_slaves", "1");
+    client.wait_for_info("aof_rewrite_in_progress", "1");
+    let mut later = server.client();
+    later.send("CACHE.PURGE none");
+    client.ok("CLIENT UNPAUSE");
+    purger.check_next(&(KEYS + 1).to_string());
+    later.check_next("0");
+    client.wait_for_info("aof_rewrite_in_progress", "0");
+    assert!(client.info_number("aof_base_size") < 2000);
+    replica.client().wait_for_info("master_link_status", "up");
+    replica.client().check("KEYS *", "[kept]");
+    assert_eq!(replica.client().info_number("rdb_last_load_keys_loaded"), 1);
+}
+
+#[test]
+fn a_shutdown_or_a_reload_finishes_a_purge_first() {
+    for flags in ["--appendonly yes", "--save 3600 1", "--repl-diskless-sync-delay 0"] {
+        let mut server = filled(flags);
+        let replica = flags.contains("repl").then(|| {
+            let flags = format!("--replicaof 127.0.0.1 {}", server.port());
+            let replica = Launch::ostraca().flags(&flags).start();
+            replica.client().wait_for_info("master_link_status", "up");
+            replica
+        });
+        let _purger = halted_purge(&server);
+        assert!(server.terminate().success());
+        if replica.is_none() {
+            server.restart();
+        }
+        replica.as_ref().unwrap_or(&server).client().wait_for("DBSIZE", "1");
+    }
+    let server = filled("--enable-debug-command yes");
+    let mut purger = halted_purge(&server);
+    server.client().ok("DEBUG RELOAD");
+    purger.check_next(&(KEYS + 1).to_string());
+    purger.check("DBSIZE", "1");
+}
+
+#[test]
+fn purges_past_the_limit_wait_their_turn() {
+    let server = filled("--offload-threshold 1000");
+    let mut purgers: Vec<_> = (0..80).map(|_| server.client()).collect();
+    for (number, purger) in purgers.iter_mut().enumerate() {
+        purger.send(format!("CACHE.PURGE row:{number}"));
+    }
+    for purger in &mut purgers {
+        purger.check_next("1");
+    }
 }
 
 #[test]

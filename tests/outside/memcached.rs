@@ -172,7 +172,7 @@ fn php_sessions_lose_no_write() {
     let server = start();
     std::thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| run("php", "memcached_sessions.php", &server, &[]));
+            scope.spawn(|| run("php", "sessions.php", &server, &["memcached"]));
         }
     });
     server.client().check("GET memc.sess.key.visitor", "visits|i:6;");

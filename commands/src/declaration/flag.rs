@@ -55,4 +55,6 @@ pub enum Flag {
     External,
     /// It reads one string, and may wait for it under `coalesce-misses`.
     Coalesces,
+    /// It may begin a purge, so it waits while too many are running, or a snapshot waits for those.
+    Purges,
 }

@@ -8,7 +8,7 @@ use crate::rounds::{Op, Work};
 use crate::{Batch, Context, Mail, Round};
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_order::ShardSet;
-use ostraca_protocol::{Reply, memcached};
+use ostraca_protocol::Reply;
 use ostraca_runtime::lock;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -51,8 +51,8 @@ fn refusals(db: &Context<'_>, round: &Round, batch: &Batch, error: &str) -> Vec<
     let is_answered = |op: &&Op| matches!(op.work, Work::Answered);
     let mut answered = round.ops[..batch.ops.start].iter().filter(is_answered).count();
     let mut reply = Reply::default();
-    for op in &round.ops[batch.ops.clone()] {
-        let start = reply.mark();
+    for index in batch.ops.clone() {
+        let (op, start) = (&round.ops[index], reply.mark());
         match op.work {
             Work::Answered => {
                 let from = answered.checked_sub(1).map_or(0, |before| planned.ends[before]);
@@ -72,7 +72,7 @@ fn refusals(db: &Context<'_>, round: &Round, batch: &Batch, error: &str) -> Vec<
         if op.caller.flags.contains(CallerFlags::SILENT) {
             reply.truncate(start);
         } else if batch.client.peer.is_memcached {
-            memcached::recode_error(round.args(&op.spans), start, &mut reply);
+            round.recode_error(index, start, &mut reply);
         }
     }
     reply.into_bytes()

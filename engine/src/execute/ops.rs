@@ -81,9 +81,8 @@ pub(super) fn run_op<'a>(
         round.tasks[task as usize].run(db);
     } else {
         let (batch, start) = (begin_command(round, index, op, located, db), replies.reply.size());
-        if (db.state().fast.is_observed || db.is_purging()) && db.is_guessed() {
-            // MONITOR must not show a run that is undone, and a purge would spare the keys that the
-            // undoing puts back.
+        if db.state().fast.is_observed && db.is_guessed() {
+            // MONITOR must not show a run that is undone.
             db.withdraw();
             replies.ends.push(replies.reply.mark());
             return false;

@@ -19,9 +19,9 @@ use std::ops::Range;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// How soon a command that waits for running scripts asks again. Polling spares every script the
-/// cost of telling anyone that it has ended.
-const SCRIPT_POLL_MILLISECONDS: i64 = 2;
+/// How soon a command that waits for running scripts or purges asks again. Polling spares every script
+/// the cost of telling anyone that it has ended.
+const POLL_MILLISECONDS: i64 = 2;
 
 /// What the planner does after a request.
 pub(crate) enum Next {
@@ -228,10 +228,13 @@ impl Dispatcher<'_> {
                 if command.is(Flag::AwaitsScripts)
                     && !self.host.scripts_have_yielded(&mut connection.script_wait) =>
             {
-                Next::Pause(self.now + SCRIPT_POLL_MILLISECONDS)
+                Next::Pause(self.now + POLL_MILLISECONDS)
             }
             Routing::Connection => self.run_here(plan, connection, request),
             Routing::Script => self.plan_script(plan, connection, request),
+            _ if command.is(Flag::Purges) && !engine.shared.purges.has_room() => {
+                Next::Pause(self.now + POLL_MILLISECONDS)
+            }
             _ if !(command.may_block)(args)
                 || self.need_not_end_batch(connection, command, args) =>
             {

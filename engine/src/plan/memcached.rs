@@ -5,12 +5,13 @@ use super::dispatcher::{Dispatcher, Next};
 use crate::checks;
 use crate::checks::plan::Refusal;
 use crate::coordinator::{self, Request};
-use crate::rounds::Plan;
+use crate::rounds::{Op, Plan};
 use crate::{Action, ConnectionState, MemcachedRequest, Translation};
 use ostraca_commands::Registered;
 use ostraca_keyspace::client::{Caller, CallerFlags};
 use ostraca_protocol::memcached::binary::Packet;
-use ostraca_protocol::memcached::{Frame, parse};
+use ostraca_protocol::memcached::{Frame, parse, recode_error};
+use ostraca_protocol::{Limits, Reply};
 use std::ops::Range;
 
 /// Plans the request that the input in `window` starts with. Returns where the next begins.
@@ -20,6 +21,7 @@ pub(crate) fn plan_request(
     plan: &mut Plan,
     connection: &mut ConnectionState,
     window: Range<usize>,
+    limits: Limits,
 ) -> Result<(usize, Next), Stop> {
     if window.is_empty() {
         return Err(Stop::Drained);
@@ -29,15 +31,13 @@ pub(crate) fn plan_request(
         connection.skip -= skipped;
         return Ok((window.start + skipped, Next::More));
     }
-    let (first, max_item) =
-        (plan.spans.len() as u32, dispatcher.scratch.state.config.memcached_max_item_size);
-    let frame = parse(&plan.input[..window.end], window.start, max_item, &mut plan.spans);
+    let first = plan.spans.len() as u32;
+    let frame = parse(&plan.input[..window.end], window.start, limits, &mut plan.spans);
     let spans = first..plan.spans.len() as u32;
     let words = plan.args(&spans);
-    let needs_login = connection.caller.flags.contains(CallerFlags::UNAUTHENTICATED);
     let translate = |request| dispatcher.host.translate(request);
     let (end, skip, Translation { action, is_silent }) = match frame {
-        Frame::Request { end } if needs_login => {
+        Frame::Request { end } if !limits.authenticated => {
             (end, 0, translate(MemcachedRequest::Unauthenticated(words)))
         }
         Frame::Request { end } => (end, 0, translate(MemcachedRequest::Whole(words))),
@@ -161,4 +161,21 @@ fn admit(
         command,
         plan.args(spans),
     )
+}
+
+impl Plan {
+    /// If an op's reply, which begins at `start`, is an error, puts it in its client's protocol. A
+    /// request for several keys has an op for each, and only the last keeps its error.
+    pub(crate) fn recode_error(&self, index: usize, start: usize, reply: &mut Reply) {
+        if reply.bytes().get(start) != Some(&b'-') {
+            return;
+        }
+        let name = |op: &Op| op.spans.clone().next().map(|span| self.spans[span as usize]);
+        let op = &self.ops[index];
+        if self.ops.get(index + 1).and_then(name).is_some_and(|next| Some(next) == name(op)) {
+            reply.truncate(start);
+        } else {
+            recode_error(self.args(&op.spans), start, reply);
+        }
+    }
 }

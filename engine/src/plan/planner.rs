@@ -94,12 +94,14 @@ impl<'s> Planner<'s> {
     #[inline]
     pub fn limits(&mut self, connection: &ConnectionState) -> Limits {
         let flags = connection.caller.flags;
-        let max_bulk = self.state().config.proto_max_bulk_len.min(u32::MAX as usize);
+        let config = &self.state().config;
         Limits {
             max_bulk: if flags.contains(CallerFlags::REPLAY) {
                 u32::MAX as usize
+            } else if connection.client.peer.is_memcached {
+                config.memcached_max_item_size
             } else {
-                max_bulk
+                config.proto_max_bulk_len.min(u32::MAX as usize)
             },
             authenticated: !flags.contains(CallerFlags::UNAUTHENTICATED),
         }
@@ -194,7 +196,7 @@ impl<'s> Planner<'s> {
                 }
             }
             let planned = if is_memcached {
-                memcached::plan_request(&mut self.dispatcher, plan, connection, at..end)
+                memcached::plan_request(&mut self.dispatcher, plan, connection, at..end, limits)
             } else {
                 self.dispatcher.plan_resp(plan, connection, at..end, limits)
             };

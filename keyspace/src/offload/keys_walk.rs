@@ -8,8 +8,8 @@
 use super::cursor::{Cursor, MOST_WALKS};
 use super::feed::{Consumer, Feed, Resume};
 use super::observers::Observers;
-use super::purge;
-use crate::{Job, Keyspace};
+use super::purge::Purges;
+use crate::{Job, Keyspace, Position};
 use ostraca_protocol::{Count, Protocol, Reply};
 use ostraca_storage::{Entry, Table};
 use std::sync::Arc;
@@ -25,11 +25,24 @@ type Filter = Box<dyn Fn(&[u8]) -> bool + Send>;
 /// Writes what is to be told of an entry, which may be nothing. It is also given the command's time.
 type Writer = fn(Entry<'_>, i64, &mut Reply);
 
+/// The command's position and time, by which a key is judged to be live.
+#[derive(Clone, Copy)]
+struct Moment {
+    position: Position,
+    now: i64,
+}
+
+impl Moment {
+    /// The entry must not have changed since.
+    fn sees(self, entry: Entry<'_>, purges: &Purges) -> bool {
+        is_unexpired(entry, self.now) && !purges.covered_at(self.position, entry)
+    }
+}
+
 pub(super) struct KeysWalk {
     is_wanted: Filter,
     write: Writer,
-    /// The time of the command, by which deadlines are judged.
-    now: i64,
+    moment: Moment,
     cursor: Cursor,
     /// The cursor that only counts, and its count so far.
     counter: Option<(Cursor, usize)>,
@@ -68,9 +81,7 @@ pub fn walk_entries(
         let walks = database.observers.as_ref().map_or(0, |observers| observers.walks.len());
         // The cost is that of all shards, which may run one after another on one thread.
         let cost = length.saturating_mul(db.shared.sharding.shards());
-        // A walk could not tell later which keys were purged at its position.
-        let must_hurry = walks >= MOST_WALKS || purge::is_running_in(database);
-        if length == 0 || must_hurry || db.offload_read(cost, reply).is_ok() {
+        if length == 0 || walks >= MOST_WALKS || db.offload_read(cost, reply).is_ok() {
             let entries = database.table.iter().filter(|entry| db.is_live(*entry));
             for entry in entries.filter(|entry| is_wanted(entry.key())) {
                 write(entry, db.now, reply);
@@ -85,7 +96,7 @@ pub fn walk_entries(
         let walk = KeysWalk {
             is_wanted: Box::new(is_wanted.clone()),
             write,
-            now: db.now,
+            moment: Moment { position: db.position(), now: db.now },
             cursor: Cursor::new(length, db.state().fast.offload_from),
             counter: None,
             chunks_before_counting: CHUNKS_AHEAD.min(db.state().fast.offload_from),
@@ -106,11 +117,11 @@ pub fn walk_entries(
 pub(crate) fn walk_slice(db: &mut Keyspace<'_>) {
     let (shared, shard, mut has_more) = (db.shared, db.home(), false);
     for database in &mut shard.databases {
-        let Some(observers) = &mut database.observers else { continue };
+        let Some(observers) = database.observers.as_deref_mut() else { continue };
         let may_wait = observers.walks.len() <= MOST_WAITING;
         let is_due = |walk: &KeysWalk| !(may_wait && walk.waits_for_client());
         let Some(index) = observers.walks.iter().position(is_due) else { continue };
-        if !observers.walks[index].step(&database.table) {
+        if !observers.walks[index].step(&database.table, &observers.purges) {
             observers.walks.remove(index);
         }
         has_more |= observers.walks.iter().any(is_due);
@@ -128,10 +139,11 @@ impl KeysWalk {
     }
 
     /// Visits the next range of hashes. Returns false once the walk is over.
-    pub fn step(&mut self, table: &Table) -> bool {
+    pub fn step(&mut self, table: &Table, purges: &Purges) -> bool {
         if let Some((cursor, count)) = &mut self.counter {
-            let is_listed =
-                |entry: &Entry<'_>| (self.is_wanted)(entry.key()) && is_unexpired(*entry, self.now);
+            let is_listed = |entry: &Entry<'_>| {
+                (self.is_wanted)(entry.key()) && self.moment.sees(*entry, purges)
+            };
             *count += cursor.step(table).into_iter().filter(is_listed).count();
             if let Some((_, count)) = self.counter.take_if(|(cursor, _)| cursor.is_at_end()) {
                 self.count.get_or_init(|| count);
@@ -140,7 +152,7 @@ impl KeysWalk {
             return !self.feed.is_cancelled();
         }
         for entry in self.cursor.step(table) {
-            if (self.is_wanted)(entry.key()) {
+            if (self.is_wanted)(entry.key()) && self.moment.sees(entry, purges) {
                 self.add(entry);
             }
         }
@@ -158,14 +170,22 @@ impl KeysWalk {
     }
 
     /// Decides a key that is about to change, for each cursor that has yet to reach it.
-    pub fn decide<'t>(&mut self, hash: u64, key: &[u8], entry: impl Fn() -> Option<Entry<'t>>) {
+    pub fn decide<'t>(
+        &mut self,
+        hash: u64,
+        key: &[u8],
+        entry: impl Fn() -> Option<Entry<'t>>,
+        purges: &Purges,
+    ) {
         if !(self.is_wanted)(key) {
             return;
         }
+        let moment = self.moment;
+        let entry = || entry().filter(|entry| moment.sees(*entry, purges));
         if let Some((cursor, count)) = &mut self.counter
             && cursor.decide(hash, key)
         {
-            *count += usize::from(entry().is_some_and(|entry| is_unexpired(entry, self.now)));
+            *count += usize::from(entry().is_some());
         }
         if self.cursor.decide(hash, key) {
             if let Some(entry) = entry() {
@@ -178,10 +198,7 @@ impl KeysWalk {
     }
 
     fn add(&mut self, entry: Entry<'_>) {
-        if !is_unexpired(entry, self.now) {
-            return;
-        }
-        (self.write)(entry, self.now, &mut self.chunk);
+        (self.write)(entry, self.moment.now, &mut self.chunk);
         self.found += 1;
         if self.chunk.size() >= CHUNK_BYTES {
             self.feed.add(std::mem::take(self.chunk.chain_mut()));

@@ -73,17 +73,21 @@ impl Observers {
     }
 
     /// Lets go of a table whose keys are all about to be freed.
-    pub fn end(self, table: &Table) {
+    pub fn end(mut self, table: &Table) {
+        self.finish_walks(table);
         for watches in self.clones.into_values() {
             CloneWatch::end_all(watches);
-        }
-        for mut walk in self.walks {
-            while walk.step(table) {}
         }
         for walk in self.values {
             walk.end(table);
         }
         self.purges.end(table);
+    }
+
+    pub(super) fn finish_walks(&mut self, table: &Table) {
+        for mut walk in self.walks.drain(..) {
+            while walk.step(table, &self.purges) {}
+        }
     }
 }
 
@@ -95,8 +99,9 @@ pub(crate) fn note_change(database: &mut Database, hash: u64, key: &[u8]) {
         CloneWatch::end_all(watches);
     }
     let entry = || -> Option<Entry<'_>> { Some(database.table.find(hash, key)?.1) };
+    // The walks must hear first, while the purges still cover the key.
     for walk in &mut observers.walks {
-        walk.decide(hash, key, entry);
+        walk.decide(hash, key, entry, &observers.purges);
     }
     for walk in &mut observers.values {
         walk.decide(hash, key, entry);

@@ -2,12 +2,12 @@
 //!
 //! Invariant: from that position on such a key is *purged*: reads hide it as they hide an expired key,
 //! and its first change is its removal, which is propagated as a DEL. A key that has changed since is
-//! a new one, which the purge spares.
+//! a new one, which the purge spares. The same holds for the notes on matching keys.
 
-use super::cursor::{Cursor, MOST_WALKS};
+use super::cursor::Cursor;
 use super::keys_walk::is_unexpired;
 use super::observers::Observers;
-use crate::{Database, Job, Keyspace, notes};
+use crate::{Database, Job, Keyspace, Position, Shard, notes};
 use ostraca_protocol::Names;
 use ostraca_storage::{Entry, Kind, Table};
 use std::collections::VecDeque;
@@ -17,6 +17,32 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// About the keys that one slice looks at. It may have to remove them all.
 const SLICE_KEYS: usize = 512;
+/// Every read and write consults every purge of its database, so further ones wait to begin.
+const MOST_PURGES: usize = 64;
+
+/// How many purges the server is running, and whether another may begin.
+#[derive(Default)]
+pub struct Admission {
+    running: AtomicUsize,
+    is_closed: AtomicBool,
+}
+
+impl Admission {
+    #[inline(always)]
+    pub fn running(&self) -> usize {
+        self.running.load(Relaxed)
+    }
+
+    /// Planners ask before a purge takes its position, so those in flight may still begin after a no.
+    pub fn has_room(&self) -> bool {
+        !self.is_closed.load(Relaxed) && self.running() < MOST_PURGES
+    }
+
+    /// Holds new purges back, or lets them go. A snapshot does so while it waits for the running ones.
+    pub fn set_closed(&self, is_closed: bool) {
+        self.is_closed.store(is_closed, Relaxed);
+    }
+}
 
 pub enum Filter {
     Pattern(Box<[u8]>),
@@ -39,18 +65,19 @@ impl Filter {
     }
 }
 
-/// Is told how many keys were removed, or `None` if the server became a replica first. It may be
-/// called on any thread.
+/// Is told how many keys were removed, or `None` if the server became a replica or began to load
+/// first. It may be called on any thread.
 pub type OnEnd = Box<dyn FnOnce(Option<usize>) + Send + Sync>;
 
 /// What the shards' parts of one purge share. The purge ends when the last of them is dropped.
 struct Progress {
     filter: Filter,
+    position: Position,
     /// The time of the command. A key that had expired by then is not counted.
     now: i64,
     removed: AtomicUsize,
     is_abandoned: AtomicBool,
-    running: Arc<AtomicUsize>,
+    admission: Arc<Admission>,
     on_end: Option<OnEnd>,
 }
 
@@ -62,31 +89,40 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.running.fetch_sub(1, Relaxed);
+        self.admission.running.fetch_sub(1, Relaxed);
         if let Some(on_end) = self.on_end.take() {
             on_end((!self.is_abandoned.load(Relaxed)).then(|| self.removed.load(Relaxed)));
         }
     }
 }
 
-/// The purges of one table, oldest first. Only the oldest moves its cursor.
+/// One purge's pass over one table.
+type Part = (Cursor, Arc<Progress>);
+
+/// The purges of one shard's database, oldest first. Only the oldest moves its cursor.
 #[derive(Default)]
 pub(super) struct Purges {
-    parts: VecDeque<(Cursor, Arc<Progress>)>,
+    parts: VecDeque<Part>,
+    /// The passes over the table of notes. They go first, since clients may be waiting for a lease.
+    note_parts: VecDeque<Part>,
     /// A slice is removing keys that it has counted, so no cursor need remember them.
     is_sweeping: bool,
 }
 
 impl Purges {
     pub fn is_empty(&self) -> bool {
-        self.parts.is_empty()
+        self.parts.is_empty() && self.note_parts.is_empty()
     }
 
     fn cover(&self, hash: u64, entry: Entry<'_>) -> bool {
-        let covers = |(cursor, progress): &(Cursor, Arc<Progress>)| {
-            cursor.will_visit(hash, entry.key()) && progress.filter.takes(entry)
-        };
-        self.parts.iter().any(covers)
+        self.parts.iter().any(|part| covers(part, hash, entry))
+    }
+
+    /// Whether an entry that has not changed since `position` was purged by then.
+    pub fn covered_at(&self, position: Position, entry: Entry<'_>) -> bool {
+        let mut earlier = self.parts.iter().take_while(|(_, it)| it.position < position);
+        // A sweep has moved its cursor past the key that it is removing.
+        earlier.any(|it| self.is_sweeping || covers(it, ostraca_storage::hash(entry.key()), entry))
     }
 
     /// Decides a key that is about to change. The oldest purge that covers it counts it.
@@ -121,24 +157,39 @@ impl Purges {
     }
 }
 
+fn covers((cursor, progress): &Part, hash: u64, entry: Entry<'_>) -> bool {
+    cursor.will_visit(hash, entry.key()) && progress.filter.takes(entry)
+}
+
 fn purges_of(database: &Database) -> Option<&Purges> {
     Some(&database.observers.as_ref()?.purges).filter(|purges| !purges.is_empty())
 }
 
-pub(super) fn is_running_in(database: &Database) -> bool {
-    purges_of(database).is_some()
+/// Whether the key's note, if it has one, is purged.
+pub(crate) fn covers_note(database: &Database, hash: u64, key: &[u8]) -> bool {
+    let mut parts = purges_of(database).into_iter().flat_map(|purges| &purges.note_parts);
+    parts.any(|(cursor, progress)| cursor.will_visit(hash, key) && progress.filter.takes_name(key))
+}
+
+/// Must be called when a key gets a note, so that the running purges leave it.
+pub(crate) fn spare_note(database: &mut Database, hash: u64, key: &[u8]) {
+    let parts = database.observers.iter_mut().flat_map(|it| &mut it.purges.note_parts);
+    for (cursor, _) in parts.filter(|(_, progress)| progress.filter.takes_name(key)) {
+        cursor.decide(hash, key);
+    }
 }
 
 impl Keyspace<'_> {
     /// Whether a purge may be running on any shard. One that covers a held shard is never missed.
     #[inline(always)]
     pub fn may_be_purging(&self) -> bool {
-        self.shared.purges.load(Relaxed) > 0
+        self.shared.purges.running() > 0
     }
 
     /// Whether a purge has yet to finish with a held shard.
     pub fn is_purging(&self) -> bool {
-        self.may_be_purging() && self.shards().flat_map(|it| &it.databases).any(is_running_in)
+        let mut databases = self.shards().flat_map(|shard| &shard.databases);
+        self.may_be_purging() && databases.any(|database| purges_of(database).is_some())
     }
 
     #[inline(always)]
@@ -172,7 +223,8 @@ impl Keyspace<'_> {
     }
 }
 
-/// Purges the selected database, and ends its matching leases and absences. Every shard must be held.
+/// Purges the selected database, and ends its matching leases and absences. Every shard must be held,
+/// and the server must be a primary.
 ///
 /// If that is slow and `defer` gives someone to tell of its end, it goes on in slices. Otherwise it is
 /// done at once, and the count is returned.
@@ -181,38 +233,54 @@ pub fn begin(
     filter: Filter,
     defer: impl FnOnce(&mut Keyspace<'_>) -> Option<OnEnd>,
 ) -> Option<usize> {
-    notes::end_matching(db, |key| filter.takes_name(key));
-    let (number, keys) = (db.caller.db, db.tables().map(Table::len).sum());
-    let databases = db.shards().filter_map(|shard| shard.databases.get(number as usize));
-    let running = databases.filter_map(purges_of).map(|it| it.parts.len()).max().unwrap_or(0);
-    let is_slow = db.is_costly(keys) && running < MOST_WALKS && !db.state().is_replica();
-    let Some(on_end) = is_slow.then(|| defer(db)).flatten() else {
-        let entries = db.tables().flat_map(Table::iter);
-        let doomed = entries.filter(|entry| filter.takes(*entry) && db.is_live(*entry));
-        let keys: Names = doomed.map(Entry::key).collect();
-        for key in keys.iter() {
-            db.remove_purged(key);
-        }
-        return Some(keys.len());
+    let number = db.caller.db;
+    let sizes = |shard: &Shard| {
+        let database = shard.databases.get(number as usize);
+        let notes = database.and_then(|it| it.notes.as_deref());
+        (database.map_or(0, |it| it.table.len()), notes.map_or(0, Table::len))
+    };
+    let cost = db.shards().map(sizes).map(|(keys, notes)| keys + notes).sum();
+    let Some(on_end) = db.is_costly(cost).then(|| defer(db)).flatten() else {
+        return Some(purge_at_once(db, &filter));
     };
     let (shared, most_keys) = (db.shared, SLICE_KEYS.min(db.state().fast.offload_from));
-    shared.purges.fetch_add(1, Relaxed);
+    shared.purges.running.fetch_add(1, Relaxed);
     let progress = Arc::new(Progress {
         filter,
+        position: db.position(),
         now: db.now,
         removed: AtomicUsize::new(0),
         is_abandoned: AtomicBool::new(false),
-        running: Arc::clone(&shared.purges),
+        admission: Arc::clone(&shared.purges),
         on_end: Some(on_end),
     });
+    let part = |length| (length > 0).then(|| (Cursor::new(length, most_keys), progress.clone()));
     for shard in db.shards_mut() {
-        if let length @ 1.. = shard.table(number).map_or(0, Table::len) {
-            let part = (Cursor::new(length, most_keys), Arc::clone(&progress));
-            Observers::of(shard, number).purges.parts.push_back(part);
+        let (keys, notes) = sizes(shard);
+        if keys + notes > 0 {
+            let purges = &mut Observers::of(shard, number).purges;
+            purges.parts.extend(part(keys));
+            purges.note_parts.extend(part(notes));
             shared.request_slice(shard.id, Job::Purge);
         }
     }
     None
+}
+
+fn purge_at_once(db: &mut Keyspace<'_>, filter: &Filter) -> usize {
+    let databases = db.shards().filter_map(|shard| shard.databases.get(db.caller.db as usize));
+    let notes = databases.filter_map(|it| it.notes.as_deref()).flat_map(Table::iter);
+    let noted: Names = notes.map(Entry::key).filter(|key| filter.takes_name(key)).collect();
+    for key in noted.iter() {
+        notes::end(db, key);
+    }
+    let entries = db.tables().flat_map(Table::iter);
+    let doomed = entries.filter(|entry| filter.takes(*entry) && db.is_live(*entry));
+    let keys: Names = doomed.map(Entry::key).collect();
+    for key in keys.iter() {
+        db.remove_purged(key);
+    }
+    keys.len()
 }
 
 /// Takes the purges of the held shards a step further. Under a pause of writes they rest, and cron
@@ -225,7 +293,7 @@ pub(crate) fn slice(db: &mut Keyspace<'_>) {
     }
 }
 
-/// Runs every purge of the held shards to its end.
+/// Runs every purge of the held shards to its end, before the data is reloaded or the process ends.
 pub fn finish(db: &mut Keyspace<'_>) {
     while !db.state().is_replica() && db.is_purging() {
         step(db);
@@ -235,8 +303,14 @@ pub fn finish(db: &mut Keyspace<'_>) {
 /// A replica's keys are its primary's to remove.
 fn abandon(db: &mut Keyspace<'_>) {
     let databases = db.shards_mut().flat_map(|shard| &mut shard.databases);
-    for observers in databases.filter_map(|database| database.observers.as_mut()) {
-        for (_, progress) in observers.purges.parts.drain(..) {
+    for Database { table, observers, .. } in databases {
+        let Some(observers) = observers.as_deref_mut().filter(|it| !it.purges.is_empty()) else {
+            continue;
+        };
+        // KEYS may have announced a count that leaves the purged keys out.
+        observers.finish_walks(table);
+        let Purges { parts, note_parts, .. } = std::mem::take(&mut observers.purges);
+        for (_, progress) in parts.into_iter().chain(note_parts) {
             progress.is_abandoned.store(true, Relaxed);
         }
     }
@@ -256,8 +330,17 @@ fn step(db: &mut Keyspace<'_>) -> bool {
 }
 
 fn step_database(db: &mut Keyspace<'_>, shard: usize, number: usize) {
-    let Database { table, observers, .. } = &mut db.shard_mut(shard).databases[number];
+    let Database { table, notes, observers, .. } = &mut db.shard_mut(shard).databases[number];
     let Some(Observers { purges, .. }) = observers.as_deref_mut() else { return };
+    if let Some((cursor, progress)) = purges.note_parts.front_mut() {
+        let noted = notes.iter().flat_map(|notes| cursor.step(notes)).map(Entry::key);
+        let keys: Names = noted.filter(|key| progress.filter.takes_name(key)).collect();
+        purges.note_parts.pop_front_if(|it| notes.is_none() || it.0.is_at_end());
+        for key in keys.iter() {
+            notes::end(db, key);
+        }
+        return;
+    }
     let Some((cursor, progress)) = purges.parts.front_mut() else { return };
     let mut keys = Names::default();
     for entry in cursor.step(table).into_iter().filter(|entry| progress.filter.takes(*entry)) {

@@ -9,6 +9,8 @@
 //! Notes live in a table of their own, which no other command, snapshot or replica sees.
 
 use super::{Keyspace, loads};
+use crate::Database;
+use crate::offload::purge;
 use ostraca_protocol::Names;
 use ostraca_storage::{Content, Entry, Meta, Table, memory};
 use std::hash::{BuildHasher, RandomState};
@@ -74,15 +76,23 @@ pub fn unique_number() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
-fn note_record(db: &Keyspace<'_>, key: &[u8]) -> Option<(Record, i64)> {
+/// The key's note, purged or not, with its database and hash.
+fn find<'d>(db: &'d Keyspace<'_>, key: &[u8]) -> Option<(Entry<'d>, &'d Database, u64)> {
     let located = db.locate(key);
     let database = db.shards[located.shard].databases.get(db.call.caller.db as usize)?;
     let (_, entry) = database.notes.as_ref()?.find(located.hash, key)?;
-    Some((Record::of(entry), entry.deadline()?))
+    Some((entry, database, located.hash))
 }
 
+fn note_record(db: &Keyspace<'_>, key: &[u8]) -> Option<(Record, i64)> {
+    let (entry, database, hash) = find(db, key)?;
+    let deadline = entry.deadline().filter(|_| !purge::covers_note(database, hash, key))?;
+    Some((Record::of(entry), deadline))
+}
+
+/// Whether a write to the key has a note to remove, if only a purged one.
 pub(crate) fn exists(db: &Keyspace<'_>, key: &[u8]) -> bool {
-    note_record(db, key).is_some()
+    find(db, key).is_some()
 }
 
 /// The key's note and its deadline, unless that has passed.
@@ -144,7 +154,9 @@ fn put_note(db: &mut Keyspace<'_>, key: &[u8], record: Record, deadline: i64) {
     let located = db.locate(key);
     let shard = &mut db.shards[located.shard];
     shard.has_notes = true;
-    let notes = shard.database_mut(db.call.caller.db).notes.get_or_insert_default();
+    let database = shard.database_mut(db.call.caller.db);
+    purge::spare_note(database, located.hash, key);
+    let notes = database.notes.get_or_insert_default();
     let mut buffer = [0; 9];
     let content = Content::String(record.encode(&mut buffer));
     let meta = Meta { deadline: Some(deadline), ..Meta::default() };
@@ -184,18 +196,6 @@ pub(super) fn wake_waiters(db: &mut Keyspace<'_>, key: &[u8]) {
     let number = db.call.caller.db;
     if db.shards[db.locate(key).shard].waiters.is_awaited(number, key) {
         db.mark_ready(number, key);
-    }
-}
-
-/// Removes the selected database's notes on the keys that match.
-pub(crate) fn end_matching(db: &mut Keyspace<'_>, matches: impl Fn(&[u8]) -> bool) {
-    let number = db.call.caller.db as usize;
-    let tables = db.shards().filter_map(|shard| shard.databases.get(number)?.notes.as_deref());
-    let keys: Vec<Names> = tables
-        .map(|notes| notes.iter().map(Entry::key).filter(|key| matches(key)).collect())
-        .collect();
-    for key in keys.iter().flat_map(Names::iter) {
-        end(db, key);
     }
 }
 

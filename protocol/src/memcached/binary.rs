@@ -194,7 +194,10 @@ fn a_packet_is_incomplete_until_its_last_byte_and_an_oversized_one_until_its_key
     let request = b"\x80\x11\0\x01\x08\0\0\0\0\0\0\x0bwhat\0\0\0\0\0\0\0\x09EXTRAS..kvv";
     for cut in 1..request.len() {
         let announced = (cut >= HEADER).then_some(request.len());
-        assert_eq!(super::request_length(&request[..cut], 2), Err(announced));
+        assert_eq!(
+            super::request_length(&request[..cut], super::tests::items_of(2)),
+            Err(announced)
+        );
     }
     let mut spans = Vec::new();
     assert_eq!(parse(request, 0, 2, &mut spans), Frame::Request { end: request.len() });

@@ -5,7 +5,8 @@
 
 pub mod binary;
 
-use crate::{Args, Reply, Span};
+use crate::request::MAX_UNAUTHENTICATED_BULK;
+use crate::{Args, Limits, Reply, Span};
 use binary::{Opcode, Packet, Status};
 
 /// The longest line of a `get`, and the most words in any line.
@@ -48,14 +49,17 @@ pub fn number<T: std::str::FromStr>(word: &[u8]) -> Option<T> {
 }
 
 /// Parses the request at `input[start..]`. The caller takes back the spans that it does not want.
+/// `limits.max_bulk` is the largest item. Before a login, as little is buffered as for RESP.
 #[inline]
-pub fn parse(input: &[u8], start: usize, max_item: usize, spans: &mut Vec<Span>) -> Frame {
+pub fn parse(input: &[u8], start: usize, limits: Limits, spans: &mut Vec<Span>) -> Frame {
+    let Limits { max_bulk, authenticated } = limits;
+    let max_item = if authenticated { max_bulk } else { max_bulk.min(MAX_UNAUTHENTICATED_BULK) };
     let rest = &input[start..];
     if rest.first() == Some(&binary::MAGIC) {
         return binary::parse(input, start, max_item, spans);
     }
     let Some(length) = memchr::memchr(b'\n', rest) else {
-        let reads = rest.starts_with(b"get") || rest.starts_with(b"gat");
+        let reads = authenticated && (rest.starts_with(b"get") || rest.starts_with(b"gat"));
         let is_endless = rest.len() > if reads { MAX_LINE } else { MAX_SHORT_LINE };
         return if is_endless { Frame::Fatal(TOO_LONG) } else { Frame::Incomplete { end: None } };
     };
@@ -115,8 +119,8 @@ fn storage_length(words: Args<'_>) -> Option<i32> {
 
 /// The length of the request that `input` starts with, once there is something to act on. Until
 /// then, the length that it will have, if that is known.
-pub fn request_length(input: &[u8], max_item: usize) -> Result<usize, Option<usize>> {
-    match parse(input, 0, max_item, &mut Vec::new()) {
+pub fn request_length(input: &[u8], limits: Limits) -> Result<usize, Option<usize>> {
+    match parse(input, 0, limits, &mut Vec::new()) {
         Frame::Request { end } | Frame::Oversized { end, .. } | Frame::Refused { end, .. } => {
             Ok(end)
         }
@@ -125,12 +129,39 @@ pub fn request_length(input: &[u8], max_item: usize) -> Result<usize, Option<usi
     }
 }
 
+/// How much of a long line is known to have no end, so that one which arrives in many pieces is
+/// searched only once.
+#[derive(Default)]
+pub struct Progress {
+    searched: usize,
+}
+
+impl Progress {
+    /// [`request_length`] for an input that only grows until that succeeds.
+    pub fn request_length(&mut self, input: &[u8], limits: Limits) -> Result<usize, Option<usize>> {
+        let goes_on = self.searched > 0
+            && input.len() <= MAX_LINE
+            && memchr::memchr(b'\n', &input[self.searched..]).is_none();
+        let length = if goes_on { Err(None) } else { request_length(input, limits) };
+        let is_long = length == Err(None) && input.len() > MAX_SHORT_LINE;
+        self.searched = if is_long { input.len() } else { 0 };
+        length
+    }
+}
+
 /// Whether a request is meant to replace its key's item. If it fails, the old item must go.
 pub fn replaces_item(request: Args<'_>) -> bool {
-    Packet::of(request).map_or_else(
-        || matches!(request.get(0), Some(b"set" | b"ms")),
-        |packet| packet.opcode == Opcode::Set,
-    )
+    match (Packet::of(request), request.get(0)) {
+        (Some(packet), _) => packet.opcode == Opcode::Set,
+        (None, Some(b"ms")) => {
+            // An oversized request comes without its data.
+            let has_data = number(&request[2]) == Some(request[request.len() - 1].len());
+            let mut flags = request.from(3).iter().rev().skip(has_data.into());
+            // Mode E is `add`, and the item may be another client's lock.
+            !flags.any(|flag| matches!(flag, b"ME" | b"Me"))
+        }
+        (None, name) => name == Some(b"set"),
+    }
 }
 
 /// If the reply from `start` on is an error in RESP, rewrites it in the protocol of `request`.
@@ -156,17 +187,41 @@ pub fn recode_error(request: Args<'_>, start: usize, reply: &mut Reply) {
 mod tests {
     use super::*;
 
+    pub fn items_of(max_bulk: usize) -> Limits {
+        Limits { max_bulk, authenticated: true }
+    }
+
+    #[test]
+    fn a_long_line_is_searched_once_and_still_ends_or_is_refused() {
+        let mut line = [b"get".as_slice(), &b" k".repeat(MAX_LINE / 2)].concat();
+        let progress = &mut Progress::default();
+        for cut in [1, MAX_SHORT_LINE + 1, MAX_LINE] {
+            assert_eq!(progress.request_length(&line[..cut], items_of(9)), Err(None));
+        }
+        assert_eq!(progress.searched, MAX_LINE);
+        assert_eq!(progress.request_length(&line, items_of(9)), Ok(line.len()));
+        line[5000] = b'\n';
+        assert_eq!(progress.request_length(&line[..5000], items_of(9)), Err(None));
+        assert_eq!(progress.request_length(&line[..6000], items_of(9)), Ok(5001));
+    }
+
     #[test]
     fn a_request_is_incomplete_until_its_last_byte() {
         let request = b"set  key 1 2 4 noreply\r\na\r\nb\r\n";
         for cut in 0..request.len() {
             let announced = (cut >= 24).then_some(request.len());
-            assert_eq!(request_length(&request[..cut], 9), Err(announced));
+            assert_eq!(request_length(&request[..cut], items_of(9)), Err(announced));
         }
         let mut spans = Vec::new();
-        assert_eq!(parse(request, 0, 9, &mut spans), Frame::Request { end: request.len() });
+        assert_eq!(
+            parse(request, 0, items_of(9), &mut spans),
+            Frame::Request { end: request.len() }
+        );
         let words = crate::Args::new(request, &spans);
         assert_eq!((words.len(), &words[1], &words[6]), (7, &b"key"[..], &b"a\r\nb"[..]));
-        assert_eq!(parse(request, 0, 3, &mut spans), Frame::Oversized { end: 24, skip: 6 });
+        assert_eq!(
+            parse(request, 0, items_of(3), &mut spans),
+            Frame::Oversized { end: 24, skip: 6 }
+        );
     }
 }

@@ -79,7 +79,8 @@ const CACHE_PURGE: Command = Command {
     syntax: "pattern",
     summary: "Removes the keys that match a pattern, without delaying other clients, and counts them.",
     arity: Exactly(2),
-    flags: &[Write, EndsBatch],
+    // In a transaction or a script the count is due at once, with every shard held.
+    flags: &[Write, NoMulti, NoScript, EndsBatch, Purges],
     categories: Categories::KEYSPACE.union(Categories::DANGEROUS),
     run: Run::Shards(cache_purge),
     ..Command::DEFAULT
@@ -92,6 +93,5 @@ fn cache_purge(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> O
     purge::run(db, Filter::Pattern(args[1].into()), reply, |count, reply| match count {
         Some(count) => reply.count(count),
         None => reply.error(purge::ABANDONED),
-    });
-    Ok(())
+    })
 }

@@ -6,6 +6,7 @@ use crate::waits::{Ack, AckWait};
 use ostraca_commands::data::sketches::written_needs;
 use ostraca_engine::has_uncommitted_writes;
 use ostraca_keyspace::Effect;
+use ostraca_keyspace::offload::purge;
 
 pub(super) const GROUP: Group = Group {
     name: "server",
@@ -180,6 +181,7 @@ pub(super) fn debug_reload(
         return Err("LOADING Redis is loading the dataset in memory".into());
     }
     let waiting = db.defer().ok_or("ERR Command not allowed inside a transaction")?;
+    purge::finish(db);
     db.change_state(|state| state.loading = true);
     server.durability.send(Job::Reload { kind, waiting });
     Ok(())

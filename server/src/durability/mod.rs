@@ -19,6 +19,7 @@ use ostraca_runtime::threads::Signal;
 use ostraca_runtime::{lock, threads};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::time::Duration;
 
 mod aof;
 mod aof_fsync;
@@ -132,6 +133,29 @@ impl Durability {
     ) -> T {
         let this = self.share();
         self.engine.run_named_and_wait("persistence", move |db| work(&this, db))
+    }
+
+    /// Runs `begin`, which starts a snapshot, with every shard held and no purge running: a snapshot
+    /// must not hold purged keys. New purges wait meanwhile, or they could put it off for ever.
+    pub fn between_purges<T: Send + 'static>(
+        &self,
+        mut begin: impl FnOnce(&Self, &mut GlobalContext<'_, '_>) -> T + Send + 'static,
+    ) -> T {
+        let purges = &self.engine.shared.purges;
+        loop {
+            let attempt = self.run_global_and_wait(|this, db| {
+                let is_purging = db.is_purging();
+                this.engine.shared.purges.set_closed(is_purging);
+                if is_purging { Err(begin) } else { Ok(begin(this, db)) }
+            });
+            begin = match attempt {
+                Ok(begun) => return begun,
+                Err(begin) => begin,
+            };
+            while purges.running() > 0 {
+                threads::sleep(Duration::from_millis(5));
+            }
+        }
     }
 
     pub fn aof(&self) -> MutexGuard<'_, Aof> {

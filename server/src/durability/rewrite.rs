@@ -54,7 +54,7 @@ fn write_and_commit(durability: &Durability) -> Outcome {
     // Writes wait while the old AOF is closed, so most of it is synced beforehand.
     let continues = is_listed && sync_aof(durability).is_ok() && durability.aof().is_whole();
     let phase = if continues { AofPhase::Switching } else { AofPhase::Starting };
-    let (capture, previous) = durability.run_global_and_wait(move |durability, db| {
+    let (capture, previous) = durability.between_purges(move |durability, db| {
         (Capture::begin(durability, db), next.map(|next| switch_aof(db, Some(next), phase)))
     });
     let write = |(source, file)| write_shard(durability, source, file);

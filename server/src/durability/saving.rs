@@ -21,8 +21,7 @@ use ostraca_keyspace::{Keyspace, Shard};
 use ostraca_order::ShardSet;
 use ostraca_persistence::rdb::NEWEST_VERSION;
 use ostraca_persistence::{AofState, DiskFile, Merged, Published, ResumePoint};
-use ostraca_runtime::{Instant, lock, threads};
-use std::time::Duration;
+use ostraca_runtime::{Instant, lock};
 
 /// A snapshot that has begun.
 pub struct Capture {
@@ -55,7 +54,8 @@ impl Capture {
     }
 }
 
-/// Captures the data now, unless a purge is running, and has the snapshotter write it. The caller has claimed the snapshot.
+/// Captures the data now, unless a purge is running, and has the snapshotter write it. The caller has
+/// claimed the snapshot.
 pub fn begin_save(
     durability: &Durability,
     db: &mut GlobalContext<'_, '_>,
@@ -65,24 +65,10 @@ pub fn begin_save(
     durability.send(Job::Save { capture, waiting });
 }
 
-/// A snapshot must not hold half a purge. One purge after another could put it off for ever, so
-/// after a while they are finished with the shards held.
-fn capture_after_purges(durability: &Durability) -> Capture {
-    const PATIENCE: Duration = Duration::from_secs(60);
-    let started = Instant::now();
-    while durability.engine.shared.running_purges() > 0 && started.elapsed() < PATIENCE {
-        threads::sleep(Duration::from_millis(5));
-    }
-    durability.run_global_and_wait(|durability, db| {
-        purge::finish(db);
-        Capture::begin(durability, db)
-    })
-}
-
 /// Takes the snapshot that has been claimed, and releases the claim. `cause` is for the server log.
 pub fn save(durability: &Durability, capture: Option<Capture>, cause: &str) -> Outcome {
     log::info!("Saving a snapshot, for {cause}");
-    let mut capture = capture.unwrap_or_else(|| capture_after_purges(durability));
+    let mut capture = capture.unwrap_or_else(|| durability.between_purges(Capture::begin));
     suspend_fsync(durability);
     let mut outcome = write_and_commit(durability, &mut capture);
     durability.aof().is_sync_suspended = false;
@@ -255,9 +241,12 @@ pub fn before_exit(
         }
         return true;
     }
+    // A shutdown that could not be delayed may find a purge running. The AOF will lack these removals.
+    let was_purging = db.is_purging();
+    purge::finish(db);
     let aof = if !appendonly || is_unfinished {
         AofState::Off
-    } else if is_whole && !is_refusing {
+    } else if is_whole && !is_refusing && !was_purging {
         AofState::Final
     } else {
         AofState::On

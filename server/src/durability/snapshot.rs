@@ -74,6 +74,7 @@ impl Source {
         style: SnapshotOptions,
     ) -> Self {
         const IS_READ: &str = "a source reads to the end";
+        debug_assert!(!db.is_purging(), "a snapshot would hold purged keys");
         let (writer, pieces): (ChunkSender, _) = if style.replica.is_some() {
             // No shard may wait for a replica, so only the ledger bounds this queue.
             let (writer, pieces) = channel();

@@ -6,7 +6,7 @@ use crate::purge;
 use ostraca_engine::{Engine, access};
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_keyspace::databases;
-use ostraca_keyspace::offload::purge::Filter;
+use ostraca_keyspace::offload::purge::{Filter, begin as begin_purge};
 use ostraca_protocol::ArgBuffer;
 use ostraca_protocol::memcached::binary::{Packet, Status, big_endian};
 use ostraca_protocol::memcached::{number, recode_error};
@@ -114,23 +114,26 @@ pub fn flush_all(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) ->
         let start = reply.mark();
         reply.error(purge::ABANDONED);
         recode_error(request.args(), start, reply);
-    });
-    Ok(())
+    })
 }
 
-/// Starts a delayed `flush_all` whose time has come.
+/// Starts a delayed `flush_all` whose time has come. During a pause of writes it stays due.
 pub fn flush_when_due(engine: &Engine) {
-    let is_due = |time| (time != 0 && time <= clock::now()).then_some(0);
-    if FLUSH_AT.fetch_update(Relaxed, Relaxed, is_due).is_ok() {
-        engine.run(engine.sharding().data(), |db| {
-            db.caller.db = db.config().memcached_database as u32;
-            if db.state().may_remove_keys() && !flush_if_only_strings(db) {
-                ostraca_keyspace::offload::purge::begin(db, Filter::Strings, |_| {
-                    Some(Box::new(|_| {}))
-                });
-            }
-        });
+    let time = FLUSH_AT.load(Relaxed);
+    if time == 0 || time > clock::now() || !engine.shared.purges.has_room() {
+        return;
     }
+    engine.run(engine.sharding().data(), move |db| {
+        let is_replica = db.state().is_replica();
+        let must_wait = !is_replica && !db.state().may_remove_keys();
+        if must_wait || FLUSH_AT.compare_exchange(time, 0, Relaxed, Relaxed).is_err() {
+            return;
+        }
+        db.caller.db = db.config().memcached_database as u32;
+        if !is_replica && !flush_if_only_strings(db) {
+            begin_purge(db, Filter::Strings, |_| Some(Box::new(|_| {})));
+        }
+    });
 }
 
 /// How many keys of the selected database are strings.

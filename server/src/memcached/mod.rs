@@ -104,7 +104,7 @@ commands! {
         binary_count as "incrby" = storing(binary::count),
     }
     admin {
-        flush_all as "flushdb" = keyless(&[Write, EndsBatch], Run::Shards(admin::flush_all)),
+        flush_all as "flushdb" = keyless(&[Write, EndsBatch, Purges], Run::Shards(admin::flush_all)),
         stats as "info" = keyless(&[Loading, Stale], Run::Shards(stats::stats)),
         reset as "config|resetstat" = keyless(&[Loading, Stale, EndsBatch], Run::Global(|server, db, args, reply| stats::reset(server, db, args, reply))),
         limit_memory as "config|set" = keyless(&[Loading, Stale, EndsBatch], Run::Global(|server, db, args, reply| admin::limit_memory(server, db, args, reply))),

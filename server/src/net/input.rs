@@ -38,6 +38,7 @@ pub struct Input {
     bytes: Vec<u8>,
     start: usize,
     progress: Progress,
+    memcached_progress: memcached::Progress,
     /// The length that the first request is known to reach, with room for its last arguments.
     expected: usize,
     /// The length of the last request, if that was a large one.
@@ -85,6 +86,7 @@ impl Input {
         self.start += length;
         if length > 0 {
             self.expected = 0;
+            self.memcached_progress = memcached::Progress::default();
         }
         if self.start == self.bytes.len() {
             *self = Self::default();
@@ -105,7 +107,7 @@ impl Input {
         } else if planning.skip > 0 {
             Ok(0)
         } else {
-            memcached::request_length(bytes, planner.state().config.memcached_max_item_size)
+            self.memcached_progress.request_length(bytes, planner.limits(planning))
         };
         match length {
             Ok(length)

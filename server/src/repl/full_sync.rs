@@ -27,7 +27,9 @@ const SHARED_PATIENCE: Duration = Duration::from_secs(5);
 pub fn run(replication: &Replication) {
     let (sender, committed) = channel();
     let started = Instant::now();
-    let begun = replication.run_global_and_wait(|replication, db| {
+    let shared = replication.share();
+    let begun = replication.durability.between_purges(move |durability, db| {
+        let replication = &*shared;
         let has_functions = db.control::<Functions>().list().next().is_some();
         let target = replication.primary().choose_full_sync(has_functions)?;
         let feeds = !db.state().is_replica() || db.state().role.feeds;
@@ -46,7 +48,7 @@ pub fn run(replication: &Replication) {
         });
         // The version is written before the values are seen, so it cannot depend on them.
         let version = target.version_ahead().max(if has_functions { FUNCTIONS_VERSION } else { 0 });
-        Some((Source::begin_for_replicas(&replication.durability, db, target), target, version))
+        Some((Source::begin_for_replicas(durability, db, target), target, version))
     });
     let Some((mut source, target, version)) = begun else { return };
     let (transfers, database) = threads::receive(&committed).expect("every round commits");

@@ -11,6 +11,7 @@ use crate::shutdown;
 use ostraca_config::ShutdownOptions;
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::client::ClientRef;
+use ostraca_keyspace::offload::purge;
 use ostraca_keyspace::{Failover, Keyspace};
 use ostraca_persistence::ResumePoint;
 use ostraca_replication::{Backlog, Phase};
@@ -32,7 +33,8 @@ pub fn delay_shutdown(
         && replication.primary().replicas().iter().any(can_catch_up);
     let keeps_data = config.appendonly || options.save.unwrap_or(!config.save.is_empty());
     let can_resume = keeps_data && resume_point(replication, db).is_some();
-    if state.role.holds_writes() || !awaits_replicas && !can_resume {
+    let owes_removals = db.is_purging() && db.is_propagating();
+    if state.role.holds_writes() || !awaits_replicas && !can_resume && !owes_removals {
         return false;
     }
     let term = match config.replicaof.clone() {
@@ -42,10 +44,16 @@ pub fn delay_shutdown(
     let waiting = waiting(db);
     let deadline = clock::monotonic() + timeout;
     spawn(replication, "shutdown", move |replication| {
+        // The pause halts the purges, whose removals belong in the AOF and the stream.
+        await_planned(replication);
+        replication.run_global_and_wait(move |_, db| {
+            if db.state().role.term == term {
+                purge::finish(db);
+            }
+        });
         if awaits_replicas {
             await_last_writes(replication, term, deadline);
         } else {
-            await_planned(replication);
             await_committed(replication);
         }
         replication.run_global(move |replication, db| {

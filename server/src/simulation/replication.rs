@@ -193,11 +193,15 @@ fn states_of(history: &History, links: &[usize]) -> Vec<Data> {
     states
 }
 
-fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
+fn simulate(seed: u64, purges: bool, lives: &mut Vec<Shared>, tally: &mut Tally) {
     fastrand::seed(seed);
     let mut random = Rng::with_seed(seed).fork();
     let mut workload = Workload::new(random.fork());
-    let flags_of_primary = flags(random.bool(), &mut random);
+    let mut flags_of_primary = flags(random.bool(), &mut random);
+    if purges {
+        workload.add_purges();
+        flags_of_primary += " --offload-threshold 0";
+    }
     let history = Shared::new(History { flags: flags_of_primary, ..History::default() }.into());
     lives.push(Rc::clone(&history));
 
@@ -243,7 +247,8 @@ fn simulate(seed: u64, lives: &mut Vec<Shared>, tally: &mut Tally) {
 
     let states = states_of(&history.borrow(), &network.links.borrow());
     for (follower, shown) in network.followers.iter().zip(shown) {
-        check(follower, &shown, &states, tally);
+        // A purge reaches a replica as one DEL after another, so only its end is a state of the primary.
+        check(follower, &shown[if purges { shown.len() - 1 } else { 0 }..], &states, tally);
         if follower.appendonly && !restarts_primary {
             let flags = follower.flags.clone();
             let restart = Shared::new(History { flags, ..History::default() }.into());
@@ -298,7 +303,7 @@ fn check(follower: &Follower, shown: &[Data], states: &[Data], tally: &mut Tally
 fn a_replica_shows_only_states_of_its_primary_and_ends_with_the_last() {
     let (seeds, mut tally) = (seeds_or(USUAL_SEEDS), Tally::default());
     for seed in seeds.clone() {
-        with_story(seed, |lives| simulate(seed, lives, &mut tally));
+        with_story(seed, |lives| simulate(seed, false, lives, &mut tally));
     }
     println!("Seeds {seeds:?}: {tally:?}");
     let Tally { aofs_loaded, resumed_replicas, resumed_primaries, emptied_looks, .. } = tally;
@@ -308,10 +313,17 @@ fn a_replica_shows_only_states_of_its_primary_and_ends_with_the_last() {
 }
 
 #[test]
+fn no_replica_keeps_a_purged_key_through_syncs_and_restarts() {
+    for seed in seeds_or(0..20) {
+        with_story(seed, |lives| simulate(seed, true, lives, &mut Tally::default()));
+    }
+}
+
+#[test]
 fn a_seed_decides_what_the_replicas_get() {
     let story_of = |seed| {
         let mut tally = Tally::default();
-        let lives = with_story(seed, |lives| simulate(seed, lives, &mut tally));
+        let lives = with_story(seed, |lives| simulate(seed, false, lives, &mut tally));
         format!("{}{tally:?}", super::story(&lives))
     };
     for seed in 0..3 {

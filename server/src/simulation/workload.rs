@@ -90,8 +90,9 @@ const SCRIPTS: [&str; 6] = [
      return {old, redis.call('APPEND', ARGV[1], 1)}",
 ];
 
-const PURGES: &str =
-    "CACHE.PURGE *; CACHE.PURGE ?0; CACHE.PURGE [sl]*; SET $k $v; EXISTS $k $k; KEYS *";
+/// With purges come walks, snapshots and a script that starts over, which must all agree with them.
+const PURGES: &str = "CACHE.PURGE *; CACHE.PURGE ?0; CACHE.PURGE [sl]*; SET $k $v; SET $s $v; \
+    EXISTS $k $k; KEYS *; KEYS ?0; BGREWRITEAOF; EVAL $5 1 $s $s $l $v $t";
 
 const UPKEEP: &[&str] = &["BGSAVE", "BGREWRITEAOF", "SAVE", "WAITAOF 1 0 40"];
 const SWITCHES: &[&str] = &[
@@ -198,7 +199,8 @@ impl Workload {
         }
         requests.push(self.request("MULTI"));
         let count = self.random.u8(1..=4);
-        requests.extend((0..count).map(|_| self.command()).filter(|it| !it.is_unordered()));
+        let fits = |it: &Request| !it.is_unordered() && it.name() != "CACHE.PURGE";
+        requests.extend((0..count).map(|_| self.command()).filter(fits));
         requests.push(self.one_of(&["EXEC", "EXEC", "EXEC", "EXEC", "EXEC", "DISCARD"]));
         requests
     }

@@ -99,10 +99,33 @@ fn after(db: &Keyspace, milliseconds: i64) -> Result<i64, CommandError> {
 
 fn cache_get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let terms = Terms::parse(db, Options::new(args, 2), true)?;
+    if terms.wait_end.is_some() && wait_for_load(db, args, &terms) {
+        return Ok(());
+    }
     answer(db, args, &terms, reply)
 }
 
-/// Answers for the key that is argument 1 with a status, a value and a token, or blocks.
+/// Blocks if the answer would be `busy`. Only the answer counts as a hit or a miss.
+fn wait_for_load(db: &mut Keyspace, args: Args, terms: &Terms) -> bool {
+    let key = &args[1];
+    if db.peek(key).is_some() || !matches!(notes::get(db, key), Some((Note::Lease(_), _))) {
+        return false;
+    }
+    if terms.is_tied {
+        loads::expect(db, key);
+    }
+    let is_blocked = db.block(Wait {
+        request: args,
+        keys: args.slice(1..2),
+        kind: Kind::String,
+        wakes_on_removal: true,
+        deadline: terms.wait_end,
+    });
+    db.stats.counters.cache_waits.add((is_blocked && !db.is_retry()).into());
+    is_blocked
+}
+
+/// Answers for the key that is argument 1 with a status, a value and a token.
 fn answer(db: &mut Keyspace, args: Args, terms: &Terms, reply: &mut Reply) -> Outcome {
     let key = &args[1];
     let entry = db.read(key);
@@ -120,27 +143,9 @@ fn answer(db: &mut Keyspace, args: Args, terms: &Terms, reply: &mut Reply) -> Ou
         (None, Some(Note::Backoff)) => ("failed", Some(&counters.cache_failed_answers)),
         (None, Some(Note::Lease(_))) => ("busy", Some(&counters.cache_busy_answers)),
     };
-    let start = reply.mark();
     reply.array(3);
     reply.bulk(status);
     db.reply_string(key, value, reply);
-    if status == "busy" && terms.wait_end.is_some() {
-        if terms.is_tied {
-            loads::expect(db, key);
-        }
-        let wait = Wait {
-            request: args,
-            keys: args.slice(1..2),
-            kind: Kind::String,
-            wakes_on_removal: true,
-            deadline: terms.wait_end,
-        };
-        if db.block(wait) {
-            counters.cache_waits.add(u64::from(!db.is_retry()));
-            reply.truncate(start);
-            return Ok(());
-        }
-    }
     if let Some(counter) = counter {
         counter.add(1);
     }

@@ -1,7 +1,8 @@
 //! Takes back a *tentative* run: that of a script which may turn out to need more shards.
 //!
 //! Invariant: after [`Keyspace::undo`], the keys, watches, effects and counts of the held shards are
-//! as they were at [`Keyspace::begin_tentative`].
+//! as they were at [`Keyspace::begin_tentative`]. Only a purged key that the run removed stays removed,
+//! since its purge would now spare it.
 //!
 //! The write hooks save a key before its first change. A small value is copied, and one that leaves
 //! its key is kept by reference. A large value that is changed in place leaves [`steps`], so that the
@@ -60,7 +61,9 @@ pub(crate) struct Journal {
     shards: Vec<(u64, bool)>,
     /// The ids of the commands that the run has called.
     calls: Vec<usize>,
-    counts: [u64; 4],
+    /// The purged keys that the run has removed, with their databases.
+    purged: Vec<(u32, Box<[u8]>)>,
+    counts: [u64; 5],
     effect_items: usize,
     effect_bytes: usize,
     ready_keys: usize,
@@ -75,9 +78,9 @@ pub(super) enum Recording {
     Steps(usize),
 }
 
-fn restored_counters(counters: &Counters) -> [&Counter; 4] {
+fn restored_counters(counters: &Counters) -> [&Counter; 5] {
     let Counters { keyspace_hits, keyspace_misses, expired_keys, expired_subkeys, .. } = counters;
-    [keyspace_hits, keyspace_misses, expired_keys, expired_subkeys]
+    [keyspace_hits, keyspace_misses, expired_keys, expired_subkeys, &counters.cache_purged_keys]
 }
 
 impl Call<'_> {
@@ -144,6 +147,7 @@ impl Keyspace<'_> {
         }
         journal.keys.shrink_to(KEPT_KEYS);
         recycle(&mut journal.calls);
+        journal.purged = Vec::new();
         journal.is_on = false;
         journal.has_missed.set(false);
     }
@@ -156,7 +160,6 @@ impl Keyspace<'_> {
             self.call.caller.db = db;
             self.restore(&key, saved);
         }
-        self.call.caller = caller;
         self.call.is_dirty = false;
         self.forget_misses();
 
@@ -175,7 +178,13 @@ impl Keyspace<'_> {
             let calls = &stats.commands[*command].calls;
             calls.set(calls.get().saturating_sub(1));
         }
+        let purged = std::mem::take(&mut scratch.journal.purged);
         self.keep();
+        for (db, key) in purged {
+            self.call.caller.db = db;
+            self.remove_purged(&key);
+        }
+        self.call.caller = caller;
     }
 
     fn restore(&mut self, key: &[u8], Saved { meta, watches, steps, whole, .. }: Saved) {
@@ -202,6 +211,9 @@ impl OpenKey<'_, '_> {
     #[inline(never)]
     pub(super) fn note_change(&mut self, keeps_value: bool) {
         let (key, hash) = (self.key, self.located.hash);
+        if self.db.is_tentative() && self.entry().is_some_and(|entry| self.db.is_purged(entry)) {
+            self.db.call.scratch.journal.purged.push((self.db.call.caller.db, key.into()));
+        }
         offload::note_change(self.database(), hash, key);
         if self.db.is_tentative() {
             let index = self.journal_index();
