@@ -262,7 +262,10 @@ fn stats_count_outcomes_and_list_items() {
         shows("stats\r\n", &["decr_misses 1", "delete_misses 1", "cas_badval 0"]);
         shows("stats items\r\n", &["items:1:number 1"]);
         shows("stats slabs\r\n", &["1:used_chunks 1", "active_slabs 1"]);
+        shows("stats sizes\r\n", &["sizes_status disabled"]);
         shows("stats reset\r\nstats\r\n", &["incr_hits 0", "curr_items 1"]);
+        let slabs = lines(memcached, "stats slabs\r\n");
+        assert!(slabs.iter().any(|line| line.starts_with("STAT 1:total_pages ")));
         assert_eq!(lines(memcached, "stats cachedump 1 0\r\n"), ["ITEM a/b [1 b; 2100000000 s]"]);
         let dump = lines(memcached, "lru_crawler metadump all\r\n");
         assert!(matches!(&dump[..], [line] if line.starts_with("key=a%2Fb exp=2100000000 la=")));

@@ -27,6 +27,7 @@ pub fn stats(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -
         (b"settings", _) => settings(db),
         (b"items", _) => items(db),
         (b"slabs", _) => slabs(db),
+        (b"sizes", _) => vec![("sizes_status", "disabled".into())],
         (_, Some(packet)) => {
             packet.answer(Status::NotFound, 0, reply);
             return Ok(());
@@ -143,6 +144,8 @@ fn slabs(db: &Context) -> Figures {
     if let Some(mean) = bytes.checked_div(count) {
         all = figures([
             ("1:chunk_size", mean),
+            // memcached's pages have a megabyte, and its tools skip a class that has none.
+            ("1:total_pages", bytes.div_ceil(1 << 20)),
             ("1:total_chunks", count),
             ("1:used_chunks", count),
             ("1:free_chunks", 0),

@@ -199,7 +199,8 @@ impl Workload {
         }
         requests.push(self.request("MULTI"));
         let count = self.random.u8(1..=4);
-        let fits = |it: &Request| !it.is_unordered() && it.name() != "CACHE.PURGE";
+        let fits =
+            |it: &Request| !it.is_unordered() && !it.is_upkeep() && it.name() != "CACHE.PURGE";
         requests.extend((0..count).map(|_| self.command()).filter(fits));
         requests.push(self.one_of(&["EXEC", "EXEC", "EXEC", "EXEC", "EXEC", "DISCARD"]));
         requests
