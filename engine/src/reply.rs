@@ -137,7 +137,12 @@ impl Merger {
     ) -> usize {
         let mut next = ops.start;
         while next < ops.end {
-            next += self.copy_replies(&round.ops[next..ops.end], out);
+            let rest = &round.ops[next..ops.end];
+            next += if self.is_memcached {
+                self.copy_replies::<true>(rest, out)
+            } else {
+                self.copy_replies::<false>(rest, out)
+            };
             if next == ops.end {
                 break;
             }
@@ -168,17 +173,20 @@ impl Merger {
         next
     }
 
-    /// Copies the replies of leading ops that need no merging or dropping. Returns how many.
+    /// Copies the replies of leading ops that need no merging, dropping or recoding. Returns how many.
     #[inline]
-    fn copy_replies(&mut self, ops: &[Op], out: &mut Reply) -> usize {
+    fn copy_replies<const IS_MEMCACHED: bool>(&mut self, ops: &[Op], out: &mut Reply) -> usize {
         let is_plain = |op: &&Op| {
             matches!(op.work, Work::Command(_)) & !op.caller.flags.contains(CallerFlags::SILENT)
         };
-        let ops = if self.is_memcached | self.has_references | self.measures { &[] } else { ops };
+        let ops = if self.has_references | self.measures { &[] } else { ops };
         let sources = self.sources.as_mut_slice();
         let mut count = 0;
         for op in ops.iter().take_while(is_plain) {
             let source = &mut sources[usize::from(op.shard_batch)];
+            if IS_MEMCACHED && source.replies.reply.bytes().get(source.offset) == Some(&b'-') {
+                break;
+            }
             let range = source.take();
             copy(source.replies.reply.bytes(), range, out);
             count += 1;

@@ -3,6 +3,7 @@
 mod dispatcher;
 mod fast_path;
 mod memcached;
+mod memcached_fast_path;
 mod planner;
 
 pub use planner::Planner;

@@ -6,6 +6,7 @@
 
 use super::dispatcher::{Dispatcher, Next};
 use super::fast_path::FastPath;
+use super::memcached_fast_path::MemcachedFastPath;
 use super::{Stop, memcached};
 use crate::Offloaded;
 use crate::execute::coalescing;
@@ -54,6 +55,7 @@ pub struct Planner<'s> {
     published: Cache<&'s ArcSwap<RuntimeState>, Arc<RuntimeState>>,
     dispatcher: Dispatcher<'s>,
     fast_path: FastPath,
+    memcached_fast_path: MemcachedFastPath,
 }
 
 impl<'s> Planner<'s> {
@@ -67,6 +69,7 @@ impl<'s> Planner<'s> {
             last_ticket: 0,
             published: Cache::new(&engine.state),
             fast_path: FastPath::default(),
+            memcached_fast_path: MemcachedFastPath::default(),
             dispatcher: Dispatcher {
                 engine,
                 host,
@@ -179,17 +182,15 @@ impl<'s> Planner<'s> {
         let (mut requests, mut changes_session) = (0, false);
         let is_memcached = connection.client.peer.is_memcached;
         let stop = loop {
-            if !is_memcached && !connection.transaction.is_open() {
-                let (Dispatcher { engine, scratch, .. }, before) =
-                    (&self.dispatcher, plan.ops.len());
-                at = self.fast_path.plan(
-                    engine,
-                    &scratch.state,
-                    plan,
-                    connection,
-                    at..end,
-                    first_op + most_ops,
-                );
+            if !connection.transaction.is_open() {
+                let (dispatcher, before) = (&self.dispatcher, plan.ops.len());
+                let (window, most_ops) = (at..end, first_op + most_ops);
+                at = if is_memcached {
+                    self.memcached_fast_path.plan(dispatcher, plan, connection, window, most_ops)
+                } else {
+                    let Dispatcher { engine, scratch, .. } = dispatcher;
+                    self.fast_path.plan(engine, &scratch.state, plan, connection, window, most_ops)
+                };
                 requests += (plan.ops.len() - before) as u64;
                 if at == end {
                     break Stop::Drained;

@@ -88,8 +88,17 @@ pub fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
-#[inline]
-fn decode(opcode: u8) -> (Opcode, bool) {
+/// By its byte: each opcode, and whether it is the quiet form.
+static OPCODES: [(Opcode, bool); 256] = {
+    let (mut all, mut byte) = ([(Opcode::Unknown, false); 256], 0);
+    while byte < all.len() {
+        all[byte] = decode(byte as u8);
+        byte += 1;
+    }
+    all
+};
+
+const fn decode(opcode: u8) -> (Opcode, bool) {
     let is_quiet = matches!(opcode, 0x09 | 0x0d | 0x11..=0x1a | 0x1e | 0x24);
     let opcode = match opcode {
         0x00 | 0x09 => Opcode::Get,
@@ -120,22 +129,22 @@ fn decode(opcode: u8) -> (Opcode, bool) {
 
 impl<'a> Packet<'a> {
     /// `None` for a request of the text protocol.
-    #[inline]
+    #[inline(always)]
     pub fn of(args: Args<'a>) -> Option<Self> {
         let header = args.get(0)?.first_chunk::<HEADER>().filter(|header| header[0] == MAGIC)?;
-        let (opcode, is_quiet) = decode(header[1]);
-        let (key, extras) = (args.get(1)?, args.get(2)?);
-        Some(Self { header, opcode, is_quiet, key, extras, value: args.get(3)? })
+        let (opcode, is_quiet) = OPCODES[usize::from(header[1])];
+        let (value, key, extras) = (args.get(3)?, args.at(1), args.at(2));
+        Some(Self { header, opcode, is_quiet, key, extras, value })
     }
 
     /// The CAS value that the item must have, if one is given.
     #[inline]
     pub fn version(self) -> Option<u64> {
-        Some(big_endian(&self.header[16..])).filter(|version| *version != 0)
+        Some(u64::from_be_bytes(*self.header.last_chunk()?)).filter(|version| *version != 0)
     }
 
     /// Writes a response up to its value, which the caller must add.
-    #[inline]
+    #[inline(always)]
     pub fn begin_response(
         self,
         status: Status,
@@ -152,7 +161,9 @@ impl<'a> Packet<'a> {
         header[16..].copy_from_slice(&version.to_be_bytes());
         reply.raw(&header);
         reply.raw(extras);
-        reply.raw(key);
+        if !key.is_empty() {
+            reply.raw(key);
+        }
     }
 
     pub fn respond(self, status: Status, version: u64, value: &[u8], reply: &mut Reply) {
@@ -163,8 +174,10 @@ impl<'a> Packet<'a> {
     /// Answers with a status alone, unless it is the success of a quiet request.
     #[inline]
     pub fn answer(self, status: Status, version: u64, reply: &mut Reply) {
-        if !(self.is_quiet && status == Status::Ok) {
+        if status != Status::Ok {
             self.respond(status, version, status.text().as_bytes(), reply);
+        } else if !self.is_quiet {
+            self.begin_response(status, version, (b"", b"", 0), reply);
         }
     }
 }

@@ -4,6 +4,7 @@
 //! that a client stays in step after an error. A declared length reserves nothing.
 
 pub mod binary;
+pub mod plain;
 
 use crate::request::MAX_UNAUTHENTICATED_BULK;
 use crate::{Args, Limits, Reply, Span};
@@ -44,7 +45,13 @@ pub enum Frame {
 }
 
 /// A decimal number, as memcached reads it.
-pub fn number<T: std::str::FromStr>(word: &[u8]) -> Option<T> {
+#[inline]
+pub fn number<T: std::str::FromStr + TryFrom<u32>>(word: &[u8]) -> Option<T> {
+    // Most numbers are a few digits, which need no check for UTF-8 or overflow.
+    if (1..=9).contains(&word.len()) && word.iter().all(u8::is_ascii_digit) {
+        let number = word.iter().fold(0, |number, digit| number * 10 + u32::from(digit - b'0'));
+        return T::try_from(number).ok();
+    }
     std::str::from_utf8(word).ok()?.parse().ok()
 }
 

@@ -11,7 +11,7 @@ use ostraca_protocol::memcached::binary::{Opcode, Packet, Status, big_endian};
 /// As the time of a counter: do not create it.
 const MUST_EXIST: u64 = u32::MAX as u64;
 
-#[inline]
+#[inline(always)]
 pub fn packet(args: Args<'_>) -> Packet<'_> {
     Packet::of(args).expect("only binary requests are translated to this")
 }
@@ -29,8 +29,8 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let with_key = matches!(packet.opcode, Opcode::GetWithKey | Opcode::GetAndTouchWithKey);
     let (key, is_touch) = (if with_key { packet.key } else { b"" }, packet.opcode == Opcode::Touch);
     let mut item = Item::of(if is_touch { db.peek(packet.key) } else { db.read(packet.key) });
-    if item.is_some_and(|item| item.marks.version == 0) {
-        items::version(db, packet.key);
+    if let Some(Item { is_fetched, .. }) = item.filter(|item| item.marks.version == 0) {
+        items::give_version(db, packet.key, is_fetched);
         item = Item::of(db.peek(packet.key));
     }
     match item {
@@ -53,7 +53,8 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
 
 pub fn store(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let packet = packet(args);
-    let (flags, exptime) = packet.extras.split_at(packet.extras.len() / 2);
+    // An append or a prepend has no extras.
+    let extras = packet.extras.try_into().map_or(0, u64::from_be_bytes);
     let (mode, refusal) = match packet.opcode {
         Opcode::Append => (Mode::Append, Status::NotStored),
         Opcode::Prepend => (Mode::Prepend, Status::NotStored),
@@ -64,8 +65,8 @@ pub fn store(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let store = Store {
         mode,
         value: packet.value,
-        flags: big_endian(flags) as u32,
-        exptime: big_endian(exptime) as i64,
+        flags: (extras >> 32) as u32,
+        exptime: (extras as u32).into(),
         if_version: packet.version(),
         version: unique_number(),
         invalidates: false,

@@ -67,7 +67,7 @@ impl<'a> Flags<'a> {
         self.token(letter).is_some()
     }
 
-    pub fn number<T: FromStr>(self, letter: u8) -> Option<T> {
+    pub fn number<T: FromStr + TryFrom<u32>>(self, letter: u8) -> Option<T> {
         self.token(letter).and_then(number)
     }
 

@@ -99,3 +99,24 @@ fn a_bad_or_refused_packet_gets_its_status_and_the_connection_stays_in_step() {
     client.write(contradiction);
     assert_eq!(client.read_until_closed()[..8], *b"\x81\0\0\0\0\0\0\x04");
 }
+
+/// The planner remembers the command of each shape of request, which must pass the checks all the same.
+#[test]
+fn a_request_like_an_earlier_one_is_still_checked() {
+    let (server, mut client) = start("--memcached-max-item-size 1kb --rename-command del gone");
+    let (redis, client) = (&mut server.client(), &mut client);
+    let (set, get) = (packet(SET, &[0; 8], "key", b"x"), packet(GET, b"", "key", b""));
+    for _ in 0..2 {
+        assert_eq!(call(client, set.clone()).0, 0);
+        assert_eq!(call(client, get.clone()).0, 0);
+        exchange(client, "get none\r\n", "END\r\n");
+        assert_eq!(call(client, packet(GET, b"", "key", b"x")).0, 4);
+        assert_eq!(call(client, packet(0x40 + GET, b"", "key", b"")).0, 0x81);
+        assert_eq!(call(client, packet(0x04, b"", "key", b"")).0, 0x86);
+        // The value that is skipped looks like requests.
+        assert_eq!(call(client, packet(SET, &[0; 8], "large", &get.repeat(100))).0, 3);
+    }
+    redis.ok("ACL SETUSER default resetkeys ~other");
+    assert_eq!([call(client, set).0, call(client, get).0], [0x20; 2]);
+    exchange(client, "get none\r\n", "SERVER_ERROR NOPERM");
+}
