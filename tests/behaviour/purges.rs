@@ -132,6 +132,33 @@ fn a_script_keeps_its_guess_of_shards_during_a_purge() {
 }
 
 #[test]
+fn a_script_that_starts_over_brings_no_purged_key_back() {
+    // A purge that is nearly over before the scripts are is tried again.
+    loop {
+        let mut server = filled("--appendonly yes");
+        let (mut purger, mut client) = (halted_purge(&server), server.client());
+        let script = |number| {
+            let others = "for n = 1, 20 do redis.call('EXISTS', 'other' .. n) end";
+            let text =
+                format!("local n = redis.call('APPEND', KEYS[1], {number}) {others} return n");
+            ["EVAL".to_owned(), text, "1".into(), format!("row:{number}")]
+        };
+        client.ok("CLIENT UNPAUSE");
+        assert!(client.pipeline((0..10).map(script)).iter().all(|length| length.integer() == 1));
+        let has_overlapped = client.call("DBSIZE").integer() > KEYS as i64 / 2;
+        assert!(client.info_number("ostraca_script_restarts") > 0);
+        purger.check_next(&(KEYS + 1).to_string());
+        server.kill();
+        server.restart();
+        server.client().wait_for("MGET row:0 row:3 row:6 row:9 row:10", "[0 3 6 9 nil]");
+        server.client().check("DBSIZE", "11");
+        if has_overlapped {
+            return;
+        }
+    }
+}
+
+#[test]
 fn a_rewrite_and_a_full_sync_wait_for_a_purge_and_a_later_purge_for_them() {
     let server = filled("--appendonly yes --repl-diskless-sync-delay 0");
     let (mut purger, client) = (halted_purge(&server), &mut server.client());
