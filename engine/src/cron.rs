@@ -19,7 +19,7 @@ pub fn tick(engine: &Engine) -> bool {
         return false;
     }
     engine.sequencer.with_gate(|gate| gate.links.expire());
-    if let Some(pool) = engine.pool.get() {
+    for pool in [&engine.pool, &engine.readers].into_iter().filter_map(|pool| pool.get()) {
         pool.tick();
     }
     start_slices(engine);

@@ -41,17 +41,18 @@ pub(crate) fn excess(shared: &Shared, state: &RuntimeState) -> usize {
     }
 }
 
-/// The bytes that eviction should free: those over `maxmemory`, plus the RSS headroom while there
-/// are keys to evict.
+/// The bytes that eviction should free: those over `maxmemory`, plus the RSS headroom and the
+/// spare bytes while there are keys to evict.
 #[inline]
 pub(crate) fn surplus(shared: &Shared, state: &RuntimeState) -> usize {
-    let rss_headroom = if shared.memory.is_evicting() { rss_headroom(shared) } else { 0 };
-    (counted(shared) + rss_headroom).saturating_sub(state.config.maxmemory as usize)
+    let kept_free =
+        if shared.memory.is_evicting() { rss_headroom(shared) + state.fast.spare_bytes } else { 0 };
+    (counted(shared) + kept_free).saturating_sub(state.config.maxmemory as usize)
 }
 
 /// A simulated server has no resident memory of its own.
 #[inline]
-fn rss_headroom(shared: &Shared) -> usize {
+pub(crate) fn rss_headroom(shared: &Shared) -> usize {
     match shared.memory.rss_headroom.load(Relaxed) {
         bytes if bytes > 0 && simulated_memory().is_none() => bytes,
         _ => 0,
@@ -67,6 +68,8 @@ pub enum Pressure {
     Tight,
     /// The write will be refused unless something frees memory first.
     Full,
+    /// Packing will make room, and the write must wait for that.
+    Packing,
 }
 
 /// The pressure on a write in a round of `round_bytes` of requests, if its connection's earlier
@@ -80,6 +83,10 @@ pub fn pressure(
 ) -> Pressure {
     let (memory, limit) = (&shared.memory, state.config.maxmemory as usize);
     let counted = counted(shared);
+    if state.fast.packs && shared.packing.can_free(state) {
+        let must_wait = shared.packing.delays_writes(state, counted, growth);
+        return if must_wait { Pressure::Packing } else { Pressure::Clear };
+    }
     let expected = (counted + round_bytes).saturating_add(growth);
     if memory.is_evicting() {
         let ceiling = limit.saturating_add(memory.tolerated_excess.load(Relaxed) + limit / 64);

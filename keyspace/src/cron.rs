@@ -1,10 +1,10 @@
-//! A shard's background work: expiry, eviction and defragmentation, in short slices.
+//! A shard's background work: expiry, packing, eviction and defragmentation, in short slices.
 //!
 //! Invariant: a shard has at most one slice of each [`Job`] queued. A slice that leaves work asks
 //! for another, which takes a later ticket, so commands run in between.
 
 use crate::offload;
-use crate::{Job, Keyspace, defrag, eviction, hit_curve, notes};
+use crate::{Job, Keyspace, defrag, eviction, hit_curve, notes, packing};
 use ostraca_protocol::Names;
 use ostraca_runtime::Instant;
 use ostraca_storage::memory;
@@ -35,6 +35,7 @@ pub fn tick(db: &mut Keyspace<'_>) {
     }
     db.trim_tracked(db.config().tracking_table_max_keys, EFFORT);
     hit_curve::cron(db);
+    packing::cron(db);
     eviction::cron(db);
     defrag::cron(db);
 }
@@ -45,6 +46,7 @@ pub fn run_slice(db: &mut Keyspace<'_>, job: Job) {
         Job::Expire => expiry_slice(db),
         Job::Evict => eviction::slice(db),
         Job::Defragment => defrag::slice(db),
+        Job::Pack => packing::slice(db),
         Job::Walk => offload::walk_slice(db),
         Job::Purge => offload::purge::slice(db),
     }

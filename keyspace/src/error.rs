@@ -1,6 +1,9 @@
 //! The errors that commands answer with.
 
-use ostraca_storage::hyperloglog;
+use ostraca_storage::{Unreadable, hyperloglog};
+
+/// The start of the error for a value that the disk tier could not give.
+pub const UNREADABLE: &str = "IOERR the value cannot be read";
 
 pub type Outcome = Result<(), CommandError>;
 
@@ -83,5 +86,11 @@ pub fn until_nul(text: &[u8]) -> &[u8] {
 impl From<hyperloglog::Corrupt> for CommandError {
     fn from(_: hyperloglog::Corrupt) -> Self {
         "INVALIDOBJ Corrupted HLL object detected".into()
+    }
+}
+
+impl From<Unreadable> for CommandError {
+    fn from(error: Unreadable) -> Self {
+        error!("IOERR {error}")
     }
 }

@@ -5,11 +5,12 @@
 //! those fall behind, the planner gives writes every shard.
 //!
 //! Invariant: only a write, a lower limit, or the end of a load or pause starts eviction, and no
-//! write is refused while any shard has a key to evict.
+//! write is refused while any shard has a key to evict. No key is evicted while [`packing`] can free
+//! memory.
 
 use crate::shard::ShardMemory;
-use crate::victims::{Policy, is_volatile};
-use crate::{Job, Keyspace, MemoryState, Shared, budget, defrag};
+use crate::victims::{self, Policy, is_volatile};
+use crate::{Job, Keyspace, MemoryState, Shared, budget, defrag, packing};
 use ostraca_config::MaxmemoryPolicy;
 use ostraca_storage::Table;
 use std::sync::atomic::Ordering::Relaxed;
@@ -49,6 +50,10 @@ pub(crate) fn pass_time(shared: &Shared, bytes: usize, capacity: usize) {
     // In one long step, even the busiest keys would seem to have been idle.
     let bytes = bytes.min(capacity / 8);
     shared.memory.model.advance(bytes, capacity, shared.stats().map(|stats| &stats.tally));
+}
+
+fn can_pack(db: &Keyspace<'_>) -> bool {
+    db.state().fast.packs && db.shared.packing.can_free(db.state())
 }
 
 fn is_allowed(db: &Keyspace<'_>) -> bool {
@@ -93,7 +98,8 @@ fn evict(db: &mut Keyspace<'_>, tolerated: usize, mut effort: usize, is_bounded:
     }
     loop {
         let excess = budget::surplus(shared, db.state());
-        if excess <= tolerated {
+        // A key that was on disk frees little memory, but may have made room there.
+        if excess <= tolerated || can_pack(db) {
             return true;
         }
         let is_runaway = excess > runaway && budget::excess(shared, db.state()) > runaway;
@@ -171,7 +177,7 @@ fn evict_one(db: &mut Keyspace<'_>, index: usize, policy: &Policy<'_>) {
     if let Some((victim, key)) = victims.pop() {
         let selected = std::mem::replace(&mut db.caller.db, victim.db);
         evicted = db.evict_if(key, |entry| {
-            policy.confirms(entry, victim).then(|| (entry.usage(), entry.total_bytes()))
+            policy.confirms(entry, victim).then(|| (entry.usage(), victims::charged_bytes(entry)))
         });
         db.caller.db = selected;
     }
@@ -186,6 +192,16 @@ fn evict_one(db: &mut Keyspace<'_>, index: usize, policy: &Policy<'_>) {
     }
 }
 
+/// Evicts a key whose value is lost, if the policy may evict it, so that its next read is a miss.
+pub(crate) fn evict_unreadable(db: &mut Keyspace<'_>, number: u32, key: &[u8]) {
+    if is_allowed(db) && db.state().may_remove_keys() {
+        let needs_deadline = is_volatile(db.config().maxmemory_policy);
+        let selected = std::mem::replace(&mut db.caller.db, number);
+        db.evict_if(key, |entry| (entry.deadline().is_some() || !needs_deadline).then_some(()));
+        db.caller.db = selected;
+    }
+}
+
 /// Asks for a background slice. It holds every shard, and is queued as the first one's.
 fn request_slice(shared: &Shared) {
     shared.request_slice(0, Job::Evict);
@@ -194,7 +210,8 @@ fn request_slice(shared: &Shared) {
 /// Evicts a little towards the budget, and has another slice follow if that was not enough.
 pub(crate) fn slice(db: &mut Keyspace<'_>) {
     if is_allowed(db) {
-        let is_over = |db: &Keyspace<'_>| budget::surplus(db.shared, db.state()) > 0;
+        let is_over =
+            |db: &Keyspace<'_>| budget::surplus(db.shared, db.state()) > 0 && !can_pack(db);
         if is_over(db) && evict(db, 0, SLICE, true) && is_over(db) {
             request_slice(db.shared);
         }
@@ -249,10 +266,13 @@ pub fn adopt_settings(db: &mut Keyspace<'_>) {
     slice(db);
 }
 
-/// Evicts before an op runs. Returns whether the op may take more memory.
+/// Packs or evicts before an op runs. Returns whether the op may take more memory.
 #[inline]
 pub fn make_room(db: &mut Keyspace<'_>, demand: Demand) -> bool {
-    budget::surplus(db.shared, db.state()) == 0 || db.is_replay() || evict_for_op(db, demand)
+    db.state().fast.packs && packing::make_room(db)
+        || budget::surplus(db.shared, db.state()) == 0
+        || db.is_replay()
+        || evict_for_op(db, demand)
 }
 
 fn evict_for_op(db: &mut Keyspace<'_>, demand: Demand) -> bool {

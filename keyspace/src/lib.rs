@@ -23,6 +23,7 @@ mod large_keys;
 mod lazyfree;
 mod memory_state;
 pub mod offload;
+pub mod packing;
 pub mod routes;
 mod shard;
 mod shard_sizes;
@@ -42,7 +43,7 @@ mod watches;
 pub use call::{Call, Origin, Scratch, Suspension, Wait};
 pub use database::{Database, index_slots};
 pub use effects::{Effect, Effects, Targets, recycle};
-pub use error::{CommandError, Outcome, until_nul};
+pub use error::{CommandError, Outcome, UNREADABLE, until_nul};
 pub use event::Event;
 pub use lazyfree::Garbage;
 use lazyfree::Lazyfree;
@@ -52,7 +53,7 @@ pub use sharding::{Sharding, has_hash_tag, slot_of};
 pub use shared::{Job, Shared};
 pub use state::{Failover, Pause, READ_ONLY, RoleState, RuntimeState};
 pub use uncounted::Uncounted;
-pub use view::{Deadline, Edit, Keyspace, Located, OpenKey, databases, loads, notes};
+pub use view::{Deadline, Edit, Keyspace, Located, OpenKey, StoredString, databases, loads, notes};
 pub use waiters::{Position, Waiter};
 
 /// The most that the setting `databases` may be.

@@ -5,6 +5,7 @@
 
 use crate::database::{Database, Walk};
 use crate::hit_curve::Events;
+use crate::packing::ShardPacking;
 use crate::snapshot::{ShardSnapshot, TICK_WAIT, WRITE_WAIT};
 use crate::victims::ClockHand;
 use crate::view::Readers;
@@ -146,13 +147,14 @@ impl Shard {
     }
 }
 
-/// What a shard keeps for eviction, the hit curve and defragmentation.
+/// What a shard keeps for eviction, the hit curve, defragmentation and packing.
 #[derive(Default)]
 pub struct ShardMemory {
     pub ghosts: Ghosts,
     pub(crate) hand: ClockHand,
     pub(crate) events: Events,
     pub(crate) defragmentation: Defragmentation,
+    pub(crate) packing: Option<Box<ShardPacking>>,
 }
 
 /// Where a shard's pass over its values stands.

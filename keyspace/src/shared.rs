@@ -3,6 +3,7 @@
 use crate::hit_curve::HitCurve;
 use crate::large_keys::LargeKeys;
 use crate::offload::Waker;
+use crate::packing::Packing;
 use crate::shard_sizes::ShardSizes;
 use crate::stats::{Counter, Counters, Stats};
 use crate::{Lazyfree, MemoryState, Sharding};
@@ -21,6 +22,7 @@ pub enum Job {
     /// KEYS.
     Walk,
     Purge,
+    Pack,
 }
 
 impl Job {
@@ -32,6 +34,7 @@ impl Job {
             Self::Defragment => "active-defrag-cycle",
             Self::Walk => "keys-walk",
             Self::Purge => "purge-cycle",
+            Self::Pack => "packing-cycle",
         }
     }
 }
@@ -44,6 +47,7 @@ pub struct Shared {
     pub shard_sizes: ShardSizes,
     pub lazyfree: Lazyfree,
     pub memory: MemoryState,
+    pub packing: Arc<Packing>,
     pub(crate) hit_curve: HitCurve,
     pub tracked: CachePadded<Tracked>,
     /// By worker.
@@ -55,14 +59,14 @@ pub struct Shared {
     pub waker: OnceLock<Waker>,
 }
 
-struct Slices {
+pub(crate) struct Slices {
     /// By shard and job: whether a slice is queued.
-    queued: Box<[CachePadded<[AtomicBool; 5]>]>,
+    queued: Box<[CachePadded<[AtomicBool; 6]>]>,
     scheduler: Scheduler,
 }
 
 impl Slices {
-    fn request(&self, shard: ShardId, job: Job) {
+    pub fn request(&self, shard: ShardId, job: Job) {
         let queued = &self.queued[shard][job as usize];
         if !queued.load(Relaxed) && !queued.swap(true, Relaxed) {
             (self.scheduler)(shard, job);
@@ -80,6 +84,8 @@ pub struct Tracked {
 
 impl Shared {
     pub fn new(workers: usize, commands: usize, maxmemory: u64, scheduler: Scheduler) -> Self {
+        let queued = (0..workers).map(|_| CachePadded::default()).collect();
+        let slices = Arc::new(Slices { queued, scheduler });
         Self {
             sharding: Sharding::new(workers),
             shard_sizes: ShardSizes::new(workers),
@@ -88,10 +94,8 @@ impl Shared {
             stats: (0..workers).map(|_| Stats::new(commands).into()).collect(),
             memory: MemoryState::new(workers, maxmemory),
             hit_curve: HitCurve::default(),
-            slices: Arc::new(Slices {
-                queued: (0..workers).map(|_| CachePadded::default()).collect(),
-                scheduler,
-            }),
+            packing: Arc::new(Packing::new(workers, &slices)),
+            slices,
             large_keys: LargeKeys::default(),
             purges: Arc::default(),
             waker: OnceLock::new(),

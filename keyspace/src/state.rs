@@ -9,7 +9,7 @@ use crate::hot_keys::HotKeysSession;
 use crate::routes::Routes;
 use crate::usage::Meter;
 use ostraca_acl::{User, Users};
-use ostraca_config::{Config, KeyspaceEvents};
+use ostraca_config::{Config, ForcedPacking, KeyspaceEvents};
 use ostraca_runtime::clock;
 use ostraca_storage::collections::Limits;
 use std::sync::Arc;
@@ -44,6 +44,8 @@ pub struct RuntimeState {
     pub aof_failure: Option<Arc<str>>,
     /// The last snapshot in the background failed, and none has succeeded since.
     pub save_failed: bool,
+    /// It failed at a value that the disk tier could not give. Writes go on, since one must mend that.
+    pub save_met_bad_value: bool,
     /// Some client caches keys.
     pub tracking: bool,
     /// Some client follows every change under a prefix.
@@ -77,6 +79,12 @@ pub struct FastFlags {
     pub times_each_command: bool,
     /// `maxmemory` is set.
     pub has_budget: bool,
+    /// Strings may be compressed, or moved to disk.
+    pub packs: bool,
+    /// All of them are, before each op.
+    pub forces_packing: bool,
+    /// The bytes of `maxmemory` that eviction keeps free, so that a packed string can come back.
+    pub spare_bytes: usize,
     /// An op that passed the planner's checks may still be refused on its shard.
     pub rechecks_ops: bool,
     /// That of the routes, or 0 outside cluster mode.
@@ -110,6 +118,7 @@ impl RuntimeState {
             routes: None,
             aof_failure: None,
             save_failed: false,
+            save_met_bad_value: false,
             tracking: false,
             tracks_prefixes: false,
             pause: None,
@@ -154,6 +163,8 @@ impl RuntimeState {
             milliseconds => milliseconds.saturating_mul(1_000_000),
         };
         let slow_from = slowlog_threshold.min(latency_threshold);
+        let forces_packing = config.debug_pack_values != ForcedPacking::No;
+        let packs = config.value_compression || config.tier_dir.is_some() || forces_packing;
         self.fast = FastFlags {
             limits: Limits {
                 hash_max_listpack_entries: config.hash_max_listpack_entries,
@@ -168,7 +179,10 @@ impl RuntimeState {
             events,
             has_budget: config.maxmemory > 0,
             routes_version: self.routes.as_ref().map_or(0, |routes| routes.version),
-            rechecks_ops: config.maxmemory > 0 || self.is_read_only(),
+            packs,
+            forces_packing,
+            spare_bytes: if packs { crate::packing::spare_bytes(config.maxmemory) } else { 0 },
+            rechecks_ops: config.maxmemory > 0 || self.is_read_only() || forces_packing,
             meter: Meter::of(config.maxmemory_policy),
             offload_from: usize::try_from(config.offload_threshold).unwrap_or(usize::MAX),
             notifies_changes: !events.is_empty()
@@ -238,6 +252,7 @@ impl RuntimeState {
     /// The MISCONF error for writes, after a failed BGSAVE or AOF write.
     pub fn disk_refusal(&self) -> Option<String> {
         if self.save_failed
+            && !self.save_met_bad_value
             && self.config.stop_writes_on_bgsave_error
             && !self.config.save.is_empty()
         {

@@ -64,8 +64,13 @@ impl<'a> Policy<'a> {
     /// ranks taken at different times compare.
     #[inline]
     fn rank(&self, entry: Entry<'_>) -> u64 {
-        let size = || (entry.total_bytes(), entry.kind() != Kind::String);
+        let size = || (charged_bytes(entry), entry.kind() != Kind::String);
         self.rank_by(self.model, entry.usage(), entry.deadline().unwrap_or(i64::MAX), size)
+    }
+
+    /// Like the rank, but by use alone, even under a policy that goes by chance or by deadlines.
+    pub(crate) fn disuse(&self, entry: Entry<'_>) -> u64 {
+        Self { policy: MaxmemoryPolicy::AllkeysLru, ..*self }.rank(entry)
     }
 
     /// The same for a key outside any table. `size` gives its bytes, and whether it is a collection.
@@ -146,6 +151,12 @@ impl<'a> Policy<'a> {
     pub(crate) fn measure(&self, shard: &Shard) {
         self.scored_batch(shard.id, &shard.databases, shard.memory.hand.next_hash);
     }
+}
+
+/// The bytes that a key takes, in memory and on disk. Otherwise one on disk would seem nearly free.
+#[inline]
+pub(crate) fn charged_bytes(entry: Entry<'_>) -> usize {
+    entry.total_bytes() + entry.packed().filter(|it| it.is_on_disk()).map_or(0, |it| it.len())
 }
 
 struct Candidate<'t> {

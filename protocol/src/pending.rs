@@ -23,6 +23,9 @@ pub type Count = Arc<OnceLock<usize>>;
 pub trait Pending: Send {
     fn poll(&mut self, out: &mut Queue) -> Readiness;
 
+    /// Says that its turn is near.
+    fn start_early(&mut self) {}
+
     /// `Some` if it is a run of elements of an array, and not a whole reply.
     fn count(&self) -> Option<Count> {
         None

@@ -5,6 +5,7 @@
 //! the code that ships.
 
 pub mod clock;
+pub mod device;
 pub mod disk;
 pub mod processors;
 pub mod redact;

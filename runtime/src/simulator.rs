@@ -1,6 +1,7 @@
 //! The interface of a simulator, which replaces clocks, threads and the disk on the thread that
 //! runs it.
 
+use crate::device::Device;
 use crate::disk::Disk;
 use std::cell::Cell;
 use std::sync::Arc;
@@ -21,6 +22,8 @@ pub trait Simulator {
     fn preempt(&self);
     /// The disk that stands for every folder.
     fn disk(&self) -> Option<Arc<dyn Disk>>;
+    /// An empty file for the disk tier.
+    fn device(&self) -> Box<dyn Device>;
     /// The bytes that count against `maxmemory`.
     fn used_memory(&self) -> usize;
     /// A number below `count`.

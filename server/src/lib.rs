@@ -48,6 +48,7 @@ mod shutdown;
 #[cfg(test)]
 mod simulation;
 mod startup;
+mod tier;
 mod tools;
 mod users;
 mod version;

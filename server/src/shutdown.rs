@@ -2,7 +2,7 @@
 
 use crate::durability::Durability;
 use crate::net::Listeners;
-use crate::{durability, service};
+use crate::{durability, service, tier};
 use ostraca_config::{Config, ShutdownOptions};
 use ostraca_engine::GlobalContext;
 use ostraca_persistence::ResumePoint;
@@ -30,6 +30,7 @@ pub fn shut_down(
 /// Ends the process, and saves nothing.
 pub fn exit(listeners: &Listeners, config: &Config) -> ! {
     listeners.close();
+    tier::remove(config);
     service::leave(config);
     log::warn!("ostraca is now ready to exit");
     threads::exit()

@@ -5,7 +5,9 @@ use crate::net::Listeners;
 use crate::tools::print;
 use crate::users::load_users;
 use crate::version::{REDIS_VERSION, VERSION};
-use crate::{assembly, cluster, crash, durability, listener, logging, net, repl, service, tools};
+use crate::{
+    assembly, cluster, crash, durability, listener, logging, net, repl, service, tier, tools,
+};
 use mio::Poll;
 use ostraca_acl::Users;
 use ostraca_commands::Registry;
@@ -119,6 +121,7 @@ fn serve(arguments: &[OsString]) -> Result<(), String> {
     let (server, polls) =
         assembly::assemble(RuntimeState::new(config, users), file, commands, listeners)
             .map_err(cannot_poll)?;
+    tier::start(&server.engine)?;
     assembly::start_workers(&server, polls)
         .map_err(|error| format!("cannot start the workers: {error}"))?;
     service::introduce(&server.engine.state(), &server.acceptor.listeners);

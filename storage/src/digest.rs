@@ -3,8 +3,8 @@
 //! Invariant: a digest depends on neither an encoding nor the order of a table. It tells whether a
 //! key or a field has a deadline, but not which.
 
-use crate::ValueRef;
 use crate::collections::array::Array;
+use crate::{Unreadable, ValueRef};
 use ostraca_text::{FloatBuffer, format_f64_shortest};
 use sha1_smol::Sha1;
 use std::collections::BTreeMap;
@@ -15,10 +15,10 @@ pub struct Digest([u8; 20]);
 
 impl Digest {
     /// What DEBUG DIGEST-VALUE answers for a key that exists.
-    pub fn of_value(value: ValueRef<'_>, has_deadline: bool) -> Self {
+    pub fn of_value(value: ValueRef<'_>, has_deadline: bool) -> Result<Self, Unreadable> {
         let mut digest = Self::default();
-        digest.append_value(value, has_deadline);
-        digest
+        value.unpacked(|value| digest.append_value(value, has_deadline))?;
+        Ok(digest)
     }
 
     fn of_sequence(parts: [&[u8]; 2]) -> Self {
@@ -53,6 +53,7 @@ impl Digest {
                 self.append_number(0);
                 self.append(string);
             }
+            ValueRef::Packed(_) => unreachable!("the callers unpack it"),
             ValueRef::List(list) => {
                 self.append_number(1);
                 for item in list.iter() {
@@ -138,22 +139,27 @@ impl fmt::Display for Digest {
 
 /// The digest of all keys, which may be added in any order.
 #[derive(Default)]
-pub struct DatasetDigest(BTreeMap<u32, Digest>);
+pub struct DatasetDigest {
+    databases: BTreeMap<u32, Digest>,
+    failure: Option<Unreadable>,
+}
 
 impl DatasetDigest {
     pub fn add(&mut self, database: u32, key: &[u8], value: ValueRef<'_>, has_deadline: bool) {
         let mut digest = Digest::default();
         digest.append(key);
-        digest.append_value(value, has_deadline);
-        self.0.entry(database).or_default().add(&digest.0);
+        if let Err(error) = value.unpacked(|value| digest.append_value(value, has_deadline)) {
+            self.failure = Some(error);
+        }
+        self.databases.entry(database).or_default().add(&digest.0);
     }
 
-    pub fn finish(&self) -> Digest {
+    pub fn finish(self) -> Result<Digest, Unreadable> {
         let mut whole = Digest::default();
-        for (number, keys) in &self.0 {
+        for (number, keys) in &self.databases {
             whole.append_number(*number);
             whole.xor(*keys);
         }
-        whole
+        self.failure.map_or(Ok(whole), Err)
     }
 }

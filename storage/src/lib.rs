@@ -20,11 +20,12 @@ mod value;
 mod value_type;
 
 pub use hashing::{HASH_BATCH, hash, hash_batch};
+pub use ostraca_packing::{Packed, PackedRef, Unreadable};
 pub use random::Random;
 pub use string::{LongString, string_in_place};
 pub use table::{
-    CURSOR_BITS, Content, DefragCursor, Entry, Extension, Histogram, Meta, PrefetchHint, SizeClass,
-    SlotId, Table, prefetch_members,
+    CURSOR_BITS, Content, DefragCursor, Entry, Extension, Histogram, LEAST_COMPRESSED, LEAST_MOVED,
+    Meta, PackedTotals, PrefetchHint, SizeClass, SlotId, Table, prefetch_members,
 };
 pub use value::{Kind, Object, Value, ValueRef};
 pub use value_type::ValueType;

@@ -1,9 +1,10 @@
-//! Strings that are too long to sit inside their entry.
+//! Strings that are too long to sit inside their entry, plain or packed.
 
 use crate::memory;
 use crate::value::Value;
 use crate::value_type::ValueType;
 use ostraca_buffers::Blob;
+use ostraca_packing::Packed;
 use std::sync::Arc;
 
 /// Shared, so that COPY, a reply or a snapshot costs nothing until the next write.
@@ -32,6 +33,18 @@ impl ValueType for LongString {
         }
         *self = Arc::new(self.to_vec().into());
         Some(0)
+    }
+}
+
+impl ValueType for Packed {
+    const NAME: &str = "string";
+
+    fn encoding(&self) -> &'static str {
+        "raw"
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.heap_bytes()
     }
 }
 

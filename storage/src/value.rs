@@ -4,9 +4,10 @@
 
 use crate::string::LongString;
 use crate::value_type::ValueType;
+use ostraca_packing::{Packed, PackedRef, Unreadable};
 
 /// Calls the macro `$generate` with a row `Variant(Type),` for each type but the string. Strings
-/// are special everywhere, because a short one lies inside its entry as plain bytes.
+/// are special everywhere, because a short one lies inside its entry, and any one may be packed.
 ///
 /// A new type implements [`ValueType`] and gets a row here. The compiler then asks for its codec
 /// in `ostraca-persistence`. The rows may be in any order: no file stores a `Kind`.
@@ -65,7 +66,7 @@ macro_rules! define_owned {
             $($variant($object),)*
         }
 
-        /// The type of a value.
+        /// The type of a value. A packed string's is `String`: only the table stores `Packed`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Kind {
             $($variant,)*
@@ -94,6 +95,7 @@ macro_rules! define_owned {
                 match self {
                     $(Value::$variant(_) => Kind::$variant,)*
                 }
+                .as_seen()
             }
 
             /// See [`ValueType::heap_bytes`].
@@ -137,12 +139,13 @@ macro_rules! define_owned {
 
 macro_rules! define_values {
     ($($variant:ident($object:ty),)*) => {
-        define_owned! { String(LongString), $($variant($object),)* }
+        define_owned! { String(LongString), Packed(Packed), $($variant($object),)* }
 
         /// A borrowed value, in a table or outside one.
         #[derive(Clone, Copy)]
         pub enum ValueRef<'a> {
             String(&'a [u8]),
+            Packed(PackedRef<'a>),
             $($variant(&'a $object),)*
         }
 
@@ -152,6 +155,7 @@ macro_rules! define_values {
             pub fn weight(self) -> usize {
                 match self {
                     Self::String(string) => string.len(),
+                    Self::Packed(string) => string.len(),
                     $(Self::$variant(object) => object.heap_bytes(),)*
                 }
             }
@@ -160,7 +164,7 @@ macro_rules! define_values {
             /// depends on its key and on how it was written.
             pub fn encoding(self) -> Option<&'static str> {
                 match self {
-                    Self::String(_) => None,
+                    Self::String(_) | Self::Packed(_) => None,
                     $(Self::$variant(object) => Some(object.encoding()),)*
                 }
             }
@@ -168,7 +172,7 @@ macro_rules! define_values {
             /// See [`ValueType::ordered_len`].
             pub fn ordered_len(self) -> Option<usize> {
                 match self {
-                    Self::String(_) => None,
+                    Self::String(_) | Self::Packed(_) => None,
                     $(Self::$variant(object) => object.ordered_len(),)*
                 }
             }
@@ -177,7 +181,7 @@ macro_rules! define_values {
             #[inline]
             pub fn next_field_deadline(self) -> Option<u64> {
                 match self {
-                    Self::String(_) => None,
+                    Self::String(_) | Self::Packed(_) => None,
                     $(Self::$variant(object) => object.next_field_deadline(),)*
                 }
             }
@@ -186,7 +190,7 @@ macro_rules! define_values {
             #[inline]
             pub(crate) fn prefetch_member(self, hash: u32, level: u8) -> bool {
                 match self {
-                    Self::String(_) => false,
+                    Self::String(_) | Self::Packed(_) => false,
                     $(Self::$variant(object) => object.prefetch_member(hash, level),)*
                 }
             }
@@ -196,6 +200,7 @@ macro_rules! define_values {
             fn from(value: &'a Value) -> Self {
                 match value {
                     Value::String(string) => Self::String(string),
+                    Value::Packed(string) => Self::Packed(PackedRef::Object(string)),
                     $(Value::$variant(object) => Self::$variant(object),)*
                 }
             }
@@ -204,3 +209,24 @@ macro_rules! define_values {
 }
 
 value_types!(define_values);
+
+impl Kind {
+    #[inline]
+    pub(crate) fn as_seen(self) -> Self {
+        if self == Self::Packed { Self::String } else { self }
+    }
+}
+
+impl ValueRef<'_> {
+    /// Shows `visit` the value, with a packed string as a plain one. This may wait for the disk.
+    pub fn unpacked<T>(self, visit: impl FnOnce(ValueRef<'_>) -> T) -> Result<T, Unreadable> {
+        Ok(match self {
+            Self::Packed(string) => visit(ValueRef::String(&string.unpack()?)),
+            _ => visit(self),
+        })
+    }
+
+    pub fn is_on_disk(self) -> bool {
+        matches!(self, Self::Packed(string) if string.is_on_disk())
+    }
+}

@@ -27,6 +27,7 @@ mod memory_questions;
 mod metrics;
 mod observing;
 mod order;
+mod packing;
 mod pipelines;
 mod process;
 mod purges;

@@ -85,6 +85,7 @@ choices! {
         AllkeysRandom = "allkeys-random", AllkeysLrm = "allkeys-lrm", NoEviction = "noeviction",
         AllkeysAdaptive = "allkeys-adaptive",
     }
+    ForcedPacking { No = "no", Compressed = "compressed", Disk = "disk", Both = "both" }
     AppendFsync { EverySecond = "everysec", Always = "always", No = "no" }
     /// What a replica does when a full sync does not fit beside its old data.
     DisklessLoad {

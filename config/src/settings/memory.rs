@@ -22,6 +22,19 @@ topic! { memory "Memory"
     active_defrag_threshold_lower: u32 = "10", Integer(0, 1000);
 }
 
+topic! { packing "Compression and the disk tier"
+    /// Compress cold strings, with dictionaries that the server trains.
+    value_compression: bool = "no", Switch;
+    /// A folder on an SSD, to which cold strings move before anything is evicted.
+    tier_dir: Option<PathBuf> = "", Text, Immutable, Restatable;
+    /// The most bytes of that disk to use. 0 means half of what is free at the start.
+    tier_size: u64 = "0", Memory(0, LONG), Immutable, Restatable;
+    /// For tests: compress every string before each command, or move it to the tier, or both.
+    debug_pack_values: ForcedPacking = "no", Choice, Hidden;
+    /// For tests: microseconds to add to each read and write of the tier.
+    debug_tier_delay: u64 = "0", Integer(0, INT), Hidden;
+}
+
 topic! { encodings "Data types"
     /// The most fields in a packed hash.
     hash_max_listpack_entries | "hash-max-ziplist-entries": usize = "512", Integer(0, LONG);

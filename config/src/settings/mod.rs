@@ -98,7 +98,7 @@ mod replication;
 mod security;
 
 gather! {
-    [process logging network clients memory encodings caching persistence replication cluster security tls]
+    [process logging network clients memory packing encodings caching persistence replication cluster security tls]
     []
 }
 

@@ -8,8 +8,8 @@ use super::rules::{Demands, Rule};
 use crate::Context;
 use crate::rounds::{Op, Plan, Work};
 use ostraca_commands::{Flag, Registered};
-use ostraca_keyspace::CommandError;
 use ostraca_keyspace::eviction::{self, Demand};
+use ostraca_keyspace::{CommandError, packing};
 
 /// Checks an op just before it runs. Evicts keys first if need be, and sets `is_out_of_memory` if
 /// that did not free enough.
@@ -22,6 +22,9 @@ pub(crate) fn admit(
 ) -> Result<(), CommandError> {
     if db.state().fast.routes_version > 0 {
         super::cluster::admit(plan, op, db)?;
+    }
+    if db.state().fast.forces_packing {
+        packing::pack_everything(db);
     }
     let host = db.host;
     let demands = || match op.work {

@@ -12,7 +12,7 @@ use super::timing;
 use crate::rounds::{Output, Plan, Replies, Work};
 use crate::{Context, Engine, Host, Idle, Mail, Pushes, Round};
 use ostraca_keyspace::stats::Stats;
-use ostraca_keyspace::{Call, Keyspace, RuntimeState, Scratch, Shard, eviction};
+use ostraca_keyspace::{Call, Keyspace, RuntimeState, Scratch, Shard, eviction, packing};
 use ostraca_order::{Phase, RunList, Runner, ShardId, ShardSet};
 use ostraca_runtime::{Instant, lock};
 use std::sync::Arc;
@@ -172,6 +172,9 @@ impl ExecutorRun<'_> {
             self.slice.run_all(round, ops, self.prefetcher, &mut db, replies, others);
             if db.state().fast.has_budget {
                 eviction::note_candidates(&db);
+            }
+            if db.state().fast.packs {
+                packing::note_shards(&db);
             }
             drop(db);
             for shard in shards.iter_mut() {

@@ -271,7 +271,7 @@ fn refuse(
 fn remove_outdated_item(args: Args<'_>, db: &mut Context<'_>) {
     if memcached::replaces_item(args) {
         let mut key = db.lookup_write(&args[1]);
-        if key.string().is_ok() && key.remove(Event::DEL) {
+        if key.has_string().is_ok() && key.remove(Event::DEL) {
             key.propagate([b"DEL", &args[1]]);
         }
         db.end_command(|| args);

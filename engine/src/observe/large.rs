@@ -122,6 +122,10 @@ impl Pending for Counted {
         readiness
     }
 
+    fn start_early(&mut self) {
+        self.0.start_early();
+    }
+
     fn count(&self) -> Option<Count> {
         self.0.count()
     }

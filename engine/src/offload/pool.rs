@@ -1,7 +1,7 @@
-//! The threads that run slow commands. They start when needed, and end when idle.
+//! The threads that run slow commands, or read the disk tier. They start when needed, and end when idle.
 //!
-//! Invariant: a connection has at most one reply and one write here, so `maxclients` bounds the
-//! queue.
+//! Invariant: a connection has a bounded number of replies and one write here, so `maxclients` bounds
+//! the queue.
 
 use crate::{Engine, Host};
 use ostraca_order::JobQueue;
@@ -12,6 +12,8 @@ use std::time::Duration;
 
 /// Threads beyond one for each worker, since some only wait for a socket.
 const SPARE_THREADS: usize = 8;
+/// An SSD needs about this many reads at once to reach its speed.
+const LEAST_READERS: usize = 32;
 const IDLE_LIFE: Duration = Duration::from_secs(10);
 
 type Job = Box<dyn FnOnce(&Engine, &dyn Host) + Send>;
@@ -19,14 +21,34 @@ type Job = Box<dyn FnOnce(&Engine, &dyn Host) + Send>;
 pub(crate) struct Pool {
     engine: Weak<Engine>,
     host: Weak<dyn Host + Send>,
+    name: &'static str,
     stack_size: usize,
     jobs: JobQueue<Job>,
 }
 
 impl Pool {
-    pub fn new(engine: &Arc<Engine>, host: Weak<dyn Host + Send>, stack_size: usize) -> Arc<Self> {
+    pub fn for_commands(
+        engine: &Arc<Engine>,
+        host: Weak<dyn Host + Send>,
+        stack_size: usize,
+    ) -> Arc<Self> {
         let jobs = JobQueue::new(engine.mail.workers() + SPARE_THREADS);
-        Arc::new(Self { engine: Arc::downgrade(engine), host, stack_size, jobs })
+        Arc::new(Self { engine: Arc::downgrade(engine), host, name: "pool", stack_size, jobs })
+    }
+
+    pub fn for_tier(
+        engine: &Arc<Engine>,
+        host: Weak<dyn Host + Send>,
+        stack_size: usize,
+    ) -> Arc<Self> {
+        let jobs = JobQueue::new(LEAST_READERS.max(2 * engine.mail.workers()));
+        Arc::new(Self {
+            engine: Arc::downgrade(engine),
+            host,
+            name: "tier-reader",
+            stack_size,
+            jobs,
+        })
     }
 
     /// Whether a job waits for a thread. None should then wait for a socket.
@@ -38,10 +60,10 @@ impl Pool {
         if !self.jobs.push(Box::new(job)) {
             return;
         }
-        let thread = std::thread::Builder::new().name("pool".into()).stack_size(self.stack_size);
+        let thread = std::thread::Builder::new().name(self.name.into()).stack_size(self.stack_size);
         let pool = Arc::clone(self);
         if let Err(error) = threads::spawn_with(thread, move || pool.serve()) {
-            log::warn!("Cannot start a thread for slow commands: {error}");
+            log::warn!("Cannot start a {} thread: {error}", self.name);
             self.jobs.thread_failed();
         }
     }

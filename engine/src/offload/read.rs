@@ -51,7 +51,7 @@ pub(crate) fn detach(
         budget: reply.output_budget(),
         feed: Arc::clone(&feed),
     };
-    let pool = Arc::clone(engine.pool());
+    let pool = Arc::clone(engine.pool_for(&read.clones));
     let start = move || Arc::clone(&pool).submit(|engine, host| read.run(engine, host, pool));
     reply.add_pending(Consumer::of_reply(feed, start));
 }

@@ -212,7 +212,7 @@ impl Attempt {
         }
         let clones = Clones::take(&mut db, keys.into_iter(), false);
         drop(db);
-        outer.engine.pool().submit(move |engine, host| self.run(engine, host, clones));
+        outer.engine.pool_for(&clones).submit(move |engine, host| self.run(engine, host, clones));
     }
 
     fn run(self, engine: &Engine, host: &dyn Host, clones: Clones) {

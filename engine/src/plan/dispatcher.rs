@@ -19,8 +19,8 @@ use std::ops::Range;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// How soon a command that waits for running scripts or purges asks again. Polling spares every script
-/// the cost of telling anyone that it has ended.
+/// How soon a command that waits for running scripts, purges or packing asks again. Polling spares
+/// every script the cost of telling anyone that it has ended.
 const POLL_MILLISECONDS: i64 = 2;
 
 /// What the planner does after a request.
@@ -149,7 +149,11 @@ impl Dispatcher<'_> {
         if pressure == Pressure::Clear || request.caller.flags.contains(CallerFlags::REPLAY) {
             return self.dispatch(plan, connection, request);
         }
-        if connection.transaction.is_open() && !command.is(Flag::NeverQueued) {
+        let is_queued = connection.transaction.is_open() && !command.is(Flag::NeverQueued);
+        if pressure == Pressure::Packing && !is_queued {
+            return Next::Pause(self.now + POLL_MILLISECONDS);
+        }
+        if is_queued {
             let grows = checks::needs_memory(self.host, command, plan.args(&request.spans));
             return match checks::plan::admit_queued(
                 &self.scratch.state,

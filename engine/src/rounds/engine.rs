@@ -13,7 +13,8 @@ use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use ostraca_commands::Registry;
 use ostraca_keyspace::client::{CallerFlags, Client};
-use ostraca_keyspace::{Job, RuntimeState, Shard, Sharding, Shared, cron};
+use ostraca_keyspace::offload::Clones;
+use ostraca_keyspace::{Job, RuntimeState, Shard, Sharding, Shared, cron, packing};
 use ostraca_order::{Sequencer, ShardId, ShardSet};
 use std::ops::Deref;
 use std::sync::Weak;
@@ -35,6 +36,8 @@ pub struct Engine {
     pub(crate) internal_client: Arc<Client>,
     pub(crate) trace: OnceLock<Box<dyn Trace>>,
     pub(crate) pool: OnceLock<Arc<Pool>>,
+    /// The threads that wait for the disk tier.
+    pub(crate) readers: OnceLock<Arc<Pool>>,
     pub(crate) holds: Arc<Holds>,
 }
 
@@ -50,7 +53,7 @@ impl Engine {
             let task =
                 |shards| Task::new(shards, move |db| cron::run_slice(db, job)).named(job.name());
             match job {
-                Job::Expire | Job::Walk | Job::Purge => {
+                Job::Expire | Job::Walk | Job::Purge | Job::Pack => {
                     outgoing.send_task(task(ShardSet::of(shard)))
                 }
                 Job::Evict => outgoing.send_task(task(data_shards)),
@@ -81,13 +84,21 @@ impl Engine {
             internal_client: Arc::new(Client::internal(CallerFlags::empty())),
             trace: OnceLock::new(),
             pool: OnceLock::new(),
+            readers: OnceLock::new(),
             holds: Arc::default(),
         }
     }
 
     /// Lets slow commands run on a pool, whose threads have stacks of this size.
     pub fn start_pool(self: &Arc<Self>, host: Weak<dyn Host + Send>, stack_size: usize) {
-        self.pool.get_or_init(|| Pool::new(self, host, stack_size));
+        let pool = self.pool.get_or_init(|| Pool::for_commands(self, host.clone(), stack_size));
+        let readers = self.readers.get_or_init(|| Pool::for_tier(self, host, stack_size));
+        let helper = |pool: &Arc<Pool>| {
+            let pool = Arc::clone(pool);
+            Box::new(move |work: packing::Work| pool.submit(move |_, _| work()))
+        };
+        let helpers = packing::Helpers { compute: helper(pool), read: helper(readers) };
+        self.shared.packing.helpers.get_or_init(|| helpers);
         let mail = Arc::clone(&self.mail);
         self.shared.waker.get_or_init(|| {
             Arc::new(move |client| _ = mail.send(client.worker as usize, Mail::MoreOutput(client)))
@@ -96,6 +107,11 @@ impl Engine {
 
     pub(crate) fn pool(&self) -> &Arc<Pool> {
         self.pool.get().expect("nothing is offloaded without a pool")
+    }
+
+    /// The pool for a command on these keys.
+    pub(crate) fn pool_for(&self, clones: &Clones) -> &Arc<Pool> {
+        self.readers.get().filter(|_| clones.has_value_on_disk()).unwrap_or(self.pool())
     }
 
     /// Reports every later position to `trace`. Only the first call has an effect.

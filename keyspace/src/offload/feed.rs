@@ -102,6 +102,8 @@ pub struct Consumer {
     feed: Arc<Feed>,
     /// Starts the producer, at the first poll. So a connection has one reply in the making.
     start: Option<Box<dyn FnOnce() + Send>>,
+    /// Its producer may start before that.
+    is_eager: bool,
     count: Option<Count>,
     /// Called when a chunk is taken, and when no more will be.
     resume: Option<Resume>,
@@ -110,11 +112,17 @@ pub struct Consumer {
 impl Consumer {
     /// A whole reply, whose producer `start` starts.
     pub fn of_reply(feed: Arc<Feed>, start: impl FnOnce() + Send + 'static) -> Self {
-        Self { feed, start: Some(Box::new(start)), count: None, resume: None }
+        Self { feed, start: Some(Box::new(start)), is_eager: false, count: None, resume: None }
+    }
+
+    /// For a short reply that waits for the disk, so that those of a pipeline wait together.
+    pub(crate) fn eager(mut self) -> Self {
+        self.is_eager = true;
+        self
     }
 
     pub(super) fn of_elements(feed: Arc<Feed>, count: Count, resume: Resume) -> Self {
-        Self { feed, start: None, count: Some(count), resume: Some(resume) }
+        Self { feed, start: None, is_eager: false, count: Some(count), resume: Some(resume) }
     }
 }
 
@@ -136,6 +144,12 @@ impl Pending for Consumer {
                 self.resume = None;
                 end
             }
+        }
+    }
+
+    fn start_early(&mut self) {
+        if let Some(start) = self.start.take_if(|_| self.is_eager) {
+            start();
         }
     }
 

@@ -10,7 +10,7 @@ use crate::stats::Stats;
 use crate::{
     Call, Effect, Effects, Keyspace, Position, RuntimeState, Scratch, Shard, Shared, notes,
 };
-use ostraca_storage::{Content, Entry, Meta, Value, ValueRef};
+use ostraca_storage::{Entry, Meta, Value, ValueRef};
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -26,11 +26,7 @@ pub(crate) struct Detached {
 
 impl Detached {
     pub(crate) fn of(entry: Entry<'_>) -> Self {
-        let value = match entry.content() {
-            Content::String(string) => string.to_vec().into(),
-            Content::Value(value) => value,
-        };
-        Self { value, meta: entry.meta(), is_edited: entry.is_edited() }
+        Self { value: entry.share(), meta: entry.meta(), is_edited: entry.is_edited() }
     }
 }
 
@@ -86,6 +82,11 @@ impl Clones {
 
     pub fn state(&self) -> &RuntimeState {
         &self.state
+    }
+
+    pub fn has_value_on_disk(&self) -> bool {
+        let mut contents = self.keys.iter().filter_map(|key| key.content.as_ref());
+        contents.any(|content| ValueRef::from(&content.value).is_on_disk())
     }
 
     fn deadlines(&self) -> impl Iterator<Item = i64> {

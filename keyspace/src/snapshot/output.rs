@@ -13,7 +13,7 @@ use ostraca_text::quote;
 use std::mem::{replace, take};
 use std::sync::Arc;
 
-/// A heavier value is pinned instead of being encoded on its shard.
+/// A heavier value, or one on disk, is pinned instead of being encoded on its shard.
 const LARGE: usize = 8 * 1024;
 const CHUNK_BYTES: usize = 96 * 1024;
 const CHUNK_PINS: usize = 64;
@@ -93,7 +93,7 @@ impl Output {
         }
         self.version.admit(value);
         let weight = value.weight();
-        if weight > LARGE {
+        if weight > LARGE || value.is_on_disk() {
             return self.pin(entry, attributes, pins);
         }
         let needed = self.chunk.size() + entry.key().len() + weight + KEY_OVERHEAD;
@@ -108,15 +108,16 @@ impl Output {
 
     fn pin(&mut self, entry: Entry<'_>, attributes: Attributes, pins: &mut Pins) {
         self.pins_charge.set(self.pins_charge.bytes() + PIN_OVERHEAD + 2 * entry.key().len());
-        let value = ValueRef::from(entry);
+        let value_ref = ValueRef::from(entry);
         // A packed collection is one allocation, which its clone does not share.
-        let is_copied = matches!(value.encoding(), Some("listpack" | "listpackex" | "intset"));
-        let charge = self.ledger.charge(if is_copied { value.weight() } else { 0 });
+        let is_copied = matches!(value_ref.encoding(), Some("listpack" | "listpackex" | "intset"));
+        let charge = self.ledger.charge(if is_copied { value_ref.weight() } else { 0 });
         let Content::Value(value) = entry.content() else {
             unreachable!("a short string is not large, and every replica can hold it")
         };
         let pinned = Pinned::new(self.ledger.account(), entry.key(), value, attributes, charge);
-        if !is_copied {
+        // A packed string never changes.
+        if !is_copied && !matches!(value_ref, ValueRef::Packed(_)) {
             pins.insert(&pinned);
         }
         self.pinned.push(pinned);

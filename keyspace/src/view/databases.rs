@@ -35,6 +35,9 @@ pub fn flush(db: &mut Keyspace<'_>, only: Option<u32>) -> usize {
     if values > 0 && !frees_inline {
         db.shared.lazyfree.discard(removed, values, bytes);
     }
+    if only.is_none() {
+        db.shared.packing.families.forget();
+    }
     db.invalidate(None, true);
     db.call.is_dirty = true;
     keys

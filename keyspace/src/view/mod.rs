@@ -8,12 +8,14 @@ mod edit;
 pub mod loads;
 mod located;
 pub mod notes;
+mod strings;
 mod tracking;
 mod undo;
 mod write_hooks;
 
 pub use edit::Edit;
 pub use located::Located;
+pub use strings::StoredString;
 pub(crate) use tracking::Readers;
 pub(crate) use undo::Journal;
 pub use write_hooks::{Deadline, OpenKey};
@@ -25,7 +27,7 @@ use crate::{Call, CommandError, Effect, Event, RuntimeState, Shard, Shared, Targ
 use ostraca_buffers::Slice;
 use ostraca_config::KeyspaceEvents;
 use ostraca_order::ShardSet;
-use ostraca_protocol::{Args, Names, Reply, encode_command, encode_shared_command};
+use ostraca_protocol::{Args, Names, encode_command, encode_shared_command};
 use ostraca_storage::collections::Hash;
 use ostraca_storage::{Content, Entry, Extension, Object, Table};
 use std::ops::{Deref, DerefMut, Range};
@@ -250,30 +252,14 @@ impl Keyspace<'_> {
         self.read(key).map(|entry| entry.object().ok_or(CommandError::WrongType)).transpose()
     }
 
-    /// Reads a key that must be a string.
-    #[inline(always)]
-    pub fn string(&self, key: &[u8]) -> Result<Option<&[u8]>, CommandError> {
-        let Some(entry) = self.inspect(key) else { return Ok(None) };
-        // Read the string before `touch` writes to the header, so the header is decoded only once.
-        let string = entry.string();
-        self.touch(entry);
-        string.map(Some).ok_or(CommandError::WrongType)
-    }
-
-    /// Answers with the string at `key` or a part of it, or with null. A large one is not copied.
-    #[inline(always)]
-    pub fn reply_string(&self, key: &[u8], string: Option<&[u8]>, reply: &mut Reply) {
-        let Some(string) = string else { return reply.null() };
-        reply.shared_bulk(string, move || {
-            Slice::of(self.stored(self.caller.db, key)?.object()?, string)
-        });
-    }
-
     /// Records a use of the key, for eviction.
     #[inline(always)]
     pub fn touch(&self, entry: Entry<'_>) {
         if !self.call.caller.flags.contains(CallerFlags::NO_TOUCH) {
-            entry.set_usage(self.usage_after_read(entry.usage()));
+            match self.state().fast.meter {
+                Meter::Recency => entry.set_usage(usage::used_at(self.now)),
+                meter => self.count_read(meter, entry),
+            }
         }
     }
 
@@ -305,15 +291,16 @@ impl Keyspace<'_> {
         UsageCodec::new(self.config(), self.now, &self.shared.memory.model)
     }
 
-    #[inline(always)]
-    fn usage_after_read(&self, usage: u32) -> u32 {
-        match self.state().fast.meter {
-            Meter::Recency => usage::used_at(self.now),
-            meter => self.count_use(meter, usage),
+    #[inline(never)]
+    fn count_read(&self, meter: Meter, entry: Entry<'_>) {
+        entry.set_usage(self.count_use(meter, entry.usage()));
+        // A packed string's reader must still see whether this is its first read.
+        if entry.is_idle() && entry.packed().is_none() {
+            entry.set_idle(false);
         }
     }
 
-    #[inline(never)]
+    #[inline]
     fn count_use(&self, meter: Meter, usage: u32) -> u32 {
         match meter {
             Meter::Recency | Meter::Modification => usage,

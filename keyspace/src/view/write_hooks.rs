@@ -52,11 +52,6 @@ impl<'a> OpenKey<'_, 'a> {
         self.slot.is_some()
     }
 
-    #[inline]
-    pub fn string(&self) -> Result<Option<&[u8]>, CommandError> {
-        self.entry().map(|entry| entry.string().ok_or(CommandError::WrongType)).transpose()
-    }
-
     pub fn deadline(&self) -> Option<i64> {
         self.entry()?.deadline()
     }
@@ -222,9 +217,9 @@ impl<'a> OpenKey<'_, 'a> {
     pub fn take(&mut self, event: Event) -> Option<(Value, Meta)> {
         let entry = self.entry()?;
         let meta = entry.meta();
-        let short_string = entry.string().filter(|_| entry.object::<LongString>().is_none());
-        let short_string = short_string.map(|string| Value::from(string.to_vec()));
-        let value = self.unlink().or(short_string)?;
+        let is_inline = entry.kind() == Kind::String && entry.object::<LongString>().is_none();
+        let inline = is_inline.then(|| entry.share());
+        let value = self.unlink().or(inline)?;
         self.changed(event);
         Some((value, meta))
     }

@@ -48,7 +48,7 @@ macro_rules! define_dispatch {
         #[inline]
         pub fn rdb_type(value: ValueRef<'_>, target: Target) -> u8 {
             match value {
-                ValueRef::String(_) => kind::STRING,
+                ValueRef::String(_) | ValueRef::Packed(_) => kind::STRING,
                 $(ValueRef::$variant(object) => object.rdb_type(target),)*
             }
         }
@@ -56,7 +56,7 @@ macro_rules! define_dispatch {
         #[inline]
         pub fn missing_feature(value: ValueRef<'_>, target: Target) -> Option<Feature> {
             match value {
-                ValueRef::String(_) => None,
+                ValueRef::String(_) | ValueRef::Packed(_) => None,
                 $(ValueRef::$variant(object) => object.missing_feature(target),)*
             }
         }
@@ -65,6 +65,7 @@ macro_rules! define_dispatch {
         pub fn encode<W: Write>(value: ValueRef<'_>, output: &mut Output<W>) -> io::Result<()> {
             match value {
                 ValueRef::String(string) => output.string(string),
+                ValueRef::Packed(string) => output.string(&string.unpack()?),
                 $(ValueRef::$variant(object) => object.encode(output),)*
             }
         }

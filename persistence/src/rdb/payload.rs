@@ -45,7 +45,8 @@ fn unseal(payload: &[u8]) -> Option<(Input<'_>, u16)> {
         .then(|| (Input::of_bytes(body), version))
 }
 
-/// States the oldest version that holds the value, so that the most servers accept it.
+/// States the oldest version that holds the value, so that the most servers accept it. Here and
+/// below, the value must not be on disk, where reading it could fail.
 pub fn dump(value: ValueRef<'_>, compress: bool) -> Vec<u8> {
     dump_for(value, Target::NEWEST, compress)
 }

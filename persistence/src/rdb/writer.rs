@@ -91,7 +91,7 @@ impl Chunk {
         Self::for_target(Target::NEWEST, compress)
     }
 
-    /// Its values must be ones that `target` does not [lack](Target::lacks).
+    /// Its values must be in memory, and ones that `target` does not [lack](Target::lacks).
     pub fn for_target(target: Target, compress: bool) -> Self {
         Self(Keys::new(Vec::new(), compress, target))
     }

@@ -5,8 +5,7 @@ use crate::file_limit::raise_file_limit;
 
 use crate::{crash, logging, service, users};
 use ostraca_config::{Config, SetError};
-use ostraca_keyspace::eviction;
-use ostraca_keyspace::hit_curve;
+use ostraca_keyspace::{eviction, hit_curve, packing};
 
 pub(super) const COMMANDS: &[Command] = &[CONFIG];
 
@@ -98,12 +97,17 @@ fn apply(
     let budget = |config: &Config| (config.maxmemory, config.maxmemory_policy);
     let starts_sampling = new.hit_curve && !db.config().hit_curve;
     let changes_budget = budget(&new) != budget(db.config());
+    let packing_of = |it: &Config| (it.value_compression, it.debug_tier_delay);
+    let changes_packing = packing_of(&new) != packing_of(db.config());
     db.change_state(|state| {
         users::follow_settings(&mut state.users, &state.config, &new);
         state.config = new;
     });
     if let Some(member) = server.cluster.get() {
         member.configure(db.config());
+    }
+    if changes_budget || changes_packing {
+        packing::adopt_settings(db);
     }
     if changes_budget {
         eviction::adopt_settings(db);

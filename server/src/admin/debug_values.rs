@@ -8,17 +8,21 @@ use ostraca_commands::data::keys::encoding;
 use ostraca_keyspace::offload::{ValueVisitor, ValuesReader};
 use ostraca_persistence::rdb::encoded_length;
 use ostraca_storage::digest::{DatasetDigest, Digest};
-use ostraca_storage::{Content, Entry, Value, ValueRef};
+use ostraca_storage::{Entry, Unreadable, ValueRef};
+
+/// More than any usual threshold, and small enough to add up.
+const DISK_COST: usize = 1 << 24;
 
 /// The cost of a key's digest. A member takes several rounds of SHA-1 however short it is.
 fn cost(entry: Entry<'_>) -> usize {
-    16 + ValueRef::from(entry).weight() / 4
+    let value = ValueRef::from(entry);
+    if value.is_on_disk() { DISK_COST } else { 16 + value.weight() / 4 }
 }
 
-fn clone_of(entry: Entry<'_>) -> Value {
-    match entry.content() {
-        Content::String(string) => string.to_vec().into(),
-        Content::Value(value) => value,
+fn reply_digest(digest: Result<Digest, Unreadable>, reply: &mut Reply) {
+    match digest {
+        Ok(digest) => reply.status(&digest.to_string()),
+        Err(error) => reply.error(CommandError::from(error).text("")),
     }
 }
 
@@ -48,7 +52,7 @@ pub(super) fn digest(_: &Server, db: &mut GlobalContext, _: Args, reply: &mut Re
                 |shard_id, walk| engine.run_on(shard_id, move |db| walk.send_batch(db)),
                 || feed.is_cancelled(),
             );
-            reply.status(&digest.finish().to_string());
+            reply_digest(digest.finish(), reply);
         });
         return Ok(());
     }
@@ -56,7 +60,7 @@ pub(super) fn digest(_: &Server, db: &mut GlobalContext, _: Args, reply: &mut Re
     for (database, entry) in entries(db) {
         digest.add(database, entry.key(), entry.into(), entry.deadline().is_some());
     }
-    reply.status(&digest.finish().to_string());
+    reply_digest(digest.finish(), reply);
     Ok(())
 }
 
@@ -67,13 +71,13 @@ pub(super) fn digest_value(
     reply: &mut Reply,
 ) -> Outcome {
     let entries = || args.from(2).iter().map(|key| db.stored(db.caller.db, key));
-    let clone = |entry: Entry| (clone_of(entry), entry.deadline().is_some());
+    let clone = |entry: Entry| (entry.share(), entry.deadline().is_some());
     let values: Vec<_> = entries().map(|entry| entry.map(clone)).collect();
     db.reply_at_cost(entries().flatten().map(cost).sum(), reply, |reply| {
         reply.array(values.len());
         for value in values {
             let digest = value.map(|(value, expires)| Digest::of_value((&value).into(), expires));
-            reply.status(&digest.unwrap_or_default().to_string());
+            reply_digest(digest.unwrap_or(Ok(Digest::default())), reply);
         }
     });
     Ok(())
@@ -82,11 +86,14 @@ pub(super) fn digest_value(
 /// Clients parse the address, but a real one would only help an attacker.
 pub(super) fn object(_: &Server, db: &mut GlobalContext, args: Args, reply: &mut Reply) -> Outcome {
     let entry = db.stored(db.caller.db, &args[2]).ok_or("ERR no such key")?;
-    let (value, encoding, usage) = (clone_of(entry), encoding(entry), entry.usage());
+    let (value, encoding, usage) = (entry.share(), encoding(entry)?, entry.usage());
     let idle = if db.state().fast.meter.counts_uses() { 0 } else { db.idle_seconds(entry) };
     let compress = db.config().rdbcompression;
     db.reply_at_cost(cost(entry) / 4, reply, move |reply| {
-        let length = encoded_length((&value).into(), compress);
+        let length = match ValueRef::from(&value).unpacked(|it| encoded_length(it, compress)) {
+            Ok(length) => length,
+            Err(error) => return reply.error(CommandError::from(error).text("")),
+        };
         reply.status(&format!(
             "Value at:0x0 refcount:1 encoding:{encoding} serializedlength:{length} lru:{usage} \
              lru_seconds_idle:{idle}"

@@ -3,7 +3,7 @@
 use crate::admin::prelude::*;
 use crate::pubsub::{Kind, PubSubState};
 use ostraca_keyspace::{Database, Shard};
-use ostraca_storage::{Histogram, Table};
+use ostraca_storage::{Histogram, PackedTotals, Table};
 use std::collections::BTreeMap;
 
 /// About this many buckets of a database are sampled for its average time to live.
@@ -39,6 +39,7 @@ pub struct DatabaseFigures {
     pub expires: usize,
     pub expiring_hashes: usize,
     pub index_bytes: usize,
+    packed: PackedTotals,
     /// By kind of value.
     pub histograms: Vec<Histogram>,
     /// The milliseconds that sampled keys have left, and how many keys that stands for.
@@ -71,6 +72,14 @@ impl Figures {
 
     pub fn total(&self, figure: impl Fn(&ShardFigures) -> usize) -> usize {
         self.shards.iter().map(figure).sum()
+    }
+
+    pub fn packed(&self) -> PackedTotals {
+        let mut totals = PackedTotals::default();
+        for (_, database) in self.shards.iter().flat_map(|shard| &shard.databases) {
+            totals.add(database.packed);
+        }
+        totals
     }
 
     /// The share of the expiring keys that are past their deadline, from a sample.
@@ -146,6 +155,7 @@ impl DatabaseFigures {
             expires,
             expiring_hashes: database.field_deadlines.len(),
             index_bytes: table.index_bytes(),
+            packed: table.packed_totals(),
             histograms: table.histograms().to_vec(),
             lives: mean_life.map_or((0.0, 0.0), weigh),
             stale: stale_share * expires as f64,

@@ -3,7 +3,7 @@
 use crate::admin::prelude::*;
 use crate::net::{Destination, Outbound};
 use ostraca_cluster::Node;
-use ostraca_persistence::rdb::{self, Target};
+use ostraca_persistence::rdb::{self, Target, ValueRef};
 use ostraca_protocol::encode_command;
 use std::io::{self, BufRead, BufReader, Read, Write};
 
@@ -91,11 +91,8 @@ fn migrate(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> 
         let Some(entry) = db.read(key) else { continue };
         let ttl = entry.deadline().map_or(0, |deadline| (deadline - db.now()).max(1)).to_string();
         let target = Some(target).filter(|it| it.lacks(entry.into()).is_none());
-        let payload = rdb::dump_for(
-            entry.into(),
-            target.unwrap_or(Target::NEWEST),
-            db.config().rdbcompression,
-        );
+        let (target, compresses) = (target.unwrap_or(Target::NEWEST), db.config().rdbcompression);
+        let payload = ValueRef::from(entry).unpacked(|it| rdb::dump_for(it, target, compresses))?;
         request(&[restore, key, ttl.as_bytes(), &payload, b"REPLACE"][..4 + usize::from(replaces)]);
         sent.push(key);
     }

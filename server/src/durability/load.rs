@@ -10,6 +10,7 @@ use super::status::Loading;
 use super::{Outcome, in_parallel};
 use crate::durability::Durability;
 use ostraca_keyspace::Database;
+use ostraca_keyspace::packing::Loader;
 use ostraca_keyspace::usage::UsageCodec;
 use ostraca_persistence::aof::{Ending, RedisAofReader};
 use ostraca_persistence::rdb::{Reader, Record};
@@ -23,6 +24,7 @@ use std::sync::Mutex;
 
 /// Keys are inserted this many at a time, so that their cache misses overlap.
 const BATCH: usize = 64;
+const LIGHT_BYTES: usize = 1024;
 /// Progress is published after this many bytes.
 const PROGRESS_BYTES: u64 = 1 << 20;
 
@@ -153,6 +155,7 @@ pub fn read(
     let now = clock::now();
     let usage = UsageCodec::new(&state.config, now, &durability.engine.shared.memory.model);
     let mut batches: Vec<_> = shards.iter().map(|_| Batch::default()).collect();
+    let mut loader = Loader::new(&durability.engine.shared, &state);
     let (mut keys, mut expired_keys, mut published) = (0, 0, 0);
     Reader::read(input, state.fast.limits, |record, offset| {
         match record {
@@ -181,9 +184,16 @@ pub fn read(
                     let large_keys = &durability.engine.shared.large_keys;
                     large_keys.note(hash(key), members, state.fast.offload_from);
                 }
+                // Keys that wait in a batch cannot be packed.
+                let is_heavy = loader.is_some()
+                    && !matches!(content, Content::String(string) if string.len() <= LIGHT_BYTES);
                 batches[shard_id].push(attributes.database, key, content, meta);
-                if batches[shard_id].keys.len() == BATCH {
-                    batches[shard_id].insert_into(&mut lock(&shards[shard_id]))?;
+                if batches[shard_id].keys.len() == BATCH || is_heavy {
+                    batches[shard_id].insert_into(
+                        shard_id,
+                        &mut lock(&shards[shard_id]),
+                        &mut loader,
+                    )?;
                 }
                 keys += 1;
                 if state.config.key_load_delay > 0 {
@@ -209,9 +219,9 @@ pub fn read(
         }
         Ok(())
     })?;
-    for (batch, shard) in batches.iter_mut().zip(shards) {
+    for (shard_id, (batch, shard)) in batches.iter_mut().zip(shards).enumerate() {
         batch
-            .insert_into(&mut lock(shard))
+            .insert_into(shard_id, &mut lock(shard), &mut loader)
             .map_err(|fault| format!("{}: {fault}", input.name()))?;
     }
     advance(durability, input.offset() - published);
@@ -258,7 +268,12 @@ impl Batch {
         });
     }
 
-    fn insert_into(&mut self, databases: &mut Vec<Database>) -> Result<(), Fault> {
+    fn insert_into(
+        &mut self,
+        shard_id: usize,
+        databases: &mut Vec<Database>,
+        loader: &mut Option<Loader<'_>>,
+    ) -> Result<(), Fault> {
         for key in &self.keys {
             if databases.len() <= key.database {
                 databases.resize_with(key.database + 1, Database::default);
@@ -275,9 +290,18 @@ impl Batch {
             if let Some(Value::Hash(fields)) = &object {
                 field_deadlines.set(key, fields.next_deadline());
             }
-            table.insert(hash, key, object.map_or(Content::String(string), Content::Value), &meta);
+            let content = object.map_or(Content::String(string), Content::Value);
+            let slot = table.insert(hash, key, content, &meta);
+            if let Some(loader) = loader {
+                loader.compress(database as u32, &mut databases[database], slot);
+            }
         }
         self.bytes.clear();
+        if let Some(loader) = loader {
+            // One long value must not leave its size behind in each shard's batch.
+            self.bytes.shrink_to(BATCH * LIGHT_BYTES);
+            loader.make_room(shard_id, databases);
+        }
         Ok(())
     }
 }

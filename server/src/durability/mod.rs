@@ -24,6 +24,7 @@ use std::time::Duration;
 mod aof;
 mod aof_fsync;
 mod aside;
+mod cold_keys;
 mod disk_signals;
 mod files;
 mod history;

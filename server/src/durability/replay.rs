@@ -9,6 +9,7 @@ use ostraca_commands::data::sketches::FromRedis;
 use ostraca_config::PropagationErrors;
 use ostraca_engine::{Context, Mail, ReplayBatch, describe};
 use ostraca_keyspace::client::{CallerFlags, Client};
+use ostraca_keyspace::{UNREADABLE, packing};
 use ostraca_persistence::aof::Commands;
 use ostraca_protocol::{Args, Limits, Parsed, parse};
 use ostraca_runtime::threads::receive;
@@ -55,6 +56,8 @@ impl<'s> Replay<'s> {
             }
             for bytes in commands.closed.drain(..) {
                 let ahead = if bytes.len() < HUGE_BATCH { BATCHES_AHEAD } else { 0 };
+                let engine = &self.durability.engine;
+                packing::wait_for_room(&engine.shared, || engine.state());
                 self.submit(bytes)?;
                 self.wait(ahead)?;
                 load::advance(self.durability, offset - published);
@@ -138,7 +141,9 @@ impl<'s> Replay<'s> {
 
     fn report(&self, failure: String) -> Outcome {
         let behavior = self.durability.engine.state().config.propagation_error_behavior;
-        if self.is_strict || behavior == PropagationErrors::Panic {
+        // The AOF is sound then, and going on would lose one of its writes.
+        let is_tier_fault = failure.contains(UNREADABLE);
+        if self.is_strict || is_tier_fault || behavior == PropagationErrors::Panic {
             return Err(failure.into());
         }
         log::error!("{failure}");

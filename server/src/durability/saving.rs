@@ -4,6 +4,7 @@
 //! later one. A save never touches the AOF's data.
 
 use super::aof::AofPhase;
+use super::cold_keys;
 use super::files::{Files, ensure_not_emptied};
 use super::rewrite::{
     is_aof_active, mark_aof_off, note_redis_aof, suspend_fsync, sync_aof, sync_committed, tidy,
@@ -90,12 +91,16 @@ pub fn save(durability: &Durability, capture: Option<Capture>, cause: &str) -> O
         log::warn!("The snapshot failed: {error}");
     }
     let has_succeeded = outcome.is_ok();
+    let met_bad_value = outcome.as_ref().is_err_and(|error| cold_keys::is_cause_of(&**error));
     durability.run_global_and_wait(move |durability, db| {
         let purpose = durability.status().finish(has_succeeded);
         let has_failed =
             !has_succeeded && (purpose == Purpose::BackgroundSave || db.state().save_failed);
-        if has_failed != db.state().save_failed {
-            db.change_state(|state| state.save_failed = has_failed);
+        if (has_failed, met_bad_value) != (db.state().save_failed, db.state().save_met_bad_value) {
+            db.change_state(|state| {
+                state.save_failed = has_failed;
+                state.save_met_bad_value = met_bad_value;
+            });
         }
     });
     outcome
@@ -179,7 +184,8 @@ fn save_held(
     let groups = shards.chunks_mut(durability.engine.sharding().shards() / file_count);
     let write = |(shards, file): (&mut [&mut Shard], Box<dyn DiskFile>)| -> Outcome {
         let libraries = if shards[0].id == 0 { &libraries[..] } else { &[] };
-        Ok(write_held(shards, &*file, style, libraries, &version)?.sync()?)
+        Ok(write_held(&durability.engine.shared, shards, &*file, style, libraries, &version)?
+            .sync()?)
     };
     let mut groups = groups.zip(shard_files);
     let first = groups.next().expect("there is a shard");

@@ -2,6 +2,7 @@
 //!
 //! Nothing here opens a file: a [`Source`] fills any writer, from one shard or from all.
 
+use super::cold_keys::ColdKeys;
 use crate::durability::Durability;
 use crate::scripts::Functions;
 use crate::version::VERSION;
@@ -9,13 +10,14 @@ use ostraca_engine::{ControlContext, GlobalContext, Task};
 use ostraca_keyspace::snapshot::{
     ChunkSender, Ledger, NeededVersion, Pinned, ShardSnapshot, SnapshotChunk, SnapshotOptions,
 };
-use ostraca_keyspace::{Keyspace, Shard};
+use ostraca_keyspace::{Keyspace, Shard, Shared};
 use ostraca_order::ShardSet;
-use ostraca_persistence::rdb::{NEWEST_VERSION, Target, ValueRef, Writer, buffer_bytes};
+use ostraca_persistence::rdb::{
+    Attributes, NEWEST_VERSION, Target, ValueRef, Writer, buffer_bytes,
+};
 use ostraca_runtime::clock;
 use ostraca_runtime::redact::user_data;
 use ostraca_runtime::threads::receive;
-use ostraca_storage::Value;
 use ostraca_text::quote;
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -115,13 +117,17 @@ impl Source {
         let mut writer = start_file(sink, version, self.style, &self.libraries);
         buffers.set(writer.as_ref().map_or(0, Writer::heap_bytes));
         let (target, is_for_replicas) = (self.style.target(), self.style.replica.is_some());
+        let mut cold = ColdKeys::new(&durability.engine.shared);
         self.drain(durability, |mut chunk| {
             let Ok(file) = &mut writer else { return };
             if let Some(longest) = chunk.pinned.iter().map(weight).max() {
                 buffers.set(file.heap_bytes() + buffer_bytes(longest));
             }
             let written = file.chunk(&chunk.bytes).and_then(|()| {
-                chunk.pinned.drain(..).try_for_each(|pinned| write_pinned(file, target, pinned))
+                chunk
+                    .pinned
+                    .drain(..)
+                    .try_for_each(|pinned| write_pinned(file, target, pinned, &mut cold))
             });
             buffers.set(file.heap_bytes());
             if let Err(error) = written {
@@ -132,6 +138,7 @@ impl Source {
             }
         });
         let mut writer = writer?;
+        cold.flush(&mut writer)?;
         if let Some(database) = stream_database {
             writer.auxiliary(STREAM_DATABASE, database.to_string().as_bytes())?;
         }
@@ -183,11 +190,16 @@ impl<W: Write> Write for Abandonable<'_, W> {
 
 /// No string in the value is much longer than this.
 fn weight(pinned: &Pinned) -> usize {
-    pinned.value.as_ref().map_or(pinned.pin.string_length(), Value::heap_bytes)
+    pinned.value.as_ref().map_or(pinned.pin.string_length(), |value| ValueRef::from(value).weight())
 }
 
 /// Takes the value, so that its memory is free as soon as it is written.
-fn write_pinned<W: Write>(file: &mut Writer<W>, target: Target, pinned: Pinned) -> io::Result<()> {
+fn write_pinned<W: Write>(
+    file: &mut Writer<W>,
+    target: Target,
+    pinned: Pinned,
+    cold: &mut ColdKeys<'_>,
+) -> io::Result<()> {
     let Pinned { key, attributes, value, pin } = &pinned;
     let Some(value) = value else {
         return file.key_in_pieces(key, pin.string_length(), attributes, |range, written, out| {
@@ -195,7 +207,20 @@ fn write_pinned<W: Write>(file: &mut Writer<W>, target: Target, pinned: Pinned) 
         });
     };
     ensure_fit(target, key, value.into())?;
-    file.key(key, value.into(), attributes)
+    write_key(file, key, value.into(), *attributes, cold)
+}
+
+fn write_key<W: Write>(
+    file: &mut Writer<W>,
+    key: &[u8],
+    value: ValueRef<'_>,
+    attributes: Attributes,
+    cold: &mut ColdKeys<'_>,
+) -> io::Result<()> {
+    match value {
+        ValueRef::Packed(string) if string.is_on_disk() => cold.add(file, key, string, attributes),
+        _ => file.key(key, value, &attributes),
+    }
 }
 
 fn ensure_fit(target: Target, key: &[u8], value: ValueRef<'_>) -> io::Result<()> {
@@ -227,6 +252,7 @@ fn start_file<W: Write>(
 
 /// Writes shards that nothing can change meanwhile. Another snapshot may be running on them.
 pub fn write_held<W: Write>(
+    shared: &Shared,
     shards: &[&mut Shard],
     sink: W,
     style: SnapshotOptions,
@@ -234,11 +260,19 @@ pub fn write_held<W: Write>(
     version: &NeededVersion,
 ) -> io::Result<W> {
     let mut writer = start_file(sink, NEWEST_VERSION, style, libraries)?;
+    let mut cold = ColdKeys::new(shared);
     for (number, database) in shards.iter().flat_map(|shard| shard.databases.iter().enumerate()) {
         for entry in database.table.iter() {
             version.admit(entry.into());
-            writer.key(entry.key(), entry.into(), &style.attributes(number, entry))?;
+            write_key(
+                &mut writer,
+                entry.key(),
+                entry.into(),
+                style.attributes(number, entry),
+                &mut cold,
+            )?;
         }
     }
+    cold.flush(&mut writer)?;
     writer.finish()
 }

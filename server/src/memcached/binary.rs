@@ -5,8 +5,10 @@
 use super::items::{self, Counted, Item, Mode, Store, Stored};
 use ostraca_buffers::Slice;
 use ostraca_commands::prelude::*;
+use ostraca_keyspace::StoredString;
 use ostraca_keyspace::notes::unique_number;
 use ostraca_protocol::memcached::binary::{Opcode, Packet, Status, big_endian};
+use ostraca_storage::Entry;
 
 /// As the time of a counter: do not create it.
 const MUST_EXIST: u64 = u32::MAX as u64;
@@ -35,11 +37,17 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     }
     match item {
         Some(Item { entry, value, marks, .. }) => {
-            let value = if is_touch { b"" } else { value };
+            let (value, start) =
+                (if is_touch { StoredString::Plain(b"") } else { value }, reply.mark());
             let parts = (&marks.flags.to_be_bytes()[..], key, value.len());
             packet.begin_response(Status::Ok, marks.version, parts, reply);
-            let (most, last) = value.split_at(value.len().saturating_sub(1));
-            reply.shared_then(most, last, || Slice::of(entry.object()?, most));
+            match value {
+                StoredString::Plain(value) => {
+                    let (most, last) = value.split_at(value.len().saturating_sub(1));
+                    reply.shared_then(most, last, || Slice::of(entry.object()?, most));
+                }
+                StoredString::Packed(entry) => append_packed(db, packet, entry, start, reply),
+            }
         }
         None if packet.is_quiet => {}
         None if with_key => packet.begin_response(Status::NotFound, 0, (b"", key, 0), reply),
@@ -49,6 +57,13 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         items::touch(db, packet.key, big_endian(packet.extras) as i64);
     }
     Ok(())
+}
+
+#[cold]
+fn append_packed(db: &Keyspace, packet: Packet, entry: Entry<'_>, start: usize, reply: &mut Reply) {
+    let mut failure = Reply::default();
+    packet.answer(Status::TemporaryFailure, 0, &mut failure);
+    db.append_packed(entry, (start, b""), move |_, reply| reply.raw(failure.bytes()), reply);
 }
 
 pub fn store(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
@@ -71,7 +86,7 @@ pub fn store(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         version: unique_number(),
         invalidates: false,
     };
-    match items::store(db, packet.key, &store) {
+    match items::store(db, packet.key, &store)? {
         Stored::Yes => packet.answer(Status::Ok, store.version, reply),
         Stored::No => packet.answer(refusal, 0, reply),
         Stored::Exists => packet.answer(Status::Exists, 0, reply),
@@ -110,7 +125,9 @@ fn apply_delta(db: &mut Keyspace, packet: Packet) -> Result<u64, Status> {
     if is_outdated(db, packet) {
         return Err(Status::Exists);
     }
-    match items::count(db, packet.key, packet.opcode == Opcode::Increment, delta) {
+    match items::count(db, packet.key, packet.opcode == Opcode::Increment, delta)
+        .or(Err(Status::TemporaryFailure))?
+    {
         Counted::To(count) => Ok(count),
         Counted::NotANumber => Err(Status::NotANumber),
         Counted::NotFound if exptime == MUST_EXIST => Err(Status::NotFound),

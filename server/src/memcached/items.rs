@@ -8,8 +8,8 @@ use ostraca_commands::data::cache::{jitter, marks};
 use ostraca_commands::data::keys::expiry::expire_at;
 use ostraca_commands::data::strings::{SET_EVENT, propagate_as_set};
 use ostraca_commands::prelude::*;
-use ostraca_keyspace::notes;
 use ostraca_keyspace::notes::{Note, unique_number};
+use ostraca_keyspace::{StoredString, notes};
 use ostraca_protocol::memcached::number;
 use ostraca_storage::{Content, Entry, Extension};
 
@@ -21,7 +21,7 @@ const FETCHED: u64 = 1 << 63;
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
     pub entry: Entry<'a>,
-    pub value: &'a [u8],
+    pub value: StoredString<'a>,
     pub marks: Extension,
     pub is_fetched: bool,
 }
@@ -33,7 +33,12 @@ impl<'a> Item<'a> {
         let entry = entry?;
         let stored = entry.extension().unwrap_or_default();
         let marks = Extension { version: stored.version & !FETCHED, ..stored };
-        Some(Self { entry, value: entry.string()?, marks, is_fetched: stored.version >= FETCHED })
+        Some(Self {
+            entry,
+            value: StoredString::of(entry)?,
+            marks,
+            is_fetched: stored.version >= FETCHED,
+        })
     }
 
     pub fn deadline(self) -> Deadline {
@@ -169,8 +174,8 @@ pub struct Store<'a> {
 }
 
 #[inline]
-pub fn store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
-    let (stored, counters) = (try_to_store(db, key, store), &db.stats.counters);
+pub fn store(db: &mut Keyspace, key: &[u8], store: &Store) -> Result<Stored, CommandError> {
+    let (stored, counters) = (try_to_store(db, key, store)?, &db.stats.counters);
     counters.memcached_total_items.add((stored == Stored::Yes).into());
     match stored {
         _ if store.if_version.is_none() => {}
@@ -178,11 +183,11 @@ pub fn store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
         Stored::Exists => counters.memcached_cas_badval.add(1),
         Stored::No | Stored::NotFound => counters.memcached_cas_misses.add(1),
     }
-    stored
+    Ok(stored)
 }
 
 #[inline]
-fn try_to_store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
+fn try_to_store(db: &mut Keyspace, key: &[u8], store: &Store) -> Result<Stored, CommandError> {
     let mut deadline = match store.mode {
         // Clients take locks with `add`, and jitter would cut those short.
         Mode::Add => time(db, store.exptime).map_or(Deadline::Clear, Deadline::At),
@@ -191,7 +196,7 @@ fn try_to_store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
     let mut marks = Extension { flags: store.flags, version: store.version, fresh_until: 0 };
     if store.mode == Mode::Set && store.if_version.is_none() {
         write(db, key, store.value, deadline, marks);
-        return Stored::Yes;
+        return Ok(Stored::Yes);
     }
     let item = Item::of(db.peek(key));
     match (store.if_version.filter(|_| store.mode != Mode::Add), item) {
@@ -199,10 +204,12 @@ fn try_to_store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
         // The lease that `mg` gives for a missing item has a version too.
         (Some(given), None) if notes::last_lease(db, key) == Some(given) => {
             write(db, key, store.value, deadline, marks);
-            return Stored::Yes;
+            return Ok(Stored::Yes);
         }
-        (Some(_), None) if matches!(store.mode, Mode::Append | Mode::Prepend) => return Stored::No,
-        (Some(_), None) => return Stored::NotFound,
+        (Some(_), None) if matches!(store.mode, Mode::Append | Mode::Prepend) => {
+            return Ok(Stored::No);
+        }
+        (Some(_), None) => return Ok(Stored::NotFound),
         (Some(given), Some(item)) if given != 0 && given == item.marks.version => {}
         (Some(given), Some(item))
             if store.invalidates && (given < item.marks.version || item.marks.version == 0) =>
@@ -210,25 +217,25 @@ fn try_to_store(db: &mut Keyspace, key: &[u8], store: &Store) -> Stored {
             deadline = item.deadline();
             marks.fresh_until = db.now();
         }
-        (Some(_), Some(_)) => return Stored::Exists,
+        (Some(_), Some(_)) => return Ok(Stored::Exists),
     }
     let (parts, item) = match (store.mode, item) {
-        (Mode::Append, Some(item)) => ([item.value, store.value], item),
-        (Mode::Prepend, Some(item)) => ([store.value, item.value], item),
+        (Mode::Append, Some(item)) => ([db.bytes(item.value)?, store.value.into()], item),
+        (Mode::Prepend, Some(item)) => ([store.value.into(), db.bytes(item.value)?], item),
         (Mode::Set, _) | (Mode::Replace, Some(_)) | (Mode::Add, None)
             if store.mode != Mode::Add || is_free(db, key) =>
         {
             write(db, key, store.value, deadline, marks);
-            return Stored::Yes;
+            return Ok(Stored::Yes);
         }
-        _ => return Stored::No,
+        _ => return Ok(Stored::No),
     };
     if parts[0].len() + parts[1].len() > db.config().memcached_max_item_size {
-        return Stored::No;
+        return Ok(Stored::No);
     }
     let (joined, deadline, flags) = (parts.concat(), item.deadline(), item.marks.flags);
     write(db, key, &joined, deadline, Extension { flags, version: store.version, fresh_until: 0 });
-    Stored::Yes
+    Ok(Stored::Yes)
 }
 
 /// Whether the key holds nothing of any type, and `mg N` has not reserved it.
@@ -246,6 +253,7 @@ pub fn create_counter(db: &mut Keyspace, key: &[u8], initial: u64, exptime: i64)
     is_missing
 }
 
+pub const UNREADABLE: &str = "SERVER_ERROR the value cannot be read from the disk tier\r\n";
 pub const NOT_A_NUMBER: &str = "CLIENT_ERROR cannot increment or decrement non-numeric value\r\n";
 
 pub enum Counted {
@@ -255,7 +263,12 @@ pub enum Counted {
 }
 
 /// An increment wraps round at 64 bits, and a decrement stops at 0.
-pub fn count(db: &mut Keyspace, key: &[u8], is_increment: bool, delta: u64) -> Counted {
+pub fn count(
+    db: &mut Keyspace,
+    key: &[u8],
+    is_increment: bool,
+    delta: u64,
+) -> Result<Counted, CommandError> {
     let (item, counters) = (Item::of(db.peek(key)), &db.stats.counters);
     match (is_increment, item) {
         (true, Some(_)) => counters.memcached_incr_hits.add(1),
@@ -263,12 +276,14 @@ pub fn count(db: &mut Keyspace, key: &[u8], is_increment: bool, delta: u64) -> C
         (false, Some(_)) => counters.memcached_decr_hits.add(1),
         (false, None) => counters.memcached_decr_misses.add(1),
     }
-    let Some(item) = item else { return Counted::NotFound };
-    let Some(old) = number::<u64>(item.value.trim_ascii()) else { return Counted::NotANumber };
+    let Some(item) = item else { return Ok(Counted::NotFound) };
+    let Some(old) = number::<u64>(db.bytes(item.value)?.trim_ascii()) else {
+        return Ok(Counted::NotANumber);
+    };
     let new = if is_increment { old.wrapping_add(delta) } else { old.saturating_sub(delta) };
     let marks = Extension { version: 0, ..item.marks };
     write(db, key, itoa::Buffer::new().format(new).as_bytes(), Deadline::Keep, marks);
-    Counted::To(new)
+    Ok(Counted::To(new))
 }
 
 #[inline]
@@ -282,4 +297,27 @@ pub fn write_number(reply: &mut Reply, prefix: &str, number: impl itoa::Integer)
 pub fn write_value(reply: &mut Reply, value: &[u8], entry: Option<Entry<'_>>) {
     reply.raw(b"\r\n");
     reply.shared_line(value, || Slice::of(entry?.object()?, value));
+}
+
+/// Like [`write_value`], for an item. If that cannot be read, `failure` takes the place of all the
+/// reply from `start` on.
+#[inline]
+pub fn write_item(
+    db: &Keyspace,
+    item: Item,
+    (start, failure): (usize, &'static str),
+    reply: &mut Reply,
+) {
+    match item.value {
+        StoredString::Plain(value) => write_value(reply, value, Some(item.entry)),
+        StoredString::Packed(entry) => {
+            reply.raw(b"\r\n");
+            db.append_packed(
+                entry,
+                (start, b"\r\n"),
+                |_, reply| reply.raw(failure.as_bytes()),
+                reply,
+            );
+        }
+    }
 }

@@ -3,14 +3,13 @@
 
 use super::flags::{self, Facts, Flags};
 use super::items::{
-    self, Counted, Item, Mode, NOT_A_NUMBER, Store, Stored, write_number, write_value,
+    self, Counted, Item, Mode, NOT_A_NUMBER, Store, Stored, UNREADABLE, write_number, write_value,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ostraca_commands::data::cache::leases::{DEFAULT_LEASE, is_stale, may_lease};
 use ostraca_commands::prelude::*;
 use ostraca_keyspace::notes;
 use ostraca_keyspace::notes::Note;
-use ostraca_storage::Entry;
 use ostraca_storage::Extension;
 
 /// A request whose flags are valid.
@@ -44,23 +43,21 @@ impl Meta<'_> {
         }
     }
 
-    /// `states` are the letters that tell of leases and staleness.
-    fn answer_with(
-        &self,
-        (value, entry): (&[u8], Option<Entry<'_>>),
-        facts: Facts,
-        states: &str,
-        reply: &mut Reply,
-    ) {
-        let wants_value = self.flags.has(b'v');
-        if wants_value {
-            write_number(reply, "VA ", value.len())
+    /// All of a line that may have a value after it, but its end. `states` are the letters that tell
+    /// of leases and staleness.
+    fn begin_answer(&self, length: usize, facts: Facts, states: &str, reply: &mut Reply) {
+        if self.flags.has(b'v') {
+            write_number(reply, "VA ", length)
         } else {
             reply.raw(b"HD")
         }
         self.flags.write(self.key, facts, reply);
         reply.raw(states.as_bytes());
-        if wants_value { write_value(reply, value, entry) } else { reply.raw(b"\r\n") }
+    }
+
+    fn answer_with(&self, value: &[u8], facts: Facts, states: &str, reply: &mut Reply) {
+        self.begin_answer(value.len(), facts, states, reply);
+        if self.flags.has(b'v') { write_value(reply, value, None) } else { reply.raw(b"\r\n") }
     }
 
     fn version(&self, db: &mut Keyspace) -> Option<u64> {
@@ -116,7 +113,13 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let (client_flags, size) = (Some(item.marks.flags), Some(item.value.len()));
         let (is_fetched, idle_seconds) = (Some(item.is_fetched), Some(idle_seconds));
         let facts = Facts { version, client_flags, is_fetched, idle_seconds, size, seconds_left };
-        meta.answer_with((item.value, Some(item.entry)), facts, states, reply);
+        let start = reply.mark();
+        meta.begin_answer(item.value.len(), facts, states, reply);
+        if flags.has(b'v') {
+            items::write_item(db, item, (start, UNREADABLE), reply);
+        } else {
+            reply.raw(b"\r\n");
+        }
         if flags.has(b'h') && !flags.has(b'u') {
             items::note_fetch(db, key);
         }
@@ -154,7 +157,7 @@ fn get_missing(
         size: Some(0),
         seconds_left,
     };
-    meta.answer_with((b"", None), facts, state, reply);
+    meta.answer_with(b"", facts, state, reply);
     Ok(())
 }
 
@@ -177,7 +180,7 @@ pub fn set(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             version: 0,
             invalidates: flags.has(b'I'),
         };
-        let stored = items::store(db, meta.key, &store);
+        let stored = items::store(db, meta.key, &store).or(Err(UNREADABLE))?;
         let code = match stored {
             Stored::Yes => "HD",
             Stored::No => "NS",
@@ -206,7 +209,7 @@ pub fn delete(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
                     .number(b'T')
                     .map_or(Deadline::Keep, |exptime| items::deadline(db, key, exptime));
                 let marks = Extension { version: 0, fresh_until: db.now(), ..item.marks };
-                let value = item.value.to_vec();
+                let value = db.bytes(item.value).or(Err(UNREADABLE))?.into_owned();
                 items::write(db, key, &value, deadline, marks);
                 "HD"
             }
@@ -236,7 +239,8 @@ pub fn count(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             return failure("EX");
         }
         let (count, is_new) = match (
-            items::count(db, key, is_increment, flags.number(b'D').unwrap_or(1)),
+            items::count(db, key, is_increment, flags.number(b'D').unwrap_or(1))
+                .or(Err(UNREADABLE))?,
             flags.number(b'N'),
         ) {
             (Counted::To(count), _) => (count, false),
@@ -256,7 +260,7 @@ pub fn count(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         let seconds_left = seconds_left(db, db.peek(key).and_then(|entry| entry.deadline()));
         let facts = Facts { version: meta.version(db), seconds_left, ..Facts::default() };
         if is_new || !flags.has(b'q') {
-            meta.answer_with((count.to_string().as_bytes(), None), facts, "", reply);
+            meta.answer_with(count.to_string().as_bytes(), facts, "", reply);
         }
         Ok(())
     })

@@ -1,7 +1,7 @@
 //! The classic commands on items. Their arguments have been checked.
 
 use super::items::{
-    self, Counted, Item, Mode, NOT_A_NUMBER, Store, Stored, write_number, write_value,
+    self, Counted, Item, Mode, NOT_A_NUMBER, Store, Stored, write_item, write_number,
 };
 use ostraca_commands::prelude::*;
 use ostraca_protocol::memcached::binary::{Packet, Status};
@@ -13,6 +13,7 @@ pub fn get<const IS_LAST: bool>(db: &mut Keyspace, args: Args, reply: &mut Reply
     let key = &args[1];
     let version = args[0].ends_with(b"s").then(|| items::version(db, key));
     if let Some(item) = Item::of(db.read(key)) {
+        let start = reply.mark();
         reply.raw(b"VALUE ");
         reply.raw(key);
         write_number(reply, " ", item.marks.flags);
@@ -20,7 +21,8 @@ pub fn get<const IS_LAST: bool>(db: &mut Keyspace, args: Args, reply: &mut Reply
         if let Some(version) = version {
             write_number(reply, " ", version);
         }
-        write_value(reply, item.value, Some(item.entry));
+        // An error among the values would put clients out of step, so a bad read is a miss.
+        write_item(db, item, (start, ""), reply);
     }
     if IS_LAST {
         reply.raw(b"END\r\n");
@@ -52,7 +54,7 @@ pub fn store(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         version: 0,
         invalidates: false,
     };
-    reply.raw(match items::store(db, &args[1], &store) {
+    reply.raw(match items::store(db, &args[1], &store)? {
         Stored::Yes => b"STORED\r\n",
         Stored::No => b"NOT_STORED\r\n",
         Stored::Exists => b"EXISTS\r\n",
@@ -75,7 +77,7 @@ pub fn oversized(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
 
 /// `incr key delta` and `decr key delta`.
 pub fn count(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    match items::count(db, &args[1], &args[0] == b"incr", number(&args[2]).unwrap_or(0)) {
+    match items::count(db, &args[1], &args[0] == b"incr", number(&args[2]).unwrap_or(0))? {
         Counted::To(count) => {
             write_number(reply, "", count);
             reply.raw(b"\r\n");

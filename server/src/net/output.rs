@@ -19,6 +19,8 @@ const KEPT_BYTES: usize = 16 * 1024;
 
 /// A pending reply is polled once fewer bytes than this are ahead of it.
 const LOW_WATER: usize = 64 * 1024;
+/// While one is awaited, so many of those behind it may start.
+const STARTED_EARLY: usize = 16;
 
 #[derive(Default)]
 pub struct Output {
@@ -86,7 +88,12 @@ impl Output {
             && let Some((pending, after)) = self.later.front_mut()
         {
             match pending.poll(&mut self.queue) {
-                Readiness::Waiting => break,
+                Readiness::Waiting => {
+                    for (pending, _) in self.later.iter_mut().take(STARTED_EARLY) {
+                        pending.start_early();
+                    }
+                    break;
+                }
                 Readiness::More => {}
                 Readiness::Done => {
                     self.later_bytes -= after.len();

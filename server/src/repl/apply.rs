@@ -11,6 +11,7 @@ use ostraca_buffers::Chain;
 use ostraca_commands::{Flag, Registered};
 use ostraca_config::PropagationErrors;
 use ostraca_engine::{Context, Engine, Mail, ReplayBatch, Task, describe};
+use ostraca_keyspace::{UNREADABLE, packing};
 use ostraca_order::ShardSet;
 use ostraca_protocol::Args;
 use ostraca_replication::{Acks, Batch, Splitter, StreamCommand};
@@ -56,11 +57,15 @@ impl<'s> Applier<'s> {
                 self.acknowledge()?;
                 state = engine.state();
             }
+            if self.link.replication.link().needs_full_sync {
+                return Err("a write needed a value that the disk tier has lost".into());
+            }
             if state.loading {
                 return Err("the data is being loaded again".into());
             }
             let resolve = |args: Args<'_>| resolve_write(engine, args);
             if let Some(batch) = self.splitter.next_batch(state.config.databases, resolve)? {
+                packing::wait_for_room(&engine.shared, || engine.state());
                 self.submit(batch);
                 self.wait(ROUNDS_AHEAD);
             }
@@ -159,6 +164,7 @@ fn note_failure(replication: &Replication, failure: String) {
     let mut primary = replication.primary();
     primary.counts.failed_commands += 1;
     let mut link = replication.link();
+    link.needs_full_sync |= failure.contains(UNREADABLE);
     link.last_failed_command = Some(failure);
     link.has_diverged = true;
 }

@@ -13,7 +13,7 @@ use ostraca_config::Primary as PrimaryAddress;
 use ostraca_engine::GlobalContext;
 use ostraca_keyspace::Failover;
 use ostraca_keyspace::client::{CallerFlags, Client, ClientRef, Peer, Session};
-use ostraca_replication::{Handshake, LinkError, PrimaryKind, PsyncReply};
+use ostraca_replication::{Backlog, Handshake, LinkError, PrimaryKind, PsyncReply};
 use ostraca_runtime::threads::{receive, sleep};
 use ostraca_runtime::{Instant, clock};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
@@ -50,6 +50,8 @@ pub struct LinkStatus {
     pub last_failed_command: Option<String>,
     /// A command has failed since the last full sync.
     pub has_diverged: bool,
+    /// One has failed for a fault of the disk tier, which a full sync mends.
+    pub needs_full_sync: bool,
 }
 
 impl LinkStatus {
@@ -224,8 +226,11 @@ impl<'s> Link<'s> {
     fn handshake(&mut self) -> Outcome<PsyncReply> {
         let state = self.replication.engine.state();
         let is_failover = state.role.failover == Failover::Switching;
-        let mut handshake =
-            Handshake::new(&state.config, self.replication.primary().backlog(), is_failover);
+        let mut handshake = if self.replication.link().needs_full_sync {
+            Handshake::new(&state.config, &Backlog::default(), is_failover)
+        } else {
+            Handshake::new(&state.config, self.replication.primary().backlog(), is_failover)
+        };
         loop {
             if let Some(request) = handshake.poll_transmit() {
                 self.write(&request)?;

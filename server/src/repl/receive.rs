@@ -101,6 +101,7 @@ impl Snapshot<'_, '_> {
                 state.role.may_differ = false;
             });
             replication.link().has_diverged = false;
+            replication.link().needs_full_sync = false;
             at_commit(db, |primary, _| primary.replace_backlog(backlog));
             Ok(())
         })

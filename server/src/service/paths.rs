@@ -18,6 +18,9 @@ pub fn check_paths(config: &Config) -> Result<Vec<String>, String> {
     if let Some(path) = &config.unixsocket {
         check("unixsocket", path, probe_parent)?;
     }
+    if let Some(path) = &config.tier_dir {
+        check("to tier-dir", path, probe_folder)?;
+    }
     let mut warnings = Vec::new();
     match check("to dir", &config.dir, probe_folder) {
         Err(problem) if config.appendonly || !config.save.is_empty() => return Err(problem),

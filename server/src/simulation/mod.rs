@@ -29,7 +29,7 @@ mod replication;
 mod restart;
 mod scheduler;
 mod simulator;
-
+mod tier;
 mod workload;
 
 use check::Promise;

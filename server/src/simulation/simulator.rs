@@ -1,7 +1,8 @@
 //! Puts the scheduler in the system's place, for the clocks, threads, waits and disk of the server.
 
-use super::{disk, eviction, fiber, link, scheduler};
+use super::{disk, eviction, fiber, link, scheduler, tier};
 use ostraca_runtime::Simulator;
+use ostraca_runtime::device::Device;
 use ostraca_runtime::disk::Disk;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,6 +40,10 @@ impl Simulator for Simulated {
 
     fn disk(&self) -> Option<Arc<dyn Disk>> {
         disk::mounted_disk()
+    }
+
+    fn device(&self) -> Box<dyn Device> {
+        Box::new(tier::SlowDevice::default())
     }
 
     fn used_memory(&self) -> usize {

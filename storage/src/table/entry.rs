@@ -1,13 +1,14 @@
 //! A view of one key with its value, which lie together in one block.
 //!
 //! Invariant: an [`Entry`] points at a block that is laid out and initialised as its first bytes say
-//! (see [`super::layout`]), and in which only the usage changes while the entry lives.
+//! (see [`super::layout`]), and in which only the usage and the idle bit change while the entry lives.
 #![allow(unsafe_code)]
 
-use super::layout::{Extension, HEADER_SIZE, Layout, Meta, USAGE_OFFSET};
+use super::layout::{Extension, HEADER_SIZE, IDLE, Layout, Meta, TRIED, USAGE_OFFSET};
 use super::slab;
 use crate::string::LongString;
 use crate::value::{Kind, KindVisitor, Object, Value, ValueRef};
+use ostraca_packing::{Packed, PackedRef};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::slice;
@@ -27,8 +28,8 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     /// # Safety
-    /// `block` must hold a whole entry. For `'a`, nothing may free it or change more than its usage,
-    /// and no other thread may touch it.
+    /// `block` must hold a whole entry. For `'a`, nothing may free it or change more than its usage
+    /// and its idle bit, and no other thread may touch it.
     #[inline]
     pub(super) unsafe fn new(block: NonNull<u8>) -> Self {
         Self { block, borrow: PhantomData }
@@ -66,7 +67,17 @@ impl<'a> Entry<'a> {
 
     #[inline]
     pub fn kind(self) -> Kind {
-        self.layout().object_kind().unwrap_or(Kind::String)
+        self.stored_kind().as_seen()
+    }
+
+    /// Like [`Self::kind`], but tells a packed string from a plain one.
+    #[inline]
+    pub(super) fn stored_kind(self) -> Kind {
+        let layout = self.layout();
+        if layout.is_short_string() {
+            return Kind::String;
+        }
+        layout.object_kind().unwrap_or(Kind::Packed)
     }
 
     #[inline]
@@ -104,20 +115,53 @@ impl<'a> Entry<'a> {
         Meta { deadline: self.deadline(), extension: self.extension(), usage: self.usage() }
     }
 
-    /// The value, if it is a string.
+    /// Whether the string has not been used since [`Self::set_idle`]. A write clears this.
+    #[inline]
+    pub fn is_idle(self) -> bool {
+        self.layout().bits & IDLE != 0
+    }
+
+    #[inline]
+    pub fn set_idle(self, is_idle: bool) {
+        let bits = self.layout().bits & !IDLE | if is_idle { IDLE } else { 0 };
+        // SAFETY: as in `set_usage`. The layout does not depend on this bit.
+        unsafe { self.block.cast().write(bits.to_le_bytes()) };
+    }
+
+    /// See [`super::Table::mark_tried`].
+    pub fn is_tried(self) -> bool {
+        self.layout().bits & TRIED != 0
+    }
+
+    /// The value, if it is a plain string. A packed one is a string too: see [`Self::packed`].
     #[inline]
     pub fn string(self) -> Option<&'a [u8]> {
         let layout = self.layout();
         if !layout.is_short_string() {
             return self.object::<LongString>().map(|string| string.as_slice());
         }
-        // SAFETY: the string was written there, and does not change for `'a`.
-        Some(unsafe {
+        Some(self.inline_bytes(layout))
+    }
+
+    #[inline]
+    pub fn packed(self) -> Option<PackedRef<'a>> {
+        let layout = self.layout();
+        if layout.is_inline_packed() {
+            return Some(PackedRef::Inline(self.inline_bytes(layout)));
+        }
+        self.object::<Packed>().map(PackedRef::Object)
+    }
+
+    /// `layout` must be the entry's own, and not that of an object.
+    #[inline]
+    fn inline_bytes(self, layout: Layout) -> &'a [u8] {
+        // SAFETY: both callers check the form. The bytes were written there, and do not change for `'a`.
+        unsafe {
             slice::from_raw_parts(
                 self.block.add(layout.value_offset()).as_ptr(),
                 layout.value_size(),
             )
-        })
+        }
     }
 
     /// Whether the value is a short string that was changed in place.
@@ -152,7 +196,18 @@ impl<'a> Entry<'a> {
         }
         match self.layout().object_kind() {
             Some(kind) => Content::Value(kind.dispatch(Share(self))),
-            None => Content::String(self.string().expect("not an object")),
+            None => match self.packed() {
+                Some(packed) => Content::Value(packed.share().into()),
+                None => Content::String(self.string().expect("it is neither of the others")),
+            },
+        }
+    }
+
+    /// Like [`Self::content`], but borrows nothing.
+    pub fn share(self) -> Value {
+        match self.content() {
+            Content::String(string) => string.to_vec().into(),
+            Content::Value(value) => value,
         }
     }
 
@@ -167,8 +222,9 @@ macro_rules! define_borrow {
         impl<'a> From<Entry<'a>> for ValueRef<'a> {
             #[inline]
             fn from(entry: Entry<'a>) -> Self {
-                match entry.kind() {
+                match entry.stored_kind() {
                     Kind::String => entry.string().map(Self::String),
+                    Kind::Packed => entry.packed().map(Self::Packed),
                     $(Kind::$variant => entry.object().map(Self::$variant),)*
                 }
                 .expect("the kind is the entry's own")

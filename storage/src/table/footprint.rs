@@ -22,7 +22,7 @@ impl Entry<'_> {
                 self.0.object().map_or(0, T::heap_bytes)
             }
         }
-        INDEX_BYTES + self.block_size() + self.kind().dispatch(HeapBytes(self))
+        INDEX_BYTES + self.block_size() + self.stored_kind().dispatch(HeapBytes(self))
     }
 }
 
@@ -91,7 +91,7 @@ impl Table {
             }
         }
         let entry = self.entry(id);
-        let (kind, bytes) = (entry.kind(), entry.total_bytes());
+        let (kind, bytes) = (entry.stored_kind(), entry.total_bytes());
         let before = entry.size_class();
         let next = kind.dispatch(Defragment(self, id, *inner));
         self.reclassify(id, before);

@@ -3,10 +3,10 @@
 //! ```text
 //! 0      2      3       6
 //! ┌──────┬──────┬───────┬┄┄┄┄┄┄┄┄┄┄┬┄┄┄┄┄┄┄┄┄┄┄┬┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┬─────┬─────────────────────┐
-//! │ bits │ key  │ usage │ deadline │ extension │ long key length │ key │ short string, or an │
+//! │ bits │ key  │ usage │ deadline │ extension │ long key length │ key │ inline bytes, or an │
 //! │      │length│       │    8     │    20     │        4        │     │ aligned object      │
 //! └──────┴──────┴───────┴┄┄┄┄┄┄┄┄┄┄┴┄┄┄┄┄┄┄┄┄┄┄┴┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┴─────┴─────────────────────┘
-//! bits: form (4), has deadline (1), has extension (1), a short string's length or a kind (10)
+//! bits: form (2), tried (1), idle (1), has deadline (1), has extension (1), a length or a kind (10)
 //! ```
 
 use crate::value::{Kind, OBJECT_SIZE};
@@ -22,13 +22,19 @@ pub const LONG_KEY: u8 = u8::MAX;
 const WRITTEN: u16 = 0;
 const EDITED: u16 = 1;
 const OBJECT: u16 = 2;
-const FORM: u16 = 0xf;
+/// A compressed string inside the entry.
+const PACKED: u16 = 3;
+const FORM: u16 = 3;
+/// A plain string that compression is not to try again.
+pub const TRIED: u16 = 1 << 2;
+/// A string that has not been used since a sweep passed it.
+pub const IDLE: u16 = 1 << 3;
 const HAS_DEADLINE: u16 = 1 << 4;
 const HAS_EXTENSION: u16 = 1 << 5;
 const LENGTH_SHIFT: u32 = 6;
 
-// The forms from 3 to 14 are unused. That of all ones is left to the slab's free blocks.
-const _: () = assert!(OBJECT < FORM && Kind::ALL.len() <= 1 << (u16::BITS - LENGTH_SHIFT));
+// A first byte of all ones marks the slab's free blocks. No entry has it: a packed one is not tried.
+const _: () = assert!(Kind::ALL.len() <= 1 << (u16::BITS - LENGTH_SHIFT));
 
 /// The bits of an entry with an object of this kind, and without a deadline or an extension.
 #[inline]
@@ -93,6 +99,11 @@ impl Layout {
         )
     }
 
+    pub fn of_packed(key: &[u8], length: usize, meta: &Meta) -> Self {
+        assert!(length <= MAX_SHORT_STRING);
+        Self::new(key, (length as u16) << LENGTH_SHIFT | PACKED, meta)
+    }
+
     pub fn of_object(key: &[u8], kind: Kind, meta: &Meta) -> Self {
         Self::new(key, object_bits(kind), meta)
     }
@@ -110,20 +121,31 @@ impl Layout {
         Self { bits: self.bits & !(HAS_DEADLINE | HAS_EXTENSION) | deadline | extension, ..self }
     }
 
-    /// The kind of the object, if the entry holds one and not a short string.
+    /// The kind of the object, if the entry holds one and not inline bytes.
     #[inline]
     pub fn object_kind(self) -> Option<Kind> {
-        (!self.is_short_string()).then(|| Kind::ALL[usize::from(self.bits >> LENGTH_SHIFT)])
+        (!self.is_inline()).then(|| Kind::ALL[usize::from(self.bits >> LENGTH_SHIFT)])
     }
 
     #[inline]
     pub fn holds(self, kind: Kind) -> bool {
-        self.bits & !(HAS_DEADLINE | HAS_EXTENSION) == object_bits(kind)
+        self.bits & !(HAS_DEADLINE | HAS_EXTENSION | TRIED | IDLE) == object_bits(kind)
     }
 
     #[inline]
     pub fn is_short_string(self) -> bool {
-        self.bits & FORM < OBJECT
+        // Only the forms of a short string lack this bit.
+        self.bits & OBJECT == 0
+    }
+
+    #[inline]
+    pub fn is_inline_packed(self) -> bool {
+        self.bits & FORM == PACKED
+    }
+
+    #[inline]
+    fn is_inline(self) -> bool {
+        self.is_short_string() || self.is_inline_packed()
     }
 
     pub fn is_edited(self) -> bool {
@@ -167,12 +189,12 @@ impl Layout {
     #[inline]
     pub fn value_offset(self) -> usize {
         let key_end = self.key_offset() + self.key_length;
-        if self.is_short_string() { key_end } else { key_end.next_multiple_of(8) }
+        if self.is_inline() { key_end } else { key_end.next_multiple_of(8) }
     }
 
     #[inline]
     pub fn value_size(self) -> usize {
-        if self.is_short_string() { usize::from(self.bits >> LENGTH_SHIFT) } else { OBJECT_SIZE }
+        if self.is_inline() { usize::from(self.bits >> LENGTH_SHIFT) } else { OBJECT_SIZE }
     }
 
     /// A multiple of eight if the entry holds an object.

@@ -22,6 +22,7 @@ mod groups;
 mod hint;
 mod layout;
 mod ownership;
+mod packing;
 mod segment;
 mod sizes;
 mod slab;
@@ -34,6 +35,7 @@ pub use entry::{Content, Entry};
 pub use footprint::DefragCursor;
 pub use hint::{PrefetchHint, prefetch_members};
 pub use layout::{Extension, Meta};
+pub use packing::{LEAST_COMPRESSED, LEAST_MOVED, PackedTotals};
 pub use sizes::{Histogram, SizeClass};
 pub use sweep::CURSOR_BITS;
 
@@ -92,6 +94,8 @@ pub struct Table {
     /// Some string has been stored outside its entry.
     has_long_strings: bool,
     sizes: Sizes,
+    /// `None` until a string has been packed or tried.
+    census: Option<Box<packing::Census>>,
 }
 
 impl Default for Table {
@@ -111,6 +115,7 @@ impl Default for Table {
             groups: None,
             has_long_strings: false,
             sizes: Sizes::default(),
+            census: None,
         }
     }
 }
@@ -216,6 +221,7 @@ impl Table {
     /// Gives a key a new value. Returns the old one if it was an object, for the caller to free.
     #[inline]
     pub fn replace(&mut self, id: SlotId, content: Content<'_>, meta: &Meta) -> Option<Value> {
+        self.leave_census(id);
         self.note_content(&content);
         let mut slot = self.slot_mut(id);
         let was_volatile = slot.is_volatile();
@@ -240,11 +246,17 @@ impl Table {
         self.note_deadline(id, was_volatile, meta);
     }
 
-    /// The string at `id`, padded with zeroes to at least `length`, to change in place.
+    /// The plain string at `id`, padded with zeroes to at least `length`, to change in place.
     pub fn edit_string(&mut self, id: SlotId, length: usize) -> Option<&mut [u8]> {
         let before = self.entry(id).size_class();
+        let was_tried = self.census.is_some() && self.forget_tried(id);
         let is_short = self.pad_string(id, length)? <= MAX_SHORT_STRING;
         self.reclassify(id, before);
+        self.entry(id).set_idle(false);
+        // Trying a long string again after each change would cost too much.
+        if was_tried && !is_short {
+            self.mark_tried(id);
+        }
         let slot = self.slot_mut(id);
         if is_short {
             return slot.into_short_string();
@@ -287,6 +299,7 @@ impl Table {
         let (slot, buckets) = (self.slot(id), self.segments[segment].bucket_count());
         assert!(!slot.is_empty(), "the id is stale");
         self.volatile -= usize::from(slot.is_volatile());
+        self.leave_census(id);
         self.uncount(id, self.entry(id).size_class());
         if self.groups.is_some() {
             self.remove_from_group(id);
@@ -307,6 +320,7 @@ impl Table {
         let length = match content {
             Content::String(string) => string.len(),
             Content::Value(Value::String(string)) => string.len(),
+            Content::Value(Value::Packed(string)) => return self.enter_census(string),
             Content::Value(_) => 0,
         };
         self.has_long_strings |= length > MAX_SHORT_STRING;

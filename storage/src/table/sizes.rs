@@ -23,6 +23,7 @@ const LONGEST_WEIGHED: usize = 15;
 fn measure(value: ValueRef<'_>) -> (usize, Option<&'static str>) {
     match value {
         ValueRef::String(string) => (string.len(), Some("strings_sizes")),
+        ValueRef::Packed(string) => (string.len(), Some("strings_sizes")),
         ValueRef::List(list) => (list.len(), Some("lists_items")),
         ValueRef::Set(set) => (set.len(), Some("sets_items")),
         ValueRef::SortedSet(set) => (set.len(), Some("zsets_items")),
@@ -39,7 +40,16 @@ fn measure(value: ValueRef<'_>) -> (usize, Option<&'static str>) {
     }
 }
 
-fn bits(number: usize) -> u8 {
+/// Its weight in memory.
+#[inline]
+fn weight(value: ValueRef<'_>) -> usize {
+    match value {
+        ValueRef::Packed(string) => string.frame().map_or(0, <[u8]>::len),
+        _ => value.weight(),
+    }
+}
+
+pub(super) fn bits(number: usize) -> u8 {
     (usize::BITS - number.leading_zeros()) as u8
 }
 
@@ -66,7 +76,8 @@ impl Entry<'_> {
     fn object_size_class(self) -> SizeClass {
         let value = ValueRef::from(self);
         let (length, _) = measure(value);
-        let weight = if length <= LONGEST_WEIGHED { value.weight() } else { 1 << LEAST_HEAVY };
+        let is_weighed = length <= LONGEST_WEIGHED || matches!(value, ValueRef::Packed(_));
+        let weight = if is_weighed { weight(value) } else { 1 << LEAST_HEAVY };
         let weight_bits = if weight >> LEAST_HEAVY == 0 { 0 } else { bits(weight) };
         SizeClass { kind: self.kind(), length_bits: bits(length), weight_bits }
     }
@@ -165,7 +176,7 @@ impl Table {
     #[inline(never)]
     fn sample_heavy(&mut self, id: SlotId) {
         let entry = self.entry(id);
-        let power = bits(ValueRef::from(entry).weight() >> 1).max(LEAST_HEAVY);
+        let power = bits(weight(entry.into()) >> 1).max(LEAST_HEAVY);
         let hash = crate::hash(entry.key());
         if is_sampled(power, hash) {
             self.sizes.heavy.insert((power, hash));
@@ -202,7 +213,7 @@ impl Table {
         }
         // From this weight on, the sample of heavy values has more of them than `share` would.
         let least_heavy = ((2 << ALWAYS_SAMPLED) as f64 * share).max(1024.0) as usize;
-        let is_heavy = |entry| ValueRef::from(entry).weight() >= least_heavy;
+        let is_heavy = |entry: Entry<'_>| weight(entry.into()) >= least_heavy;
         let mut entries = Vec::new();
         let width = (share * HASHES) as u128;
         self.fetch_range(random.u64(..), width, false, |entry| entries.push(entry));

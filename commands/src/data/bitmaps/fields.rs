@@ -122,7 +122,7 @@ fn bitfield_ro(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     if written_length(&operations).is_some() {
         return Err("ERR BITFIELD_RO only supports the GET subcommand".into());
     }
-    read(db.string(&args[1])?, &operations, reply);
+    read(db.string_for(&args[1], reply)?.as_deref(), &operations, reply);
     Ok(())
 }
 
@@ -154,7 +154,7 @@ fn furthest_write(args: Args) -> usize {
 fn bitfield(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let operations = operations(db, args.from(2))?;
     let Some(length) = written_length(&operations) else {
-        read(db.string(&args[1])?, &operations, reply);
+        read(db.string_for(&args[1], reply)?.as_deref(), &operations, reply);
         return Ok(());
     };
     let mut key = db.lookup_write(&args[1]);

@@ -5,6 +5,7 @@
 mod fields;
 
 use crate::prelude::*;
+use ostraca_keyspace::StoredString;
 use ostraca_storage::bitmap::{self, Operator};
 use ostraca_storage::{Content, Value};
 use ostraca_text::parse_i64;
@@ -40,7 +41,8 @@ const GETBIT: Command = Command {
 
 fn getbit(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let offset = bit_offset(db, &args[2], 1)?;
-    reply.flag(bitmap::get(db.string(&args[1])?.unwrap_or_default(), offset));
+    let bytes = db.string_for(&args[1], reply)?.unwrap_or_default();
+    reply.flag(bitmap::get(&bytes, offset));
     Ok(())
 }
 
@@ -118,7 +120,7 @@ fn bitcount(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         _ => return Err(CommandError::Syntax),
     };
     let span = Span { start, end, bits_per_index: Span::bits_per_index(args.get(4))? };
-    let bytes = db.string(&args[1])?.unwrap_or_default();
+    let bytes = &*db.string_for(&args[1], reply)?.unwrap_or_default();
     db.offload_read(scan_cost(span.bits_of(bytes)), reply)?;
     let is_backwards = start < 0 && start > end;
     reply.integer(if is_backwards { 0 } else { bitmap::count(bytes, span.bits_of(bytes)) as i64 });
@@ -147,7 +149,8 @@ fn bitpos(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let start = args.get(3).map_or(Ok(0), integer)?;
     let bits_per_index = Span::bits_per_index(args.get(5))?;
     let span = Span { start, bits_per_index, end: args.get(4).map_or(Ok(-1), integer)? };
-    let string = db.string(&args[1])?;
+    let string = db.string_for(&args[1], reply)?;
+    let string = string.as_deref();
     db.offload_read(string.map_or(0, |bytes| scan_cost(span.bits_of(bytes))), reply)?;
     let position = string.map_or((!bit).then_some(0), |bytes| {
         let bits = span.bits_of(bytes);
@@ -194,10 +197,14 @@ fn bitop(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         }
         _ => {}
     }
-    let sources = args.from(3).iter().map(|key| Ok(db.string(key)?.unwrap_or_default()));
+    let sources = args.from(3).iter().map(|key| db.stored_string(key));
+    let sources = sources.map(|source| Ok(source?.unwrap_or(StoredString::Plain(b""))));
     let sources = sources.collect::<Result<Vec<_>, CommandError>>()?;
-    db.offload_write(bytes_cost(sources.iter().map(|source| source.len()).sum()))?;
-    let result = bitmap::combine(operator, &sources);
+    let cost = bytes_cost(sources.iter().map(|source| source.len()).sum());
+    db.offload_write(sources.iter().map(|source| source.cost()).fold(cost, usize::max))?;
+    let sources =
+        sources.into_iter().map(|source| db.bytes(source)).collect::<Result<Vec<_>, _>>()?;
+    let result = bitmap::combine(operator, &Vec::from_iter(sources.iter().map(|it| &**it)));
     reply.count(result.len());
     // Replicas before Redis 8.2 know only these four operations, so the others are propagated as
     // their result.

@@ -7,6 +7,7 @@ use crate::data::keys::expiry::TimeForm;
 use crate::data::strings::{SET_EVENT, propagate_as_set};
 use crate::prelude::*;
 use crate::{Registered, Table, access};
+use ostraca_keyspace::StoredString;
 use ostraca_keyspace::notes::{self, Note, unique_number};
 use ostraca_keyspace::{Wait, loads};
 use ostraca_storage::{Content, Entry, Extension, Kind};
@@ -129,7 +130,8 @@ fn wait_for_load(db: &mut Keyspace, args: Args, terms: &Terms) -> bool {
 fn answer(db: &mut Keyspace, args: Args, terms: &Terms, reply: &mut Reply) -> Outcome {
     let key = &args[1];
     let entry = db.read(key);
-    let value = entry.map(|entry| entry.string().ok_or(CommandError::WrongType)).transpose()?;
+    let value =
+        entry.map(|entry| StoredString::of(entry).ok_or(CommandError::WrongType)).transpose()?;
     let is_fresh = entry.is_some_and(|entry| !is_stale(entry, db.now()));
     let note = if is_fresh { None } else { notes::get(db, key).map(|(note, _)| note) };
     let is_leased = !is_fresh && note.is_none() && may_lease(db, args);
@@ -145,7 +147,7 @@ fn answer(db: &mut Keyspace, args: Args, terms: &Terms, reply: &mut Reply) -> Ou
     };
     reply.array(3);
     reply.bulk(status);
-    db.reply_string(key, value, reply);
+    db.reply_string(key, value, reply)?;
     if let Some(counter) = counter {
         counter.add(1);
     }
@@ -181,7 +183,7 @@ fn cache_mget(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let count = integer_or(&args[1], 1..=args.len() as i64 - 2, MISCOUNTED)? as usize;
     let terms = Terms::parse(db, Options::new(args, 2 + count), false)?;
     // An error must not leave leases whose tokens nobody has.
-    let is_other_type = |key| db.peek(key).is_some_and(|entry| entry.string().is_none());
+    let is_other_type = |key| db.peek(key).is_some_and(|entry| entry.kind() != Kind::String);
     if args.slice(2..2 + count).iter().any(is_other_type) {
         return Err(CommandError::WrongType);
     }

@@ -22,7 +22,7 @@ fn cache_mark(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let flags = integer_in(&args[2], 0..=u32::MAX.into())? as u32;
     let fresh_until = integer_in(&args[3], 0..=i64::MAX)?;
     let mut key = db.lookup_write(&args[1]);
-    reply.flag(key.string()?.is_some());
+    reply.flag(key.has_string()?);
     key.set_extension(unless_blank(Extension { flags, version: 0, fresh_until }), Event::NONE);
     Ok(())
 }

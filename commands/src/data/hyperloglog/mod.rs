@@ -3,7 +3,7 @@
 //! Invariant: a command that finds a string corrupt leaves it as it was.
 
 use crate::prelude::*;
-use ostraca_storage::Entry;
+use ostraca_keyspace::StoredString;
 use ostraca_storage::hyperloglog::{self, Observation, Registers};
 use std::iter::once;
 
@@ -14,13 +14,11 @@ const COMMANDS: &[Command] = &[PFADD, PFCOUNT, PFMERGE, PFDEBUG, PFSELFTEST];
 
 const ADDED: Event = Event::string("pfadd");
 
-fn sketch(entry: Option<Entry<'_>>) -> Result<Option<&[u8]>, CommandError> {
-    let Some(entry) = entry else { return Ok(None) };
-    let bytes = entry.string().ok_or(CommandError::WrongType)?;
-    if !hyperloglog::is_valid(bytes) {
+fn sketch(string: Option<&[u8]>) -> Result<Option<&[u8]>, CommandError> {
+    if string.is_some_and(|bytes| !hyperloglog::is_valid(bytes)) {
         return Err("WRONGTYPE Key is not a valid HyperLogLog string value.".into());
     }
-    Ok(Some(bytes))
+    Ok(string)
 }
 
 const PFADD: Command = Command {
@@ -38,7 +36,7 @@ fn pfadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let limit = db.config().hll_sparse_max_bytes;
     let mut key = db.lookup_write(&args[1]);
     let mut observations = args.from(2).iter().map(Observation::of);
-    let old = sketch(key.entry())?;
+    let old = sketch(key.string()?)?;
     if let Some(dense) = old.filter(|old| hyperloglog::is_dense(old)) {
         let news = observations.find(|seen| seen.is_news(dense) == Ok(true));
         if let Some(first) = news {
@@ -74,11 +72,16 @@ fn pfadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
 /// The cost of merging one dense sketch.
 const SKETCH_COST: usize = 48;
 
+fn union_cost(db: &Keyspace, keys: Args) -> usize {
+    let strings = keys.iter().filter_map(|key| StoredString::of(db.peek(key)?));
+    strings.map(StoredString::cost).fold(SKETCH_COST * keys.len(), usize::max)
+}
+
 /// The union of the keys, and whether any of them is dense.
 fn union(db: &Keyspace, keys: Args) -> Result<(Registers, bool), CommandError> {
     let (mut union, mut any_dense) = (Registers::default(), false);
     for key in keys.iter() {
-        if let Some(bytes) = sketch(db.read(key))? {
+        if let Some(bytes) = sketch(db.string(key)?.as_deref())? {
             any_dense |= hyperloglog::is_dense(bytes);
             union.merge(bytes)?;
         }
@@ -99,7 +102,7 @@ const PFCOUNT: Command = Command {
 
 fn pfcount(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let count = if args.len() > 2 {
-        if let Err(offload) = db.offload_read(SKETCH_COST * (args.len() - 1), reply) {
+        if let Err(offload) = db.offload_read(union_cost(db, args.from(1)), reply) {
             for key in args.from(1).iter() {
                 db.read(key);
             }
@@ -107,7 +110,8 @@ fn pfcount(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         }
         union(db, args.from(1))?.0.count()
     } else {
-        let bytes = sketch(db.read(&args[1]))?;
+        let string = db.string(&args[1])?;
+        let bytes = sketch(string.as_deref())?;
         match (bytes, bytes.and_then(hyperloglog::cached_count)) {
             (None, _) => 0,
             (_, Some(count)) => count,
@@ -139,7 +143,7 @@ const PFMERGE: Command = Command {
 };
 
 fn pfmerge(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    db.offload_write(SKETCH_COST * (args.len() - 1))?;
+    db.offload_write(union_cost(db, args.from(1)))?;
     let (union, any_dense) = union(db, args.from(1))?;
     let limit = db.config().hll_sparse_max_bytes;
     let mut key = db.lookup_write(&args[1]);
@@ -163,7 +167,7 @@ const PFDEBUG: Command = Command {
 
 fn pfdebug(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let mut key = db.lookup_write(&args[2]);
-    let bytes = sketch(key.entry())?.ok_or("ERR The specified key does not exist")?;
+    let bytes = sketch(key.string()?)?.ok_or("ERR The specified key does not exist")?;
     let is_dense = hyperloglog::is_dense(bytes);
     match &*Word::new(&args[1]) {
         b"encoding" => reply.status(if is_dense { "dense" } else { "sparse" }),

@@ -2,6 +2,7 @@
 
 use crate::data::cache::jitter;
 use crate::prelude::*;
+use ostraca_keyspace::StoredString;
 use ostraca_persistence::rdb::{self, PayloadError, Usage};
 use ostraca_storage::ValueRef;
 use ostraca_storage::{Content, Value};
@@ -25,8 +26,10 @@ const DUMP: Command = Command {
 fn dump(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     match db.read(&args[1]) {
         Some(entry) => {
-            db.offload_read(codec_cost(ValueRef::from(entry).weight()), reply)?;
-            reply.bulk(rdb::dump(entry.into(), db.config().rdbcompression));
+            let (value, compresses) = (ValueRef::from(entry), db.config().rdbcompression);
+            let cost = StoredString::of(entry).map_or(0, StoredString::cost);
+            db.offload_read(codec_cost(value.weight()).max(cost), reply)?;
+            reply.bulk(value.unpacked(|value| rdb::dump(value, compresses))?);
         }
         None => reply.null(),
     }

@@ -2,7 +2,7 @@
 
 use crate::data::sketches::{announce_write, note_write};
 use crate::prelude::*;
-use ostraca_storage::{Content, Meta, Value, ValueRef};
+use ostraca_storage::{Meta, Value, ValueRef};
 
 pub(super) const COMMANDS: &[Command] = &[RENAME, RENAMENX, MOVE, COPY];
 
@@ -153,10 +153,7 @@ fn copy(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         reply.flag(false);
         return Ok(());
     }
-    let copy = db.lookup_write(from).entry().map(|entry| match entry.content() {
-        Content::String(string) => (Value::from(string.to_vec()), entry.meta()),
-        Content::Value(value) => (value, entry.meta()),
-    });
+    let copy = db.lookup_write(from).entry().map(|entry| (entry.share(), entry.meta()));
     let needs = copy.as_ref().and_then(|(value, _)| ValueRef::from(value).sketch_needs());
     let is_copied = in_database(db, target, |db| {
         let copy = copy.filter(|_| replaces || !db.lookup_write(to).exists());

@@ -45,24 +45,24 @@ const OBJECT_ENCODING: Command = Command {
 
 fn object_encoding(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     describe(db, args, reply, |entry, reply| {
-        reply.bulk(encoding(entry));
+        reply.bulk(encoding(entry)?);
         Ok(())
     })
 }
 
-pub fn encoding(entry: Entry) -> &'static str {
-    let Some(string) = entry.string() else {
-        return ValueRef::from(entry).encoding().unwrap_or("raw");
+pub fn encoding(entry: Entry) -> Result<&'static str, CommandError> {
+    let of_string = |string: &[u8]| match parse_i64(string) {
+        Some(_) => "int",
+        None if entry.key().len() + string.len() <= EMBEDDED => "embstr",
+        None => "raw",
     };
-    if entry.is_edited() {
-        "raw"
-    } else if parse_i64(string).is_some() {
-        "int"
-    } else if entry.key().len() + string.len() <= EMBEDDED {
-        "embstr"
-    } else {
-        "raw"
-    }
+    Ok(match ValueRef::from(entry) {
+        ValueRef::String(string) if !entry.is_edited() => of_string(string),
+        ValueRef::Packed(string) if !string.is_edited() && string.len() <= EMBEDDED => {
+            of_string(&string.unpack()?)
+        }
+        value => value.encoding().unwrap_or("raw"),
+    })
 }
 
 const OBJECT_FREQ: Command = Command {

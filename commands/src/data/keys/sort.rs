@@ -6,6 +6,7 @@
 use crate::ShardScope;
 use crate::data::hashes::view::View;
 use crate::prelude::*;
+use ostraca_keyspace::StoredString;
 use ostraca_keyspace::client::CallerFlags;
 use ostraca_keyspace::{has_hash_tag, slot_of};
 use ostraca_protocol::ArgBuffer;
@@ -58,18 +59,24 @@ impl<'a> Pattern<'a> {
         Some([prefix, element, suffix].concat())
     }
 
-    fn find<'d>(self, db: &'d Keyspace<'_>, element: &'d [u8]) -> Option<&'d [u8]> {
-        match self {
-            Self::Element => Some(element),
+    fn find<'d>(self, db: &'d Keyspace<'_>, element: &'d [u8]) -> Result<Found<'d>, CommandError> {
+        let entry = || db.read(&self.key(element)?);
+        Ok(match self {
+            Self::Element => Some(element.into()),
             Self::Constant => None,
-            Self::Key { field: None, .. } => db.read(&self.key(element)?)?.string(),
-            Self::Key { field: Some(field), .. } => {
-                let hash = db.read(&self.key(element)?)?.object()?;
-                Some(View::new(db, hash).get(field)?.value)
+            Self::Key { field: None, .. } => {
+                entry().and_then(StoredString::of).map(|string| db.bytes(string)).transpose()?
             }
-        }
+            Self::Key { field: Some(field), .. } => {
+                let view = entry().and_then(Entry::object).map(|hash| View::new(db, hash));
+                view.and_then(|view| view.get(field)).map(|field| field.value.into())
+            }
+        })
     }
 }
+
+/// What a pattern gives for an element.
+type Found<'d> = Option<Cow<'d, [u8]>>;
 
 struct Request<'a> {
     key: &'a [u8],
@@ -222,13 +229,13 @@ impl<'a> Request<'a> {
             && use_locale(&db.config().locale_collate);
         let mut weighed = Vec::with_capacity(elements.len());
         for (index, element) in elements.iter().enumerate() {
-            let weight = by.find(db, element);
+            let weight = by.find(db, element)?;
             weighed.push(if is_collated {
-                ((0.0, weight.map(collation_key).map(Cow::Owned)), index)
+                ((0.0, weight.as_deref().map(collation_key).map(Cow::Owned)), index)
             } else if self.is_alphabetic {
-                ((0.0, weight.map(Cow::Borrowed)), index)
+                ((0.0, weight), index)
             } else {
-                let score = weight.map_or(Some(0.0), parse_f64);
+                let score = weight.as_deref().map_or(Some(0.0), parse_f64);
                 let score = score.ok_or("ERR One or more scores can't be converted into double")?;
                 ((score, Some(Cow::Borrowed(&element[..]))), index)
             });
@@ -250,7 +257,7 @@ impl<'a> Request<'a> {
         &self,
         db: &'d Keyspace<'_>,
         elements: &'d [Member<'_>],
-    ) -> impl Iterator<Item = Option<&'d [u8]>> {
+    ) -> impl Iterator<Item = Result<Found<'d>, CommandError>> {
         elements
             .iter()
             .flat_map(move |element| self.outputs().iter().map(move |get| get.find(db, element)))
@@ -324,7 +331,7 @@ fn sort(db: &mut Keyspace<'_>, args: Args<'_>, reply: &mut Reply) -> Outcome {
 
     let (mut list, limits) = (List::default(), db.limits());
     for value in request.values(db, &request.select(db, reply)?) {
-        list.push(End::Back, value.unwrap_or_default(), &limits);
+        list.push(End::Back, &value?.unwrap_or_default(), &limits);
     }
     reply.count(list.len());
     propagate_result(db, destination, &list);
@@ -377,7 +384,7 @@ fn show(db: &Keyspace<'_>, request: &Request<'_>, reply: &mut Reply) -> Outcome 
         if reply.is_full() {
             break;
         }
-        reply.bulk_or_null(value);
+        reply.bulk_or_null(value?);
     }
     Ok(())
 }

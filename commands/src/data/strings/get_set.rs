@@ -24,8 +24,7 @@ const GET: Command = Command {
 
 fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let key = &args[1];
-    db.reply_string(key, db.string(key)?, reply);
-    Ok(())
+    db.reply_string(key, db.stored_string(key)?, reply)
 }
 
 const SET: Command = Command {
@@ -59,7 +58,7 @@ fn set_with(
 ) -> Outcome {
     let deadline = options.deadline(db, name)?;
     if options.answers_old {
-        db.reply_string(name, db.string(name)?, reply);
+        db.reply_string(name, db.stored_string(name)?, reply)?;
     }
     let mut key = db.lookup_write(name);
     let is_allowed = options.allows(key.exists())
@@ -86,7 +85,9 @@ pub(super) fn store(key: &mut OpenKey, name: &[u8], value: &[u8], deadline: Dead
     }
     // A replica may lack a key of another type, and with it the deadline to keep.
     let propagated = match deadline {
-        Deadline::Keep if key.string().is_err() => key.deadline().map_or(deadline, Deadline::At),
+        Deadline::Keep if key.has_string().is_err() => {
+            key.deadline().map_or(deadline, Deadline::At)
+        }
         _ => deadline,
     };
     key.set(Content::String(value), deadline, SET_EVENT);
@@ -213,8 +214,8 @@ const GETEX: Command = Command {
 
 fn getex(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let (name, expiry) = (&args[1], SetOptions::parse(args, 2, Dialect::GetEx)?.expiry);
-    let string = db.string(name)?;
-    db.reply_string(name, string, reply);
+    let string = db.stored_string(name)?;
+    db.reply_string(name, string, reply)?;
     if string.is_none() || expiry == Expiry::Unsaid {
         return Ok(());
     }
@@ -250,12 +251,10 @@ fn delex(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let mut key = db.lookup_write(&args[1]);
     let mut is_allowed = key.exists();
     if is_allowed && args.len() == 4 {
-        let string = key
-            .string()
-            .map_err(|_| "ERR Key should be of string type if conditions are specified")?;
+        key.has_string().or(Err("ERR Key should be of string type if conditions are specified"))?;
         let kind = ComparisonKind::of_option(&Word::new(&args[2]));
         let kind = kind.ok_or("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE")?;
-        is_allowed = kind.with(&args[3]).holds(string)?;
+        is_allowed = kind.with(&args[3]).holds(key.string()?)?;
     }
     if is_allowed {
         key.remove(Event::DEL);
@@ -277,6 +276,7 @@ const DIGEST: Command = Command {
 };
 
 fn digest(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    reply.bulk_or_null(db.string(&args[1])?.map(digest_of));
+    let string = db.string_for(&args[1], reply)?;
+    reply.bulk_or_null(string.as_deref().map(digest_of));
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The longest common subsequence of two strings.
 
 use crate::prelude::*;
+use ostraca_keyspace::StoredString;
 
 pub(super) const COMMANDS: &[Command] = &[LCS];
 
@@ -69,10 +70,11 @@ const LCS: Command = Command {
 
 fn lcs(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let string = |index| {
-        db.string(args.at(index)).map_err(|_| "ERR The specified keys must contain string values")
+        db.stored_string(args.at(index))
+            .map_err(|_| "ERR The specified keys must contain string values")
     };
     let (a, b) = (string(1), string(2));
-    let (a, b) = (a?.unwrap_or_default(), b?.unwrap_or_default());
+    let (a, b) = (a?.unwrap_or(StoredString::Plain(b"")), b?.unwrap_or(StoredString::Plain(b"")));
     let (mut only_length, mut indexes, mut with_lengths, mut shortest) = (false, false, false, 0);
     let mut options = Options::new(args, 3);
     while let Some(word) = options.word() {
@@ -95,7 +97,8 @@ fn lcs(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     }
 
     // Some thirty cells take as long as one element.
-    db.offload_read(a.len() * b.len() / 32, reply)?;
+    db.offload_read((a.len() * b.len() / 32).max(a.cost()).max(b.cost()), reply)?;
+    let (a, b) = (&*db.bytes(a)?, &*db.bytes(b)?);
     let mut runs = runs(a, b);
     let total = runs.iter().map(|run| run.length).sum();
     if only_length {

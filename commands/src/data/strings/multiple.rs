@@ -3,7 +3,8 @@
 use super::conditions::{Dialect, SetOptions};
 use super::get_set::{SET_EVENT, store};
 use crate::prelude::*;
-use ostraca_storage::{Content, Entry};
+use ostraca_keyspace::StoredString;
+use ostraca_storage::Content;
 
 pub(super) const COMMANDS: &[Command] = &[MGET, MSET, MSETNX, MSETEX];
 
@@ -20,7 +21,7 @@ const MGET: Command = Command {
 
 fn mget(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Result<usize, CommandError> {
     for key in args.from(1).iter() {
-        db.reply_string(key, db.read(key).and_then(Entry::string), reply);
+        db.reply_string(key, db.read(key).and_then(StoredString::of), reply)?;
     }
     Ok(args.len() - 1)
 }

@@ -26,7 +26,7 @@ const STRLEN: Command = Command {
 };
 
 fn strlen(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    reply.count(db.string(&args[1])?.map_or(0, <[u8]>::len));
+    reply.count(db.stored_string(&args[1])?.map_or(0, |string| string.len()));
     Ok(())
 }
 
@@ -107,13 +107,13 @@ const SUBSTR: Command = Command {
 
 fn getrange(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let (start, end) = (integer(&args[2])?, integer(&args[3])?);
-    let string = db.string(&args[1])?.unwrap_or_default();
+    let string = db.string_for(&args[1], reply)?.unwrap_or_default();
     let from_start = |offset: i64| {
         (if offset < 0 { offset + string.len() as i64 } else { offset }).max(0) as usize
     };
     let range = from_start(start)..string.len().min(from_start(end).saturating_add(1));
     let is_reversed = start < 0 && end < start;
     let part = string.get(range).filter(|_| !is_reversed).unwrap_or_default();
-    db.reply_string(&args[1], Some(part), reply);
+    db.reply_part(&args[1], part, reply);
     Ok(())
 }

@@ -6,6 +6,7 @@
 mod calls;
 mod data;
 mod key_sizes;
+mod packing;
 mod process;
 mod traffic;
 
@@ -54,6 +55,8 @@ const SECTIONS: &[(&str, &[Writer])] = &[
             super::memory::info(server, db, db.figures, |n, v| report.field(n, v))
         }],
     ),
+    ("Compression", &[packing::compression]),
+    ("Tier", &[packing::tier]),
     (
         "Persistence",
         &[|server, db, report| {

@@ -1,0 +1,219 @@
+//! Decides which strings are *packed*: compressed, or moved to the disk tier.
+//!
+//! ```text
+//!            cold, or memory is short           memory is still short
+//!   plain ────────────────────────▶ compressed ───────────────────────▶ on disk
+//!     ▲                                  │                                 │
+//!     └──────── read again, or edited ───┴─────────────────────────────────┘
+//! ```
+//!
+//! Packing comes before eviction. It keeps a little of `maxmemory` free for the values that come
+//! back, and leaves as much to the hottest strings. When it falls behind, planners hold writes back.
+//!
+//! Invariant: no data changes here, so nothing passes the write hooks, and a replica packs for itself.
+
+mod arrivals;
+mod forced;
+mod hand;
+mod loading;
+mod packer;
+mod slices;
+
+pub use arrivals::report_unreadable;
+pub use forced::pack_everything;
+pub use loading::{Loader, wait_for_room};
+pub use slices::{adopt_settings, note_shards};
+
+pub(crate) use arrivals::Origin;
+pub(crate) use slices::{ShardPacking, cron, make_room, slice};
+
+use crate::shared::Slices;
+use crate::{Database, Job, RuntimeState, budget};
+use arrivals::Inbox;
+use crossbeam_utils::CachePadded;
+use ostraca_order::ShardId;
+use ostraca_packing::{Families, Tier};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+/// Packing keeps one part in so many of `maxmemory` free, and leaves one to the hottest strings.
+const SHARE: usize = 32;
+/// A load without `maxmemory` waits while the strings to compress take this, and an eighth of all.
+const LOAD_BACKLOG: usize = 8 << 20;
+
+pub type Work = Box<dyn FnOnce() + Send>;
+
+/// Runs work on threads that hold no shard.
+pub struct Helpers {
+    pub compute: Box<dyn Fn(Work) + Send + Sync>,
+    /// Has threads of its own, so that a slow disk delays nothing else.
+    pub read: Box<dyn Fn(Work) + Send + Sync>,
+}
+
+/// What the shards and the helpers share.
+pub struct Packing {
+    pub families: Families,
+    pub tier: OnceLock<Arc<Tier>>,
+    pub helpers: OnceLock<Helpers>,
+    /// The values that have come back to memory plain, because they were read again.
+    pub compressed_promotions: AtomicU64,
+    pub tier_promotions: AtomicU64,
+    totals: CachePadded<Candidates>,
+    /// By shard: its part of the totals, and what has arrived for it.
+    shards: Box<[CachePadded<(Candidates, Inbox)>]>,
+    /// The bytes of the long strings that helpers are compressing.
+    in_progress: AtomicUsize,
+    /// The length of a cold string for which the tier has had no room, since the last cron.
+    wanted_room: AtomicUsize,
+    /// The bytes over `maxmemory` that do not hold writes back, since no write caused them.
+    tolerated_excess: AtomicUsize,
+    slices: Arc<Slices>,
+}
+
+/// About the bytes in memory of the strings that each [`Goal`] could shrink.
+#[derive(Default)]
+struct Candidates([AtomicUsize; 2]);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Goal {
+    Compress,
+    Move,
+}
+
+impl Candidates {
+    fn of(&self, goal: Goal) -> &AtomicUsize {
+        &self.0[goal as usize]
+    }
+}
+
+/// The memory that eviction keeps free, so that a packed value can come back.
+pub(crate) fn spare_bytes(maxmemory: u64) -> usize {
+    maxmemory as usize / SHARE / 2
+}
+
+impl Packing {
+    pub(crate) fn new(shards: usize, slices: &Arc<Slices>) -> Self {
+        Self {
+            families: Families::default(),
+            tier: OnceLock::new(),
+            helpers: OnceLock::new(),
+            compressed_promotions: AtomicU64::new(0),
+            tier_promotions: AtomicU64::new(0),
+            totals: CachePadded::default(),
+            shards: (0..shards).map(|_| CachePadded::default()).collect(),
+            in_progress: AtomicUsize::new(0),
+            wanted_room: AtomicUsize::new(0),
+            tolerated_excess: AtomicUsize::new(0),
+            slices: Arc::clone(slices),
+        }
+    }
+
+    fn candidates_in(&self, databases: &[Database], goal: Goal) -> usize {
+        let tables = databases.iter().map(|database| &database.table);
+        match (goal, self.tier.get()) {
+            (Goal::Compress, _) => tables.map(|table| table.compressible_bytes()).sum(),
+            (Goal::Move, Some(tier)) => tables.map(|it| it.movable_bytes(tier.too_long())).sum(),
+            (Goal::Move, None) => 0,
+        }
+    }
+
+    /// Whether the settings and the disk allow it now.
+    fn allows(&self, goal: Goal, state: &RuntimeState) -> bool {
+        match goal {
+            Goal::Compress => state.config.value_compression,
+            Goal::Move => {
+                self.tier.get().is_some_and(|it| it.has_room(self.wanted_room.load(Relaxed)))
+            }
+        }
+    }
+
+    /// The next way to free memory, among strings of which there are `candidates` bytes.
+    fn goal_among(&self, state: &RuntimeState, candidates: impl Fn(Goal) -> usize) -> Option<Goal> {
+        let left_alone = state.config.maxmemory as usize / SHARE;
+        let is_open = |goal: &Goal| self.allows(*goal, state) && candidates(*goal) > left_alone;
+        [Goal::Compress, Goal::Move].into_iter().find(is_open)
+    }
+
+    fn goal(&self, state: &RuntimeState) -> Option<Goal> {
+        self.goal_among(state, |goal| self.totals.of(goal).load(Relaxed))
+    }
+
+    /// Whether packing can still free memory. Until it cannot, no key is evicted and no write refused.
+    pub(crate) fn can_free(&self, state: &RuntimeState) -> bool {
+        self.in_progress.load(Relaxed) > 0 || self.goal(state).is_some()
+    }
+
+    /// The bytes that packing should free.
+    fn surplus(&self, shared: &crate::Shared, state: &RuntimeState) -> usize {
+        match state.config.maxmemory as usize {
+            0 => 0,
+            limit => (budget::counted(shared) + budget::rss_headroom(shared) + limit / SHARE)
+                .saturating_sub(limit.saturating_add(self.in_progress.load(Relaxed))),
+        }
+    }
+
+    /// Whether a write must wait for packing, which is then asked for. The writes before it in its
+    /// batch may take `growth` bytes more.
+    pub(crate) fn delays_writes(
+        &self,
+        state: &RuntimeState,
+        counted: usize,
+        growth: usize,
+    ) -> bool {
+        let most =
+            (state.config.maxmemory as usize).saturating_add(self.tolerated_excess.load(Relaxed));
+        if counted > most {
+            self.request_slices(self.goal(state));
+        }
+        counted > most
+            || counted.saturating_add(growth) > most.saturating_add(budget::runaway(state))
+    }
+
+    /// Whether a shard has at least half its share of the candidates. Others leave the work to such
+    /// shards, so that a key's chance to be packed depends little on its shard's traffic.
+    fn has_share(&self, shard: ShardId, goal: Goal) -> bool {
+        let own = self.shards[shard].0.of(goal).load(Relaxed);
+        own > 0 && 2 * own * self.shards.len() >= self.totals.of(goal).load(Relaxed)
+    }
+
+    fn request_slices(&self, goal: Option<Goal>) {
+        for shard in 0..self.shards.len() {
+            if goal.is_some_and(|goal| self.has_share(shard, goal)) {
+                self.slices.request(shard, Job::Pack);
+            }
+        }
+    }
+
+    /// Publishes a shard's candidates. Small changes are kept back, so that the totals stay in every
+    /// core's cache.
+    fn publish(&self, shard: ShardId, databases: &[Database], state: &RuntimeState) {
+        let limit =
+            if state.config.maxmemory > 0 { state.config.maxmemory as usize } else { LOAD_BACKLOG };
+        let step = limit.min(SHARE * LOAD_BACKLOG) / SHARE / (4 * self.shards.len());
+        for goal in [Goal::Compress, Goal::Move] {
+            let (published, now) =
+                (self.shards[shard].0.of(goal), self.candidates_in(databases, goal));
+            let before = published.load(Relaxed);
+            if now.abs_diff(before) > step || now == 0 && before > 0 {
+                published.store(now, Relaxed);
+                self.totals.of(goal).fetch_add(now.wrapping_sub(before), Relaxed);
+            }
+        }
+    }
+
+    /// Whether a load has got too far ahead of compression.
+    fn is_behind_load(&self, state: &RuntimeState, counted: usize, slack: usize) -> bool {
+        let backlog = self.totals.of(Goal::Compress).load(Relaxed) + self.in_progress.load(Relaxed);
+        state.loading
+            && state.config.value_compression
+            && slack * backlog > LOAD_BACKLOG.max(counted / 8)
+    }
+
+    fn compute(&self, work: impl FnOnce() + Send + 'static) {
+        match self.helpers.get() {
+            Some(helpers) => (helpers.compute)(Box::new(work)),
+            None => work(),
+        }
+    }
+}
