@@ -125,37 +125,38 @@ fn a_transaction_or_script_may_not_purge() {
 #[test]
 fn a_script_keeps_its_guess_of_shards_during_a_purge() {
     let server = filled("");
-    let (_purger, client) = (halted_purge(&server), &mut server.client());
-    let script = "return redis.call('EXISTS', KEYS[1] .. '')";
-    client.check(["EVAL_RO", script, "1", "row:1"], "0");
+    let client = &mut server.client();
+    let sha = client.call(["SCRIPT", "LOAD", "return redis.call('EXISTS', KEYS[1] .. '')"]).text();
+    let _purger = halted_purge(&server);
+    client.check(["EVALSHA_RO", &sha, "1", "row:1"], "0");
     assert_eq!(client.info_number("ostraca_script_restarts"), 0);
+    assert!(!client.call("INFO barriers").text().contains("all_shards_script_"));
 }
 
 #[test]
 fn a_script_that_starts_over_brings_no_purged_key_back() {
-    // A purge that is nearly over before the scripts are is tried again.
-    loop {
-        let mut server = filled("--appendonly yes");
-        let (mut purger, mut client) = (halted_purge(&server), server.client());
-        let script = |number| {
-            let others = "for n = 1, 20 do redis.call('EXISTS', 'other' .. n) end";
-            let text =
-                format!("local n = redis.call('APPEND', KEYS[1], {number}) {others} return n");
-            ["EVAL".to_owned(), text, "1".into(), format!("row:{number}")]
-        };
-        client.ok("CLIENT UNPAUSE");
-        assert!(client.pipeline((0..10).map(script)).iter().all(|length| length.integer() == 1));
-        let has_overlapped = client.call("DBSIZE").integer() > KEYS as i64 / 2;
-        assert!(client.info_number("ostraca_script_restarts") > 0);
-        purger.check_next(&(KEYS + 1).to_string());
-        server.kill();
-        server.restart();
-        server.client().wait_for("MGET row:0 row:3 row:6 row:9 row:10", "[0 3 6 9 nil]");
-        server.client().check("DBSIZE", "11");
-        if has_overlapped {
-            return;
-        }
+    const OTHERS: &str = "for n = 1, 20 do redis.call('EXISTS', 'other' .. n) end";
+    let mut server = filled("--appendonly yes");
+    let mut clients = [(); 6].map(|()| server.client());
+    let scripts = [0, 1, 2, 3, 4, 5].map(|number| {
+        let text = format!("local n = redis.call('APPEND', KEYS[1], {number}) {OTHERS} return n");
+        clients[0].call(["SCRIPT", "LOAD", &text]).text()
+    });
+    let mut purger = halted_purge(&server);
+    // The scripts go on as the pause ends, and the purge only at the next tick of cron.
+    for (number, client) in clients.iter_mut().enumerate() {
+        client.send(format!("EVALSHA {} 1 row:{number}", scripts[number]));
     }
+    server.client().ok("CLIENT UNPAUSE");
+    for client in &mut clients {
+        client.check_next("1");
+    }
+    purger.check_next(&(KEYS + 1).to_string());
+    assert_eq!(purger.info_number("ostraca_script_restarts"), 6);
+    server.kill();
+    server.restart();
+    server.client().wait_for("MGET row:0 row:3 row:5 row:6", "[0 3 5 nil]");
+    server.client().check("DBSIZE", "7");
 }
 
 #[test]
