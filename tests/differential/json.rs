@@ -6,7 +6,7 @@ use crate::modules::{Module, run};
 use ostraca_test_support::workload::Workload;
 use ostraca_test_support::{Dataset, Launch, Server};
 
-const REJSON: Module = Module { name: "ReJSON", variable: "REJSON_MODULE", group: "json" };
+pub const REJSON: Module = Module { name: "ReJSON", variable: "REJSON_MODULE", group: "json" };
 
 #[test]
 fn json_agrees_with_the_module_or_else_with_its_recording() {

@@ -3,6 +3,7 @@
 
 mod declarations;
 mod episode;
+mod every_type;
 mod json;
 mod modules;
 mod sketches;

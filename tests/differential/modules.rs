@@ -45,9 +45,13 @@ impl Module {
         redis
     }
 
+    /// The module's file, if it is given.
+    pub fn file(&self) -> Option<String> {
+        env::var(self.variable).ok()
+    }
+
     fn reference(&self) -> Option<Server> {
-        let module = env::var(self.variable).ok()?;
-        let redis = Launch::redis().arg("--loadmodule").arg(&module).start();
+        let redis = Launch::redis().arg("--loadmodule").arg(&self.file()?).start();
         let listed = redis.client().call("MODULE LIST").to_string();
         assert!(listed.contains(&format!("{} ver 808", self.name)), "{listed}");
         Some(redis)

@@ -6,7 +6,8 @@ use ostraca_test_support::workload::Workload;
 use ostraca_test_support::{Client, Dataset, Launch, Reply, Server, show};
 use std::fs;
 
-const REDISBLOOM: Module = Module { name: "bf", variable: "REDISBLOOM_MODULE", group: "sketches" };
+pub const REDISBLOOM: Module =
+    Module { name: "bf", variable: "REDISBLOOM_MODULE", group: "sketches" };
 
 #[test]
 fn sketches_agree_with_the_module_or_else_with_its_recording() {
