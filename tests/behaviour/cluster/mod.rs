@@ -3,6 +3,7 @@
 
 mod failures;
 mod redirects;
+mod types;
 
 use ostraca_test_support::cluster::{self, id};
 use ostraca_test_support::{Client, Launch, free_port, http, wait_until};

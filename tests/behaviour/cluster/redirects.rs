@@ -5,11 +5,11 @@ use ostraca_test_support::cluster::{self, id};
 use ostraca_test_support::{Reply, Server, wait_until};
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 
-fn redirect(kind: &str, slot: u16, node: &Server) -> String {
+pub fn redirect(kind: &str, slot: u16, node: &Server) -> String {
     format!("-{kind} {slot} 127.0.0.1:{}", node.port())
 }
 
-fn begin_move(source: &Server, target: &Server) {
+pub fn begin_move(source: &Server, target: &Server) {
     target.client().ok(format!("CLUSTER SETSLOT 3300 IMPORTING {}", id(source)));
     source.client().ok(format!("CLUSTER SETSLOT 3300 MIGRATING {}", id(target)));
 }
@@ -94,7 +94,7 @@ fn no_increment_is_lost_while_its_slot_goes_back_and_forth() {
     assert_eq!(client.info_number("migrate_cached_sockets"), 1);
 }
 
-fn move_slot(source: &Server, target: &Server) {
+pub fn move_slot(source: &Server, target: &Server) {
     begin_move(source, target);
     let mut client = source.client();
     while let keys = client.call("CLUSTER GETKEYSINSLOT 3300 7").texts()
