@@ -172,6 +172,10 @@ impl Reader {
 
     pub fn apply(&mut self, words: &[Vec<u8>], origin: &Origin) -> Result<(), Error> {
         let [name, values @ ..] = words else { return Ok(()) };
+        if name.iter().any(u8::is_ascii_control) {
+            let message = "a directive's name holds a control character, such as a colour code";
+            return Err(Error::new(origin.clone(), message));
+        }
         let name = one_line(name).to_ascii_lowercase();
         let error = |reason: &str| {
             let has_comment = values.iter().skip(1).any(|value| value.starts_with(b"#"));

@@ -66,6 +66,7 @@ fn a_file_loads_however_it_was_saved() {
 fn a_fault_is_named_with_its_line() {
     for (line, message) in [
         ("maxmemroy 1", "unknown directive 'maxmemroy'; the nearest is 'maxmemory'"),
+        ("\x1b[32mhz 10", "a directive's name holds a control character"),
         ("requirepass=secret", "requirepass: only a space may part it from its value"),
         ("requirepass \"secret", "unbalanced quotes"),
         ("port 1 # x", "port: wrong number of arguments (a comment needs a line of its own)"),
