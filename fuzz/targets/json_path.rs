@@ -4,7 +4,7 @@
 use libfuzzer_sys::fuzz_target;
 use ostraca_fuzz::json::{DOCUMENTS, text};
 use ostraca_fuzz::{seed, split_once};
-use ostraca_storage::json::path::Path;
+use ostraca_storage::json::path::{Budget, Path};
 use ostraca_storage::json::{Change, Json, Style};
 
 const STEPS: usize = 50_000;
@@ -27,8 +27,9 @@ fuzz_target!(init: seed(seeds), |data: &[u8]| {
     let (Ok(path), Ok(document)) = (str::from_utf8(path), str::from_utf8(document)) else { return };
     let Ok(path) = Path::parse(path) else { return };
     let document = Json::parse(document, None).or(Json::parse(DOCUMENTS[0], None)).unwrap().value;
-    let Ok(located) = path.locate(document.node(), STEPS) else { return };
-    let (located, found) = (Vec::from_iter(located), path.select(document.node(), STEPS).unwrap());
+    let Ok(located) = path.locate(document.node(), &mut Budget::of_steps(STEPS)) else { return };
+    let located = Vec::from_iter(located);
+    let found = path.select(document.node(), &mut Budget::of_steps(STEPS)).unwrap();
     assert!(found.iter().eq(located.iter().map(|(_, node)| node)));
     assert!(found.len() <= 1 || !path.is_definite());
     let (original, mut copy) = (text(document.node(), Style::default()), document.clone());

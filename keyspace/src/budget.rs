@@ -5,7 +5,7 @@
 //! from any shard. Other writes run on their own shards. On a full server that evicts nothing, a write
 //! need only follow those of its own connection.
 
-use crate::{RuntimeState, Shared, uncounted};
+use crate::{Keyspace, RuntimeState, Shared, uncounted};
 use ostraca_config::{Config, MaxmemoryPolicy, available_memory};
 use ostraca_runtime::simulated_memory;
 use ostraca_storage::memory;
@@ -30,6 +30,17 @@ pub fn counted(shared: &Shared) -> usize {
 /// About the bytes of all keys and values.
 pub fn data_bytes(shared: &Shared) -> usize {
     counted(shared).saturating_sub(shared.memory.startup.load(Relaxed))
+}
+
+/// The most bytes that a command may ask for at once. Under a policy that evicts, other keys can
+/// make room. A replay must take whatever its original took.
+pub fn room(db: &Keyspace) -> u64 {
+    let config = db.config();
+    match config.maxmemory {
+        limit if limit == 0 || db.is_replay() => u64::MAX,
+        limit if config.maxmemory_policy != MaxmemoryPolicy::NoEviction => limit,
+        limit => limit.saturating_sub(counted(db.shared) as u64),
+    }
 }
 
 /// The bytes over `maxmemory`, or 0 if it is not set.

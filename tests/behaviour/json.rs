@@ -177,6 +177,45 @@ fn work_on_a_large_document_is_offloaded_only_if_it_is_large_itself() {
 }
 
 #[test]
+fn work_that_adds_up_is_offloaded() {
+    let server = Launch::ostraca().start();
+    let mut client = server.client();
+    let row = format!("[{}0]", "0,".repeat(99));
+    set(&mut client, "small", "$", &format!("[{}]", [&*row; 10].join(",")));
+    set(&mut client, "rows", "$", &format!("[{}]", [&*row; 3000].join(",")));
+    set(&mut client, "objects", "$", &format!("[{}]", ["{}"; 200].join(",")));
+    set(&mut client, "nested", "$", &format!("[{}]", large(12_000)));
+    let patch = Vec::from_iter((0..30).map(|number| format!("\"{number}\":1"))).join(",");
+    // Each of these searches takes about 2,000 steps.
+    let paths: String = (0..40).map(|number| format!(" $..absent{number}")).collect();
+    for (command, counter) in [
+        (format!("JSON.GET small{paths}"), "reads"),
+        (format!("JSON.MGET{} $..absent", " small".repeat(40)), "reads"),
+        (format!("JSON.MSET{}", " small $[0][?(@<$[1][0]||@==0)] 0".repeat(6)), "writes"),
+        (format!("JSON.ARRINDEX rows $ {}", row.replace("0]", "1]")), "reads"),
+        (format!("JSON.MERGE objects $[*] {{{patch}}}"), "writes"),
+        ("JSON.ARRPOP nested".into(), "writes"),
+    ] {
+        let name = format!("ostraca_offloaded_{counter}");
+        let before = client.info_number(&name);
+        assert!(!client.call(&command).is_error(), "{command}");
+        assert_eq!(client.info_number(&name), before + 1, "{command}");
+    }
+}
+
+#[test]
+fn the_matches_of_a_path_take_a_bounded_share_of_maxmemory() {
+    let server = Launch::ostraca().flags("--maxmemory 60mb").start();
+    let mut client = server.client();
+    let text = format!("[[{}0]]", "0,".repeat(400_000));
+    set(&mut client, "doc", "$", &text);
+    for command in ["JSON.GET doc $[0,0,0,0][*]", "JSON.DEL doc $[0][*]"] {
+        client.fails(command, "OOM the path's matches");
+    }
+    assert!(client.call("JSON.GET doc $[0][*]").text() == text[1..text.len() - 1]);
+}
+
+#[test]
 fn a_script_that_starts_over_edits_once() {
     let server = Launch::ostraca().workers(4).flags("--offload-threshold -1").start();
     let mut client = server.client();

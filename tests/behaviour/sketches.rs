@@ -145,6 +145,27 @@ fn a_size_is_checked_before_it_is_allocated() {
 }
 
 #[test]
+fn what_a_replica_has_not_read_leaves_room_for_a_new_value() {
+    let primary = Launch::ostraca().flags("--repl-diskless-sync-delay 0").start();
+    let follow = format!("--replicaof 127.0.0.1 {}", primary.port());
+    let (replica, mut client) = (Launch::ostraca().flags(&follow).start(), primary.client());
+    client.ok("JSON.SET document $ [1,2]");
+    client.check("WAIT 1 0", "1");
+    replica.freeze();
+    let limit = client.info_number("used_memory") + (16 << 20);
+    client.ok(format!("CONFIG SET maxmemory {limit}"));
+    let value = "x".repeat(1 << 20);
+    for _ in 0..64 {
+        client.ok(["SET", "text", &value]);
+    }
+    assert!(client.info_number("used_memory") > limit);
+    for (_, create, _) in TYPES {
+        client.ok(create);
+    }
+    client.ok("JSON.SET document $[*] 0");
+}
+
+#[test]
 fn work_on_a_large_value_is_offloaded() {
     let server = Launch::ostraca().start();
     let mut client = server.client();
@@ -155,7 +176,20 @@ fn work_on_a_large_value_is_offloaded() {
     ]);
     client.pipeline(["CF.INSERT c ITEMS a a a a a", "TDIGEST.CREATE d COMPRESSION 9000"]);
     client.ok(format!("TDIGEST.ADD d{}", numbers(20_000)));
+    client.pipeline(["CMS.INITBYDIM deep 1 1000", "TOPK.RESERVE t 1 1 1000 0.9"]);
+    client.ok("CF.RESERVE kicks 1000 MAXITERATIONS 65535");
+    client.pipeline([
+        "CF.RESERVE layers 64".into(),
+        format!("CF.INSERT layers ITEMS{}", numbers(1500)),
+    ]);
+    let long = "x".repeat(4000);
     for (command, counter) in [
+        (&*format!("CMS.INCRBY deep {long} 1"), "writes"),
+        (&format!("TOPK.COUNT t {long}"), "reads"),
+        (&format!("CF.INSERT kicks ITEMS{}", numbers(10)), "writes"),
+        (&format!("CF.INSERTNX new CAPACITY 4 ITEMS{}", numbers(400)), "writes"),
+        (&format!("CF.MEXISTS layers{}", numbers(1500)), "reads"),
+        ("CF.COMPACT layers", "writes"),
         ("CMS.MERGE m 1 m", "writes"),
         ("CF.DEL c a", "writes"),
         ("TDIGEST.MERGE e 1 d", "writes"),
@@ -165,7 +199,7 @@ fn work_on_a_large_value_is_offloaded() {
         let name = format!("ostraca_offloaded_{counter}");
         let before = client.info_number(&name);
         assert!(!client.call(command).is_error());
-        assert_eq!(client.info_number(&name), before + 1, "{command}");
+        assert_eq!(client.info_number(&name), before + 1, "{command:.40}");
     }
 }
 

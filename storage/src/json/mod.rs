@@ -39,6 +39,11 @@ use large::Large;
 /// How many arrays and objects may lie within each other.
 pub const MAX_DEPTH: usize = 127;
 
+/// A negative index counts from the end, and stops at the start.
+pub fn from_either_end(index: i64, length: usize) -> usize {
+    usize::try_from(index).unwrap_or_else(|_| length.saturating_add_signed(index as isize))
+}
+
 /// A JSON value. The default is `null`.
 #[derive(Clone, Default)]
 pub struct Json(Form);

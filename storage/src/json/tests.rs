@@ -1,4 +1,4 @@
-use super::path::{Path, PathError, TooMuchWork};
+use super::path::{Budget, Exceeded, Path, PathError};
 use super::*;
 use fastrand::Rng;
 
@@ -201,18 +201,19 @@ fn a_path_is_refused_past_its_length_its_nesting_or_its_steps() {
     assert_eq!(error(format!("${}", "[?@".repeat(9999))), Some(PathError::TooDeep));
     let deep = json(&format!("{}{}", "[".repeat(MAX_DEPTH), "]".repeat(MAX_DEPTH)));
     let count = |text: &str, document: &Json| {
-        Path::parse(text).unwrap().select(document.node(), 1 << 20).map(|found| found.len())
+        let budget = &mut Budget::of_steps(1 << 20);
+        Path::parse(text).unwrap().select(document.node(), budget).map(|found| found.len())
     };
     assert_eq!(count("$..*", &deep), Ok(MAX_DEPTH - 1));
     let down = "[0]".repeat(120);
     let nested = format!("${}{}", format!("{down}[?$").repeat(30), "]".repeat(30));
     for path in ["$..*..*..*..*..*..*", &format!("${}", "[0,0]".repeat(60)), &nested] {
-        assert_eq!(count(path, &deep), Err(TooMuchWork));
+        assert_eq!(count(path, &deep), Err(Exceeded::Steps));
     }
     let letters = json(&format!("[\"{}\"]", "a".repeat(5000)));
     assert_eq!(count("$[?@=~'^(a+)+b']", &letters), Ok(0));
     assert_eq!(count(r"$[?@=~'^\\w+$']", &letters), Ok(1));
-    assert_eq!(count("$[?@=~'((a{99}){99}){99}']", &letters), Err(TooMuchWork));
+    assert_eq!(count("$[?@=~'((a{99}){99}){99}']", &letters), Err(Exceeded::Steps));
 }
 
 #[test]

@@ -1,16 +1,16 @@
 //! Adds and removes the elements of arrays.
 
 use super::edits::Edits;
-use super::matches::{NOT_ARRAY, PathText, from_either_end, index, text, text_cost, value};
+use super::matches::{NOT_ARRAY, PathText, index, text, text_cost, value};
 use super::replies::{self, Expansion, RESP2_FORMAT};
 use super::{ADD, WRITE};
 use crate::prelude::*;
-use ostraca_storage::json::{Change, MAX_DEPTH, Style};
+use ostraca_storage::json::{Change, MAX_DEPTH, Node, Style, from_either_end};
 
 pub(super) const COMMANDS: &[Command] =
     &[JSON_ARRAPPEND, JSON_ARRINSERT, JSON_ARRPOP, JSON_ARRTRIM];
 
-const fn of_arrays(event: &'static str) -> Edits {
+const fn of_arrays(event: &'static str) -> Edits<'static> {
     Edits { moves_elements: true, ..Edits::of(event, |node| node.is_array()) }
 }
 
@@ -98,17 +98,25 @@ fn json_arrpop(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         return Err("Legacy paths are supported only with FORMAT STRINGS".into());
     }
     let index = rest.get(1).and_then(|it| index(it).ok()).unwrap_or(-1);
-    let results = of_arrays("json.arrpop").run(db, &args[1], path, |array, _| {
-        let length = array.count();
-        let at = from_either_end(index, length).min(length.saturating_sub(1));
-        let popped = array.children_from(at).next().map(|(_, element)| element.share());
-        Ok((popped.is_some().then(|| Change::Splice(at..at + 1, Vec::new())), popped))
+    let reply_cost = |array: Node| nearest(array, index).map_or(0, |it| text_cost(it.1.weight()));
+    let edits = Edits { reply_cost: &reply_cost, ..of_arrays("json.arrpop") };
+    let results = edits.run(db, &args[1], path, |array, _| {
+        let found = nearest(array, index);
+        let removal = found.map(|(at, _)| Change::Splice(at..at + 1, Vec::new()));
+        Ok((removal, found.map(|(_, element)| element.share())))
     })?;
     results.reply(path, NOT_ARRAY, reply, |reply, popped| match (popped, expansion) {
         (None, _) => reply.null(),
         (Some(popped), None) => replies::value_text(reply, Style::default(), popped.node()),
         (Some(popped), Some(expansion)) => expansion.write(reply, Style::default(), popped.node()),
     })
+}
+
+/// The element that is nearest to an index, with its own index. `None` if the array is empty.
+fn nearest(array: Node<'_>, index: i64) -> Option<(usize, Node<'_>)> {
+    let length = array.count();
+    let at = from_either_end(index, length).min(length.checked_sub(1)?);
+    Some((at, array.children_from(at).next()?.1))
 }
 
 const JSON_ARRTRIM: Command = Command {

@@ -3,13 +3,11 @@
 //! Invariant: all matches are found before the first change, and a command that fails has changed
 //! nothing.
 
-use super::matches::{Location, NO_KEY, PathText, document, locate, text_cost};
+use super::matches::{Location, NO_KEY, PathText, Searches, document, text_cost};
 use crate::prelude::*;
-use ostraca_config::MaxmemoryPolicy;
 use ostraca_keyspace::Edit;
-use ostraca_keyspace::budget::OUT_OF_MEMORY;
+use ostraca_keyspace::budget::{OUT_OF_MEMORY, room};
 use ostraca_storage::json::{Change, Json, Node, Step};
-use ostraca_storage::memory;
 use std::cmp::Ordering;
 
 /// The cost of one change, which may rewrite a run of a few kilobytes.
@@ -42,13 +40,10 @@ pub fn copied_bytes(count: usize, bytes: usize) -> usize {
 
 /// Checks `count` changes, which copy so many bytes, before any is made.
 pub fn admit(db: &Keyspace, count: usize, copies: usize) -> Outcome {
-    let config = db.config();
     if copies > 0 && !db.is_replay() {
-        let evicts = config.maxmemory_policy != MaxmemoryPolicy::NoEviction;
-        let kept = if evicts { 0 } else { memory::used() };
-        if config.maxmemory != 0 && copies.saturating_add(kept) as u64 > config.maxmemory {
+        if copies as u64 > room(db) {
             return Err(OUT_OF_MEMORY.into());
-        } else if copies as u64 > config.proto_max_bulk_len as u64 {
+        } else if copies as u64 > db.config().proto_max_bulk_len as u64 {
             return Err("ERR the command would add more than proto-max-bulk-len".into());
         }
     }
@@ -61,7 +56,7 @@ pub fn open<'k, 'a>(db: &'k mut Keyspace<'a>, key: &'k [u8]) -> Edit<'k, 'a, Jso
 }
 
 /// How a command changes its matches.
-pub struct Edits {
+pub struct Edits<'c> {
     pub event: &'static str,
     pub suits: fn(Node<'_>) -> bool,
     /// A change may move the elements of an array, and with them other matches.
@@ -69,6 +64,8 @@ pub struct Edits {
     /// One match may be refused after another has been changed.
     pub may_fail: bool,
     pub added_bytes: usize,
+    /// The cost of answering for a match that suits.
+    pub reply_cost: &'c dyn Fn(Node<'_>) -> usize,
 }
 
 /// For each match, what the command answers for it if it suited.
@@ -110,9 +107,16 @@ impl<T> Results<T> {
     }
 }
 
-impl Edits {
+impl Edits<'_> {
     pub const fn of(event: &'static str, suits: fn(Node<'_>) -> bool) -> Self {
-        Self { event, suits, moves_elements: false, may_fail: false, added_bytes: 0 }
+        Self {
+            event,
+            suits,
+            moves_elements: false,
+            may_fail: false,
+            added_bytes: 0,
+            reply_cost: &|_| 0,
+        }
     }
 
     /// `decide` is given each match that suits, as it is by then, with its depth. It returns
@@ -126,13 +130,16 @@ impl Edits {
     ) -> Result<Results<T>, CommandError> {
         let root = document(db.peek(key))?.ok_or(NO_KEY)?;
         let (mut results, mut targets) = (Results { all: Vec::new(), last: None }, Vec::new());
-        for (index, (location, node)) in locate(db, &path.parse()?, root)?.enumerate() {
+        let (path, mut reply_cost) = (path.parse()?, 0);
+        for (index, (location, node)) in Searches::new(db).locate(db, &path, root)?.enumerate() {
             results.all.push(None);
             if (self.suits)(node) {
                 targets.push((location, index));
+                reply_cost += (self.reply_cost)(node);
             }
         }
         admit(db, targets.len(), copied_bytes(targets.len(), self.added_bytes))?;
+        db.offload_write(reply_cost)?;
         if self.moves_elements {
             targets.sort_by(|left, right| inside_out(&left.0, &right.0));
         }

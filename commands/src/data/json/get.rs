@@ -1,7 +1,7 @@
 //! Reads values.
 
 use super::READ;
-use super::matches::{NO_PATH, PathText, document, offload_reply, select, text, text_cost};
+use super::matches::{NO_PATH, PathText, Searches, document, offload_reply, text, text_cost};
 use super::replies::{self, Expansion, RESP2_FORMAT};
 use crate::prelude::*;
 use ostraca_storage::json::{Node, Printer, Style};
@@ -46,7 +46,9 @@ fn json_get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         (Some(expansion), _) => expanded(db, root, paths, expansion, style, reply),
         (None, [path]) if path.is_root() => write(db, &[root], path.is_legacy(), style, reply),
         (None, [path]) => {
-            write(db, &select(db, &path.parse()?, root, reply)?, path.is_legacy(), style, reply)
+            let parsed = path.parse()?;
+            let found = Searches::new(db).select(db, &parsed, root, reply)?;
+            write(db, &found, path.is_legacy(), style, reply)
         }
         (None, _) => by_path(db, root, paths, style, reply),
     }
@@ -97,10 +99,11 @@ fn by_path(
     let parsed = distinct.filter_map(|text| Some((text.0.as_bytes(), text.parse().ok()?)));
     let mut outcome = Ok(());
     let mut buffer = Vec::new();
+    let mut searches = Searches::new(db);
     // The matches of one path at a time are held, so that many paths take no more memory than one.
     Printer::new(&mut buffer, style, reply.output_budget()).object(parsed, |printer, path| {
         if outcome.is_ok() {
-            outcome = select(db, &path, root, reply).and_then(|found| {
+            outcome = searches.select(db, &path, root, reply).and_then(|found| {
                 print(printer, shown(&found, is_legacy)?, is_legacy);
                 Ok(())
             });
@@ -119,13 +122,14 @@ fn expanded(
     style: Style<'_>,
     reply: &mut Reply,
 ) -> Outcome {
+    let mut searches = Searches::new(db);
     reply.array(paths.len());
     for path in paths {
         let Ok(path) = path.parse() else {
             reply.array(0);
             continue;
         };
-        let found = select(db, &path, root, reply)?;
+        let found = searches.select(db, &path, root, reply)?;
         offload_reply(db, &found, reply)?;
         reply.array(found.len());
         for node in found {
@@ -149,13 +153,14 @@ fn json_mget(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let (keys, text) = (args.slice(1..args.len() - 1), PathText::new(&args[args.len() - 1])?);
     let roots: Vec<_> = keys.iter().map(|key| document(db.read(key)).ok().flatten()).collect();
     let (path, mut cost) = (text.parse().ok(), 0_usize);
+    let mut searches = Searches::new(db);
     reply.array(roots.len());
     for root in roots {
         let Some((root, path)) = root.zip(path.as_ref()) else {
             reply.null();
             continue;
         };
-        let found = select(db, path, root, reply)?;
+        let found = searches.select(db, path, root, reply)?;
         cost += 1 + text_cost(if path.is_definite() { weight(&found) } else { root.weight() });
         db.offload_read(cost, reply)?;
         if found.is_empty() && text.is_legacy() {
@@ -181,7 +186,7 @@ fn json_resp(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         return Ok(());
     };
     let path = text.parse()?;
-    let found = select(db, &path, root, reply)?;
+    let found = Searches::new(db).select(db, &path, root, reply)?;
     let shown = shown(&found, text.is_legacy())?;
     offload_reply(db, shown, reply)?;
     if !text.is_legacy() {

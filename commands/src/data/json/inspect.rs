@@ -3,7 +3,7 @@
 use super::READ;
 use super::matches::*;
 use crate::prelude::*;
-use ostraca_storage::json::{Node, Number, View};
+use ostraca_storage::json::{Node, Number, View, from_either_end};
 
 pub(super) const COMMANDS: &[Command] =
     &[JSON_TYPE, JSON_STRLEN, JSON_ARRLEN, JSON_OBJLEN, JSON_OBJKEYS, JSON_ARRINDEX, JSON_DEBUG];
@@ -11,10 +11,10 @@ pub(super) const COMMANDS: &[Command] =
 const NOT_OBJECT: &str = "ERR Path does not exist or not an object";
 
 /// How a command answers where it has nothing to report. `None` stands for a null.
-struct Inspection {
+struct Inspection<'c> {
     suits: fn(Node<'_>) -> bool,
-    /// It takes time by the size of a match.
-    reads_contents: bool,
+    /// The cost of reading within a match.
+    cost: &'c dyn Fn(Node<'_>) -> usize,
     no_key: Option<&'static str>,
     legacy_no_key: Option<&'static str>,
     /// If this is `None`, a legacy path that cannot be parsed gets a null too.
@@ -22,10 +22,10 @@ struct Inspection {
     legacy_unsuited: &'static str,
 }
 
-impl Inspection {
+impl Inspection<'_> {
     const USUAL: Self = Self {
         suits: |_| true,
-        reads_contents: false,
+        cost: &|_| 0,
         no_key: Some(NO_KEY),
         legacy_no_key: None,
         legacy_no_match: Some(NO_PATH),
@@ -48,7 +48,7 @@ impl Inspection {
             Err(_) if is_legacy && self.legacy_no_match.is_none() => return refuse(None, reply),
             path => path?,
         };
-        let mut found = select(db, &path, root, reply)?;
+        let mut found = Searches::new(db).select(db, &path, root, reply)?;
         if is_legacy {
             found.truncate(1);
             match found.first() {
@@ -59,8 +59,7 @@ impl Inspection {
         } else {
             reply.array(found.len());
         }
-        let cost = |node: &Node| 1 + if self.reads_contents { node.count() } else { 0 };
-        db.offload_read(found.iter().map(cost).sum(), reply)?;
+        db.offload_read(found.iter().map(|node| 1 + (self.cost)(*node)).sum(), reply)?;
         for node in found {
             if reply.is_full() {
                 break;
@@ -168,7 +167,7 @@ const JSON_OBJKEYS: Command = Command {
 fn json_objkeys(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let inspection = Inspection {
         suits: |node| node.is_object(),
-        reads_contents: true,
+        cost: &|object| object.count(),
         legacy_no_match: None,
         legacy_unsuited: NOT_OBJECT,
         ..Inspection::USUAL
@@ -199,7 +198,10 @@ fn json_arrindex(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let wanted = operand(wanted)?;
     let inspection = Inspection {
         suits: |node| node.is_array(),
-        reads_contents: true,
+        cost: &|array| {
+            let compared = array.weight().min(array.count().saturating_mul(wanted.node().weight()));
+            array.count() + text_cost(compared)
+        },
         no_key: Some(NO_PATH),
         legacy_no_key: Some(NO_PATH),
         legacy_unsuited: "WRONGTYPE wrong type of path value - expected array",

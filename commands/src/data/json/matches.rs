@@ -2,15 +2,17 @@
 
 use crate::prelude::*;
 use ostraca_storage::Entry;
-use ostraca_storage::json::path::{self, Path, TooMuchWork};
+use ostraca_storage::json::path::{self, Budget, Exceeded, Path};
 use ostraca_storage::json::{Json, Node, Parsed, Precision, Step};
 
-/// A search of up to this many steps runs on its shard. It is about half a millisecond's work.
+/// A command searches for up to this many steps on its shard. That is about half a millisecond's work.
 const QUICK_STEPS: usize = 32 * 1024;
 const STEPS_PER_ELEMENT: usize = 4;
 /// A search may take this many steps, and more for each byte of the document.
 const BASE_STEPS: usize = 1 << 20;
 const STEPS_PER_BYTE: usize = 64;
+/// Matches may take a quarter of `maxmemory` while their command runs, and always this much.
+const BASE_BYTES: usize = 16 << 20;
 
 pub const NO_KEY: &str = "ERR could not perform this operation on a key that doesn't exist";
 pub const NO_PATH: &str = "ERR Path does not exist";
@@ -30,11 +32,6 @@ pub fn text(argument: &[u8]) -> Result<&str, CommandError> {
 
 pub fn index(argument: &[u8]) -> Result<i64, CommandError> {
     integer(argument).or(Err("Couldn't parse as integer".into()))
-}
-
-/// A negative index counts from the end, and stops at the start.
-pub fn from_either_end(index: i64, length: usize) -> usize {
-    usize::try_from(index).unwrap_or_else(|_| length.saturating_add_signed(index as isize))
 }
 
 /// A value to be stored.
@@ -80,43 +77,69 @@ impl<'a> PathText<'a> {
     }
 }
 
-/// Nothing tells ahead what a search will cost, so it is first tried with few steps.
-fn search<T>(
-    db: &Keyspace,
-    root: Node<'_>,
-    offload: impl FnOnce(usize) -> Outcome,
-    run: impl Fn(usize) -> Result<T, TooMuchWork>,
-) -> Result<T, CommandError> {
-    let mut most = BASE_STEPS.saturating_add(root.weight().saturating_mul(STEPS_PER_BYTE));
-    if db.is_replay() {
-        // A copy of the document may have another weight, and must still take every write.
-        most = usize::MAX;
-    } else if !db.is_sandboxed() {
-        if let Ok(found) = run(QUICK_STEPS) {
-            return Ok(found);
-        }
-        offload((QUICK_STEPS / STEPS_PER_ELEMENT).max(text_cost(root.weight())))?;
+/// The searches of one command. They share their limits, so that many short ones are offloaded as
+/// one long one is.
+pub struct Searches {
+    /// The steps that are left to run on the shard, and the bytes that are left for matches.
+    quick: Budget,
+}
+
+impl Searches {
+    pub fn new(db: &Keyspace) -> Self {
+        let bytes = match db.config().maxmemory {
+            limit if limit == 0 || db.is_replay() => usize::MAX,
+            limit => BASE_BYTES.max(limit as usize / 4),
+        };
+        Self { quick: Budget { steps: QUICK_STEPS, bytes } }
     }
-    run(most).or(Err("ERR the path takes too many steps for a document of this size".into()))
-}
 
-/// The matches, for a read.
-pub fn select<'a>(
-    db: &Keyspace,
-    path: &'a Path,
-    root: Node<'a>,
-    reply: &Reply,
-) -> Result<Vec<Node<'a>>, CommandError> {
-    search(db, root, |cost| db.offload_read(cost, reply), |steps| path.select(root, steps))
-}
+    /// The matches, for a read.
+    pub fn select<'a>(
+        &mut self,
+        db: &Keyspace,
+        path: &'a Path,
+        root: Node<'a>,
+        reply: &Reply,
+    ) -> Result<Vec<Node<'a>>, CommandError> {
+        self.run(db, root, |cost| db.offload_read(cost, reply), |budget| path.select(root, budget))
+    }
 
-/// The matches with their locations, for a write that has changed nothing yet.
-pub fn locate<'a>(
-    db: &Keyspace,
-    path: &'a Path,
-    root: Node<'a>,
-) -> Result<impl Iterator<Item = (Location, Node<'a>)>, CommandError> {
-    search(db, root, |cost| db.offload_write(cost), move |steps| path.locate(root, steps))
+    /// The matches with their locations, for a write that has changed nothing yet.
+    pub fn locate<'a>(
+        &mut self,
+        db: &Keyspace,
+        path: &'a Path,
+        root: Node<'a>,
+    ) -> Result<impl Iterator<Item = (Location, Node<'a>)> + use<'a>, CommandError> {
+        self.run(db, root, |cost| db.offload_write(cost), move |budget| path.locate(root, budget))
+    }
+
+    /// Nothing tells ahead what a search will cost, so it is first tried with few steps.
+    fn run<T>(
+        &mut self,
+        db: &Keyspace,
+        root: Node<'_>,
+        offload: impl FnOnce(usize) -> Outcome,
+        search: impl Fn(&mut Budget) -> Result<T, Exceeded>,
+    ) -> Result<T, CommandError> {
+        let mut steps = BASE_STEPS.saturating_add(root.weight().saturating_mul(STEPS_PER_BYTE));
+        if db.is_replay() {
+            // A copy of the document may have another weight, and must still take every write.
+            steps = usize::MAX;
+        } else if !db.is_sandboxed() {
+            if let Ok(found) = search(&mut self.quick) {
+                return Ok(found);
+            }
+            offload((QUICK_STEPS / STEPS_PER_ELEMENT).max(text_cost(root.weight())))?;
+        }
+        let mut budget = Budget { steps, ..self.quick };
+        let found = search(&mut budget).map_err(|exceeded| match exceeded {
+            Exceeded::Steps => "ERR the path takes too many steps for a document of this size",
+            Exceeded::Bytes => "OOM the path's matches would take over a quarter of 'maxmemory'",
+        })?;
+        self.quick = Budget { steps: 0, ..budget };
+        Ok(found)
+    }
 }
 
 /// Ends a read that would take too long to write these values out.

@@ -2,7 +2,7 @@
 
 use super::WRITE;
 use super::edits::{Edits, admit, open, outermost};
-use super::matches::{Location, PathText, document, locate};
+use super::matches::{Location, PathText, Searches, document};
 use crate::prelude::*;
 use ostraca_storage::json::{Change, Json, Node, Number, Step, View};
 
@@ -27,7 +27,8 @@ fn json_del(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         None => 0,
         Some(_) if path.is_root() => db.lookup_write(key).remove(DELETED).into(),
         Some(root) => {
-            let locations = locate(db, &path.parse()?, root)?.map(|found| found.0).collect();
+            let path = path.parse()?;
+            let locations = Searches::new(db).locate(db, &path, root)?.map(|it| it.0).collect();
             remove(db, key, outermost(locations))?
         }
     };

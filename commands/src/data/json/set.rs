@@ -2,7 +2,7 @@
 
 use super::ADD;
 use super::edits::{admit, copied_bytes, open, outermost};
-use super::matches::{Location, PathText, document, locate, text, text_cost, value};
+use super::matches::{Location, PathText, Searches, document, text, text_cost, value};
 use crate::prelude::*;
 use ostraca_keyspace::Edit;
 use ostraca_storage::Content;
@@ -31,6 +31,7 @@ enum Target {
 impl Target {
     fn find(
         db: &Keyspace,
+        searches: &mut Searches,
         root: Option<Node<'_>>,
         path: PathText,
         condition: Condition,
@@ -42,7 +43,7 @@ impl Target {
             _ => root.ok_or(NOT_ROOT)?,
         };
         let path = path.parse()?;
-        let locations: Vec<_> = locate(db, &path, root)?.map(|found| found.0).collect();
+        let locations: Vec<_> = searches.locate(db, &path, root)?.map(|found| found.0).collect();
         if !locations.is_empty() && condition != Condition::IfMissing {
             return Ok(Self::Matches(locations));
         } else if condition != Condition::IfPresent && !path.is_definite() {
@@ -51,7 +52,7 @@ impl Target {
             return Ok(Self::Nowhere);
         }
         let (parent, name) = path.into_parent().ok_or("ERR array index out of range")?;
-        let parent = locate(db, &parent, root)?.next();
+        let parent = searches.locate(db, &parent, root)?.next();
         Ok(parent.map_or(Self::Nowhere, |(location, _)| Self::Member(location, name.into())))
     }
 
@@ -181,7 +182,7 @@ fn json_set(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         }
     }
     let (root, new) = (document(db.peek(key))?, value(new, precision)?);
-    let target = Target::find(db, root, path, condition)?;
+    let target = Target::find(db, &mut Searches::new(db), root, path, condition)?;
     admit(db, target.count(), target.copied_bytes(&new))?;
     let is_stored = target.store(db, key, new, Event::module("json.set"), Mode::Replace);
     if is_stored {
@@ -204,10 +205,11 @@ const JSON_MSET: Command = Command {
 fn json_mset(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     db.offload_write(2 * text_cost(args.iter().map(<[u8]>::len).sum()))?;
     let (mut parts, mut count, mut copies) = (Vec::new(), 0, 0_usize);
+    let mut searches = Searches::new(db);
     for at in (1..args.len()).step_by(3) {
         let word = |offset| text(args.get(at + offset).ok_or(CommandError::Arity)?);
         let (key, root) = (args.at(at), document(db.peek(&args[at]))?);
-        let target = Target::find(db, root, PathText(word(1)?), Condition::Always)?;
+        let target = Target::find(db, &mut searches, root, PathText(word(1)?), Condition::Always)?;
         let new = value(word(2)?, None)?;
         count += target.count();
         copies = copies.saturating_add(target.copied_bytes(&new));
@@ -230,8 +232,9 @@ const JSON_MERGE: Command = Command {
 };
 
 fn json_merge(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    // Each member of a patch is a change of its own.
-    db.offload_write(args[3].len() / 2)?;
+    // Each member of a patch is a change of its own, at each match.
+    let cost_per_match = args[3].len() / 2;
+    db.offload_write(cost_per_match)?;
     let (key, path, patch) = (&args[1], PathText::new(&args[2])?, text(&args[3])?);
     let mut options = Options::new(args, 4);
     while let Some(word) = options.word() {
@@ -241,8 +244,9 @@ fn json_merge(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         check_format(&mut options)?;
     }
     let (root, patch) = (document(db.peek(key))?, value(patch, None)?);
-    let target = Target::find(db, root, path, Condition::Always)?;
+    let target = Target::find(db, &mut Searches::new(db), root, path, Condition::Always)?;
     admit(db, target.count(), target.copied_bytes(&patch))?;
+    db.offload_write(target.count() * cost_per_match)?;
     let is_stored = target.store(db, key, patch, Event::module("json.merge"), Mode::Merge);
     if is_stored {
         reply.ok()

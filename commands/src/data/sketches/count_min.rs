@@ -97,7 +97,7 @@ fn cms_incrby(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
             return Err("CMS: Number cannot be negative".into());
         }
     }
-    db.offload_write(pairs.len() * depth / CELLS_PER_ELEMENT)?;
+    db.offload_write(rows_cost(pairs.clone().map(|(item, _)| item), depth))?;
     note_write(db, Needs::Module);
     let mut sketch = db.edit::<CountMin>(&args[1])?.ok_or(MISSING)?;
     reply.array(pairs.len());
@@ -124,7 +124,7 @@ const CMS_QUERY: Command = Command {
 
 fn cms_query(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let (sketch, items) = (db.get::<CountMin>(&args[1])?.ok_or(MISSING)?, args.from(2));
-    db.offload_read(items.len() * sketch.depth() / CELLS_PER_ELEMENT, reply)?;
+    db.offload_read(rows_cost(items.iter(), sketch.depth()), reply)?;
     reply.array(items.len());
     for item in items.iter() {
         reply.integer(sketch.estimate(item).into());

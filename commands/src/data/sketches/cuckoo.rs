@@ -39,6 +39,48 @@ fn reserve(db: &mut Keyspace, key: &[u8], shape: Shape, event: Event) -> Outcome
     Ok(())
 }
 
+fn default_shape(db: &Keyspace, capacity: u64) -> Shape {
+    let config = db.config();
+    let size = config.cf_bucket_size as u8;
+    Shape::new(capacity, size, config.cf_max_iterations, config.cf_expansion_factor)
+}
+
+/// How many slots the search for one item may look at.
+fn searched_slots(shape: Shape, layers: usize) -> usize {
+    layers * 2 * usize::from(shape.bucket_size)
+}
+
+/// The cost of adding so many items to a filter that has `layers` before them.
+fn insertion_cost(shape: Shape, layers: usize, items: usize) -> usize {
+    // Only an item whose buckets are full displaces others.
+    const ITEMS_PER_DISPLACEMENT: usize = 8;
+    let size = usize::from(shape.bucket_size);
+    // Layers that do not grow can become many within one command.
+    let added = if shape.expansion == 1 { items / (shape.buckets as usize * size) } else { 0 };
+    let displacing = usize::from(shape.most_kicks) * size / ITEMS_PER_DISPLACEMENT;
+    items.saturating_mul(searched_slots(shape, layers + added) + displacing) / CELLS_PER_ELEMENT
+}
+
+/// Each fingerprint in a later layer looks for a free slot in the earlier ones.
+fn compaction_cost(filter: &Filter) -> usize {
+    let (layers, shape) = (filter.layers(), filter.shape());
+    let slots = filter.bytes() as usize - layers[0].size();
+    slots.saturating_mul(searched_slots(shape, layers.len() / 2)) / CELLS_PER_ELEMENT
+}
+
+/// The filter in which a read looks for so many items. A key of another type holds no item.
+fn searched<'d>(
+    db: &'d Keyspace,
+    key: &[u8],
+    items: usize,
+    reply: &Reply,
+) -> Result<Option<&'d Cuckoo>, CommandError> {
+    let filter = db.get::<Cuckoo>(key).ok().flatten();
+    let slots = filter.map_or(0, |it| searched_slots(it.shape(), it.layers().len()));
+    db.offload_read(items.saturating_mul(slots) / CELLS_PER_ELEMENT, reply)?;
+    Ok(filter)
+}
+
 /// The number after a keyword, if that is there.
 fn option(options: Args, name: &str, least: i64, most: i64) -> Result<Option<u16>, CommandError> {
     let Some(at) = position(options, name) else { return Ok(None) };
@@ -95,12 +137,11 @@ fn insert(
     let (layers, config) = (db.peek_as::<Cuckoo>(key)?.map(|it| it.layers().len()), db.config());
     let most_layers = if db.is_replay() { usize::MAX } else { config.cf_max_expansions };
     if layers.is_none() {
-        let (capacity, size) = (capacity.ok_or(NOT_FOUND)?, config.cf_bucket_size);
-        if capacity < 2 * u64::from(size) {
+        let capacity = capacity.ok_or(NOT_FOUND)?;
+        if capacity < 2 * u64::from(config.cf_bucket_size) {
             return Err("ERR Could not create filter".into());
         }
-        let (kicks, expansion) = (config.cf_max_iterations, config.cf_expansion_factor);
-        reserve(db, key, Shape::new(capacity, size as u8, kicks, expansion), Event::NONE)?;
+        reserve(db, key, default_shape(db, capacity), Event::NONE)?;
     }
     if layers.unwrap_or(1) >= most_layers {
         return Err("Maximum expansions reached".into());
@@ -171,7 +212,7 @@ const CF_INSERT: Command = Command {
     syntax: "key [CAPACITY capacity] [NOCREATE] ITEMS item [item ...]",
     summary: "Adds items to a cuckoo filter, and says how to create it if missing.",
     arity: AtLeast(4),
-    flags: GROWS,
+    flags: GROWS_OR_OFFLOADS,
     growth: Growth::Unbounded,
     keys: FIRST_KEY_ADDED_TO,
     run: add_many::<false>,
@@ -183,7 +224,7 @@ const CF_INSERTNX: Command = Command {
     syntax: "key [CAPACITY capacity] [NOCREATE] ITEMS item [item ...]",
     summary: "Adds those of some items to a cuckoo filter that do not seem to be there.",
     arity: AtLeast(4),
-    flags: GROWS,
+    flags: GROWS_OR_OFFLOADS,
     growth: Growth::Unbounded,
     keys: FIRST_KEY_ADDED_TO,
     run: add_many::<true>,
@@ -215,6 +256,11 @@ fn add_many<const NX: bool>(db: &mut Keyspace, args: Args, reply: &mut Reply) ->
     if items.is_empty() {
         return Err(CommandError::Arity);
     }
+    let (shape, layers) = match db.peek_as::<Cuckoo>(&args[1])? {
+        Some(filter) => (filter.shape(), filter.layers().len()),
+        None => (default_shape(db, capacity), 1),
+    };
+    db.offload_write(insertion_cost(shape, layers, items.len()))?;
     reply.array(items.len());
     insert(db, &args[1], items, creates.then_some(capacity), NX, |outcome| {
         if reply.is_resp3() && !NX {
@@ -236,9 +282,8 @@ const CF_EXISTS: Command = Command {
     ..Command::DEFAULT
 };
 
-/// A key of another type holds no item.
 fn cf_exists(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    let filter = db.get::<Cuckoo>(&args[1]).ok().flatten();
+    let filter = searched(db, &args[1], args.len() - 2, reply)?;
     for item in args.from(2).iter() {
         reply.boolean(filter.is_some_and(|filter| filter.contains(item)));
     }
@@ -273,13 +318,9 @@ const CF_COUNT: Command = Command {
 };
 
 fn cf_count(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    let filter = db.get::<Cuckoo>(&args[1]).ok().flatten();
+    let filter = searched(db, &args[1], 1, reply)?;
     reply.count(filter.map_or(0, |filter| filter.count(&args[2])));
     Ok(())
-}
-
-fn compaction_cost(filter: &Filter) -> usize {
-    (filter.bytes() as usize - filter.layers()[0].size()) / CELLS_PER_ELEMENT
 }
 
 const CF_DEL: Command = Command {

@@ -14,9 +14,8 @@ mod top_k;
 
 use crate::Flag;
 use crate::prelude::*;
-use ostraca_config::MaxmemoryPolicy;
+use ostraca_keyspace::budget::room;
 use ostraca_persistence::rdb;
-use ostraca_storage::memory;
 use ostraca_storage::sketch::{Needs, Pages};
 
 pub(super) const BLOOM: Group = Group {
@@ -84,14 +83,10 @@ const NO_MEMORY: CommandError = CommandError::Fixed("ERR Insufficient memory to 
 /// Looking at so many cells or slots costs as much as one element.
 const CELLS_PER_ELEMENT: usize = 8;
 
-/// The bytes that a value may grow by. Under a policy that evicts, other keys can make room.
-fn room(db: &Keyspace) -> u64 {
-    let config = db.config();
-    match config.maxmemory {
-        limit if limit == 0 || db.is_replay() => u64::MAX,
-        limit if config.maxmemory_policy != MaxmemoryPolicy::NoEviction => limit,
-        limit => limit.saturating_sub(memory::used() as u64),
-    }
+/// The cost of finding some items in a table of `depth` rows, each of which hashes them anew.
+fn rows_cost<'i>(items: impl Iterator<Item = &'i [u8]>, depth: usize) -> usize {
+    let cells_per_row: usize = items.map(|it| 1 + bytes_cost(it.len() * CELLS_PER_ELEMENT)).sum();
+    cells_per_row.saturating_mul(depth) / CELLS_PER_ELEMENT
 }
 
 /// Where a keyword stands among some options.

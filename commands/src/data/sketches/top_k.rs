@@ -16,9 +16,10 @@ const BAD_INCREMENT: &str = concat!(
     "                            and smaller or equal to 100,000"
 );
 
-/// The cost of finding so many items among the cells and the leaders.
-fn search_cost(ranking: &Ranking, items: usize) -> usize {
-    items.saturating_mul(ranking.heap().len() + ranking.shape().depth as usize) / CELLS_PER_ELEMENT
+/// The cost of finding some items among the leaders and the cells.
+fn search_cost<'i>(ranking: &Ranking, items: impl ExactSizeIterator<Item = &'i [u8]>) -> usize {
+    let among_leaders = items.len().saturating_mul(ranking.heap().len()) / CELLS_PER_ELEMENT;
+    among_leaders + rows_cost(items, ranking.shape().depth as usize)
 }
 
 const TOPK_RESERVE: Command = Command {
@@ -74,7 +75,7 @@ fn add<'i>(
     let most_steps = (12.0 / (1.0 - decay)) as usize;
     let steps: usize = items.clone().map(|(_, hits)| most_steps.min(hits as usize)).sum();
     let decay_cost = steps.saturating_mul(depth as usize) / CELLS_PER_ELEMENT;
-    db.offload_write(search_cost(ranking, items.len()) + decay_cost)?;
+    db.offload_write(search_cost(ranking, items.clone().map(|(item, _)| item)) + decay_cost)?;
     note_write(db, Needs::Module);
     let mut ranking = db.edit::<TopK>(key)?.ok_or(MISSING)?;
     if items.len() > 0 {
@@ -142,7 +143,7 @@ fn answer_each(
     answer: impl Fn(&Ranking, &[u8], &mut Reply),
 ) -> Outcome {
     let (ranking, items) = (db.get::<TopK>(&args[1])?.ok_or(MISSING)?, args.from(2));
-    db.offload_read(search_cost(ranking, items.len()), reply)?;
+    db.offload_read(search_cost(ranking, items.iter()), reply)?;
     reply.array(items.len());
     for item in items.iter() {
         answer(ranking, item, reply);

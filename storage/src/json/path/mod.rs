@@ -1,16 +1,47 @@
 //! RedisJSON's paths: JSONPath in its dialect, and the legacy form without a `$`.
 //!
-//! Invariant: finding a path's matches takes no more steps than its caller allows, whatever the
-//! path and the document.
+//! Invariant: finding a path's matches takes no more steps and memory than its caller allows,
+//! whatever the path and the document.
 
 mod parse;
+mod regexes;
 mod select;
 
 pub use parse::{MAX_LENGTH, PathError};
-pub use select::TooMuchWork;
 
 use super::Json;
 use std::borrow::Cow;
+
+/// Passing so many bytes of a string or a name is one step.
+const BYTES_PER_STEP: usize = 16;
+
+/// What searches may still use.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// A step is about the work of passing one value.
+    pub steps: usize,
+    /// For the matches of one search, and the locations of all, since a write keeps those.
+    pub bytes: usize,
+}
+
+/// The part of a [`Budget`] that was not enough.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exceeded {
+    Steps,
+    Bytes,
+}
+
+impl Budget {
+    pub fn of_steps(steps: usize) -> Self {
+        Self { steps, bytes: usize::MAX }
+    }
+
+    #[inline]
+    fn spend(&mut self, steps: usize) -> Result<(), Exceeded> {
+        self.steps = self.steps.checked_sub(steps).ok_or(Exceeded::Steps)?;
+        Ok(())
+    }
+}
 
 pub struct Path<'p> {
     selectors: Vec<Selector<'p>>,

@@ -1,10 +1,9 @@
-//! Finds a path's matches, within a number of steps. A step is about the work of passing one value.
+//! Finds a path's matches, within a [`Budget`].
 
-use super::{Filter, Operator, Path, Selector, Term};
-use crate::json::{Name, Node, Step, View};
-use regex_automata::meta::Regex;
+use super::regexes::Regexes;
+use super::{BYTES_PER_STEP, Budget, Exceeded, Filter, Operator, Path, Selector, Term};
+use crate::json::{Name, Node, Step, View, from_either_end};
 use std::cmp::Ordering;
-use std::collections::HashMap;
 
 /// Bounds the stack: each level of the document, and each filter, takes one.
 const MAX_RECURSION: usize = 400;
@@ -12,28 +11,22 @@ const MAX_RECURSION: usize = 400;
 const KEEPING: usize = 8;
 /// The steps charged for finding one child, which is at most the search of a run.
 const LOOKUP: usize = 8;
-const BYTES_PER_STEP: usize = 16;
-/// The most memory of one compiled regex. A larger one matches nothing, as an invalid one does.
-const REGEX_BYTES: usize = 10 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TooMuchWork;
-
-type Done<T = ()> = Result<T, TooMuchWork>;
+type Done<T = ()> = Result<T, Exceeded>;
 
 impl Path<'_> {
     /// The matches, in order. One value may match several times.
-    pub fn select<'a>(&'a self, root: Node<'a>, steps: usize) -> Done<Vec<Node<'a>>> {
-        Ok(Search::run(self, root, steps, None)?.found)
+    pub fn select<'a>(&'a self, root: Node<'a>, budget: &mut Budget) -> Done<Vec<Node<'a>>> {
+        Ok(Search::run(self, root, budget, None)?.found)
     }
 
     /// The same with the location of each.
     pub fn locate<'a>(
         &'a self,
         root: Node<'a>,
-        steps: usize,
-    ) -> Done<impl Iterator<Item = (Vec<Step>, Node<'a>)>> {
-        let search = Search::run(self, root, steps, Some(Trail::default()))?;
+        budget: &mut Budget,
+    ) -> Done<impl Iterator<Item = (Vec<Step>, Node<'a>)> + use<'a>> {
+        let search = Search::run(self, root, budget, Some(Trail::default()))?;
         Ok(search.trail.unwrap_or_default().locations.into_iter().zip(search.found))
     }
 }
@@ -54,49 +47,57 @@ struct Trail<'a> {
 
 struct Search<'a> {
     root: Node<'a>,
-    steps: usize,
+    budget: Budget,
     recursion: usize,
     /// The matches so far, and above them the values of the terms that are being compared.
     found: Vec<Node<'a>>,
     /// `None` if no locations are wanted, as within a filter.
     trail: Option<Trail<'a>>,
-    regexes: Option<HashMap<&'a [u8], Option<Regex>>>,
-}
-
-/// A negative index counts from the end, and stops at the start.
-fn resolve(index: i64, array: Node<'_>) -> usize {
-    usize::try_from(index).unwrap_or_else(|_| array.count().saturating_add_signed(index as isize))
+    regexes: Option<Regexes<'a>>,
 }
 
 impl<'a> Search<'a> {
-    fn run(path: &'a Path, root: Node<'a>, steps: usize, trail: Option<Trail<'a>>) -> Done<Self> {
+    /// A search that fails leaves the budget as it was.
+    fn run(
+        path: &'a Path,
+        root: Node<'a>,
+        budget: &mut Budget,
+        trail: Option<Trail<'a>>,
+    ) -> Done<Self> {
         let mut search =
-            Self { root, steps, recursion: 0, found: Vec::new(), trail, regexes: None };
+            Self { root, budget: *budget, recursion: 0, found: Vec::new(), trail, regexes: None };
         search.walk(&path.selectors, root)?;
+        *budget = search.budget;
         Ok(search)
     }
 
     #[inline]
     fn spend(&mut self, steps: usize) -> Done {
-        self.steps = self.steps.checked_sub(steps).ok_or(TooMuchWork)?;
-        Ok(())
+        self.budget.spend(steps)
     }
 
     fn keep(&mut self, node: Node<'a>) -> Done {
         self.found.push(node);
         let mut cost = KEEPING;
         if let Some(Trail { turns, locations }) = &mut self.trail {
+            let mut name_bytes = 0;
             let step = |turn: &Turn| {
-                cost += KEEPING;
                 let name = match *turn {
                     Turn::Index(index) => return Step::Index(index),
                     Turn::Name(name) => name,
                     Turn::Stored(name) => name.bytes(),
                 };
-                cost += name.len() / 4;
+                name_bytes += name.len();
                 Step::Name(name.into())
             };
-            locations.push(turns.iter().map(step).collect());
+            let location: Vec<_> = turns.iter().map(step).collect();
+            cost += location.len() * KEEPING + name_bytes / 4;
+            let bytes = size_of_val(&location) + size_of_val(&*location) + name_bytes;
+            self.budget.bytes = self.budget.bytes.saturating_sub(bytes);
+            locations.push(location);
+        }
+        if size_of_val(&*self.found) > self.budget.bytes {
+            return Err(Exceeded::Bytes);
         }
         self.spend(cost)
     }
@@ -104,7 +105,7 @@ impl<'a> Search<'a> {
     fn enter(&mut self, turn: Option<Turn<'a>>, selectors: &'a [Selector], node: Node<'a>) -> Done {
         self.spend(1)?;
         if self.recursion == MAX_RECURSION {
-            return Err(TooMuchWork);
+            return Err(Exceeded::Steps);
         }
         self.recursion += 1;
         if let Some(trail) = &mut self.trail {
@@ -124,7 +125,9 @@ impl<'a> Search<'a> {
             Selector::Name(_) | Selector::Index(_) => self.pick(selector, rest, node),
             Selector::Union(all) => all.iter().try_for_each(|one| self.pick(one, rest, node)),
             Selector::Slice { start, end, step } if node.is_array() => {
-                let indexes = resolve(*start, node)..resolve(*end, node).min(node.count());
+                let count = node.count();
+                let [start, end] = [start, end].map(|index| from_either_end(*index, count));
+                let indexes = start..end.min(count);
                 self.spend(LOOKUP + indexes.len() / 4)?;
                 let elements = indexes.clone().zip(node.children_from(indexes.start));
                 for (index, (_, element)) in elements.step_by(*step) {
@@ -151,7 +154,8 @@ impl<'a> Search<'a> {
             }
             Selector::Index(index) if node.is_array() => {
                 self.spend(LOOKUP)?;
-                let index = resolve(*index, node);
+                // Counting a packed array takes a pass over it, which only a negative index needs.
+                let index = from_either_end(*index, if *index < 0 { node.count() } else { 0 });
                 node.children_from(index).next().map(|(_, element)| (Turn::Index(index), element))
             }
             _ => return self.spend(1),
@@ -228,7 +232,8 @@ impl<'a> Search<'a> {
         self.spend(1 + shorter / BYTES_PER_STEP)?;
         let order = match (left.view(), right.view()) {
             (View::String(text), View::String(pattern)) if operator == Operator::Matches => {
-                return self.matches(text, pattern);
+                let regexes = self.regexes.get_or_insert_default();
+                return regexes.is_match(pattern, text, &mut self.budget);
             }
             (View::String(left), View::String(right)) => Some(left.cmp(right)),
             (View::Number(left), View::Number(right)) => left.compare(right),
@@ -248,29 +253,5 @@ impl<'a> Search<'a> {
             Operator::GreaterOrEqual => order.is_ge(),
             Operator::Matches => false,
         }))
-    }
-
-    /// The time is linear in the text, with a factor that grows with the compiled pattern.
-    fn matches(&mut self, text: &[u8], pattern: &'a [u8]) -> Done<bool> {
-        let mut regexes = self.regexes.take().unwrap_or_default();
-        if !regexes.contains_key(pattern) {
-            self.spend(1024 + 16 * pattern.len())?;
-            // Compiling stops at the size that the steps left can pay for.
-            let most = REGEX_BYTES.min(self.steps.saturating_mul(4));
-            let mut builder = Regex::builder();
-            builder.configure(Regex::config().nfa_size_limit(Some(most)));
-            let regex = builder.build(&String::from_utf8_lossy(pattern));
-            self.spend(match &regex {
-                Ok(regex) => regex.memory_usage() / 4,
-                Err(error) => error.size_limit().map_or(0, |limit| limit / 4 + 1),
-            })?;
-            regexes.insert(pattern, regex.ok());
-        }
-        let regex = regexes[pattern].as_ref();
-        let factor = 1 + regex.map_or(0, Regex::memory_usage) / (32 * 1024);
-        self.spend(pattern.len() / BYTES_PER_STEP + text.len() * factor)?;
-        let matches = regex.is_some_and(|regex| regex.is_match(text));
-        self.regexes = Some(regexes);
-        Ok(matches)
     }
 }
