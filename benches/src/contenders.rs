@@ -150,6 +150,14 @@ impl Contender {
         Ok(Contender { address: process.address(), process: Some(process), ..self })
     }
 
+    /// Starts another server like this one, that also has `arguments`.
+    pub fn sibling(&self, arguments: &[&str]) -> Result<Contender> {
+        let launch = self.process()?.launch().clone();
+        let process = arguments.iter().fold(launch, |launch, it| launch.arg(it)).start();
+        let (name, command, address) = (self.name.clone(), self.command.clone(), process.address());
+        Ok(Contender { name, command, address, process: Some(process), ..*self })
+    }
+
     /// Starts a server that takes GET, MGET and SET, given as `NAME=COMMAND`.
     pub fn other(text: &str) -> Result<Contender> {
         let (name, command) = text.split_once('=').context("--other takes NAME=COMMAND")?;
@@ -239,6 +247,14 @@ impl Contender {
             nanoseconds += statistics.split(' ').next().unwrap_or_default().parse::<u64>()?;
         }
         Ok(nanoseconds as f64 / 1e9)
+    }
+
+    /// The same in steps of 10 ms, but with the threads that have ended, as idle helpers do.
+    pub fn lifetime_cpu_seconds(&self) -> Result<f64> {
+        let statistics = fs::read_to_string(format!("/proc/{}/stat", self.process()?.pid()))?;
+        let (_, after_name) = statistics.rsplit_once(") ").context("the process has no name")?;
+        let user_and_system = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>);
+        Ok(user_and_system.sum::<Result<f64, _>>()? / 100.0)
     }
 }
 

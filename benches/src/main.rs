@@ -5,6 +5,7 @@
 
 mod chart;
 mod contenders;
+mod documents;
 mod limit;
 mod load;
 mod memtier;
@@ -40,7 +41,7 @@ pub struct Options {
     #[arg(long, conflicts_with_all = SUITE_OPTIONS)]
     publish: bool,
     /// Time limit of --publish, which leaves out the suites that do not fit
-    #[arg(long = "minutes", default_value = "35", value_parser = minutes, requires = "publish")]
+    #[arg(long = "minutes", default_value = "40", value_parser = minutes, requires = "publish")]
     time_limit: Duration,
     /// More arguments for each suite of --publish
     #[arg(last = true, requires = "publish")]
@@ -88,9 +89,15 @@ pub struct Options {
     /// RedisJSON's library, for the json suite
     #[arg(long, value_name = "FILE")]
     json_module: Option<PathBuf>,
-    /// The data folder of the npm package vega-datasets, for the json suite
+    /// The data folder of the npm package vega-datasets, for the json and compression suites
     #[arg(long, value_name = "FOLDER")]
     json_documents: Option<PathBuf>,
+    /// A folder with HTML pages, at any depth, for the compression suite
+    #[arg(long, value_name = "FOLDER")]
+    html_pages: Option<PathBuf>,
+    /// Where the tier suite puts its files [default: the temporary folder]
+    #[arg(long, value_name = "FOLDER")]
+    tier_folder: Option<PathBuf>,
     /// Also draw the ratios in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,

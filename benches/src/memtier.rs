@@ -42,6 +42,7 @@ pub fn run(server: &Contender, flags: &str, length: Duration, threads: usize) ->
     let [p50, p99, p999] = ["50.00", "99.00", "99.90"]
         .map(|name| figure(&format!("/Totals/Percentile Latencies/p{name}")));
     Ok(Outcome {
+        misses: 0,
         operations: figure("/Totals/Count")? as u64,
         seconds: figure("/Runtime/Total duration")? / 1e3,
         p50_p99_p999: [p50?, p99?, p999?].map(|milliseconds| milliseconds * 1e6),

@@ -50,6 +50,18 @@ impl Report {
         rounds: u16,
         mut turn: impl FnMut(&Contender) -> Result<[f64; N]>,
     ) -> Result<()> {
+        self.measure_phases(&[(name, &metrics)], servers, rounds, |server| Ok(turn(server)?.into()))
+    }
+
+    /// Like `measure`, for a turn that gives several rows. It returns their figures end to end.
+    pub fn measure_phases(
+        &mut self,
+        phases: &[(&str, &[Metric])],
+        servers: &[Contender],
+        rounds: u16,
+        mut turn: impl FnMut(&Contender) -> Result<Vec<f64>>,
+    ) -> Result<()> {
+        let name = phases[0].0;
         let series = |server: &Contender| Series {
             name: server.name.clone(),
             is_baseline: server.is_baseline,
@@ -67,11 +79,19 @@ impl Report {
                     "{name}: the turn was too short to measure {}",
                     servers[index].name
                 );
-                all[index].rounds.push(figures.to_vec());
+                all[index].rounds.push(figures);
             }
         }
-        let columns = metrics.map(Metric::column).to_vec();
-        self.add(Measured { name: name.to_owned(), columns, servers: all })
+        for &(name, metrics) in phases {
+            let take = |series: &mut Series| {
+                let rounds = series.rounds.iter_mut().map(|it| it.drain(..metrics.len()).collect());
+                Series { rounds: rounds.collect(), name: series.name.clone(), ..*series }
+            };
+            let servers = all.iter_mut().map(take).collect();
+            let columns = metrics.iter().map(|metric| metric.column()).collect();
+            self.add(Measured { name: name.to_owned(), columns, servers })?;
+        }
+        Ok(())
     }
 
     pub fn add(&mut self, row: Measured) -> Result<()> {

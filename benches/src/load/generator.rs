@@ -82,6 +82,7 @@ impl<'a> Generator<'a> {
         for index in 0..senders + load.subscribers {
             let (wire, mut replies) = (generator.connect(index)?, Replies::default());
             replies.allows_oom = load.allows_oom;
+            replies.allows_misses = load.allows_misses;
             generator.connections.push(Connection { wire, replies, sent_at: Instant::now() });
             if index % 256 == 255 {
                 // A server's queue of new connections may hold only 511.
@@ -175,6 +176,10 @@ impl<'a> Generator<'a> {
                 }
             }
         }
+    }
+
+    pub fn misses(&self) -> u64 {
+        self.connections.iter().map(|connection| connection.replies.misses).sum()
     }
 
     fn read(&mut self, index: usize, input: &mut [u8]) -> Result<usize> {

@@ -6,6 +6,7 @@
 mod generator;
 mod replies;
 mod template;
+pub mod values;
 pub mod waves;
 
 use std::ops::Range;
@@ -46,6 +47,7 @@ pub struct Load<'a> {
     pipeline: u64,
     subscribers: usize,
     allows_oom: bool,
+    allows_misses: bool,
     /// Takes the place of the templates and keys.
     sequence: Option<&'a Sequence>,
     uses_tls: bool,
@@ -58,6 +60,8 @@ pub struct Load<'a> {
 /// What a load achieved. Latencies are in nanoseconds.
 pub struct Outcome {
     pub operations: u64,
+    /// Those of the operations that found no key, in a load that allows it.
+    pub misses: u64,
     pub seconds: f64,
     pub p50_p99_p999: [f64; 3],
 }
@@ -74,6 +78,7 @@ impl<'a> Load<'a> {
             pipeline: 16,
             subscribers: 0,
             allows_oom: false,
+            allows_misses: false,
             sequence: None,
             uses_tls: false,
             reconnects: false,
@@ -125,6 +130,11 @@ impl<'a> Load<'a> {
         Load { allows_oom: true, ..self }
     }
 
+    /// Counts memcached's misses, instead of failing. The caller must report them.
+    pub const fn allowing_misses(self) -> Self {
+        Load { allows_misses: true, ..self }
+    }
+
     /// Runs a load that has a set number of passes.
     pub fn complete(&self, server: &Contender) -> Result<Outcome> {
         self.run(server, Duration::ZERO, 1)
@@ -170,6 +180,7 @@ impl<'a> Load<'a> {
         mark()?;
         let p50_p99_p999 =
             [0.5, 0.99, 0.999].map(|quantile| latencies.value_at_quantile(quantile) as f64);
-        Ok(Outcome { operations, seconds, p50_p99_p999 })
+        let misses = generators.iter().map(Generator::misses).sum();
+        Ok(Outcome { operations, misses, seconds, p50_p99_p999 })
     }
 }

@@ -17,6 +17,9 @@ pub struct Replies {
     after_value: bool,
     /// Set by a load that measures refused writes.
     pub allows_oom: bool,
+    /// Set by a load on a memcached that may have evicted.
+    pub allows_misses: bool,
+    pub misses: u64,
 }
 
 impl Replies {
@@ -60,6 +63,7 @@ impl Replies {
                 self.after_value = true;
             }
             (Protocol::Memcached, b"END\r") if self.after_value => self.after_value = false,
+            (Protocol::Memcached, b"END\r") if self.allows_misses => self.misses += 1,
             (Protocol::Resp, _) if self.allows_oom && line.starts_with(b"-OOM ") => {}
             _ => bail!("an error or a miss: {}", line.escape_ascii()),
         }
@@ -89,6 +93,14 @@ fn replies_are_counted_across_any_split() {
             assert!(replies.are_complete());
         }
     }
+}
+
+#[test]
+fn allowed_misses_are_counted() {
+    let mut replies = Replies { allows_misses: true, ..Replies::default() };
+    replies.expect(3);
+    replies.take(b"END\r\nVALUE k 0 1\r\nx\r\nEND\r\nEND\r\n", Protocol::Memcached).unwrap();
+    assert_eq!((replies.are_complete(), replies.misses), (true, 2));
 }
 
 #[test]

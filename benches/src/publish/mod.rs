@@ -53,9 +53,19 @@ pub fn run(options: &Options) -> Result<()> {
             summary += &format!("{name}: left out, since it needs about {} s\n", entry.seconds);
             continue;
         }
-        let json_inputs = options.json_module.as_ref().zip(options.json_documents.as_ref());
-        if entry.suite == Suite::Json && json_inputs.is_none() {
-            summary += "json: left out, since it needs --json-module and --json-documents\n";
+        let paths = [
+            ("--json-module", &options.json_module),
+            ("--json-documents", &options.json_documents),
+            ("--html-pages", &options.html_pages),
+            ("--tier-folder", &options.tier_folder),
+        ];
+        let needed: &[_] = match entry.suite {
+            Suite::Json => &["--json-module", "--json-documents"],
+            Suite::Compression => &["--json-documents", "--html-pages"],
+            _ => &[],
+        };
+        if paths.iter().any(|(flag, path)| needed.contains(flag) && path.is_none()) {
+            summary += &format!("{name}: left out, since it needs {}\n", needed.join(" and "));
             continue;
         }
         let command = entry.command(&options.suite_arguments);
@@ -63,8 +73,10 @@ pub fn run(options: &Options) -> Result<()> {
         child.args(&command).arg("--binary").arg(binary);
         // These name paths of this machine, so they stay out of the record.
         child.args(options.other.iter().flat_map(|other| ["--other", other]));
-        if let Some((module, documents)) = json_inputs {
-            child.arg("--json-module").arg(module).arg("--json-documents").arg(documents);
+        for (flag, path) in paths {
+            if let Some(path) = path {
+                child.arg(flag).arg(path);
+            }
         }
         let (is_complete, rows) = run_suite(child, deadline)?;
         record

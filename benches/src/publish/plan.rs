@@ -54,6 +54,8 @@ pub const PLAN: &[Entry] = &[
     entry(Suite::Replication, 100, THREE_ROUNDS),
     entry(Suite::Json, 60, &["--rounds=3", "--seconds=0.2"]),
     entry(Suite::Cluster, 50, &["--rounds=7", "--seconds=0.3"]),
+    entry(Suite::Compression, 180, &["--rounds=3", "--seconds=2"]),
+    entry(Suite::Tier, 180, &["--rounds=3", "--seconds=1"]),
 ];
 
 impl Entry {

@@ -35,10 +35,10 @@ const HYPERLOGLOGS: u32 = 10_000;
 const BITMAP_PIECES: u32 = 1000;
 
 /// Longer than the scheduler alone makes a thread wait for a core.
-const LONG_WAIT: Duration = Duration::from_millis(12);
-const BYSTANDER_PAUSE: Duration = Duration::from_micros(200);
+pub const LONG_WAIT: Duration = Duration::from_millis(12);
+pub const BYSTANDER_PAUSE: Duration = Duration::from_micros(200);
 /// A single connection might never share a worker with the slow client.
-const BYSTANDER_CONNECTIONS: usize = 4;
+pub const BYSTANDER_CONNECTIONS: usize = 4;
 const INFO_PAUSE: Duration = Duration::from_millis(50);
 /// A message here ends the subscriber.
 const LAST_CHANNEL: &str = "end";

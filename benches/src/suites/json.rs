@@ -3,66 +3,30 @@
 //! The documents are cut from the files of the npm package vega-datasets. Each is stored once, since
 //! RedisJSON shares equal strings among all its keys.
 
-use std::fs;
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use ostraca_test_support::{Client, encode};
-use serde_json::Value;
 
 use crate::Options;
 use crate::contenders::{Contender, Peer};
+use crate::documents::{Cut, Source, source};
 use crate::report::{Metric, Report};
 
 /// A pipeline has at most this many requests, and ends once its documents have this many bytes.
 const PIPELINE: usize = 64;
 const PIPELINE_BYTES: usize = 256 * 1024;
 
-struct Source {
-    file: &'static str,
-    /// A JSON pointer to what is cut up.
-    records: &'static str,
-    cut: Cut,
-    /// Leads to one number in each document.
-    path: &'static str,
-}
-
-enum Cut {
-    EachRecord,
-    Arrays(usize),
-    Whole,
-}
-
-const fn source(file: &'static str, records: &'static str, cut: Cut, path: &'static str) -> Source {
-    Source { file, records, cut, path }
-}
-
-const SOURCES: [Source; 7] = [
-    source("flights-20k", "", Cut::EachRecord, "$.delay"),
-    source("movies", "", Cut::EachRecord, "$['IMDB Votes']"),
-    source("earthquakes", "/features", Cut::EachRecord, "$.properties.mag"),
-    source("movies", "", Cut::Arrays(25), "$[12]['IMDB Votes']"),
-    source("jobs", "", Cut::Arrays(1250), "$[600].count"),
-    source("us-10m", "", Cut::Whole, "$.arcs[5000][0][1]"),
-    source("earthquakes", "", Cut::Whole, "$.features[900].properties.mag"),
+/// Each has a path that leads to one number in each document.
+const SOURCES: [(Source, &str); 7] = [
+    (source("flights-20k", "", Cut::EachRecord), "$.delay"),
+    (source("movies", "", Cut::EachRecord), "$['IMDB Votes']"),
+    (source("earthquakes", "/features", Cut::EachRecord), "$.properties.mag"),
+    (source("movies", "", Cut::Arrays(25)), "$[12]['IMDB Votes']"),
+    (source("jobs", "", Cut::Arrays(1250)), "$[600].count"),
+    (source("us-10m", "", Cut::Whole), "$.arcs[5000][0][1]"),
+    (source("earthquakes", "", Cut::Whole), "$.features[900].properties.mag"),
 ];
-
-impl Source {
-    fn documents(&self, folder: &Path) -> Result<Vec<String>> {
-        let file = folder.join(self.file).with_extension("json");
-        let text = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-        let whole: Value = serde_json::from_slice(&text)?;
-        let records = || whole.pointer(self.records).and_then(Value::as_array).context("no array");
-        Ok(match self.cut {
-            Cut::EachRecord => records()?.iter().map(Value::to_string).collect(),
-            Cut::Arrays(count) => {
-                records()?.chunks_exact(count).map(|it| Value::from(it).to_string()).collect()
-            }
-            Cut::Whole => vec![whole.to_string()],
-        })
-    }
-}
 
 /// Requests that are sent together, and their number.
 type Pipeline = (Vec<u8>, usize);
@@ -114,7 +78,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let servers = Contender::start_all(options, &[1], &[Peer::Redis])?;
     let servers = servers.into_iter().map(with_module).collect::<Result<Vec<_>>>()?;
     let (mut weights, mut speeds) = (Vec::new(), Vec::new());
-    for source @ Source { file, path, .. } in &SOURCES {
+    for (source @ Source { file, .. }, path) in &SOURCES {
         let documents = source.documents(folder)?;
         let bytes = documents.iter().map(String::len).sum::<usize>() / documents.len();
         let name = format!("{file}, {bytes} bytes");

@@ -7,6 +7,7 @@ mod barriers;
 mod budget;
 mod cluster;
 mod collections;
+mod compression;
 mod endurance;
 mod eviction;
 mod expiry;
@@ -27,6 +28,7 @@ mod replication;
 mod scaling;
 mod soak;
 mod stalls;
+mod tier;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -48,6 +50,8 @@ pub enum Suite {
     Json,
     Memory,
     Budget,
+    Compression,
+    Tier,
     Memcached,
     Policies,
     Misses,
@@ -84,6 +88,8 @@ impl Suite {
             Suite::Json => json::run,
             Suite::Memory => memory::run,
             Suite::Budget => budget::run,
+            Suite::Compression => compression::run,
+            Suite::Tier => tier::run,
             Suite::Memcached => memcached::run,
             Suite::Policies => policies::run,
             Suite::Eviction => eviction::run,
