@@ -6,6 +6,7 @@ mod episode;
 mod every_type;
 mod json;
 mod modules;
+mod packing;
 mod sketches;
 
 use std::collections::BTreeMap;

@@ -154,8 +154,9 @@ impl Tier {
     pub fn flush(&self) {
         let is_done = || self.file.staged.load(Relaxed) == 0 || self.is_failing.load(Relaxed);
         while !is_done() {
+            let queue = lock(&self.queue);
             self.is_hurried.store(true, Relaxed);
-            drop(lock(&self.queue));
+            drop(queue);
             self.work.notify_one();
             threads::wait_for(Some(Duration::from_micros(100)), |pause| {
                 std::thread::sleep(pause.unwrap_or_default());

@@ -77,10 +77,11 @@ impl Writer {
         let Tier { queue, work, file, is_hurried, .. } = &*self.tier;
         let mut staged = lock(queue);
         if staged.is_empty() {
+            is_hurried.store(false, Relaxed);
             staged = work.wait(queue, staged, PERIOD);
         }
         let is_whole = file.staged.load(Relaxed) >= file.write_bytes() as u64;
-        if !staged.is_empty() && !is_whole && !is_hurried.swap(false, Relaxed) {
+        if !staged.is_empty() && !is_whole && !is_hurried.load(Relaxed) {
             drop(work.wait(queue, staged, LINGER));
         }
     }

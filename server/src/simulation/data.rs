@@ -65,7 +65,7 @@ fn recipe(entry: Entry<'_>) -> String {
     let pair = |(name, value)| format!("{} {}", text(name), text(value));
     let mut recipe = match ValueRef::from(entry) {
         ValueRef::String(string) => line("SET", vec![text(string)]),
-        ValueRef::Packed(string) => line("SET", vec![text(&super::tier::read_surely(string))]),
+        ValueRef::Packed(string) => line("SET", vec![text(&string.unpack().unwrap())]),
         ValueRef::List(list) => line("RPUSH", list.iter().map(text).collect()),
         ValueRef::Set(set) => {
             line("SADD", sorted(set.iter().map(|it| text(it.as_ref())).collect()))

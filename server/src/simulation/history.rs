@@ -38,6 +38,7 @@ pub struct History {
     pub had_power_cut: bool,
     pub clock_steps: usize,
     pub script_restarts: u64,
+    pub tier: Option<ostraca_packing::TierFigures>,
 }
 
 #[derive(Default)]

@@ -82,6 +82,7 @@ pub fn live(
     history::record(None);
     history.borrow_mut().script_restarts =
         life.server.engine.shared.total(|counters| &counters.ostraca_script_restarts);
+    history.borrow_mut().tier = life.server.engine.shared.packing.tier.get().map(|it| it.figures());
     // Otherwise a key whose removal was lost in the crash would come back to life, as in Redis.
     clock::since_epoch().max(life.latest_time)
 }

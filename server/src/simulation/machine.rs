@@ -3,7 +3,7 @@
 use crate::host::Server;
 use crate::net::{Listeners, Stream};
 use crate::users::load_users;
-use crate::{assembly, scripts};
+use crate::{assembly, scripts, tier};
 use mio::net::UnixStream;
 use ostraca_acl::Users;
 use ostraca_commands::Registry;
@@ -50,6 +50,7 @@ pub fn start_unrecorded(flags: &str) -> Arc<Server> {
         Listeners::none().unwrap(),
     )
     .unwrap();
+    tier::start(&server.engine).unwrap();
     assembly::start_workers(&server, polls).unwrap();
     server
 }

@@ -9,10 +9,12 @@
 //! Invariant: a seed decides everything. One thread plays all the server's and the clients', and
 //! switches between them at locks, waits, readings of the clock and uses of the disk.
 
+mod bad_reads;
 mod check;
 mod clients;
 mod coalescing;
 mod data;
+mod device;
 mod disk;
 mod eviction;
 mod fiber;
@@ -29,7 +31,6 @@ mod replication;
 mod restart;
 mod scheduler;
 mod simulator;
-mod tier;
 mod workload;
 
 use check::Promise;
@@ -50,6 +51,8 @@ struct Tally {
     ended_waits: usize,
     clock_steps: usize,
     script_restarts: usize,
+    tier_reads: u64,
+    failed_tier_writes: u64,
     kills: usize,
     power_cuts: usize,
     crashes_while_loading: usize,
@@ -106,12 +109,20 @@ fn promise(flags: &str, workload: &Workload, had_power_cut: bool) -> Promise {
     }
 }
 
+/// What a run has beside the usual commands and settings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extra {
+    Nothing,
+    Purges,
+    Packing,
+}
+
 /// Panics at the first fault, and leaves in `lives` what led to it.
-fn simulate(seed: u64, purges: bool, lives: &mut Vec<Shared>, tally: &mut Tally) {
+fn simulate(seed: u64, extra: Extra, lives: &mut Vec<Shared>, tally: &mut Tally) {
     fastrand::seed(seed);
     let mut random = Rng::with_seed(seed).fork();
     let mut workload = Workload::new(random.fork());
-    if purges {
+    if extra == Extra::Purges {
         workload.add_purges();
     }
     let lasting = lasting_flags(&workload, &mut random);
@@ -123,6 +134,9 @@ fn simulate(seed: u64, purges: bool, lives: &mut Vec<Shared>, tally: &mut Tally)
         if workload.purges {
             // A purge publishes its events as it removes the keys, which the oracle does at once.
             flags = flags.replace("Kg$lshzt", "K$lshzt");
+        }
+        if extra == Extra::Packing {
+            flags += &device::packing_flags(&["compressed", "disk", "both"], &mut random);
         }
         let history = Shared::new(History { flags, ..History::default() }.into());
         lives.push(history.clone());
@@ -151,6 +165,10 @@ fn simulate(seed: u64, purges: bool, lives: &mut Vec<Shared>, tally: &mut Tally)
             tally.kills += 1;
         }
         tally.script_restarts += history.borrow().script_restarts as usize;
+        if let Some(figures) = &history.borrow().tier {
+            tally.tier_reads += figures.reads;
+            tally.failed_tier_writes += figures.write_errors;
+        }
         tally.clock_steps += history.borrow().clock_steps;
         for (_, event) in history.borrow().events() {
             *if event.request.is_some() { &mut tally.requests } else { &mut tally.ended_waits } +=
@@ -164,7 +182,7 @@ fn story(lives: &[Shared]) -> String {
 }
 
 fn run(seed: u64, tally: &mut Tally) -> Vec<Shared> {
-    with_story(seed, |lives| simulate(seed, false, lives, tally))
+    with_story(seed, |lives| simulate(seed, Extra::Nothing, lives, tally))
 }
 
 /// Tells, if `simulate` panics, what led to that.
@@ -215,7 +233,8 @@ fn every_history_is_serial_and_every_recovery_a_prefix() {
 fn a_purge_takes_effect_at_its_position() {
     let (seeds, mut removed) = (seeds_or(0..60), 0);
     for seed in seeds {
-        let lives = with_story(seed, |lives| simulate(seed, true, lives, &mut Tally::default()));
+        let lives =
+            with_story(seed, |lives| simulate(seed, Extra::Purges, lives, &mut Tally::default()));
         for history in &lives {
             for connection in &history.borrow().connections {
                 let exchanges = connection.requests.iter().zip(&connection.replies);
@@ -228,6 +247,17 @@ fn a_purge_takes_effect_at_its_position() {
     }
     println!("Purges removed {removed} keys");
     assert!(removed > 0 || std::env::var_os("OSTRACA_SEEDS").is_some());
+}
+
+#[test]
+fn no_history_shows_that_every_string_is_packed() {
+    let mut tally = Tally::default();
+    for seed in seeds_or(USUAL_SEEDS) {
+        with_story(seed, |lives| simulate(seed, Extra::Packing, lives, &mut tally));
+    }
+    println!("{tally:?}");
+    let rarest = tally.tier_reads.min(tally.failed_tier_writes);
+    assert!(rarest > 0 || std::env::var_os("OSTRACA_SEEDS").is_some(), "{tally:?}");
 }
 
 #[test]

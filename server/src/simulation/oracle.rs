@@ -1,4 +1,4 @@
-//! What should have happened: a server with one worker and no disk, which is given one request at
+//! What should have happened: a server with one worker, no disk and no packing, which is given one request at
 //! a time, at the time of its round, and whose threads are never interrupted.
 
 use super::data::Data;
@@ -28,7 +28,7 @@ impl Oracle {
         let scheduler = Scheduler::new(Rng::with_seed(0), milliseconds(start.time - 1), None);
         let server = machine::start(&format!(
             "{} --workers 1 --appendonly no --offload-threshold -1",
-            history.flags
+            history.flags.split(" --debug-pack-values").next().unwrap()
         ));
         let sockets = history.connections.iter().map(|_| Socket::connect(&server)).collect();
         let mut oracle = Self { scheduler, sockets, server };

@@ -1,6 +1,6 @@
 //! Puts the scheduler in the system's place, for the clocks, threads, waits and disk of the server.
 
-use super::{disk, eviction, fiber, link, scheduler, tier};
+use super::{device, disk, eviction, fiber, link, scheduler};
 use ostraca_runtime::Simulator;
 use ostraca_runtime::device::Device;
 use ostraca_runtime::disk::Disk;
@@ -43,7 +43,7 @@ impl Simulator for Simulated {
     }
 
     fn device(&self) -> Box<dyn Device> {
-        Box::new(tier::SlowDevice::default())
+        Box::new(device::SlowDevice::default())
     }
 
     fn used_memory(&self) -> usize {
