@@ -3,6 +3,7 @@
 
 use crate::client::{Caller, CallerFlags, Client, ClientRef};
 use crate::offload::{SandboxLimits, WriteOffload};
+use crate::packing::Promotion;
 use crate::stats::Stats;
 use crate::view::Journal;
 use crate::{Effect, Effects, Position, RuntimeState, Targets};
@@ -29,6 +30,7 @@ pub struct Scratch {
     /// Only a sandbox asks.
     pub(crate) has_read_clock: Cell<bool>,
     pub(crate) journal: Journal,
+    pub(crate) promotion: Cell<Option<Box<Promotion>>>,
 }
 
 impl Scratch {
@@ -42,6 +44,7 @@ impl Scratch {
             sandbox: None,
             has_read_clock: Cell::new(false),
             journal: Journal::default(),
+            promotion: Cell::new(None),
         }
     }
 

@@ -42,7 +42,9 @@ pub struct Demand {
 }
 
 fn policy_of<'a>(db: &Keyspace<'a>) -> Policy<'a> {
-    Policy::new(db.state(), db.now(), &db.shared.memory)
+    let mut policy = Policy::new(db.state(), db.now(), &db.shared.memory);
+    policy.spares_disk = db.shared.packing.tier.get().is_some_and(|tier| tier.is_failing());
+    policy
 }
 
 /// Tells the adaptive policy that `bytes` have entered the cache, or made way for others.

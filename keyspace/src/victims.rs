@@ -13,7 +13,7 @@ use ostraca_config::MaxmemoryPolicy;
 use ostraca_order::ShardId;
 use ostraca_protocol::Names;
 use ostraca_storage::eviction::{Model, Tally};
-use ostraca_storage::{Entry, Kind, Table};
+use ostraca_storage::{Entry, Kind, Table, ValueRef};
 use std::cmp::Reverse;
 
 const BATCH: usize = 128;
@@ -37,6 +37,8 @@ pub(crate) struct Policy<'a> {
     pub(crate) samples: usize,
     decay_minutes: u32,
     now: i64,
+    /// The tier is failing, so evicting a key that is on disk would free almost nothing.
+    pub(crate) spares_disk: bool,
     model: &'a Model,
     threshold: &'a Threshold,
 }
@@ -51,6 +53,7 @@ impl<'a> Policy<'a> {
             samples: config.maxmemory_samples.max(fewest),
             decay_minutes: config.lfu_decay_time,
             now,
+            spares_disk: false,
             model: &memory.model,
             threshold: &memory.threshold,
         }
@@ -64,6 +67,9 @@ impl<'a> Policy<'a> {
     /// ranks taken at different times compare.
     #[inline]
     fn rank(&self, entry: Entry<'_>) -> u64 {
+        if self.spares_disk && ValueRef::from(entry).is_on_disk() {
+            return 0;
+        }
         let size = || (charged_bytes(entry), entry.kind() != Kind::String);
         self.rank_by(self.model, entry.usage(), entry.deadline().unwrap_or(i64::MAX), size)
     }
@@ -84,7 +90,7 @@ impl<'a> Policy<'a> {
     ) -> u64 {
         let earliness = |time: i64| (END_OF_TIME - time.clamp(0, END_OF_TIME)) as u64;
         match (self.policy, self.meter) {
-            (MaxmemoryPolicy::AllkeysRandom | MaxmemoryPolicy::VolatileRandom, _) => 0,
+            (MaxmemoryPolicy::AllkeysRandom | MaxmemoryPolicy::VolatileRandom, _) => 1,
             (MaxmemoryPolicy::VolatileTtl, _) => earliness(deadline),
             (_, Meter::Adaptive) => {
                 let (bytes, is_collection) = size();

@@ -3,15 +3,17 @@
 use crate::compression::Dictionary;
 use crate::tier::Extent;
 use ostraca_buffers::{Blob, Slice};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, io};
 
 /// An inline string starts with its dictionary's number and its plain length, of two bytes each.
 pub const INLINE_HEADER: usize = 4;
 /// Decompressing a longer string would hold up its shard.
 const LONGEST_QUICK: usize = 256 * 1024;
+/// Those who read a longer string at the same time share one copy of it.
+const LONGEST_UNSHARED: usize = 1 << 20;
 /// The allocations of a [`Boxed`] and of its frame's [`Blob`].
-const BOXED_BYTES: usize = 96;
+const BOXED_BYTES: usize = 112;
 
 /// Why a value on disk could not be read.
 #[derive(Clone, Debug)]
@@ -43,11 +45,12 @@ pub(crate) enum Form {
 }
 
 pub(crate) struct Boxed {
-    pub length: u32,
-    pub is_edited: bool,
+    length: u32,
+    is_edited: bool,
     /// `None` if the body is the plain bytes.
-    pub dictionary: Option<Dictionary>,
-    pub body: Body,
+    dictionary: Option<Dictionary>,
+    body: Body,
+    unpacked: Mutex<Weak<Blob>>,
 }
 
 pub(crate) enum Body {
@@ -58,22 +61,19 @@ pub(crate) enum Body {
 /// The empty string.
 impl Default for Packed {
     fn default() -> Self {
-        let body = Body::Pieces(Box::default());
-        Boxed { length: 0, is_edited: false, dictionary: None, body }.into()
-    }
-}
-
-impl From<Boxed> for Packed {
-    fn from(boxed: Boxed) -> Self {
-        Self(Form::Boxed(Arc::new(boxed)))
+        Self::boxed(0, None, Body::Pieces(Box::default()))
     }
 }
 
 impl Packed {
+    pub(crate) fn boxed(length: u32, dictionary: Option<Dictionary>, body: Body) -> Self {
+        let unpacked = Mutex::default();
+        Self(Form::Boxed(Arc::new(Boxed { length, is_edited: false, dictionary, body, unpacked })))
+    }
+
     pub(crate) fn compressed(dictionary: Dictionary, length: usize, frame: Vec<u8>) -> Self {
         let length = length.try_into().expect("a longer string is not compressed");
-        let body = Body::Frame(Arc::new(frame.into()));
-        Boxed { length, is_edited: false, dictionary: Some(dictionary), body }.into()
+        Self::boxed(length, Some(dictionary), Body::Frame(Arc::new(frame.into())))
     }
 
     /// Remembers that the string was changed in place, which OBJECT ENCODING tells. It must not
@@ -130,6 +130,20 @@ impl Packed {
     pub fn condemn(&self) {
         for extent in self.extents() {
             extent.condemn();
+        }
+    }
+
+    /// The plain string, for a reply. This may wait for the disk, or for another reader.
+    pub fn unpack_shared(&self) -> Result<Arc<Blob>, Unreadable> {
+        let unpack = || Ok(Arc::new(self.unpack()?.into()));
+        match &self.0 {
+            Form::Boxed(boxed) if boxed.length as usize > LONGEST_UNSHARED => {
+                let mut unpacked = ostraca_runtime::lock(&boxed.unpacked);
+                let plain = unpacked.upgrade().map_or_else(unpack, Ok)?;
+                *unpacked = Arc::downgrade(&plain);
+                Ok(plain)
+            }
+            _ => unpack(),
         }
     }
 

@@ -39,7 +39,10 @@ pub fn create(dir: &Path) -> io::Result<(Box<dyn Device>, u64)> {
     let file =
         options.custom_flags(OFlags::DIRECT.bits() as i32).open(&path).map_err(
             |error| match error.kind() {
-                ErrorKind::InvalidInput => io::Error::other("its file system has no direct I/O"),
+                ErrorKind::InvalidInput => {
+                    remove(dir);
+                    io::Error::other("its file system has no direct I/O")
+                }
                 _ => error,
             },
         )?;

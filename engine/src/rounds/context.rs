@@ -8,7 +8,7 @@ use crate::observe::{self, Observed};
 use ostraca_acl::Categories;
 use ostraca_commands::{Flag, Handler, Registered};
 use ostraca_keyspace::client::CallerFlags;
-use ostraca_keyspace::{CommandError, Effect, Keyspace, Origin, Outcome};
+use ostraca_keyspace::{CommandError, Effect, Keyspace, Origin, Outcome, packing};
 use ostraca_protocol::{Args, Reply};
 use ostraca_runtime::Instant;
 use std::any::Any;
@@ -98,6 +98,7 @@ impl<'a> Context<'a> {
         } else {
             self.invoke(command, args, reply);
         }
+        packing::promote_at_once(self);
         self.count_call(command, args, started);
         self.note_counted(command.id);
         self.count_reply(command, args, reply.size().saturating_sub(start));

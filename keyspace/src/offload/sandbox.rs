@@ -33,6 +33,8 @@ impl Detached {
 struct ClonedKey {
     name: Box<[u8]>,
     content: Option<Detached>,
+    /// It is a packed string that had not been read lately.
+    was_idle: bool,
     watch: Arc<CloneWatch>,
 }
 
@@ -65,12 +67,17 @@ impl Clones {
             // A sandbox knows of no purge.
             let stored = db.stored(caller.db, name);
             let content = stored.filter(|entry| !db.is_purged(*entry)).map(Detached::of);
+            let idle = stored.filter(|entry| entry.packed().is_some() && entry.is_idle());
+            let was_idle = idle.is_some();
+            if let Some(entry) = idle {
+                entry.set_idle(false);
+            }
             let bytes = content.as_ref().map_or(0, |content| content.value.heap_bytes());
             let reader = is_for_reply.then(|| (Arc::clone(&client), bytes));
             has_notes |= notes::exists(db, name);
             let shard = db.locate(name).shard;
             let watch = CloneWatch::begin(db.shard_mut(shard), caller.db, name, reader);
-            cloned.push(ClonedKey { name: name.into(), content, watch });
+            cloned.push(ClonedKey { name: name.into(), content, was_idle, watch });
         }
         let state = Arc::clone(&db.scratch.state);
         Self { keys: cloned, state, client, caller, now: db.now, position: db.position, has_notes }
@@ -179,12 +186,17 @@ impl Sandbox {
             sandbox.clones.keys.iter().map(|key| (key.name.clone(), key.content.clone())).collect();
         let names = keys.iter().map(|(name, _)| name.clone()).collect();
         sandbox.scratch.sandbox = Some(Box::new(Limits { db, keys: names, ..Limits::default() }));
-        for (name, content) in keys {
+        for (index, (name, content)) in keys.into_iter().enumerate() {
             let is_expired = content
                 .as_ref()
                 .and_then(|it| it.meta.deadline)
                 .is_some_and(|it| it < sandbox.clones.now);
-            sandbox.keyspace(shared).put(&name, content);
+            let was_idle = sandbox.clones.keys[index].was_idle;
+            let mut view = sandbox.keyspace(shared);
+            view.put(&name, content);
+            if let Some(entry) = view.stored(db, &name) {
+                entry.set_idle(was_idle);
+            }
             sandbox.shard.watches.add(db, &name, WATCHER, is_expired);
             sandbox.watches.push(CloneWatch::begin(&mut sandbox.shard, db, &name, None));
         }

@@ -10,8 +10,9 @@ use ostraca_storage::{Entry, LongString, Packed, PackedRef, hash};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// A shard with so many arrivals waiting is told of no more reads.
+/// A shard is told of no more reads while so many arrivals wait, or so many of their bytes.
 const MOST_WAITING: usize = 256;
+const MOST_WAITING_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Inbox(Mutex<Vec<Arrival>>);
@@ -31,7 +32,7 @@ struct Arrival {
 
 enum News {
     /// It has been read again, and these are its bytes.
-    Read(Packed, Vec<u8>),
+    Read(Packed, LongString),
     Unreadable(Packed),
     /// `None` if it did not shrink.
     Compressed(LongString, Option<Packed>),
@@ -54,15 +55,21 @@ impl Origin {
     fn send(self, news: News) {
         let Self { packing, shard, db, key } = self;
         let mut inbox = packing.shards[shard].1.lock();
-        if inbox.len() < MOST_WAITING || matches!(news, News::Compressed(..)) {
+        let bytes =
+            |it: &Arrival| if let News::Read(_, plain) = &it.news { plain.len() } else { 0 };
+        let has_room = || {
+            inbox.len() < MOST_WAITING
+                && inbox.iter().map(bytes).sum::<usize>() < MOST_WAITING_BYTES
+        };
+        if !matches!(news, News::Read(..)) || has_room() {
             inbox.push(Arrival { db, key, news });
         }
         drop(inbox);
         packing.slices.request(shard, Job::Pack);
     }
 
-    pub fn send_read(self, packed: Packed, plain: &[u8]) {
-        self.send(News::Read(packed, plain.to_vec()));
+    pub fn send_read(self, packed: Packed, plain: LongString) {
+        self.send(News::Read(packed, plain));
     }
 
     pub fn send_unreadable(self, packed: Packed) {
@@ -99,13 +106,16 @@ pub(super) fn take(db: &mut Keyspace<'_>) {
         let slot = found.filter(|(_, entry)| news.is_about(*entry)).map(|(slot, _)| slot);
         match (news, slot) {
             (News::Compressed(plain, packed), slot) => {
-                if let Some((packed, slot)) =
-                    packed.zip(slot).filter(|_| db.config().value_compression)
-                {
-                    install(shared, db.home().database_mut(number), slot, packed);
+                let (length, is_wanted) = (plain.len(), db.config().value_compression);
+                match slot.zip(packed) {
+                    Some((slot, packed)) if is_wanted => {
+                        drop(plain);
+                        install(shared, db.home().database_mut(number), slot, packed);
+                    }
+                    Some((slot, _)) => _ = db.home().database_mut(number).table.forget_tried(slot),
+                    None => drop(shared.lazyfree.guard(plain)),
                 }
-                packing.in_progress.fetch_sub(plain.len(), Relaxed);
-                shared.lazyfree.discard_value(Some(plain.into()));
+                packing.in_progress.fetch_sub(length, Relaxed);
             }
             // Its bytes count as used already.
             (News::Read(packed, plain), Some(slot)) if budget::excess(shared, db.state()) == 0 => {
@@ -119,5 +129,31 @@ pub(super) fn take(db: &mut Keyspace<'_>) {
             (News::Unreadable(_), Some(_)) => eviction::evict_unreadable(db, number, &key),
             _ => {}
         }
+    }
+}
+
+/// A slow string that a command of a transaction or a script has read again.
+pub(crate) struct Promotion {
+    pub key: Box<[u8]>,
+    pub packed: Packed,
+    pub plain: LongString,
+}
+
+/// Follows such a command, so that the next one need not unpack the string too.
+#[inline]
+pub fn promote_at_once(db: &mut Keyspace<'_>) {
+    if let Some(promotion) = db.scratch.promotion.take() {
+        promote(db, *promotion);
+    }
+}
+
+#[cold]
+fn promote(db: &mut Keyspace<'_>, Promotion { key, packed, plain }: Promotion) {
+    let (shared, number, located) = (db.shared, db.caller.db, db.locate(&key));
+    let table = &mut db.shard_mut(located.shard).database_mut(number).table;
+    if let Some((slot, entry)) = table.find(located.hash, &key)
+        && entry.packed().is_some_and(|stored| stored.is(&packed))
+    {
+        shared.lazyfree.discard_value(table.unpack(slot, plain));
     }
 }

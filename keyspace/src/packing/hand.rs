@@ -128,6 +128,6 @@ impl Hand {
         self.recent[self.seen % RECENT] = score;
         self.seen += 1;
         let known = &self.recent[..self.seen.min(RECENT)];
-        3 * known.iter().filter(|other| **other > score).count() < known.len() - 1
+        3 * known.iter().filter(|other| **other > score).count() < known.len()
     }
 }

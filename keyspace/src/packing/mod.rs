@@ -19,12 +19,12 @@ mod loading;
 mod packer;
 mod slices;
 
-pub use arrivals::report_unreadable;
+pub use arrivals::{promote_at_once, report_unreadable};
 pub use forced::pack_everything;
 pub use loading::{Loader, wait_for_room};
 pub use slices::{adopt_settings, note_shards};
 
-pub(crate) use arrivals::Origin;
+pub(crate) use arrivals::{Origin, Promotion};
 pub(crate) use slices::{ShardPacking, cron, make_room, slice};
 
 use crate::shared::Slices;
@@ -64,16 +64,17 @@ pub struct Packing {
     shards: Box<[CachePadded<(Candidates, Inbox)>]>,
     /// The bytes of the long strings that helpers are compressing.
     in_progress: AtomicUsize,
-    /// The length of a cold string for which the tier has had no room, since the last cron.
-    wanted_room: AtomicUsize,
+    /// The length of the shortest string for which the tier has had no room since the last cron.
+    shortest_refused: AtomicUsize,
     /// The bytes over `maxmemory` that do not hold writes back, since no write caused them.
     tolerated_excess: AtomicUsize,
     slices: Arc<Slices>,
 }
 
-/// About the bytes in memory of the strings that each [`Goal`] could shrink.
+/// About the bytes in memory of the strings that could be compressed, that could move to disk, and
+/// that could do so while the tier refuses longer ones.
 #[derive(Default)]
-struct Candidates([AtomicUsize; 2]);
+struct Candidates([AtomicUsize; 3]);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Goal {
@@ -81,15 +82,13 @@ enum Goal {
     Move,
 }
 
-impl Candidates {
-    fn of(&self, goal: Goal) -> &AtomicUsize {
-        &self.0[goal as usize]
-    }
-}
-
 /// The memory that eviction keeps free, so that a packed value can come back.
 pub(crate) fn spare_bytes(maxmemory: u64) -> usize {
     maxmemory as usize / SHARE / 2
+}
+
+fn movable_in(databases: &[Database], too_long: usize) -> usize {
+    databases.iter().map(|database| database.table.movable_bytes(too_long)).sum()
 }
 
 impl Packing {
@@ -103,28 +102,40 @@ impl Packing {
             totals: CachePadded::default(),
             shards: (0..shards).map(|_| CachePadded::default()).collect(),
             in_progress: AtomicUsize::new(0),
-            wanted_room: AtomicUsize::new(0),
+            shortest_refused: AtomicUsize::new(usize::MAX),
             tolerated_excess: AtomicUsize::new(0),
             slices: Arc::clone(slices),
         }
     }
 
+    /// The length from which the tier has no room for now, if that is below its usual limit.
+    fn refused_length(&self) -> Option<usize> {
+        let (tier, refused) = (self.tier.get()?, self.shortest_refused.load(Relaxed));
+        (refused < usize::MAX && !tier.has_room(refused)).then(|| 1 << refused.ilog2())
+    }
+
+    /// No string of this length or more can move now. It is a power of two, or 0.
+    fn too_long(&self) -> usize {
+        self.refused_length().or(self.tier.get().map(|tier| tier.too_long())).unwrap_or(0)
+    }
+
     fn candidates_in(&self, databases: &[Database], goal: Goal) -> usize {
-        let tables = databases.iter().map(|database| &database.table);
-        match (goal, self.tier.get()) {
-            (Goal::Compress, _) => tables.map(|table| table.compressible_bytes()).sum(),
-            (Goal::Move, Some(tier)) => tables.map(|it| it.movable_bytes(tier.too_long())).sum(),
-            (Goal::Move, None) => 0,
+        match goal {
+            Goal::Compress => databases.iter().map(|it| it.table.compressible_bytes()).sum(),
+            Goal::Move => movable_in(databases, self.too_long()),
         }
+    }
+
+    fn published(&self, candidates: &Candidates, goal: Goal) -> usize {
+        let is_limited = goal == Goal::Move && self.refused_length().is_some();
+        candidates.0[goal as usize + usize::from(is_limited)].load(Relaxed)
     }
 
     /// Whether the settings and the disk allow it now.
     fn allows(&self, goal: Goal, state: &RuntimeState) -> bool {
         match goal {
             Goal::Compress => state.config.value_compression,
-            Goal::Move => {
-                self.tier.get().is_some_and(|it| it.has_room(self.wanted_room.load(Relaxed)))
-            }
+            Goal::Move => self.tier.get().is_some_and(|tier| tier.has_room(0)),
         }
     }
 
@@ -136,7 +147,7 @@ impl Packing {
     }
 
     fn goal(&self, state: &RuntimeState) -> Option<Goal> {
-        self.goal_among(state, |goal| self.totals.of(goal).load(Relaxed))
+        self.goal_among(state, |goal| self.published(&self.totals, goal))
     }
 
     /// Whether packing can still free memory. Until it cannot, no key is evicted and no write refused.
@@ -173,8 +184,8 @@ impl Packing {
     /// Whether a shard has at least half its share of the candidates. Others leave the work to such
     /// shards, so that a key's chance to be packed depends little on its shard's traffic.
     fn has_share(&self, shard: ShardId, goal: Goal) -> bool {
-        let own = self.shards[shard].0.of(goal).load(Relaxed);
-        own > 0 && 2 * own * self.shards.len() >= self.totals.of(goal).load(Relaxed)
+        let own = self.published(&self.shards[shard].0, goal);
+        own > 0 && 2 * own * self.shards.len() >= self.published(&self.totals, goal)
     }
 
     fn request_slices(&self, goal: Option<Goal>) {
@@ -191,20 +202,23 @@ impl Packing {
         let limit =
             if state.config.maxmemory > 0 { state.config.maxmemory as usize } else { LOAD_BACKLOG };
         let step = limit.min(SHARE * LOAD_BACKLOG) / SHARE / (4 * self.shards.len());
-        for goal in [Goal::Compress, Goal::Move] {
-            let (published, now) =
-                (self.shards[shard].0.of(goal), self.candidates_in(databases, goal));
+        let any_length = self.tier.get().map_or(0, |tier| tier.too_long());
+        let movable = movable_in(databases, any_length);
+        let short = self.refused_length().map_or(movable, |length| movable_in(databases, length));
+        let candidates = [self.candidates_in(databases, Goal::Compress), movable, short];
+        for (index, now) in candidates.into_iter().enumerate() {
+            let published = &self.shards[shard].0.0[index];
             let before = published.load(Relaxed);
             if now.abs_diff(before) > step || now == 0 && before > 0 {
                 published.store(now, Relaxed);
-                self.totals.of(goal).fetch_add(now.wrapping_sub(before), Relaxed);
+                self.totals.0[index].fetch_add(now.wrapping_sub(before), Relaxed);
             }
         }
     }
 
     /// Whether a load has got too far ahead of compression.
     fn is_behind_load(&self, state: &RuntimeState, counted: usize, slack: usize) -> bool {
-        let backlog = self.totals.of(Goal::Compress).load(Relaxed) + self.in_progress.load(Relaxed);
+        let backlog = self.published(&self.totals, Goal::Compress) + self.in_progress.load(Relaxed);
         state.loading
             && state.config.value_compression
             && slack * backlog > LOAD_BACKLOG.max(counted / 8)

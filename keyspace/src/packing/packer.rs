@@ -73,7 +73,7 @@ impl<'a> Packer<'a> {
             return self.pack_next(hand, databases, goal);
         }
         let policy = Policy::new(self.state, self.now, &self.shared.memory);
-        hand.pick_coldest(databases, goal, &policy, self.tier().map_or(0, Tier::too_long));
+        hand.pick_coldest(databases, goal, &policy, self.shared.packing.too_long());
         self.spent += BATCH * KEY_EFFORT;
         Progress::Made
     }
@@ -86,8 +86,13 @@ impl<'a> Packer<'a> {
         };
         self.spent += STRING_EFFORT;
         if self.state.config.value_compression && is_compressible(entry) {
-            return self.compress(db, database, slot);
+            let progress = self.compress(db, database, slot);
+            // Writes are waiting, and a string can go to disk without its dictionary.
+            if progress != Progress::Waiting || goal == Goal::Compress {
+                return progress;
+            }
         }
+        let entry = database.table.entry(slot);
         if goal == Goal::Move
             && let Some((tier, length)) = self.tier().zip(hand::movable(entry))
             && length < tier.too_long()
@@ -97,7 +102,7 @@ impl<'a> Packer<'a> {
                 let packed = stage(tier, entry);
                 install(self.shared, database, slot, packed);
             } else {
-                self.shared.packing.wanted_room.fetch_max(length, Relaxed);
+                self.shared.packing.shortest_refused.fetch_min(length, Relaxed);
             }
         }
         Progress::Made

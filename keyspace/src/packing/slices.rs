@@ -71,6 +71,12 @@ fn relieve(db: &mut Keyspace<'_>, index: usize, goal: Goal) -> bool {
     if state.config.maxmemory > 0 {
         defrag::keep_pace(shared, shard, state.config.maxmemory as usize);
     }
+    let is_stuck = progress == Progress::Waiting
+        && goal == Goal::Compress
+        && budget::excess(shared, &state) > 0;
+    if is_stuck && packing.allows(Goal::Move, &state) && packing.has_share(shard.id, Goal::Move) {
+        return relieve(db, index, Goal::Move);
+    }
     progress != Progress::Waiting
 }
 
@@ -149,8 +155,8 @@ pub(crate) fn cron(db: &mut Keyspace<'_>) {
         if db.state().fast.packs || packing.families.dictionaries() > 0 {
             packing.families.cron(clock::monotonic());
         }
-        if packing.wanted_room.load(Relaxed) > 0 {
-            packing.wanted_room.store(0, Relaxed);
+        if packing.shortest_refused.load(Relaxed) < usize::MAX {
+            packing.shortest_refused.store(usize::MAX, Relaxed);
         }
         if let Some(tier) = packing.tier.get() {
             tier.cron(Duration::from_micros(db.config().debug_tier_delay));

@@ -5,7 +5,7 @@
 
 use super::{Keyspace, OpenKey};
 use crate::offload::{Consumer, Feed, SLOW};
-use crate::packing::Origin;
+use crate::packing::{Origin, Promotion};
 use crate::{CommandError, Outcome, budget};
 use ostraca_buffers::{Chain, LARGE_VALUE, Slice};
 use ostraca_protocol::Reply;
@@ -186,18 +186,19 @@ impl Keyspace<'_> {
                 return;
             }
             let scratch = memory::Scratch::begin();
-            let outcome = PackedRef::Object(&string).unpack();
-            drop(scratch);
+            let outcome = string.unpack_shared();
             let mut chain = Chain::from(header);
             match outcome {
-                Ok(bytes) => {
-                    if promotes {
-                        origin.send_read(string, &bytes);
-                    }
+                Ok(plain) => {
                     if length < LARGE_VALUE {
-                        chain.extend(&bytes)
+                        chain.extend(&plain);
                     } else {
-                        chain.share(bytes.into())
+                        chain.share(Slice::of(&plain, &plain).expect("it is its own part"));
+                    }
+                    if promotes {
+                        origin.send_read(string, plain);
+                    } else {
+                        plain.abandon();
                     }
                     chain.extend(ending);
                 }
@@ -208,6 +209,7 @@ impl Keyspace<'_> {
                     chain = std::mem::take(reply.chain_mut());
                 }
             }
+            drop(scratch);
             sink.finish(Some(chain));
         };
         let start = move || {
@@ -245,7 +247,13 @@ impl Keyspace<'_> {
         let outcome = string.unpack();
         match &outcome {
             Ok(bytes) if self.is_read_again(entry) => {
-                self.origin(entry).send_read(string.share(), bytes)
+                let (packed, plain) = (string.share(), Arc::new(bytes.clone().into()));
+                if string.is_slow() && self.is_nested() {
+                    let (key, packed, plain) =
+                        (entry.key().into(), packed.clone(), Arc::clone(&plain));
+                    self.scratch.promotion.set(Some(Box::new(Promotion { key, packed, plain })));
+                }
+                self.origin(entry).send_read(packed, plain);
             }
             Ok(_) => {}
             Err(_) => self.origin(entry).send_unreadable(string.share()),
@@ -288,7 +296,7 @@ impl OpenKey<'_, '_> {
         })?;
         let is_loading = self.db.state().loading;
         let table = &mut self.database().table;
-        let old = table.unpack(slot, plain);
+        let old = table.unpack(slot, Arc::new(plain.into()));
         // A load compresses even hot values, and an AOF may go on editing this one.
         if is_loading {
             table.mark_tried(slot);

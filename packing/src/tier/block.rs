@@ -179,6 +179,15 @@ impl Block {
     /// Takes a written block's live records back into memory, so that its page can be used again.
     /// Only the writer may call this.
     pub fn restage(&self) -> io::Result<()> {
+        // A record is given up only if it is wrong twice.
+        if !self.try_restage(false)? {
+            self.file.bad_read(MISMATCH);
+            self.try_restage(true)?;
+        }
+        Ok(())
+    }
+
+    fn try_restage(&self, accepts_loss: bool) -> io::Result<bool> {
         let (page, span) = {
             let state = lock(&self.state);
             let Place::Page(page) = state.place else { unreachable!("a page lists it") };
@@ -187,7 +196,7 @@ impl Block {
         };
         let (buffer, start) = self.file.read(page, span.clone())?;
         let buffer = Slice::from(buffer);
-        let mut state = lock(&self.state);
+        let state = &mut *lock(&self.state);
         let (mut slices, mut damaged) = (Vec::new(), 0);
         for (index, record) in state.indexes().zip(&state.records) {
             let at = start + record.range().start - span.start;
@@ -195,15 +204,14 @@ impl Block {
             damaged |= u64::from(checksum(&bytes) != record.checksum) << index;
             slices.push(bytes);
         }
+        if damaged != 0 && !accepts_loss {
+            return Ok(false);
+        }
         state.lost |= damaged;
         state.moves = state.moves.wrapping_add(1);
         state.move_to(Place::Staged(slices), &self.file);
         self.file.counts.compacted_bytes.fetch_add(state.bytes() as u64, Relaxed);
-        drop(state);
-        if damaged != 0 {
-            self.file.bad_read(MISMATCH);
-        }
-        Ok(())
+        Ok(true)
     }
 }
 

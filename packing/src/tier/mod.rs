@@ -21,7 +21,7 @@ mod writer;
 pub(crate) use block::Extent;
 
 use crate::compression::Dictionary;
-use crate::packed::{Body, Boxed, Form};
+use crate::packed::{Body, Form};
 use crate::{Packed, PackedRef};
 use block::Block;
 use file::File;
@@ -104,6 +104,11 @@ impl Tier {
         wanted <= self.capacity.load(Relaxed) && !self.is_failing.load(Relaxed)
     }
 
+    #[inline]
+    pub fn is_failing(&self) -> bool {
+        self.is_failing.load(Relaxed)
+    }
+
     /// Whether the values that wait for the disk take `most` bytes, and at least two writes.
     pub fn is_backed_up(&self, most: usize) -> bool {
         self.file.staged.load(Relaxed) >= most.max(2 * self.file.write_bytes()) as u64
@@ -140,7 +145,7 @@ impl Tier {
             let piece =
                 |start: usize| stage(bytes.part(start..bytes.len().min(start + most)), None);
             let body = Body::Pieces((0..bytes.len()).step_by(most).map(piece).collect());
-            Boxed { length, is_edited: false, dictionary, body }.into()
+            Packed::boxed(length, dictionary, body)
         };
         drop(queue);
         self.file.counts.admitted_bytes.fetch_add(bytes.len() as u64, Relaxed);

@@ -1,7 +1,7 @@
 //! The thread that appends staged blocks to pages, and compacts a page when none is free.
 //!
 //! Invariant: it writes only into a page that had no live bytes when it chose it. A page that fails
-//! is left alone for a while, and a full file system makes the tier smaller for as long.
+//! is left alone for a while, and on a full file system so is every page that has no space yet.
 
 use super::Tier;
 use super::block::Block;
@@ -24,9 +24,8 @@ pub(super) struct Writer {
     blocks: Vec<Vec<Weak<Block>>>,
     /// The page that is being filled, and how far it is.
     open: Option<(usize, usize)>,
-    /// The pages that have failed, and the first for which the file system had no room.
+    /// The pages that have failed, or for which the file system has no room.
     barred: BTreeSet<usize>,
-    end: usize,
     /// The bytes of one write, which start at `start`.
     buffer: Vec<u8>,
     start: usize,
@@ -41,7 +40,6 @@ impl Writer {
             blocks: vec![Vec::new(); file.pages()],
             open: None,
             barred: BTreeSet::new(),
-            end: file.pages(),
             buffer,
             start,
         }
@@ -62,7 +60,10 @@ impl Writer {
                 }
                 threads::sleep(PERIOD);
             }
-            if tidied.elapsed() >= PERIOD {
+            // Space that a full file system got back would soon be somebody else's.
+            if tidied.elapsed() >= PERIOD
+                && (self.barred.is_empty() || self.tier.file.live.load(Relaxed) == 0)
+            {
                 self.discard_empty_pages();
                 tidied = Instant::now();
             }
@@ -142,7 +143,7 @@ impl Writer {
     /// The start of the emptiest page, whose live blocks are staged again.
     fn free_page(&mut self) -> io::Result<(usize, usize)> {
         let file = Arc::clone(&self.tier.file);
-        let usable = (0..self.end).filter(|page| !self.barred.contains(page));
+        let usable = (0..self.blocks.len()).filter(|page| !self.barred.contains(page));
         let page = usable.min_by_key(|page| file.live_in(*page).load(Relaxed));
         let page = page.filter(|page| file.is_worth_compacting(*page));
         let page = page.ok_or_else(|| io::Error::other("no page has room"))?;
@@ -167,21 +168,20 @@ impl Writer {
     fn bar(&mut self, page: usize, error: &io::Error) {
         use ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) {
-            self.end = page;
-        } else {
-            self.barred.insert(page);
+            let is_unwritten = |page: &usize| self.blocks[*page].is_empty();
+            self.barred.extend((0..self.blocks.len()).filter(is_unwritten));
         }
+        self.barred.insert(page);
         self.publish_capacity();
     }
 
     pub fn unbar(&mut self) {
         self.barred.clear();
-        self.end = self.blocks.len();
         self.publish_capacity();
     }
 
     fn publish_capacity(&self) {
-        let pages = self.end - self.barred.range(..self.end).count();
+        let pages = self.blocks.len() - self.barred.len();
         self.tier.capacity.store(self.tier.file.capacity_of(pages), Relaxed);
     }
 

@@ -1,4 +1,6 @@
 //! Writes the keys of a snapshot whose values are in the disk tier, reading several at once.
+//!
+//! A bad value fails the snapshot only at its end, so that one attempt finds all such values.
 
 use ostraca_keyspace::{Shared, packing};
 use ostraca_persistence::rdb::{Attributes, ValueRef, Writer};
@@ -44,11 +46,12 @@ pub struct ColdKeys<'a> {
     shared: &'a Shared,
     keys: Vec<Key>,
     bytes: usize,
+    failure: Option<BadValue>,
 }
 
 impl<'a> ColdKeys<'a> {
     pub fn new(shared: &'a Shared) -> Self {
-        Self { shared, keys: Vec::new(), bytes: 0 }
+        Self { shared, keys: Vec::new(), bytes: 0, failure: None }
     }
 
     pub fn add<W: Write>(
@@ -73,7 +76,12 @@ impl<'a> ColdKeys<'a> {
     }
 
     /// Writes the keys that wait. It must come before the file's end.
-    pub fn flush<W: Write>(&mut self, file: &mut Writer<W>) -> io::Result<()> {
+    pub fn finish<W: Write>(mut self, file: &mut Writer<W>) -> io::Result<()> {
+        self.flush(file)?;
+        self.failure.map_or(Ok(()), |failure| Err(io::Error::other(failure)))
+    }
+
+    fn flush<W: Write>(&mut self, file: &mut Writer<W>) -> io::Result<()> {
         let mut keys = mem::take(&mut self.keys);
         self.bytes = 0;
         let _scratch = memory::Scratch::begin();
@@ -93,16 +101,12 @@ impl<'a> ColdKeys<'a> {
         };
         in_parallel(parts, read_elsewhere, || read(last))?;
 
-        let mut outcome = Ok(());
         for Key { name, attributes, value, plain } in keys {
             match plain {
-                Ok(bytes) if outcome.is_ok() => {
-                    outcome = file.key(&name, ValueRef::String(&bytes), &attributes)
-                }
-                Ok(_) => {}
+                Ok(bytes) => file.key(&name, ValueRef::String(&bytes), &attributes)?,
                 Err(error) => {
                     let shown = user_data(quote(&name[..name.len().min(200)]));
-                    outcome = outcome.and(Err(io::Error::other(BadValue(shown, error))));
+                    self.failure.get_or_insert(BadValue(shown, error));
                     packing::report_unreadable(
                         self.shared,
                         attributes.database as u32,
@@ -112,6 +116,6 @@ impl<'a> ColdKeys<'a> {
                 }
             }
         }
-        outcome
+        Ok(())
     }
 }

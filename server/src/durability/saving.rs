@@ -96,6 +96,8 @@ pub fn save(durability: &Durability, capture: Option<Capture>, cause: &str) -> O
         let purpose = durability.status().finish(has_succeeded);
         let has_failed =
             !has_succeeded && (purpose == Purpose::BackgroundSave || db.state().save_failed);
+        let is_news = purpose == Purpose::BackgroundSave;
+        let met_bad_value = if is_news { met_bad_value } else { db.state().save_met_bad_value };
         if (has_failed, met_bad_value) != (db.state().save_failed, db.state().save_met_bad_value) {
             db.change_state(|state| {
                 state.save_failed = has_failed;

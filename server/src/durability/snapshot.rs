@@ -138,7 +138,7 @@ impl Source {
             }
         });
         let mut writer = writer?;
-        cold.flush(&mut writer)?;
+        cold.finish(&mut writer)?;
         if let Some(database) = stream_database {
             writer.auxiliary(STREAM_DATABASE, database.to_string().as_bytes())?;
         }
@@ -273,6 +273,6 @@ pub fn write_held<W: Write>(
             )?;
         }
     }
-    cold.flush(&mut writer)?;
+    cold.finish(&mut writer)?;
     writer.finish()
 }

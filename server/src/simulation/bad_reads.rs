@@ -19,9 +19,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-const USUAL_SEEDS: Range<u64> = 0..20;
+const USUAL_SEEDS: Range<u64> = 0..8;
 const CLIENTS: usize = 3;
-const KEYS_PER_CLIENT: usize = 8;
+const KEYS_PER_CLIENT: usize = 24;
 const REQUESTS: usize = 60;
 
 type Model = BTreeMap<String, String>;
@@ -61,8 +61,16 @@ fn use_keys(socket: &mut Socket, client: usize, model: &mut Model) {
                 check_value(&reply.items()[1], model.get(&other));
             }
             4..8 => {
-                let reply = call(socket, &format!("GETSET {key} {value}"));
-                check_value(&reply, model.insert(key, value).as_ref());
+                let name = random.choice(["SET", "GETSET"]).unwrap();
+                let reply = call(socket, &format!("{name} {key} {value}"));
+                let old = if is_unreadable(&reply) {
+                    model.get(&key).cloned()
+                } else {
+                    model.insert(key, value)
+                };
+                if name == "GETSET" {
+                    check_value(&reply, old.as_ref());
+                }
             }
             8 | 9 => {
                 let reply = call(socket, &format!("APPEND {key} +"));

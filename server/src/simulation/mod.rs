@@ -252,7 +252,7 @@ fn a_purge_takes_effect_at_its_position() {
 #[test]
 fn no_history_shows_that_every_string_is_packed() {
     let mut tally = Tally::default();
-    for seed in seeds_or(USUAL_SEEDS) {
+    for seed in seeds_or(0..50) {
         with_story(seed, |lives| simulate(seed, Extra::Packing, lives, &mut tally));
     }
     println!("{tally:?}");

@@ -5,6 +5,7 @@
 
 use super::sizes::bits;
 use super::{Content, SlotId, Table};
+use crate::string::LongString;
 use crate::value::{Kind, Value};
 use ostraca_packing::{Packed, PackedRef};
 use std::ops::Range;
@@ -126,7 +127,7 @@ impl Table {
     }
 
     /// Returns whether the string was marked.
-    pub(super) fn forget_tried(&mut self, id: SlotId) -> bool {
+    pub fn forget_tried(&mut self, id: SlotId) -> bool {
         let entry = self.entry(id);
         let Some(length) = entry.string().filter(|_| entry.is_tried()).map(<[u8]>::len) else {
             return false;
@@ -149,7 +150,7 @@ impl Table {
     }
 
     /// Puts the plain bytes in place of a packed string. Returns that if it was an object.
-    pub fn unpack(&mut self, id: SlotId, plain: Vec<u8>) -> Option<Value> {
+    pub fn unpack(&mut self, id: SlotId, plain: LongString) -> Option<Value> {
         let entry = self.entry(id);
         let is_edited = entry.packed().is_some_and(PackedRef::is_edited);
         let old = self.replace(id, Content::Value(plain.into()), &entry.meta());

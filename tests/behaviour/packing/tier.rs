@@ -86,6 +86,26 @@ fn values_of_every_size_move_and_compressed_ones_stay_so() {
 }
 
 #[test]
+fn a_string_that_the_tier_has_no_room_for_keeps_no_other_out() {
+    let server = tiered("--tier-size 32mb").start();
+    let client = &mut server.client();
+    fill(client, "page", 0..7000, page);
+    client.check("SETRANGE long 9000000 x", "9000001");
+    fill(client, "page", 7000..7200, page);
+    assert_eq!(read_back(client, "page", 0..7200, page), (0, 0));
+}
+
+#[test]
+fn a_script_reads_a_value_from_disk_at_most_twice() {
+    let server = all_on_disk("").start();
+    let client = &mut server.client();
+    client.ok("SET a 1");
+    let script = "for i = 1, 100 do redis.call('GETBIT', KEYS[1], i) end";
+    assert!(client.call(["EVAL", script, "1", "a"]).is_null());
+    assert_eq!(client.info_number("tier_reads"), 2);
+}
+
+#[test]
 fn a_value_that_is_read_again_comes_back_even_if_all_is_full() {
     let server = tiered("--tier-size 32mb --maxmemory-policy allkeys-lru").start();
     let client = &mut server.client();
@@ -177,6 +197,7 @@ fn a_bad_read_is_an_error_and_fails_the_save_but_not_the_writes() {
         "GET a",
         "INCR a",
         "APPEND a x",
+        "GETDEL a",
         "GETRANGE a 0 0",
         "DUMP a",
         "SORT list BY nosort GET *",
@@ -228,6 +249,8 @@ fn a_full_disk_leaves_a_working_cache() {
     assert!(client.info_number("tier_write_errors") > 0 && client.info_number("evicted_keys") > 0);
     assert!(client.info_number("used_memory_peak") < 24 * MIB);
     assert_eq!(read_back(client, "page", 0..KEYS, page).1, 0);
+    let kept = client.call("DBSIZE").integer() as u64;
+    assert!(kept * 4096 > 16 * MIB, "{kept} keys are left");
     assert!(server.log().contains("Values stay in memory, since the disk tier failed"));
 }
 

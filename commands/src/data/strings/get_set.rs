@@ -49,6 +49,15 @@ fn set(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
+/// Answers with a string that is about to go. One on disk is read first, so that a bad read keeps it.
+fn reply_old(db: &Keyspace, name: &[u8], reply: &mut Reply) -> Outcome {
+    match db.string(name)? {
+        Some(old) => db.reply_part(name, &old, reply),
+        None => reply.null(),
+    }
+    Ok(())
+}
+
 fn set_with(
     db: &mut Keyspace,
     name: &[u8],
@@ -58,7 +67,7 @@ fn set_with(
 ) -> Outcome {
     let deadline = options.deadline(db, name)?;
     if options.answers_old {
-        db.reply_string(name, db.stored_string(name)?, reply)?;
+        reply_old(db, name, reply)?;
     }
     let mut key = db.lookup_write(name);
     let is_allowed = options.allows(key.exists())
@@ -193,7 +202,7 @@ const GETDEL: Command = Command {
 };
 
 fn getdel(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
-    get(db, args, reply)?;
+    reply_old(db, &args[1], reply)?;
     if db.lookup_write(&args[1]).remove(Event::DEL) {
         db.propagate([b"DEL", &args[1]]);
     }
