@@ -27,6 +27,10 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// After the overwrites, one key in so many is read back.
 const CHECKED: usize = 8;
 
+/// At its defaults, extstore starts to write when memory is already too full for the keys of the
+/// values on disk, and evicts most of a fast fill.
+const EAGER_EXTSTORE: &str = "ext_item_age=0,ext_max_sleep=10000";
+
 const GET: &str = "GET key:##########";
 /// One on each shard.
 const HOT_KEYS: [&str; 2] = ["{a}hot", "{b}hot"];
@@ -124,7 +128,8 @@ fn start(model: &Contender, folder: &TempDir, megabytes: u32) -> Result<Contende
     }
     // The default of 64 MB at the usual size, and about as many pages in a smaller trial.
     let page = (megabytes / 16 * 4).min(64);
-    let extstore = format!("ext_page_size={page},ext_path={path}/extstore:{file}M");
+    let extstore =
+        format!("{EAGER_EXTSTORE},ext_page_size={page},ext_path={path}/extstore:{file}M");
     // Only root's memcached changes its user, and it could then not open the folder.
     model.sibling(&["--memory-limit", &megabytes.to_string(), "--user", "root", "-o", &extstore])
 }
