@@ -23,8 +23,9 @@ const IGNORING: &str = "Ignoring settings that tune only Redis's internals";
 const USAGE: &str = "\
 Usage: ostraca [FILE.conf] [--directive value ...] [--workers N]
        ostraca --check-config FILE.conf [--directive value ...]
-       ostraca export --dir DIR [--dbfilename NAME] [--until UNIX_TIME] [--for SERVER-VERSION] OUT.rdb
-       ostraca check --dir DIR [--dbfilename NAME] [--repair]
+       ostraca export --dir DIR [--dbfilename NAME] [--until UNIX_TIME] [--for SERVER-VERSION]
+                      [--maxmemory BYTES --tier-dir DIR] OUT.rdb
+       ostraca check --dir DIR [--dbfilename NAME] [--repair] [--maxmemory BYTES --tier-dir DIR]
        ostraca --help | --version
 
 Flags override the file. `-` in place of the file reads standard input.

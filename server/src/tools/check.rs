@@ -8,7 +8,8 @@ use crate::durability::load;
 use ostraca_persistence::{Origin, Report, Store, check_rdb};
 use std::ffi::OsString;
 
-const USAGE: &str = "usage: ostraca check --dir DIR [--dbfilename NAME] [--repair]";
+const USAGE: &str = "usage: ostraca check --dir DIR [--dbfilename NAME] [--repair] \
+    [--maxmemory BYTES --tier-dir DIR]";
 
 pub fn check(arguments: &[OsString]) -> Outcome {
     let (instance, rest) = Instance::parse(arguments, USAGE)?;
@@ -90,8 +91,8 @@ pub fn check(arguments: &[OsString]) -> Outcome {
 
 /// Loads files that ostraca did not write, since only that shows whether it knows all their commands.
 fn try_load(instance: &Instance) -> Outcome<String> {
-    let (Source { data, name, .. }, server) =
-        (Source::latest(instance)?, super::offline_server(true)?);
+    let Source { data, name, .. } = Source::latest(instance)?;
+    let server = &super::offline_server(instance, true)?.server;
     load::data(&server.durability, data, false)?;
     let keys = server.engine.run_global_and_wait(|db| {
         let databases = db.shards().flat_map(|shard| &shard.databases);

@@ -47,7 +47,7 @@ fn is_live_file(instance: &Instance, path: &Path) -> Outcome<bool> {
 /// Loads the folder into a server that nobody can reach, and writes all its shards as one file.
 pub fn export(arguments: &[OsString]) -> Outcome {
     const USAGE: &str = "usage: ostraca export --dir DIR [--dbfilename NAME] [--until UNIX_TIME] \
-        [--for SERVER-VERSION] OUT.rdb";
+        [--for SERVER-VERSION] [--maxmemory BYTES --tier-dir DIR] OUT.rdb";
     let (instance, mut rest) = Instance::parse(arguments, USAGE)?;
     let servers = "a server and its version, from redis-5.0 or valkey-7.2 on";
     let target = take_option(&mut rest, "--for", Target::parse, servers)?;
@@ -69,13 +69,13 @@ pub fn export(arguments: &[OsString]) -> Outcome {
         Some(time) => Source::as_of(&instance, time)?,
         None => Source::latest(&instance)?,
     };
-    let server = super::offline_server(false)?;
+    let server = &super::offline_server(&instance, false)?.server;
     for file in lost {
         log::warn!("{file} is missing, so the AOF is read only up to its first missing round");
     }
     let ending = load::data(&server.durability, data, until.is_some())?;
     let Written { keys, version } =
-        super::rdb_file::write(&server, target, destination).map_err(|error| in_out(&error))?;
+        super::rdb_file::write(server, target, destination).map_err(|error| in_out(&error))?;
     let as_of = match (until, ending.time.or(time)) {
         (Some(until), Some(last)) => {
             format!(" as of {}, last written at {}", date(until), age(last))

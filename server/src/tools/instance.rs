@@ -12,6 +12,8 @@ const ATTEMPTS: usize = 5;
 pub struct Instance {
     pub dir: PathBuf,
     selection: Selection,
+    /// The flags that let a load take less memory, as a server takes them.
+    pub tier_flags: Vec<OsString>,
 }
 
 pub fn with_retries<T>(open: impl Fn() -> Outcome<T>) -> Outcome<T> {
@@ -22,7 +24,7 @@ impl Instance {
     /// Also returns the arguments that are not its own.
     pub fn parse(arguments: &[OsString], usage: &str) -> Outcome<(Self, Vec<OsString>)> {
         let (mut dir, mut selection, mut rest) = (None, Selection::default(), Vec::new());
-        let mut arguments = arguments.iter();
+        let (mut arguments, mut tier_flags) = (arguments.iter(), Vec::new());
         while let Some(argument) = arguments.next() {
             let mut text = || arguments.next().and_then(|it| it.to_str()).ok_or(usage);
             match argument.to_str() {
@@ -36,11 +38,14 @@ impl Instance {
                         _ => return Err("--appendonly takes yes or no".into()),
                     }
                 }
+                Some("--maxmemory" | "--tier-dir" | "--tier-size") => {
+                    tier_flags.extend([argument.clone(), text()?.into()]);
+                }
                 Some("--dir") => dir = arguments.next().map(PathBuf::from),
                 _ => rest.push(argument.clone()),
             }
         }
-        Ok((Self { dir: dir.ok_or(usage)?, selection }, rest))
+        Ok((Self { dir: dir.ok_or(usage)?, selection, tier_flags }, rest))
     }
 
     /// Its files, and whether the AOF is what holds its data.
