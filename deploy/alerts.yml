@@ -31,6 +31,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} refuses writes at maxmemory."
+      - alert: OstracaTierFailing
+        expr: ostraca_tier_ok == 0 or increase(ostraca_tier_write_errors_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to its disk tier, so it holds less. Its server log has the cause."
+      - alert: OstracaTierLosingValues
+        expr: increase(ostraca_tier_read_errors_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read values from its disk tier, which also fails snapshots and full syncs."
       - alert: OstracaClientsNearLimit
         expr: ostraca_clients / ostraca_max_clients > 0.9
         for: 5m

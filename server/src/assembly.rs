@@ -77,6 +77,7 @@ pub fn assemble(
         pubsub: PubSub::default(),
         cluster: Default::default(),
         migrations: Default::default(),
+        packing_baseline: Default::default(),
         process: Process {
             started: Instant::now(),
             run_id: (0..40).map(|_| fastrand::digit(16)).collect(),

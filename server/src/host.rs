@@ -3,6 +3,7 @@
 //! Only admin commands and the main thread see a whole [`Server`]. Each service holds the few
 //! others that it needs.
 
+use crate::admin::PackingBaseline;
 use crate::cluster::Member;
 use crate::durability::{AofControl, Durability, Frames};
 use crate::net::{Acceptor, IdleConnections};
@@ -37,6 +38,7 @@ pub struct Server {
     pub waits: Arc<Waits>,
     pub acceptor: Arc<Acceptor>,
     pub process: Process,
+    pub packing_baseline: PackingBaseline,
     pub handlers: Handlers,
 }
 

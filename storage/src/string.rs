@@ -15,6 +15,12 @@ const HEADER_BYTES: usize = 48;
 /// A longer string has pages of its own, so moving it would fill no holes.
 const LONGEST_MOVED: usize = 512 * 1024;
 
+/// What a long string with room for `capacity` bytes holds outside its entry.
+#[inline]
+pub(crate) fn heap_bytes_of(capacity: usize) -> usize {
+    memory::rounded(capacity) + HEADER_BYTES
+}
+
 impl ValueType for LongString {
     const NAME: &str = "string";
 
@@ -24,7 +30,7 @@ impl ValueType for LongString {
 
     #[inline]
     fn heap_bytes(&self) -> usize {
-        memory::rounded(self.allocated()) + HEADER_BYTES
+        heap_bytes_of(self.allocated())
     }
 
     fn defragment(&mut self, _: u64) -> Option<u64> {

@@ -106,7 +106,8 @@ fn the_filter_allows_every_system_call_of_a_real_run() {
     let launch = launch.flags(&certificates.flags(tls)).flags(&format!(
         "--metrics-port {metrics} --appendonly yes --save 3600 1 --supervised systemd --logfile log \
         --pidfile pid --unixsocket socket --unixsocketperm 770 --aclfile users --maxclients 100 \
-        --server-cpulist 0-1023 --oom-score-adj yes --disable-thp yes"
+        --server-cpulist 0-1023 --oom-score-adj yes --disable-thp yes --tier-dir . --tier-size 16mb \
+        --debug-pack-values both"
     ));
     let tracer = format!("{} strace -D -f -A -o trace", systemd.environment());
     let mut server = launch.file("users", "").under(&tracer).start();
@@ -160,6 +161,7 @@ fn metrics_of_a_chained_replica() -> String {
 fn promtool_accepts_the_metrics_and_every_query_is_of_one() {
     let port = free_port();
     let launch = Launch::ostraca().flags(&format!("--metrics-port {port} --appendonly yes"));
+    let launch = launch.flags("--tier-dir . --tier-size 16mb");
     let server = ostraca_test_support::cluster::primaries(&launch, 1).remove(0);
     server.client().pipeline(["SET key value", "GET key", "CONFIG GET port", "INCR key"]);
     let scrapes = [http(port, "GET /metrics").1, metrics_of_a_chained_replica()];

@@ -29,7 +29,10 @@ pub struct Id(pub u64, pub u32);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stored {
+    /// As if it were not packed.
     pub bytes: usize,
+    /// Those that would stay in memory even with a disk tier.
+    pub unmovable_bytes: usize,
     /// `i64::MAX` if there is none.
     pub deadline: i64,
     pub is_collection: bool,
@@ -207,7 +210,7 @@ impl Miniature {
 
     #[inline]
     fn rank(&self, key: &Key, rules: &Rules<'_>) -> u64 {
-        let Stored { bytes, deadline, is_collection } = key.stored;
+        let Stored { bytes, deadline, is_collection, .. } = key.stored;
         rules
             .policy
             .rank_by(&self.model, key.usage[self.index], deadline, || (bytes, is_collection))

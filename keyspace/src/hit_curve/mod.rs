@@ -7,6 +7,10 @@
 //! Keys are sampled by their hash, so the sample has all the uses of the keys that it has. A cache
 //! of a sixty-fourth of some size then misses on them about as often as one of the whole size would.
 //!
+//! A key is charged its plain size, so packing it later needs no event. Instead, each cache holds its
+//! multiple of what the server really holds, which includes what compression saves. A disk tier adds
+//! its capacity to every size, as far as that size has room for the keys.
+//!
 //! Invariant: the sample is bounded. When it has too many keys, it is halved.
 
 mod miniature;
@@ -16,12 +20,12 @@ pub use simulation::FACTORS;
 
 use crate::client::CallerFlags;
 use crate::victims::Policy;
-use crate::{Keyspace, Shard, Shared, budget};
+use crate::{Database, Keyspace, Shard, Shared, budget};
 use crossbeam_utils::CachePadded;
 use miniature::{Id, Rules, Stored};
 use ostraca_config::Config;
-use ostraca_storage::{Entry, Kind};
-use simulation::{Access, Event, FIRST_LEVEL, Simulation, mask};
+use ostraca_storage::{Entry, Kind, LEAST_MOVED, PackedRef};
+use simulation::{Access, Event, FIRST_LEVEL, Simulation, Tables, mask};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -30,6 +34,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 const BUFFERED: usize = 16;
 /// With so many, it waits for its turn.
 const MOST_BUFFERED: usize = 256;
+/// About the memory of a key whose string is on disk, beside its name.
+const TIERED_KEY_BYTES: usize = 64;
 
 pub struct HitCurve {
     /// The bits that are zero in the hash of a sampled key. All are set while sampling is off.
@@ -78,6 +84,12 @@ pub fn estimate(shared: &Shared, config: &Config) -> [(u64, Option<f64>); FACTOR
     std::array::from_fn(|at| ((size * FACTORS[at]) as u64, ratios.map(|ratios| ratios[at])))
 }
 
+/// The share of recent reads that found their value in the disk tier.
+pub fn tier_hit_ratio(shared: &Shared) -> f64 {
+    let totals = totals(shared);
+    shared.hit_curve.lock().as_ref().map_or(0.0, |simulation| simulation.tier_hit_ratio(totals))
+}
+
 fn reference_size(config: &Config) -> usize {
     if config.maxmemory > 0 { config.maxmemory as usize } else { ostraca_storage::memory::used() }
 }
@@ -120,20 +132,33 @@ fn note(
 
     let (id, shard) = (Id(located.hash, db.caller.db), &db.held_shards()[located.shard]);
     let mut events = shard.memory.events.0.borrow_mut();
+    let packed = entry.and_then(Entry::packed);
     let access = access(entry.map(|entry| {
         let is_collection = entry.kind() != Kind::String;
         // Weighing a large collection is slow, so a busy one is weighed once for each buffer.
         let mut earlier = events.iter().rev().filter(|it| is_collection && it.id == id);
         let earlier = earlier.find_map(|it| it.access.stored().filter(|it| it.is_collection));
-        let bytes = earlier.map_or_else(|| entry.total_bytes(), |it| it.bytes);
-        Stored { bytes, deadline: entry.deadline().unwrap_or(i64::MAX), is_collection }
+        let weigh = if packed.is_some() { Entry::plain_bytes } else { Entry::total_bytes };
+        let bytes = earlier.map_or_else(|| weigh(entry), |it| it.bytes);
+        let can_move = entry.string_length().is_some_and(|length| length >= LEAST_MOVED);
+        let unmovable_bytes = if can_move { key.len() + TIERED_KEY_BYTES } else { bytes };
+        Stored {
+            bytes,
+            unmovable_bytes,
+            deadline: entry.deadline().unwrap_or(i64::MAX),
+            is_collection,
+        }
     }));
     let touches = !db.caller.flags.contains(CallerFlags::NO_TOUCH);
+    let is_on_disk = packed.is_some_and(PackedRef::is_on_disk);
     match events.last_mut() {
-        Some(last) if last.id == id && last.access == access && last.times < u32::MAX => {
+        Some(last)
+            if (last.id, last.access, last.is_on_disk) == (id, access, is_on_disk)
+                && last.times < u32::MAX =>
+        {
             last.times += 1;
         }
-        _ => events.push(Event { id, access, times: 1, touches }),
+        _ => events.push(Event { id, access, times: 1, touches, is_on_disk }),
     }
     if events.len() >= MOST_BUFFERED {
         run(db, shard, &mut events, &mut curve.lock());
@@ -151,20 +176,35 @@ fn run(
     events: &mut Vec<Event>,
     simulation: &mut Option<Box<Simulation>>,
 ) {
-    /// The table's bytes for a key, beside its entry.
-    const INDEX_BYTES: usize = 10;
     let (shared, config) = (db.shared, db.config());
     let simulation =
         simulation.get_or_insert_with(|| Box::new(Simulation::new(shared.sharding.shards())));
-    let tables =
-        shard.databases.iter().map(|it| it.table.entry_bytes() + INDEX_BYTES * it.table.len());
-    simulation.note_tables(shard.id, tables.sum::<usize>() + shard.memory.ghosts.bytes());
+    let tier = shared.packing.tier.get().filter(|_| config.maxmemory > 0);
+    let too_long = tier.map(|tier| tier.too_long());
+    let mut tables: Tables = shard.databases.iter().map(|it| measure(it, too_long)).sum();
+    tables.bytes += shard.memory.ghosts.bytes();
+    simulation.note_tables(shard.id, tables);
     let (size, startup) = (reference_size(config), shared.memory.startup.load(Relaxed));
-    simulation.resize(size, config.maxmemory > 0, budget::counted(shared), startup);
+    let (used, tier) = (budget::counted(shared), tier.map(|tier| tier.figures()));
+    simulation.resize((size, config.maxmemory > 0), (used, startup), tier.as_ref());
     let policy = Policy::new(db.state(), db.now, &shared.memory);
     simulation.run(&Rules { policy, config, meter: db.state().fast.meter, now: db.now }, events);
     events.clear();
     shared.hit_curve.set_mask(mask(simulation.level));
+}
+
+/// The disk tier, if there is one, takes no string of `too_long` bytes.
+fn measure(Database { table, .. }: &Database, too_long: Option<usize>) -> Tables {
+    /// The table's bytes for a key, beside its entry.
+    const INDEX_BYTES: usize = 10;
+    let packed = table.packed_totals();
+    Tables {
+        bytes: table.entry_bytes() + INDEX_BYTES * table.len(),
+        keys: table.len(),
+        packed_values: packed.compressed_values + packed.tiered_values,
+        // The table's estimate may be a quarter short, and leaves out the allocator's rounding.
+        movable_bytes: too_long.map_or(0, |too_long| table.movable_bytes(too_long) / 2 * 3),
+    }
 }
 
 /// Has the simulation see all that the held shards have sampled.

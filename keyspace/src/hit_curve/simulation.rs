@@ -7,9 +7,11 @@
 
 use super::miniature::{CACHES, Id, Key, Miniature, Rules, Stored, touch};
 use crate::Uncounted;
+use ostraca_packing::TierFigures;
 use ostraca_storage::Random;
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
+use std::iter::Sum;
 
 /// The sizes, as multiples of the server's.
 pub const FACTORS: [f64; CACHES] = [0.25, 0.5, 1.0, 2.0, 4.0];
@@ -63,6 +65,36 @@ pub struct Event {
     /// How often it happened in a row.
     pub times: u32,
     pub touches: bool,
+    pub is_on_disk: bool,
+}
+
+/// What some tables hold.
+#[derive(Clone, Copy, Default)]
+pub struct Tables {
+    pub bytes: usize,
+    pub keys: usize,
+    pub packed_values: usize,
+    /// At least the bytes in memory that could move to the disk tier.
+    pub movable_bytes: usize,
+}
+
+impl Sum for Tables {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            bytes: sum.bytes + part.bytes,
+            keys: sum.keys + part.keys,
+            packed_values: sum.packed_values + part.packed_values,
+            movable_bytes: sum.movable_bytes + part.movable_bytes,
+        })
+    }
+}
+
+/// The sampled keys that the server holds.
+#[derive(Default)]
+struct Sample {
+    keys: usize,
+    bytes: usize,
+    unmovable_bytes: usize,
 }
 
 impl Hash for Id {
@@ -96,6 +128,7 @@ struct Counts {
     lost: [f64; CACHES],
     gained: [f64; CACHES],
     misses: f64,
+    tier_hits: f64,
     /// The server's own counts of hits and misses, less those that these counts cover.
     earlier: [f64; 2],
 }
@@ -110,10 +143,9 @@ pub struct Simulation {
     caches: [Miniature; CACHES],
     /// The share of the server's data that fits each size.
     shares: [f64; CACHES],
-    /// The sampled keys that the server holds, and their bytes.
-    real: (usize, usize),
-    /// The bytes of each shard's tables.
-    tables: Vec<usize>,
+    real: Sample,
+    /// By shard.
+    tables: Vec<Tables>,
     counts: Counts,
     random: Random,
     /// Its own memory, which would otherwise cost a small cache many keys.
@@ -130,8 +162,8 @@ impl Simulation {
             left: Vec::new(),
             caches: std::array::from_fn(Miniature::new),
             shares: FACTORS,
-            real: (0, 0),
-            tables: vec![0; shards],
+            real: Sample::default(),
+            tables: vec![Tables::default(); shards],
             counts: Counts::default(),
             random: Random::with_seed(1),
             uncounted: Uncounted::default(),
@@ -143,22 +175,41 @@ impl Simulation {
         f64::from(1 << self.level)
     }
 
-    pub fn note_tables(&mut self, shard_id: usize, bytes: usize) {
-        self.tables[shard_id] = bytes;
+    pub fn note_tables(&mut self, shard_id: usize, tables: Tables) {
+        self.tables[shard_id] = tables;
     }
 
     /// Fits the caches to a server of `size` bytes, of which it uses `used`.
-    pub fn resize(&mut self, size: usize, is_limit: bool, used: usize, startup: usize) {
+    pub fn resize(
+        &mut self,
+        (size, is_limit): (usize, bool),
+        (used, startup): (usize, usize),
+        tier: Option<&TierFigures>,
+    ) {
         self.choose_level(size, is_limit);
-        let fixed = used.saturating_sub(self.tables.iter().sum()).min(startup + MOST_OVERHEAD);
+        let tables: Tables = self.tables.iter().copied().sum();
+        let fixed = used.saturating_sub(tables.bytes).min(startup + MOST_OVERHEAD);
         let data = (used - fixed).max(1) as f64;
+        let for_all_keys = |bytes| bytes as f64 * tables.keys as f64 / self.real.keys.max(1) as f64;
+        // Packed data takes less memory than it is charged, so only the keys can be compared.
+        let is_packed = tables.packed_values > 0 && self.real.keys > 0;
+        let charged = if is_packed { for_all_keys(self.real.bytes) } else { data };
+        // The sample cannot tell which strings are too long to move, or too short once compressed.
+        let unmovable = for_all_keys(self.real.unmovable_bytes)
+            .max(data - tables.movable_bytes as f64)
+            .clamp(1.0, data);
         // By chance, the sample has a little more or less than its share of the data. A large
         // shortfall is keys that were loaded and not used yet.
-        let (expected, chance) = (data / self.scale(), 4.0 / (self.real.0 as f64 + 64.0).sqrt());
+        let (expected, chance) =
+            (charged / self.scale(), 4.0 / (self.real.keys as f64 + 64.0).sqrt());
         let sampled =
-            (self.real.1 as f64).clamp(expected * (1.0 - chance), expected * (1.0 + chance));
+            (self.real.bytes as f64).clamp(expected * (1.0 - chance), expected * (1.0 + chance));
         for (at, cache) in self.caches.iter_mut().enumerate() {
-            self.shares[at] = (size as f64 * FACTORS[at] - fixed as f64) / data;
+            let memory = size as f64 * FACTORS[at] - fixed as f64;
+            self.shares[at] = tier.map_or(memory / data, |tier| {
+                let with_disk = (memory + tier.capacity as f64) / (data + tier.live as f64);
+                with_disk.min(memory / unmovable)
+            });
             cache.capacity = (self.shares[at] * sampled) as usize;
             cache.is_boundless = !is_limit && at >= OWN;
             cache.most_uses_per_lesson =
@@ -169,7 +220,7 @@ impl Simulation {
     fn choose_level(&mut self, size: usize, is_limit: bool) {
         /// What a key is taken to weigh until a few have been seen.
         const TYPICAL_BYTES: usize = 1024;
-        let (count, bytes) = self.real;
+        let Sample { keys: count, bytes, .. } = self.real;
         let fitting = size / if count < 16 { TYPICAL_BYTES } else { bytes / count };
         let dense = (fitting / FEWEST_KEYS).max(1).ilog2().clamp(FIRST_LEVEL, USUAL_LEVEL);
         let wanted = if is_limit { dense } else { USUAL_LEVEL };
@@ -214,6 +265,9 @@ impl Simulation {
     #[inline]
     fn play(&mut self, rules: &Rules<'_>, event: &Event) {
         let reads = f64::from(event.times) * self.scale();
+        if event.is_on_disk && matches!(event.access, Access::Hit(_)) {
+            self.counts.tier_hits += reads;
+        }
         let at = match (self.places.get(&event.id), event.access) {
             (Some(&at), _) => at,
             (None, Access::Write(stored)) => self.add(event.id, stored),
@@ -325,12 +379,13 @@ impl Simulation {
     }
 
     fn set_real(&mut self, at: u32, is_real: bool) {
-        let (key, (count, bytes)) = (&mut self.keys[at as usize], self.real);
-        self.real = match (std::mem::replace(&mut key.is_real, is_real), is_real) {
-            (false, true) => (count + 1, bytes + key.stored.bytes),
-            (true, false) => (count - 1, bytes - key.stored.bytes),
-            _ => (count, bytes),
-        };
+        let (key, real) = (&mut self.keys[at as usize], &mut self.real);
+        if std::mem::replace(&mut key.is_real, is_real) != is_real {
+            let count = if is_real { usize::strict_add } else { usize::strict_sub };
+            real.keys = count(real.keys, 1);
+            real.bytes = count(real.bytes, key.stored.bytes);
+            real.unmovable_bytes = count(real.unmovable_bytes, key.stored.unmovable_bytes);
+        }
     }
 
     /// Does nothing if the key has been removed already.
@@ -388,14 +443,19 @@ impl Simulation {
         if recent[0] + recent[1] < WINDOW * f64::from(1 << self.level.max(USUAL_LEVEL)) {
             return;
         }
-        let Counts { lost, gained, misses, earlier } = &mut self.counts;
-        for count in lost.iter_mut().chain(gained).chain([misses]) {
+        let Counts { lost, gained, misses, tier_hits, earlier } = &mut self.counts;
+        for count in lost.iter_mut().chain(gained).chain([misses, tier_hits]) {
             *count /= 2.0;
         }
         *earlier = [0, 1].map(|at| earlier[at] + recent[at] / 2.0);
         if self.places.len() < MOST_KEYS / 8 && self.level > USUAL_LEVEL {
             self.level -= 1;
         }
+    }
+
+    pub fn tier_hit_ratio(&self, totals: [f64; 2]) -> f64 {
+        let [hits, misses] = self.recent(totals);
+        self.counts.tier_hits.min(hits) / (hits + misses).max(1.0)
     }
 
     /// The server's own hit ratio is known exactly, so the sample only says how the others differ

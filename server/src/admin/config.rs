@@ -141,6 +141,7 @@ fn config_resetstat(
     server.acceptor.rejected_connections.set(0);
     server.durability.aof().signals.delayed_fsyncs = 0;
     server.replication.primary().counts = Default::default();
+    server.packing_baseline.reset(server);
     server.engine.shared.memory.reset_peak();
     server.engine.observations.reset_counts();
     server.engine.shared.lazyfree.counts.freed.store(0, std::sync::atomic::Ordering::Relaxed);

@@ -147,6 +147,8 @@ fn meaning_of(event: &str) -> &'static str {
         "eviction-cycle" => "The shards were evicting keys, to stay within maxmemory.",
         "active-defrag-cycle" => "A shard was moving values, to give memory back.",
         "keys-walk" => "A shard was listing keys, for KEYS.",
+        "purge-cycle" => "A shard was removing keys, for CACHE.PURGE or flush_all.",
+        "packing-cycle" => "A shard was compressing strings, or moving them to the disk tier.",
         "cron" => "A shard's periodic work: expiry, eviction, or a wait for a snapshot's disk.",
         "snapshot" => "A shard was encoding keys, for a save, a rewrite or a full sync.",
         "persistence" => "All shards were held to begin or end a save, a rewrite or a load.",

@@ -25,10 +25,11 @@ mod pubsub;
 mod replicas;
 mod saving;
 mod scripts;
+mod sizes;
 
 pub use cluster::figures as cluster_figures;
 pub use figures::{Figures, ShardFigures};
-pub use info::info_text;
+pub use info::{PackingBaseline, info_text};
 pub use prelude::Command;
 
 use prelude::{Categories, Group};

@@ -273,7 +273,7 @@ pub fn debug(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         return Ok(());
     };
     let (left, idle) = (seconds_left(db, entry.deadline()).unwrap_or(-1), db.idle_seconds(entry));
-    let size = entry.block_size().max(value.len());
+    let size = entry.plain_block_size().max(value.len());
     let is_encoded = flags::asks_for_base64(args.from(2));
     let key = if is_encoded { BASE64_STANDARD.encode(&args[1]).into() } else { args[1].to_vec() };
     reply.raw(&[b"ME ", key.as_slice()].concat());

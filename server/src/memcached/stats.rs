@@ -213,7 +213,7 @@ fn describe(entry: Entry<'_>, now: i64, reply: &mut Reply) {
         now / 1000 - usage::idle_seconds(entry.usage(), now),
         marks.version,
         if is_fetched { "yes" } else { "no" },
-        entry.block_size().max(value.len()),
+        entry.plain_block_size().max(value.len()),
     );
     reply.raw(facts.as_bytes());
 }

@@ -18,8 +18,17 @@ use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-const INFO_SECTIONS: &[&str] =
-    &["Server", "Clients", "Memory", "Persistence", "Stats", "Replication", "CPU"];
+const INFO_SECTIONS: &[&str] = &[
+    "Server",
+    "Clients",
+    "Memory",
+    "Compression",
+    "Tier",
+    "Persistence",
+    "Stats",
+    "Replication",
+    "CPU",
+];
 
 /// The field, the metric and its help. While INFO lacks a field, the metric is absent.
 #[rustfmt::skip]
@@ -41,6 +50,30 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("evicted_keys", "evicted_keys_total", "Keys removed to stay within maxmemory."),
     ("used_memory", "memory_used_bytes", "Memory in use."),
     ("used_memory_rss", "memory_resident_bytes", "Memory that the process holds."),
+    ("compressed_values", "compressed_values", "Strings that are compressed in memory."),
+    ("compressed_plain_bytes", "compressed_plain_bytes", "Their length."),
+    ("compressed_bytes", "compressed_bytes", "Their compressed size."),
+    ("compression_dictionaries", "compression_dictionaries", "Dictionaries in use."),
+    ("compression_dictionary_bytes", "compression_dictionary_bytes", "Their memory."),
+    ("compression_hopeless_families", "compression_hopeless_families", "Families that do not shrink."),
+    ("compression_trainings", "compression_trainings_total", "Dictionaries trained."),
+    ("compression_promotions", "compression_promotions_total", "Strings that reads made plain again."),
+    ("tier_status", "tier_ok", "0 while the disk tier cannot write."),
+    ("tier_values", "tier_values", "Strings in the disk tier."),
+    ("tier_plain_bytes", "tier_plain_bytes", "Their length."),
+    ("tier_live_bytes", "tier_live_bytes", "What they take there."),
+    ("tier_capacity_bytes", "tier_capacity_bytes", "The most that they may take."),
+    ("tier_staged_bytes", "tier_staged_bytes", "What waits in memory to be written."),
+    ("tier_hit_ratio", "tier_hit_ratio", "The share of recent reads whose value was on disk."),
+    ("tier_reads", "tier_reads_total", "Reads of the tier's disk."),
+    ("tier_read_bytes", "tier_read_bytes_total", "Bytes read from it."),
+    ("tier_read_errors", "tier_read_errors_total", "Reads that failed, or failed their checksum."),
+    ("tier_writes", "tier_writes_total", "Writes to the tier's disk."),
+    ("tier_written_bytes", "tier_written_bytes_total", "Bytes written to it."),
+    ("tier_write_errors", "tier_write_errors_total", "Writes that failed."),
+    ("tier_admitted_bytes", "tier_admitted_bytes_total", "Bytes of the strings that moved there."),
+    ("tier_compacted_bytes", "tier_compacted_bytes_total", "Bytes that compaction wrote again."),
+    ("tier_promotions", "tier_promotions_total", "Strings that reads brought back to memory."),
     ("rdb_changes_since_last_save", "unsaved_changes", "Changes since the last snapshot."),
     ("rdb_last_save_time", "last_save_timestamp_seconds", "When the last snapshot ended."),
     ("rdb_bgsave_in_progress", "save_in_progress", "1 during a background save."),
@@ -186,7 +219,8 @@ fn read_shards(server: &Arc<Server>, patience: Duration) -> Option<(String, Figu
             parts.push(part);
             if parts.len() == shards.len() {
                 let figures = Figures::join(std::mem::take(&mut parts));
-                let info = info_text(&server, db, &figures, |title| INFO_SECTIONS.contains(&title));
+                let info =
+                    info_text(&server, db, &figures, true, |title| INFO_SECTIONS.contains(&title));
                 _ = sender.send((info, figures));
             }
         })

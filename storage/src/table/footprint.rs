@@ -1,8 +1,11 @@
 //! Measures and defragments the memory that values hold outside their entries.
 
+use super::layout::{Layout, MAX_SHORT_STRING};
 use super::segment::TAGS;
-use super::{Entry, SlotId, Table};
-use crate::value::{KindVisitor, Object};
+use super::{Entry, SlotId, Table, slab};
+use crate::string::heap_bytes_of;
+use crate::value::{Kind, KindVisitor, Object};
+use ostraca_packing::PackedRef;
 
 /// The index's bytes for one key: its slot, and a share of the empty slots.
 const INDEX_BYTES: usize = 10;
@@ -23,6 +26,31 @@ impl Entry<'_> {
             }
         }
         INDEX_BYTES + self.block_size() + self.stored_kind().dispatch(HeapBytes(self))
+    }
+
+    /// The length of a string, whether it is packed or not.
+    pub fn string_length(self) -> Option<usize> {
+        self.string().map(<[u8]>::len).or_else(|| self.packed().map(PackedRef::len))
+    }
+
+    /// The [total](Self::total_bytes) that the key would have if nothing were packed. A string's
+    /// follows from its length alone, so it does not even tell whether the string is packed.
+    pub fn plain_bytes(self) -> usize {
+        let Some(length) = self.string_length() else { return self.total_bytes() };
+        let heap = if length > MAX_SHORT_STRING { heap_bytes_of(length) } else { 0 };
+        INDEX_BYTES + self.plain_block_size() + heap
+    }
+
+    /// The same for the [size of its block](Self::block_size).
+    pub fn plain_block_size(self) -> usize {
+        let layout = match self.packed().map(PackedRef::len) {
+            None => return self.block_size(),
+            Some(length @ ..=MAX_SHORT_STRING) => {
+                Layout::of_string(self.key(), length, false, &self.meta())
+            }
+            Some(_) => Layout::of_object(self.key(), Kind::String, &self.meta()),
+        };
+        slab::block_size(layout.size())
     }
 }
 

@@ -2,6 +2,7 @@
 //! command can tell.
 
 mod compression;
+mod reports;
 mod tier;
 
 use ostraca_test_support::{Client, Reply, wait_until};

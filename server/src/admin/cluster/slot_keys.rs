@@ -2,6 +2,7 @@
 
 use super::{ASKS, member, slot};
 use crate::admin::prelude::*;
+use crate::admin::sizes;
 use ostraca_cluster::{SLOTS, Slot};
 use ostraca_config::SlotStats;
 use ostraca_protocol::Names;
@@ -131,14 +132,11 @@ fn slot_stats(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) 
     let metrics = metrics(enabled);
     let query = || member(server, db).and_then(|_| Query::parse(args, &metrics));
     let part = query().map(|query| {
-        let mut sizes = Vec::new();
+        let (weigh, mut sizes) = (sizes::weigher(db, args), Vec::new());
         for table in db.tables() {
             for (slot, keys) in table.groups().filter(|(slot, _)| query.slots.contains(slot)) {
                 let entries = table.group(slot).take(if enabled.mem { keys } else { 0 });
-                sizes.push((
-                    slot,
-                    [keys as u64, entries.map(Entry::total_bytes).sum::<usize>() as u64],
-                ));
+                sizes.push((slot, [keys as u64, entries.map(weigh).sum::<usize>() as u64]));
             }
         }
         sizes

@@ -10,7 +10,9 @@ mod packing;
 mod process;
 mod traffic;
 
-use super::Figures;
+pub use packing::PackingBaseline;
+
+use super::{Figures, sizes};
 use crate::admin::prelude::*;
 use crate::{durability, repl};
 use std::fmt::{Display, Write};
@@ -33,6 +35,8 @@ impl Report {
 struct Facts<'f, 'a> {
     db: &'f Context<'a>,
     figures: &'f Figures,
+    /// The reader may see [sizes] that depend on compression.
+    shows_sizes: bool,
 }
 
 impl<'a> Deref for Facts<'_, 'a> {
@@ -116,7 +120,7 @@ fn info(server: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Out
     let Some(figures) = db.gather(part).map(Figures::join) else { return Ok(()) };
     let asks = |name| args.from(1).iter().any(|asked| is(asked, name));
     let (all, default) = (asks("all") || asks("everything"), args.len() == 1 || asks("default"));
-    reply.verbatim(info_text(server, db, &figures, |title| {
+    reply.verbatim(info_text(server, db, &figures, sizes::are_shown(db, args), |title| {
         all || default && !NOT_DEFAULT.contains(&title) || asks(title)
     }));
     Ok(())
@@ -127,6 +131,7 @@ pub fn info_text(
     server: &Server,
     db: &Context,
     figures: &Figures,
+    shows_sizes: bool,
     is_wanted: impl Fn(&'static str) -> bool,
 ) -> String {
     let mut report = Report::default();
@@ -135,7 +140,7 @@ pub fn info_text(
             let gap = if report.0.is_empty() { "" } else { "\r\n" };
             _ = write!(report.0, "{gap}# {title}\r\n");
             for write in *writers {
-                write(server, &Facts { db, figures }, &mut report);
+                write(server, &Facts { db, figures, shows_sizes }, &mut report);
             }
         }
     }

@@ -30,6 +30,7 @@ pub struct Accounts {
     /// For each database that has keys, its number and the bytes of its index.
     pub indexes: Vec<(usize, usize)>,
     pub ghosts: usize,
+    pub dictionaries: usize,
     pub keys: usize,
 }
 
@@ -66,6 +67,7 @@ impl Accounts {
                 .map(|(number, it)| (*number, it.index_bytes))
                 .collect(),
             ghosts: figures.total(|shard| shard.ghost_bytes),
+            dictionaries: server.engine.shared.packing.families.dictionary_bytes(),
             keys: figures.total(ShardFigures::keys),
         }
     }
@@ -79,7 +81,8 @@ impl Accounts {
         let scripts = self.script_sources + self.function_sources;
         let heaps = self.script_interpreters + self.function_interpreter;
         let replication = self.stream.backlog + self.replicas;
-        self.startup + self.clients + replication + scripts + heaps + self.index() + self.ghosts
+        let tables = self.index() + self.ghosts + self.dictionaries;
+        self.startup + self.clients + replication + scripts + heaps + tables
     }
 
     pub fn dataset(&self) -> usize {

@@ -6,8 +6,8 @@ mod prefixes;
 
 pub use accounts::info;
 
-use crate::admin::Figures;
 use crate::admin::prelude::*;
+use crate::admin::{Figures, sizes};
 use accounts::Accounts;
 use ostraca_keyspace::{defrag, hit_curve};
 use prefixes::MEMORY_PREFIXES;
@@ -50,7 +50,7 @@ fn memory_usage(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> 
         }
     }
     match db.peek(&args[2]) {
-        Some(entry) => reply.count(entry.total_bytes()),
+        Some(entry) => reply.count(sizes::weigher(db, args)(entry)),
         None => reply.null(),
     }
     Ok(())
@@ -67,7 +67,7 @@ const MEMORY_STATS: Command = Command {
 fn memory_stats(server: &Server, db: &mut GlobalContext, _: Args, reply: &mut Reply) -> Outcome {
     let figures = Figures::read(db);
     let accounts = Accounts::of(server, db, &figures);
-    let counts = [
+    let mut counts = vec![
         ("peak.allocated", accounts.peak),
         ("total.allocated", accounts.used),
         ("startup.allocated", accounts.startup),
@@ -85,6 +85,16 @@ fn memory_stats(server: &Server, db: &mut GlobalContext, _: Args, reply: &mut Re
         ("allocator.active", accounts.active()),
         ("allocator.resident", accounts.resident),
     ];
+    let packed = figures.packed();
+    if db.state().fast.packs || packed.compressed_values > 0 {
+        counts.extend([
+            ("overhead.dictionaries", accounts.dictionaries),
+            ("compressed.count", packed.compressed_values),
+            ("compressed.plain-bytes", packed.compressed_length),
+            ("tier.count", packed.tiered_values),
+            ("tier.plain-bytes", packed.tiered_length),
+        ]);
+    }
     let shares = [
         ("dataset.percentage", accounts.dataset_percentage()),
         ("peak.percentage", accounts.peak_percentage()),
@@ -136,6 +146,11 @@ fn memory_doctor(server: &Server, db: &mut GlobalContext, _: Args, reply: &mut R
     let Accounts { used, peak, resident, clients, script_sources, .. } =
         Accounts::of(server, db, &figures);
     let (limit, policy) = (db.config().maxmemory as usize, db.config().maxmemory_policy);
+    let tier = server.engine.shared.packing.tier.get().map(|tier| tier.figures());
+    let tier = tier.as_ref();
+    // Memory is meant to be full while strings can still move to disk.
+    let can_move = tier.is_some_and(|it| !it.is_failing && it.live < it.capacity / 10 * 9)
+        && figures.packed().tiered_values > 0;
     let findings = [
         (
             peak > used + (used / 2).max(NOTABLE),
@@ -154,8 +169,20 @@ fn memory_doctor(server: &Server, db: &mut GlobalContext, _: Args, reply: &mut R
             "Cached scripts take much memory. Pass values as arguments, not in a script's text.",
         ),
         (
-            limit > 0 && used > limit / 10 * 9 && policy.name() == "noeviction",
+            limit > 0 && used > limit / 10 * 9 && policy.name() == "noeviction" && !can_move,
             "Over 90% of maxmemory is in use, and noeviction refuses writes at the limit.",
+        ),
+        (
+            tier.is_some() && limit == 0,
+            "tier-dir is set, but no value moves there until maxmemory is set too.",
+        ),
+        (
+            tier.is_some_and(|it| it.is_failing),
+            "The disk tier cannot write, so values stay in memory. The server log has the cause.",
+        ),
+        (
+            tier.is_some_and(|it| it.read_errors > server.packing_baseline.of("tier_read_errors")),
+            "Values could not be read from the disk tier. Check its disk.",
         ),
     ];
     let found = findings.into_iter().filter(|(applies, _)| *applies);

@@ -5,6 +5,7 @@
 
 use super::folding::{Sampled, families};
 use crate::admin::prelude::*;
+use crate::admin::sizes;
 use ostraca_keyspace::{Shard, budget};
 use ostraca_storage::Entry;
 
@@ -32,7 +33,8 @@ pub(super) const MEMORY_PREFIXES: Command = Command {
 fn memory_prefixes(_: &Server, db: &mut Context, args: Args, reply: &mut Reply) -> Outcome {
     let count = parse_count(args);
     let shards = db.shards().filter(|_| count.is_ok());
-    let part: Vec<_> = shards.flat_map(|shard| sample(db, shard)).collect();
+    let weigh = sizes::weigher(db, args);
+    let part: Vec<_> = shards.flat_map(|shard| sample(db, shard, weigh)).collect();
     let Some(parts) = db.gather(part) else { return Ok(()) };
     let (count, names) = (count?, parts.iter().map(Vec::len).sum::<usize>());
     db.reply_at_cost(8 * names, reply, move |reply| {
@@ -59,7 +61,7 @@ fn parse_count(args: Args) -> Result<usize, CommandError> {
     Ok(count as usize)
 }
 
-fn sample(db: &Context, shard: &Shard) -> Vec<Sampled> {
+fn sample(db: &Context, shard: &Shard, weigh: impl Fn(Entry<'_>) -> usize) -> Vec<Sampled> {
     let data = budget::data_bytes(&db.engine.shared).max(1);
     let keys: usize = shard.databases.iter().map(|database| database.table.len()).sum();
     let fewest = FEWEST_KEYS / db.shard_count();
@@ -71,7 +73,7 @@ fn sample(db: &Context, shard: &Shard) -> Vec<Sampled> {
     }
     let is_large = entries.len() > FEWEST_KEYS;
     let keep = |(entry, keys): (Entry, f64)| {
-        let (name, bytes) = (entry.key(), entry.total_bytes() as f64);
+        let (name, bytes) = (entry.key(), weigh(entry) as f64);
         let chance = if is_large { (bytes / BYTES_PER_NAME).min(1.0) } else { 1.0 };
         (random.f64() < chance).then(|| Sampled {
             name: name[..name.len().min(LONGEST_NAME)].into(),
