@@ -30,17 +30,16 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
     let packet = packet(args);
     let with_key = matches!(packet.opcode, Opcode::GetWithKey | Opcode::GetAndTouchWithKey);
     let (key, is_touch) = (if with_key { packet.key } else { b"" }, packet.opcode == Opcode::Touch);
-    let mut item = Item::of(if is_touch { db.peek(packet.key) } else { db.read(packet.key) });
-    if let Some(Item { is_fetched, .. }) = item.filter(|item| item.marks.version == 0) {
-        items::give_version(db, packet.key, is_fetched);
-        item = Item::of(db.peek(packet.key));
-    }
+    let item = Item::of(if is_touch { db.peek(packet.key) } else { db.read(packet.key) });
+    // A new version is stored after the reply, which saves looking the moved entry up again.
+    let new =
+        item.filter(|item| item.marks.version == 0).map(|it| (unique_number(), it.is_fetched));
     match item {
         Some(Item { entry, value, marks, .. }) => {
             let (value, start) =
                 (if is_touch { StoredString::Plain(b"") } else { value }, reply.mark());
             let parts = (&marks.flags.to_be_bytes()[..], key, value.len());
-            packet.begin_response(Status::Ok, marks.version, parts, reply);
+            packet.begin_response(Status::Ok, new.map_or(marks.version, |it| it.0), parts, reply);
             match value {
                 StoredString::Plain(value) => {
                     let (most, last) = value.split_at(value.len().saturating_sub(1));
@@ -52,6 +51,9 @@ pub fn get(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         None if packet.is_quiet => {}
         None if with_key => packet.begin_response(Status::NotFound, 0, (b"", key, 0), reply),
         None => packet.answer(Status::NotFound, 0, reply),
+    }
+    if let Some((version, is_fetched)) = new {
+        items::set_version(db, packet.key, version, is_fetched);
     }
     if !packet.extras.is_empty() {
         items::touch(db, packet.key, big_endian(packet.extras) as i64);

@@ -49,22 +49,23 @@ impl<'a> Item<'a> {
 /// The item's version, which it gets now if it has none. 0 if there is no item.
 pub fn version(db: &mut Keyspace, key: &[u8]) -> u64 {
     match Item::of(db.peek(key)).map(|item| (item.marks.version, item.is_fetched)) {
-        Some((0, is_fetched)) => give_version(db, key, is_fetched),
+        Some((0, is_fetched)) => {
+            let version = unique_number();
+            set_version(db, key, version, is_fetched);
+            version
+        }
         found => found.map_or(0, |(version, _)| version),
     }
 }
 
-/// Gives a version to an item that has none.
-pub fn give_version(db: &mut Keyspace, key: &[u8], is_fetched: bool) -> u64 {
-    let version = unique_number();
+pub fn set_version(db: &mut Keyspace, key: &[u8], version: u64, is_fetched: bool) {
     db.set_version(key, if is_fetched { version | FETCHED } else { version });
-    version
 }
 
 /// Remembers that the item has been read, until it is next written.
 pub fn note_fetch(db: &mut Keyspace, key: &[u8]) {
     if let Some(Item { marks, is_fetched: false, .. }) = Item::of(db.peek(key)) {
-        db.set_version(key, marks.version | FETCHED);
+        set_version(db, key, marks.version, true);
     }
 }
 
