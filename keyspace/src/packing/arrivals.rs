@@ -11,15 +11,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A shard is told of no more reads while so many arrivals wait, or so many of their bytes.
-const MOST_WAITING: usize = 256;
+const MOST_WAITING: usize = 1024;
 const MOST_WAITING_BYTES: usize = 4 << 20;
 
+/// Strings that are quick to unpack wait for cron, or until they are so many that a slice pays.
+const WORTH_A_SLICE: usize = 64;
+
 #[derive(Default)]
-pub(super) struct Inbox(Mutex<Vec<Arrival>>);
+pub(super) struct Inbox(Mutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    arrivals: Vec<Arrival>,
+    read_bytes: usize,
+}
 
 impl Inbox {
     /// Nothing waits while it holds this, and a script may take it, so a simulated thread must not yield.
-    fn lock(&self) -> MutexGuard<'_, Vec<Arrival>> {
+    fn lock(&self) -> MutexGuard<'_, Waiting> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -55,17 +64,20 @@ impl Origin {
     fn send(self, news: News) {
         let Self { packing, shard, db, key } = self;
         let mut inbox = packing.shards[shard].1.lock();
-        let bytes =
-            |it: &Arrival| if let News::Read(_, plain) = &it.news { plain.len() } else { 0 };
-        let has_room = || {
-            inbox.len() < MOST_WAITING
-                && inbox.iter().map(bytes).sum::<usize>() < MOST_WAITING_BYTES
-        };
-        if !matches!(news, News::Read(..)) || has_room() {
-            inbox.push(Arrival { db, key, news });
+        let mut is_urgent = true;
+        if let News::Read(packed, plain) = &news {
+            if inbox.arrivals.len() >= MOST_WAITING || inbox.read_bytes >= MOST_WAITING_BYTES {
+                return;
+            }
+            inbox.read_bytes += plain.len();
+            is_urgent =
+                PackedRef::Object(packed).is_slow() || inbox.arrivals.len() >= WORTH_A_SLICE;
         }
+        inbox.arrivals.push(Arrival { db, key, news });
         drop(inbox);
-        packing.slices.request(shard, Job::Pack);
+        if is_urgent {
+            packing.slices.request(shard, Job::Pack);
+        }
     }
 
     pub fn send_read(self, packed: Packed, plain: LongString) {
@@ -100,7 +112,7 @@ impl News {
 /// Acts on all that has arrived for the home shard.
 pub(super) fn take(db: &mut Keyspace<'_>) {
     let (shared, packing) = (db.shared, &db.shared.packing);
-    let arrivals = std::mem::take(&mut *packing.shards[db.home().id].1.lock());
+    let Waiting { arrivals, .. } = std::mem::take(&mut *packing.shards[db.home().id].1.lock());
     for Arrival { db: number, key, news } in arrivals {
         let found = db.home().table(number).and_then(|table| table.find(hash(&key), &key));
         let slot = found.filter(|(_, entry)| news.is_about(*entry)).map(|(slot, _)| slot);

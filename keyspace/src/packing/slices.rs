@@ -164,7 +164,7 @@ pub(crate) fn cron(db: &mut Keyspace<'_>) {
     }
     if !db.state().fast.packs {
         db.home().memory.packing = None;
-        return;
+        return arrivals::take(db);
     }
     packing_of(db.home()).0.slices_left = BUSY_SLICES;
     if db.state().fast.forces_packing {
