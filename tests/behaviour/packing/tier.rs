@@ -206,6 +206,8 @@ fn a_bad_read_is_an_error_and_fails_the_save_but_not_the_writes() {
         client.fails(request, "IOERR the value cannot be read from the disk tier");
     }
     client.fails(["EVAL", "return redis.call('GET', 'a')", "0"], "IOERR");
+    let leasing = "return redis.call('CACHE.MGET', 2, 'absent', 'a')[1][1]";
+    client.check(["EVAL", leasing, "0"], "miss");
     let unreadable = "SERVER_ERROR the value cannot be read from the disk tier\r\n";
     exchange(memcached, "get a b\r\nmg a v\r\n", &format!("END\r\n{unreadable}"));
     assert!(server.log().contains("A read from the disk tier failed"));

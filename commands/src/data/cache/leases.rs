@@ -188,7 +188,14 @@ fn cache_mget(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
         return Err(CommandError::WrongType);
     }
     reply.array(count);
-    (1..=count).try_for_each(|index| answer(db, args.slice(index..index + 2), &terms, reply))
+    for index in 1..=count {
+        let start = reply.mark();
+        if let Err(unreadable) = answer(db, args.slice(index..index + 2), &terms, reply) {
+            reply.truncate(start);
+            reply.error(unreadable.text(""));
+        }
+    }
+    Ok(())
 }
 
 /// Reads the options of CACHE.SET or CACHE.ABSENT. Returns the jittered deadline, and STALE.
