@@ -1,12 +1,14 @@
 //! The servers under comparison: which take part, how each starts, and the CPU time it has used.
 
+use std::env;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::{env, fs};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use nix::time::clock_getcpuclockid;
 use ostraca_test_support::{Client, Launch, Server, free_port};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -233,7 +235,7 @@ impl Contender {
         Ok(pid.map_or(Ok(()), |pid| kill_process(pid, signal))?)
     }
 
-    /// The CPU time of all the server's threads, in user and kernel mode.
+    /// The CPU time of all the server's threads, ended ones too, in user and kernel mode.
     pub fn cpu_seconds(&self) -> Result<f64> {
         let Some(server) = &self.process else {
             let mut client = self.client()?;
@@ -241,20 +243,8 @@ impl Contender {
                 .map(|name| client.info_field(name).parse::<f64>());
             return Ok(user? + system?);
         };
-        let mut nanoseconds = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", server.pid()))? {
-            let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
-            nanoseconds += statistics.split(' ').next().unwrap_or_default().parse::<u64>()?;
-        }
-        Ok(nanoseconds as f64 / 1e9)
-    }
-
-    /// The same in steps of 10 ms, but with the threads that have ended, as idle helpers do.
-    pub fn lifetime_cpu_seconds(&self) -> Result<f64> {
-        let statistics = fs::read_to_string(format!("/proc/{}/stat", self.process()?.pid()))?;
-        let (_, after_name) = statistics.rsplit_once(") ").context("the process has no name")?;
-        let user_and_system = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>);
-        Ok(user_and_system.sum::<Result<f64, _>>()? / 100.0)
+        let process = nix::unistd::Pid::from_raw(server.pid() as i32);
+        Ok(Duration::from(clock_getcpuclockid(process)?.now()?).as_secs_f64())
     }
 }
 

@@ -188,7 +188,7 @@ fn disk_bytes(server: &Contender) -> Result<u64> {
 fn read(options: &Options, server: &Contender, keys: u32, pipeline: u64) -> Result<[f64; 3]> {
     let load = Load::random(GET, keys).shape(50, pipeline).allowing_misses();
     let mut marks = Vec::new();
-    let mark = || server.lifetime_cpu_seconds().map(|seconds| marks.push(seconds));
+    let mark = || server.cpu_seconds().map(|seconds| marks.push(seconds));
     let outcome = load.run_marking(server, options.turn, options.client_threads.into(), mark)?;
     let (reads, misses) = (outcome.operations as f64, outcome.misses as f64);
     let hits = reads - misses;

@@ -128,13 +128,12 @@ fn measure_memory(
 }
 
 fn measure_idle(report: &mut Report, servers: &[Contender]) -> Result<()> {
-    let before = servers.iter().map(Contender::lifetime_cpu_seconds).collect::<Result<Vec<_>>>()?;
+    let before = servers.iter().map(Contender::cpu_seconds).collect::<Result<Vec<_>>>()?;
     let (mut before, start) = (before.into_iter(), Instant::now());
     thread::sleep(IDLE);
     let metrics = [Metric::Cost("Percent of a core")];
     report.measure("Idle, with the random bytes", metrics, servers, 1, |server| {
-        let used =
-            server.lifetime_cpu_seconds()? - before.next().expect("each server was measured");
+        let used = server.cpu_seconds()? - before.next().expect("each server was measured");
         Ok([used / start.elapsed().as_secs_f64() * 100.0])
     })
 }
@@ -159,7 +158,7 @@ fn measure_gets(
             wait_until_compressed(server, data.keys)?;
         }
         let mut marks = Vec::new();
-        let mark = || server.lifetime_cpu_seconds().map(|seconds| marks.push(seconds));
+        let mark = || server.cpu_seconds().map(|seconds| marks.push(seconds));
         let outcome =
             load.run_marking(server, options.turn, options.client_threads.into(), mark)?;
         let (operations, cpu) = (outcome.operations as f64, marks[1] - marks[0]);
