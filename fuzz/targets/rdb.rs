@@ -67,6 +67,7 @@ fn with_extremes(seed: &[u8]) -> impl Iterator<Item = Vec<u8>> {
 fn exercises(value: &Value) -> &'static str {
     match value {
         Value::String(_) => "PFCOUNT v\nPFADD v a b\nPFMERGE w v\nPFDEBUG GETREG v\nAPPEND v a",
+        Value::Packed(_) => unreachable!("a decoder makes plain strings"),
         Value::List(_) => "LINSERT v AFTER a b\nLREM v -1 a\nSORT v\nLRANGE v 0 -1\nRPOP v 2",
         Value::Set(_) => "SADD v a 1\nSINTER v v\nSSCAN v 0\nSRANDMEMBER v -3\nSPOP v 2",
         Value::SortedSet(_) => {
