@@ -134,6 +134,7 @@ impl<'a> Packer<'a> {
                     packing.compute(move || {
                         let _scratch = memory::Scratch::begin();
                         shared.families.train(training);
+                        memory::release_free(true);
                     });
                 }
                 return Progress::Waiting;

@@ -102,6 +102,16 @@ pub fn start_with_small_pages() {
     advise_first_arena(0, libc::MADV_NOHUGEPAGE);
 }
 
+/// Has the C library return each large block to the system as it is freed. glibc would learn to keep
+/// them, and so the 7 MB that zstd's trainer takes, for each thread that has ever trained.
+pub fn keep_no_large_c_blocks() {
+    // SAFETY: the call sets a parameter of the C allocator, under that allocator's lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 * 1024)
+    };
+}
+
 /// Gives the heap huge pages while it holds `least_bytes` outside the tables' own pages, and until
 /// it has shrunk to half of that.
 pub fn choose_heap_pages(least_bytes: usize) {
