@@ -146,7 +146,10 @@ pub(crate) fn release(shared: &Shared, limit: usize) {
     let is_tight = limit > 0 && waste > 0 && resident > limit.saturating_add(limit / 16);
     memory.waste.store(waste, Relaxed);
     memory::set_frugal(is_tight);
-    memory::choose_heap_pages(HUGE_HEAP_BYTES + HUGE_HEAP_WORKER_BYTES * shared.stats.len());
+    // The tier's many readers would each leave huge pages nearly empty.
+    if shared.packing.tier.get().is_none() {
+        memory::choose_heap_pages(HUGE_HEAP_BYTES + HUGE_HEAP_WORKER_BYTES * shared.stats.len());
+    }
 
     // Only growth adds headroom, so that lowering `maxmemory` evicts no more keys than it must.
     let before = memory.last_resident.swap(resident, Relaxed);

@@ -15,6 +15,8 @@ const SPARE_THREADS: usize = 8;
 /// An SSD needs about this many reads at once to reach its speed.
 const LEAST_READERS: usize = 32;
 const IDLE_LIFE: Duration = Duration::from_secs(10);
+/// An idle thread keeps the pages of the replies that it made, and readers are many.
+const READER_IDLE_LIFE: Duration = Duration::from_millis(250);
 
 type Job = Box<dyn FnOnce(&Engine, &dyn Host) + Send>;
 
@@ -23,6 +25,7 @@ pub(crate) struct Pool {
     host: Weak<dyn Host + Send>,
     name: &'static str,
     stack_size: usize,
+    idle_life: Duration,
     jobs: JobQueue<Job>,
 }
 
@@ -33,7 +36,14 @@ impl Pool {
         stack_size: usize,
     ) -> Arc<Self> {
         let jobs = JobQueue::new(engine.mail.workers() + SPARE_THREADS);
-        Arc::new(Self { engine: Arc::downgrade(engine), host, name: "pool", stack_size, jobs })
+        Arc::new(Self {
+            engine: Arc::downgrade(engine),
+            host,
+            name: "pool",
+            stack_size,
+            idle_life: IDLE_LIFE,
+            jobs,
+        })
     }
 
     pub fn for_tier(
@@ -47,6 +57,7 @@ impl Pool {
             host,
             name: "tier-reader",
             stack_size,
+            idle_life: READER_IDLE_LIFE,
             jobs,
         })
     }
@@ -77,8 +88,9 @@ impl Pool {
 
     fn serve(&self) {
         let mut idle_since = Instant::now();
-        while let Some(job) =
-            self.jobs.pop(|| (Instant::now() - idle_since < IDLE_LIFE).then_some(IDLE_LIFE))
+        while let Some(job) = self
+            .jobs
+            .pop(|| (Instant::now() - idle_since < self.idle_life).then_some(self.idle_life))
         {
             if let Some((engine, host)) = self.engine.upgrade().zip(self.host.upgrade()) {
                 job(&engine, &*host);

@@ -4,7 +4,7 @@
 
 use super::Packing;
 use super::packer::install;
-use crate::{Job, Keyspace, Shared, budget, eviction};
+use crate::{Job, Keyspace, Shared, eviction};
 use ostraca_order::ShardId;
 use ostraca_storage::{Entry, LongString, Packed, PackedRef, hash};
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,6 +16,9 @@ const MOST_WAITING_BYTES: usize = 4 << 20;
 
 /// Strings that are quick to unpack wait for cron, or until they are so many that a slice pays.
 const WORTH_A_SLICE: usize = 64;
+/// A shard keeps a copy of a string up to this length. The reader's own would hold one of that
+/// thread's allocator pages, which no worker can fill.
+const LONGEST_COPIED: usize = 128 * 1024;
 
 #[derive(Default)]
 pub(super) struct Inbox(Mutex<Waiting>);
@@ -130,11 +133,12 @@ pub(super) fn take(db: &mut Keyspace<'_>) {
                 packing.in_progress.fetch_sub(length, Relaxed);
             }
             // Its bytes count as used already.
-            (News::Read(packed, plain), Some(slot)) if budget::excess(shared, db.state()) == 0 => {
-                shared
-                    .lazyfree
-                    .discard_value(db.home().database_mut(number).table.unpack(slot, plain));
+            (News::Read(packed, plain), Some(slot)) if packing.excess(shared, db.state()) == 0 => {
                 let was_on_disk = PackedRef::Object(&packed).is_on_disk();
+                let is_copied = was_on_disk && plain.len() <= LONGEST_COPIED;
+                let plain = if is_copied { Arc::new(plain.to_vec().into()) } else { plain };
+                let table = &mut db.home().database_mut(number).table;
+                shared.lazyfree.discard_value(table.unpack(slot, plain));
                 if was_on_disk { &packing.tier_promotions } else { &packing.compressed_promotions }
                     .fetch_add(1, Relaxed);
             }

@@ -28,7 +28,7 @@ pub(crate) use arrivals::{Origin, Promotion};
 pub(crate) use slices::{ShardPacking, cron, make_room, slice};
 
 use crate::shared::Slices;
-use crate::{Database, Job, RuntimeState, budget};
+use crate::{Database, Job, RuntimeState, Shared, budget};
 use arrivals::Inbox;
 use crossbeam_utils::CachePadded;
 use ostraca_order::ShardId;
@@ -39,6 +39,9 @@ use std::sync::{Arc, OnceLock};
 
 /// Packing keeps one part in so many of `maxmemory` free, and leaves one to the hottest strings.
 const SHARE: usize = 32;
+/// The values that wait for the disk and the readers' buffers are not counted, so an eighth of
+/// `maxmemory` is left for them, up to this.
+const MOST_TIER_BUFFERS: usize = 64 << 20;
 /// A load without `maxmemory` waits while the strings to compress take this, and an eighth of all.
 const LOAD_BACKLOG: usize = 8 << 20;
 
@@ -66,7 +69,7 @@ pub struct Packing {
     in_progress: AtomicUsize,
     /// The length of the shortest string for which the tier has had no room since the last cron.
     shortest_refused: AtomicUsize,
-    /// The bytes over `maxmemory` that do not hold writes back, since no write caused them.
+    /// The bytes over the limit that do not hold writes back, since no write caused them.
     tolerated_excess: AtomicUsize,
     slices: Arc<Slices>,
 }
@@ -155,13 +158,26 @@ impl Packing {
         self.in_progress.load(Relaxed) > 0 || self.goal(state).is_some()
     }
 
-    /// The bytes that packing should free.
-    fn surplus(&self, shared: &crate::Shared, state: &RuntimeState) -> usize {
+    /// The memory that data may take: `maxmemory`, less the tier's buffers while strings can move.
+    pub(crate) fn limit(&self, state: &RuntimeState) -> usize {
         match state.config.maxmemory as usize {
-            0 => 0,
-            limit => (budget::counted(shared) + budget::rss_headroom(shared) + limit / SHARE)
-                .saturating_sub(limit.saturating_add(self.in_progress.load(Relaxed))),
+            0 => usize::MAX,
+            all if self.allows(Goal::Move, state) && self.goal(state).is_some() => {
+                all - (all / 8).min(MOST_TIER_BUFFERS)
+            }
+            all => all,
         }
+    }
+
+    fn excess(&self, shared: &Shared, state: &RuntimeState) -> usize {
+        budget::counted(shared).saturating_sub(self.limit(state))
+    }
+
+    /// The bytes that packing should free.
+    fn surplus(&self, shared: &Shared, state: &RuntimeState) -> usize {
+        let kept_free = budget::rss_headroom(shared) + state.config.maxmemory as usize / SHARE;
+        (budget::counted(shared) + kept_free)
+            .saturating_sub(self.limit(state).saturating_add(self.in_progress.load(Relaxed)))
     }
 
     /// Whether a write must wait for packing, which is then asked for. The writes before it in its
@@ -172,8 +188,7 @@ impl Packing {
         counted: usize,
         growth: usize,
     ) -> bool {
-        let most =
-            (state.config.maxmemory as usize).saturating_add(self.tolerated_excess.load(Relaxed));
+        let most = self.limit(state).saturating_add(self.tolerated_excess.load(Relaxed));
         if counted > most {
             self.request_slices(self.goal(state));
         }

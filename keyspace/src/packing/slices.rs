@@ -73,7 +73,7 @@ fn relieve(db: &mut Keyspace<'_>, index: usize, goal: Goal) -> bool {
     }
     let is_stuck = progress == Progress::Waiting
         && goal == Goal::Compress
-        && budget::excess(shared, &state) > 0;
+        && packing.excess(shared, &state) > 0;
     if is_stuck && packing.allows(Goal::Move, &state) && packing.has_share(shard.id, Goal::Move) {
         return relieve(db, index, Goal::Move);
     }
@@ -109,7 +109,7 @@ pub(crate) fn slice(db: &mut Keyspace<'_>) {
         Some(goal) if shared.packing.has_share(id, goal) => relieve(db, 0, goal),
         _ => db.config().value_compression && sweep(db),
     };
-    let excess = budget::excess(shared, db.state());
+    let excess = shared.packing.excess(shared, db.state());
     let slack = if excess > 0 { db.config().maxmemory as usize / SHARE } else { 0 };
     if shared.packing.tolerated_excess.load(Relaxed) > 0 {
         shared.packing.tolerated_excess.fetch_min(excess + slack, Relaxed);
@@ -185,5 +185,5 @@ pub fn adopt_settings(db: &mut Keyspace<'_>) {
         tier.cron(Duration::from_micros(db.config().debug_tier_delay));
     }
     note_shards(db);
-    packing.tolerated_excess.store(budget::excess(db.shared, db.state()), Relaxed);
+    packing.tolerated_excess.store(packing.excess(db.shared, db.state()), Relaxed);
 }

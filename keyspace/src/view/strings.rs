@@ -170,7 +170,7 @@ impl Keyspace<'_> {
     fn read_later(
         &self,
         entry: Entry<'_>,
-        (header, ending): (Vec<u8>, &'static [u8]),
+        (mut header, ending): (Vec<u8>, &'static [u8]),
         failure: impl FnOnce(Unreadable, &mut Reply) + Send + 'static,
         reply: &mut Reply,
     ) {
@@ -187,6 +187,9 @@ impl Keyspace<'_> {
             }
             let scratch = memory::Scratch::begin();
             let outcome = string.unpack_shared();
+            if length < LARGE_VALUE {
+                header.reserve_exact(length + ending.len());
+            }
             let mut chain = Chain::from(header);
             match outcome {
                 Ok(plain) => {
@@ -227,18 +230,13 @@ impl Keyspace<'_> {
     fn is_read_again(&self, entry: Entry<'_>) -> bool {
         let (string, was_idle) = (packed(entry), entry.is_idle());
         entry.set_idle(false);
-        let limit = self.config().maxmemory as usize;
-        if was_idle || limit > 0 && budget::counted(self.shared) + string.len() > limit {
+        let (shared, state) = (self.shared, self.state());
+        if was_idle || budget::counted(shared) + string.len() > shared.packing.limit(state) {
             return false;
         }
-        let is_tight = || limit > 0 && budget::is_near_limit(self.shared, self.state());
-        string.is_slow()
-            || self
-                .scratch
-                .random
-                .borrow_mut()
-                .u32(..if is_tight() { TIGHT_PROMOTION_ODDS } else { PROMOTION_ODDS })
-                == 0
+        let is_tight = state.config.maxmemory > 0 && budget::is_near_limit(shared, state);
+        let odds = if is_tight { TIGHT_PROMOTION_ODDS } else { PROMOTION_ODDS };
+        string.is_slow() || self.scratch.random.borrow_mut().u32(..odds) == 0
     }
 
     #[inline(never)]
