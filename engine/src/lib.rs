@@ -36,8 +36,8 @@ pub use clients::Clients;
 pub use connection::ConnectionState;
 use coordinator::shards_of;
 pub use execute::{
-    Executor, ReplayBatch, Unblock, answer_once_in_force, describe, has_uncommitted_writes,
-    redirect_blocked, refuse_waiting_batches, time_out, unblock,
+    Executor, ReplayBatch, Unblock, answer_once_in_force, has_uncommitted_writes, redirect_blocked,
+    refuse_waiting_batches, time_out, unblock,
 };
 pub use offload::Offloaded;
 pub use plan::{Planner, Stop};

@@ -1,9 +1,7 @@
 //! The small pieces of RESP that both ends use.
 
 use crate::error::LinkError;
-use ostraca_protocol::{Args, Limits, Protocol, Reply, encode_command};
-use ostraca_runtime::redact::user_data;
-use ostraca_text::quote;
+use ostraca_protocol::{Limits, Protocol, Reply, encode_command};
 
 /// Either end sends an empty line to keep the other from timing out before the stream begins.
 pub const KEEPALIVE: &[u8] = b"\n";
@@ -21,13 +19,6 @@ pub fn status(words: &[&str]) -> Vec<u8> {
     let mut reply = Reply::new(Protocol::default());
     reply.status(&words.join(" "));
     reply.into_bytes()
-}
-
-/// A command's name and what is most likely its key, for the server log.
-pub fn describe(args: Args<'_>) -> String {
-    let words = args.iter().take(2).map(|word| quote(&word[..word.len().min(200)]));
-    let words = words.enumerate().map(|(at, word)| if at == 0 { word } else { user_data(word) });
-    words.collect::<Vec<_>>().join(" ")
 }
 
 /// Collects one-line replies, and skips keepalives.

@@ -9,10 +9,11 @@
 
 mod sketches;
 
-use crate::resp::{self, UNLIMITED, describe};
+use crate::resp::{self, UNLIMITED};
 use crate::stream::{Edit, Stream};
 use ostraca_persistence::rdb::{self, Feature, Modules, Needs, Target};
 use ostraca_protocol::{Args, Parsed, parse};
+use ostraca_runtime::redact;
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ops::Range;
@@ -88,7 +89,11 @@ impl StockFilter {
         while let Ok(Parsed::Array { end }) = parse(&run[at..], 0, UNLIMITED, &mut spans) {
             let args = Args::new(&run[at..], &spans);
             let reason = |feature: Feature| {
-                format!("{} needs {}, which {target} lacks", describe(args), feature.name)
+                format!(
+                    "{} needs {}, which {target} lacks",
+                    redact::command(args.iter()),
+                    feature.name
+                )
             };
             let form = self.form(args, target).map_err(reason)?;
             self.announced = sketches::announced_by(args);
@@ -104,7 +109,7 @@ impl StockFilter {
                 if bytes.len() != end {
                     return Err(format!(
                         "{} has no form of its length for {target}",
-                        describe(args)
+                        redact::command(args.iter())
                     ));
                 }
                 edits.push((offset + at as u64, bytes.into()));

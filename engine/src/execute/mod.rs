@@ -16,4 +16,4 @@ pub use blocking::{
 };
 pub use busy::refuse_waiting_batches;
 pub use executor::Executor;
-pub use replay::{ReplayBatch, describe};
+pub use replay::ReplayBatch;

@@ -12,6 +12,7 @@ use ostraca_keyspace::Located;
 use ostraca_keyspace::client::{Caller, CallerFlags, Client};
 use ostraca_order::ShardSet;
 use ostraca_protocol::{Args, Protocol, Reply, Span};
+use ostraca_runtime::redact;
 use ostraca_text::quote;
 use std::ops::Range;
 use std::sync::Arc;
@@ -110,7 +111,7 @@ fn play<'a>(
             }
             if let [b'-', error @ ..] = reply.bytes() {
                 let error = quote(error.trim_ascii_end());
-                fail(db, format!("replaying {} failed: {error}", describe(args)));
+                fail(db, format!("replaying {} failed: {error}", redact::command(args.iter())));
             }
             reply.truncate(0);
         }
@@ -132,11 +133,4 @@ fn locate_keys(db: &Context<'_>, batch: &ReplayBatch, window: &[Entry]) -> [Loca
     prefetch::fetch_buckets(keys, db.held_shards());
     prefetch::fetch_entries(keys, db.held_shards());
     all
-}
-
-/// A command's name and first argument, for the server log.
-pub fn describe(args: Args<'_>) -> String {
-    let mut words = args.iter().map(|word| quote(&word[..word.len().min(200)]));
-    let (name, key) = (words.next(), words.next().map(ostraca_runtime::redact::user_data));
-    name.into_iter().chain(key).collect::<Vec<_>>().join(" ")
 }

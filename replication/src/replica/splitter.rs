@@ -4,8 +4,9 @@
 //! its EXEC. So a replica that applies each batch atomically never shows half a transaction.
 
 use crate::error::LinkError;
-use crate::resp::{UNLIMITED, describe};
+use crate::resp::UNLIMITED;
 use ostraca_protocol::{Args, Parsed, Progress, Span, parse};
+use ostraca_runtime::redact;
 use ostraca_text::parse_i64;
 use std::ops::Range;
 
@@ -247,6 +248,6 @@ fn take_keeping_room<T>(items: &mut Vec<T>) -> Vec<T> {
 fn selected_database(select: Args<'_>, databases: usize) -> Result<u32, LinkError> {
     match select.get(1).and_then(parse_i64) {
         Some(number) if (0..databases as i64).contains(&number) => Ok(number as u32),
-        _ => Err(LinkError::Database(describe(select))),
+        _ => Err(LinkError::Database(redact::command(select.iter()))),
     }
 }

@@ -7,11 +7,12 @@ use crate::durability::Durability;
 use ostraca_commands::Flag;
 use ostraca_commands::data::sketches::FromRedis;
 use ostraca_config::PropagationErrors;
-use ostraca_engine::{Context, Mail, ReplayBatch, describe};
+use ostraca_engine::{Context, Mail, ReplayBatch};
 use ostraca_keyspace::client::{CallerFlags, Client};
 use ostraca_keyspace::{UNREADABLE, packing};
 use ostraca_persistence::aof::Commands;
 use ostraca_protocol::{Args, Limits, Parsed, parse};
+use ostraca_runtime::redact;
 use ostraca_runtime::threads::receive;
 use ostraca_text::parse_i64;
 use std::collections::VecDeque;
@@ -86,23 +87,23 @@ impl<'s> Replay<'s> {
             if args.len() == 2 && args[0].eq_ignore_ascii_case(b"select") {
                 let number =
                     parse_i64(&args[1]).filter(|number| (0..databases as i64).contains(number));
-                self.database = number
-                    .ok_or_else(|| format!("{} needs `databases` raised", describe(args)))?
-                    as u32;
+                self.database = number.ok_or_else(|| {
+                    format!("{} needs `databases` raised", redact::command(args.iter()))
+                })? as u32;
             } else if !args.is_empty() {
                 let command = match durability.engine.commands.resolve(args) {
                     Ok(command) => command,
                     Err((Some(_), _)) => {
                         self.report(format!(
                             "replaying {} failed: wrong number of arguments",
-                            describe(args)
+                            redact::command(args.iter())
                         ))?;
                         continue;
                     }
                     Err((None, _)) => {
                         return Err(format!(
                             "the AOF has {}, which is no command that ostraca knows",
-                            describe(args)
+                            redact::command(args.iter())
                         )
                         .into());
                     }

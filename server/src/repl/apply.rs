@@ -10,13 +10,13 @@ use crate::durability::Outcome;
 use ostraca_buffers::Chain;
 use ostraca_commands::{Flag, Registered};
 use ostraca_config::PropagationErrors;
-use ostraca_engine::{Context, Engine, Mail, ReplayBatch, Task, describe};
+use ostraca_engine::{Context, Engine, Mail, ReplayBatch, Task};
 use ostraca_keyspace::{UNREADABLE, packing};
 use ostraca_order::ShardSet;
 use ostraca_protocol::Args;
 use ostraca_replication::{Acks, Batch, Splitter, StreamCommand};
-use ostraca_runtime::Instant;
 use ostraca_runtime::threads::{receive, sleep};
+use ostraca_runtime::{Instant, redact};
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -86,7 +86,7 @@ impl<'s> Applier<'s> {
                     }
                 }
                 None => {
-                    let name = describe(replay.args(&spans));
+                    let name = redact::command(replay.args(&spans).iter());
                     note_failure(replication, format!("{name} is no write that ostraca knows"));
                 }
             }
