@@ -72,7 +72,7 @@ fn a_hot_value_is_plain_and_a_dictionary_ends_with_its_last_value() {
 
 #[test]
 fn compressing_comes_before_evicting_or_refusing() {
-    const MANY: usize = 36_000;
+    const MANY: usize = 42_000;
     for (workers, policy) in [(1, "noeviction"), (4, "allkeys-lru")] {
         let flags = format!("--maxmemory 14mb --maxmemory-policy {policy}");
         let server = compressing().workers(workers).flags(&flags).start();

@@ -71,8 +71,11 @@ fn values_of_every_size_move_and_compressed_ones_stay_so() {
     let server = tiered("--value-compression yes").start();
     let client = &mut server.client();
     let sized = |number: usize| noise(number, 150 << (number % 14));
+    // Values that must move while their dictionary is trained go plain.
+    fill(client, "film", 0..500, films);
+    wait_for_least(client, "compressed_values", 500);
     fill(client, "blob", 0..51, sized);
-    fill(client, "film", 0..KEYS, films);
+    fill(client, "film", 500..KEYS, films);
     assert_eq!(read_back(client, "blob", 0..51, sized), (0, 0));
     client.call(
         ["DEL".to_owned()]
