@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::plan::{Entry, PLAN};
 use super::record::Record;
 use crate::results::Measured;
-use crate::suites::{Suite, matrix, memory};
+use crate::suites::{Suite, compression, matrix, memory};
 use crate::tables::{by_server, heading, tables, with_spread};
 use crate::traces::TRACES;
 
@@ -139,9 +139,16 @@ fn headline(record: &Record) -> String {
     text += "\n";
     text += &heading(&["Cost"], ["Less is better"]);
     let [plain, with_ttl] = memory::headline_rows();
+    let mut compressed = record.rows(Suite::Compression).iter().map(|row| row.name.as_str());
+    let records = compressed.find(|name| name.starts_with(compression::RECORDS));
     for (label, suite, name) in [
         ("Memory for a small string", Suite::Memory, &*plain),
         ("The same with a TTL", Suite::Memory, &with_ttl),
+        (
+            "Memory for JSON records under `value-compression yes`",
+            Suite::Compression,
+            records.unwrap_or_default(),
+        ),
         (
             "Misses of `allkeys-adaptive` on skewed reads, to Redis's LRU or LFU",
             Suite::Misses,

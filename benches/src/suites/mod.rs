@@ -7,7 +7,7 @@ mod barriers;
 mod budget;
 mod cluster;
 mod collections;
-mod compression;
+pub mod compression;
 mod endurance;
 mod eviction;
 mod expiry;

@@ -25,7 +25,7 @@ const READS: u32 = 4_000_000;
 /// One key in so many is read back. It is prime, so that every kind has its share.
 const CHECKED: usize = 61;
 
-const RECORDS: &str = "JSON records";
+pub const RECORDS: &str = "JSON records";
 const RANDOM: &str = "Random bytes";
 const GETS: [(&str, u64); 2] = [("Skewed GET, 50", 1), ("Skewed GET, 50, pipeline 16", 16)];
 
