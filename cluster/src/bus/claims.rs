@@ -12,7 +12,12 @@ impl Cluster {
     pub(super) fn note_claims(&mut self, header: &Header) {
         let id = header.sender;
         // Two links join each pair of nodes, so a packet from before a promotion may come after it.
-        if header.current_epoch < self.topology.nodes[&id].config_epoch {
+        // A candidate's has the election's epoch already, and claims its slots for the old primary.
+        let node = &self.topology.nodes[&id];
+        let is_from_candidate = header.primary.is_some()
+            && header.config_epoch < node.config_epoch
+            && !header.slots.intersection(&node.slots).is_empty();
+        if header.current_epoch < node.config_epoch || is_from_candidate {
             return;
         }
         if let Some(primary) = header.primary {

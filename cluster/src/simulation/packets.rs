@@ -1,19 +1,26 @@
 //! Packets that no healthy node of this crate would send.
 
-use super::settled;
-use crate::{Action, BadPacket, Body, Cluster, Message, Time, Topology};
+use super::network::Network;
+use super::{agrees, is_primary, run_until, settled};
+use crate::{Action, BadPacket, Body, Cluster, FailoverMode, Flags, Message, Time, Topology};
 use std::net::Ipv4Addr;
 
 /// A node, and a heartbeat that another has sent to it.
 fn node_and_heartbeat() -> (Cluster, Vec<u8>) {
     let mut network = settled(6, 3);
+    let packet = heartbeat(&mut network);
+    (network.machines[0].cluster.take().unwrap(), packet)
+}
+
+/// Takes node 1 out of the network for it.
+fn heartbeat(network: &mut Network) -> Vec<u8> {
     let mut sender = network.machines[1].cluster.take().unwrap();
     sender.bump_epoch();
     let packet = sender.take_output().actions.into_iter().find_map(|action| match action {
         Action::Send(_, packet) => Some(packet.to_vec()),
         _ => None,
     });
-    (network.machines[0].cluster.take().unwrap(), packet.unwrap())
+    packet.unwrap()
 }
 
 fn deliver(cluster: &mut Cluster, packet: &[u8]) -> Result<(), BadPacket> {
@@ -52,6 +59,24 @@ fn damaged_packets_break_nothing() {
         set_length(&mut packet, length);
         assert!(deliver(&mut cluster, &packet).is_err());
     }
+}
+
+#[test]
+fn a_candidates_late_heartbeat_does_not_undo_its_election() {
+    let mut network = settled(6, 3);
+    let old_epoch = network.cluster(0).topology().myself().config_epoch;
+    network.with(3, |cluster| cluster.failover(FailoverMode::Agreed).unwrap());
+    run_until(&mut network, "a failover", |network| is_primary(network, 3) && agrees(network));
+    let (old, winner) = (network.id(0), network.cluster(3).topology().myself().clone());
+    let mut late = Message::decode(&heartbeat(&mut network)).unwrap().unwrap();
+    let header = &mut late.header;
+    (header.sender, header.flags, header.primary) = (winner.id, Flags::REPLICA, Some(old));
+    (header.current_epoch, header.config_epoch) = (winner.config_epoch, old_epoch);
+    header.slots = winner.slots.clone();
+
+    let mut observer = network.machines[2].cluster.take().unwrap();
+    deliver(&mut observer, &late.encode()).unwrap();
+    assert_eq!(observer.topology().node(winner.id).unwrap().slots, winner.slots);
 }
 
 #[test]
