@@ -70,8 +70,10 @@ fn take_signal(server: &Arc<Server>, signal: i32) {
     let (durability, replication) =
         (Arc::clone(&server.durability), Arc::clone(&server.replication));
     let listeners = Arc::clone(&server.acceptor.listeners);
+    let member = server.cluster.get().cloned();
     server.engine.run_global(move |db| {
-        if !repl::delay_shutdown(&replication, db, options, |_| None) {
+        let has_written = member.is_some_and(|member| member.remove_all_lost(db));
+        if !repl::delay_shutdown(&replication, db, options, has_written, |_| None) {
             shutdown::shut_down(&durability, &listeners, db, options, None)
         }
     });

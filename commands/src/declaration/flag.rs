@@ -29,6 +29,8 @@ pub enum Flag {
     /// It may reach the AOF without being a write, and so waits out a pause of writes. COMMAND
     /// shows neither this flag nor those below.
     MayReplicate,
+    /// It changes no data, but a stock primary sends it to its replicas, which must run it.
+    Replayed,
     /// Needs `enable-debug-command`.
     Protected,
     /// A RESP2 subscriber may send it.

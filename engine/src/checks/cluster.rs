@@ -133,7 +133,6 @@ impl<'a> Router<'a> {
         if is_mixed {
             return Err(Redirect::CrossSlot);
         }
-        let any = |flag| requests.clone().any(|(command, _)| command.is(flag));
         let has_keys = requests.clone().any(|(it, _)| !it.keys.is_empty() && !it.is(Flag::PubSub));
         let writes = requests.clone().any(|(command, args)| self.writes(command, args));
         let config = &self.state.config;
@@ -146,8 +145,10 @@ impl<'a> Router<'a> {
             }
             (false, _) => return Err(Redirect::Down),
         }
-        let is_asking = self.caller.flags.contains(CallerFlags::ASKING) || any(Flag::Asking);
-        let is_imported = routes.importing.contains(&slot) && (is_asking || any(Flag::External));
+        let is_asking = self.caller.flags.contains(CallerFlags::ASKING)
+            || requests.clone().any(|(command, _)| command.is(Flag::Asking));
+        let is_imported =
+            routes.importing.contains(&slot) && (is_asking || only_migrates(requests));
         let is_replica_read =
             owner == routes.leader && (self.caller.reads_replica || !has_keys) && !writes;
         if owner == Routes::MYSELF || is_imported || is_replica_read {
@@ -172,8 +173,7 @@ impl<'a> Router<'a> {
         let Some(slot) = self.check(requests.clone())? else { return Ok(None) };
         let target = self.routes.migrating.get(&slot);
         let is_moving = target.is_some() || self.routes.importing.contains(&slot);
-        // MIGRATE is what moves the keys, and it skips those that have gone.
-        if !is_moving || requests.clone().any(|(command, _)| command.is(Flag::External)) {
+        if !is_moving || only_migrates(requests.clone()) {
             return Ok(Some(slot));
         }
         let (mut first, mut has_several, mut is_any_here, mut is_any_gone) =
@@ -194,6 +194,12 @@ impl<'a> Router<'a> {
             _ => Err(Redirect::TryAgain),
         }
     }
+}
+
+/// MIGRATE is what moves the keys, and it skips those that have gone. So it runs on either side of a
+/// move, but takes no other command of its transaction along.
+fn only_migrates<'r>(mut requests: impl Requests<'r>) -> bool {
+    requests.all(|(command, _)| command.is(Flag::External))
 }
 
 /// Has the shards check the plain ops from `first` on, unless their slots are settled.

@@ -55,7 +55,8 @@ fn shutdown(server: &Server, db: &mut GlobalContext, args: Args, reply: &mut Rep
         }
     }
     log::warn!("A client asked for a shutdown");
-    if delay_shutdown(&server.replication, db, options, |db| db.defer()) {
+    let has_written = server.cluster.get().is_some_and(|member| member.remove_all_lost(db));
+    if delay_shutdown(&server.replication, db, options, has_written, |db| db.defer()) {
         return Ok(());
     }
     shutdown::shut_down(&server.durability, &server.acceptor.listeners, db, options, None);

@@ -98,8 +98,10 @@ impl Member {
         for slot in gone.iter() {
             self.traffic.reset(slot);
         }
+        let old_routes = db.state().routes.as_ref();
+        let ends_import = old_routes.is_some_and(|old| !old.importing.is_subset(&routes.importing));
         db.change_state(|state| state.routes = Some(Arc::clone(&routes)));
-        if !gone.is_empty() || !routes.is_up || applied.primary != before.primary {
+        if !gone.is_empty() || ends_import || !routes.is_up || applied.primary != before.primary {
             redirect_blocked(db);
         }
         match address {
@@ -112,6 +114,7 @@ impl Member {
         }
         self.note_lost(db, &lost, &routes);
         if let Some(number) = applied.pause.filter(|_| applied.pause != before.pause) {
+            self.remove_all_lost(db);
             self.report_pause(number);
         }
         *lock(&self.applied) = applied;

@@ -1,7 +1,8 @@
 //! Removes the keys of slots that another node has taken, in slices between which commands run.
 //!
 //! Invariant: no client can reach such a key. If its slot comes back before the work is done, the
-//! rest goes at once, in the op that changes the routes.
+//! rest goes at once, in the op that changes the routes. So it does before a manual failover or a
+//! shutdown, since neither a replica nor the next start knows of the work.
 
 use super::Member;
 use ostraca_cluster::{Slot, SlotSet};
@@ -67,6 +68,12 @@ impl Member {
             remove_unasked(db, slot, usize::MAX);
         }
         self.request_slice();
+    }
+
+    /// Returns whether any key was left.
+    pub fn remove_all_lost(&self, db: &mut GlobalContext<'_, '_>) -> bool {
+        let slots = std::mem::take(&mut lock(&self.lost).slots);
+        slots.into_iter().map(|slot| remove_unasked(db, slot, usize::MAX)).sum::<usize>() > 0
     }
 
     /// Queues a slice, if there is work and none is queued.

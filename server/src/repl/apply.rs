@@ -151,6 +151,7 @@ fn resolve_write(engine: &Engine, args: Args<'_>) -> Option<&'static Registered>
     // Redis 6 also propagates changes to its cache of scripts.
     let is_write = command.is(Flag::Write)
         || command.is(Flag::MayReplicate)
+        || command.is(Flag::Replayed)
         || args[0].eq_ignore_ascii_case(b"script");
     is_write.then_some(command)
 }

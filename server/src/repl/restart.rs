@@ -19,10 +19,12 @@ use ostraca_runtime::clock;
 
 /// Puts a shutdown off until the stream is at rest, and the replicas have every write. Returns
 /// false if there is no need. `waiting` gives the connection to tell if the shutdown then fails.
+/// If this op `has_written`, its effects have yet to commit.
 pub fn delay_shutdown(
     replication: &Replication,
     db: &mut GlobalContext<'_, '_>,
     options: ShutdownOptions,
+    has_written: bool,
     waiting: impl FnOnce(&mut Keyspace<'_>) -> Option<ClientRef>,
 ) -> bool {
     let (state, config) = (db.state(), db.config());
@@ -33,7 +35,7 @@ pub fn delay_shutdown(
         && replication.primary().replicas().iter().any(can_catch_up);
     let keeps_data = config.appendonly || options.save.unwrap_or(!config.save.is_empty());
     let can_resume = keeps_data && resume_point(replication, db).is_some();
-    let owes_removals = db.is_purging() && db.is_propagating();
+    let owes_removals = (has_written || db.is_purging()) && db.is_propagating();
     if state.role.holds_writes() || !awaits_replicas && !can_resume && !owes_removals {
         return false;
     }

@@ -73,7 +73,9 @@ impl Slot {
             let is_emptied = db.state().role.is_emptied;
             _ = sender.send(is_emptied);
             let options = ShutdownOptions { save: saves.then_some(true), ..Default::default() };
-            if !is_emptied && !repl::delay_shutdown(&server.replication, db, options, |_| None) {
+            if !is_emptied
+                && !repl::delay_shutdown(&server.replication, db, options, false, |_| None)
+            {
                 let listeners = &server.acceptor.listeners;
                 shutdown::shut_down(&server.durability, listeners, db, options, None);
             }

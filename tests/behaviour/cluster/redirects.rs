@@ -59,6 +59,59 @@ fn a_lost_slot_is_dropped_here_and_on_the_replica() {
 }
 
 #[test]
+fn the_keys_of_a_lost_slot_outlast_neither_a_failover_nor_a_shutdown() {
+    for ending in ["failover", "signal", "SHUTDOWN"] {
+        let mut nodes = cluster::primaries(&launch().flags("--appendonly yes"), 2);
+        let mut client = nodes[0].client();
+        client.pipeline(["SET b lost", "SET c stays"]);
+        let replica =
+            (ending == "failover").then(|| cluster::replica(&launch(), &nodes[0], &nodes));
+        // The pause holds the removal back.
+        client.ok("CLIENT PAUSE 600000 WRITE");
+        nodes[1].client().ok(format!("CLUSTER SETSLOT 3300 NODE {}", id(&nodes[1])));
+        client.wait_for("GET b", &redirect("MOVED", 3300, &nodes[1]));
+        if let Some(replica) = &replica {
+            wait_until("it has taken over", || {
+                replica.client().call("CLUSTER FAILOVER").to_string().contains("to a replica")
+            });
+        } else {
+            if ending == "signal" {
+                assert!(nodes[0].terminate().success());
+            } else {
+                client.send(ending);
+                client.read_until_closed();
+            }
+            nodes[0].restart();
+        }
+        replica.as_ref().unwrap_or(&nodes[0]).client().wait_for("KEYS *", "[c]");
+    }
+}
+
+#[test]
+fn a_transaction_with_migrate_is_redirected_like_any_other() {
+    let nodes = cluster::primaries(&launch(), 2);
+    begin_move(&nodes[0], &nodes[1]);
+    let migrate = format!("MIGRATE 127.0.0.1 {} {{b}}x 0 1000", nodes[1].port());
+    let replies = nodes[0].client().pipeline(["MULTI", &migrate, "INCR b", "EXEC"]);
+    assert_eq!(replies[3].to_string(), redirect("ASK", 3300, &nodes[1]));
+    nodes[0].client().check("DBSIZE", "0");
+}
+
+#[test]
+fn an_import_can_be_abandoned_during_a_pause_and_sends_its_waiters_back() {
+    let nodes = cluster::primaries(&launch(), 2);
+    begin_move(&nodes[0], &nodes[1]);
+    let (mut client, mut blocked) = (nodes[1].client(), nodes[1].client());
+    blocked.ok("ASKING");
+    blocked.send("BLPOP b 0");
+    client.wait_for_info("blocked_clients", "1");
+    client.ok("CLIENT PAUSE 600000 WRITE");
+    client.ok("CLUSTER SETSLOT 3300 STABLE");
+    client.ok("CLIENT UNPAUSE");
+    blocked.check_next(&redirect("MOVED", 3300, &nodes[0]));
+}
+
+#[test]
 fn no_increment_is_lost_while_its_slot_goes_back_and_forth() {
     const KEYS: usize = 20;
     let nodes = cluster::primaries(&launch(), 2);

@@ -28,7 +28,7 @@ const ASKS: &[Flag] = &[Loading, Stale];
 const INSPECTS: &[Flag] = &[Admin, Loading, Stale];
 const CHANGES: &[Flag] = &[Admin, Stale, NoAsyncLoading, EndsBatch];
 /// A change that a stock primary may send to its replicas.
-const REPLAYED: &[Flag] = &[Admin, Stale, NoAsyncLoading, EndsBatch, MayReplicate];
+const REPLAYED: &[Flag] = &[Admin, Stale, NoAsyncLoading, EndsBatch, Replayed];
 
 const CLUSTER: Command = Command {
     name: "cluster",
