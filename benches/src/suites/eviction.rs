@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ostraca_test_support::PATIENCE;
+use ostraca_test_support::{Client, PATIENCE};
 
 use super::stalls::{LONGEST_WAIT, longest_wait_during};
 use super::{Row, SET, measure_rows};
@@ -43,6 +43,11 @@ fn writes(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+/// The memory that `maxmemory` limits.
+fn counted(client: &mut Client) -> u64 {
+    client.info_number("used_memory") - client.info_number("mem_not_counted_for_evict")
+}
+
 fn halving(options: &Options, report: &mut Report) -> Result<()> {
     const NAME: &str = "Halving maxmemory";
     if !options.wants(NAME) {
@@ -58,7 +63,7 @@ fn halving(options: &Options, report: &mut Report) -> Result<()> {
         let wait = longest_wait_during(server, || {
             let start = Instant::now();
             limit(server, half, ADAPTIVE)?;
-            while client.info_number("used_memory") > half + half / 100 {
+            while counted(&mut client) > half + half / 100 {
                 ensure!(start.elapsed() < PATIENCE, "{} stays over its limit", server.name);
                 thread::sleep(Duration::from_millis(20));
             }
