@@ -73,8 +73,13 @@ fn pfadd(db: &mut Keyspace, args: Args, reply: &mut Reply) -> Outcome {
 const SKETCH_COST: usize = 48;
 
 fn union_cost(db: &Keyspace, keys: Args) -> usize {
+    let cost = SKETCH_COST * keys.len();
+    // Only a sketch on disk costs more, and looking thousands up would hold their shards.
+    if db.config().tier_dir.is_none() {
+        return cost;
+    }
     let strings = keys.iter().filter_map(|key| StoredString::of(db.peek(key)?));
-    strings.map(StoredString::cost).fold(SKETCH_COST * keys.len(), usize::max)
+    strings.map(StoredString::cost).fold(cost, usize::max)
 }
 
 /// The union of the keys, and whether any of them is dense.
